@@ -1,0 +1,9 @@
+version: v2
+modules:
+  - path: protos
+lint:
+  use: [STANDARD, COMMENT_MESSAGE, COMMENT_RPC, COMMENT_SERVICE]
+  # AIP standard methods return the resource itself.
+  except: [RPC_REQUEST_RESPONSE_UNIQUE, RPC_RESPONSE_STANDARD_NAME]
+breaking:
+  use: [FILE]
