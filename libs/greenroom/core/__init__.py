@@ -1,0 +1,3 @@
+"""What every part of Greenroom stands on: settings, errors, names, state and telemetry."""
+
+VERSION = "0.1.0"

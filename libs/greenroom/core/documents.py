@@ -1,0 +1,112 @@
+"""Messages as the JSON documents that users read and write."""
+
+import json
+import reprlib
+from pathlib import Path
+from typing import Any
+
+from google.protobuf import json_format
+from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.message import Message
+
+from greenroom.core.errors import BadInput, Fault
+from greenroom.core.settings import MIB, unknown_key
+
+MAX_DOCUMENT_BYTES = 8 * MIB
+LIST_VALUE = "google.protobuf.ListValue"
+
+
+def to_document(message: Message) -> dict[str, Any]:
+    """Unlike proto JSON: null for what is unset, 64-bit integers as numbers, and enums as plain words."""
+    document: dict[str, Any] = {}
+    for field in message.DESCRIPTOR.fields:
+        value = getattr(message, field.name)
+        if field.message_type and field.message_type.GetOptions().map_entry:
+            document[field.name] = {key: value[key] for key in sorted(value, key=lambda key: (len(key), key))}
+        elif field.is_repeated:
+            document[field.name] = [_plain(field, item) for item in value]
+        else:
+            unset = field.has_presence and not message.HasField(field.name)
+            document[field.name] = None if unset else _plain(field, value)
+    return document
+
+
+def _plain(field: Any, value: Any) -> Any:
+    if field.enum_type:
+        prefix = field.enum_type.values[0].name.removesuffix("UNSPECIFIED")
+        return field.enum_type.values_by_number[value].name.removeprefix(prefix).lower()
+    if field.message_type:
+        return to_document(value) if is_ours(field) else json_format.MessageToDict(value)
+    return value
+
+
+def word(message: Message, field: str) -> str:
+    """The value of an enum field, as documents spell it."""
+    return str(_plain(message.DESCRIPTOR.fields_by_name[field], getattr(message, field)))
+
+
+def is_ours(field: Any) -> bool:
+    """Whether a field is a message with fields of its own, and not a value or a well-known type."""
+    return bool(field.message_type and field.message_type.full_name.startswith("greenroom."))
+
+
+def fill(message: Message, document: Any, path: str = "") -> list[Fault]:
+    """Sets all that is sound in `document`, and returns every fault. Null leaves a field unset."""
+    if not isinstance(document, dict):
+        return [Fault(path.rstrip(".") or "file", f"must hold keys and values, not {reprlib.repr(document)}")]
+    message.SetInParent()
+    fields, faults = message.DESCRIPTOR.fields_by_name, []
+    for key, value in document.items():
+        name = str(key).strip().lower()
+        if name not in fields:
+            faults.append(Fault(f"{path}{key}", unknown_key(name, list(fields))))
+        elif value is not None:
+            faults += _fill_field(message, fields[name], value, path + name)
+    return faults
+
+
+def _fill_field(message: Message, field: Any, value: Any, path: str) -> list[Fault]:
+    if is_ours(field) and not field.is_repeated:
+        return fill(getattr(message, field.name), value, f"{path}.")
+    if is_ours(field) and isinstance(value, list):
+        items = getattr(message, field.name)
+        return [fault for i, item in enumerate(value) for fault in fill(items.add(), item, f"{path}[{i}].")]
+    expected, fits = _expectation(field, value)
+    try:
+        if fits:
+            json_format.ParseDict({field.name: value}, message)
+            return []
+    except (json_format.ParseError, OverflowError):
+        pass
+    return [Fault(path, f"must be {expected}, not {reprlib.repr(value)}")]
+
+
+def _expectation(field: Any, value: Any) -> tuple[str, bool]:
+    if field.message_type and field.message_type.full_name == LIST_VALUE:
+        return "a list of strings", isinstance(value, list) and all(isinstance(item, str) for item in value)
+    if field.message_type:
+        return "a list", False
+    if field.type == FieldDescriptor.TYPE_STRING:
+        return "text (put it in quotes)", isinstance(value, str)
+    if field.type == FieldDescriptor.TYPE_BOOL:
+        return "true or false", isinstance(value, bool)
+    number = "a finite number" if field.type == FieldDescriptor.TYPE_DOUBLE else "a whole number below 2^31"
+    return number, type(value) in (int, float, str)  # YAML reads 1e-3 as a string
+
+
+def read_document(path: Path) -> Any:
+    """The content of a JSON or YAML file."""
+    import yaml
+
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_DOCUMENT_BYTES + 1)
+        if len(data) > MAX_DOCUMENT_BYTES:
+            raise BadInput(f"{path} is over the limit of {MAX_DOCUMENT_BYTES // MIB} MiB")
+        return yaml.safe_load(data) if path.suffix.lower() not in (".json", ".jsonl") else json.loads(data)
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}") from None
+    except RecursionError:
+        raise BadInput(f"{path} is nested too deeply") from None
+    except (ValueError, yaml.YAMLError) as error:
+        raise BadInput(f"cannot parse {path}: {error}") from None

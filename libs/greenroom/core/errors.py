@@ -1,0 +1,97 @@
+"""The errors that Greenroom reports. Each has a gRPC status, so it keeps its kind across services."""
+
+import errno
+from collections.abc import Iterable
+from typing import ClassVar, NamedTuple
+
+
+class Fault(NamedTuple):
+    """What is wrong with one part of the input."""
+
+    field: str
+    description: str
+
+    def __str__(self) -> str:
+        return f"{self.field}: {self.description}"
+
+
+class GreenroomError(Exception):
+    """A failure whose message names its cause and is fit to show to a user."""
+
+    status: ClassVar[str] = "INTERNAL"
+
+    def __init__(self, message: str, faults: Iterable[Fault] = ()) -> None:
+        super().__init__(message)
+        self.faults = list(faults)
+
+    @staticmethod
+    def of_status(status: str, message: str, faults: Iterable[Fault] = ()) -> "GreenroomError":
+        kinds = {kind.status: kind for kind in GreenroomError.__subclasses__()}
+        return kinds.get(status, GreenroomError)(message, faults)
+
+
+class BadInput(GreenroomError):
+    """The request can never succeed as it is, so it is never retried."""
+
+    status = "INVALID_ARGUMENT"
+
+    @classmethod
+    def of(cls, *faults: Fault) -> "BadInput":
+        if len(faults) == 1:
+            return cls(str(faults[0]), faults)
+        return cls("\n  - ".join([f"{len(faults)} faults:", *map(str, faults)]), faults)
+
+
+class NotFound(GreenroomError):
+    status = "NOT_FOUND"
+
+
+class AlreadyExists(GreenroomError):
+    status = "ALREADY_EXISTS"
+
+
+class WrongState(GreenroomError):
+    """Something has to change before the same request can succeed."""
+
+    status = "FAILED_PRECONDITION"
+
+
+class Aborted(GreenroomError):
+    status = "ABORTED"
+
+
+class Exhausted(GreenroomError):
+    status = "RESOURCE_EXHAUSTED"
+
+
+class Damaged(GreenroomError):
+    status = "DATA_LOSS"
+
+
+class TimedOut(GreenroomError):
+    status = "DEADLINE_EXCEEDED"
+
+
+class Unavailable(GreenroomError):
+    """A passing fault: the same request may succeed a little later."""
+
+    status = "UNAVAILABLE"
+
+
+def explain(error: BaseException) -> GreenroomError:
+    """Any exception as one of ours."""
+    if isinstance(error, GreenroomError):
+        return error
+    if isinstance(error, MemoryError):
+        return Exhausted("out of memory; free some, or use a smaller model or window")
+    if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+        return Exhausted(f"the disk is full ({error}); free some space, then retry")
+    if isinstance(error, OSError):
+        return WrongState(str(error))
+    return GreenroomError(f"unexpected {type(error).__name__}: {error}")
+
+
+def refuse(faults: list[Fault]) -> None:
+    """Raises all faults as one error, if there are any."""
+    if faults:
+        raise BadInput.of(*faults)

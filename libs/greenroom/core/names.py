@@ -1,0 +1,57 @@
+"""Ids, resource names, and the short forms that the record gives a model."""
+
+import hashlib
+import re
+
+MAX_SLUG = 48
+
+
+def fingerprint(*parts: object) -> str:
+    """The SHA-256 of a sequence of values, none of which can run into the next."""
+    return hashlib.sha256("".join(f"{len(str(part))}:{part}" for part in parts).encode()).hexdigest()
+
+
+def _dashed(text: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")
+
+
+def slug(repo: str) -> str:
+    """What the ids of a model's submissions start with."""
+    dashed = _dashed(repo)
+    if 0 < len(dashed) <= MAX_SLUG:
+        return dashed
+    return f"{dashed[: MAX_SLUG - 7].rstrip('-') or 'model'}_{fingerprint(repo)[:6]}"
+
+
+def dns_label(submission_id: str, key: str) -> str:
+    """A deployment's id. The hash keeps apart ids that differ only in what a label cannot hold."""
+    dashed = _dashed(submission_id)
+    lettered = dashed if dashed[:1].isalpha() else f"m-{dashed}"
+    return f"{lettered[:54].rstrip('-')}-{fingerprint(submission_id, key)[:8]}"
+
+
+def submission_name(submission_id: str) -> str:
+    return f"submissions/{resource_id(submission_id, 'submissions')}"
+
+
+def resource_id(name: str, collection: str) -> str:
+    return name.removeprefix(f"{collection}/")
+
+
+def model_group(repo: str) -> str:
+    return repo[:24]
+
+
+def model_size(parameters: int) -> str:
+    """A parameter count in its largest unit, such as 135M or 24B."""
+    for below, unit, suffix in ((1e6, 1e9, "B"), (1e3, 1e6, "M"), (1, 1e3, "K")):
+        if round(parameters / below) >= 1000:
+            return f"{round(parameters / unit)}{suffix}"
+    return str(parameters)
+
+
+def byte_size(count: float) -> str:
+    for unit, suffix in ((1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB")):
+        if count >= unit:
+            return f"{count / unit:.1f} {suffix}"
+    return f"{count:.0f} bytes"

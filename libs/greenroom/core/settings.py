@@ -1,0 +1,91 @@
+"""Every setting and its default: from flags, then GREENROOM_* variables, then config.toml in the home."""
+
+import difflib
+import os
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any
+
+import platformdirs
+from pydantic import AfterValidator, ByteSize, Field, PositiveFloat, PositiveInt, ValidationError
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from greenroom.core.errors import BadInput, Fault
+
+Port = Annotated[int, Field(ge=0, le=65535)]
+Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
+MIB, GIB = 2**20, 2**30
+
+
+class Settings(BaseSettings):
+    """docs/settings.md says what each one does."""
+
+    model_config = SettingsConfigDict(env_prefix="GREENROOM_", env_ignore_empty=True)
+
+    home: Folder = platformdirs.user_data_path("greenroom", appauthor=False)
+    address: str = ""
+
+    host: str = "127.0.0.1"
+    insecure: bool = False
+    grpc_port: Port = 0
+    http_port: Port = 0
+    quantizer_address: str = ""
+    storage_address: str = ""
+    deployer_address: str = ""
+    stress_checker_address: str = ""
+
+    store: str = ""
+    s3_endpoint: str = Field(default_factory=lambda: os.getenv("AWS_ENDPOINT_URL", "https://s3.amazonaws.com"))
+    s3_region: str = Field(default_factory=lambda: os.getenv("AWS_REGION", ""))
+    s3_access_key: str = Field("", repr=False)
+    s3_secret_key: str = Field("", repr=False)
+    s3_part_bytes: ByteSize = Field(ByteSize(16 * MIB), ge=5 * MIB)
+    shard_bytes: ByteSize = ByteSize(512 * MIB)
+    cache_bytes: ByteSize = ByteSize(100 * GIB)
+    max_upload_bytes: ByteSize = ByteSize(1024 * GIB)
+
+    devices: str = Field("auto", pattern=r"^(auto|cpu|cuda|cuda:\d+(, ?cuda:\d+)*)$")
+    memory_bytes: ByteSize | None = None
+    threads: PositiveInt | None = None
+
+    max_input_tokens: PositiveInt = 32768
+    max_output_tokens: PositiveInt = 2048
+    max_best_of: PositiveInt = 64
+    stress_requests: PositiveInt = 5
+    stress_max_seconds: PositiveFloat = 300
+    max_attempts: PositiveInt = 4
+    backoff_seconds: PositiveFloat = 0.5
+
+    @property
+    def store_uri(self) -> str:
+        return self.store or str(self.home / "store")
+
+
+def load_settings(**flags: Any) -> Settings:
+    """The settings, with `flags` on top. A flag that is None was not given."""
+    given = {name: value for name, value in flags.items() if value is not None}
+    try:
+        overrides = Settings(**given)
+        chosen = {name: getattr(overrides, name) for name in overrides.model_fields_set}
+        return Settings(**_read_config(overrides.home / "config.toml") | chosen)
+    except ValidationError as error:
+        faults = [Fault(f"setting {e['loc'][0]}", f"{e['msg']}, not {e['input']!r}") for e in error.errors()]
+        raise BadInput.of(*faults) from None
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    if not path.is_file():
+        return {}
+    try:
+        values = {key.lower(): value for key, value in tomllib.loads(path.read_text("utf-8-sig")).items()}
+    except ValueError as error:
+        raise BadInput(f"{path} is not TOML in UTF-8: {error}") from None
+    known = sorted(Settings.model_fields.keys() - {"home"})
+    if faults := [Fault(f"{path}: {key}", unknown_key(key, known)) for key in values if key not in known]:
+        raise BadInput.of(*faults)
+    return values
+
+
+def unknown_key(key: str, known: list[str]) -> str:
+    nearest = difflib.get_close_matches(key, known, n=1, cutoff=0.5)
+    return f"unknown key; did you mean {nearest[0]}?" if nearest else f"unknown key; use {', '.join(known)}"

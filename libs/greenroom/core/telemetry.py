@@ -1,0 +1,93 @@
+"""Traces, metrics and log lines of one logical service, whichever process it shares with others."""
+
+import logging
+import os
+from contextvars import ContextVar
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Any
+
+from opentelemetry import trace
+from opentelemetry.context import Context
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
+
+from greenroom.core import VERSION
+from greenroom.core.traces import LocalTraces
+
+_pinned: ContextVar[tuple[int, int] | None] = ContextVar("pinned", default=None)
+
+
+class Telemetry:
+    def __init__(self, service: str, home: Path) -> None:
+        resource = Resource.create(
+            {"service.name": service, "service.namespace": "greenroom", "service.version": VERSION}
+        )
+        self.traces = LocalTraces(home)
+        self.tracer_provider = TracerProvider(resource=resource, id_generator=_Ids(), shutdown_on_exit=False)
+        self.tracer_provider.add_span_processor(self.traces)
+        if exporter := _otlp_exporter("traces"):
+            self.tracer_provider.add_span_processor(BatchSpanProcessor(exporter))
+        exporter = _otlp_exporter("metrics")
+        readers = [PeriodicExportingMetricReader(exporter)] if exporter else []
+        self._meter_provider = MeterProvider(readers, resource, shutdown_on_exit=False)
+        self.tracer = self.tracer_provider.get_tracer("greenroom")
+        self.meter = self._meter_provider.get_meter("greenroom")
+
+    def end_root(self, name: str, trace_id: str, span_id: str, start_ns: int, error: str | None) -> None:
+        """Ends a root span whose ids were stored, since it outlives the process that began it."""
+        pin = _pinned.set((int(trace_id, 16), int(span_id, 16)))
+        span = self.tracer.start_span(name, Context(), start_time=start_ns)
+        _pinned.reset(pin)
+        if error:
+            span.set_status(trace.StatusCode.ERROR, error)
+        span.end()
+
+    def shutdown(self) -> None:
+        self.tracer_provider.shutdown()
+        self._meter_provider.shutdown()
+
+
+class _Ids(RandomIdGenerator):
+    def generate_trace_id(self) -> int:
+        return ids[0] if (ids := _pinned.get()) else super().generate_trace_id()
+
+    def generate_span_id(self) -> int:
+        return ids[1] if (ids := _pinned.get()) else super().generate_span_id()
+
+
+def under(trace_id: str, span_id: str) -> Context:
+    """The context of a stored span, for its children."""
+    sampled = trace.TraceFlags(trace.TraceFlags.SAMPLED)
+    parent = trace.SpanContext(int(trace_id, 16), int(span_id, 16), is_remote=True, trace_flags=sampled)
+    return trace.set_span_in_context(trace.NonRecordingSpan(parent), Context())
+
+
+def _otlp_exporter(signal: str) -> Any:
+    """The exporter that the standard variables ask for, if any. It reads the rest of them itself."""
+
+    def variable(name: str) -> str | None:
+        return os.getenv(f"OTEL_EXPORTER_OTLP_{signal.upper()}_{name}") or os.getenv(f"OTEL_EXPORTER_OTLP_{name}")
+
+    if os.getenv(f"OTEL_{signal.upper()}_EXPORTER", "otlp" if variable("ENDPOINT") else "none") != "otlp":
+        return None
+    name = "otlp_proto_http" if variable("PROTOCOL") == "http/protobuf" else "otlp_proto_grpc"
+    return entry_points(group=f"opentelemetry_{signal}_exporter")[name].load()()
+
+
+def log_to(handler: logging.Handler) -> None:
+    """Sends this process's log to `handler`, each line with the id of the trace it was written in."""
+
+    def add_trace_id(record: logging.LogRecord) -> bool:
+        span = trace.get_current_span().get_span_context()
+        record.trace_id = f"{span.trace_id:032x}" if span.is_valid else "-"
+        return True
+
+    handler.addFilter(add_trace_id)
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s trace=%(trace_id)s %(message)s"))
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
+    logging.getLogger("greenroom").setLevel(logging.INFO)

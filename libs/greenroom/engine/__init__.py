@@ -1,0 +1,1 @@
+"""Runs a model: scheduler, cache, runner, sampling and rewards. Only worker processes import it."""

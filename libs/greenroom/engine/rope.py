@@ -1,0 +1,39 @@
+"""Rotary position embeddings."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from greenroom.formats.config import Json
+
+KINDS = ("default", "linear", "llama3")
+
+
+def parameters(config: Json) -> Json:
+    """The settings in one shape, from the configs of transformers 4 and 5 alike."""
+    given = config.get("rope_scaling") or config.get("rope_parameters") or {}
+    return {"rope_theta": config.get("rope_theta", 10000.0), "rope_type": given.get("type", "default"), **given}
+
+
+def frequencies(rope: Json, head_dim: int) -> Tensor:
+    base: Tensor = 1.0 / rope["rope_theta"] ** (torch.arange(0, head_dim, 2).float() / head_dim)
+    if rope["rope_type"] == "default":
+        return base
+    slowed = base / float(rope["factor"])
+    if rope["rope_type"] == "linear":
+        return slowed
+    turns = base * float(rope["original_max_position_embeddings"]) / (2 * math.pi)
+    low, high = float(rope["low_freq_factor"]), float(rope["high_freq_factor"])
+    return torch.lerp(slowed, base, ((turns - low) / (high - low)).clamp(0, 1))
+
+
+def angles(frequencies: Tensor, positions: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """[tokens, 1, head_dim] factors for `rotate`, with the sign of the rotation folded into the sines."""
+    angle = positions[:, None, None] * frequencies
+    cos, sin = angle.cos().to(dtype), angle.sin().to(dtype)
+    return torch.cat([cos, cos], -1), torch.cat([-sin, sin], -1)
+
+
+def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    return torch.addcmul(x * cos, x.roll(x.shape[-1] // 2, -1), sin)

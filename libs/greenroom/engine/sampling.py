@@ -1,0 +1,42 @@
+"""From logits to one token for each reply."""
+
+import torch
+from torch import Tensor
+
+from greenroom.core.errors import WrongState
+from greenroom.engine.request import Sequence
+from greenroom.v1.generation_pb2 import GenerationParams
+
+
+def sample(logits: Tensor, sequences: list[Sequence], params: GenerationParams) -> list[tuple[int, float]]:
+    """Each reply's next token, and its log-probability under the model itself."""
+    logits = logits.float().contiguous()
+    normalizers = logits.logsumexp(-1)
+    if not normalizers.isfinite().all():
+        raise WrongState("the model computes NaN or infinity; its weights are damaged or overflow")
+    scores = penalize(logits, [sequence.token_ids for sequence in sequences], params)
+    if params.temperature == 0:
+        tokens = scores.argmax(-1, keepdim=True)
+    else:
+        weights, candidates = distribution(scores, params)
+        totals = weights.cumsum(-1)
+        draws = totals.new_tensor([[sequence.random.random()] for sequence in sequences]) * totals[:, -1:]
+        tokens = candidates.gather(-1, torch.searchsorted(totals, draws))
+    log_probabilities = logits.gather(-1, tokens)[:, 0] - normalizers
+    return list(zip(tokens[:, 0].tolist(), log_probabilities.tolist(), strict=True))
+
+
+def penalize(logits: Tensor, generated: list[list[int]], params: GenerationParams) -> Tensor:
+    if not (params.presence_penalty or params.frequency_penalty):
+        return logits
+    tokens = torch.tensor(generated, dtype=torch.long, device=logits.device)
+    counts = torch.zeros_like(logits).scatter_add_(-1, tokens, torch.ones_like(tokens, dtype=logits.dtype))
+    return logits - params.frequency_penalty * counts - params.presence_penalty * (counts > 0)
+
+
+def distribution(scores: Tensor, params: GenerationParams) -> tuple[Tensor, Tensor]:
+    """Unnormalized weights and their tokens, likeliest first, after temperature, top_k, top_p and min_p."""
+    top, tokens = scores.topk(min(params.top_k or scores.shape[-1], scores.shape[-1]))
+    weights = ((top - top[:, :1]).double() / params.temperature).softmax(-1)
+    kept = (weights.cumsum(-1) - weights < params.top_p) & (weights >= params.min_p * weights[:, :1])
+    return weights * kept, tokens

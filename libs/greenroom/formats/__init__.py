@@ -1,0 +1,1 @@
+"""Checkpoints as data: safetensors, model configs and the compressed-tensors format. Nothing here imports torch."""

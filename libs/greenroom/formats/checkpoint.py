@@ -1,0 +1,168 @@
+"""A checkpoint as its config and tensor headers describe it, with everything that is wrong with it."""
+
+import contextlib
+import json
+import re
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from pydantic import ValidationError
+
+from greenroom.core.errors import Fault
+from greenroom.core.settings import MIB
+from greenroom.formats.config import Json, ModelConfig, causal_models
+from greenroom.formats.tensors import Tensor, read_header
+from greenroom.stores.source import CHECKPOINT_FILE, Source
+
+CONFIG, WEIGHTS, INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
+SHARD = re.compile(r"model-(\d{5})-of-(\d{5})\.safetensors")
+PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
+MAX_JSON_BYTES = 64 * MIB
+# Causal masks and rotary tables that older checkpoints store beside their parameters.
+BUFFER = re.compile(r".*\.(attn\.bias|attention\.bias|masked_bias|inv_freq|weight_scale|weight_shape)")
+
+
+@dataclass
+class Checkpoint:
+    source: Source
+    raw_config: Json = field(default_factory=dict)
+    config: ModelConfig = field(default_factory=ModelConfig)
+    shards: list[str] = field(default_factory=list)
+    tensors: list[Tensor] = field(default_factory=list)
+    faults: list[Fault] = field(default_factory=list)
+
+    @property
+    def side_files(self) -> list[str]:
+        """The tokenizer and the other small files that go with the weights."""
+        names = (name for name in self.source.files if CHECKPOINT_FILE.fullmatch(name))
+        return sorted(name for name in names if name != CONFIG and ".safetensors" not in name)
+
+    @property
+    def size(self) -> int:
+        return sum(tensor.size for tensor in self.tensors)
+
+    @property
+    def parameters(self) -> int:
+        tied = {"lm_head.weight"} if self.config.tie_word_embeddings else set()
+        counted = [t for t in self.tensors if t.name not in tied and not BUFFER.fullmatch(t.name)]
+        return sum(t.size if t.name.endswith(".weight_packed") else t.elements for t in counted)
+
+    def add_fault(self, description: str) -> None:
+        self.faults.append(Fault("model", description))
+
+
+def inspect(source: Source) -> Checkpoint:
+    """Reads no weights, and goes on past each fault to find the rest."""
+    checkpoint = Checkpoint(source)
+    if _read_config(checkpoint):
+        _check_architecture(checkpoint)
+    _read_weights(checkpoint)
+    if not checkpoint.faults:
+        _check_layers(checkpoint)
+    return checkpoint
+
+
+def read_json(source: Source, name: str) -> Json:
+    """The object in a JSON file. Raises ValueError with the reason why there is none."""
+    if name not in source.files:
+        raise ValueError(f"{name} is missing")
+    if source.files[name].size > MAX_JSON_BYTES:
+        raise ValueError(f"{name} is over the limit of {MAX_JSON_BYTES // MIB} MiB")
+    try:
+        document = json.loads(source.read(name))
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{name} is not valid JSON: {error}") from None
+    if not isinstance(document, dict):
+        raise ValueError(f"{name} does not hold a JSON object")
+    return document
+
+
+def _read_config(checkpoint: Checkpoint) -> bool:
+    if "adapter_config.json" in checkpoint.source.files and CONFIG not in checkpoint.source.files:
+        checkpoint.add_fault("this is a PEFT adapter; merge it into its base model and submit the result")
+        return False
+    try:
+        raw = checkpoint.raw_config = read_json(checkpoint.source, CONFIG)
+        text_model = raw["text_config"] if isinstance(raw.get("text_config"), dict) else {}
+        checkpoint.config = ModelConfig.model_validate(text_model | raw)
+    except ValidationError as error:
+        for problem in error.errors():
+            checkpoint.add_fault(f"{CONFIG}: {problem['loc'][0]}: {problem['msg']}")
+    except ValueError as error:
+        checkpoint.add_fault(str(error))
+    return not checkpoint.faults
+
+
+def _check_architecture(checkpoint: Checkpoint) -> None:
+    config = checkpoint.config
+    built_in = causal_models().get(config.model_type)
+    # Repos such as Phi-3 still carry the code of a model that transformers has since taken in.
+    remote = str((config.auto_map or {}).get("AutoModelForCausalLM", ""))
+    if config.auto_map and (not built_in or (remote and not remote.endswith(f"_{config.model_type}.{built_in}"))):
+        checkpoint.add_fault("it needs remote code (auto_map in config.json), which Greenroom never runs")
+    if not built_in or config.architecture not in causal_models().values():
+        checkpoint.add_fault(
+            f"unknown architecture {config.architecture} (model_type {config.model_type!r}): "
+            "not a causal language model of the installed transformers"
+        )
+
+
+def _read_weights(checkpoint: Checkpoint) -> None:
+    source = checkpoint.source
+    try:
+        checkpoint.shards, listed = _find_shards(source)
+    except ValueError as error:
+        checkpoint.add_fault(str(error))
+        return
+
+    def read(shard: str) -> list[Tensor] | str:
+        if not shard.endswith(".safetensors") or not CHECKPOINT_FILE.fullmatch(shard):
+            return f"{INDEX} names {shard!r}, which is not a safetensors file in the model's own folder"
+        if shard not in source.files:
+            return f"shard {shard} is missing"
+        try:
+            return read_header(shard, source.files[shard].size, source.read)
+        except ValueError as error:
+            return f"shard {shard} {error}"
+
+    tensors: dict[str, Tensor] = {}
+    with ThreadPoolExecutor(8) as pool:
+        for shard, found in zip(checkpoint.shards, pool.map(read, checkpoint.shards), strict=True):
+            if isinstance(found, str):
+                checkpoint.add_fault(found)
+                continue
+            tensors |= {t.name: t for t in found if listed.get(t.name, shard) == shard}
+            if absent := [name for name, file in listed.items() if file == shard and name not in tensors]:
+                checkpoint.add_fault(f"shard {shard} lacks {len(absent)} of its tensors, such as {absent[0]}")
+    checkpoint.tensors = list(tensors.values())
+
+
+def _find_shards(source: Source) -> tuple[list[str], dict[str, str]]:
+    """The files that should hold the weights, and where the index, if there is one, puts each tensor."""
+    if WEIGHTS in source.files:
+        return [WEIGHTS], {}
+    if INDEX in source.files:
+        listed = read_json(source, INDEX).get("weight_map")
+        if not isinstance(listed, dict) or not listed or not all(isinstance(v, str) for v in listed.values()):
+            raise ValueError(f"{INDEX} has no weight_map from tensors to files")
+        return sorted(set(listed.values())), listed
+    if counts := [int(match[2]) for name in source.files if (match := SHARD.fullmatch(name))]:
+        return [shard_name(number, max(counts)) for number in range(1, max(counts) + 1)], {}
+    if pickles := sorted(name for name in source.files if name.endswith(PICKLES) and "training_args" not in name):
+        raise ValueError(
+            f"the only weights are pickles ({pickles[0]}), which can run code when read; save them as safetensors"
+        )
+    raise ValueError(f"there are no weights: neither {WEIGHTS} nor {INDEX} is there")
+
+
+def shard_name(number: int, count: int) -> str:
+    return f"model-{number:05d}-of-{count:05d}.safetensors"
+
+
+def _check_layers(checkpoint: Checkpoint) -> None:
+    found = {int(m[1]) for t in checkpoint.tensors if (m := re.search(r"(?:^|\.)(?:layers|h)\.(\d+)\.", t.name))}
+    if not checkpoint.tensors:
+        checkpoint.add_fault("the weights hold no tensors")
+    with contextlib.suppress(StopIteration):
+        absent = next(layer for layer in range(checkpoint.config.layers or 0) if found and layer not in found)
+        checkpoint.add_fault(f"{CONFIG} has {checkpoint.config.layers} layers, but the weights lack layer {absent}")

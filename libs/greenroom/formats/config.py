@@ -1,0 +1,57 @@
+"""What Greenroom reads from a model's config.json."""
+
+import ast
+import functools
+import importlib.util
+from pathlib import Path
+from typing import Any
+
+from pydantic import AliasChoices, BaseModel, ConfigDict, Field, PositiveInt
+
+Json = dict[str, Any]
+
+
+def _any_of(*names: str) -> Any:
+    return Field(None, validation_alias=AliasChoices(*names))
+
+
+class ModelConfig(BaseModel):
+    """The fields that all architectures share, under whichever name each gives them."""
+
+    model_config = ConfigDict(protected_namespaces=())
+
+    model_type: str = ""
+    architectures: list[str] | None = None
+    auto_map: Json | None = None
+    quantization_config: Json | None = None
+    tie_word_embeddings: bool | None = None
+    context: int | None = _any_of("max_position_embeddings", "n_positions", "max_seq_len")
+    layers: PositiveInt | None = _any_of("num_hidden_layers", "n_layer", "n_layers")
+    width: PositiveInt | None = _any_of("hidden_size", "n_embd", "d_model")
+    heads: PositiveInt | None = _any_of("num_attention_heads", "n_head", "n_heads")
+    num_key_value_heads: PositiveInt | None = None
+    head_dim: PositiveInt | None = None
+    vocab_size: PositiveInt | None = None
+
+    @property
+    def architecture(self) -> str | None:
+        return self.architectures[0] if self.architectures else causal_models().get(self.model_type)
+
+    @property
+    def cache_values_per_token(self) -> int:
+        """How many numbers the keys and values of one token take, over all layers."""
+        heads = self.heads or 1
+        return 2 * (self.layers or 0) * (self.num_key_value_heads or heads) * (self.head_dim or (self.width or 0) // heads)
+
+
+@functools.cache
+def causal_models() -> dict[str, str]:
+    """The class of each causal model type in `transformers`, read from its source: to import it loads torch."""
+    package = importlib.util.find_spec("transformers")
+    assert package and package.origin
+    module = ast.parse((Path(package.origin).parent / "models/auto/modeling_auto.py").read_bytes())
+    for statement in module.body:
+        match statement:
+            case ast.Assign([ast.Name("MODEL_FOR_CAUSAL_LM_MAPPING_NAMES")], ast.Call(args=[pairs])):
+                return dict(ast.literal_eval(pairs))
+    raise RuntimeError("this version of transformers keeps its list of causal models elsewhere")

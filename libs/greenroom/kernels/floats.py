@@ -1,0 +1,89 @@
+"""bf16 and fp16 for Numba, which has neither. Arrays hold the raw bits, and their type names the format."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import njit, types
+from numba.extending import intrinsic, overload
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+class Format(NamedTuple):
+    bits: Any  # the NumPy type that carries it
+    precision: int  # significant bits
+    least_exponent: int  # of the smallest subnormal
+    exponent_mask: int
+
+
+FORMATS = {
+    "BF16": Format(np.uint16, 8, -133, 0x7F80),
+    "F16": Format(np.int16, 11, -24, 0x7C00),
+    "F32": Format(np.uint32, 24, -149, 0x7F800000),
+}
+
+
+def narrow(values: Array, dtype: str) -> Array:
+    """The bits of float32 values that `dtype` holds exactly."""
+    if dtype == "BF16":
+        return (values.view(np.uint32) >> 16).astype(np.uint16)
+    with np.errstate(over="ignore"):
+        return values.astype(np.float16 if dtype == "F16" else np.float32).view(FORMATS[dtype].bits)
+
+
+@intrinsic
+def as_float(_: Any, bits: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], context.get_value_type(types.float32))
+
+    return types.float32(types.uint32), generate
+
+
+def widen(bits: Any) -> Any:
+    """A finite value as float32. For compiled code only."""
+    raise NotImplementedError
+
+
+def magnitude(bits: Any) -> Any:
+    """The bits without their sign. They order as the absolute values do, with infinity and NaN on top."""
+    raise NotImplementedError
+
+
+@overload(widen)
+def _widen(bits):  # type: ignore[no-untyped-def]  # Numba compares this signature with the lambdas'
+    if bits == types.uint16:
+        return lambda bits: as_float(np.uint32(np.uint32(bits) << 16))
+    if bits == types.int16:
+        # Sign, exponent and fraction move to their float32 places; the product corrects the exponent's bias.
+        return lambda bits: as_float(np.uint32((np.int32(bits) << 13) & 0x8FFFE000)) * np.float32(2.0**112)
+    return lambda bits: as_float(bits)
+
+
+@overload(magnitude)
+def _magnitude(bits):  # type: ignore[no-untyped-def]
+    if bits == types.uint32:
+        return lambda bits: np.uint32(bits & 0x7FFFFFFF)
+    if bits == types.int16:
+        return lambda bits: np.int16(bits & 0x7FFF)
+    return lambda bits: np.uint16(bits & 0x7FFF)
+
+
+@njit(cache=True, nogil=True)
+def largest_magnitude(bits: Array) -> Any:
+    top = magnitude(bits[0])
+    for i in range(len(bits)):
+        top = max(top, magnitude(bits[i]))
+    return top
+
+
+@njit(cache=True)
+def round_to(value: float, precision: int, least_exponent: int) -> Any:
+    """The nearest value of a narrower format, ties to even."""
+    step = math.ldexp(1.0, max(math.frexp(value)[1] - precision, least_exponent))
+    return np.float32(np.rint(value / step) * step)
+
+
+def all_finite(bits: Array, dtype: str) -> bool:
+    return bits.size == 0 or bool(largest_magnitude(bits.reshape(-1)) < FORMATS[dtype].exponent_mask)

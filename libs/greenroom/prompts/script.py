@@ -1,0 +1,31 @@
+"""The part of a conversation that goes into a prompt."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from greenroom.v1.generation_pb2 import Conversation
+
+
+class Line(NamedTuple):
+    from_user: bool
+    message: str
+
+
+@dataclass(frozen=True)
+class Script:
+    bot_name: str
+    user_name: str
+    memory: str | None = None  # None leaves out its template too
+    prompt: str | None = None
+    lines: tuple[Line, ...] = ()
+
+    @classmethod
+    def of(cls, conversation: Conversation, escape: Callable[[str], str]) -> "Script":
+        bot, user = conversation.bot_name or "Bot", conversation.user_name or "You"
+
+        def from_user(sender: str) -> bool:
+            return sender in ("user", user) or (sender != bot and sender.casefold() in ("user", user.casefold()))
+
+        lines = tuple(Line(from_user(turn.sender), escape(turn.message)) for turn in conversation.chat_history)
+        return cls(escape(bot), escape(user), escape(conversation.memory), escape(conversation.prompt), lines)

@@ -1,0 +1,41 @@
+"""Deadlines, retries and size limits of every channel, derived from what the protos say of each method."""
+
+import json
+from typing import Any
+
+from google.protobuf.descriptor import ServiceDescriptor
+from google.protobuf.descriptor_pb2 import MethodOptions
+
+from greenroom.rpc.status import MAX_METADATA_BYTES
+
+MAX_MESSAGE_BYTES = 16 * 2**20
+READ_SECONDS, CALL_SECONDS, STREAM_SECONDS = 30, 3600, 24 * 3600
+RETRY = {
+    "maxAttempts": 4,
+    "initialBackoff": "0.1s",
+    "maxBackoff": "1s",
+    "backoffMultiplier": 2,
+    "retryableStatusCodes": ["UNAVAILABLE"],
+}
+LIMITS: list[tuple[str, Any]] = [
+    ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+    ("grpc.max_metadata_size", MAX_METADATA_BYTES),
+]
+
+
+def channel_options(service: ServiceDescriptor) -> list[tuple[str, Any]]:
+    methods = []
+    for method in service.methods:
+        level = method.GetOptions().idempotency_level
+        streams = method.server_streaming or method.client_streaming
+        seconds = STREAM_SECONDS if streams else READ_SECONDS if level == MethodOptions.NO_SIDE_EFFECTS else CALL_SECONDS
+        config = {"name": [{"service": service.full_name, "method": method.name}], "timeout": f"{seconds}s"}
+        # The caller of a stream decides how to go on: gRPC would start its work over unseen.
+        methods.append(config | ({"retryPolicy": RETRY} if level and not streams else {}))
+    return [
+        *LIMITS,
+        ("grpc.service_config", json.dumps({"methodConfig": methods})),
+        ("grpc.enable_http_proxy", 0),
+        ("grpc.initial_reconnect_backoff_ms", 100),
+        ("grpc.max_reconnect_backoff_ms", 2000),
+    ]

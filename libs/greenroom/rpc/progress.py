@@ -1,0 +1,60 @@
+"""Long work behind a streaming call: progress messages, then a result."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
+from typing import Any, Generic, TypeVar
+
+from greenroom.core.errors import Unavailable
+from greenroom.stores.source import Report
+from greenroom.v1.resources_pb2 import Progress
+
+T = TypeVar("T")
+
+
+class Operation(Generic[T]):
+    """Work that any number of callers follow. It is cancelled when the last of them leaves."""
+
+    def __init__(self, work: Callable[[Report], Coroutine[Any, Any, T]]) -> None:
+        self._followers: list[asyncio.Event] = []
+        self._progress: Progress | None = None
+        self.task = asyncio.create_task(work(self._report))
+        self.task.add_done_callback(lambda _: self._wake())
+
+    async def follow(self) -> AsyncGenerator[Progress, None]:
+        """The latest progress whenever it changes, until the work is done. `task` then has the result."""
+        self._followers.append(changed := asyncio.Event())
+        try:
+            while not self.task.done():
+                changed.clear()
+                if self._progress:
+                    yield self._progress
+                await changed.wait()
+        finally:
+            self._followers.remove(changed)
+            if not self._followers:
+                self.task.cancel()
+
+    def _report(self, activity: str, done: int, total: int) -> None:
+        if (progress := Progress(activity=activity, done=done, total=total)) != self._progress:
+            self._progress = progress
+            self._wake()
+
+    def _wake(self) -> None:
+        for follower in self._followers:
+            follower.set()
+
+
+async def final_update(call: Any, on_progress: Callable[[Progress], Awaitable[None]]) -> Any:
+    """Follows a call that streams `progress` and then a `result`, and returns the message with the result."""
+    final = None
+    with contextlib.ExitStack() as stack:
+        stack.callback(call.cancel)
+        async for update in call:
+            if update.HasField("result"):
+                final = update
+            else:
+                await on_progress(update.progress)
+    if final is None:
+        raise Unavailable("a service ended its call without a result")
+    return final

@@ -1,0 +1,120 @@
+"""A model on the Hugging Face Hub, pinned to a commit."""
+
+import contextlib
+import io
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import httpx2
+import huggingface_hub as hub
+from huggingface_hub.errors import (
+    GatedRepoError,
+    HfHubHTTPError,
+    HFValidationError,
+    LocalEntryNotFoundError,
+    OfflineModeIsEnabled,
+)
+from huggingface_hub.utils import build_hf_headers, get_session, hf_raise_for_status  # type: ignore[attr-defined]
+from tqdm import tqdm
+
+from greenroom.core import disk
+from greenroom.core.errors import BadInput, Fault, Unavailable
+from greenroom.core.settings import Settings
+from greenroom.stores.source import Report, downloads
+from greenroom.stores.store import Entry
+
+TIMEOUT_SECONDS = 20
+
+
+class HubSource:
+    """Uses what the user's Hugging Face cache holds, and downloads the rest into Greenroom's bounded one."""
+
+    def __init__(self, repo: str, revision: str, settings: Settings, token: str) -> None:
+        self._repo, self._settings, self._token = repo, settings, token or None
+        self.revision = revision or "main"
+        self.files: dict[str, Entry] = {}
+        try:
+            self._list_online()
+        except Unavailable:
+            if not (config := self._cached("config.json")):
+                raise
+            self._list_cached(config.parent)
+
+    def read(self, name: str, offset: int = 0, length: int | None = None) -> bytes:
+        if length is None or self.is_local(name):
+            with self.fetch(name, lambda *_: None).open("rb") as file:
+                file.seek(offset)
+                return file.read(length)
+        headers = build_hf_headers(token=self._token) | {"Range": f"bytes={offset}-{offset + length - 1}"}
+        url = hub.hf_hub_url(self._repo, name, revision=self.revision)
+        with self._explained():
+            response = get_session().get(url, headers=headers, timeout=TIMEOUT_SECONDS, follow_redirects=True)
+            hf_raise_for_status(response)
+            return response.content
+
+    def content_id(self, name: str) -> str:
+        version = self.files[name].version
+        return version if len(version) == 64 else disk.sha256(self.fetch(name, lambda *_: None))
+
+    def is_local(self, name: str) -> bool:
+        return bool(self._cached(name)) or (self._downloads() / name).is_file()
+
+    def fetch(self, name: str, report: Report) -> Path:
+        if self.is_local(name):
+            return self._cached(name) or self._downloads() / name
+
+        class Bar(tqdm):  # type: ignore[misc]
+            def __init__(self, *args: Any, **options: Any) -> None:
+                super().__init__(total=options.get("total"), initial=options.get("initial", 0), file=io.StringIO())
+
+            def display(self, *args: Any, **options: Any) -> None:
+                report(f"downloading {name}", int(self.n), int(self.total or 0))
+
+        with self._explained():
+            options: dict[str, Any] = {"revision": self.revision, "token": self._token, "tqdm_class": Bar}
+            return Path(hub.hf_hub_download(self._repo, name, local_dir=self._downloads(), **options))
+
+    def check_unchanged(self) -> None:
+        """A commit cannot change."""
+
+    def _list_online(self) -> None:
+        api = hub.HfApi(token=self._token)
+        with self._explained():
+            info = api.model_info(self._repo, revision=self.revision, timeout=TIMEOUT_SECONDS)
+            self.revision = info.sha or self.revision
+            for file in api.list_repo_tree(self._repo, revision=self.revision):
+                if isinstance(file, hub.RepoFile):
+                    self.files[file.path] = Entry(file.size, file.lfs.sha256 if file.lfs else file.blob_id)
+
+    def _list_cached(self, snapshot: Path) -> None:
+        self.revision = snapshot.name
+        self.files = {path.name: Entry(path.stat().st_size, "") for path in snapshot.iterdir() if path.is_file()}
+
+    def _cached(self, name: str) -> Path | None:
+        found = hub.try_to_load_from_cache(self._repo, name, revision=self.revision)
+        return Path(found) if isinstance(found, str) else None
+
+    def _downloads(self) -> Path:
+        return downloads(self._repo, self.revision, self._settings)
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        log_in = "set HF_TOKEN or run `hf auth login`"
+        try:
+            yield
+        except GatedRepoError:
+            problem = f"{self._repo} is gated; accept its terms on huggingface.co, then {log_in}"
+            raise BadInput.of(Fault("model", problem)) from None
+        except HFValidationError as error:
+            raise BadInput.of(Fault("model", str(error))) from None
+        except HfHubHTTPError as error:
+            if (status := error.response.status_code) not in (401, 403, 404):
+                raise Unavailable(f"the Hugging Face Hub answered {status} for {self._repo}") from None
+            problem = (
+                f"{self._repo} was not found as a folder, nor on the Hugging Face Hub at revision {self.revision} "
+                f"(HTTP {status}); check the name, and if it is private or gated, {log_in}"
+            )
+            raise BadInput.of(Fault("model", problem)) from None
+        except (httpx2.TransportError, OfflineModeIsEnabled, LocalEntryNotFoundError) as error:
+            raise Unavailable(f"cannot reach the Hugging Face Hub for {self._repo}: {error}") from None

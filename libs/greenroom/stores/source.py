@@ -1,0 +1,125 @@
+"""Where a model comes from: a Hub repo, a folder, an S3 prefix or an artifact."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path, PurePath
+from typing import Protocol
+
+from greenroom.core import disk
+from greenroom.core.errors import BadInput, Fault, NotFound, WrongState
+from greenroom.core.names import fingerprint
+from greenroom.core.settings import Settings
+from greenroom.stores.artifacts import artifact_prefix, read_artifact
+from greenroom.stores.store import Entry, open_store
+
+HUB_REPO = re.compile(r"(?P<repo>\w[\w.-]*(/\w[\w.-]*)?)(@(?P<revision>.+))?", re.ASCII)
+CHECKPOINT_FILE = re.compile(
+    r"[\w.+-]+\.safetensors|(generation_|tokenizer_)?config\.json|model\.safetensors\.index\.json|tokenizer\.(json|model)"
+    r"|special_tokens_map\.json|added_tokens\.json|vocab\.json|merges\.txt|chat_template\.jinja",
+    re.ASCII,
+)
+
+Report = Callable[[str, int, int], None]
+"""Takes what is being done, how much is done, and the total."""
+
+
+class Source(Protocol):
+    """The files at the top of a model's folder, at one revision."""
+
+    revision: str
+    files: dict[str, Entry]
+
+    def read(self, name: str, offset: int = 0, length: int | None = None) -> bytes: ...
+
+    def content_id(self, name: str) -> str:
+        """The file's SHA-256, or where that would take a download, the server's own mark of its content."""
+
+    def is_local(self, name: str) -> bool:
+        """Whether `fetch` needs no download."""
+
+    def fetch(self, name: str, report: Report) -> Path: ...
+
+    def check_unchanged(self) -> None: ...
+
+
+def locate(model: str) -> tuple[str, str]:
+    """The source and the revision that a model's name stands for."""
+    if model.startswith("s3://") or PurePath(model).is_absolute():
+        return model.rstrip("/") or model, ""
+    if match := HUB_REPO.fullmatch(model):
+        return match["repo"], match["revision"] or ""
+    raise BadInput.of(Fault("model", f"{model!r} is not a folder, a Hugging Face repo or an s3:// URI"))
+
+
+def short_name(source: str) -> str:
+    """A repo as it is, and the last part of a path."""
+    return source if HUB_REPO.fullmatch(source) else PurePath(source).name
+
+
+def open_source(source: str, revision: str, settings: Settings, hub_token: str = "") -> Source:
+    """Opens a source at a revision, or as it is now if `revision` is empty."""
+    if HUB_REPO.fullmatch(source):
+        from greenroom.stores.hub import HubSource
+
+        return HubSource(source, revision, settings, hub_token)
+    return StoredSource(source, revision, settings)
+
+
+class StoredSource:
+    def __init__(self, source: str, revision: str, settings: Settings) -> None:
+        self._source, self._settings = source, settings
+        self._hashes: dict[str, str] = {}
+        self._is_artifact = source.startswith("sha256:")
+        self._store = open_store(settings.store_uri if self._is_artifact else source, settings)
+        self._prefix = f"{artifact_prefix(source)}/" if self._is_artifact else ""
+        try:
+            self.files = self._list()
+        except (NotFound, WrongState) as error:
+            raise BadInput.of(Fault("model", str(error))) from None
+        if not self.files and not revision:
+            raise BadInput.of(Fault("model", f"{source} is not a folder with files in it"))
+        self.revision = source.removeprefix("sha256:") if self._is_artifact else revision or _revision(self.files)
+        self._check(self.files)
+
+    def read(self, name: str, offset: int = 0, length: int | None = None) -> bytes:
+        return self._store.read(self._prefix + name, offset, length)
+
+    def content_id(self, name: str) -> str:
+        if name in self._hashes:
+            return self._hashes[name]
+        return self._store.sha256(name) if self.is_local(name) else self.files[name].version
+
+    def is_local(self, name: str) -> bool:
+        return self._store.folder(self._prefix) is not None
+
+    def fetch(self, name: str, report: Report) -> Path:
+        if folder := self._store.folder(self._prefix):
+            return folder / name
+        path = downloads(self._source, self.revision, self._settings) / name
+        if not path.is_file():
+            report(f"downloading {name}", 0, 0)
+            self._store.download(self._prefix + name, path)
+        return path
+
+    def check_unchanged(self) -> None:
+        self._check(self._list())
+
+    def _list(self) -> dict[str, Entry]:
+        if not self._is_artifact:
+            return self._store.list("")
+        files = read_artifact(self._store, self._source).files
+        self._hashes = {file.path: file.sha256 for file in files}
+        return {file.path: Entry(file.size_bytes, file.sha256) for file in files}
+
+    def _check(self, files: dict[str, Entry]) -> None:
+        if not self._is_artifact and _revision(files) != self.revision:
+            raise WrongState(f"{self._source} has changed since it was submitted; submit it again")
+
+
+def _revision(files: dict[str, Entry]) -> str:
+    """A fingerprint that reads no weights, and that a trainer's logs beside them do not change."""
+    return fingerprint(*((n, e.size, e.version) for n, e in sorted(files.items()) if CHECKPOINT_FILE.fullmatch(n)))
+
+
+def downloads(source: str, revision: str, settings: Settings) -> Path:
+    return disk.claim(settings.home / "downloads", fingerprint(source, revision), settings.cache_bytes)

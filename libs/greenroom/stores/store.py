@@ -1,0 +1,50 @@
+"""What a folder and an S3 bucket have in common."""
+
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from greenroom.core.settings import Settings
+
+
+class Entry(NamedTuple):
+    size: int
+    version: str  # changes whenever the content does
+    modified: float = 0.0
+
+
+class Store(Protocol):
+    """Files under keys such as `a/b/c`. A file appears whole or not at all; a missing one is NotFound."""
+
+    def uri(self, key: str) -> str: ...
+
+    def folder(self, prefix: str) -> Path | None:
+        """Where the files under `prefix` can be opened in place, if anywhere."""
+
+    def list(self, prefix: str, recursive: bool = False) -> dict[str, Entry]:
+        """The files in the folder `prefix`, by their path from there."""
+
+    def read(self, key: str, offset: int = 0, length: int | None = None) -> bytes: ...
+
+    def sha256(self, key: str) -> str: ...
+
+    def download(self, key: str, path: Path) -> None: ...
+
+    def write(self, key: str, data: bytes) -> None: ...
+
+    def upload(self, key: str, path: Path, sha256: str) -> None:
+        """Stores a file that will not change again. A repeat after a failure sends only what is missing."""
+
+    def copy(self, source: str, target: str) -> None: ...
+
+    def delete(self, key: str) -> None:
+        """Removes a file, or a folder with all that is in it. A missing one is no error."""
+
+
+def open_store(uri: str, settings: Settings) -> Store:
+    if uri.startswith("s3://"):
+        from greenroom.stores.s3 import S3Store
+
+        return S3Store(uri, settings)
+    from greenroom.stores.folder import FolderStore
+
+    return FolderStore(Path(uri).expanduser().absolute())

@@ -1,0 +1,126 @@
+"""One budget of devices and memory for the whole mesh, handed out as leases."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+
+from greenroom.core.database import Database
+from greenroom.core.errors import Exhausted, Unavailable
+from greenroom.core.names import byte_size
+from greenroom.workers.devices import Device
+from greenroom.workers.tables import leases
+
+LEASE_SECONDS = 30.0
+POLL_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class Lease:
+    token: int
+    device: Device
+
+
+class Budget:
+    def __init__(self, home: Path, devices: list[Device], lease_seconds: float = LEASE_SECONDS) -> None:
+        self._database = Database(home, Path(__file__).parent)
+        self._devices, self._lease_seconds = devices, lease_seconds
+
+    @contextlib.asynccontextmanager
+    async def lease(
+        self,
+        purpose: str,
+        waiting: Callable[[str], None],
+        *,
+        memory_bytes: int = 0,
+        exclusive: bool = False,
+        device: str | None = None,
+    ) -> AsyncIterator[Lease]:
+        """Waits for room, telling `waiting` why. Exclusive work uses all of a device's cores, one at a time.
+
+        A holder that goes silent loses its lease. If it wakes, its block is ended with Unavailable.
+        """
+        candidates = [d for d in self._devices if device in (None, d.name) and d.memory_bytes >= memory_bytes]
+        if not candidates:
+            raise Exhausted(f"{purpose} needs {byte_size(memory_bytes)} on {device or 'a device'}, and none has that")
+        row = {"purpose": purpose, "memory_bytes": memory_bytes, "exclusive": exclusive}
+        tokens: list[int] = []  # filled inside the transaction, so a cancellation cannot lose it
+
+        def join(connection: sa.Connection) -> None:
+            insert = leases.insert().values(**row, expire_time=self._expiry()).returning(leases.c.token)
+            tokens.append(connection.execute(insert).scalar_one())
+
+        try:
+            await self._database.write(join)
+            while isinstance(answer := await self._database.write(lambda c: self._grant(c, tokens[0], candidates)), str):
+                waiting(f"waiting for {answer}")
+                await asyncio.sleep(POLL_SECONDS)
+            async with self._renewed(tokens[0], purpose):
+                yield Lease(tokens[0], answer)
+        finally:
+            await self._database.write(lambda c: c.execute(leases.delete().where(leases.c.token.in_(tokens))))
+
+    async def leases(self) -> Sequence[sa.Row[Any]]:
+        live = sa.select(leases).where(leases.c.expire_time >= time.time()).order_by(leases.c.token)
+        return await self._database.read(lambda connection: connection.execute(live).all())
+
+    async def clear(self) -> None:
+        """For a mesh that starts alone in its home, where every lease is a dead process's."""
+        await self._database.write(lambda connection: connection.execute(leases.delete()))
+
+    def close(self) -> None:
+        self._database.close()
+
+    def _expiry(self) -> float:
+        return time.time() + self._lease_seconds
+
+    def _renew(self, connection: sa.Connection, token: int, **values: object) -> bool:
+        update = leases.update().where(leases.c.token == token).values(expire_time=self._expiry(), **values)
+        return connection.execute(update).rowcount == 1
+
+    def _grant(self, connection: sa.Connection, token: int, candidates: list[Device]) -> Device | str:
+        """The device with the most room, or what stands in the way."""
+        if not self._renew(connection, token):
+            raise Unavailable("a place in the queue for a device expired")
+        connection.execute(leases.delete().where(leases.c.expire_time < time.time()))
+        rows = connection.execute(sa.select(leases)).all()
+        own = next(row for row in rows if row.token == token)
+
+        def free(device: Device) -> int:
+            return device.memory_bytes - sum(row.memory_bytes for row in rows if row.device == device.name)
+
+        for device in sorted(candidates, key=free, reverse=True):
+            busy = [row.purpose for row in rows if row.device == device.name and row.exclusive]
+            if own.memory_bytes and free(device) < own.memory_bytes:
+                reason = f"{byte_size(own.memory_bytes)} of memory on {device.name}; deactivate a model to free some"
+            elif own.exclusive and busy:
+                reason = f"{device.name}, which is busy with {busy[0]}"
+            else:
+                self._renew(connection, token, device=device.name, waiting_for=None)
+                return device
+        self._renew(connection, token, waiting_for=reason)
+        return reason
+
+    @contextlib.asynccontextmanager
+    async def _renewed(self, token: int, purpose: str) -> AsyncIterator[None]:
+        async def heartbeat(scope: asyncio.Timeout) -> None:
+            while await self._database.write(lambda connection: self._renew(connection, token)):
+                await asyncio.sleep(self._lease_seconds / 4)
+            scope.reschedule(0)
+
+        try:
+            async with asyncio.timeout(None) as scope:
+                task = asyncio.create_task(heartbeat(scope))
+                try:
+                    yield
+                finally:
+                    task.cancel()
+        except TimeoutError:
+            if not scope.expired():
+                raise
+            raise Unavailable(f"the lease for {purpose} expired and was given to other work") from None

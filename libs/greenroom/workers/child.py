@@ -1,0 +1,68 @@
+"""The inside of a worker process. `launcher` describes the protocol."""
+
+import json
+import logging
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from opentelemetry import context, propagate
+
+from greenroom.core.errors import GreenroomError, explain
+from greenroom.core.settings import Settings
+from greenroom.core.telemetry import Telemetry, log_to
+
+FLUSH_SECONDS = 2
+REPORT_SECONDS = 0.1
+
+
+class Child:
+    def __init__(self, service: str) -> None:
+        self._channel = os.fdopen(os.dup(1), "w")
+        os.dup2(2, 1)  # whatever a library prints goes to the log
+        log_to(logging.StreamHandler())
+        order = json.loads(sys.stdin.buffer.readline() or os._exit(1))
+        self.job: dict[str, Any] = order["job"]
+        self.device: str = order["device"].partition(":")[0]  # the launcher shows it one GPU only
+        self.settings = Settings(**order["settings"])
+        self.telemetry = Telemetry(service, self.settings.home)
+        context.attach(propagate.extract(order["trace"]))
+        self._lock, self._reported = threading.Lock(), ("", 0.0)
+
+    def report(self, activity: str, done: int = 0, total: int = 0) -> None:
+        if activity != self._reported[0] or done == total or time.monotonic() > self._reported[1] + REPORT_SECONDS:
+            self._reported = activity, time.monotonic()
+            self.send(progress=[activity, done, total])
+
+    def send(self, **message: object) -> None:
+        with self._lock:
+            print(json.dumps(message), file=self._channel, flush=True)
+
+    def exit(self, code: int) -> NoReturn:
+        """Ends the process, whatever its threads are doing, once telemetry has had a moment to leave."""
+        flush = threading.Thread(target=self.telemetry.shutdown, daemon=True)
+        flush.start()
+        flush.join(FLUSH_SECONDS)
+        os._exit(code)
+
+
+def run(service: str, work: Callable[[Child], None]) -> NoReturn:
+    child = Child(service)
+
+    def exit_with_parent() -> None:
+        os.read(0, 1)
+        child.exit(0)
+
+    threading.Thread(target=exit_with_parent, daemon=True).start()
+    try:
+        work(child)
+    except Exception as cause:
+        if not isinstance(cause, GreenroomError):
+            logging.getLogger(__name__).exception("the %s worker failed", service)
+        error = explain(cause)
+        child.send(error=[error.status, str(error), error.faults])
+        child.exit(1)
+    child.exit(0)

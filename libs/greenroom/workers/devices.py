@@ -1,0 +1,96 @@
+"""The devices that work may use, found without importing torch."""
+
+import contextlib
+import functools
+import importlib.util
+import platform
+import runpy
+import subprocess
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from greenroom.core.errors import BadInput, Fault
+from greenroom.core.settings import MIB, Settings
+
+USABLE_SHARE = 0.9
+LEAST_CAPABILITY = 7.5
+
+
+class Device(NamedTuple):
+    name: str  # as torch names it
+    description: str
+    memory_bytes: int
+    uuid: str = ""
+
+
+class Hardware(NamedTuple):
+    devices: list[Device]
+    warnings: list[str]
+
+
+def find_hardware(settings: Settings) -> Hardware:
+    threads = settings.threads or psutil.cpu_count(logical=False) or 1
+    cpu = Device("cpu", f"{platform.machine()}, {threads} threads", settings.memory_bytes or _host_memory())
+    if settings.devices == "cpu":
+        return Hardware([cpu], [])
+    usable, warnings = [], []
+    for gpu, capability in _nvidia_gpus():
+        if reason := _why_unusable(capability):
+            warnings.append(f"{gpu.name} ({gpu.description}) is not used: {reason}")
+        else:
+            usable.append(gpu._replace(memory_bytes=settings.memory_bytes or gpu.memory_bytes))
+    if platform.system() == "Darwin" and platform.machine() == "arm64":
+        warnings.append("the Apple GPU is not used: Greenroom runs on CUDA or the CPU")
+    if settings.devices == "auto":
+        return Hardware(usable or [cpu], warnings)
+    names = {name.strip() for name in settings.devices.split(",")}
+    chosen = [gpu for gpu in usable if names == {"cuda"} or gpu.name in names]
+    if len(chosen) < len(names):
+        found = "; ".join(warnings) or f"the usable GPUs are: {', '.join(gpu.name for gpu in usable) or 'none'}"
+        raise BadInput.of(Fault("setting devices", f"{settings.devices} cannot be used; {found}"))
+    return Hardware(chosen, warnings)
+
+
+def _host_memory() -> int:
+    total = psutil.virtual_memory().total
+    with contextlib.suppress(OSError, ValueError):  # not in a container, or one with no limit
+        total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return int(total * USABLE_SHARE)
+
+
+def _nvidia_gpus() -> list[tuple[Device, float]]:
+    query = ["nvidia-smi", "--query-gpu=index,uuid,name,memory.total,compute_cap", "--format=csv,noheader,nounits"]
+    try:
+        lines = subprocess.run(query, capture_output=True, text=True, check=True, timeout=20).stdout.splitlines()
+    except (OSError, subprocess.SubprocessError):
+        return []
+    gpus = []
+    for index, uuid, name, mebibytes, capability in (line.split(", ") for line in lines if line.count(", ") == 4):
+        # A GPU that shares the host's memory reports none of its own.
+        memory = int(int(mebibytes) * MIB * USABLE_SHARE) if mebibytes.isdigit() else _host_memory()
+        gpus.append((Device(f"cuda:{index}", name, memory, uuid), float(capability)))
+    return gpus
+
+
+def _why_unusable(capability: float) -> str | None:
+    if not _torch_has_cuda():
+        return "the installed torch is not a CUDA build; reinstall torch for CUDA"
+    if not importlib.util.find_spec("triton"):
+        return "Triton is not installed, and has wheels for Linux only"
+    if capability < LEAST_CAPABILITY:
+        return f"its compute capability is {capability}, and {LEAST_CAPABILITY} is needed"
+    return None
+
+
+@functools.cache
+def _torch_has_cuda() -> bool:
+    torch = importlib.util.find_spec("torch")
+    return bool(torch and torch.origin and runpy.run_path(str(Path(torch.origin).with_name("version.py")))["cuda"])
+
+
+def environment(device: Device, settings: Settings) -> dict[str, str]:
+    """The variables that confine a process to a device. It then knows a GPU as "cuda"."""
+    limits = dict.fromkeys(("OMP_NUM_THREADS", "NUMBA_NUM_THREADS"), str(settings.threads)) if settings.threads else {}
+    return {"CUDA_VISIBLE_DEVICES": device.uuid, **limits}

@@ -1,0 +1,89 @@
+"""Starting a worker process and following it. `child` is the other end.
+
+The job is one JSON line on the worker's standard input, which then stays open: its end tells the worker that
+its parent is gone. Progress, results and errors come back as JSON lines on standard output.
+"""
+
+import asyncio
+import contextlib
+import json
+import os
+import signal
+import sys
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any
+
+import psutil
+from opentelemetry import propagate
+
+from greenroom.core import disk
+from greenroom.core.errors import Fault, GreenroomError, Unavailable
+from greenroom.core.settings import MIB, Settings
+from greenroom.stores.source import Report
+from greenroom.workers import processes
+from greenroom.workers.devices import Device, environment
+
+MAX_LOG_BYTES = 64 * MIB
+STOP_SECONDS = 5
+
+
+class Worker:
+    def __init__(self, name: str, process: asyncio.subprocess.Process, log: Path) -> None:
+        self._name, self._process, self._log = name, process, log
+        self.pid = process.pid
+
+    async def result(self, report: Report) -> Any:
+        """The worker's next result. Raises its error, or Unavailable if it dies."""
+        assert self._process.stdout
+        async for line in self._process.stdout:
+            match json.loads(line) if line.endswith(b"\n") else None:
+                case {"progress": [activity, done, total]}:
+                    report(activity, done, total)
+                case {"result": result}:
+                    return result
+                case {"error": [status, message, faults]}:
+                    raise GreenroomError.of_status(status, message, [Fault(*fault) for fault in faults])
+        code = await self._process.wait()
+        how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
+        hint = " (as happens when memory runs out)" if code == -9 else ""
+        raise Unavailable(f"the {self._name} worker {how}{hint}; its log is {self._log}")
+
+
+@contextlib.asynccontextmanager
+async def launch(service: str, job: dict[str, Any], device: Device, settings: Settings) -> AsyncIterator[Worker]:
+    """Runs the `worker` module of a service for as long as the block lasts."""
+    logs = settings.home / "logs" / "workers"
+    logs.mkdir(parents=True, exist_ok=True)
+    disk.trim(logs, MAX_LOG_BYTES)
+    log = logs / f"{service}-{os.urandom(4).hex()}.log"
+    with log.open("ab") as stderr:
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", f"greenroom.{service}.worker"),
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=stderr,
+            env=os.environ | environment(device, settings),
+            start_new_session=True,  # a Ctrl-C is for the parent, which ends its workers in order
+            limit=16 * MIB,
+        )
+    assert process.stdin
+    record = processes.workers_folder(settings.home) / f"{process.pid}.json"
+    try:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            processes.remember(record, process.pid)
+        trace: dict[str, str] = {}
+        propagate.inject(trace)
+        order = {"settings": settings.model_dump(mode="json"), "trace": trace, "device": device.name, "job": job}
+        process.stdin.write(json.dumps(order).encode() + b"\n")
+        yield Worker(service, process, log)
+    finally:
+        process.stdin.close()
+        try:
+            await asyncio.wait_for(process.wait(), STOP_SECONDS)
+        except TimeoutError:
+            process.kill()
+            await process.wait()
+        record.unlink(missing_ok=True)
+        if not log.stat().st_size:
+            log.unlink()
