@@ -46,7 +46,10 @@ class LocalTraces(SpanProcessor):
     def on_end(self, span: ReadableSpan) -> None:
         message = _message(span)
         # No O_CREAT: a trace without a file is not kept. Nor does a full disk fail the work being traced.
-        with contextlib.suppress(OSError), open(os.open(self._file(message.trace_id), os.O_WRONLY | os.O_APPEND), "ab") as file:
+        with (
+            contextlib.suppress(OSError),
+            os.fdopen(os.open(self._file(message.trace_id), os.O_WRONLY | os.O_APPEND), "ab") as file,
+        ):
             if file.tell() < MAX_TRACE_BYTES:
                 file.write(json_format.MessageToJson(message, indent=None).encode() + b"\n")
 

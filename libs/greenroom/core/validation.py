@@ -12,9 +12,7 @@ def violations(message: Message) -> list[Fault]:
     faults = []
     for violation in protovalidate.collect_violations(message):
         elements = violation.proto.field.elements if violation.proto.field else []
-        path = ".".join(
-            f"{e.field_name}[{e.subscript.value}]" if e.subscript else e.field_name for e in elements
-        )
+        path = ".".join(f"{e.field_name}[{e.subscript.value}]" if e.subscript else e.field_name for e in elements)
         value = violation.field_value
         found = f", not {reprlib.repr(value)}" if isinstance(value, int | float | str) else ""
         faults.append(Fault(path, violation.proto.message + found))

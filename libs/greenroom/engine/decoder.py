@@ -8,15 +8,13 @@ from greenroom.engine import linear, rope
 from greenroom.engine.cache import Cache
 from greenroom.engine.weights import Weights
 from greenroom.formats.checkpoint import Checkpoint
-from greenroom.formats.config import Json
-
-FAMILY = ("llama", "mistral", "qwen2", "qwen3")
+from greenroom.formats.config import LLAMA_FAMILY, Json
 
 
 def supports(checkpoint: Checkpoint) -> bool:
     config = checkpoint.raw_config
     return (
-        checkpoint.config.model_type in FAMILY
+        checkpoint.config.model_type in LLAMA_FAMILY
         and config.keys() >= {"hidden_size", "num_attention_heads", "num_hidden_layers", "num_key_value_heads"}
         and config.get("hidden_act", "silu") == "silu"
         and rope.parameters(config)["rope_type"] in rope.KINDS

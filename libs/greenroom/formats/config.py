@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, PositiveInt
 
 Json = dict[str, Any]
+LLAMA_FAMILY = ("llama", "mistral", "qwen2", "qwen3")
 
 
 def _any_of(*names: str) -> Any:
@@ -41,7 +42,9 @@ class ModelConfig(BaseModel):
     def cache_values_per_token(self) -> int:
         """How many numbers the keys and values of one token take, over all layers."""
         heads = self.heads or 1
-        return 2 * (self.layers or 0) * (self.num_key_value_heads or heads) * (self.head_dim or (self.width or 0) // heads)
+        return (
+            2 * (self.layers or 0) * (self.num_key_value_heads or heads) * (self.head_dim or (self.width or 0) // heads)
+        )
 
 
 @functools.cache

@@ -37,7 +37,8 @@ def _finish(sums: Array, x: Array, limits: Array, weight: Array, scale: Array, r
         for n in range(len(out)):
             out[n] = np.float32(sums[m, n]) * step
         for k in range(len(row)):
-            if abs(value := row[k]) > limit:
+            value = row[k]
+            if abs(value) > limit:
                 for n in range(len(out)):
                     out[n] += value * np.float32(weight[k, n])
         for n in range(len(out)):

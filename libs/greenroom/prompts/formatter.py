@@ -33,7 +33,9 @@ def formatter_faults(formatter: Formatter) -> list[Fault]:
         for match in PLACEHOLDER.finditer(template):
             if match[1] is not None and match[1] not in allowed:
                 faults.append(Fault(f"formatter.{field}", f"unknown placeholder {match[0]}; use {choices}"))
-        if unclosed := re.search(rf"\{{({'|'.join(allowed)})\b|\b({'|'.join(allowed)})\}}", PLACEHOLDER.sub(" ", template)):
+        if unclosed := re.search(
+            rf"\{{({'|'.join(allowed)})\b|\b({'|'.join(allowed)})\}}", PLACEHOLDER.sub(" ", template)
+        ):
             faults.append(Fault(f"formatter.{field}", f"the placeholder {unclosed[0]} lacks a brace"))
     return faults
 

@@ -48,7 +48,9 @@ def fit(whole: Script, limit: int, by_message: bool, count: Count, boundaries: B
     return tail(whole.prompt or "", lambda prompt: replace(kept, prompt=prompt)) or kept
 
 
-def _largest(most: int, build: Callable[[int], Script], fits: Callable[[Script], bool], least: int = 0) -> Script | None:
+def _largest(
+    most: int, build: Callable[[int], Script], fits: Callable[[Script], bool], least: int = 0
+) -> Script | None:
     """The script for the largest n in [least, most] that fits. It gallops, so no trial is far over the limit."""
     best, low, high = None, least, most
     while low <= high:

@@ -44,7 +44,9 @@ class Peers:
 
     @property
     def stress_checker(self) -> stress_checker.StressCheckerServiceAsyncStub:
-        return stress_checker.StressCheckerServiceStub(self._channel(stress_checker_pb2, self._required("stress_checker")))
+        return stress_checker.StressCheckerServiceStub(
+            self._channel(stress_checker_pb2, self._required("stress_checker"))
+        )
 
     def predictor(self, address: str) -> predictor.PredictorServiceAsyncStub:
         return predictor.PredictorServiceStub(self._channel(predictor_pb2, address))
@@ -58,7 +60,9 @@ class Peers:
     async def is_serving(self, address: str) -> bool:
         async with grpc.aio.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
             try:
-                check = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest(), timeout=HEALTH_SECONDS)
+                check = health_pb2_grpc.HealthStub(channel).Check(
+                    health_pb2.HealthCheckRequest(), timeout=HEALTH_SECONDS
+                )
                 return bool((await check).status == health_pb2.HealthCheckResponse.SERVING)
             except grpc.RpcError:
                 return False
@@ -77,7 +81,9 @@ class Peers:
         service: ServiceDescriptor = next(iter(protos.DESCRIPTOR.services_by_name.values()))
         if (key := (service.name, address)) not in self._channels:
             interceptors: list[Any] = [_TracedCall(), _TracedStream()]
-            self._channels[key] = grpc.aio.insecure_channel(address, channel_options(service), interceptors=interceptors)
+            self._channels[key] = grpc.aio.insecure_channel(
+                address, channel_options(service), interceptors=interceptors
+            )
         return self._channels[key]
 
 

@@ -8,6 +8,7 @@ from google.protobuf.descriptor_pb2 import MethodOptions
 
 from greenroom.rpc.status import MAX_METADATA_BYTES
 
+HUB_TOKEN_KEY = "hub-token"
 MAX_MESSAGE_BYTES = 16 * 2**20
 READ_SECONDS, CALL_SECONDS, STREAM_SECONDS = 30, 3600, 24 * 3600
 RETRY = {
@@ -28,7 +29,9 @@ def channel_options(service: ServiceDescriptor) -> list[tuple[str, Any]]:
     for method in service.methods:
         level = method.GetOptions().idempotency_level
         streams = method.server_streaming or method.client_streaming
-        seconds = STREAM_SECONDS if streams else READ_SECONDS if level == MethodOptions.NO_SIDE_EFFECTS else CALL_SECONDS
+        seconds = (
+            STREAM_SECONDS if streams else READ_SECONDS if level == MethodOptions.NO_SIDE_EFFECTS else CALL_SECONDS
+        )
         config = {"name": [{"service": service.full_name, "method": method.name}], "timeout": f"{seconds}s"}
         # The caller of a stream decides how to go on: gRPC would start its work over unseen.
         methods.append(config | ({"retryPolicy": RETRY} if level and not streams else {}))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import grpc
-from google.protobuf.descriptor import ServiceDescriptor
+from google.protobuf.descriptor import FileDescriptor
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 from opentelemetry.instrumentation.grpc import aio_server_interceptor
@@ -38,13 +38,19 @@ class Service:
     """The whole declaration of a service."""
 
     name: str
-    descriptor: ServiceDescriptor
+    proto: FileDescriptor
     add_to_server: Callable[[Any, Any], None]
     open: Callable[[Host], contextlib.AbstractAsyncContextManager[Any]]  # yields the servicer
 
+    @property
+    def full_name(self) -> str:
+        return str(next(iter(self.proto.services_by_name.values())).full_name)
+
 
 @contextlib.asynccontextmanager
-async def serving(service: Service, settings: Settings, port: int = 0, telemetry: Telemetry | None = None) -> AsyncIterator[str]:
+async def serving(
+    service: Service, settings: Settings, port: int = 0, telemetry: Telemetry | None = None
+) -> AsyncIterator[str]:
     """Serves for as long as the block lasts, and yields the address."""
     _check_host(settings)
     async with contextlib.AsyncExitStack() as stack:
@@ -64,9 +70,9 @@ async def serving(service: Service, settings: Settings, port: int = 0, telemetry
         servicer = await stack.enter_async_context(service.open(Host(settings, telemetry, peers, address)))
         service.add_to_server(servicer, server)
         checks = health.aio.HealthServicer()
-        await checks.set(service.descriptor.full_name, health_pb2.HealthCheckResponse.SERVING)
+        await checks.set(service.full_name, health_pb2.HealthCheckResponse.SERVING)
         health_pb2_grpc.add_HealthServicer_to_server(checks, server)
-        reflection.enable_server_reflection([service.descriptor.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+        reflection.enable_server_reflection([service.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
 
         await server.start()
         stack.push_async_callback(server.stop, GRACE_SECONDS)

@@ -12,9 +12,9 @@ from minio import Minio, S3Error
 from minio.commonconfig import CopySource
 from minio.credentials import AWSConfigProvider, ChainedProvider, EnvAWSProvider, StaticProvider
 from minio.error import MinioException
-from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_exponential
+from tenacity import Retrying
 
-from greenroom.core import disk
+from greenroom.core import disk, retries
 from greenroom.core.errors import BadInput, NotFound, Unavailable, WrongState
 from greenroom.core.settings import MIB, Settings
 from greenroom.stores.multipart import MARKER, Multipart
@@ -70,7 +70,9 @@ class S3Store:
             self._attempt(key, lambda: file.writelines(self._stream(key, offset=file.tell())))
 
     def write(self, key: str, data: bytes) -> None:
-        self._attempt(key, lambda: self._client.put_object(self._bucket, self._object(key), io.BytesIO(data), len(data)))
+        self._attempt(
+            key, lambda: self._client.put_object(self._bucket, self._object(key), io.BytesIO(data), len(data))
+        )
 
     def upload(self, key: str, path: Path, sha256: str) -> None:
         if path.stat().st_size <= self._settings.s3_part_bytes:
@@ -113,7 +115,9 @@ class S3Store:
         def call(method: str, query: dict[str, str], body: bytes | None, headers: dict[str, str]) -> bytes:
             def once() -> bytes:
                 # Signed afresh for each attempt: a stale signature is a 403.
-                url = self._client.get_presigned_url(method, self._bucket, self._object(key), extra_query_params={**query})
+                url = self._client.get_presigned_url(
+                    method, self._bucket, self._object(key), extra_query_params={**query}
+                )
                 response = self._http.request(method, url, body=body, headers=headers)
                 if response.status == 404:
                     raise NotFound(f"the upload of {self.uri(key)} is gone")
@@ -142,9 +146,4 @@ class S3Store:
             except ValueError as error:
                 raise WrongState(f"cannot use {self.uri(key)}: {error}; check the S3 settings") from None
 
-        return Retrying(
-            retry=retry_if_exception_type(Unavailable),
-            stop=stop_after_attempt(self._settings.max_attempts),
-            wait=wait_exponential(self._settings.backoff_seconds / 4),
-            reraise=True,
-        )(explained)
+        return Retrying(**retries.policy(self._settings))(explained)

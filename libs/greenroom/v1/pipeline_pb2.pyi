@@ -32,24 +32,30 @@ class Case(_message.Message):
     SOURCE_FIELD_NUMBER: _builtins.int
     REQUESTED_REVISION_FIELD_NUMBER: _builtins.int
     INHERITED_ARTIFACT_FIELD_NUMBER: _builtins.int
-    MEMORY_BYTES_FIELD_NUMBER: _builtins.int
+    QUANTIZING_BYTES_FIELD_NUMBER: _builtins.int
+    SERVING_BYTES_FIELD_NUMBER: _builtins.int
     DRAFT_FIELD_NUMBER: _builtins.int
     TEMPLATE_FIELD_NUMBER: _builtins.int
     ROOT_SPAN_ID_FIELD_NUMBER: _builtins.int
     RUN_FIELD_NUMBER: _builtins.int
     CANCELLED_FIELD_NUMBER: _builtins.int
+    RELEASING_FIELD_NUMBER: _builtins.int
     source: _builtins.str
     """Where the weights are read: a repo, a folder, an s3:// URI or an artifact's digest."""
     requested_revision: _builtins.str
     """The branch, tag or commit that was asked for."""
     inherited_artifact: _builtins.str
     """An artifact that an earlier version made of the same weights at the same profile."""
-    memory_bytes: _builtins.int
+    quantizing_bytes: _builtins.int
+    """What preflight estimated for quantizing and for serving."""
+    serving_bytes: _builtins.int
     root_span_id: _builtins.str
     """The span that the whole trace hangs from."""
     run: _builtins.int
     """Counts runs of the pipeline: the first, and one for each retry and redeployment."""
     cancelled: _builtins.bool
+    releasing: _builtins.bool
+    """Whether a deployment or an artifact that the submission no longer needs has yet to be released."""
     @_builtins.property
     def submission(self) -> _submission_pb2.Submission: ...
     @_builtins.property
@@ -68,16 +74,18 @@ class Case(_message.Message):
         source: _builtins.str = ...,
         requested_revision: _builtins.str = ...,
         inherited_artifact: _builtins.str = ...,
-        memory_bytes: _builtins.int = ...,
+        quantizing_bytes: _builtins.int = ...,
+        serving_bytes: _builtins.int = ...,
         draft: _resources_pb2.Draft | None = ...,
         template: _deployer_pb2.Template | None = ...,
         root_span_id: _builtins.str = ...,
         run: _builtins.int = ...,
         cancelled: _builtins.bool = ...,
+        releasing: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["draft", b"draft", "spec", b"spec", "submission", b"submission", "template", b"template"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cancelled", b"cancelled", "draft", b"draft", "inherited_artifact", b"inherited_artifact", "memory_bytes", b"memory_bytes", "requested_revision", b"requested_revision", "root_span_id", b"root_span_id", "run", b"run", "source", b"source", "spec", b"spec", "submission", b"submission", "template", b"template"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cancelled", b"cancelled", "draft", b"draft", "inherited_artifact", b"inherited_artifact", "quantizing_bytes", b"quantizing_bytes", "releasing", b"releasing", "requested_revision", b"requested_revision", "root_span_id", b"root_span_id", "run", b"run", "serving_bytes", b"serving_bytes", "source", b"source", "spec", b"spec", "submission", b"submission", "template", b"template"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -28,6 +28,7 @@ class QuantizeRequest(_message.Message):
     PROFILE_FIELD_NUMBER: _builtins.int
     HOLDER_FIELD_NUMBER: _builtins.int
     HUB_TOKEN_FIELD_NUMBER: _builtins.int
+    MEMORY_BYTES_FIELD_NUMBER: _builtins.int
     source: _builtins.str
     """A Hugging Face repo, an absolute folder, an s3:// URI or an artifact's digest."""
     revision: _builtins.str
@@ -37,6 +38,8 @@ class QuantizeRequest(_message.Message):
     """If the result is an artifact already, it is kept for this holder."""
     hub_token: _builtins.str
     """For a gated or private repo. Never stored."""
+    memory_bytes: _builtins.int
+    """What preflight estimated for the work."""
     def __init__(
         self,
         *,
@@ -45,10 +48,11 @@ class QuantizeRequest(_message.Message):
         profile: _builtins.str = ...,
         holder: _builtins.str = ...,
         hub_token: _builtins.str = ...,
+        memory_bytes: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["holder", b"holder", "hub_token", b"hub_token", "profile", b"profile", "revision", b"revision", "source", b"source"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["holder", b"holder", "hub_token", b"hub_token", "memory_bytes", b"memory_bytes", "profile", b"profile", "revision", b"revision", "source", b"source"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ import sqlalchemy as sa
 from greenroom.core.database import Database
 from greenroom.core.errors import Exhausted, Unavailable
 from greenroom.core.names import byte_size
+from greenroom.stores.source import Report
 from greenroom.workers.devices import Device
 from greenroom.workers.tables import leases
 
@@ -33,15 +34,9 @@ class Budget:
 
     @contextlib.asynccontextmanager
     async def lease(
-        self,
-        purpose: str,
-        waiting: Callable[[str], None],
-        *,
-        memory_bytes: int = 0,
-        exclusive: bool = False,
-        device: str | None = None,
+        self, purpose: str, report: Report, *, memory_bytes: int = 0, exclusive: bool = False, device: str | None = None
     ) -> AsyncIterator[Lease]:
-        """Waits for room, telling `waiting` why. Exclusive work uses all of a device's cores, one at a time.
+        """Waits for room, and reports why. Exclusive work uses all of a device's cores, one at a time.
 
         A holder that goes silent loses its lease. If it wakes, its block is ended with Unavailable.
         """
@@ -57,8 +52,10 @@ class Budget:
 
         try:
             await self._database.write(join)
-            while isinstance(answer := await self._database.write(lambda c: self._grant(c, tokens[0], candidates)), str):
-                waiting(f"waiting for {answer}")
+            while isinstance(
+                answer := await self._database.write(lambda c: self._grant(c, tokens[0], candidates)), str
+            ):
+                report(f"waiting for {answer}", 0, 0)
                 await asyncio.sleep(POLL_SECONDS)
             async with self._renewed(tokens[0], purpose):
                 yield Lease(tokens[0], answer)

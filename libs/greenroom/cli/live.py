@@ -1,0 +1,66 @@
+"""Progress on standard error: bars in a terminal, and plain log lines elsewhere."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+from greenroom.cli import output, views
+from greenroom.client import Client
+from greenroom.v1.submission_pb2 import Stage, Submission
+
+
+def _bars() -> Progress:
+    console = output.console(stderr=True)
+    name, activity = (TextColumn(f"{{task.{field}}}", markup=False) for field in ("description", "fields[activity]"))
+    columns = (
+        SpinnerColumn(finished_text="✓"),
+        name,
+        BarColumn(24),
+        TaskProgressColumn(),
+        TimeElapsedColumn(),
+        activity,
+    )
+    return Progress(*columns, console=console, transient=True, disable=not console.is_terminal, redirect_stdout=False)
+
+
+@contextlib.contextmanager
+def bar() -> Iterator[Callable[[str, int, int], None]]:
+    """One bar, which appears at the first report."""
+    bars = _bars()
+
+    def report(activity: str, done: int, total: int) -> None:
+        if not bars.tasks:
+            bars.start()
+            bars.add_task("", total=None, activity="")
+        bars.update(bars.task_ids[0], description=output.harmless(activity), completed=done, total=total or None)
+
+    try:
+        yield report
+    finally:
+        if bars.tasks and not bars.disable:
+            bars.stop()
+
+
+def follow(client: Client, submission_id: str, after_event: int) -> Submission:
+    """Shows a submission's log and stages until it is no longer pending."""
+    tasks: dict[str, TaskID] = {}
+    try:
+        with _bars() as bars:
+            for update in client.watch(submission_id, after_event):
+                for event in update.events:
+                    bars.console.print(views.event(event), soft_wrap=True)
+                for stage in update.submission.stages:
+                    if stage.status == Stage.STATUS_RUNNING:
+                        if stage.name not in tasks:
+                            tasks[stage.name] = bars.add_task(stage.name, total=None, activity="")
+                        done, total, activity = (stage.progress.done, stage.progress.total, stage.progress.activity)
+                        bars.update(
+                            tasks[stage.name], completed=done, total=total or None, activity=output.harmless(activity)
+                        )
+                    elif stage.name in tasks:
+                        bars.remove_task(tasks.pop(stage.name))
+    except KeyboardInterrupt:
+        output.note(f"{submission_id} goes on; `greenroom cancel {submission_id}` stops it")
+        raise
+    return update.submission

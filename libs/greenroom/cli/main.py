@@ -1,0 +1,48 @@
+"""The `greenroom` command: its subcommands, and how errors and exit codes reach the user."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from greenroom.cli import mesh_commands, model_commands, output, submission_commands
+from greenroom.core import VERSION
+from greenroom.core.errors import BadInput, explain
+
+app = typer.Typer(
+    help="Takes a chat model from checkpoint to verdict.", no_args_is_help=True, pretty_exceptions_enable=False
+)
+for group in (submission_commands, model_commands, mesh_commands):
+    for command in group.COMMANDS:
+        app.command(rich_help_panel=group.PANEL)(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"greenroom {VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+    json: output.Json = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")  # we only fork to exec
+    os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    try:
+        app(prog_name="greenroom")
+    except SystemExit as end:
+        if end.code == 2 and "--json" in sys.argv and not output.has_printed():  # Typer has explained the usage
+            output.print_error_document(BadInput("bad arguments; see --help"))
+        raise
+    except Exception as cause:
+        if os.getenv("GREENROOM_DEBUG"):
+            raise
+        sys.exit(output.fail(explain(cause)))

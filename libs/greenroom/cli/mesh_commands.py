@@ -1,0 +1,101 @@
+"""Commands that run, stop and describe the mesh."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from greenroom.cli import output
+from greenroom.cli.output import Json
+from greenroom.core.errors import BadInput
+
+if TYPE_CHECKING:
+    from greenroom.core.settings import Settings
+
+GrpcPort = Annotated[int | None, typer.Option("--grpc-port", "--port", metavar="N", help="A free one by default.")]
+HttpPort = Annotated[int | None, typer.Option(metavar="N", help="The gateway's; a free one by default.")]
+
+
+def up(
+    detach: Annotated[bool, typer.Option("--detach", "-d", help="Leave it running in the background.")] = False,
+    grpc_port: GrpcPort = None,
+    http_port: HttpPort = None,
+    json: Json = False,
+) -> None:
+    """Run the embedded mesh."""
+    from greenroom.client import embedded
+    from greenroom.core.settings import load_settings
+
+    settings = load_settings(grpc_port=grpc_port, http_port=http_port)
+    if address := embedded.find(settings):
+        output.note(
+            "the mesh is already running" + (", on the ports it started with" if grpc_port or http_port else "")
+        )
+        _describe(address, settings)
+    elif detach:
+        _describe(embedded.start(settings), settings)
+    else:
+        from greenroom.cli import hosting
+
+        hosting.run_mesh(settings, lambda address: _describe(address, settings))
+
+
+def down(json: Json = False) -> None:
+    """Stop the embedded mesh and its workers. Deployed models come back with the next `up`."""
+    from greenroom.client import embedded
+    from greenroom.core.settings import load_settings
+
+    stopped = embedded.stop(load_settings())
+    output.result({"stopped": stopped}, lambda: "stopped" if stopped else "the mesh was not running")
+
+
+def status(json: Json = False) -> None:
+    """Describe the services, devices and deployments. Starts nothing."""
+    from greenroom.client import embedded
+    from greenroom.core.settings import load_settings
+
+    settings = load_settings()
+    if address := settings.address or embedded.find(settings):
+        _describe(address, settings)
+    else:
+        nothing = {"running": False, "grpc_address": None, "http_url": None, "pid": None, "services": []}
+        output.result(nothing, lambda: "the mesh is not running; `greenroom up` starts it")
+
+
+def serve(
+    name: Annotated[str, typer.Argument(help="gateway, quantizer, storage, deployer, stress_checker or predictor.")],
+    grpc_port: GrpcPort = None,
+    http_port: HttpPort = None,
+    model: Annotated[str | None, typer.Option(help="For the predictor: a folder, or an artifact's digest.")] = None,
+    json: Json = False,
+) -> None:
+    """Run one service."""
+    from greenroom.cli import hosting
+    from greenroom.core.settings import load_settings
+    from greenroom.rpc.directory import CONTROL_SERVICES
+
+    settings, name = load_settings(grpc_port=grpc_port, http_port=http_port), name.replace("-", "_")
+
+    def announce(address: str) -> None:
+        output.result({"service": name, "grpc_address": address}, lambda: f"{name} is serving at {address}")
+
+    if name in CONTROL_SERVICES:
+        hosting.run_service(name, settings, announce)
+    elif name != "predictor":
+        raise BadInput(f"there is no service {name!r}; use one of {', '.join(CONTROL_SERVICES)}, predictor")
+    elif model:
+        hosting.run_predictor(model, settings, announce)
+    else:
+        raise BadInput("a predictor serves one model: give --model FOLDER, or --model sha256:DIGEST")
+
+
+def _describe(address: str, settings: "Settings") -> None:
+    from greenroom.cli import views
+    from greenroom.client import Client, to_document
+
+    with Client(address, settings=settings) as client:
+        mesh = client.status()
+    output.result({"running": True, **to_document(mesh)}, lambda: views.mesh(mesh))
+
+
+PANEL = "Mesh"
+COMMANDS = (up, down, status, serve)

@@ -1,0 +1,136 @@
+"""Commands that use a model: its prompt, its replies, its weights."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from greenroom.cli import output
+from greenroom.cli.options import Changes, Model, OptionalId, SpecFile, chosen, connect, spec_document
+from greenroom.cli.output import Json
+from greenroom.core.errors import BadInput, refuse
+
+if TYPE_CHECKING:
+    from greenroom.client import Client
+    from greenroom.core.settings import Settings
+    from greenroom.stores.source import Source
+    from greenroom.v1.generation_pb2 import Conversation
+
+CONVERSATION = typer.Option("--conversation", metavar="FILE", help="A conversation, in JSON or YAML.")
+
+
+def render(
+    model: Model,
+    file_of_turns: Annotated[Path, CONVERSATION],
+    file: SpecFile = None,
+    changes: Changes = None,
+    json: Json = False,
+) -> None:
+    """Print the exact prompt for a conversation. No weights are loaded."""
+    from greenroom.client.specs import parse_spec
+    from greenroom.core.settings import load_settings
+    from greenroom.prompts.prompter import Prompter
+    from greenroom.prompts.spec import spec_faults, with_defaults
+
+    settings, conversation = load_settings(), _read_conversation(file_of_turns)
+    spec, faults = parse_spec(spec_document(file, changes))
+    refuse(faults + spec_faults(spec, settings))
+    prompter = Prompter(_open(model, settings))
+    params, formatter = with_defaults(spec, prompter.has_chat_template)
+    prompt = prompter.prompt(conversation, formatter, params.max_input_tokens)
+    output.result({"model_input": prompt.text, "token_ids": prompt.token_ids})
+    if not json:
+        print(output.harmless(prompt.text) if sys.stdout.isatty() else prompt.text, flush=True)
+        output.note(f"{len(prompt.token_ids)} of {params.max_input_tokens} tokens", "dim")
+
+
+def chat(
+    submission_id: OptionalId = None,
+    file_of_turns: Annotated[Path | None, CONVERSATION] = None,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="Makes the replies repeatable.")] = None,
+    json: Json = False,
+) -> None:
+    """Talk to a deployed submission, or get one reply to a conversation."""
+    from greenroom.core.documents import to_document
+
+    if json and not file_of_turns:
+        raise BadInput("--json prints one reply, so it needs --conversation FILE")
+    conversation = _read_conversation(file_of_turns) if file_of_turns else None
+    client = connect()
+    submission_id = chosen(client, submission_id)
+    if conversation is None:
+        _talk(client, submission_id, seed)
+    else:
+        reply = client.chat(submission_id, conversation, seed=seed)
+        output.result(to_document(reply), lambda: output.harmless(reply.model_output.strip()))
+
+
+def quantize(
+    model: Model,
+    out: Annotated[Path, typer.Argument(help="A new or empty folder.")],
+    profile: Annotated[str, typer.Option(metavar="P", help="int8 or none.")] = "int8",
+    no_receipt: Annotated[bool, typer.Option("--no-receipt", help="Leave out the receipt.")] = False,
+    json: Json = False,
+) -> None:
+    """Quantize a model into a folder, with no mesh."""
+    import time
+
+    start = time.perf_counter()
+    from greenroom.cli import live
+    from greenroom.core.documents import to_document
+    from greenroom.core.names import byte_size
+    from greenroom.core.settings import load_settings
+    from greenroom.quantizer.folder import quantize_to_folder
+
+    settings = load_settings()
+    with live.bar() as report:
+        receipt = quantize_to_folder(_open(model, settings), profile, out, settings, report)
+    seconds = time.perf_counter() - start
+    sizes = {"bytes_in": receipt.bytes_in, "bytes_out": receipt.bytes_out}
+    output.result(
+        {"seconds": seconds, **sizes, "receipt": None if no_receipt else to_document(receipt)},
+        lambda: output.harmless(
+            f"{out}: {byte_size(receipt.bytes_in)} to {byte_size(receipt.bytes_out)} in {seconds:.1f} s"
+        ),
+    )
+
+
+def _open(model: str, settings: "Settings") -> "Source":
+    from greenroom.client.models import resolve
+    from greenroom.stores.source import locate, open_source
+
+    return open_source(*locate(resolve(model)), settings)
+
+
+def _read_conversation(path: Path) -> "Conversation":
+    from greenroom.core.documents import fill, read_document
+    from greenroom.core.errors import Fault
+    from greenroom.core.validation import violations
+    from greenroom.v1.generation_pb2 import Conversation
+
+    conversation = Conversation()
+    faults = fill(conversation, read_document(path)) or violations(conversation)
+    refuse([Fault(f"{path}: {field}", description) for field, description in faults])
+    return conversation
+
+
+def _talk(client: "Client", submission_id: str, seed: int | None) -> None:
+    from greenroom.v1.generation_pb2 import Conversation
+
+    output.note(f"Talking to {client.get(submission_id).display_name}. End with Ctrl-D.", "dim")
+    conversation = Conversation(bot_name="Bot")
+    while True:
+        try:
+            message = input("You: " if sys.stdin.isatty() else "")
+        except EOFError:
+            return
+        if message.strip():
+            conversation.chat_history.add(sender="user", message=message)
+            answer = client.chat(submission_id, conversation, seed=seed).model_output.strip()
+            conversation.chat_history.add(sender="Bot", message=answer)
+            print(f"Bot: {output.harmless(answer)}", flush=True)
+
+
+PANEL = "Models"
+COMMANDS = (render, chat, quantize)

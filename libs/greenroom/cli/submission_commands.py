@@ -1,0 +1,178 @@
+"""Commands on submissions."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from greenroom.cli import output
+from greenroom.cli.options import Changes, Id, Model, NoWait, OptionalId, SpecFile, chosen, connect, spec_document
+from greenroom.cli.output import Json
+from greenroom.core.errors import BadInput
+
+if TYPE_CHECKING:
+    from greenroom.client import Client
+    from greenroom.v1.submission_pb2 import Submission
+
+Profile = Annotated[str | None, typer.Option(metavar="P", help="int8 (the default) or none.")]
+RequestId = Annotated[str | None, typer.Option(help="Repeats with the same id make one submission.")]
+
+
+def submit(
+    model: Model,
+    file: SpecFile = None,
+    profile: Profile = None,
+    changes: Changes = None,
+    no_wait: NoWait = False,
+    check: Annotated[bool, typer.Option("--check", help="Run the preflight alone.")] = False,
+    request_id: RequestId = None,
+    json: Json = False,
+) -> None:
+    """Quantize, store, deploy and stress-check a model."""
+    from greenroom.cli import live
+
+    with _preflight_faults():
+        spec = spec_document(file, changes, profile)
+        client = connect()
+        _announce_devices(client)
+        with live.bar() as report:
+            record = client.submit(model, spec, wait=False, check=check, request_id=request_id, on_upload=report)
+    if check:
+        output.note("preflight found no faults", "green")
+    _finish(client, record, follow=not (no_wait or check))
+
+
+def resubmit(
+    submission_id: Id,
+    file: SpecFile = None,
+    profile: Profile = None,
+    changes: Changes = None,
+    no_wait: NoWait = False,
+    request_id: RequestId = None,
+    json: Json = False,
+) -> None:
+    """Submit the next version: the same weights, with changed settings."""
+    with _preflight_faults():
+        spec = spec_document(file, changes, profile)
+        client = connect()
+        record = client.resubmit(submission_id, spec, wait=False, request_id=request_id)
+    _finish(client, record, follow=not no_wait)
+
+
+def show(
+    submission_id: OptionalId = None,
+    wait: Annotated[bool, typer.Option("--wait", help="Wait until no stage is running.")] = False,
+    json: Json = False,
+) -> None:
+    """Show a submission's record."""
+    client = connect()
+    record = client.get(chosen(client, submission_id))
+    if wait:
+        _finish(client, record, follow=record.status == record.STATUS_PENDING)
+    else:
+        _print(record)
+
+
+def ls(json: Json = False) -> None:
+    """List the submissions, newest first."""
+    from greenroom.cli import views
+    from greenroom.core.documents import to_document
+
+    records = list(connect().submissions())
+    document = {"submissions": [to_document(record) for record in records] if json else [], "jobs": [], "panels": []}
+    output.result(document, lambda: views.submissions(records))
+
+
+def logs(
+    submission_id: OptionalId = None,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until it is no longer pending.")] = False,
+    json: Json = False,
+) -> None:
+    """Print a submission's log."""
+    from greenroom.cli import views
+    from greenroom.core.documents import to_document
+
+    client = connect()
+    submission_id, lines = chosen(client, submission_id), []
+    for event in (e for u in client.watch(submission_id) for e in u.events) if follow else client.events(submission_id):
+        lines.append(to_document(event))
+        if follow or not json:
+            output.console(stderr=json).print(views.event(event), soft_wrap=True)
+    output.result({"lines": lines})
+
+
+def trace(submission_id: OptionalId = None, json: Json = False) -> None:
+    """Draw a submission's trace."""
+    from greenroom.cli.waterfall import waterfall
+    from greenroom.core.documents import to_document
+
+    client = connect()
+    found = client.trace(chosen(client, submission_id))
+    output.result(to_document(found), lambda: waterfall(found))
+
+
+def retry(submission_id: Id, no_wait: NoWait = False, json: Json = False) -> None:
+    """Run a failed submission on from its last finished work."""
+    client = connect()
+    seen = len(list(client.events(submission_id)))
+    _finish(client, client.retry(submission_id, wait=False), follow=not no_wait, after_event=seen)
+
+
+def cancel(submission_id: Id, json: Json = False) -> None:
+    """Stop a pending submission."""
+    _print(connect().cancel(submission_id))
+
+
+def deactivate(submission_id: Id, json: Json = False) -> None:
+    """Take a submission out of service, and keep its artifact."""
+    _print(connect().deactivate(submission_id))
+
+
+def redeploy(submission_id: Id, no_wait: NoWait = False, json: Json = False) -> None:
+    """Deploy and stress-check an inactive submission again."""
+    client = connect()
+    seen = len(list(client.events(submission_id)))
+    _finish(client, client.redeploy(submission_id, wait=False), follow=not no_wait, after_event=seen)
+
+
+def teardown(submission_id: Id, json: Json = False) -> None:
+    """Remove a submission's deployment and artifact, unless others use them."""
+    _print(connect().teardown(submission_id))
+
+
+@contextlib.contextmanager
+def _preflight_faults() -> Iterator[None]:
+    """A refused spec reads like a failed preflight, which is what it is to the user."""
+    try:
+        yield
+    except BadInput as error:
+        raise typer.Exit(output.fail(error, stage="preflight")) from None
+
+
+def _announce_devices(client: "Client") -> None:
+    mesh = client.status()
+    output.note("device: " + ", ".join(f"{device.name} ({device.description})" for device in mesh.devices))
+    for warning in mesh.warnings:
+        output.note(f"warning: {warning}", "yellow")
+
+
+def _finish(client: "Client", record: "Submission", follow: bool, after_event: int = 0) -> None:
+    from greenroom.cli import live
+
+    if follow:
+        record = live.follow(client, record.submission_id, after_event)
+    _print(record)
+    if record.status == record.STATUS_FAILED:
+        raise typer.Exit(2 if record.error.stage == "preflight" and record.error.faults else 1)
+
+
+def _print(record: "Submission") -> None:
+    from greenroom.cli import views
+    from greenroom.core.documents import to_document
+
+    output.result(to_document(record), lambda: views.submission(record))
+
+
+PANEL = "Submissions"
+COMMANDS = (submit, resubmit, show, ls, logs, trace, retry, cancel, deactivate, redeploy, teardown)

@@ -1,0 +1,121 @@
+"""Records as a person reads them."""
+
+import json
+from collections.abc import Iterable
+from datetime import UTC
+
+from google.protobuf.timestamp_pb2 import Timestamp
+from rich.console import Group, RenderableType
+from rich.table import Column, Table
+from rich.text import Text
+
+from greenroom.cli.output import harmless
+from greenroom.core.documents import to_document, word
+from greenroom.core.names import byte_size
+from greenroom.v1.gateway_pb2 import Mesh
+from greenroom.v1.submission_pb2 import Event, Submission
+
+COLOURS = {
+    **dict.fromkeys(("deployed", "done", "serving", "ready"), "green"),
+    **dict.fromkeys(("pending", "running", "starting", "warning"), "yellow"),
+    **dict.fromkeys(("failed", "unreachable", "error"), "red"),
+}
+
+
+def table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> Table:
+    """A missing value is a dash, and a status has its colour."""
+    columns = [Column(heading, overflow="fold") for heading in headings]
+    shown = Table(*columns, box=None, pad_edge=False, header_style="dim", show_header=any(c.header for c in columns))
+    for row in rows:
+        shown.add_row(*(Text("-" if cell is None else harmless(str(cell)), COLOURS.get(str(cell), "")) for cell in row))
+    return shown
+
+
+def _local(time: Timestamp, form: str) -> str:
+    return time.ToDatetime(UTC).astimezone().strftime(form)
+
+
+def event(line: Event) -> Text:
+    start = f"{line.number:>3} {_local(line.time, '%H:%M:%S')} "
+    return Text.assemble(
+        (start, "dim"), (f"{line.stage:<13}", "bold"), (harmless(line.message), COLOURS.get(line.level, ""))
+    )
+
+
+def submission(record: Submission) -> RenderableType:
+    params = to_document(record.generation_params)
+    check, receipt = record.stress_check, record.receipt
+    percentiles = ", ".join(f"p{p} {check.percentiles.get(p, 0):.2f} s" for p in ("50", "90", "99"))
+    facts = {
+        "submission": record.submission_id,
+        "status": word(record, "status"),
+        "name": record.display_name != record.submission_id and record.display_name,
+        "model": record.model_repo + (f" @ {record.model_revision[:12]}" if record.model_revision else ""),
+        "architecture": record.model_size and f"{record.model_architecture}, {record.model_size} parameters",
+        "profile": record.profile
+        + (f", {byte_size(receipt.bytes_in)} to {byte_size(receipt.bytes_out)}" if receipt.bytes_in else ""),
+        "sampling": ", ".join(f"{key} {json.dumps(value, ensure_ascii=False)}" for key, value in params.items()),
+        "formatter": "templates" if record.HasField("formatter") else "the model's chat template",
+        "reward": f"{record.reward_model} ({record.reward_used})",
+        "artifact": record.status != record.STATUS_TORNDOWN and record.artifact.uri,
+        "deployment": record.deployment and f"{record.deployment} on {record.device}",
+        "stress check": check.seconds
+        and f"{check.requests} requests, {check.failed} failed, mean {check.mean:.2f} s, {percentiles}",
+        "lineage": ", ".join(record.lineage),
+        "error": record.error.message and f"{record.error.stage}: {record.error.message}",
+    }
+    stages = [
+        (
+            s.name,
+            "cached" if s.cached else word(s, "status"),
+            s.attempts,
+            f"{s.seconds:.2f}" if s.HasField("seconds") else None,
+        )
+        for s in record.stages
+    ]
+    summary = table(("", ""), ((name, value) for name, value in facts.items() if value))
+    summary.columns[0].style = "dim"
+    return Group(summary, "", table(("stage", "status", "attempts", "seconds"), stages))
+
+
+def submissions(records: list[Submission]) -> RenderableType:
+    if not records:
+        return "no submissions yet; make one with `greenroom submit MODEL`"
+    rows = (
+        (
+            record.submission_id,
+            word(record, "status"),
+            record.model_size or None,
+            record.profile,
+            f"{record.stress_check.mean:.2f} s" if record.stress_check.HasField("mean") else None,
+            _local(record.create_time, "%Y-%m-%d %H:%M"),
+        )
+        for record in records
+    )
+    return table(("submission", "status", "size", "profile", "latency", "submitted"), rows)
+
+
+def mesh(state: Mesh) -> RenderableType:
+    tables = {
+        ("service", "status", "address"): [(s.name, s.status, s.address or None) for s in state.services],
+        ("device", "description", "memory"): [
+            (d.name, d.description, byte_size(d.memory_bytes)) for d in state.devices
+        ],
+        ("deployment", "state", "pid", "restarts", "submissions", "reason"): [
+            (d.template.deployment_id, word(d, "state"), d.pid or None, d.restarts, len(d.holders), d.reason or None)
+            for d in state.deployments
+        ],
+        ("work", "memory", "device"): [
+            (
+                w.purpose,
+                byte_size(w.memory_bytes) if w.memory_bytes else None,
+                w.device or f"waiting for {w.waiting_for}",
+            )
+            for w in state.leases
+        ],
+    }
+    title = f"Greenroom {state.version}, process {state.pid}: gRPC at {state.grpc_address}, HTTP at {state.http_url}"
+    parts: list[RenderableType] = [title, *(Text(f"warning: {warning}", "yellow") for warning in state.warnings)]
+    for headings, rows in tables.items():
+        parts += ["", table(headings, rows)] if rows else []
+    return Group(*parts)

@@ -1,0 +1,59 @@
+"""A trace as a tree of bars on one time axis."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from rich.bar import Bar
+from rich.console import RenderableType
+from rich.table import Column, Table
+from rich.text import Text
+
+from greenroom.v1.gateway_pb2 import Trace
+from greenroom.v1.submission_pb2 import Span
+
+PALETTE = ("blue", "magenta", "yellow", "cyan", "green", "bright_blue")
+BAR_COLUMNS = 40
+
+
+def waterfall(trace: Trace) -> RenderableType:
+    if not trace.spans:
+        return f"trace {trace.trace_id} has no spans: it has only just begun, or is no longer kept"
+    starts = {span.span_id: span.start_time.ToNanoseconds() / 1e9 for span in trace.spans}
+    origin = min(starts.values())
+    length = max(starts[span.span_id] + span.seconds for span in trace.spans) - origin or 1
+    services = list(dict.fromkeys(span.service for span in trace.spans))
+    columns = (
+        Column("span", no_wrap=True),
+        "service",
+        Column("seconds", justify="right"),
+        Column(f"0 to {length:.1f} s", max_width=BAR_COLUMNS),
+    )
+    table = Table(
+        *columns,
+        box=None,
+        pad_edge=False,
+        header_style="dim",
+        caption=f"trace {trace.trace_id}",
+        caption_justify="left",
+    )
+    for depth, span in _tree(list(trace.spans)):
+        colour = "red" if span.error else PALETTE[services.index(span.service) % len(PALETTE)]
+        begin, sliver = starts[span.span_id] - origin, length / BAR_COLUMNS / 4
+        bar = Bar(length + sliver, begin, begin + max(span.seconds, sliver), color=colour)
+        seconds = f"{span.seconds:.3f}" if span.HasField("seconds") else "unfinished"
+        name = "  " * depth + span.name.rpartition("/")[2] + (" (failed)" if span.error else "")
+        table.add_row(Text(name), Text(span.service, colour), seconds, bar)
+    return table
+
+
+def _tree(spans: list[Span]) -> Iterator[tuple[int, Span]]:
+    known, children = {span.span_id for span in spans}, defaultdict(list)
+    for span in spans:
+        children[span.parent_span_id if span.parent_span_id in known else ""].append(span)
+
+    def below(parent: str, depth: int) -> Iterator[tuple[int, Span]]:
+        for span in children[parent]:
+            yield depth, span
+            yield from below(span.span_id, depth + 1)
+
+    return below("", 0)

@@ -1,0 +1,12 @@
+"""Greenroom from Python.
+
+with Client() as greenroom:
+    submission = greenroom.submit("HuggingFaceTB/SmolLM2-135M-Instruct")
+    reply = greenroom.chat(submission.submission_id, {"chat_history": [{"sender": "user", "message": "Hi!"}]})
+"""
+
+from greenroom.client.client import Client
+from greenroom.core.documents import to_document
+from greenroom.core.errors import BadInput, GreenroomError, NotFound, Unavailable, WrongState
+
+__all__ = ["BadInput", "Client", "GreenroomError", "NotFound", "Unavailable", "WrongState", "to_document"]

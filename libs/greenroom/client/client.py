@@ -1,0 +1,196 @@
+"""The gateway's API as plain methods."""
+
+import os
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, Self
+
+import grpc
+from google.protobuf.field_mask_pb2 import FieldMask
+
+from greenroom.client import embedded, models
+from greenroom.client.specs import Document, changed_paths, parse_spec
+from greenroom.core.documents import fill
+from greenroom.core.errors import BadInput, Fault, NotFound, Unavailable, refuse
+from greenroom.core.names import submission_name
+from greenroom.core.settings import Settings, load_settings
+from greenroom.rpc.policy import HUB_TOKEN_KEY, channel_options
+from greenroom.rpc.status import translated
+from greenroom.v1 import gateway_pb2 as pb
+from greenroom.v1.gateway_pb2_grpc import GatewayServiceStub
+from greenroom.v1.generation_pb2 import Conversation, Reply
+from greenroom.v1.submission_pb2 import Event, Spec, Submission
+
+RECONNECT_SECONDS = 15
+
+
+class Client:
+    """Talks to the gateway at `address` or GREENROOM_ADDRESS, or else to the embedded mesh, which it starts.
+
+    Methods return the protos' messages and raise GreenroomError. A submission that fails is no error:
+    its record says why.
+    """
+
+    def __init__(self, address: str | None = None, *, settings: Settings | None = None) -> None:
+        self._settings = settings or load_settings()
+        self._remote = address or self._settings.address
+        self._connect(self._remote or embedded.start(self._settings))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def submit(
+        self,
+        model: models.Model,
+        spec: Spec | Document | None = None,
+        *,
+        wait: bool = True,
+        check: bool = False,
+        request_id: str | None = None,
+        on_upload: Callable[[str, int, int], None] = lambda *_: None,
+    ) -> Submission:
+        """Submits a Hub repo, a folder or an s3:// URI. `check` runs the preflight alone."""
+        message, faults = parse_spec(spec)
+        request = pb.CreateSubmissionRequest(model=models.resolve(model), spec=message, validate_only=check)
+        if self._remote and os.path.isdir(request.model):  # noqa: PTH112
+            from greenroom.client.upload import upload
+
+            refuse(faults)
+            request.upload = upload(Path(request.model), self.stub, self._settings, on_upload)
+            request.model = Path(request.model).name
+        return self._create(self.stub.CreateSubmission, request, faults, request_id, wait)
+
+    def resubmit(
+        self,
+        submission_id: str,
+        changes: Spec | Document | None = None,
+        *,
+        wait: bool = True,
+        request_id: str | None = None,
+    ) -> Submission:
+        """The next version: the same weights, with `changes` to the spec. None there restores a default."""
+        message, faults = parse_spec(changes)
+        request = pb.ResubmitSubmissionRequest(name=submission_name(submission_id), spec=message)
+        if not faults and not isinstance(changes, Spec):
+            request.update_mask.CopyFrom(FieldMask(paths=changed_paths(changes or {})))
+        return self._create(self.stub.ResubmitSubmission, request, faults, request_id, wait)
+
+    def get(self, submission_id: str) -> Submission:
+        with translated():
+            return self.stub.GetSubmission(pb.GetSubmissionRequest(name=submission_name(submission_id)))
+
+    def submissions(self, page_size: int = 0) -> Iterator[Submission]:
+        """All submissions, newest first."""
+        return self._pages(self.stub.ListSubmissions, pb.ListSubmissionsRequest(page_size=page_size), "submissions")
+
+    def latest(self) -> Submission:
+        for submission in self.submissions(page_size=1):
+            return submission
+        raise NotFound("there are no submissions yet; make one with `greenroom submit MODEL`")
+
+    def watch(self, submission_id: str, after_event: int = 0) -> Iterator[pb.WatchSubmissionResponse]:
+        """The record and new log lines until it is no longer pending, across a restart of the gateway."""
+        request = pb.WatchSubmissionRequest(name=submission_name(submission_id), after_event=after_event)
+        lost_at = None
+        while True:
+            try:
+                with translated():
+                    for update in self.stub.WatchSubmission(request):
+                        request.after_event, lost_at = request.after_event + len(update.events), None
+                        yield update
+                return
+            except Unavailable:
+                if time.monotonic() - (lost_at := lost_at or time.monotonic()) > RECONNECT_SECONDS:
+                    raise Unavailable(
+                        f"the mesh is gone; {submission_id} goes on when it is back (`greenroom up`)"
+                    ) from None
+            time.sleep(0.25)
+            if not self._remote and (address := embedded.find(self._settings)):
+                self.close()
+                self._connect(address)
+
+    def wait(self, submission_id: str) -> Submission:
+        *_, last = self.watch(submission_id)
+        return last.submission
+
+    def events(self, submission_id: str) -> Iterator[Event]:
+        return self._pages(self.stub.ListEvents, pb.ListEventsRequest(parent=submission_name(submission_id)), "events")
+
+    def trace(self, submission_id: str) -> pb.Trace:
+        with translated():
+            return self.stub.GetTrace(pb.GetTraceRequest(name=f"{submission_name(submission_id)}/trace"))
+
+    def retry(self, submission_id: str, *, wait: bool = True) -> Submission:
+        with translated():
+            request = pb.RetrySubmissionRequest(name=submission_name(submission_id))
+            record = self.stub.RetrySubmission(request, metadata=self._credentials())
+        return self.wait(submission_id) if wait else record
+
+    def redeploy(self, submission_id: str, *, wait: bool = True) -> Submission:
+        with translated():
+            record = self.stub.RedeploySubmission(pb.RedeploySubmissionRequest(name=submission_name(submission_id)))
+        return self.wait(submission_id) if wait else record
+
+    def cancel(self, submission_id: str) -> Submission:
+        with translated():
+            return self.stub.CancelSubmission(pb.CancelSubmissionRequest(name=submission_name(submission_id)))
+
+    def deactivate(self, submission_id: str) -> Submission:
+        with translated():
+            return self.stub.DeactivateSubmission(pb.DeactivateSubmissionRequest(name=submission_name(submission_id)))
+
+    def teardown(self, submission_id: str) -> Submission:
+        with translated():
+            return self.stub.TeardownSubmission(pb.TeardownSubmissionRequest(name=submission_name(submission_id)))
+
+    def chat(self, submission_id: str, conversation: Conversation | Document, *, seed: int | None = None) -> Reply:
+        request = pb.ChatRequest(name=submission_name(submission_id), seed=None if seed is None else seed % 2**64)
+        if isinstance(conversation, Conversation):
+            request.conversation.CopyFrom(conversation)
+        else:
+            refuse(fill(request.conversation, conversation))
+        with translated():
+            return self.stub.Chat(request)
+
+    def status(self) -> pb.Mesh:
+        with translated():
+            return self.stub.GetMesh(pb.GetMeshRequest())
+
+    def _connect(self, address: str) -> None:
+        self._channel = grpc.insecure_channel(
+            address, channel_options(pb.DESCRIPTOR.services_by_name["GatewayService"])
+        )
+        self.stub = GatewayServiceStub(self._channel)
+
+    def _credentials(self) -> tuple[tuple[str, str], ...]:
+        """The user's Hub token, for the embedded mesh only: the way to a remote one is not encrypted."""
+        return () if self._remote or not (token := models.hub_token()) else ((HUB_TOKEN_KEY, token),)
+
+    def _create(self, method: Any, request: Any, faults: list[Fault], request_id: str | None, wait: bool) -> Submission:
+        request.request_id, request.developer_uid = request_id or uuid.uuid4().hex, models.developer()
+        request.validate_only |= bool(faults)  # only to learn the server's faults, and report all together
+        try:
+            with translated():
+                record: Submission = method(request, metadata=self._credentials())
+        except BadInput as error:
+            refuse(faults + error.faults)
+            raise
+        refuse(faults)
+        return self.wait(record.submission_id) if wait and not request.validate_only else record
+
+    def _pages(self, method: Any, request: Any, field: str) -> Iterator[Any]:
+        while True:
+            with translated():
+                page = method(request)
+            yield from getattr(page, field)
+            if not page.next_page_token:
+                return
+            request.page_token = page.next_page_token

@@ -1,0 +1,85 @@
+"""Starting and stopping the mesh of a home, from outside it."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import time
+
+import psutil
+from filelock import FileLock
+
+from greenroom.core import VERSION
+from greenroom.core.errors import WrongState
+from greenroom.core.settings import Settings
+from greenroom.rpc import directory
+from greenroom.workers import processes
+
+START_SECONDS, STOP_SECONDS = 120, 20
+
+
+def find(settings: Settings) -> str | None:
+    """The address of the home's gateway, if it runs."""
+    listing = directory.look_up(settings.home, "gateway")
+    if listing and listing.version != VERSION:
+        advice = "restart it with `greenroom down` and `greenroom up`"
+        raise WrongState(f"the running mesh is version {listing.version}, and this is {VERSION}; {advice}")
+    return listing.address if listing else None
+
+
+def start(settings: Settings) -> str:
+    """Starts the mesh in the background unless it runs, and returns its address."""
+    if address := find(settings):
+        return address
+    with _turn(settings):
+        if address := find(settings):
+            return address
+        # The caller's token travels with each request instead, so that the mesh never outlives a logout with it.
+        environment = {name: value for name, value in os.environ.items() if name != "HF_TOKEN"}
+        environment |= {
+            f"GREENROOM_{name.upper()}": str(value)
+            for name, value in settings.model_dump(mode="json", exclude_unset=True, exclude_none=True).items()
+        }
+        output = settings.home / "logs" / "start.log"
+        output.parent.mkdir(exist_ok=True)
+        with output.open("wb") as file:
+            command = [sys.executable, "-P", "-m", "greenroom.cli", "up"]
+            mesh = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=file, stderr=file, env=environment, start_new_session=True
+            )
+        deadline = time.monotonic() + START_SECONDS
+        while not (address := find(settings)):
+            if mesh.poll() is not None or time.monotonic() > deadline:
+                mesh.kill()
+                cause = output.read_text(errors="replace").strip().removeprefix("error: ")[-2000:]
+                raise WrongState(f"the mesh did not start: {cause or 'it timed out'}")
+            time.sleep(0.02)
+        return address
+
+
+def stop(settings: Settings) -> bool:
+    """Ends every service and worker of the home. False if there was none."""
+    with _turn(settings):
+        listings = (directory.look_up(settings.home, service) for service in reversed(directory.CONTROL_SERVICES))
+        running = list(dict.fromkeys(listing.process for listing in listings if listing))
+        for process in running:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.terminate()
+                if not _has_ended(process):
+                    process.kill()
+                    _has_ended(process)
+        for worker in processes.reap_workers(settings.home):
+            _has_ended(worker)
+        return bool(running)
+
+
+def _turn(settings: Settings) -> FileLock:
+    (settings.home / "run").mkdir(parents=True, exist_ok=True)
+    return FileLock(settings.home / "run" / "start.lock")
+
+
+def _has_ended(process: psutil.Process) -> bool:
+    deadline = time.monotonic() + STOP_SECONDS
+    while processes.is_alive(process) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return not processes.is_alive(process)

@@ -1,0 +1,60 @@
+"""A spec from a file and from KEY=VALUE changes, with all of its faults."""
+
+import copy
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from greenroom.core.documents import fill
+from greenroom.core.errors import BadInput, Fault
+from greenroom.v1.submission_pb2 import Spec
+
+Document = Mapping[str, Any]
+
+
+def parse_spec(spec: Spec | Document | None) -> tuple[Spec, list[Fault]]:
+    """The sound part of a spec, and the faults of the rest."""
+    if isinstance(spec, Spec):
+        return spec, []
+    message = Spec()
+    return message, fill(message, {} if spec is None else spec)
+
+
+def changed_paths(changes: Document, prefix: str = "") -> Iterator[str]:
+    """The dotted name of each value, null ones included."""
+    for key, value in changes.items():
+        path = prefix + str(key).strip().lower()
+        yield from (changed_paths(value, f"{path}.") if isinstance(value, dict) and value and not prefix else [path])
+
+
+def with_changes(document: Any, assignments: Iterable[str]) -> dict[str, Any]:
+    """Applies `--set` arguments such as generation_params.best_of=4."""
+    if not isinstance(document, dict | None):
+        raise BadInput("a spec must hold keys and values, such as `profile: int8`")
+    changed = {str(key).strip().lower(): copy.copy(value) for key, value in (document or {}).items()}
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not equals or not key.strip():
+            raise BadInput(f"--set takes KEY=VALUE, such as generation_params.best_of=4, not {assignment!r}")
+        section, _, name = key.strip().lower().rpartition(".")
+        if section and not isinstance(changed.get(section), dict):
+            changed[section] = {}
+        target = changed[section] if section else changed
+        for spelling in [known for known in target if str(known).strip().lower() == name]:
+            del target[spelling]
+        target[name] = _value(section, name, text)
+    return changed
+
+
+def _value(section: str, name: str, text: str) -> Any:
+    import yaml
+
+    parent = Spec.DESCRIPTOR.fields_by_name.get(section)
+    field = (parent.message_type if parent and parent.message_type else Spec.DESCRIPTOR).fields_by_name.get(name)
+    if field and field.type == field.TYPE_STRING and text != "null":
+        # Not YAML, which would read "{bot_name}:" as a mapping. A shell makes line breaks hard to type.
+        return text.replace("\\n", "\n").replace("\\t", "\t") if section else text
+    try:
+        value = yaml.safe_load(text)
+    except (yaml.YAMLError, ValueError, RecursionError):
+        return text
+    return text if value is None and text.strip() not in ("null", "~") else value

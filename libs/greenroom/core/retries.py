@@ -1,0 +1,18 @@
+"""How a call that met a passing fault is repeated."""
+
+from typing import Any
+
+from tenacity import retry_if_exception_type, stop_after_attempt, wait_exponential
+
+from greenroom.core.errors import Unavailable
+from greenroom.core.settings import Settings
+
+
+def policy(settings: Settings) -> dict[str, Any]:
+    """The arguments of tenacity's Retrying and AsyncRetrying."""
+    return {
+        "retry": retry_if_exception_type(Unavailable),
+        "stop": stop_after_attempt(settings.max_attempts),
+        "wait": wait_exponential(settings.backoff_seconds / 4),
+        "reraise": True,
+    }

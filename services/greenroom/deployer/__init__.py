@@ -1,0 +1,1 @@
+"""Deployment templates; starting, watching and removing predictors."""

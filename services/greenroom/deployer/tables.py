@@ -1,0 +1,19 @@
+"""Which deployments should run, and for whom."""
+
+import sqlalchemy as sa
+
+metadata = sa.MetaData()
+
+deployments = sa.Table(
+    "deployments",
+    metadata,
+    sa.Column("deployment_id", sa.Text, primary_key=True),
+    sa.Column("template", sa.Text, nullable=False),  # as proto JSON
+)
+
+holds = sa.Table(
+    "deployment_holds",
+    metadata,
+    sa.Column("holder", sa.Text, primary_key=True),
+    sa.Column("deployment_id", sa.Text, sa.ForeignKey("deployments.deployment_id"), nullable=False),
+)

@@ -1,0 +1,1 @@
+"""The front door: submissions, their pipeline, their lifecycle and their logs."""

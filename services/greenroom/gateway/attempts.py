@@ -1,0 +1,113 @@
+"""Running one stage: its span, its progress, its log lines, its retries and its cancellation."""
+
+import asyncio
+import functools
+import logging
+import time
+
+import grpc
+
+from greenroom.core.chores import stop
+from greenroom.core.errors import Aborted, GreenroomError, Unavailable
+from greenroom.core.telemetry import under
+from greenroom.gateway.cases import Cases
+from greenroom.gateway.records import stage
+from greenroom.gateway.stages import Outcome, Stages
+from greenroom.rpc.server import Host
+from greenroom.rpc.status import to_error
+from greenroom.v1.pipeline_pb2 import Case
+from greenroom.v1.resources_pb2 import Fault, Progress
+from greenroom.v1.submission_pb2 import Event, Failure, Stage
+
+log = logging.getLogger(__name__)
+
+
+class Attempts:
+    def __init__(self, host: Host, cases: Cases, stages: Stages) -> None:
+        self._settings, self._tracer, self._cases, self._stages = (host.settings, host.telemetry.tracer, cases, stages)
+        self._duration = host.telemetry.meter.create_histogram("greenroom.stage.duration", "s", "How long stages took")
+
+    async def run(self, submission_id: str, name: str) -> bool:
+        """Whether the stage is done. If not, the record has the error."""
+        # The record can be a step ahead of DBOS after a crash, and a retry is a new workflow.
+        status = stage(await self._cases.get(submission_id), name).status
+        for attempt in range(1, self._settings.max_attempts + 1):
+            if status in (Stage.STATUS_DONE, Stage.STATUS_FAILED):
+                break
+            await asyncio.sleep(self._settings.backoff_seconds * 2 ** (attempt - 1) if attempt > 1 else 0)
+            status = await self._attempt(submission_id, name, is_last=attempt == self._settings.max_attempts)
+        return status == Stage.STATUS_DONE
+
+    async def _attempt(self, submission_id: str, name: str, is_last: bool) -> Stage.Status.ValueType:
+        case = await self._cases.update(submission_id, functools.partial(_begin, name))
+        start = time.perf_counter()
+        outcome: Outcome | GreenroomError
+        try:
+            with self._tracer.start_as_current_span(name, under(case.submission.trace_id, case.root_span_id)) as span:
+                outcome = await self._unless_cancelled(case, name)
+                span.set_attributes({"submission_id": submission_id, "cached": outcome.cached})
+        except GreenroomError as error:
+            outcome = error
+        seconds = time.perf_counter() - start
+        self._duration.record(seconds, {"stage": name, "outcome": "done" if isinstance(outcome, Outcome) else "failed"})
+        ended = await self._cases.update(submission_id, functools.partial(_end, name, case, outcome, seconds, is_last))
+        return stage(ended, name).status
+
+    async def _unless_cancelled(self, case: Case, name: str) -> Outcome:
+        submission_id = case.submission.submission_id
+
+        async def on_progress(progress: Progress) -> None:
+            await self._cases.update(submission_id, functools.partial(_progress, name, progress))
+
+        async def cancellation() -> Outcome:
+            async for latest in self._cases.watch(submission_id):
+                if latest.cancelled:
+                    break
+            raise Aborted("cancelled on request")
+
+        tasks = [
+            asyncio.create_task(getattr(self._stages, name)(case, on_progress)),
+            asyncio.create_task(cancellation()),
+        ]
+        try:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            outcome: Outcome = next(task for task in tasks if task.done()).result()
+            return outcome
+        except Exception as cause:
+            if not isinstance(cause, GreenroomError | grpc.RpcError):
+                log.exception("%s of %s failed", name, submission_id)
+            raise to_error(cause) from None
+        finally:
+            await stop(*tasks)
+
+
+def _begin(name: str, case: Case) -> list[Event]:
+    row = stage(case, name)
+    row.CopyFrom(Stage(name=name, status=Stage.STATUS_RUNNING, attempts=row.attempts + 1))
+    return [Event(stage=name, message="started" if row.attempts == 1 else f"started, attempt {row.attempts}")]
+
+
+def _progress(name: str, progress: Progress, case: Case) -> list[Event]:
+    row = stage(case, name)
+    is_new_wait = progress.activity != row.progress.activity and progress.activity.startswith(("waiting", "restarting"))
+    row.progress.CopyFrom(progress)
+    return [Event(stage=name, message=progress.activity)] if is_new_wait else []
+
+
+def _end(
+    name: str, worked: Case, outcome: Outcome | GreenroomError, seconds: float, is_last: bool, case: Case
+) -> list[Event]:
+    worked.cancelled = case.cancelled  # all that anyone else changes while a submission is pending
+    case.CopyFrom(worked)
+    row = stage(case, name)
+    if isinstance(outcome, Unavailable) and not is_last:
+        return [Event(stage=name, level="warning", message=f"{outcome}; trying again")]
+    row.seconds = seconds
+    if isinstance(outcome, GreenroomError):
+        row.status = Stage.STATUS_FAILED
+        faults = [Fault(field=field, description=description) for field, description in outcome.faults]
+        case.submission.error.CopyFrom(Failure(stage=name, message=str(outcome), faults=faults))
+        return [Event(stage=name, level="error", message=str(outcome))]
+    row.status, row.cached = Stage.STATUS_DONE, outcome.cached
+    done = Event(stage=name, message=f"{'cached' if outcome.cached else 'done'} in {seconds:.2f} s: {outcome.summary}")
+    return [done, Event(stage=name, level="warning", message=outcome.warning)] if outcome.warning else [done]

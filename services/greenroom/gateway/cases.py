@@ -1,0 +1,119 @@
+"""Storing cases and their logs, and following them as they change."""
+
+import asyncio
+import contextlib
+import weakref
+from collections.abc import AsyncIterator, Callable
+
+import sqlalchemy as sa
+from google.protobuf import json_format
+
+from greenroom.core.database import Database
+from greenroom.core.errors import AlreadyExists, NotFound
+from greenroom.gateway import records
+from greenroom.gateway.tables import events, submissions
+from greenroom.v1.pipeline_pb2 import Case
+from greenroom.v1.submission_pb2 import Event, Submission
+
+POLL_SECONDS = 1.0  # for changes that another process makes
+
+Change = Callable[[Case], list[Event] | None]
+"""Edits a case, and returns the lines to log."""
+
+
+class Cases:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._changed: weakref.WeakValueDictionary[str, asyncio.Event] = weakref.WeakValueDictionary()
+
+    async def create(self, case: Case, request_id: str, request_hash: str, log: list[Event]) -> Case:
+        """Stores a case as its model's next version, or returns the one that the same request made."""
+
+        def insert(connection: sa.Connection) -> Case:
+            repeated = submissions.select().where(submissions.c.request_id == request_id)
+            if request_id and (earlier := connection.execute(repeated).first()):
+                if earlier.request_hash != request_hash:
+                    raise AlreadyExists(
+                        f"request_id {request_id} was used for another request: {earlier.submission_id}"
+                    )
+                return _parse(earlier.document)
+            slug = records.slug_of(case)
+            version = 1 + (connection.scalar(sa.select(sa.func.max(submissions.c.version)).filter_by(slug=slug)) or 0)
+            records.identify(case, version)
+            keys = {"submission_id": case.submission.submission_id, "slug": slug, "version": version}
+            request = {"request_id": request_id or None, "request_hash": request_hash}
+            connection.execute(submissions.insert().values(**keys, **request, **_columns(case)))
+            _append(connection, case, log)
+            return case
+
+        return await self._database.write(insert)
+
+    async def get(self, submission_id: str) -> Case:
+        return await self._database.read(lambda connection: _load(connection, submission_id))
+
+    async def update(self, submission_id: str, change: Change) -> Case:
+        """Applies a change and logs it, all or nothing."""
+
+        def apply(connection: sa.Connection) -> Case:
+            case = _load(connection, submission_id)
+            _append(connection, case, change(case) or [])
+            case.submission.update_time.GetCurrentTime()
+            connection.execute(submissions.update().filter_by(submission_id=submission_id).values(_columns(case)))
+            return case
+
+        case = await self._database.write(apply)
+        if changed := self._changed.pop(submission_id, None):
+            changed.set()
+        return case
+
+    async def watch(self, submission_id: str) -> AsyncIterator[Case]:
+        """The case now, and again after each change."""
+        previous = None
+        while True:
+            changed = self._changed.setdefault(submission_id, asyncio.Event())
+            if (case := await self.get(submission_id)) != previous:
+                yield (previous := case)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(POLL_SECONDS):
+                    await changed.wait()
+
+    async def newest(self, count: int, before: int | None) -> list[tuple[int, Case]]:
+        """Cases with their place in the order of creation."""
+        query = submissions.select().order_by(submissions.c.number.desc()).limit(count)
+        query = query.where(submissions.c.number < before) if before else query
+        return await self._database.read(lambda c: [(row.number, _parse(row.document)) for row in c.execute(query)])
+
+    async def unsettled(self) -> list[str]:
+        query = sa.select(submissions.c.submission_id).where(submissions.c.unsettled)
+        return await self._database.read(lambda connection: [*connection.scalars(query)])
+
+    async def log(self, submission_id: str, after: int, count: int | None = None) -> list[Event]:
+        query = sa.select(events.c.document).filter_by(submission_id=submission_id).where(events.c.number > after)
+        documents = await self._database.read(lambda c: c.scalars(query.order_by(events.c.number).limit(count)).all())
+        return [json_format.Parse(document, Event()) for document in documents]
+
+
+def _parse(document: str) -> Case:
+    return json_format.Parse(document, Case())
+
+
+def _load(connection: sa.Connection, submission_id: str) -> Case:
+    if document := connection.scalar(sa.select(submissions.c.document).filter_by(submission_id=submission_id)):
+        return _parse(document)
+    raise NotFound(f"there is no submission {submission_id}; `greenroom ls` lists them")
+
+
+def _columns(case: Case) -> dict[str, object]:
+    unsettled = case.releasing or case.submission.status == Submission.STATUS_PENDING
+    return {"unsettled": unsettled, "document": json_format.MessageToJson(case, indent=None)}
+
+
+def _append(connection: sa.Connection, case: Case, lines: list[Event]) -> None:
+    key = {"submission_id": case.submission.submission_id}
+    last = connection.scalar(sa.select(sa.func.max(events.c.number)).filter_by(**key)) or 0
+    for number, line in enumerate(lines, last + 1):
+        line.MergeFrom(Event(number=number, trace_id=case.submission.trace_id, level=line.level or "info"))
+        line.time.GetCurrentTime()
+        connection.execute(
+            events.insert().values(**key, number=number, document=json_format.MessageToJson(line, indent=None))
+        )

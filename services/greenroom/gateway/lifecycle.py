@@ -1,0 +1,167 @@
+"""Every change of a submission's status.
+
+            ┌─────── retry ──────┐
+create ► pending ► deployed    failed ─┐
+            └─ redeploy ─ inactive ────┴► torndown
+"""
+
+import asyncio
+import contextlib
+
+from greenroom.core.documents import word
+from greenroom.core.errors import GreenroomError, WrongState
+from greenroom.core.locks import KeyedLocks
+from greenroom.gateway.attempts import Attempts
+from greenroom.gateway.cases import Cases
+from greenroom.gateway.records import STAGES, change_status, stage
+from greenroom.gateway.stages import Stages
+from greenroom.gateway.workflows import Workflows
+from greenroom.rpc.server import Host
+from greenroom.rpc.status import translated
+from greenroom.v1.deployer_pb2 import ReleaseDeploymentRequest
+from greenroom.v1.pipeline_pb2 import Case
+from greenroom.v1.storage_pb2 import ReleaseArtifactsRequest
+from greenroom.v1.submission_pb2 import Event, Failure, Stage, Submission
+from greenroom.workers.devices import Hardware
+
+# A failure takes the deployment away, and a failed store may have discarded a damaged shard.
+GO_BACK_TO = {"store": "quantize", "stress_check": "deploy"}
+
+
+class Lifecycle:
+    def __init__(self, host: Host, cases: Cases, hardware: Hardware) -> None:
+        self._host, self._cases, self._locks = host, cases, KeyedLocks()
+        self._stages = Stages(host, hardware)
+        self.workflows = Workflows(Attempts(host, cases, self._stages).run, self._conclude)
+
+    async def create(self, new: Case, request_id: str, request_hash: str, hub_token: str) -> Case:
+        origin = f"resubmitted from {new.submission.lineage[-1]}" if new.submission.lineage else "submitted"
+        lines = [Event(message=f"pending: {origin}")]
+
+        async def create() -> Case:
+            case = await self._cases.create(new, request_id, request_hash, lines)
+            async with self._locks[case.submission.submission_id]:
+                return await self._start(case, hub_token)
+
+        return await asyncio.shield(create())
+
+    async def retry(self, submission_id: str, hub_token: str) -> Case:
+        def change(case: Case) -> list[Event]:
+            require(case, "retried", Submission.STATUS_FAILED)
+            failed = case.submission.error.stage
+            return _reopen(case, GO_BACK_TO.get(failed, failed), "retried")
+
+        async with self._locks[submission_id]:
+            return await self._start(await self._cases.update(submission_id, change), hub_token)
+
+    async def redeploy(self, submission_id: str) -> Case:
+        def change(case: Case) -> list[Event]:
+            require(case, "redeployed", Submission.STATUS_INACTIVE)
+            return _reopen(case, "deploy", "redeployed")
+
+        async with self._locks[submission_id]:
+            return await self._start(await self._cases.update(submission_id, change), "")
+
+    async def cancel(self, submission_id: str) -> Case:
+        def change(case: Case) -> None:
+            require(case, "cancelled", Submission.STATUS_PENDING)
+            case.cancelled = True
+
+        await self._cases.update(submission_id, change)
+        return await anext(case async for case in self._cases.watch(submission_id) if not case.cancelled)
+
+    async def deactivate(self, submission_id: str) -> Case:
+        return await self._retire(submission_id, "deactivated", Submission.STATUS_INACTIVE, Submission.STATUS_DEPLOYED)
+
+    async def teardown(self, submission_id: str) -> Case:
+        allowed = (Submission.STATUS_DEPLOYED, Submission.STATUS_INACTIVE, Submission.STATUS_FAILED)
+        return await self._retire(submission_id, "torn down", Submission.STATUS_TORNDOWN, *allowed)
+
+    async def settle(self) -> None:
+        """Finishes what a crash or an unreachable service left half done."""
+        for submission_id in await self._cases.unsettled():
+            async with self._locks[submission_id]:
+                case = await self._cases.get(submission_id)
+                if case.submission.status != Submission.STATUS_PENDING:
+                    await self._release(case)
+                elif not await self.workflows.start(submission_id, case.run):
+                    await self._conclude(submission_id)
+
+    async def _start(self, case: Case, hub_token: str) -> Case:
+        if case.submission.status == Submission.STATUS_PENDING:
+            self._stages.hub_tokens[case.submission.submission_id] = hub_token
+            self._host.telemetry.traces.keep(case.submission.trace_id)
+            await self.workflows.start(case.submission.submission_id, case.run)
+        return case
+
+    async def _conclude(self, submission_id: str) -> None:
+        """The last step of every run of the pipeline."""
+        self._stages.hub_tokens.pop(submission_id, None)
+        case = await self._cases.get(submission_id)
+        record = case.submission
+        if record.status != Submission.STATUS_PENDING:
+            return
+        if unfinished := [row.name for row in record.stages if row.status != Stage.STATUS_DONE]:
+            lost = Failure(stage=unfinished[0], message="the workflow was lost; see the gateway's log, then retry")
+            record.error.CopyFrom(record.error if record.HasField("error") else lost)
+            case.releasing = True
+            with contextlib.suppress(GreenroomError):  # settle() tries again
+                case.releasing = (await self._release(case)).releasing
+        if case.run == 1:
+            root = ("submission", record.trace_id, case.root_span_id, record.create_time.ToNanoseconds())
+            self._host.telemetry.end_root(*root, error=record.error.message)
+
+        def change(stored: Case) -> list[Event]:
+            stored.cancelled, stored.releasing = False, case.releasing
+            if not unfinished:
+                return change_status(stored, Submission.STATUS_DEPLOYED, "every stage passed")
+            stored.submission.error.CopyFrom(record.error)
+            return change_status(stored, Submission.STATUS_FAILED, f"{record.error.stage} did not finish")
+
+        await self._cases.update(submission_id, change)
+
+    async def _retire(
+        self, submission_id: str, verb: str, status: Submission.Status.ValueType, *allowed: Submission.Status.ValueType
+    ) -> Case:
+        def change(case: Case) -> list[Event]:
+            if case.submission.status == status:
+                return []
+            require(case, verb, *allowed)
+            case.releasing = True
+            return change_status(case, status, f"{verb} on request")
+
+        async with self._locks[submission_id]:
+            return await self._release(await self._cases.update(submission_id, change))
+
+    async def _release(self, case: Case) -> Case:
+        """Lets go of what a submission no longer needs. What others use stays."""
+        holder, for_good = case.submission.submission_id, case.submission.status == Submission.STATUS_TORNDOWN
+        if not case.releasing:
+            return case
+        with translated():
+            await self._host.peers.deployer.ReleaseDeployment(ReleaseDeploymentRequest(holder=holder))
+            if for_good:
+                await self._host.peers.storage.ReleaseArtifacts(ReleaseArtifactsRequest(holder=holder))
+
+        def change(stored: Case) -> None:
+            stored.releasing = False
+            stored.submission.ClearField("deployment")
+
+        return await self._cases.update(holder, change)
+
+
+def require(case: Case, verb: str, *allowed: Submission.Status.ValueType) -> None:
+    record = case.submission
+    if record.status not in allowed:
+        choices = " or ".join(word(Submission(status=status), "status") for status in allowed)
+        raise WrongState(f"{record.submission_id} is {word(record, 'status')}; to be {verb} it must be {choices}")
+
+
+def _reopen(case: Case, first_stage: str, verb: str) -> list[Event]:
+    for name in STAGES[STAGES.index(first_stage) :]:
+        row = stage(case, name)
+        row.CopyFrom(Stage(name=name, status=Stage.STATUS_PENDING, attempts=row.attempts))
+    case.run, case.releasing = case.run + 1, False
+    case.submission.ClearField("error")
+    case.submission.ClearField("stress_check")
+    return change_status(case, Submission.STATUS_PENDING, f"{verb} on request")

@@ -1,0 +1,101 @@
+"""Every fault of a submission that its config, tokenizer and tensor headers can show, found in one go."""
+
+import contextlib
+from collections.abc import Iterator
+
+from greenroom.core import disk
+from greenroom.core.errors import BadInput, Fault, NotFound
+from greenroom.core.names import byte_size, model_size
+from greenroom.core.settings import Settings
+from greenroom.formats import footprint
+from greenroom.formats.checkpoint import Checkpoint, inspect
+from greenroom.formats.profiles import Profile, find_profile
+from greenroom.gateway import records
+from greenroom.prompts.prompter import Prompter
+from greenroom.prompts.spec import spec_faults, window_faults
+from greenroom.stores.source import Source, open_source
+from greenroom.stores.store import open_store
+from greenroom.v1.generation_pb2 import Conversation, Turn
+from greenroom.v1.pipeline_pb2 import Case
+from greenroom.v1.submission_pb2 import Spec
+from greenroom.workers.devices import Device
+
+SAMPLE = Conversation(
+    memory="A guide.", chat_history=[Turn(sender="Bot", message="Hi."), Turn(sender="user", message="Hi!")]
+)
+
+
+def own_faults(spec: Spec, settings: Settings) -> list[Fault]:
+    """The faults that need no look at the model."""
+    faults = spec_faults(spec, settings) + find_profile(spec.profile)[1]
+    if spec.reward_model not in ("", "default"):
+        faults.append(Fault("reward_model", f"only 'default' is supported, not {spec.reward_model!r}"))
+    return faults
+
+
+def preflight(case: Case, settings: Settings, devices: list[Device], hub_token: str) -> list[Fault]:
+    """Writes what it learns into the case, and pins the revision if nothing is wrong."""
+    record, faults = case.submission, own_faults(case.spec, settings)
+    try:
+        source, inherited = _open(case, settings, hub_token)
+    except BadInput as error:
+        return faults + (error.faults or [Fault("model", str(error))])
+    checkpoint, profile = inspect(source), find_profile(case.spec.profile)[0]
+    faults += checkpoint.faults + (profile.faults(checkpoint) if profile else [])
+    try:
+        _try_prompt(case, source, template_is_sound=not any(f.field.startswith("formatter") for f in faults))
+    except BadInput as error:
+        faults += [fault for fault in error.faults if fault.field == "model" or fault.field not in dict(faults)]
+    faults += window_faults(record.generation_params, checkpoint.config.context)
+    if checkpoint.config.architecture:
+        record.model_architecture = checkpoint.config.architecture
+    if checkpoint.tensors and profile:
+        faults += _memory_faults(case, checkpoint, profile, devices)
+        faults += [] if inherited else _disk_faults(checkpoint, profile, settings)
+    if not checkpoint.faults:
+        record.model_num_parameters, record.model_size = (checkpoint.parameters, model_size(checkpoint.parameters))
+    if not faults:
+        record.model_revision = case.requested_revision if inherited else source.revision
+    return faults
+
+
+def _open(case: Case, settings: Settings, hub_token: str) -> tuple[Source, bool]:
+    """An inherited artifact stands in for the source, which may have changed or gone since."""
+    if case.inherited_artifact:
+        with contextlib.suppress(BadInput, NotFound):
+            return open_source(case.inherited_artifact, "", settings), True
+    return open_source(case.source, case.requested_revision, settings, hub_token), False
+
+
+def _try_prompt(case: Case, source: Source, template_is_sound: bool) -> None:
+    prompter, record = Prompter(source), case.submission
+    records.fill_in_settings(case, prompter.has_chat_template)
+    if template_is_sound:
+        prompter.prompt(
+            SAMPLE, record.formatter if record.HasField("formatter") else None, max(1, record.max_input_tokens)
+        )
+
+
+def _memory_faults(case: Case, checkpoint: Checkpoint, profile: Profile, devices: list[Device]) -> Iterator[Fault]:
+    record, device = case.submission, max(devices, key=lambda device: device.memory_bytes)
+    tokens = record.max_input_tokens + record.best_of * record.max_output_tokens
+    needed = footprint.serving_bytes(checkpoint, profile, max(0, tokens), on_cpu=device.name == "cpu")
+    if needed > device.memory_bytes:
+        have = f"{device.name} has {byte_size(device.memory_bytes)}"
+        advice = "use a smaller model, window or best_of" + ("" if profile.bits else ", or --profile int8")
+        yield Fault("model", f"too little memory: serving it takes about {byte_size(needed)}, and {have}; {advice}")
+    else:
+        case.serving_bytes, case.quantizing_bytes = (needed, min(needed, footprint.quantizing_bytes(checkpoint)))
+
+
+def _disk_faults(checkpoint: Checkpoint, profile: Profile, settings: Settings) -> Iterator[Fault]:
+    # With S3, the predictor's copy takes the artifact's size in the home instead.
+    store = open_store(settings.store_uri, settings).folder("") or settings.home
+    needs = {settings.home: footprint.download_bytes(checkpoint)}
+    place = settings.home if store.is_relative_to(settings.home) else store
+    needs[place] = needs.get(place, 0) + profile.size(checkpoint)
+    for folder, needed in needs.items():
+        if needed > (free := disk.free_bytes(folder)):
+            yield Fault(
+                "model", f"too little disk: it needs {byte_size(needed)} in {folder}, and {byte_size(free)} is free"
+            )

@@ -1,0 +1,121 @@
+"""Making a submission's record. Nothing here does input or output."""
+
+import os
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from zoneinfo import ZoneInfo
+
+from google.protobuf.field_mask_pb2 import FieldMask
+from google.protobuf.message import Message
+
+from greenroom.core import names
+from greenroom.core.documents import is_ours, word
+from greenroom.core.errors import BadInput, Fault
+from greenroom.formats.profiles import DEFAULT_PROFILE
+from greenroom.prompts.spec import with_defaults
+from greenroom.stores.source import locate, short_name
+from greenroom.v1.gateway_pb2 import CreateSubmissionRequest, ResubmitSubmissionRequest
+from greenroom.v1.pipeline_pb2 import Case
+from greenroom.v1.submission_pb2 import Event, Spec, Stage, Submission
+
+STAGES = ("preflight", "quantize", "store", "template", "deploy", "stress_check")
+
+
+def first_version(request: CreateSubmissionRequest) -> Case:
+    source, revision = (request.upload, "") if request.upload else locate(request.model)
+    case = Case(source=source, requested_revision=revision, spec=request.spec)
+    _describe(case, request.model if request.upload else source, request.developer_uid)
+    return case
+
+
+def next_version(parent: Case, request: ResubmitSubmissionRequest) -> Case:
+    earlier = parent.submission
+    case = Case(
+        source=parent.source, requested_revision=earlier.model_revision or parent.requested_revision, spec=parent.spec
+    )
+    mask = FieldMask(paths=request.update_mask.paths or _set_paths(request.spec))
+    if not mask.IsValidForDescriptor(Spec.DESCRIPTOR):
+        raise BadInput.of(Fault("update_mask", f"{', '.join(mask.paths)} are not all fields of a spec"))
+    for path in mask.paths:
+        _take(request.spec, case.spec, path.split("."))
+    _describe(case, earlier.model_repo, request.developer_uid or earlier.developer_uid)
+    case.submission.lineage.extend([*earlier.lineage, earlier.submission_id])
+    if case.submission.profile == earlier.profile:
+        case.inherited_artifact = earlier.artifact.digest
+    return case
+
+
+def _set_paths(message: Message, prefix: str = "") -> Iterator[str]:
+    for field, value in message.ListFields():
+        yield from _set_paths(value, f"{prefix}{field.name}.") if is_ours(field) else [prefix + field.name]
+
+
+def _take(changes: Message, spec: Message, path: list[str]) -> None:
+    # FieldMask.MergeMessage would turn an unset field into a set zero.
+    name, *rest = path
+    if rest:
+        _take(getattr(changes, name), getattr(spec, name), rest)
+        return
+    spec.ClearField(name)
+    if changes.HasField(name):
+        spec.MergeFrom(type(spec)(**{name: getattr(changes, name)}))
+
+
+def _describe(case: Case, repo: str, developer: str) -> None:
+    now = datetime.now(UTC)
+    record = Submission(
+        status=Submission.STATUS_PENDING,
+        developer_uid=developer,
+        us_pacific_date=pacific_date(now),
+        model_repo=repo,
+        language_model=repo,
+        model_group=names.model_group(repo),
+        submission_type="basic",
+        ranking_group="single",
+        profile=(case.spec.profile or DEFAULT_PROFILE).lower(),
+        reward_model=case.spec.reward_model or "default",
+        reward_used="likelihood",
+        stages=[Stage(name=name, status=Stage.STATUS_PENDING) for name in STAGES],
+        trace_id=os.urandom(16).hex(),
+    )
+    for time in (record.timestamp, record.create_time, record.update_time):
+        time.FromDatetime(now)
+    case.MergeFrom(Case(submission=record, root_span_id=os.urandom(8).hex(), run=1))
+    fill_in_settings(case, has_chat_template=True)  # until preflight has seen the tokenizer
+
+
+def pacific_date(moment: datetime) -> str:
+    return moment.astimezone(ZoneInfo("America/Los_Angeles")).date().isoformat()
+
+
+def fill_in_settings(case: Case, has_chat_template: bool) -> None:
+    record = case.submission
+    params, formatter = with_defaults(case.spec, has_chat_template)
+    record.generation_params.CopyFrom(params)
+    record.ClearField("formatter")
+    record.MergeFrom(Submission(formatter=formatter))
+    record.best_of = params.best_of
+    record.max_input_tokens, record.max_output_tokens = params.max_input_tokens, params.max_output_tokens
+
+
+def slug_of(case: Case) -> str:
+    return names.slug(short_name(case.submission.model_repo))
+
+
+def identify(case: Case, version: int) -> None:
+    record = case.submission
+    record.submission_id = f"{slug_of(case)}_v{version}"
+    record.name = names.submission_name(record.submission_id)
+    record.model_name = case.spec.model_name or record.submission_id
+    record.display_name = case.spec.display_name or record.model_name
+
+
+def stage(case: Case, name: str) -> Stage:
+    return next(stage for stage in case.submission.stages if stage.name == name)
+
+
+def change_status(case: Case, status: Submission.Status.ValueType, reason: str) -> list[Event]:
+    before = word(case.submission, "status")
+    case.submission.status = status
+    level = "error" if status == Submission.STATUS_FAILED else "info"
+    return [Event(level=level, message=f"{before} -> {word(case.submission, 'status')}: {reason}")]

@@ -1,0 +1,171 @@
+"""GatewayService."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any
+
+from google.protobuf.empty_pb2 import Empty
+
+from greenroom.core.chores import regularly
+from greenroom.core.database import Database
+from greenroom.core.errors import Unavailable, refuse
+from greenroom.core.names import fingerprint, resource_id
+from greenroom.gateway import overview, records
+from greenroom.gateway.cases import Cases
+from greenroom.gateway.chat import chat
+from greenroom.gateway.lifecycle import Lifecycle, require
+from greenroom.gateway.preflight import own_faults, preflight
+from greenroom.gateway.web import serving_http
+from greenroom.rpc.policy import HUB_TOKEN_KEY
+from greenroom.rpc.server import Host, Service
+from greenroom.v1 import gateway_pb2 as pb
+from greenroom.v1 import gateway_pb2_grpc as stubs
+from greenroom.v1 import storage_pb2
+from greenroom.v1.generation_pb2 import Reply
+from greenroom.v1.pipeline_pb2 import Case
+from greenroom.v1.resources_pb2 import Artifact
+from greenroom.v1.submission_pb2 import Span, Stage, Submission
+from greenroom.workers.budget import Budget
+from greenroom.workers.devices import Hardware, find_hardware
+
+DEFAULT_PAGE, MAX_PAGE = 100, 200
+SETTLE_SECONDS = 30
+
+
+class Gateway(stubs.GatewayServiceServicer):
+    def __init__(self, host: Host, database: Database, hardware: Hardware, budget: Budget, http_url: str) -> None:
+        self._host, self._hardware, self._budget, self._http_url = host, hardware, budget, http_url
+        self._cases = Cases(database)
+        self.lifecycle = Lifecycle(host, self._cases, hardware)
+
+    async def CreateSubmission(self, request: pb.CreateSubmissionRequest, context: Any) -> Submission:
+        return await self._submit(records.first_version(request), request, context)
+
+    async def ResubmitSubmission(self, request: pb.ResubmitSubmissionRequest, context: Any) -> Submission:
+        return await self._submit(
+            records.next_version(await self._cases.get(_id(request.name)), request), request, context
+        )
+
+    async def _submit(
+        self, case: Case, request: pb.CreateSubmissionRequest | pb.ResubmitSubmissionRequest, context: Any
+    ) -> Submission:
+        settings, token = self._host.settings, _hub_token(context)
+        if (faults := own_faults(case.spec, settings)) or request.validate_only:
+            try:
+                faults = await asyncio.to_thread(preflight, case, settings, self._hardware.devices, token)
+            except Unavailable:
+                refuse(faults)
+                raise
+            refuse(faults)
+            records.stage(case, "preflight").MergeFrom(Stage(status=Stage.STATUS_DONE, attempts=1))
+            return case.submission
+        request_hash = fingerprint(request.SerializeToString(deterministic=True))
+        return (await self.lifecycle.create(case, request.request_id, request_hash, token)).submission
+
+    async def GetSubmission(self, request: pb.GetSubmissionRequest, context: Any) -> Submission:
+        return (await self._cases.get(_id(request.name))).submission
+
+    async def ListSubmissions(self, request: pb.ListSubmissionsRequest, context: Any) -> pb.ListSubmissionsResponse:
+        size = min(request.page_size or DEFAULT_PAGE, MAX_PAGE)
+        found = await self._cases.newest(size + 1, int(request.page_token or 0))
+        token = str(found[size - 1][0]) if len(found) > size else ""
+        return pb.ListSubmissionsResponse(
+            submissions=[case.submission for _, case in found[:size]], next_page_token=token
+        )
+
+    async def WatchSubmission(
+        self, request: pb.WatchSubmissionRequest, context: Any
+    ) -> AsyncIterator[pb.WatchSubmissionResponse]:
+        after = request.after_event
+        async for case in self._cases.watch(_id(request.name)):
+            events = await self._cases.log(_id(request.name), after)
+            after += len(events)
+            yield pb.WatchSubmissionResponse(submission=case.submission, events=events)
+            if case.submission.status != Submission.STATUS_PENDING:
+                return
+
+    async def RetrySubmission(self, request: pb.RetrySubmissionRequest, context: Any) -> Submission:
+        return (await self.lifecycle.retry(_id(request.name), _hub_token(context))).submission
+
+    async def CancelSubmission(self, request: pb.CancelSubmissionRequest, context: Any) -> Submission:
+        return (await self.lifecycle.cancel(_id(request.name))).submission
+
+    async def DeactivateSubmission(self, request: pb.DeactivateSubmissionRequest, context: Any) -> Submission:
+        return (await self.lifecycle.deactivate(_id(request.name))).submission
+
+    async def RedeploySubmission(self, request: pb.RedeploySubmissionRequest, context: Any) -> Submission:
+        return (await self.lifecycle.redeploy(_id(request.name))).submission
+
+    async def TeardownSubmission(self, request: pb.TeardownSubmissionRequest, context: Any) -> Submission:
+        return (await self.lifecycle.teardown(_id(request.name))).submission
+
+    async def ListEvents(self, request: pb.ListEventsRequest, context: Any) -> pb.ListEventsResponse:
+        size, record = (
+            min(request.page_size or DEFAULT_PAGE, MAX_PAGE),
+            (await self._cases.get(_id(request.parent))).submission,
+        )
+        found = await self._cases.log(record.submission_id, int(request.page_token or 0), size + 1)
+        return pb.ListEventsResponse(
+            events=found[:size], next_page_token=str(found[size - 1].number) if len(found) > size else ""
+        )
+
+    async def GetTrace(self, request: pb.GetTraceRequest, context: Any) -> pb.Trace:
+        case = await self._cases.get(_id(request.name.removesuffix("/trace")))
+        record = case.submission
+        spans = await asyncio.to_thread(self._host.telemetry.traces.read, record.trace_id)
+        if spans and all(span.span_id != case.root_span_id for span in spans):  # it is written when the first run ends
+            root = Span(name="submission", service="gateway", trace_id=record.trace_id, span_id=case.root_span_id)
+            root.start_time.CopyFrom(record.create_time)
+            spans.insert(0, root)
+        return pb.Trace(trace_id=record.trace_id, spans=spans)
+
+    async def Chat(self, request: pb.ChatRequest, context: Any) -> Reply:
+        case = await self._cases.get(_id(request.name))
+        require(case, "chatted with", Submission.STATUS_DEPLOYED)
+        return await chat(case.submission, request, self._host)
+
+    async def GetMesh(self, request: pb.GetMeshRequest, context: Any) -> pb.Mesh:
+        return await overview.describe(self._host, self._http_url, self._hardware, self._budget)
+
+    async def CreateUpload(self, request: storage_pb2.CreateUploadRequest, context: Any) -> storage_pb2.Upload:
+        return await self._host.peers.storage.CreateUpload(request)
+
+    async def WriteUpload(self, request_iterator: AsyncIterator[storage_pb2.WriteUploadRequest], context: Any) -> Empty:
+        call = self._host.peers.storage.WriteUpload()
+        try:
+            with contextlib.suppress(asyncio.InvalidStateError):  # storage has answered, with an error
+                async for chunk in request_iterator:
+                    await call.write(chunk)
+                await call.done_writing()
+            return await call
+        finally:
+            call.cancel()
+
+    async def FinishUpload(self, request: storage_pb2.FinishUploadRequest, context: Any) -> Artifact:
+        return await self._host.peers.storage.FinishUpload(request)
+
+
+def _id(name: str) -> str:
+    return resource_id(name, "submissions")
+
+
+def _hub_token(context: Any) -> str:
+    return str(dict(iter(context.invocation_metadata())).get(HUB_TOKEN_KEY, ""))
+
+
+@contextlib.asynccontextmanager
+async def _open(host: Host) -> AsyncIterator[Gateway]:
+    home, hardware = host.settings.home, find_hardware(host.settings)
+    with (
+        contextlib.closing(Database(home, Path(__file__).parent)) as database,
+        contextlib.closing(Budget(home, hardware.devices)) as budget,
+    ):
+        async with serving_http(host.settings) as http_url:
+            gateway = Gateway(host, database, hardware, budget, http_url)
+            async with gateway.lifecycle.workflows.running(home), regularly(gateway.lifecycle.settle, SETTLE_SECONDS):
+                yield gateway
+
+
+SERVICE = Service("gateway", pb.DESCRIPTOR, stubs.add_GatewayServiceServicer_to_server, _open)

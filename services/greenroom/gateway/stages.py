@@ -1,0 +1,94 @@
+"""What each stage does. All are safe to run again, and write their results into the case they are given."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+from greenroom.core.errors import WrongState, refuse
+from greenroom.core.names import byte_size
+from greenroom.gateway.preflight import preflight
+from greenroom.rpc.progress import final_update
+from greenroom.rpc.server import Host
+from greenroom.v1.deployer_pb2 import CreateDeploymentRequest, RenderTemplateRequest
+from greenroom.v1.pipeline_pb2 import Case
+from greenroom.v1.quantizer_pb2 import QuantizeRequest
+from greenroom.v1.resources_pb2 import Progress
+from greenroom.v1.storage_pb2 import CreateArtifactRequest
+from greenroom.v1.stress_checker_pb2 import RunStressCheckRequest
+from greenroom.v1.submission_pb2 import Receipt
+from greenroom.workers.devices import Hardware
+
+OnProgress = Callable[[Progress], Awaitable[None]]
+
+
+class Outcome(NamedTuple):
+    summary: str
+    cached: bool = False
+    warning: str = ""
+
+
+class Stages:
+    def __init__(self, host: Host, hardware: Hardware) -> None:
+        self._settings, self._peers, self._devices = host.settings, host.peers, hardware.devices
+        self.hub_tokens: dict[str, str] = {}  # by submission, while it is pending, and in memory only
+
+    async def preflight(self, case: Case, _: OnProgress) -> Outcome:
+        record, token = case.submission, self.hub_tokens.get(case.submission.submission_id, "")
+        refuse(await asyncio.to_thread(preflight, case, self._settings, self._devices, token))
+        return Outcome(
+            f"{record.model_architecture}, {record.model_size} parameters, revision {record.model_revision[:12]}"
+        )
+
+    async def quantize(self, case: Case, on_progress: OnProgress) -> Outcome:
+        record = case.submission
+        request = QuantizeRequest(
+            source=case.source,
+            revision=record.model_revision,
+            profile=record.profile,
+            holder=record.submission_id,
+            hub_token=self.hub_tokens.get(record.submission_id),
+            memory_bytes=case.quantizing_bytes,
+        )
+        result = (await final_update(self._peers.quantizer.Quantize(request), on_progress)).result
+        case.draft.CopyFrom(result.draft)
+        record.receipt.CopyFrom(Receipt(bytes_in=result.bytes_in, bytes_out=result.bytes_out))
+        return Outcome(
+            f"{record.profile}, {byte_size(result.bytes_in)} to {byte_size(result.bytes_out)}", result.cached
+        )
+
+    async def store(self, case: Case, _: OnProgress) -> Outcome:
+        request = CreateArtifactRequest(draft=case.draft, holder=case.submission.submission_id)
+        response = await self._peers.storage.CreateArtifact(request)
+        case.submission.artifact.CopyFrom(response.artifact)
+        return Outcome(f"{len(response.artifact.files)} files as {response.artifact.digest[:19]}", response.cached)
+
+    async def template(self, case: Case, _: OnProgress) -> Outcome:
+        record = case.submission
+        request = RenderTemplateRequest(
+            artifact_digest=record.artifact.digest, holder=record.submission_id, memory_bytes=case.serving_bytes
+        )
+        case.template.CopyFrom(await self._peers.deployer.RenderTemplate(request))
+        return Outcome(f"{case.template.deployment_id}, about {byte_size(case.template.memory_bytes)} of memory")
+
+    async def deploy(self, case: Case, on_progress: OnProgress) -> Outcome:
+        record = case.submission
+        request = CreateDeploymentRequest(template=case.template, holder=record.submission_id)
+        update = await final_update(self._peers.deployer.CreateDeployment(request), on_progress)
+        record.deployment, record.device = update.result.name, update.result.device
+        record.gpu_counts.clear()
+        record.gpu_counts.update({d.description: 1 for d in self._devices if d.uuid and d.name == record.device})
+        return Outcome(f"predictor {update.result.pid} on {record.device}", update.cached)
+
+    async def stress_check(self, case: Case, on_progress: OnProgress) -> Outcome:
+        record, check = case.submission, case.submission.stress_check
+        request = RunStressCheckRequest(
+            deployment=record.deployment,
+            formatter=record.formatter if record.HasField("formatter") else None,
+            generation_params=record.generation_params,
+        )
+        check.CopyFrom((await final_update(self._peers.stress_checker.RunStressCheck(request), on_progress)).result)
+        if check.HasField("problem"):
+            raise WrongState(check.problem)
+        summary = f"{check.requests} requests, mean {check.mean:.2f} s, 90th percentile {check.percentiles['90']:.2f} s"
+        warning = f"{check.empty_replies} replies were empty; check the formatter and the stopping words"
+        return Outcome(summary, warning=warning if check.empty_replies else "")

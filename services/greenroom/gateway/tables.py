@@ -1,0 +1,26 @@
+"""The gateway's tables. A case is stored whole; the other columns are what it is looked up by."""
+
+import sqlalchemy as sa
+
+metadata = sa.MetaData()
+
+submissions = sa.Table(
+    "submissions",
+    metadata,
+    sa.Column("number", sa.Integer, primary_key=True),
+    sa.Column("submission_id", sa.Text, nullable=False, unique=True),
+    sa.Column("slug", sa.Text, nullable=False, index=True),
+    sa.Column("version", sa.Integer, nullable=False),
+    sa.Column("request_id", sa.Text, unique=True),
+    sa.Column("request_hash", sa.Text, nullable=False),
+    sa.Column("unsettled", sa.Boolean, nullable=False, index=True),  # pending, or releasing
+    sa.Column("document", sa.Text, nullable=False),  # a Case, as proto JSON
+)
+
+events = sa.Table(
+    "submission_events",
+    metadata,
+    sa.Column("submission_id", sa.Text, sa.ForeignKey("submissions.submission_id"), primary_key=True),
+    sa.Column("number", sa.Integer, primary_key=True),
+    sa.Column("document", sa.Text, nullable=False),  # an Event, as proto JSON
+)

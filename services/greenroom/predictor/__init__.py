@@ -1,0 +1,1 @@
+"""One loaded model answering requests with the best of N replies."""

@@ -1,0 +1,113 @@
+"""At most one run for the same weights and profile, and none if its result is still there."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+
+import sqlalchemy as sa
+from google.protobuf import json_format
+
+from greenroom.core import disk
+from greenroom.core.chores import stop
+from greenroom.core.database import Database
+from greenroom.core.errors import NotFound
+from greenroom.core.locks import KeyedLocks
+from greenroom.core.names import fingerprint
+from greenroom.quantizer import plan
+from greenroom.quantizer.tables import contents, quantizations
+from greenroom.rpc.progress import Operation
+from greenroom.rpc.server import Host
+from greenroom.rpc.status import translated
+from greenroom.stores.artifacts import digest_of, draft_prefix
+from greenroom.stores.source import Report, open_source, short_name
+from greenroom.stores.store import open_store
+from greenroom.v1.quantizer_pb2 import Quantization, QuantizeRequest
+from greenroom.v1.resources_pb2 import Progress
+from greenroom.v1.storage_pb2 import HoldArtifactRequest
+from greenroom.workers.budget import Budget
+from greenroom.workers.launcher import launch
+
+
+class Runs:
+    def __init__(self, host: Host, database: Database, budget: Budget) -> None:
+        self._settings, self._peers, self._database, self._budget = (host.settings, host.peers, database, budget)
+        self._store = open_store(host.settings.store_uri, host.settings)
+        self._running: dict[str, Operation[Quantization]] = {}
+        self._locks = KeyedLocks()
+        self._bytes = host.telemetry.meter.create_counter("greenroom.quantizer.bytes", "By", "Bytes of weights")
+
+    async def quantize(self, request: QuantizeRequest) -> AsyncIterator[Progress | Quantization]:
+        yield Progress(activity="hashing the weights")
+        key = plan.work_key(await self._content(request), request.profile.lower(), self._settings.shard_bytes)
+        while (run := self._running.get(key)) and run.task.cancelling() and not run.task.done():
+            await asyncio.wait([run.task])
+        joined = run is not None and not run.task.done()
+        if run is None or not joined:
+            run = self._running[key] = Operation(lambda report: self._run(key, request, report))
+        async with contextlib.aclosing(run.follow()) as updates:
+            async for progress in updates:
+                yield progress
+        result = Quantization()
+        result.CopyFrom(run.task.result())
+        result.cached |= joined
+        yield result
+
+    async def close(self) -> None:
+        await stop(*(run.task for run in self._running.values()))
+
+    async def _content(self, request: QuantizeRequest) -> str:
+        where = {"source": request.source, "revision": request.revision}
+
+        def read() -> str:
+            source = open_source(request.source, request.revision, self._settings, request.hub_token)
+            return plan.content_of(plan.checked(source, request.profile)[0])
+
+        async with self._locks[fingerprint(where)]:
+            if known := await self._database.read(lambda c: c.scalar(sa.select(contents.c.content).filter_by(**where))):
+                return str(known)
+            content = await asyncio.to_thread(read)
+            await self._database.write(lambda c: c.execute(contents.insert().values(content=content, **where)))
+            return content
+
+    async def _run(self, key: str, request: QuantizeRequest, report: Report) -> Quantization:
+        try:
+            return await self._earlier(key, request.holder) or await self._in_worker(key, request, report)
+        finally:
+            del self._running[key]
+
+    async def _earlier(self, key: str, holder: str) -> Quantization | None:
+        stored = await self._database.read(lambda c: c.scalar(sa.select(quantizations.c.result).filter_by(key=key)))
+        if stored is None:
+            return None
+        result = json_format.Parse(stored, Quantization(cached=True))
+        # The draft first: it is only removed once the artifact is there.
+        drafted = await asyncio.to_thread(self._store.list, draft_prefix(key))
+        if all(file.path in drafted for file in result.draft.files):
+            return result
+        with contextlib.suppress(NotFound), translated():
+            await self._peers.storage.HoldArtifact(
+                HoldArtifactRequest(digest=digest_of(result.draft.files), holder=holder)
+            )
+            return result
+        return None
+
+    async def _in_worker(self, key: str, request: QuantizeRequest, report: Report) -> Quantization:
+        scratch = await asyncio.to_thread(disk.claim, self._settings.home / "scratch", key, self._settings.cache_bytes)
+        job = {name: getattr(request, name) for name in ("source", "revision", "profile", "hub_token")}
+        purpose = f"quantizing {short_name(request.source)}"
+        async with (
+            self._budget.lease(purpose, report, memory_bytes=request.memory_bytes, exclusive=True) as lease,
+            launch("quantizer", job | {"key": key, "scratch": str(scratch)}, lease.device, self._settings) as worker,
+        ):
+            report(f"starting on {lease.device.name}", 0, 0)
+            result = json_format.ParseDict(await worker.result(report), Quantization())
+
+        def remember(connection: sa.Connection) -> None:
+            connection.execute(quantizations.delete().filter_by(key=key))
+            connection.execute(quantizations.insert().values(key=key, result=json_format.MessageToJson(result)))
+
+        await self._database.write(remember)
+        disk.remove(scratch)
+        self._bytes.add(result.bytes_in, {"direction": "in"})
+        self._bytes.add(result.bytes_out, {"direction": "out"})
+        return result

@@ -1,0 +1,42 @@
+"""QuantizerService."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any
+
+from greenroom.core.database import Database
+from greenroom.quantizer.runs import Runs
+from greenroom.rpc.server import Host, Service
+from greenroom.v1 import quantizer_pb2 as pb
+from greenroom.v1 import quantizer_pb2_grpc as stubs
+from greenroom.workers.budget import Budget
+from greenroom.workers.devices import find_hardware
+
+
+class Quantizer(stubs.QuantizerServiceServicer):
+    def __init__(self, runs: Runs) -> None:
+        self._runs = runs
+
+    async def Quantize(self, request: pb.QuantizeRequest, context: Any) -> AsyncIterator[pb.QuantizeResponse]:
+        async for update in self._runs.quantize(request):
+            if isinstance(update, pb.Quantization):
+                yield pb.QuantizeResponse(result=update)
+            else:
+                yield pb.QuantizeResponse(progress=update)
+
+
+@contextlib.asynccontextmanager
+async def _open(host: Host) -> AsyncIterator[Quantizer]:
+    with (
+        contextlib.closing(Database(host.settings.home, Path(__file__).parent)) as database,
+        contextlib.closing(Budget(host.settings.home, find_hardware(host.settings).devices)) as budget,
+    ):
+        runs = Runs(host, database, budget)
+        try:
+            yield Quantizer(runs)
+        finally:
+            await runs.close()
+
+
+SERVICE = Service("quantizer", pb.DESCRIPTOR, stubs.add_QuantizerServiceServicer_to_server, _open)

@@ -1,0 +1,66 @@
+"""Artifacts and who holds them."""
+
+import asyncio
+import time
+
+import sqlalchemy as sa
+
+from greenroom.core.database import Database
+from greenroom.core.locks import KeyedLocks
+from greenroom.storage import drafts
+from greenroom.storage.tables import holds
+from greenroom.stores import artifacts
+from greenroom.stores.store import Store
+from greenroom.v1.resources_pb2 import Artifact, Draft
+
+
+class Catalog:
+    def __init__(self, database: Database, store: Store) -> None:
+        self._database, self._store, self._locks = database, store, KeyedLocks()
+
+    async def get(self, digest: str) -> Artifact:
+        return await asyncio.to_thread(artifacts.read_artifact, self._store, digest)
+
+    async def create(self, draft: Draft, holder: str, expire_time: float | None = None) -> tuple[Artifact, bool]:
+        """The artifact, and whether it is new."""
+        digest = artifacts.digest_of(draft.files)
+
+        async def commit() -> tuple[Artifact, bool]:
+            async with self._locks[digest]:
+                await self._add_hold(digest, holder, expire_time)  # first, so that a crash leaves nothing unowned
+                is_new = await asyncio.to_thread(drafts.commit, self._store, draft)
+                return await self.get(digest), is_new
+
+        return await asyncio.shield(commit())  # the lock has to outlast the thread
+
+    async def hold(self, digest: str, holder: str, expire_time: float | None = None) -> Artifact:
+        async with self._locks[digest]:
+            artifact = await self.get(digest)
+            await self._add_hold(digest, holder, expire_time)
+            return artifact
+
+    async def release(self, holder: str) -> None:
+        await asyncio.shield(self._release(holds.c.holder == holder))
+
+    async def release_expired(self) -> None:
+        await self._release(holds.c.expire_time < time.time())
+
+    async def _add_hold(self, digest: str, holder: str, expire_time: float | None) -> None:
+        def replace(connection: sa.Connection) -> None:
+            connection.execute(holds.delete().filter_by(holder=holder, digest=digest))
+            connection.execute(holds.insert().values(holder=holder, digest=digest, expire_time=expire_time))
+
+        await self._database.write(replace)
+
+    async def _release(self, which: sa.ColumnElement[bool]) -> None:
+        for hold in await self._database.read(lambda connection: connection.execute(holds.select().where(which)).all()):
+            await self._drop(hold.digest, hold.holder)
+
+    async def _drop(self, digest: str, holder: str) -> None:
+        others = holds.select().where(holds.c.digest == digest, holds.c.holder != holder)
+        async with self._locks[digest]:
+            if not await self._database.read(lambda connection: connection.execute(others).first()):
+                prefix = artifacts.artifact_prefix(digest)
+                for key in (f"{prefix}/{artifacts.MANIFEST}", prefix):
+                    await asyncio.to_thread(self._store.delete, key)
+            await self._database.write(lambda c: c.execute(holds.delete().filter_by(holder=holder, digest=digest)))

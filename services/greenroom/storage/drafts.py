@@ -1,0 +1,52 @@
+"""From a draft to an artifact."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from greenroom.core.errors import BadInput, Damaged, NotFound
+from greenroom.stores import artifacts
+from greenroom.stores.store import Store
+from greenroom.v1.resources_pb2 import Draft, File
+
+
+def commit(store: Store, draft: Draft) -> bool:
+    """Checks the files, puts them in place and writes the manifest. Returns False if the artifact was there."""
+    check_names(list(draft.files))
+    digest, source = artifacts.digest_of(draft.files), artifacts.draft_prefix(draft.key)
+    target = artifacts.artifact_prefix(digest)
+
+    def is_intact(file: File) -> bool:
+        try:
+            return store.sha256(f"{source}/{file.path}") == file.sha256
+        except NotFound:
+            return False
+
+    if is_new := artifacts.MANIFEST not in store.list(target):
+        with ThreadPoolExecutor(artifacts.PARALLEL_FILES) as pool:
+            verdicts = zip(draft.files, pool.map(is_intact, draft.files), strict=True)
+            if damaged := [file.path for file, intact in verdicts if not intact]:
+                for path in damaged:
+                    store.delete(f"{source}/{path}")
+                raise Damaged(
+                    f"missing or damaged on the way to storage: {', '.join(damaged)}; a retry sends them again"
+                )
+            list(pool.map(lambda file: store.copy(f"{source}/{file.path}", f"{target}/{file.path}"), draft.files))
+        artifacts.write_manifest(store, draft.files)
+    store.delete(source)
+    return is_new
+
+
+def check_names(files: list[File]) -> None:
+    names = [file.path.lower() for file in files]
+    if len({*names, artifacts.MANIFEST}) <= len(names):
+        raise BadInput(f"file names must differ in more than letter case, and {artifacts.MANIFEST} is reserved")
+
+
+def remove_abandoned(store: Store, older_than_seconds: float) -> None:
+    touched: dict[str, float] = {}
+    for path, entry in store.list("drafts", recursive=True).items():
+        key = path.partition("/")[0]
+        touched[key] = max(touched.get(key, 0), entry.modified)
+    for key, modified in touched.items():
+        if modified < time.time() - older_than_seconds:
+            store.delete(artifacts.draft_prefix(key))

@@ -1,0 +1,93 @@
+"""StorageService."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any
+
+from google.protobuf.empty_pb2 import Empty
+
+from greenroom.core.chores import regularly
+from greenroom.core.database import Database
+from greenroom.core.errors import NotFound
+from greenroom.core.names import resource_id
+from greenroom.rpc.server import Host, Service
+from greenroom.storage import drafts
+from greenroom.storage.catalog import Catalog
+from greenroom.storage.uploads import Uploads
+from greenroom.stores.artifacts import digest_of
+from greenroom.stores.store import open_store
+from greenroom.v1 import storage_pb2 as pb
+from greenroom.v1 import storage_pb2_grpc as stubs
+from greenroom.v1.resources_pb2 import Artifact
+
+DRAFT_SECONDS = 7 * 24 * 3600
+UPLOAD_SECONDS = 24 * 3600  # how long an upload waits to be submitted
+UPLOADER = "(upload)"
+
+
+class Storage(stubs.StorageServiceServicer):
+    def __init__(self, host: Host, database: Database) -> None:
+        self._store = open_store(host.settings.store_uri, host.settings)
+        self._catalog, self._uploads = Catalog(database, self._store), Uploads(host.settings)
+        self._bytes = host.telemetry.meter.create_counter("greenroom.storage.bytes", "By", "Bytes of new artifacts")
+
+    async def CreateArtifact(self, request: pb.CreateArtifactRequest, context: Any) -> pb.CreateArtifactResponse:
+        artifact, is_new = await self._catalog.create(request.draft, request.holder)
+        self._bytes.add(artifact.size_bytes if is_new else 0)
+        return pb.CreateArtifactResponse(artifact=artifact, cached=not is_new)
+
+    async def GetArtifact(self, request: pb.GetArtifactRequest, context: Any) -> Artifact:
+        return await self._catalog.get(request.digest)
+
+    async def HoldArtifact(self, request: pb.HoldArtifactRequest, context: Any) -> Artifact:
+        return await self._catalog.hold(request.digest, request.holder)
+
+    async def ReleaseArtifacts(self, request: pb.ReleaseArtifactsRequest, context: Any) -> Empty:
+        await self._catalog.release(request.holder)
+        return Empty()
+
+    async def CreateUpload(self, request: pb.CreateUploadRequest, context: Any) -> pb.Upload:
+        key = digest_of(request.files).removeprefix("sha256:")
+        if await self._hold_uploaded(key):
+            received = {file.path: file.size_bytes for file in request.files}
+        else:
+            received = await asyncio.to_thread(self._uploads.create, key, list(request.files))
+        return pb.Upload(name=f"uploads/{key}", received_bytes=received)
+
+    async def WriteUpload(self, request_iterator: AsyncIterator[pb.WriteUploadRequest], context: Any) -> Empty:
+        async for chunk in request_iterator:
+            key = resource_id(chunk.name, "uploads")
+            await asyncio.to_thread(self._uploads.append, key, chunk.path, chunk.offset, chunk.data)
+        return Empty()
+
+    async def FinishUpload(self, request: pb.FinishUploadRequest, context: Any) -> Artifact:
+        key = resource_id(request.name, "uploads")
+        if artifact := await self._hold_uploaded(key):
+            return artifact
+        draft = await asyncio.to_thread(self._uploads.finish, key, self._store)
+        artifact, _ = await self._catalog.create(draft, UPLOADER, time.time() + UPLOAD_SECONDS)
+        self._bytes.add(artifact.size_bytes)
+        return artifact
+
+    async def _hold_uploaded(self, key: str) -> Artifact | None:
+        with contextlib.suppress(NotFound):
+            return await self._catalog.hold(f"sha256:{key}", UPLOADER, time.time() + UPLOAD_SECONDS)
+        return None
+
+    async def sweep(self) -> None:
+        await self._catalog.release_expired()
+        await asyncio.to_thread(drafts.remove_abandoned, self._store, DRAFT_SECONDS)
+
+
+@contextlib.asynccontextmanager
+async def _open(host: Host) -> AsyncIterator[Storage]:
+    with contextlib.closing(Database(host.settings.home, Path(__file__).parent)) as database:
+        storage = Storage(host, database)
+        async with regularly(storage.sweep):
+            yield storage
+
+
+SERVICE = Service("storage", pb.DESCRIPTOR, stubs.add_StorageServiceServicer_to_server, _open)

@@ -1,0 +1,13 @@
+"""The storage service's table. The store's manifests, not a table, say which artifacts there are."""
+
+import sqlalchemy as sa
+
+metadata = sa.MetaData()
+
+holds = sa.Table(
+    "artifact_holds",
+    metadata,
+    sa.Column("holder", sa.Text, primary_key=True),
+    sa.Column("digest", sa.Text, primary_key=True, index=True),
+    sa.Column("expire_time", sa.Float),
+)

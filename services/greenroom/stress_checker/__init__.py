@@ -1,0 +1,1 @@
+"""The health gate between a started predictor and a deployed submission."""

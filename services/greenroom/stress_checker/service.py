@@ -1,0 +1,36 @@
+"""StressCheckerService."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from typing import Any
+
+from greenroom.rpc.progress import Operation
+from greenroom.rpc.server import Host, Service
+from greenroom.stress_checker import check
+from greenroom.v1 import stress_checker_pb2 as pb
+from greenroom.v1 import stress_checker_pb2_grpc as stubs
+from greenroom.workers.budget import Budget
+from greenroom.workers.devices import find_hardware
+
+
+class StressChecker(stubs.StressCheckerServiceServicer):
+    def __init__(self, host: Host, budget: Budget) -> None:
+        self._host, self._budget = host, budget
+
+    async def RunStressCheck(
+        self, request: pb.RunStressCheckRequest, context: Any
+    ) -> AsyncIterator[pb.RunStressCheckResponse]:
+        run = Operation(lambda report: check.run(request, self._host, self._budget, report))
+        async with contextlib.aclosing(run.follow()) as updates:
+            async for progress in updates:
+                yield pb.RunStressCheckResponse(progress=progress)
+        yield pb.RunStressCheckResponse(result=run.task.result())
+
+
+@contextlib.asynccontextmanager
+async def _open(host: Host) -> AsyncIterator[StressChecker]:
+    with contextlib.closing(Budget(host.settings.home, find_hardware(host.settings).devices)) as budget:
+        yield StressChecker(host, budget)
+
+
+SERVICE = Service("stress_checker", pb.DESCRIPTOR, stubs.add_StressCheckerServiceServicer_to_server, _open)
