@@ -7,14 +7,12 @@ from torch.nn.functional import rms_norm, scaled_dot_product_attention, silu
 from greenroom.engine import linear, rope
 from greenroom.engine.cache import Cache
 from greenroom.engine.weights import Weights
-from greenroom.formats.checkpoint import Checkpoint
-from greenroom.formats.config import LLAMA_FAMILY, Json
+from greenroom.formats.families import LLAMA_FAMILY, Json
 
 
-def supports(checkpoint: Checkpoint) -> bool:
-    config = checkpoint.raw_config
+def supports(config: Json) -> bool:
     return (
-        checkpoint.config.model_type in LLAMA_FAMILY
+        config["model_type"] in LLAMA_FAMILY
         and config.keys() >= {"hidden_size", "num_attention_heads", "num_hidden_layers", "num_key_value_heads"}
         and config.get("hidden_act", "silu") == "silu"
         and rope.parameters(config)["rope_type"] in rope.KINDS
@@ -63,8 +61,8 @@ class Layer:
 
 
 class Decoder:
-    def __init__(self, checkpoint: Checkpoint, weights: Weights) -> None:
-        config = self._config = checkpoint.raw_config
+    def __init__(self, config: Json, weights: Weights) -> None:
+        self._config = config
         usual = 128 if config["model_type"] == "qwen3" else config["hidden_size"] // config["num_attention_heads"]
         self._head_dim = config.get("head_dim") or usual
         self._window = config.get("sliding_window", 4096) if config["model_type"] == "mistral" else None

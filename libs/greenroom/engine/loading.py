@@ -1,21 +1,23 @@
-"""From a checkpoint to a runner."""
+"""From a checkpoint's folder to a runner."""
+
+import json
+from pathlib import Path
 
 import torch
 
 from greenroom.engine import decoder
 from greenroom.engine.runner import FastRunner, Runner
 from greenroom.engine.weights import Weights
-from greenroom.formats.checkpoint import CONFIG, Checkpoint
 
 
-def load_runner(checkpoint: Checkpoint, device_name: str) -> Runner:
-    device = torch.device(device_name)
-    dtype = compute_type(device)
-    if decoder.supports(checkpoint):
-        return FastRunner(decoder.Decoder(checkpoint, Weights(checkpoint, device, dtype)))
+def load_runner(shards: list[Path], device_name: str) -> Runner:
+    folder, device = shards[0].parent, torch.device(device_name)
+    config, dtype = json.loads((folder / "config.json").read_bytes()), compute_type(device)
+    if decoder.supports(config):
+        return FastRunner(decoder.Decoder(config, Weights(shards, device, dtype)))
     from greenroom.engine.plain import PlainRunner  # transformers takes seconds to import
 
-    return PlainRunner(checkpoint.source.fetch(CONFIG, lambda *_: None).parent, device, dtype)
+    return PlainRunner(folder, device, dtype)
 
 
 def compute_type(device: torch.device) -> torch.dtype:

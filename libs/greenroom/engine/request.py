@@ -3,12 +3,29 @@
 import time
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from greenroom.prompts.spec import stopping_words
-from greenroom.prompts.tokenizer import Tokenizer
-from greenroom.v1.generation_pb2 import GenerationParams
+if TYPE_CHECKING:
+    from greenroom.prompts.tokenizer import Tokenizer
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """GenerationParams without protobuf, so that the engine runs wherever torch does. Each default is "off"."""
+
+    max_output_tokens: int
+    best_of: int = 1
+    temperature: float = 1.0
+    top_k: int = 0
+    top_p: float = 1.0
+    min_p: float = 0.0
+    presence_penalty: float = 0.0
+    frequency_penalty: float = 0.0
+    stopping_words: tuple[str, ...] = ()
+    ignore_eos: bool = False
+    seed: int | None = None
 
 
 @dataclass
@@ -23,23 +40,16 @@ class Sequence:
 
 
 class Request:
-    def __init__(
-        self,
-        prompt: list[int],
-        params: GenerationParams,
-        tokenizer: Tokenizer,
-        seed: int | None = None,
-        ignore_eos: bool = False,
-    ) -> None:
+    def __init__(self, prompt: list[int], params: Sampling, tokenizer: "Tokenizer") -> None:
         self.prompt, self.params, self._tokenizer = prompt, params, tokenizer
-        streams = np.random.SeedSequence(seed).spawn(params.best_of if params.temperature else 1)
+        streams = np.random.SeedSequence(params.seed).spawn(params.best_of if params.temperature else 1)
         self.sequences = [Sequence(i, np.random.default_rng(stream)) for i, stream in enumerate(streams)]
         self.result: Future[list[Sequence]] = Future()  # cancel it to free the work
         self.submitted = self.started = time.monotonic()
 
-        self._words = stopping_words(params)
+        self._words = params.stopping_words
         self._end_ids = {tokenizer.control_ids[word] for word in self._words if word in tokenizer.control_ids}
-        self._end_ids |= set() if ignore_eos else tokenizer.end_ids
+        self._end_ids |= set() if params.ignore_eos else tokenizer.end_ids
         # A word such as "<|im_end|>\n" can only match a text that keeps its control tokens.
         self._keep_controls = any(c in word and c != word for c in tokenizer.control_ids for word in self._words)
 

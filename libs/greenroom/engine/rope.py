@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from greenroom.formats.config import Json
+from greenroom.formats.families import Json
 
 KINDS = ("default", "linear", "llama3")
 

@@ -20,10 +20,10 @@ class Runner(Protocol):
 
 class FastRunner:
     def __init__(self, decoder: Decoder) -> None:
-        self._decoder = decoder
+        self.decoder = decoder
 
     def run(self, request: Request) -> Iterator[Tensor]:
-        decoder, length = self._decoder, len(request.prompt)
+        decoder, length = self.decoder, len(request.prompt)
         cache = decoder.new_cache(length + len(request.sequences) * request.params.max_output_tokens)
 
         def forward(tokens: list[int], positions: list[int], owners: list[int]) -> Tensor:

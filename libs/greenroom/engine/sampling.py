@@ -4,11 +4,10 @@ import torch
 from torch import Tensor
 
 from greenroom.core.errors import WrongState
-from greenroom.engine.request import Sequence
-from greenroom.v1.generation_pb2 import GenerationParams
+from greenroom.engine.request import Sampling, Sequence
 
 
-def sample(logits: Tensor, sequences: list[Sequence], params: GenerationParams) -> list[tuple[int, float]]:
+def sample(logits: Tensor, sequences: list[Sequence], params: Sampling) -> list[tuple[int, float]]:
     """Each reply's next token, and its log-probability under the model itself."""
     logits = logits.float().contiguous()
     normalizers = logits.logsumexp(-1)
@@ -26,7 +25,7 @@ def sample(logits: Tensor, sequences: list[Sequence], params: GenerationParams) 
     return list(zip(tokens[:, 0].tolist(), log_probabilities.tolist(), strict=True))
 
 
-def penalize(logits: Tensor, generated: list[list[int]], params: GenerationParams) -> Tensor:
+def penalize(logits: Tensor, generated: list[list[int]], params: Sampling) -> Tensor:
     if not (params.presence_penalty or params.frequency_penalty):
         return logits
     tokens = torch.tensor(generated, dtype=torch.long, device=logits.device)
@@ -34,7 +33,7 @@ def penalize(logits: Tensor, generated: list[list[int]], params: GenerationParam
     return logits - params.frequency_penalty * counts - params.presence_penalty * (counts > 0)
 
 
-def distribution(scores: Tensor, params: GenerationParams) -> tuple[Tensor, Tensor]:
+def distribution(scores: Tensor, params: Sampling) -> tuple[Tensor, Tensor]:
     """Unnormalized weights and their tokens, likeliest first, after temperature, top_k, top_p and min_p."""
     top, tokens = scores.topk(min(params.top_k or scores.shape[-1], scores.shape[-1]))
     weights = ((top - top[:, :1]).double() / params.temperature).softmax(-1)

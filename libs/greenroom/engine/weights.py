@@ -1,20 +1,21 @@
 """A checkpoint's tensors, loaded onto a device."""
 
+from pathlib import Path
+
 import torch
 from safetensors import safe_open
 from torch import Tensor
 
 from greenroom.core.errors import BadInput, Fault
 from greenroom.engine import linear
-from greenroom.formats.checkpoint import Checkpoint
 from greenroom.kernels.reference import unpack_int8
 
 
 class Weights:
-    def __init__(self, checkpoint: Checkpoint, device: torch.device, dtype: torch.dtype) -> None:
+    def __init__(self, shards: list[Path], device: torch.device, dtype: torch.dtype) -> None:
         self._device, self._dtype = device, dtype
-        shards = {name: safe_open(checkpoint.source.fetch(name, lambda *_: None), "pt") for name in checkpoint.shards}
-        self._shard_of = {tensor.name: shards[tensor.file] for tensor in checkpoint.tensors}
+        opened = [safe_open(shard, "pt") for shard in shards]
+        self._shard_of = {name: shard for shard in opened for name in shard.keys()}  # noqa: SIM118
 
     def __contains__(self, name: str) -> bool:
         return name in self._shard_of

@@ -10,7 +10,8 @@ from pydantic import ValidationError
 
 from greenroom.core.errors import Fault
 from greenroom.core.settings import MIB
-from greenroom.formats.config import Json, ModelConfig, causal_models
+from greenroom.formats.config import ModelConfig, causal_models
+from greenroom.formats.families import Json
 from greenroom.formats.tensors import Tensor, read_header
 from greenroom.stores.source import CHECKPOINT_FILE, Source
 

@@ -8,8 +8,7 @@ from typing import Any
 
 from pydantic import AliasChoices, BaseModel, ConfigDict, Field, PositiveInt
 
-Json = dict[str, Any]
-LLAMA_FAMILY = ("llama", "mistral", "qwen2", "qwen3")
+from greenroom.formats.families import Json
 
 
 def _any_of(*names: str) -> Any:

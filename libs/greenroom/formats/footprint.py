@@ -2,7 +2,7 @@
 
 from greenroom.core.settings import MIB
 from greenroom.formats.checkpoint import Checkpoint
-from greenroom.formats.config import LLAMA_FAMILY
+from greenroom.formats.families import LLAMA_FAMILY
 from greenroom.formats.profiles import Profile
 
 RUNTIME_BYTES = 512 * MIB  # the libraries, and the activations of a prompt

@@ -5,14 +5,9 @@ from dataclasses import dataclass
 
 from greenroom.core.errors import Fault
 from greenroom.formats.checkpoint import Checkpoint
-from greenroom.formats.config import Json
+from greenroom.formats.families import QUANTIZABLE, Json
 from greenroom.formats.tensors import FLOATS, Tensor
 
-# Model types in which every Linear but the head and the routers is named as in PROJECTION.
-QUANTIZABLE = (
-    *("llama", "mistral", "qwen2", "qwen3", "gemma", "gemma2", "gemma3_text", "phi3"),
-    *("granite", "olmo2", "smollm3", "mixtral", "qwen3_moe"),
-)
 PROJECTION = re.compile(r".*\.(\w+_proj|w[123])\.weight")
 IGNORED = ["lm_head", r"re:.*\.gate$"]
 

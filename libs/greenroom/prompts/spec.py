@@ -35,10 +35,6 @@ def with_defaults(spec: Spec, has_chat_template: bool) -> tuple[GenerationParams
     return params, formatter
 
 
-def stopping_words(params: GenerationParams) -> list[str]:
-    return [value.string_value for value in params.stopping_words.values]
-
-
 def spec_faults(spec: Spec, settings: Settings) -> list[Fault]:
     """What is wrong whatever the model."""
     faults = violations(spec) + formatter_faults(spec.formatter)

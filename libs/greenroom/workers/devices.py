@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib.util
+import os
 import platform
 import runpy
 import subprocess
@@ -66,8 +67,10 @@ def _nvidia_gpus() -> list[tuple[Device, float]]:
         lines = subprocess.run(query, capture_output=True, text=True, check=True, timeout=20).stdout.splitlines()
     except (OSError, subprocess.SubprocessError):
         return []
-    gpus = []
+    gpus, visible = [], os.getenv("CUDA_VISIBLE_DEVICES")
     for index, uuid, name, mebibytes, capability in (line.split(", ") for line in lines if line.count(", ") == 4):
+        if visible is not None and not {index, uuid} & set(visible.replace(" ", "").split(",")):
+            continue
         # A GPU that shares the host's memory reports none of its own.
         memory = int(int(mebibytes) * MIB * USABLE_SHARE) if mebibytes.isdigit() else _host_memory()
         gpus.append((Device(f"cuda:{index}", name, memory, uuid), float(capability)))

@@ -7,13 +7,14 @@ from typing import Any
 
 from filelock import FileLock
 
+from greenroom.core.documents import to_document
 from greenroom.core.errors import Fault, refuse
 from greenroom.core.names import fingerprint
 from greenroom.core.settings import Settings
 from greenroom.engine import rewards
 from greenroom.engine.engine import Engine
 from greenroom.engine.loading import load_runner
-from greenroom.engine.request import Request
+from greenroom.engine.request import Request, Sampling
 from greenroom.formats.checkpoint import inspect
 from greenroom.prompts.prompter import Prompter
 from greenroom.prompts.spec import spec_faults, window_faults, with_defaults
@@ -27,10 +28,10 @@ class Model:
         checkpoint = inspect(source)
         refuse(checkpoint.faults)
         self._settings, self._config, self._prompter = settings, checkpoint.config, Prompter(source)
-        self._engine = Engine(load_runner(checkpoint, device), _turn(settings))
+        shards = [source.fetch(shard, lambda *_: None) for shard in checkpoint.shards]
+        self._engine = Engine(load_runner(shards, device), _turn(settings))
         # Compiles the kernels, and shows that the model computes, before anyone is told that it is ready.
-        trial, _ = with_defaults(Spec(generation_params=GenerationParams(best_of=2, max_output_tokens=2)), True)
-        self._engine.submit(Request([0, 0], trial, self._prompter.tokenizer, ignore_eos=True)).result()
+        self._engine.submit(Request([0, 0], Sampling(2, best_of=2, ignore_eos=True), self._prompter.tokenizer)).result()
 
     async def reply(self, conversation: Conversation, spec: Spec, seed: int | None) -> Reply:
         params, formatter = with_defaults(spec, self._prompter.has_chat_template)
@@ -39,7 +40,7 @@ class Model:
         if self._config.vocab_size and (token := max(prompt.token_ids)) >= self._config.vocab_size:
             refuse([Fault("model", f"its tokenizer gives token {token}, which its embeddings do not have")])
 
-        request = Request(prompt.token_ids, params, self._prompter.tokenizer, seed)
+        request = Request(prompt.token_ids, _sampling(params, seed), self._prompter.tokenizer)
         candidates = [
             Candidate(
                 text=reply.text,
@@ -59,6 +60,12 @@ class Model:
 
     def close(self) -> None:
         self._engine.close()
+
+
+def _sampling(params: GenerationParams, seed: int | None) -> Sampling:
+    values = to_document(params)
+    del values["max_input_tokens"]  # the prompt has been cut to it
+    return Sampling(**values | {"stopping_words": tuple(values["stopping_words"])}, seed=seed)
 
 
 def _turn(settings: Settings) -> contextlib.AbstractContextManager[Any]:

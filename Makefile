@@ -1,0 +1,47 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
+DEMO_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
+# The git revisions that the protos must stay compatible with.
+RELEASES ?= HEAD
+
+.PHONY: demo test install lint format protos benchmark gpu-check
+
+demo: install
+	$(BIN)/greenroom submit $(DEMO_MODEL)
+	$(BIN)/greenroom chat --conversation examples/conversation.json
+	$(BIN)/greenroom trace
+	@echo "The mesh is still up. Try '$(BIN)/greenroom chat'; '$(BIN)/greenroom down' stops it."
+
+test: install
+	$(BIN)/python -m pytest
+
+install: $(VENV)/installed-test
+
+$(VENV)/installed-%: pyproject.toml scripts/install.py
+	$(PYTHON) scripts/install.py $(VENV) $*
+	@echo > $@
+
+lint: $(VENV)/installed-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/python scripts/protos.py check $(addprefix --against ,$(RELEASES))
+
+format: $(VENV)/installed-lint
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+
+protos: $(VENV)/installed-lint
+	$(BIN)/python scripts/protos.py generate
+
+benchmark: install
+	$(BIN)/python benchmarks/best_of_n.py
+	$(BIN)/python benchmarks/submit_overhead.py
+
+# Installs and downloads nothing. It needs torch, triton, numba, transformers, safetensors and pytest.
+gpu-check: GPU_PYTHON = $(if $(wildcard $(BIN)/python*),$(BIN)/python,$(PYTHON))
+gpu-check:
+	HF_HUB_OFFLINE=1 $(GPU_PYTHON) -m pytest --noconftest tests/libs/kernels tests/libs/engine
+	PYTHONPATH=libs $(GPU_PYTHON) benchmarks/quantize_int8.py

@@ -1,0 +1,124 @@
+import os
+import shutil
+import subprocess
+import urllib.request
+import uuid
+
+import hypothesis
+import minio
+import pytest
+
+from greenroom.core.errors import GreenroomError
+from greenroom.core.settings import Settings
+from greenroom.stores.source import open_source
+from tests.support.mesh import Home, eventually, free_port
+from tests.support.models import save_model
+from tests.support.proxy import Proxy
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+for name in [name for name in os.environ if name.startswith(("GREENROOM_", "OTEL_", "AWS_"))]:
+    del os.environ[name]
+os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
+
+DEMO_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+S3_KEYS = {"s3_access_key": "greenroom", "s3_secret_key": "a-secret-of-the-tests"}
+
+
+def unavailable(reason):
+    (pytest.fail if os.getenv("REQUIRE_REAL_PARTS") else pytest.skip)(reason)
+
+
+@pytest.fixture
+def settings(tmp_path):
+    return Settings(home=tmp_path / "home", devices="cpu", backoff_seconds=0.01)
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """Shared: a test that changes a model takes `model`."""
+    return save_model(tmp_path_factory.mktemp("models") / "tiny", shard_size="60KB")
+
+
+@pytest.fixture
+def model(tiny, tmp_path):
+    return shutil.copytree(tiny, tmp_path / "tiny")
+
+
+@pytest.fixture(scope="session")
+def demo_model(tmp_path_factory):
+    from huggingface_hub import snapshot_download
+
+    try:
+        open_source(DEMO_MODEL, "", Settings(home=tmp_path_factory.mktemp("home")))
+    except GreenroomError as error:
+        unavailable(f"the demo model cannot be had: {error}")
+    snapshot_download(DEMO_MODEL, allow_patterns=["*.json", "*.txt", "model.safetensors"], ignore_patterns="*/*")
+    return DEMO_MODEL
+
+
+@pytest.fixture
+def new_home(tmp_path):
+    homes = []
+
+    def make(**variables):
+        homes.append(Home(tmp_path / f"home{len(homes)}", **variables))
+        return homes[-1]
+
+    yield make
+    for home in homes:
+        home.run("down")
+
+
+@pytest.fixture(scope="session")
+def home(tmp_path_factory):
+    """One mesh for the tests that leave it running. Its path has characters that URLs and configs trip over."""
+    shared = Home(tmp_path_factory.mktemp("shared") / "my home 100% é?")
+    yield shared
+    shared.run("down")
+
+
+@pytest.fixture(scope="session")
+def client(home):
+    with home.client() as connected:
+        yield connected
+
+
+@pytest.fixture(scope="session")
+def minio_url(tmp_path_factory):
+    if not (program := shutil.which("minio") or shutil.which("minio", path=".tools/bin")):
+        unavailable("no minio server on PATH")
+    address = f"127.0.0.1:{free_port()}"
+    variables = {"MINIO_ROOT_USER": S3_KEYS["s3_access_key"], "MINIO_ROOT_PASSWORD": S3_KEYS["s3_secret_key"]}
+    command = [program, "server", "--quiet", "--address", address, tmp_path_factory.mktemp("minio")]
+
+    def is_ready():
+        try:
+            return urllib.request.urlopen(f"http://{address}/minio/health/cluster").status == 200
+        except OSError:
+            return False
+
+    with subprocess.Popen(
+        command, env=os.environ | variables | {"MINIO_BROWSER": "off", "MINIO_UPDATE": "off"}
+    ) as server:
+        try:
+            eventually(is_ready)
+            yield f"http://{address}"
+        finally:
+            server.kill()
+
+
+@pytest.fixture
+def proxy(minio_url):
+    with Proxy(minio_url) as server:
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def s3(minio_url, proxy):
+    """The settings of a store in a new bucket, reached through the proxy."""
+    bucket = uuid.uuid4().hex
+    keys = {"access_key": S3_KEYS["s3_access_key"], "secret_key": S3_KEYS["s3_secret_key"]}
+    minio.Minio(minio_url.removeprefix("http://"), secure=False, **keys).make_bucket(bucket)
+    return {"store": f"s3://{bucket}/root", "s3_endpoint": proxy.url, "s3_part_bytes": 5 * 2**20, **S3_KEYS}

@@ -1,0 +1,100 @@
+"""The contract of the command line: its JSON, its exit codes and what it leaves unimported."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import grpc
+import pytest
+
+from greenroom.v1.predictor_pb2 import PredictRequest
+from greenroom.v1.predictor_pb2_grpc import PredictorServiceStub
+from tests.support.mesh import QUICK_FLAGS, free_port
+
+CONVERSATION = Path(__file__).parents[2] / "examples/conversation.json"
+
+
+def test_a_submission_from_the_command_line(home, tiny):
+    name = "[red]:smile: \x1b[2J"
+    done = home.run("submit", "tiny", "--json", "--set", f"model_name={name}", *QUICK_FLAGS, cwd=tiny.parent)
+    record = json.loads(done.stdout)
+    assert "device: " in done.stderr and "stress_check" in done.stderr
+    assert (record["status"], record["display_name"], record["model_size"]) == ("deployed", name, "113K")
+    assert record["celo_rating"] is record["family_friendly_score"] is record["error"] is None
+    assert record["stress_check"]["requests"] == 5 and max(record["stress_check"]["input_tokens"]) <= 128
+    assert home.json("show") == record == home.json("ls")["submissions"][0]
+    assert "[red]:smile: \\x1b[2J" in home.run("show").stdout
+    assert home.json("logs", "-f") == home.json("logs", record["submission_id"])
+
+    reply = home.json("chat", "--conversation", CONVERSATION)
+    assert (
+        reply["model_input"] == home.json("render", tiny, "--conversation", CONVERSATION, *QUICK_FLAGS)["model_input"]
+    )
+    assert reply["model_output"] == max(reply["candidates"], key=lambda candidate: candidate["reward"])["text"]
+    assert home.run("chat", input="Hi\n\nAnd you?\n").stdout.count("Bot: ") == 2
+    assert home.json("teardown", record["submission_id"])["status"] == "torndown"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["show", "nothing_v1"], "no submission nothing_v1"),
+        (["submit", "./no/such/folder", "--check"], "not a folder"),
+        (["submit", "not a name"], "not a folder, a Hugging Face repo"),
+        (["submit", "a/b", "--set", "oops"], "KEY=VALUE"),
+        (["submit", "a/b", "-f", "absent.yaml"], "cannot read absent.yaml"),
+        (["render", "a/b", "--conversation", __file__], "test_command_line.py"),
+        (["serve", "teapot"], "no service"),
+        (["submit"], "bad arguments"),
+    ],
+)
+def test_bad_input_exits_2_with_one_json_document(home, arguments, message):
+    assert message in home.json(*arguments, code=2)["error"]["message"]
+
+
+def test_quantize_needs_no_mesh(new_home, tiny, tmp_path):
+    home = new_home()
+    result = home.json("quantize", tiny, tmp_path / "out", "--profile", "int8", "--no-receipt")
+    assert result["bytes_in"] == 2 * 112_960 > result["bytes_out"] and result["receipt"] is None
+    assert not home.processes()
+
+
+def test_a_predictor_serves_alone(new_home, tiny):
+    with new_home().spawn("serve", "predictor", "--model", tiny) as predictor:
+        try:
+            with grpc.insecure_channel(predictor.stdout.readline().split()[-1]) as channel:
+                request = PredictRequest(conversation={"memory": "Hi"}, generation_params={"max_output_tokens": 2})
+                assert len(PredictorServiceStub(channel).Predict(request, timeout=60).candidates) == 8
+        finally:
+            predictor.terminate()
+    assert predictor.returncode == 0
+
+
+def test_ports_can_be_chosen_and_one_in_use_is_named(new_home):
+    grpc_port, http_port = free_port(), free_port()
+    status = new_home().json("up", "--detach", "--grpc-port", grpc_port, "--http-port", http_port)
+    assert (status["grpc_address"], status["http_url"]) == (f"127.0.0.1:{grpc_port}", f"http://127.0.0.1:{http_port}")
+    assert "is the port in use" in new_home().run("up", "--detach", "--grpc-port", grpc_port, code=1).stderr
+    assert new_home(GREENROOM_ADDRESS=status["grpc_address"]).json("status")["pid"] == status["pid"]
+
+
+def test_a_mesh_of_another_version_is_noticed(new_home):
+    home = new_home()
+    home.run("up", "--detach")
+    listing = home.path / "run/gateway.json"
+    listing.write_text(json.dumps(json.loads(listing.read_text()) | {"version": "0.0.1"}))
+    assert "restart it" in home.run("ls", code=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("modules", "too_slow"),
+    [
+        ("cli.main", "grpc pydantic"),
+        ("client cli.views", "sqlalchemy numpy huggingface_hub opentelemetry.sdk"),
+        ("gateway.service quantizer.service deployer.service stress_checker.service quantizer.worker", "torch"),
+    ],
+)
+def test_slow_imports_stay_out(modules, too_slow):
+    program = "".join(f"import greenroom.{module}; " for module in modules.split()) + "import sys; print(*sys.modules)"
+    assert not set(too_slow.split()) & set(subprocess.check_output([sys.executable, "-c", program], text=True).split())

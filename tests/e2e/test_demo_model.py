@@ -1,0 +1,47 @@
+"""The real model, from the Hub to a reply."""
+
+import json
+from pathlib import Path
+
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from benchmarks.best_of_n import divergence
+from greenroom.engine.loading import load_runner
+from tests.support.mesh import folder_of
+from tests.support.published import RECORDS
+
+CONVERSATION = json.loads((Path(__file__).parents[2] / "examples/conversation.json").read_text())
+
+
+def test_published_settings_submit_unchanged_and_share_one_faithful_predictor(new_home, demo_model, tmp_path):
+    home = new_home(GREENROOM_STRESS_REQUESTS="1")
+    for number, published in enumerate(RECORDS, 1):
+        (tmp_path / "spec.json").write_text(json.dumps(published.spec))
+        record = home.json("submit", demo_model, "-f", tmp_path / "spec.json")
+        assert record["submission_id"] == f"huggingfacetb-smollm2-135m-instruct_v{number}"
+        assert (record["status"], record["model_num_parameters"]) == ("deployed", 134_515_008)
+        assert {key: record[key] for key in published.spec} == published.spec
+        assert record["stress_check"]["input_tokens"][0] > 0.97 * record["max_input_tokens"]
+
+    with home.client() as client:
+        reply, folder = client.chat(record["submission_id"], CONVERSATION, seed=0), folder_of(client.latest())
+        assert len(client.status().deployments) == 1
+    assert len({candidate.text for candidate in reply.candidates}) > 4 and reply.model_output.strip()
+    assert not any("\n" in candidate.text or "You:" in candidate.text for candidate in reply.candidates)
+    source = AutoModelForCausalLM.from_pretrained(demo_model, dtype=torch.float32)
+    text = AutoTokenizer.from_pretrained(folder)(reply.model_input + reply.model_output).input_ids
+    assert divergence(source, load_runner([folder / "model.safetensors"], "cpu"), text) < 0.01
+
+
+def test_greedy_output_at_profile_none_is_that_of_transformers(new_home, demo_model):
+    home = new_home(GREENROOM_STRESS_REQUESTS="1", GREENROOM_DEVICES="cpu")
+    with home.client() as client:
+        spec = {"profile": "none", "generation_params": {"temperature": 0, "max_input_tokens": 256}}
+        reply = client.chat(client.submit(demo_model, spec).submission_id, CONVERSATION)
+    tokenizer = AutoTokenizer.from_pretrained(demo_model)
+    prompt = tokenizer(reply.model_input, return_tensors="pt")
+    source = AutoModelForCausalLM.from_pretrained(demo_model, dtype=torch.float32)
+    expected = source.generate(**prompt, do_sample=False, max_new_tokens=64)[0, prompt.input_ids.shape[1] :]
+    assert list(reply.candidates[0].token_ids) == expected.tolist() and len(expected) > 10
+    assert reply.model_output == tokenizer.decode(expected, skip_special_tokens=True)

@@ -1,0 +1,164 @@
+"""Submissions of tiny models on one running mesh."""
+
+import shutil
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from greenroom.core.errors import AlreadyExists, BadInput, NotFound, WrongState
+from greenroom.v1.submission_pb2 import Stage, Submission
+from tests.support.mesh import QUICK, eventually, folder_of, stages
+from tests.support.models import save_model
+
+HELLO = {"chat_history": [{"sender": "user", "message": "Hello"}]}
+SLOW = {"generation_params": {"max_input_tokens": 64, "max_output_tokens": 2000, "best_of": 64}}
+
+
+@pytest.fixture
+def fresh(tmp_path, client, request):
+    """A model that no other test has submitted."""
+    folder = save_model(tmp_path / request.node.name[5:25], seed=zlib.crc32(request.node.name.encode()))
+    yield folder
+    for record in client.submissions():
+        if record.model_repo == str(folder):
+            client.teardown(record.submission_id)
+
+
+def deployment_of(client, record):
+    return next((d for d in client.status().deployments if record.submission_id in d.holders), None)
+
+
+def test_five_at_once_get_five_versions_one_quantization_and_one_predictor(client, fresh):
+    with ThreadPoolExecutor(5) as pool:
+        records = list(pool.map(lambda _: client.submit(fresh, QUICK), range(5)))
+    assert sorted(record.submission_id[-3:] for record in records) == ["_v1", "_v2", "_v3", "_v4", "_v5"]
+    assert {record.status for record in records} == {Submission.STATUS_DEPLOYED}
+    assert sum(not stages(record)["quantize"].cached for record in records) == 1
+    spans = [span.name for record in records for span in client.trace(record.submission_id).spans]
+    assert spans.count("write shards") == spans.count("load model") == 1
+    for record in records:
+        events = list(client.events(record.submission_id))
+        assert [event.number for event in events] == list(range(1, len(events) + 1))
+        assert {event.trace_id for event in events} == {record.trace_id}
+    listed = [record.submission_id for record in client.submissions(page_size=2)]
+    assert listed == [record.submission_id for record in client.submissions()] and len(listed) >= 5
+
+
+def test_a_request_id_makes_one_submission(client, fresh):
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(lambda _: client.submit(fresh, QUICK, request_id="once"), range(2))
+    assert first.submission_id == second.submission_id == client.latest().submission_id
+    with pytest.raises(AlreadyExists):
+        client.submit(fresh, {"profile": "none"}, request_id="once")
+
+
+def test_versions_share_what_they_can_and_it_goes_with_the_last(client, fresh):
+    first = client.submit(fresh, QUICK | {"formatter": {"response_template": "Reply:"}})
+    predictor = psutil.Process(deployment_of(client, first).pid)
+    shutil.rmtree(fresh)  # a resubmission keeps the revision, and needs no source for it
+    second = client.resubmit(
+        first.submission_id, {"generation_params": {"top_k": 3, "best_of": None}, "formatter": None}
+    )
+
+    assert [name for name, stage in stages(second).items() if stage.cached] == ["quantize", "store", "deploy"]
+    assert (second.model_revision, second.lineage) == (first.model_revision, [first.submission_id])
+    assert (second.generation_params.top_k, second.best_of, second.max_output_tokens) == (3, 8, 8)
+    assert second.model_num_parameters == first.model_num_parameters
+    assert deployment_of(client, second).pid == predictor.pid
+    assert client.chat(first.submission_id, HELLO).model_input.endswith("Reply:")
+    assert client.chat(second.submission_id, HELLO).model_input.endswith("assistant\n")
+
+    assert client.teardown(first.submission_id).status == Submission.STATUS_TORNDOWN
+    assert predictor.is_running() and folder_of(second).exists()
+    assert client.deactivate(second.submission_id).status == Submission.STATUS_INACTIVE
+    assert not predictor.is_running() and folder_of(second).exists()
+    with pytest.raises(WrongState, match="is inactive"):
+        client.chat(second.submission_id, HELLO)
+
+    back = client.redeploy(second.submission_id)
+    assert [stage.attempts for stage in back.stages] == [1, 1, 1, 1, 2, 2]
+    assert (
+        client.chat(back.submission_id, HELLO, seed=5).candidates
+        == client.chat(back.submission_id, HELLO, seed=5).candidates
+    )
+    client.teardown(second.submission_id)
+    assert not folder_of(second).exists()
+    with pytest.raises(WrongState, match="is torndown"):
+        client.redeploy(second.submission_id)
+    changes = [
+        event.message.partition(":")[0] for event in client.events(second.submission_id) if " -> " in event.message
+    ]
+    assert changes == [
+        *("pending -> deployed", "deployed -> inactive", "inactive -> pending"),
+        *("pending -> deployed", "deployed -> torndown"),
+    ]
+
+
+def test_a_dead_predictor_is_restarted_and_chat_waits_for_it(client, fresh):
+    record = client.submit(fresh, QUICK)
+    before, pid = client.chat(record.submission_id, HELLO, seed=1), deployment_of(client, record).pid
+    psutil.Process(pid).kill()
+    assert client.chat(record.submission_id, HELLO, seed=1).candidates == before.candidates
+    assert deployment_of(client, record).restarts == 1
+
+
+def test_cancelling_one_spares_the_other_and_retry_goes_on(client, fresh):
+    one, other = (client.submit(fresh, QUICK, wait=False).submission_id for _ in range(2))
+    eventually(lambda: stages(client.get(one))["quantize"].attempts)
+    cancelled = client.cancel(one)
+    assert (cancelled.status, cancelled.error.message) == (Submission.STATUS_FAILED, "cancelled on request")
+    assert client.wait(other).status == Submission.STATUS_DEPLOYED
+    retried = client.retry(one)
+    assert retried.status == Submission.STATUS_DEPLOYED and not retried.HasField("error")
+    assert stages(retried)["preflight"].attempts == 1
+    with pytest.raises(WrongState, match="must be pending"):
+        client.cancel(one)
+
+
+def test_cancelling_a_stress_check_frees_the_predictor_and_the_device(client, fresh):
+    kept = client.submit(fresh, QUICK)
+    slow = client.resubmit(kept.submission_id, SLOW, wait=False).submission_id
+    eventually(lambda: stages(client.get(slow))["stress_check"].progress.total)
+    assert client.cancel(slow).error.stage == "stress_check"
+    assert client.chat(kept.submission_id, HELLO).queue_seconds < 5
+    assert deployment_of(client, kept).holders == [kept.submission_id]
+    eventually(lambda: not [lease for lease in client.status().leases if "stress" in lease.purpose])
+
+
+def test_a_failed_stress_check_says_why_and_removes_the_deployment(client, fresh):
+    # Finite weights pass the quantizer, and the trial at loading reads only token 0. Any other overflows.
+    weights = {name: tensor.clone() for name, tensor in load_file(fresh / "model.safetensors").items()}
+    weights["model.embed_tokens.weight"][0] = 0
+    weights["model.norm.weight"][:] = weights["lm_head.weight"][:] = torch.finfo(torch.bfloat16).max / 2
+    save_file(weights, fresh / "model.safetensors")
+    record = client.submit(fresh, QUICK)
+    assert (record.status, record.error.stage) == (Submission.STATUS_FAILED, "stress_check")
+    assert "5 of 5 requests failed" in record.error.message and "NaN" in record.error.message
+    assert record.stress_check.failed == 5 and not record.stress_check.HasField("mean")
+    assert deployment_of(client, record) is None and not record.deployment
+
+
+def test_a_mended_checkpoint_can_be_retried_and_bad_input_is_tried_once(client, fresh):
+    (fresh / "model.safetensors").rename(fresh / "aside")
+    record = client.submit(fresh, QUICK)
+    assert [(s.status, s.attempts) for s in record.stages[:2]] == [(Stage.STATUS_FAILED, 1), (Stage.STATUS_PENDING, 0)]
+    (fresh / "aside").rename(fresh / "model.safetensors")
+    assert client.retry(record.submission_id).status == Submission.STATUS_DEPLOYED
+
+
+def test_a_faulty_spec_is_refused_with_the_checkpoints_faults_and_leaves_no_record(client, fresh):
+    (fresh / "tokenizer.json").unlink()
+    with pytest.raises(BadInput) as error:
+        client.submit(fresh, {"generation_params": {"top_q": 1, "top_p": 2}})
+    assert [fault.field for fault in error.value.faults] == [
+        "generation_params.top_q",
+        "generation_params.top_p",
+        "model",
+    ]
+    assert all(record.model_repo != str(fresh) for record in client.submissions())
+    with pytest.raises(NotFound):
+        client.get("nothing_v1")

@@ -1,0 +1,76 @@
+import asyncio
+import contextlib
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from greenroom.core.errors import Exhausted, Unavailable
+from greenroom.workers.budget import Budget
+from greenroom.workers.devices import Device
+
+GPUS = [Device("cuda:0", "", 100), Device("cuda:1", "", 80)]
+
+
+def quiet(*_):
+    pass
+
+
+async def wait_reason(budget, **needs):
+    """Asks for a lease that cannot be had, and says why not."""
+    reason = asyncio.Future()
+
+    async def ask():
+        async with budget.lease("newcomer", lambda text, *_: reason.done() or reason.set_result(text), **needs):
+            reason.done() or reason.set_result("granted")
+
+    return asyncio.create_task(ask()), await reason
+
+
+def test_work_goes_where_there_is_most_room_and_waits_for_the_rest(tmp_path):
+    async def scenario():
+        budget, other_process = Budget(tmp_path, GPUS), Budget(tmp_path, GPUS)
+        async with budget.lease("a", quiet, memory_bytes=60) as a, budget.lease("b", quiet, memory_bytes=60) as b:
+            assert (a.device.name, b.device.name) == ("cuda:0", "cuda:1") and a.token < b.token
+            task, reason = await wait_reason(other_process, memory_bytes=50)
+            assert reason.startswith("waiting for 50 bytes of memory")
+            assert "memory" in (await budget.leases())[-1].waiting_for
+        await task
+        assert not await budget.leases()
+
+    asyncio.run(scenario())
+
+
+def test_exclusive_work_runs_alone_and_a_waiter_can_leave(tmp_path):
+    async def scenario():
+        budget = Budget(tmp_path, GPUS[:1])
+        async with budget.lease("quantizing", quiet, exclusive=True), budget.lease("resident", quiet, memory_bytes=9):
+            task, reason = await wait_reason(budget, exclusive=True)
+            assert reason == "waiting for cuda:0, which is busy with quantizing"
+            task.cancel()
+            with contextlib.suppress(asyncio.CancelledError):
+                await task
+            assert len(await budget.leases()) == 2
+
+    asyncio.run(scenario())
+
+
+def test_work_that_can_never_fit_is_refused(tmp_path):
+    with pytest.raises(Exhausted):
+        asyncio.run(Budget(tmp_path, GPUS).lease("huge", quiet, memory_bytes=101).__aenter__())
+
+
+def test_a_silent_holder_loses_its_lease_and_is_fenced_out(tmp_path):
+    async def scenario():
+        sleeper, successor = Budget(tmp_path, GPUS[:1], lease_seconds=0.2), Budget(tmp_path, GPUS[:1])
+
+        async def take_over():
+            async with successor.lease("successor", quiet, exclusive=True) as lease:
+                return lease.token
+
+        with pytest.raises(Unavailable, match="expired"):
+            async with sleeper.lease("sleeper", quiet, exclusive=True) as lease:
+                with ThreadPoolExecutor() as pool:  # blocks this loop, as a pause would
+                    assert pool.submit(asyncio.run, take_over()).result() > lease.token
+                await asyncio.sleep(30)
+
+    asyncio.run(scenario())

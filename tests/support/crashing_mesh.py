@@ -1,0 +1,24 @@
+"""`greenroom up`, which is killed in the named stage: amid its work if it reports progress, else just after."""
+
+import os
+import signal
+import sys
+
+from greenroom.cli.main import main
+from greenroom.gateway.stages import Stages
+
+name = sys.argv.pop(1)
+real = getattr(Stages, name)
+
+
+async def crashing(self, case, on_progress):
+    async def crash_amid_work(progress):
+        if progress.done or progress.activity.startswith("loading"):
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    await real(self, case, crash_amid_work)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+setattr(Stages, name, crashing)
+main()
