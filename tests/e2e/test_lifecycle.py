@@ -6,13 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
-import torch
-from safetensors.torch import load_file, save_file
 
 from greenroom.core.errors import AlreadyExists, BadInput, NotFound, WrongState
 from greenroom.v1.submission_pb2 import Stage, Submission
 from tests.support.mesh import QUICK, eventually, folder_of, stages
-from tests.support.models import save_model
+from tests.support.models import edit_json, save_model
 
 HELLO = {"chat_history": [{"sender": "user", "message": "Hello"}]}
 SLOW = {"generation_params": {"max_input_tokens": 64, "max_output_tokens": 2000, "best_of": 64}}
@@ -126,18 +124,15 @@ def test_cancelling_a_stress_check_frees_the_predictor_and_the_device(client, fr
     assert client.cancel(slow).error.stage == "stress_check"
     assert client.chat(kept.submission_id, HELLO).queue_seconds < 5
     assert deployment_of(client, kept).holders == [kept.submission_id]
-    eventually(lambda: not [lease for lease in client.status().leases if "stress" in lease.purpose])
+    eventually(lambda: not [lease for lease in client.status().leases if lease.purpose.startswith("stress")])
 
 
 def test_a_failed_stress_check_says_why_and_removes_the_deployment(client, fresh):
-    # Finite weights pass the quantizer, and the trial at loading reads only token 0. Any other overflows.
-    weights = {name: tensor.clone() for name, tensor in load_file(fresh / "model.safetensors").items()}
-    weights["model.embed_tokens.weight"][0] = 0
-    weights["model.norm.weight"][:] = weights["lm_head.weight"][:] = torch.finfo(torch.bfloat16).max / 2
-    save_file(weights, fresh / "model.safetensors")
+    fussy = "{{ raise_exception('no small talk') if messages | length > 8 }}{{ messages[-1].content }}"
+    edit_json(fresh / "tokenizer_config.json", chat_template=fussy)  # preflight's short sample passes
     record = client.submit(fresh, QUICK)
     assert (record.status, record.error.stage) == (Submission.STATUS_FAILED, "stress_check")
-    assert "5 of 5 requests failed" in record.error.message and "NaN" in record.error.message
+    assert "5 of 5 requests failed" in record.error.message and "no small talk" in record.error.message
     assert record.stress_check.failed == 5 and not record.stress_check.HasField("mean")
     assert deployment_of(client, record) is None and not record.deployment
 

@@ -69,6 +69,7 @@ def test_a_failed_upload_resends_its_missing_parts_and_quantizes_nothing_twice(n
     for path in folder.iterdir():
         source.write(path.name, path.read_bytes())
 
+    proxy.parts.clear()
     faults = iter(["reset", 403] * 99)
     proxy.fault = lambda method, part: next(faults) if part == 2 else None
     failed = home.json("submit", uri, *QUICK_FLAGS, code=1)

@@ -57,7 +57,13 @@ def status(json: Json = False) -> None:
     if address := settings.address or embedded.find(settings):
         _describe(address, settings)
     else:
-        nothing = {"running": False, "grpc_address": None, "http_url": None, "pid": None, "services": []}
+        nothing: dict[str, object] = {
+            "running": False,
+            "grpc_address": None,
+            "http_url": None,
+            "pid": None,
+            "services": [],
+        }
         output.result(nothing, lambda: "the mesh is not running; `greenroom up` starts it")
 
 

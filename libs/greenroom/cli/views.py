@@ -96,7 +96,7 @@ def submissions(records: list[Submission]) -> RenderableType:
 
 
 def mesh(state: Mesh) -> RenderableType:
-    tables = {
+    tables: dict[tuple[str, ...], list[tuple[object, ...]]] = {
         ("service", "status", "address"): [(s.name, s.status, s.address or None) for s in state.services],
         ("device", "description", "memory"): [
             (d.name, d.description, byte_size(d.memory_bytes)) for d in state.devices

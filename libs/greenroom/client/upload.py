@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from tenacity import Retrying, retry_if_exception_type
+from tenacity import Retrying
 
 from greenroom.core import disk, retries
-from greenroom.core.errors import Aborted, Unavailable, refuse
+from greenroom.core.errors import Aborted, refuse
 from greenroom.core.settings import MIB, Settings
 from greenroom.formats.checkpoint import inspect
 from greenroom.rpc.status import translated
@@ -50,4 +50,4 @@ def upload(folder: Path, gateway: GatewayServiceStub, settings: Settings, report
             return gateway.FinishUpload(FinishUploadRequest(name=state.name)).digest
 
     # Aborted: a chunk of the broken stream landed after the server had said how far it was.
-    return Retrying(**retries.policy(settings) | {"retry": retry_if_exception_type((Unavailable, Aborted))})(resume)
+    return Retrying(**retries.policy(settings, Aborted))(resume)

@@ -8,10 +8,10 @@ from greenroom.core.errors import Unavailable
 from greenroom.core.settings import Settings
 
 
-def policy(settings: Settings) -> dict[str, Any]:
+def policy(settings: Settings, *also: type[Exception]) -> dict[str, Any]:
     """The arguments of tenacity's Retrying and AsyncRetrying."""
     return {
-        "retry": retry_if_exception_type(Unavailable),
+        "retry": retry_if_exception_type((Unavailable, *also)),
         "stop": stop_after_attempt(settings.max_attempts),
         "wait": wait_exponential(settings.backoff_seconds / 4),
         "reraise": True,

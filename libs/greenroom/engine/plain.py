@@ -27,8 +27,8 @@ class PlainRunner:
         yield output.logits[:, -1].expand(len(request.sequences), -1)
         row_of = dict.fromkeys(range(len(request.sequences)), 0)
         while active := request.active:
-            cache = output.get("past_key_values")
-            if cache is None:  # a recurrent model, whose state has no common form
+            cache = output.get("cache")
+            if cache is None:  # a model that keeps its state in a form of its own
                 output = self._forward([request.prompt + sequence.token_ids for sequence in active], None)
             else:
                 if (rows := [row_of[sequence.index] for sequence in active]) != list(range(len(output.logits))):
@@ -40,4 +40,4 @@ class PlainRunner:
     def _forward(self, tokens: list[list[int]], cache: Any) -> Any:
         options = {"logits_to_keep": 1} if self._model._supports_logits_to_keep() else {}
         ids = torch.tensor(tokens, device=self._model.device)
-        return self._model(input_ids=ids, past_key_values=cache, use_cache=True, **options)
+        return self._model(input_ids=ids, cache=cache, use_cache=True, **options)

@@ -30,7 +30,7 @@ def narrow(values: Array, dtype: str) -> Array:
     if dtype == "BF16":
         return (values.view(np.uint32) >> 16).astype(np.uint16)
     with np.errstate(over="ignore"):
-        return values.astype(np.float16 if dtype == "F16" else np.float32).view(FORMATS[dtype].bits)
+        return values.astype(np.float16).view(np.int16) if dtype == "F16" else values.view(np.uint32)
 
 
 @intrinsic

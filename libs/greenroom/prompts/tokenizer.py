@@ -36,6 +36,7 @@ class Tokenizer:
         config = document("special_tokens_map.json") | document("tokenizer_config.json")
         named = {k: v.get("content") if isinstance(v, dict) else v for k, v in config.items() if k.endswith("_token")}
         self.named_tokens: dict[str, str] = {name: text for name, text in named.items() if isinstance(text, str)}
+        self.vocabulary_size: int = self._tokenizer.get_vocab_size(with_added_tokens=False)
         self.chat_template = _chat_template(source, config)
 
         added = self._tokenizer.get_added_tokens_decoder().values()

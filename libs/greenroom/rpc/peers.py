@@ -89,11 +89,11 @@ class Peers:
 
 # OpenTelemetry's own aio client interceptors wait for the call inside the interceptor, where a
 # cancellation no longer reaches the server. These only pass the trace on.
-async def _with_trace(_: object, continuation: Any, details: Any, request: Any) -> Any:
+async def _with_trace(self: object, continuation: Any, client_call_details: Any, request: Any) -> Any:
     carrier: dict[str, str] = {}
     propagate.inject(carrier)
-    metadata = grpc.aio.Metadata(*(details.metadata or ()), *carrier.items())
-    return await continuation(details._replace(metadata=metadata), request)
+    metadata = grpc.aio.Metadata(*(client_call_details.metadata or ()), *carrier.items())
+    return await continuation(client_call_details._replace(metadata=metadata), request)
 
 
 class _TracedCall(grpc.aio.UnaryUnaryClientInterceptor):

@@ -10,7 +10,7 @@ from typing import TypeVar
 import urllib3
 from minio import Minio, S3Error
 from minio.commonconfig import CopySource
-from minio.credentials import AWSConfigProvider, ChainedProvider, EnvAWSProvider, StaticProvider
+from minio.credentials.providers import AWSConfigProvider, ChainedProvider, EnvAWSProvider, StaticProvider
 from minio.error import MinioException
 from tenacity import Retrying
 

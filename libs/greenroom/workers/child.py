@@ -30,7 +30,7 @@ class Child:
         self.settings = Settings(**order["settings"])
         self.telemetry = Telemetry(service, self.settings.home)
         context.attach(propagate.extract(order["trace"]))
-        self._lock, self._reported = threading.Lock(), ("", 0.0)
+        self._lock, self._exiting, self._reported = threading.Lock(), threading.Lock(), ("", 0.0)
 
     def report(self, activity: str, done: int = 0, total: int = 0) -> None:
         if activity != self._reported[0] or done == total or time.monotonic() > self._reported[1] + REPORT_SECONDS:
@@ -43,6 +43,7 @@ class Child:
 
     def exit(self, code: int) -> NoReturn:
         """Ends the process, whatever its threads are doing, once telemetry has had a moment to leave."""
+        self._exiting.acquire()  # the second caller waits here, so it cannot cut the first one short
         flush = threading.Thread(target=self.telemetry.shutdown, daemon=True)
         flush.start()
         flush.join(FLUSH_SECONDS)

@@ -43,7 +43,7 @@ def preflight(case: Case, settings: Settings, devices: list[Device], hub_token: 
     checkpoint, profile = inspect(source), find_profile(case.spec.profile)[0]
     faults += checkpoint.faults + (profile.faults(checkpoint) if profile else [])
     try:
-        _try_prompt(case, source, template_is_sound=not any(f.field.startswith("formatter") for f in faults))
+        _try_prompt(case, checkpoint, template_is_sound=not any(f.field.startswith("formatter") for f in faults))
     except BadInput as error:
         faults += [fault for fault in error.faults if fault.field == "model" or fault.field not in dict(faults)]
     faults += window_faults(record.generation_params, checkpoint.config.context)
@@ -67,9 +67,11 @@ def _open(case: Case, settings: Settings, hub_token: str) -> tuple[Source, bool]
     return open_source(case.source, case.requested_revision, settings, hub_token), False
 
 
-def _try_prompt(case: Case, source: Source, template_is_sound: bool) -> None:
-    prompter, record = Prompter(source), case.submission
+def _try_prompt(case: Case, checkpoint: Checkpoint, template_is_sound: bool) -> None:
+    prompter, record = Prompter(checkpoint.source), case.submission
     records.fill_in_settings(case, prompter.has_chat_template)
+    if (rows := checkpoint.config.vocab_size) and (tokens := prompter.tokenizer.vocabulary_size) > rows:
+        raise BadInput.of(Fault("model", f"its tokenizer has {tokens} tokens, and its embeddings only {rows}"))
     if template_is_sound:
         prompter.prompt(
             SAMPLE, record.formatter if record.HasField("formatter") else None, max(1, record.max_input_tokens)

@@ -46,7 +46,7 @@ class Stages:
             revision=record.model_revision,
             profile=record.profile,
             holder=record.submission_id,
-            hub_token=self.hub_tokens.get(record.submission_id),
+            hub_token=self.hub_tokens.get(record.submission_id, ""),
             memory_bytes=case.quantizing_bytes,
         )
         result = (await final_update(self._peers.quantizer.Quantize(request), on_progress)).result

@@ -65,7 +65,7 @@ class Model:
 def _sampling(params: GenerationParams, seed: int | None) -> Sampling:
     values = to_document(params)
     del values["max_input_tokens"]  # the prompt has been cut to it
-    return Sampling(**values | {"stopping_words": tuple(values["stopping_words"])}, seed=seed)
+    return Sampling(stopping_words=tuple(values.pop("stopping_words")), seed=seed, **values)
 
 
 def _turn(settings: Settings) -> contextlib.AbstractContextManager[Any]:
