@@ -64,7 +64,7 @@ class HubSource:
         if self.is_local(name):
             return self._cached(name) or self._downloads() / name
 
-        class Bar(tqdm):  # type: ignore[misc]
+        class Bar(tqdm):  # type: ignore[type-arg]
             def __init__(self, *args: Any, **options: Any) -> None:
                 super().__init__(total=options.get("total"), initial=options.get("initial", 0), file=io.StringIO())
 
