@@ -109,5 +109,7 @@ def test_work_that_does_not_fit_waits_and_says_why(new_home, tiny):
         second = client.submit(tiny, QUICK | {"profile": "none"}, wait=False)
         eventually(lambda: any("memory" in lease.waiting_for for lease in client.status().leases))
         assert "deactivate a model" in home.run("status").stdout
+        psutil.Process(client.status().deployments[0].pid).kill()  # a crash does not give its place away
+        assert home.json("chat", first.submission_id, "--conversation", CONVERSATION)["candidates"]
         client.deactivate(first.submission_id)
         assert client.wait(second.submission_id).status == second.STATUS_DEPLOYED

@@ -34,9 +34,7 @@ def start(settings: Settings) -> str:
     with _turn(settings):
         if address := find(settings):
             return address
-        # The caller's token travels with each request instead, so that the mesh never outlives a logout with it.
-        environment = {name: value for name, value in os.environ.items() if name != "HF_TOKEN"}
-        environment |= {
+        environment = os.environ | {
             f"GREENROOM_{name.upper()}": str(value)
             for name, value in settings.model_dump(mode="json", exclude_unset=True, exclude_none=True).items()
         }

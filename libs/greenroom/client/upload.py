@@ -6,7 +6,7 @@ from pathlib import Path
 from tenacity import Retrying
 
 from greenroom.core import disk, retries
-from greenroom.core.errors import Aborted, refuse
+from greenroom.core.errors import NotFound, refuse
 from greenroom.core.settings import MIB, Settings
 from greenroom.formats.checkpoint import inspect
 from greenroom.rpc.status import translated
@@ -49,5 +49,5 @@ def upload(folder: Path, gateway: GatewayServiceStub, settings: Settings, report
             source.check_unchanged()
             return gateway.FinishUpload(FinishUploadRequest(name=state.name)).digest
 
-    # Aborted: a chunk of the broken stream landed after the server had said how far it was.
-    return Retrying(**retries.policy(settings, Aborted))(resume)
+    # NotFound: another client has just finished the same upload, as the next try learns.
+    return Retrying(**retries.policy(settings, NotFound))(resume)

@@ -3,10 +3,12 @@
 import asyncio
 import contextlib
 import logging
+import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
 log = logging.getLogger(__name__)
+_cancelled: weakref.WeakSet[asyncio.Future[Any]] = weakref.WeakSet()
 
 
 @contextlib.asynccontextmanager
@@ -28,9 +30,15 @@ async def regularly(chore: Callable[[], Awaitable[None]], seconds: float = 3600)
         await stop(task)
 
 
+def cancel_once(task: asyncio.Future[Any]) -> None:
+    """A second cancel would cut the clean-up short. Task.cancelling() cannot tell: a timeout raises it too."""
+    if task not in _cancelled:
+        _cancelled.add(task)
+        task.cancel()
+
+
 async def stop(*tasks: asyncio.Future[Any]) -> None:
     """Cancels tasks, and waits until they have cleaned up."""
     for task in tasks:
-        if not (isinstance(task, asyncio.Task) and task.cancelling()):  # a second cancel would cut the clean-up
-            task.cancel()
+        cancel_once(task)
     await asyncio.shield(asyncio.gather(*tasks, return_exceptions=True))

@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
 from typing import Any, Generic, TypeVar
 
+from greenroom.core.chores import cancel_once
 from greenroom.core.errors import Unavailable
 from greenroom.stores.source import Report
 from greenroom.v1.resources_pb2 import Progress
@@ -18,6 +19,7 @@ class Operation(Generic[T]):
     def __init__(self, work: Callable[[Report], Coroutine[Any, Any, T]]) -> None:
         self._followers: list[asyncio.Event] = []
         self._progress: Progress | None = None
+        self.abandoned = False
         self.task = asyncio.create_task(work(self._report))
         self.task.add_done_callback(lambda _: self._wake())
 
@@ -33,7 +35,8 @@ class Operation(Generic[T]):
         finally:
             self._followers.remove(changed)
             if not self._followers:
-                self.task.cancel()
+                self.abandoned = True
+                cancel_once(self.task)
 
     def _report(self, activity: str, done: int, total: int) -> None:
         if (progress := Progress(activity=activity, done=done, total=total)) != self._progress:

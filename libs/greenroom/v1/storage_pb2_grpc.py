@@ -117,7 +117,7 @@ class StorageServiceServicer:
 
     def WriteUpload(self, request_iterator, context):
         """Appends chunks to the files of an upload. What arrived is kept if the stream breaks.
-        NOT_FOUND for an unknown upload; ABORTED if a chunk does not start where its file ends.
+        NOT_FOUND for an unknown upload; ABORTED if a chunk starts past the end of its file.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -51,7 +51,7 @@ class StorageServiceStub:
     """
     WriteUpload: _grpc.StreamUnaryMultiCallable[_storage_pb2.WriteUploadRequest, _empty_pb2.Empty]
     """Appends chunks to the files of an upload. What arrived is kept if the stream breaks.
-    NOT_FOUND for an unknown upload; ABORTED if a chunk does not start where its file ends.
+    NOT_FOUND for an unknown upload; ABORTED if a chunk starts past the end of its file.
     """
     FinishUpload: _grpc.UnaryUnaryMultiCallable[_storage_pb2.FinishUploadRequest, _resources_pb2.Artifact]
     """Turns a whole upload into an artifact. DATA_LOSS if a file does not match its hash."""
@@ -77,7 +77,7 @@ class StorageServiceAsyncStub(StorageServiceStub):
     """
     WriteUpload: _aio.StreamUnaryMultiCallable[_storage_pb2.WriteUploadRequest, _empty_pb2.Empty]  # type: ignore[assignment]
     """Appends chunks to the files of an upload. What arrived is kept if the stream breaks.
-    NOT_FOUND for an unknown upload; ABORTED if a chunk does not start where its file ends.
+    NOT_FOUND for an unknown upload; ABORTED if a chunk starts past the end of its file.
     """
     FinishUpload: _aio.UnaryUnaryMultiCallable[_storage_pb2.FinishUploadRequest, _resources_pb2.Artifact]  # type: ignore[assignment]
     """Turns a whole upload into an artifact. DATA_LOSS if a file does not match its hash."""
@@ -136,7 +136,7 @@ class StorageServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_empty_pb2.Empty, _abc.Awaitable[_empty_pb2.Empty]]:
         """Appends chunks to the files of an upload. What arrived is kept if the stream breaks.
-        NOT_FOUND for an unknown upload; ABORTED if a chunk does not start where its file ends.
+        NOT_FOUND for an unknown upload; ABORTED if a chunk starts past the end of its file.
         """
 
     @_abc_1.abstractmethod

@@ -106,8 +106,11 @@ class Budget:
     @contextlib.asynccontextmanager
     async def _renewed(self, token: int, purpose: str) -> AsyncIterator[None]:
         async def heartbeat(scope: asyncio.Timeout) -> None:
-            while await self._database.write(lambda connection: self._renew(connection, token)):
+            while True:
                 await asyncio.sleep(self._lease_seconds / 4)
+                with contextlib.suppress(sa.exc.OperationalError):  # a locked database or a full disk may pass
+                    if not await self._database.write(lambda connection: self._renew(connection, token)):
+                        break
             scope.reschedule(0)
 
         try:

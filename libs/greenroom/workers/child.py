@@ -53,8 +53,12 @@ class Child:
 def run(service: str, work: Callable[[Child], None]) -> NoReturn:
     child = Child(service)
 
+    # On Windows, a library that touches standard input while it loads would wait behind this read.
+    lifeline = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+
     def exit_with_parent() -> None:
-        os.read(0, 1)
+        os.read(lifeline, 1)
         child.exit(0)
 
     threading.Thread(target=exit_with_parent, daemon=True).start()

@@ -80,10 +80,12 @@ async def launch(service: str, job: dict[str, Any], device: Device, settings: Se
     finally:
         process.stdin.close()
         try:
-            await asyncio.wait_for(process.wait(), STOP_SECONDS)
-        except TimeoutError:
-            process.kill()
-            await process.wait()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(process.wait(), STOP_SECONDS)
+        finally:
+            if process.returncode is None:
+                process.kill()
+                await process.wait()
         record.unlink(missing_ok=True)
         if not log.stat().st_size:
             log.unlink()

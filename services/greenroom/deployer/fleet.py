@@ -1,6 +1,7 @@
 """All deployments: one for each artifact and runtime, for as long as it has a holder."""
 
 import asyncio
+import time
 
 import sqlalchemy as sa
 from google.protobuf import json_format
@@ -28,8 +29,10 @@ class Fleet:
         self._lock = asyncio.Lock()
 
     async def restore(self) -> None:
-        for stored in await self._database.read(lambda c: c.scalars(sa.select(deployments.c.template)).all()):
-            self._supervise(json_format.Parse(stored, Template()))
+        """Oldest first, each after the last has asked for its memory, so that those that ran get it again."""
+        templates = sa.select(deployments.c.template).order_by(deployments.c.create_time)
+        for stored in await self._database.read(lambda connection: connection.scalars(templates).all()):
+            await self._supervise(json_format.Parse(stored, Template())).next_change()
 
     def find(self, template: Template) -> Supervisor | None:
         key = (template.artifact_digest, template.runtime)
@@ -68,7 +71,7 @@ class Fleet:
             def record(connection: sa.Connection) -> bool:
                 if not existing:
                     row = {"deployment_id": deployment_id, "template": json_format.MessageToJson(template)}
-                    connection.execute(deployments.insert().values(row))
+                    connection.execute(deployments.insert().values(**row, create_time=time.time()))
                 connection.execute(holds.delete().filter_by(holder=holder))
                 shared = connection.execute(holds.select().filter_by(deployment_id=deployment_id)).first() is not None
                 connection.execute(holds.insert().values(holder=holder, deployment_id=deployment_id))

@@ -7,10 +7,11 @@ import time
 from collections.abc import AsyncIterator
 
 from greenroom.core.chores import stop
-from greenroom.core.errors import NotFound, Unavailable, WrongState, explain
+from greenroom.core.errors import GreenroomError, NotFound, Unavailable, WrongState, explain
 from greenroom.rpc.server import Host
 from greenroom.v1.deployer_pb2 import Deployment, Template
 from greenroom.workers.budget import Budget
+from greenroom.workers.devices import Device
 from greenroom.workers.launcher import Worker, launch
 
 log = logging.getLogger(__name__)
@@ -39,6 +40,9 @@ class Supervisor:
                 return
             await changed.wait()
 
+    async def next_change(self) -> None:
+        await self._changed.wait()
+
     async def stop(self) -> None:
         self._stopped = True
         self._changed.set()
@@ -49,29 +53,41 @@ class Supervisor:
         self._task = asyncio.create_task(self._keep_running())
 
     async def _keep_running(self) -> None:
+        name, memory_bytes = self.template.deployment_id, self.template.memory_bytes
+        while True:
+            try:
+                # Held across restarts, or a waiting model would take the place of one that crashed.
+                async with self._budget.lease(f"serving {name}", self._starting, memory_bytes=memory_bytes) as lease:
+                    failure = await self._restart_until_hopeless(lease.device)
+            except Unavailable as lost_lease:
+                self._starting(f"restarting: {lost_lease}")
+                continue
+            except Exception as cause:
+                failure = explain(cause)
+            self._become(Deployment(state=Deployment.STATE_FAILED, reason=str(failure)))
+            return
+
+    async def _restart_until_hopeless(self, device: Device) -> GreenroomError:
         failures, settings = 0, self._host.settings
         while True:
             started = time.monotonic()
             try:
-                await self._run()
+                await self._run(device)
             except Exception as cause:
                 error = explain(cause)
             was_steady = self.deployment.state == Deployment.STATE_READY and time.monotonic() - started > STEADY_SECONDS
             failures = 1 if was_steady else failures + 1
             log.warning("%s: %s", self.deployment.name, error)
             if not isinstance(error, Unavailable) or failures >= settings.max_attempts:
-                self._become(Deployment(state=Deployment.STATE_FAILED, reason=str(error)))
-                return
+                return error
             self._restarts += 1
             self._starting(f"restarting: {error}")
             await asyncio.sleep(settings.backoff_seconds * 2 ** (failures - 1))
 
-    async def _run(self) -> None:
+    async def _run(self, device: Device) -> None:
         """Ends only with an error."""
         name, job = self.template.deployment_id, {"artifact": self.template.artifact_digest}
         async with contextlib.AsyncExitStack() as stack:
-            memory = self._budget.lease(f"serving {name}", self._starting, memory_bytes=self.template.memory_bytes)
-            device = (await stack.enter_async_context(memory)).device
             async with self._budget.lease(f"loading {name}", self._starting, exclusive=True, device=device.name):
                 self._starting(f"loading on {device.name}")
                 worker = await stack.enter_async_context(launch("predictor", job, device, self._host.settings))

@@ -9,6 +9,7 @@ deployments = sa.Table(
     metadata,
     sa.Column("deployment_id", sa.Text, primary_key=True),
     sa.Column("template", sa.Text, nullable=False),  # as proto JSON
+    sa.Column("create_time", sa.Float, nullable=False),
 )
 
 holds = sa.Table(

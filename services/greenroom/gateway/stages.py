@@ -13,7 +13,7 @@ from greenroom.v1.deployer_pb2 import CreateDeploymentRequest, RenderTemplateReq
 from greenroom.v1.pipeline_pb2 import Case
 from greenroom.v1.quantizer_pb2 import QuantizeRequest
 from greenroom.v1.resources_pb2 import Progress
-from greenroom.v1.storage_pb2 import CreateArtifactRequest
+from greenroom.v1.storage_pb2 import CreateArtifactRequest, HoldArtifactRequest
 from greenroom.v1.stress_checker_pb2 import RunStressCheckRequest
 from greenroom.v1.submission_pb2 import Receipt
 from greenroom.workers.devices import Hardware
@@ -34,6 +34,8 @@ class Stages:
 
     async def preflight(self, case: Case, _: OnProgress) -> Outcome:
         record, token = case.submission, self.hub_tokens.get(case.submission.submission_id, "")
+        if case.source.startswith("sha256:"):  # an upload, which `retry` and `resubmit` will need again
+            await self._peers.storage.HoldArtifact(HoldArtifactRequest(digest=case.source, holder=record.submission_id))
         refuse(await asyncio.to_thread(preflight, case, self._settings, self._devices, token))
         return Outcome(
             f"{record.model_architecture}, {record.model_size} parameters, revision {record.model_revision[:12]}"

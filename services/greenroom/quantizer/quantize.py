@@ -32,6 +32,10 @@ def quantize(
     """
     journal, stored, files = Journal(scratch), store.list(""), []
 
+    def made(recipe: Recipe) -> Iterable[Any]:
+        yield from recipe()
+        checkpoint.source.check_unchanged()  # before the journal vouches for the file
+
     def upload(file: File) -> None:
         store.upload(file.path, journal.path(file.path), file.sha256)
         journal.path(file.path).unlink()
@@ -41,11 +45,10 @@ def quantize(
         for name, recipe in _recipes(checkpoint, profile, device, shard_bytes, report).items():
             file = journal.finished(name)
             if file is None or not (journal.path(name).exists() or name in stored):
-                file = journal.write(name, recipe())
+                file = journal.write(name, made(recipe))
             files.append(file)
             if journal.path(name).exists():
                 uploading.result()
-                checkpoint.source.check_unchanged()
                 uploading = uploader.submit(upload, file)
         uploading.result()
     return files

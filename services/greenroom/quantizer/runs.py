@@ -39,14 +39,18 @@ class Runs:
     async def quantize(self, request: QuantizeRequest) -> AsyncIterator[Progress | Quantization]:
         yield Progress(activity="hashing the weights")
         key = plan.work_key(await self._content(request), request.profile.lower(), self._settings.shard_bytes)
-        while (run := self._running.get(key)) and run.task.cancelling() and not run.task.done():
-            await asyncio.wait([run.task])
-        joined = run is not None and not run.task.done()
-        if run is None or not joined:
-            run = self._running[key] = Operation(lambda report: self._run(key, request, report))
-        async with contextlib.aclosing(run.follow()) as updates:
-            async for progress in updates:
-                yield progress
+        while True:
+            while (run := self._running.get(key)) and run.abandoned and not run.task.done():
+                await asyncio.wait([run.task])
+            joined = run is not None and not run.task.done()
+            if run is None or not joined:
+                run = self._running[key] = Operation(lambda report: self._run(key, request, report))
+            async with contextlib.aclosing(run.follow()) as updates:
+                async for progress in updates:
+                    yield progress
+            # The run of another caller reads that caller's copy of the weights, with that caller's token.
+            if not (joined and run.task.exception()):
+                break
         result = Quantization()
         result.CopyFrom(run.task.result())
         result.cached |= joined

@@ -12,6 +12,7 @@ from google.protobuf.empty_pb2 import Empty
 from greenroom.core.chores import regularly
 from greenroom.core.database import Database
 from greenroom.core.errors import NotFound
+from greenroom.core.locks import KeyedLocks
 from greenroom.core.names import resource_id
 from greenroom.rpc.server import Host, Service
 from greenroom.storage import drafts
@@ -32,6 +33,7 @@ class Storage(stubs.StorageServiceServicer):
     def __init__(self, host: Host, database: Database) -> None:
         self._store = open_store(host.settings.store_uri, host.settings)
         self._catalog, self._uploads = Catalog(database, self._store), Uploads(host.settings)
+        self._locks = KeyedLocks()
         self._bytes = host.telemetry.meter.create_counter("greenroom.storage.bytes", "By", "Bytes of new artifacts")
 
     async def CreateArtifact(self, request: pb.CreateArtifactRequest, context: Any) -> pb.CreateArtifactResponse:
@@ -51,24 +53,27 @@ class Storage(stubs.StorageServiceServicer):
 
     async def CreateUpload(self, request: pb.CreateUploadRequest, context: Any) -> pb.Upload:
         key = digest_of(request.files).removeprefix("sha256:")
-        if await self._hold_uploaded(key):
-            received = {file.path: file.size_bytes for file in request.files}
-        else:
-            received = await asyncio.to_thread(self._uploads.create, key, list(request.files))
+        async with self._locks[key]:
+            if await self._hold_uploaded(key):
+                received = {file.path: file.size_bytes for file in request.files}
+            else:
+                received = await asyncio.to_thread(self._uploads.create, key, list(request.files))
         return pb.Upload(name=f"uploads/{key}", received_bytes=received)
 
     async def WriteUpload(self, request_iterator: AsyncIterator[pb.WriteUploadRequest], context: Any) -> Empty:
         async for chunk in request_iterator:
             key = resource_id(chunk.name, "uploads")
-            await asyncio.to_thread(self._uploads.append, key, chunk.path, chunk.offset, chunk.data)
+            async with self._locks[key]:
+                await asyncio.to_thread(self._uploads.append, key, chunk.path, chunk.offset, chunk.data)
         return Empty()
 
     async def FinishUpload(self, request: pb.FinishUploadRequest, context: Any) -> Artifact:
         key = resource_id(request.name, "uploads")
-        if artifact := await self._hold_uploaded(key):
-            return artifact
-        draft = await asyncio.to_thread(self._uploads.finish, key, self._store)
-        artifact, _ = await self._catalog.create(draft, UPLOADER, time.time() + UPLOAD_SECONDS)
+        async with self._locks[key]:
+            if artifact := await self._hold_uploaded(key):
+                return artifact
+            draft = await asyncio.to_thread(self._uploads.finish, key, self._store)
+            artifact, _ = await self._catalog.create(draft, UPLOADER, time.time() + UPLOAD_SECONDS)
         self._bytes.add(artifact.size_bytes)
         return artifact
 

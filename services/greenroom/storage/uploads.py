@@ -37,9 +37,9 @@ class Uploads:
         if size is None or offset + len(data) > size:
             raise BadInput(f"the chunk at {offset} of {name!r} lies outside the upload's files")
         with self._lock, (self._folder / key / name).open("ab") as file:
-            if file.tell() != offset:
+            if file.tell() < offset:
                 raise Aborted(f"{name} has {file.tell()} bytes, so a chunk cannot start at {offset}")
-            file.write(data)
+            file.write(data[file.tell() - offset :])  # another client may be sending the same files
 
     def finish(self, key: str, store: Store) -> Draft:
         """Moves the files into the store, as a draft."""

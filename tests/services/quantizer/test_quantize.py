@@ -104,9 +104,10 @@ def test_nan_is_refused_by_its_tensors_name(quantize, tmp_path, name):
     assert files(tmp_path / "out") == {}
 
 
-def test_a_folder_that_changes_midway_fails(quantize, model):
+def test_a_folder_that_changes_midway_fails_and_nothing_read_from_it_is_kept(quantize, model, tmp_path):
     with pytest.raises(WrongState, match="has changed"):
         quantize(model, report=lambda *_: (model / "config.json").touch())
+    assert not [*(tmp_path / "out").rglob("*.safetensors*")]
 
 
 def test_a_folder_with_files_is_never_written_to(quantize, model):

@@ -1,10 +1,13 @@
 import hashlib
+from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
 
 from greenroom.client import Client
+from greenroom.client.upload import upload as upload_folder
 from greenroom.core.errors import Aborted, BadInput, Damaged, Exhausted, WrongState
+from greenroom.core.settings import Settings
 from greenroom.rpc.status import translated
 from greenroom.v1.resources_pb2 import File
 from greenroom.v1.storage_pb2 import CreateUploadRequest, FinishUploadRequest, WriteUploadRequest
@@ -26,7 +29,8 @@ def test_an_upload_goes_on_where_it_stopped(client):
     with pytest.raises(WrongState, match="not arrived"), translated():
         client.stub.FinishUpload(FinishUploadRequest(name=upload.name))
     with pytest.raises(Aborted), translated():
-        write(client, upload, 0, b"resu")
+        write(client, upload, 5, b"able")
+    write(client, upload, 2, b"su")  # a repeat changes nothing
     assert create(client, b"resumable").received_bytes == {"file": 4}
     write(client, upload, 4, b"mable")
     assert client.stub.FinishUpload(FinishUploadRequest(name=upload.name)).size_bytes == 9
@@ -74,3 +78,10 @@ def test_a_remote_client_uploads_its_folder_through_a_broken_stream(client, tmp_
     assert (record.submission_id, record.status) == ("from-afar_v1", record.STATUS_DEPLOYED)
     assert sorted(sent[0] + sent[1]) == sorted(path.name for path in folder.iterdir())
     client.teardown(record.submission_id)
+
+
+def test_clients_that_upload_the_same_folder_at_once_all_succeed(client, tmp_path):
+    folder = save_model(tmp_path / "crowded", intermediate_size=16384)
+    with ThreadPoolExecutor(5) as pool:
+        digests = set(pool.map(lambda _: upload_folder(folder, client.stub, Settings(), lambda *_: None), range(5)))
+    assert len(digests) == 1

@@ -12,6 +12,7 @@ def upgrade() -> None:
         "deployments",
         sa.Column("deployment_id", sa.Text, primary_key=True),
         sa.Column("template", sa.Text, nullable=False),
+        sa.Column("create_time", sa.Float, nullable=False),
     )
     op.create_table(
         "deployment_holds",
