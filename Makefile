@@ -44,4 +44,5 @@ benchmark: install
 gpu-check: GPU_PYTHON = $(if $(wildcard $(BIN)/python*),$(BIN)/python,$(PYTHON))
 gpu-check:
 	HF_HUB_OFFLINE=1 $(GPU_PYTHON) -m pytest --noconftest tests/libs/kernels tests/libs/engine
-	PYTHONPATH=libs $(GPU_PYTHON) benchmarks/quantize_int8.py
+	PYTHONPATH=libs $(GPU_PYTHON) benchmarks/quantize_kernels.py
+	PYTHONPATH=libs:services $(GPU_PYTHON) benchmarks/gpu_checkpoint.py

@@ -14,7 +14,6 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from greenroom.core.settings import Settings
-from greenroom.engine.cache import PROMPT
 from greenroom.engine.engine import Engine
 from greenroom.engine.loading import load_runner
 from greenroom.engine.request import Request, Sampling
@@ -23,6 +22,7 @@ from greenroom.prompts.prompter import Prompter
 from greenroom.quantizer.folder import quantize_to_folder
 from greenroom.stores.source import open_source
 from greenroom.stress_checker.conversations import conversation
+from greenroom.v1.submission_pb2 import Spec
 
 INPUT, OUTPUT, REPLIES, TOP_K = 1024, 64, 8, 40
 
@@ -31,7 +31,7 @@ INPUT, OUTPUT, REPLIES, TOP_K = 1024, 64, 8, 40
 def divergence(source: torch.nn.Module, runner: FastRunner, prompt: list[int]) -> float:
     """The mean KL from the source, over a prompt's tokens, of the products that the predictor computes."""
     ids, decoder = torch.tensor(prompt), runner.decoder
-    hidden = decoder(ids, torch.arange(len(ids)), torch.full_like(ids, PROMPT), decoder.new_cache(len(ids)))
+    hidden = decoder.read(ids, [len(ids)])
     ours, theirs = decoder.logits(hidden).log_softmax(-1), source(ids[None]).logits[0].log_softmax(-1)
     return float((theirs.exp() * (theirs - ours)).sum(-1).mean())
 
@@ -44,7 +44,7 @@ def generate_with(model: torch.nn.Module) -> Callable[[list[int]], object]:
 def main(name: str, rounds: int, scratch: Path) -> None:
     settings = Settings(home=scratch / "home", devices="cpu")
     source = open_source(name, "", settings)
-    quantize_to_folder(source, "int8", scratch / "int8", settings, lambda *_: None)
+    quantize_to_folder(source, Spec(profile="int8"), scratch / "int8", settings, lambda *_: None, measure=False)
     prompter, runner = Prompter(source), load_runner(sorted((scratch / "int8").glob("*.safetensors")), "cpu")
     prompts = [prompter.prompt(conversation(n, 2 * INPUT), None, 2 * INPUT).token_ids[-INPUT:] for n in range(rounds)]
     engine, sampling = Engine(runner), Sampling(OUTPUT, REPLIES, top_k=TOP_K, ignore_eos=True)

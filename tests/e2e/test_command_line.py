@@ -45,6 +45,7 @@ def test_a_submission_from_the_command_line(home, tiny):
         (["submit", "a/b", "--set", "oops"], "KEY=VALUE"),
         (["submit", "a/b", "-f", "absent.yaml"], "cannot read absent.yaml"),
         (["render", "a/b", "--conversation", __file__], "test_command_line.py"),
+        (["show", ""], "no submission"),
         (["serve", "teapot"], "no service"),
         (["submit"], "bad arguments"),
     ],

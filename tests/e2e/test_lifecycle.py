@@ -1,5 +1,6 @@
 """Submissions of tiny models on one running mesh."""
 
+import json
 import shutil
 import zlib
 from concurrent.futures import ThreadPoolExecutor
@@ -44,6 +45,21 @@ def test_five_at_once_get_five_versions_one_quantization_and_one_predictor(clien
         assert {event.trace_id for event in events} == {record.trace_id}
     listed = [record.submission_id for record in client.submissions(page_size=2)]
     assert listed == [record.submission_id for record in client.submissions()] and len(listed) >= 5
+
+
+def test_a_kl_limit_fails_before_deployment_and_auto_reuses_what_was_measured(client, fresh):
+    strict = client.submit(fresh, QUICK | {"profile": "q4", "max_kl": 0.002})
+    assert (strict.error.stage, strict.profile, stages(strict)["deploy"].attempts) == ("quantize", "int4", 0)
+    assert strict.receipt.kl > 0.002 and "over the limit of 0.002" in strict.error.message
+
+    auto = client.resubmit(strict.submission_id, {"profile": "auto"})
+    assert (auto.status, auto.profile) == (Submission.STATUS_DEPLOYED, "int8") and 0 < auto.receipt.kl < 0.002
+    assert [span.name for span in client.trace(auto.submission_id).spans].count("write shards") == 2  # not int4
+    assert json.loads((folder_of(auto) / "receipt.json").read_text())["kl"] == auto.receipt.kl
+
+    lenient = client.resubmit(auto.submission_id, {"max_kl": 1})
+    assert (lenient.profile, stages(lenient)["quantize"].cached) == ("int4", True)
+    assert client.chat(lenient.submission_id, HELLO).candidates
 
 
 def test_a_request_id_makes_one_submission(client, fresh):

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import sys
+import time
 from pathlib import Path
 
 import psutil
@@ -70,14 +71,14 @@ def test_a_failed_upload_resends_its_missing_parts_and_quantizes_nothing_twice(n
         source.write(path.name, path.read_bytes())
 
     proxy.parts.clear()
-    faults = iter(["reset", 403] * 99)
-    proxy.fault = lambda method, part: next(faults) if part == 2 else None
+    faults, fault_times = iter(["reset", 403] * 99), []
+    proxy.fault = lambda method, part: (fault_times.append(time.time_ns()) or next(faults)) if part == 2 else None
     failed = home.json("submit", uri, *QUICK_FLAGS, code=1)
+    (shard,) = (home.path / "scratch").glob("*/model.safetensors.done")
+    assert shard.stat().st_mtime_ns < fault_times[0]  # four attempts, and the shard is that of the first
     assert failed["error"]["stage"] == "quantize" and failed["stages"][1]["attempts"] == 4
 
     proxy.fault = lambda method, part: None
-    for download in (home.path / "downloads").glob("*/model.safetensors"):
-        download.write_bytes(b"")  # to quantize again would now fail
     record = home.json("retry", failed["submission_id"])
     assert record["status"] == "deployed" and record["artifact"]["uri"].startswith(s3["store"])
     assert sorted(proxy.parts) == [1, 2, 3]

@@ -6,6 +6,7 @@ import json
 import tokenizers
 import torch
 import transformers
+from safetensors.torch import load_file
 
 CHATML = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
@@ -33,6 +34,12 @@ SHAPE = {
 }
 EXTRAS = {
     "gpt2": {"n_embd": 64, "n_layer": 2, "n_head": 4},
+    "qwen2_moe": {
+        "num_experts": 4,
+        "num_experts_per_tok": 2,
+        "moe_intermediate_size": 32,
+        "shared_expert_intermediate_size": 64,
+    },
     "mixtral": {"num_local_experts": 4},
     "qwen3_moe": {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 32},
 }
@@ -78,7 +85,11 @@ def save_tokenizer(folder, chat_template=CHATML, adds_bos=False, style="bytes"):
 def save_model(folder, model_type="llama", seed=0, dtype=torch.bfloat16, shard_size="1GB", **changes):
     transformers.logging.disable_progress_bar()
     torch.manual_seed(seed)
-    config = transformers.AutoConfig.for_model(model_type, **SHAPE | EXTRAS.get(model_type, {}) | changes)
+    fields = SHAPE | EXTRAS.get(model_type, {}) | changes
+    if model_type == "gemma3":
+        vision = {"hidden_size": 24, "intermediate_size": 20, "num_hidden_layers": 1, "num_attention_heads": 2}
+        fields = {"text_config": fields, "vision_config": vision}
+    config = transformers.AutoConfig.for_model(model_type, **fields)
     model = transformers.AutoModelForCausalLM.from_config(config)
     with torch.no_grad():
         for parameter in model.parameters():
@@ -90,3 +101,7 @@ def save_model(folder, model_type="llama", seed=0, dtype=torch.bfloat16, shard_s
 
 def edit_json(path, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def tensors(folder):
+    return {name: tensor for path in folder.glob("*.safetensors") for name, tensor in load_file(path).items()}

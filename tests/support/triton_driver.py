@@ -4,11 +4,31 @@ import sys
 
 import torch
 
-from greenroom.kernels import quantize_int8_triton as int8
+from greenroom.kernels.cuda import dequantize, linear, quantize
+from greenroom.kernels.scheme import FP8, INT4, INT8, Scheme
+
+OPERATIONS = {"quantize": quantize.quantize, "dequantize": dequantize.dequantize, "linear": linear.linear}
 
 
-def interpret(source, target):
-    torch.save([int8.quantize_int8(weight) for weight in torch.load(source)], target)
+def interpret(operation, source, target):
+    with torch.serialization.safe_globals([Scheme]):
+        torch.save([OPERATIONS[operation](*arguments) for arguments in torch.load(source)], target)
+
+
+def variants():
+    for kind, pointer in (("BF16", "*i16"), ("F16", "*fp16"), ("F32", "*fp32")):
+        tensors = {"weight": pointer, "codes": "*u8", "scales": pointer}
+        for fp8 in (False, True):
+            yield quantize.rows_kernel, tensors, {"K": 5121, "BYTES": 5124, "FP8": fp8, "KIND": kind}
+        for search in (False, True):
+            yield quantize.groups_kernel, tensors | {"count": "i64"}, {"GROUP": 64, "SEARCH": search, "KIND": kind}
+    for scheme in (Scheme(INT8), Scheme(FP8), Scheme(INT4, 128)):
+        weights, layout = (
+            {"codes": "*u8", "scales": "*fp32", "out": "*bf16", "N": "i32"},
+            dequantize.layout(scheme, 5120),
+        )
+        yield dequantize.dequantize_kernel, weights, layout
+        yield linear.linear_kernel, {"x": "*bf16", **weights, "M": "i32"}, layout
 
 
 def compile_for(capability):
@@ -16,14 +36,13 @@ def compile_for(capability):
     from triton.backends.compiler import GPUTarget
     from triton.compiler import ASTSource
 
-    for dtype, pointer in ((torch.bfloat16, "*i16"), (torch.float16, "*fp16"), (torch.float32, "*fp32")):
-        for columns in (577, 14336):
-            constants = int8.constants(columns, dtype)
-            signature = {"weight": pointer, "packed": "*u8", "scales": "*fp32"} | dict.fromkeys(constants, "constexpr")
-            source = ASTSource(int8.quantize_int8_kernel, signature, constants)
-            kernel = triton.compile(source, target=GPUTarget("cuda", int(capability), 32))
-            assert kernel.asm["cubin"] and "div.rn" in kernel.asm["ptx"]
-            print(dtype, columns)
+    for number, (kernel, signature, constants) in enumerate(variants()):
+        config = kernel.configs[number % len(kernel.configs)]
+        constants = constants | config.kwargs
+        source = ASTSource(kernel.fn, signature | dict.fromkeys(constants, "constexpr"), constants)
+        built = triton.compile(source, GPUTarget("cuda", int(capability), 32), {"num_warps": config.num_warps})
+        assert built.asm["cubin"] and "div.full" not in built.asm["ptx"]  # the approximate division
+        print(kernel.fn.__name__, flush=True)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """The `greenroom` command: its subcommands, and how errors and exit codes reach the user."""
 
+import io
 import os
 import sys
 from typing import Annotated
@@ -36,7 +37,13 @@ def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")  # we only fork to exec
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # a pipe on Windows would take only its code page
+            stream.reconfigure(encoding="utf-8", errors="replace")
     try:
+        for argument in sys.argv:
+            if argument != argument.encode(errors="replace").decode():
+                raise BadInput(f"the argument {argument!a} is not valid UTF-8")
         app(prog_name="greenroom")
     except SystemExit as end:
         if end.code == 2 and "--json" in sys.argv and not output.has_printed():  # Typer has explained the usage

@@ -42,9 +42,9 @@ def up(
 def down(json: Json = False) -> None:
     """Stop the embedded mesh and its workers. Deployed models come back with the next `up`."""
     from greenroom.client import embedded
-    from greenroom.core.settings import load_settings
+    from greenroom.core.settings import Settings
 
-    stopped = embedded.stop(load_settings())
+    stopped = embedded.stop(Settings())  # only the home matters, so a broken config.toml is not read
     output.result({"stopped": stopped}, lambda: "stopped" if stopped else "the mesh was not running")
 
 

@@ -1,13 +1,15 @@
 """Commands that use a model: its prompt, its replies, its weights."""
 
+import contextlib
 import sys
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from greenroom.cli import output
-from greenroom.cli.options import Changes, Model, OptionalId, SpecFile, chosen, connect, spec_document
+from greenroom.cli.options import Changes, Model, OptionalId, Profile, SpecFile, chosen, connect, spec_document
 from greenroom.cli.output import Json
 from greenroom.core.errors import BadInput, refuse
 
@@ -69,30 +71,33 @@ def chat(
 def quantize(
     model: Model,
     out: Annotated[Path, typer.Argument(help="A new or empty folder.")],
-    profile: Annotated[str, typer.Option(metavar="P", help="int8 or none.")] = "int8",
-    no_receipt: Annotated[bool, typer.Option("--no-receipt", help="Leave out the receipt.")] = False,
+    profile: Profile = None,
+    file: SpecFile = None,
+    changes: Changes = None,
+    no_receipt: Annotated[bool, typer.Option("--no-receipt", help="Do not measure what it cost in quality.")] = False,
     json: Json = False,
 ) -> None:
-    """Quantize a model into a folder, with no mesh."""
-    import time
-
+    """Quantize a model into a folder, with no mesh. Of a spec it reads profile, max_kl and calibration."""
     start = time.perf_counter()
     from greenroom.cli import live
+    from greenroom.client.specs import parse_spec
     from greenroom.core.documents import to_document
-    from greenroom.core.names import byte_size
+    from greenroom.core.names import summary_of
     from greenroom.core.settings import load_settings
+    from greenroom.core.validation import violations
     from greenroom.quantizer.folder import quantize_to_folder
 
-    settings = load_settings()
+    settings, (spec, faults) = load_settings(), parse_spec(spec_document(file, changes, profile))
+    refuse(faults + violations(spec))
+    source = _open(model, settings)
+    if not no_receipt and "tokenizer.json" not in source.files:
+        output.note("warning: the model has no tokenizer.json, so its quality is not measured", "yellow")
     with live.bar() as report:
-        receipt = quantize_to_folder(_open(model, settings), profile, out, settings, report)
-    seconds = time.perf_counter() - start
-    sizes = {"bytes_in": receipt.bytes_in, "bytes_out": receipt.bytes_out}
+        receipt = quantize_to_folder(source, spec, out, settings, report, measure=not no_receipt)
+    seconds, sizes = time.perf_counter() - start, {"bytes_in": receipt.bytes_in, "bytes_out": receipt.bytes_out}
     output.result(
         {"seconds": seconds, **sizes, "receipt": None if no_receipt else to_document(receipt)},
-        lambda: output.harmless(
-            f"{out}: {byte_size(receipt.bytes_in)} to {byte_size(receipt.bytes_out)} in {seconds:.1f} s"
-        ),
+        lambda: output.harmless(f"{out}: {summary_of(receipt)}, in {seconds:.1f} s"),
     )
 
 
@@ -117,6 +122,9 @@ def _read_conversation(path: Path) -> "Conversation":
 
 def _talk(client: "Client", submission_id: str, seed: int | None) -> None:
     from greenroom.v1.generation_pb2 import Conversation
+
+    with contextlib.suppress(ImportError):
+        import readline  # noqa: F401  gives input() line editing and history
 
     output.note(f"Talking to {client.get(submission_id).display_name}. End with Ctrl-D.", "dim")
     conversation = Conversation(bot_name="Bot")

@@ -15,6 +15,9 @@ SpecFile = Annotated[Path | None, typer.Option("--file", "-f", metavar="SPEC", h
 Changes = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Such as generation_params.best_of=4.")
 ]
+Profile = Annotated[
+    str | None, typer.Option(metavar="P", help="int8 (the default), fp8, int4, int4-gptq, none or auto.")
+]
 NoWait = Annotated[bool, typer.Option("--no-wait", help="Return at once; the work goes on.")]
 
 
@@ -25,7 +28,7 @@ def connect() -> "Client":
 
 
 def chosen(client: "Client", submission_id: str | None) -> str:
-    return submission_id or client.latest().submission_id
+    return client.latest().submission_id if submission_id is None else submission_id
 
 
 def spec_document(file: Path | None, changes: list[str] | None, profile: str | None = None) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from greenroom.core.errors import BadInput, GreenroomError, NotFound
+from greenroom.core.errors import AlreadyExists, BadInput, GreenroomError, NotFound
 
 if TYPE_CHECKING:
     from rich.console import Console, RenderableType
@@ -78,4 +78,4 @@ def fail(error: GreenroomError, stage: str | None = None) -> int:
     note(f"error: {error}", "red")
     if _state.json and not _state.printed:
         print_error_document(error, stage)
-    return 2 if isinstance(error, BadInput | NotFound) else 1
+    return 2 if isinstance(error, BadInput | NotFound | AlreadyExists) else 1

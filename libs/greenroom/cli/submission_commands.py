@@ -7,7 +7,18 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from greenroom.cli import output
-from greenroom.cli.options import Changes, Id, Model, NoWait, OptionalId, SpecFile, chosen, connect, spec_document
+from greenroom.cli.options import (
+    Changes,
+    Id,
+    Model,
+    NoWait,
+    OptionalId,
+    Profile,
+    SpecFile,
+    chosen,
+    connect,
+    spec_document,
+)
 from greenroom.cli.output import Json
 from greenroom.core.errors import BadInput
 
@@ -15,7 +26,6 @@ if TYPE_CHECKING:
     from greenroom.client import Client
     from greenroom.v1.submission_pb2 import Submission
 
-Profile = Annotated[str | None, typer.Option(metavar="P", help="int8 (the default) or none.")]
 RequestId = Annotated[str | None, typer.Option(help="Repeats with the same id make one submission.")]
 
 
@@ -31,6 +41,7 @@ def submit(
 ) -> None:
     """Quantize, store, deploy and stress-check a model."""
     from greenroom.cli import live
+    from greenroom.core.documents import to_document
 
     with _preflight_faults():
         spec = spec_document(file, changes, profile)
@@ -39,8 +50,13 @@ def submit(
         with live.bar() as report:
             record = client.submit(model, spec, wait=False, check=check, request_id=request_id, on_upload=report)
     if check:
-        output.note("preflight found no faults", "green")
-    _finish(client, record, follow=not (no_wait or check))
+        unrecorded = dict.fromkeys(("name", "submission_id", "model_name", "display_name", "trace_id"))
+        model_facts = (
+            f"{record.model_architecture}, {record.model_size} parameters, revision {record.model_revision[:12]}"
+        )
+        output.result(to_document(record) | unrecorded, lambda: f"preflight found no faults: {model_facts}")
+    else:
+        _finish(client, record, follow=not no_wait)
 
 
 def resubmit(

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from greenroom.cli.output import harmless
 from greenroom.core.documents import to_document, word
-from greenroom.core.names import byte_size
+from greenroom.core.names import byte_size, summary_of
 from greenroom.v1.gateway_pb2 import Mesh
 from greenroom.v1.submission_pb2 import Event, Submission
 
@@ -52,8 +52,7 @@ def submission(record: Submission) -> RenderableType:
         "name": record.display_name != record.submission_id and record.display_name,
         "model": record.model_repo + (f" @ {record.model_revision[:12]}" if record.model_revision else ""),
         "architecture": record.model_size and f"{record.model_architecture}, {record.model_size} parameters",
-        "profile": record.profile
-        + (f", {byte_size(receipt.bytes_in)} to {byte_size(receipt.bytes_out)}" if receipt.bytes_in else ""),
+        "profile": summary_of(receipt) if receipt.bytes_in else record.profile,
         "sampling": ", ".join(f"{key} {json.dumps(value, ensure_ascii=False)}" for key, value in params.items()),
         "formatter": "templates" if record.HasField("formatter") else "the model's chat template",
         "reward": f"{record.reward_model} ({record.reward_used})",
@@ -89,10 +88,11 @@ def submissions(records: list[Submission]) -> RenderableType:
             record.profile,
             f"{record.stress_check.mean:.2f} s" if record.stress_check.HasField("mean") else None,
             _local(record.create_time, "%Y-%m-%d %H:%M"),
+            record.model_repo if record.display_name == record.submission_id else record.display_name,
         )
         for record in records
     )
-    return table(("submission", "status", "size", "profile", "latency", "submitted"), rows)
+    return table(("submission", "status", "size", "profile", "latency", "submitted", "model"), rows)
 
 
 def mesh(state: Mesh) -> RenderableType:

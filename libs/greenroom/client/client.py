@@ -60,6 +60,8 @@ class Client:
         """Submits a Hub repo, a folder or an s3:// URI. `check` runs the preflight alone."""
         message, faults = parse_spec(spec)
         request = pb.CreateSubmissionRequest(model=models.resolve(model), spec=message, validate_only=check)
+        if not self._remote and os.path.isabs(request.model) and not os.path.isdir(request.model):  # noqa: PTH112, PTH117
+            refuse([*faults, Fault("model", f"{request.model} is not a folder")])  # a typo, not worth a record
         if self._remote and os.path.isdir(request.model):  # noqa: PTH112
             from greenroom.client.upload import upload
 

@@ -10,7 +10,7 @@ import psutil
 from filelock import FileLock
 
 from greenroom.core import VERSION
-from greenroom.core.errors import WrongState
+from greenroom.core.errors import BadInput, WrongState
 from greenroom.core.settings import Settings
 from greenroom.rpc import directory
 from greenroom.workers import processes
@@ -50,7 +50,9 @@ def start(settings: Settings) -> str:
             if mesh.poll() is not None or time.monotonic() > deadline:
                 mesh.kill()
                 cause = output.read_text(errors="replace").strip().removeprefix("error: ")[-2000:]
-                raise WrongState(f"the mesh did not start: {cause or 'it timed out'}")
+                raise (BadInput if mesh.returncode == 2 else WrongState)(
+                    f"the mesh did not start: {cause or 'it timed out'}"
+                )
             time.sleep(0.02)
         return address
 

@@ -2,8 +2,12 @@
 
 import copy
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
+import yaml
+
+from greenroom.client.conversations import read_conversations
 from greenroom.core.documents import fill
 from greenroom.core.errors import BadInput, Fault
 from greenroom.v1.submission_pb2 import Spec
@@ -12,10 +16,13 @@ Document = Mapping[str, Any]
 
 
 def parse_spec(spec: Spec | Document | None) -> tuple[Spec, list[Fault]]:
-    """The sound part of a spec, and the faults of the rest."""
+    """The sound part of a spec, and the faults of the rest. `calibration` may name a file."""
     if isinstance(spec, Spec):
         return spec, []
     message = Spec()
+    if isinstance(spec, dict) and isinstance(path := spec.get("calibration"), str | Path):
+        message.calibration.extend(read_conversations(Path(path).expanduser()))
+        spec = spec | {"calibration": None}
     return message, fill(message, {} if spec is None else spec)
 
 
@@ -46,8 +53,6 @@ def with_changes(document: Any, assignments: Iterable[str]) -> dict[str, Any]:
 
 
 def _value(section: str, name: str, text: str) -> Any:
-    import yaml
-
     parent = Spec.DESCRIPTOR.fields_by_name.get(section)
     field = (parent.message_type if parent and parent.message_type else Spec.DESCRIPTOR).fields_by_name.get(name)
     if field and field.type == field.TYPE_STRING and text != "null":

@@ -10,7 +10,7 @@ from greenroom.core.errors import NotFound, refuse
 from greenroom.core.settings import MIB, Settings
 from greenroom.formats.checkpoint import inspect
 from greenroom.rpc.status import translated
-from greenroom.stores.source import CHECKPOINT_FILE, Report, open_source
+from greenroom.stores.source import Report, open_source
 from greenroom.v1.gateway_pb2_grpc import GatewayServiceStub
 from greenroom.v1.resources_pb2 import File
 from greenroom.v1.storage_pb2 import CreateUploadRequest, FinishUploadRequest, Upload, WriteUploadRequest
@@ -23,19 +23,17 @@ def upload(folder: Path, gateway: GatewayServiceStub, settings: Settings, report
     source = open_source(str(folder), "", settings)
     checkpoint = inspect(source)
     refuse(checkpoint.faults)  # before gigabytes travel
-    names = [
-        n
-        for n in source.files
-        if CHECKPOINT_FILE.fullmatch(n) and (n in checkpoint.shards or not n.endswith(".safetensors"))
-    ]
     report("hashing", 0, 0)
-    files = [File(path=name, size_bytes=source.files[name].size, sha256=disk.sha256(folder / name)) for name in names]
+    paths = {name: source.fetch(name, report) for name in checkpoint.files}  # an adapter's base goes with it
+    files = [
+        File(path=name, size_bytes=source.files[name].size, sha256=disk.sha256(path)) for name, path in paths.items()
+    ]
     total = sum(file.size_bytes for file in files)
 
     def chunks(state: Upload) -> Iterator[WriteUploadRequest]:
         done = sum(state.received_bytes.values())
-        for name in names:
-            with (folder / name).open("rb") as file:
+        for name, path in paths.items():
+            with path.open("rb") as file:
                 offset = file.seek(state.received_bytes[name])
                 while data := file.read(CHUNK_BYTES):
                     yield WriteUploadRequest(name=state.name, path=name, offset=offset, data=data)

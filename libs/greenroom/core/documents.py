@@ -1,10 +1,13 @@
 """Messages as the JSON documents that users read and write."""
 
+import collections
 import json
 import reprlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import yaml
 from google.protobuf import json_format
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
@@ -59,10 +62,17 @@ def fill(message: Message, document: Any, path: str = "") -> list[Fault]:
     for key, value in document.items():
         name = str(key).strip().lower()
         if name not in fields:
-            faults.append(Fault(f"{path}{key}", unknown_key(name, list(fields))))
+            faults.append(Fault(f"{path}{key}", _unknown(name, fields)))
         elif value is not None:
             faults += _fill_field(message, fields[name], value, path + name)
     return faults
+
+
+def _unknown(name: str, fields: Any) -> str:
+    for field in fields.values():
+        if is_ours(field) and not field.is_repeated and name in field.message_type.fields_by_name:
+            return f"unknown key; did you mean {field.name}.{name}?"
+    return unknown_key(name, list(fields))
 
 
 def _fill_field(message: Message, field: Any, value: Any, path: str) -> list[Fault]:
@@ -96,17 +106,37 @@ def _expectation(field: Any, value: Any) -> tuple[str, bool]:
 
 def read_document(path: Path) -> Any:
     """The content of a JSON or YAML file."""
-    import yaml
-
     try:
         with path.open("rb") as file:
             data = file.read(MAX_DOCUMENT_BYTES + 1)
         if len(data) > MAX_DOCUMENT_BYTES:
             raise BadInput(f"{path} is over the limit of {MAX_DOCUMENT_BYTES // MIB} MiB")
-        return yaml.safe_load(data) if path.suffix.lower() not in (".json", ".jsonl") else json.loads(data)
+        return parse_json(data) if path.suffix.lower() in (".json", ".jsonl") else yaml.load(data, _Loader)
     except OSError as error:
         raise BadInput(f"cannot read {path}: {error.strerror}") from None
     except RecursionError:
         raise BadInput(f"{path} is nested too deeply") from None
     except (ValueError, yaml.YAMLError) as error:
-        raise BadInput(f"cannot parse {path}: {error}") from None
+        hint = '\nA template needs double quotes, as in "{bot_name}:".' if b"_template" in data else ""
+        raise BadInput(f"cannot parse {path}: {error}".replace('in "<byte string>", ', "") + hint) from None
+
+
+def parse_json(data: str | bytes) -> Any:
+    def checked(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        _refuse_repeats(key for key, _ in pairs)
+        return dict(pairs)
+
+    return json.loads(data, object_pairs_hook=checked)
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        _refuse_repeats(key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode))
+        return super().construct_mapping(node, deep)
+
+
+def _refuse_repeats(keys: Iterable[str]) -> None:
+    """The parsers would keep the last, and lose the others without a word."""
+    for key, count in collections.Counter(key.lower() for key in keys).items():
+        if count > 1:
+            raise ValueError(f"the key {key} appears {count} times")

@@ -3,6 +3,8 @@
 import hashlib
 import re
 
+from greenroom.v1.resources_pb2 import Receipt
+
 MAX_SLUG = 48
 
 
@@ -55,3 +57,9 @@ def byte_size(count: float) -> str:
         if count >= unit:
             return f"{count / unit:.1f} {suffix}"
     return f"{count:.0f} bytes"
+
+
+def summary_of(receipt: Receipt) -> str:
+    sizes = f"{receipt.profile}, {byte_size(receipt.bytes_in)} to {byte_size(receipt.bytes_out)}"
+    quality = f"KL {receipt.kl:.2g}, top-1 {receipt.top1_agreement:.1%}, perplexity {receipt.perplexity_change:+.1%}"
+    return f"{sizes}, {quality}" if receipt.HasField("kl") else sizes

@@ -37,14 +37,14 @@ class Settings(BaseSettings):
     store: str = ""
     s3_endpoint: str = Field(default_factory=lambda: os.getenv("AWS_ENDPOINT_URL", "https://s3.amazonaws.com"))
     s3_region: str = Field(default_factory=lambda: os.getenv("AWS_REGION", ""))
-    s3_access_key: str = Field("", repr=False)
-    s3_secret_key: str = Field("", repr=False)
-    s3_part_bytes: ByteSize = Field(ByteSize(16 * MIB), ge=5 * MIB)
+    s3_access_key: str = Field(default="", repr=False)
+    s3_secret_key: str = Field(default="", repr=False)
+    s3_part_bytes: ByteSize = Field(default=ByteSize(16 * MIB), ge=5 * MIB)
     shard_bytes: ByteSize = ByteSize(512 * MIB)
     cache_bytes: ByteSize = ByteSize(100 * GIB)
     max_upload_bytes: ByteSize = ByteSize(1024 * GIB)
 
-    devices: str = Field("auto", pattern=r"^(auto|cpu|cuda|cuda:\d+(, ?cuda:\d+)*)$")
+    devices: str = Field(default="auto", pattern=r"^(auto|cpu|cuda|cuda:\d+(, ?cuda:\d+)*)$")
     memory_bytes: ByteSize | None = None
     threads: PositiveInt | None = None
 
@@ -58,7 +58,9 @@ class Settings(BaseSettings):
 
     @property
     def store_uri(self) -> str:
-        return self.store or str(self.home / "store")
+        return (
+            self.store if "://" in self.store else str(Path(self.store or self.home / "store").expanduser().absolute())
+        )
 
 
 def load_settings(**flags: Any) -> Settings:

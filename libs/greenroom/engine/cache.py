@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
 
 PROMPT = -1
 
@@ -12,25 +13,32 @@ class Cache:
     A mask shows each token the prompt and its own reply, so one product reads the prompt for all replies.
     """
 
-    def __init__(self, layers: int, heads: int, capacity: int, head_dim: int, like: Tensor) -> None:
-        self._keys, self._values = like.new_empty((2, layers, heads, capacity, head_dim))
-        self._positions = torch.empty(capacity, dtype=torch.long, device=like.device)
-        self._owners = torch.empty_like(self._positions)
-        self._new = slice(0, 0)
+    def __init__(self, shape: tuple[int, int, int, int], group: int, window: int | None, like: Tensor) -> None:
+        """`shape` is [layers, heads, tokens, head_dim], and `group` query heads share each head."""
+        self._keys, self._values = like.new_empty((2, *shape))
+        self._positions, self._owners = torch.empty((2, shape[2]), dtype=torch.long, device=like.device)
+        self._group, self._window, self._new = group, window, slice(0, 0)
+        self._mask: Tensor | None = None  # None while plain causal attention is right
 
     def extend(self, positions: Tensor, owners: Tensor) -> None:
         """Makes room for the tokens of the next forward pass."""
         self._new = slice(self._new.stop, self._new.stop + len(positions))
         self._positions[self._new], self._owners[self._new] = positions, owners
+        if self._new.start or (self._window and len(positions) > self._window):
+            self._mask = torch.where(self._visible(), 0.0, -torch.inf).to(self._keys.dtype).repeat(self._group, 1)
 
-    def visible(self, window: int | None) -> Tensor:
-        """[new tokens, all tokens]: which may attend to which."""
+    def attend(self, layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        """Stores the new tokens' keys and values, and attends to all that each may see."""
+        self._keys[layer, :, self._new], self._values[layer, :, self._new] = k, v
+        keys, values = self._keys[layer, None, :, : self._new.stop], self._values[layer, None, :, : self._new.stop]
+        if self._mask is None:
+            return scaled_dot_product_attention(q[None], keys, values, is_causal=True, enable_gqa=True)[0]
+        rows = q.reshape(1, len(k), -1, q.shape[-1])  # heads that share keys become one, which reads them once
+        return scaled_dot_product_attention(rows, keys, values, self._mask).reshape(q.shape)
+
+    def _visible(self) -> Tensor:
+        """[new tokens, all tokens]."""
         positions, owners = self._positions[: self._new.stop], self._owners[: self._new.stop]
         own_position = positions[self._new, None]
-        mask = (positions <= own_position) & ((owners == PROMPT) | (owners == owners[self._new, None]))
-        return mask & (positions > own_position - window) if window else mask
-
-    def update(self, layer: int, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
-        """Stores the new tokens' [heads, tokens, head_dim] keys and values, and returns those of all tokens."""
-        self._keys[layer, :, self._new], self._values[layer, :, self._new] = keys, values
-        return self._keys[layer, :, : self._new.stop], self._values[layer, :, : self._new.stop]
+        mask: Tensor = (positions <= own_position) & ((owners == PROMPT) | (owners == owners[self._new, None]))
+        return mask & (positions > own_position - self._window) if self._window else mask

@@ -1,13 +1,19 @@
 """The Llama family (Llama, Mistral, Qwen2 and Qwen3) over a flat list of tokens, without `transformers`."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
-from torch.nn.functional import rms_norm, scaled_dot_product_attention, silu
+from torch.nn.functional import rms_norm, silu
 
 from greenroom.engine import linear, rope
+from greenroom.engine.attention import attend_each, positions_of
 from greenroom.engine.cache import Cache
 from greenroom.engine.weights import Weights
 from greenroom.formats.families import LLAMA_FAMILY, Json
+
+Attend = Callable[[int, Tensor, Tensor, Tensor], Tensor]
+"""Takes a layer's index and its [heads, tokens, head_dim] queries, keys and values."""
 
 
 def supports(config: Json) -> bool:
@@ -36,25 +42,18 @@ class Layer:
             q, k = (weights.tensor(f"{name}.self_attn.{part}_norm.weight") for part in "qk")
             self._head_norm = torch.cat([q.expand(self._heads, -1), k.expand(self._kv_heads, -1)])
 
-    def __call__(self, x: Tensor, angles: tuple[Tensor, Tensor], cache: Cache, mask: Tensor | None) -> Tensor:
-        x = x + self._out(self._attend(self._norm(x, self._attention_norm), angles, cache, mask))
+    def __call__(self, x: Tensor, angles: tuple[Tensor, Tensor], attend: Attend) -> Tensor:
+        x = x + self._out(self._attention(self._norm(x, self._attention_norm), angles, attend))
         gate, up = self._gate_up(self._norm(x, self._mlp_norm)).chunk(2, dim=-1)
         return x + self._down(silu(gate).mul_(up))
 
-    def _attend(self, x: Tensor, angles: tuple[Tensor, Tensor], cache: Cache, mask: Tensor | None) -> Tensor:
+    def _attention(self, x: Tensor, angles: tuple[Tensor, Tensor], attend: Attend) -> Tensor:
         heads = self._qkv(x).unflatten(1, (-1, self._head_dim))
         qk, v = heads[:, : -self._kv_heads], heads[:, -self._kv_heads :]
         if self._head_norm is not None:
             qk = self._norm(qk, None) * self._head_norm
         qk = rope.rotate(qk, *angles).transpose(0, 1)
-        q = qk[None, : self._heads]
-        k, v = cache.update(self._index, qk[self._heads :], v.transpose(0, 1))
-        if mask is None:
-            out = scaled_dot_product_attention(q, k[None], v[None], is_causal=True, enable_gqa=True)
-        else:  # the heads that share keys become rows of one head, which reads those keys once
-            rows = q.reshape(1, self._kv_heads, -1, self._head_dim)
-            out = scaled_dot_product_attention(rows, k[None], v[None], mask).reshape(q.shape)
-        return out[0].transpose(0, 1).flatten(1)
+        return attend(self._index, qk[: self._heads], qk[self._heads :], v.transpose(0, 1)).transpose(0, 1).flatten(1)
 
     def _norm(self, x: Tensor, weight: Tensor | None) -> Tensor:
         return rms_norm(x, x.shape[-1:], weight, self._epsilon)
@@ -75,19 +74,22 @@ class Decoder:
         self._frequencies = rope.frequencies(rope.parameters(config), self._head_dim).to(self.device)
 
     def new_cache(self, capacity: int) -> Cache:
-        return Cache(len(self._layers), self._config["num_key_value_heads"], capacity, self._head_dim, self._norm)
+        heads, kv_heads = self._config["num_attention_heads"], self._config["num_key_value_heads"]
+        return Cache(
+            (len(self._layers), kv_heads, capacity, self._head_dim), heads // kv_heads, self._window, self._norm
+        )
 
-    def __call__(self, tokens: Tensor, positions: Tensor, owners: Tensor, cache: Cache) -> Tensor:
-        """The last hidden states of new tokens, which join the cache."""
-        cache.extend(positions, owners)
-        x, mask = self._embedding[tokens], None
-        if positions[0] > 0 or (self._window and len(tokens) > self._window):
-            group = self._config["num_attention_heads"] // self._config["num_key_value_heads"]
-            mask = torch.where(cache.visible(self._window), 0.0, -torch.inf).to(x.dtype).repeat(group, 1)
+    def __call__(self, tokens: Tensor, positions: Tensor, attend: Attend) -> Tensor:
+        """The last hidden states."""
+        x = self._embedding[tokens]
         angles = rope.angles(self._frequencies, positions, x.dtype)
         for layer in self._layers:
-            x = layer(x, angles, cache, mask)
+            x = layer(x, angles, attend)
         return x
+
+    def read(self, tokens: Tensor, lengths: list[int]) -> Tensor:
+        positions = positions_of(lengths, self.device)
+        return self(tokens, positions, lambda _, q, k, v: attend_each(q, k, v, lengths, self._window))
 
     def logits(self, hidden: Tensor) -> Tensor:
         return self._head(rms_norm(hidden, hidden.shape[-1:], self._norm, self._config.get("rms_norm_eps", 1e-6)))

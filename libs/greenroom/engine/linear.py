@@ -2,14 +2,34 @@
 
 import functools
 from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from greenroom.kernels import linear_int8_cpu, reference
+from greenroom.kernels.cpu import dequantize as cpu_dequantize
+from greenroom.kernels.cpu import linear as cpu_linear
+from greenroom.kernels.cpu import linear_int8
+from greenroom.kernels.scheme import INT8, Scheme
 
 Linear = Callable[[Tensor], Tensor]
-FEW_ROWS = 64
+FEW_ROWS = 64  # with more, it pays to expand the weights once and use the library's product
+
+
+class Quantized(NamedTuple):
+    codes: Tensor
+    scales: Tensor  # float32
+    scheme: Scheme
+    columns: int
+
+    def expand(self, dtype: torch.dtype) -> Tensor:
+        if self.codes.is_cpu:
+            return torch.from_numpy(
+                cpu_dequantize.dequantize(self.codes.numpy(), self.scales.numpy(), self.scheme, self.columns)
+            )
+        from greenroom.kernels.cuda.dequantize import dequantize
+
+        return dequantize(*self, dtype)
 
 
 def dense(weight: Tensor) -> Linear:
@@ -17,14 +37,24 @@ def dense(weight: Tensor) -> Linear:
     return lambda x: (weight @ x.T).T if len(x) <= FEW_ROWS and x.is_cpu else x @ weight.T
 
 
-def quantized(codes: Tensor, scale: Tensor) -> Linear:
-    if codes.is_cpu and linear_int8_cpu.is_supported():
-        return functools.partial(linear_int8_cpu.linear_int8, transposed_codes=codes.T.contiguous(), scale=scale)
-    ones = torch.ones(len(codes), dtype=torch.bfloat16)
+def rounds_inputs(scheme: Scheme, device: torch.device) -> bool:
+    """Whether `quantized` adds an error of its own to that of the weights."""
+    return scheme.kind == INT8 and device.type == "cpu" and linear_int8.is_supported()
+
+
+def quantized(weight: Quantized) -> Linear:
+    codes, scales, scheme, columns = weight
+    if rounds_inputs(scheme, codes.device):
+        transposed = (codes[:, :columns] ^ 128).view(torch.int8).T.contiguous()
+        return functools.partial(linear_int8.linear_int8, transposed_codes=transposed, scale=scales.flatten())
 
     def linear(x: Tensor) -> Tensor:
-        if x.is_cpu and len(x) <= FEW_ROWS and codes.shape[1] % 32 == 0:
-            return torch._weight_int8pack_mm(x.bfloat16().contiguous(), codes, ones) * scale
-        return reference.linear_int8(x, codes, scale)
+        if len(x) > FEW_ROWS:
+            return x @ weight.expand(x.dtype).T
+        if x.is_cpu:
+            return torch.from_numpy(cpu_linear.linear(x.numpy(), codes.numpy(), scales.numpy(), scheme))
+        from greenroom.kernels.cuda.linear import linear as gpu_linear
+
+        return gpu_linear(x, codes, scales, scheme)
 
     return linear

@@ -1,26 +1,42 @@
-"""From a checkpoint's folder to a runner."""
+"""From a checkpoint to something that computes. `transformers` takes seconds to import, so only when needed."""
 
 import json
 from pathlib import Path
+from typing import Protocol
 
 import torch
+from torch import Tensor
 
 from greenroom.engine import decoder
 from greenroom.engine.runner import FastRunner, Runner
 from greenroom.engine.weights import Weights
+from greenroom.formats.families import Json
+
+
+class Reader(Protocol):
+    """Reads whole sequences in one pass, with the same products as a runner."""
+
+    def read(self, tokens: Tensor, lengths: list[int]) -> Tensor:
+        """The last hidden states of sequences that lie end to end."""
+
+    def logits(self, hidden: Tensor) -> Tensor: ...
 
 
 def load_runner(shards: list[Path], device_name: str) -> Runner:
-    folder, device = shards[0].parent, torch.device(device_name)
-    config, dtype = json.loads((folder / "config.json").read_bytes()), compute_type(device)
+    folder, weights = shards[0].parent, Weights.of_files(shards, torch.device(device_name))
+    config = json.loads((folder / "config.json").read_bytes())
     if decoder.supports(config):
-        return FastRunner(decoder.Decoder(config, Weights(shards, device, dtype)))
-    from greenroom.engine.plain import PlainRunner  # transformers takes seconds to import
+        return FastRunner(decoder.Decoder(config, weights))
+    from greenroom.engine import graft, plain
 
-    return PlainRunner(folder, device, dtype)
+    return plain.PlainRunner(
+        graft.graft(config, weights) if config.get("quantization_config") else plain.load(folder, weights)
+    )
 
 
-def compute_type(device: torch.device) -> torch.dtype:
-    if device.type == "cpu":
-        return torch.float32
-    return torch.bfloat16 if torch.cuda.get_device_capability(device) >= (8, 0) else torch.float16
+def load_reader(config: Json, weights: Weights) -> Reader:
+    if decoder.supports(config):
+        return decoder.Decoder(config, weights)
+    from greenroom.engine.graft import GraftedReader
+
+    return GraftedReader(config, weights)

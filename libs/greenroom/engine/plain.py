@@ -9,18 +9,30 @@ import transformers
 from torch import Tensor
 
 from greenroom.core.errors import BadInput, Fault
+from greenroom.engine.graft import attention_for
 from greenroom.engine.request import Request
+from greenroom.engine.weights import Weights
+
+
+def load(folder: Path, weights: Weights) -> Any:
+    transformers.logging.disable_progress_bar()
+    attention = attention_for(transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False))
+    model, report = transformers.AutoModelForCausalLM.from_pretrained(
+        folder,
+        dtype=weights.dtype,
+        attn_implementation=attention,
+        use_safetensors=True,
+        trust_remote_code=False,
+        output_loading_info=True,
+    )
+    if missing := sorted(report["missing_keys"]):  # transformers would fill them with noise
+        raise BadInput.of(Fault("model", f"the weights lack {len(missing)} tensors, such as {missing[0]}"))
+    return model.to(weights.device).eval()
 
 
 class PlainRunner:
-    def __init__(self, folder: Path, device: torch.device, dtype: torch.dtype) -> None:
-        transformers.logging.disable_progress_bar()
-        model, report = transformers.AutoModelForCausalLM.from_pretrained(
-            folder, dtype=dtype, use_safetensors=True, trust_remote_code=False, output_loading_info=True
-        )
-        if missing := sorted(report["missing_keys"]):  # transformers would fill them with noise
-            raise BadInput.of(Fault("model", f"the weights lack {len(missing)} tensors, such as {missing[0]}"))
-        self._model = model.to(device).eval()
+    def __init__(self, model: Any) -> None:
+        self._model = model
 
     def run(self, request: Request) -> Iterator[Tensor]:
         output = self._forward([request.prompt], None)

@@ -28,7 +28,8 @@ class FastRunner:
 
         def forward(tokens: list[int], positions: list[int], owners: list[int]) -> Tensor:
             ids, places, replies = torch.tensor([tokens, positions, owners], device=decoder.device)
-            return decoder(ids, places, replies, cache)
+            cache.extend(places, replies)
+            return decoder(ids, places, cache.attend)
 
         for start in range(0, length, PREFILL_TOKENS):
             chunk = request.prompt[start : start + PREFILL_TOKENS]

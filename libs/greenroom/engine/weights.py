@@ -1,6 +1,8 @@
 """A checkpoint's tensors, loaded onto a device."""
 
+from collections.abc import Callable, Collection
 from pathlib import Path
+from typing import Self
 
 import torch
 from safetensors import safe_open
@@ -8,39 +10,69 @@ from torch import Tensor
 
 from greenroom.core.errors import BadInput, Fault
 from greenroom.engine import linear
-from greenroom.kernels.reference import unpack_int8
+from greenroom.engine.linear import Linear, Quantized
+from greenroom.kernels.scheme import FP8, INT4, INT8, Scheme
+
+Modules = tuple[str, ...]
+"""Modules that take the same input. They make one product, in which their outputs stand side by side."""
 
 
 class Weights:
-    def __init__(self, shards: list[Path], device: torch.device, dtype: torch.dtype) -> None:
-        self._device, self._dtype = device, dtype
+    def __init__(self, names: Collection[str], load: Callable[[str], Tensor], device: torch.device) -> None:
+        self._names, self._load, self.device = names, load, device
+        self.dtype = torch.float32
+        if device.type == "cuda":
+            self.dtype = torch.bfloat16 if torch.cuda.get_device_capability(device) >= (8, 0) else torch.float16
+
+    @classmethod
+    def of_files(cls, shards: list[Path], device: torch.device) -> Self:
         opened = [safe_open(shard, "pt") for shard in shards]
-        self._shard_of = {name: shard for shard in opened for name in shard.keys()}  # noqa: SIM118
+        shard_of = {name: shard for shard in opened for name in shard.keys()}  # noqa: SIM118
+        return cls(shard_of, lambda name: shard_of[name].get_tensor(name), device)
 
     def __contains__(self, name: str) -> bool:
-        return name in self._shard_of
+        return name in self._names
 
     def tensor(self, name: str) -> Tensor:
-        return self._stored(name).to(self._dtype, copy=True)
+        return self.stored(name).to(self.dtype, copy=True)
 
-    def linear(self, *modules: str) -> linear.Linear:
-        """Modules that take the same input, as one product whose outputs stand side by side."""
-        if f"{modules[0]}.weight_packed" in self:
-            columns = int(self._stored(f"{modules[0]}.weight_shape")[1])
-            codes = unpack_int8(self._joined(modules, "weight_packed"), columns)
-            product = linear.quantized(codes, self._joined(modules, "weight_scale").to(self._dtype).flatten())
-        else:
-            product = linear.dense(self._joined(modules, "weight").to(self._dtype))
+    def linear(self, *modules: str) -> Linear:
+        product = self.product(modules)
         if f"{modules[0]}.bias" not in self:
             return product
-        bias = self._joined(modules, "bias").to(self._dtype)
+        bias = self.joined(modules, "bias").to(self.dtype)
         return lambda x: product(x) + bias
 
-    def _joined(self, modules: tuple[str, ...], name: str) -> Tensor:
-        return torch.cat([self._stored(f"{module}.{name}") for module in modules])
+    def product(self, modules: Modules) -> Linear:
+        weight = self.quantized(modules)
+        return linear.quantized(weight) if weight else linear.dense(self.joined(modules, "weight").to(self.dtype))
 
-    def _stored(self, name: str) -> Tensor:
+    def quantized(self, modules: Modules) -> Quantized | None:
+        if f"{modules[0]}.weight_scale" not in self:
+            return None
+        scales = self.joined(modules, "weight_scale").float()
+        if f"{modules[0]}.weight" in self:
+            codes = self.joined(modules, "weight").view(torch.uint8)
+            return Quantized(codes, scales, Scheme(FP8), codes.shape[1])
+        codes = self.joined(modules, "weight_packed").view(torch.uint8)
+        columns = int(self.stored(f"{modules[0]}.weight_shape")[1])
+        scheme = Scheme(INT8) if codes.shape[1] >= columns else Scheme(INT4, columns // scales.shape[1])
+        return Quantized(codes, scales, scheme, columns)
+
+    def joined(self, modules: Modules, name: str) -> Tensor:
+        return torch.cat([self.stored(f"{module}.{name}") for module in modules])
+
+    def stored(self, name: str) -> Tensor:
         if name not in self:
             raise BadInput.of(Fault("model", f"the weights lack the tensor {name}"))
-        stored: Tensor = self._shard_of[name].get_tensor(name)
-        return stored.to(self._device)
+        return self._load(name).to(self.device)
+
+
+class StreamedWeights(Weights):
+    """Loads a layer's matrix when it is used, and drops it. One pass over many tokens then fits any model."""
+
+    def product(self, modules: Modules) -> Linear:
+        return (lambda x: self.apply(modules, x)) if ".layers." in modules[0] else super().product(modules)
+
+    def apply(self, modules: Modules, x: Tensor) -> Tensor:
+        return super().product(modules)(x)

@@ -1,6 +1,5 @@
 """A checkpoint as its config and tensor headers describe it, with everything that is wrong with it."""
 
-import contextlib
 import json
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -10,12 +9,15 @@ from pydantic import ValidationError
 
 from greenroom.core.errors import Fault
 from greenroom.core.settings import MIB
+from greenroom.formats.adapter import Delta, merge_plan
 from greenroom.formats.config import ModelConfig, causal_models
 from greenroom.formats.families import Json
+from greenroom.formats.layout import mismatches
 from greenroom.formats.tensors import Tensor, read_header
-from greenroom.stores.source import CHECKPOINT_FILE, Source
+from greenroom.stores.source import ADAPTER_CONFIG, CHECKPOINT_FILE, Source
 
 CONFIG, WEIGHTS, INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
+ADAPTER_WEIGHTS = "adapter_model.safetensors"
 SHARD = re.compile(r"model-(\d{5})-of-(\d{5})\.safetensors")
 PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
 MAX_JSON_BYTES = 64 * MIB
@@ -30,13 +32,19 @@ class Checkpoint:
     config: ModelConfig = field(default_factory=ModelConfig)
     shards: list[str] = field(default_factory=list)
     tensors: list[Tensor] = field(default_factory=list)
+    deltas: dict[str, Delta] = field(default_factory=dict)  # an adapter's, by the name of the tensor they change
     faults: list[Fault] = field(default_factory=list)
 
     @property
     def side_files(self) -> list[str]:
         """The tokenizer and the other small files that go with the weights."""
         names = (name for name in self.source.files if CHECKPOINT_FILE.fullmatch(name))
-        return sorted(name for name in names if name != CONFIG and ".safetensors" not in name)
+        return sorted(name for name in names if name not in (CONFIG, ADAPTER_CONFIG) and ".safetensors" not in name)
+
+    @property
+    def files(self) -> list[str]:
+        """All that make up the model."""
+        return [CONFIG, *self.side_files, *self.shards, *(n for n in (INDEX, ADAPTER_CONFIG) if n in self.source.files)]
 
     @property
     def size(self) -> int:
@@ -46,7 +54,10 @@ class Checkpoint:
     def parameters(self) -> int:
         tied = {"lm_head.weight"} if self.config.tie_word_embeddings else set()
         counted = [t for t in self.tensors if t.name not in tied and not BUFFER.fullmatch(t.name)]
-        return sum(t.size if t.name.endswith(".weight_packed") else t.elements for t in counted)
+        packed = sum(t.size for t in counted if t.name.endswith(".weight_packed"))
+        return packed * self.config.weights_per_byte + sum(
+            t.elements for t in counted if not t.name.endswith("_packed")
+        )
 
     def add_fault(self, description: str) -> None:
         self.faults.append(Fault("model", description))
@@ -58,8 +69,10 @@ def inspect(source: Source) -> Checkpoint:
     if _read_config(checkpoint):
         _check_architecture(checkpoint)
     _read_weights(checkpoint)
+    if not checkpoint.faults and ADAPTER_CONFIG in source.files:
+        _read_adapter(checkpoint)
     if not checkpoint.faults:
-        _check_layers(checkpoint)
+        checkpoint.faults += [Fault("model", text) for text in mismatches(checkpoint.config, checkpoint.tensors)]
     return checkpoint
 
 
@@ -79,9 +92,6 @@ def read_json(source: Source, name: str) -> Json:
 
 
 def _read_config(checkpoint: Checkpoint) -> bool:
-    if "adapter_config.json" in checkpoint.source.files and CONFIG not in checkpoint.source.files:
-        checkpoint.add_fault("this is a PEFT adapter; merge it into its base model and submit the result")
-        return False
     try:
         raw = checkpoint.raw_config = read_json(checkpoint.source, CONFIG)
         text_model = raw["text_config"] if isinstance(raw.get("text_config"), dict) else {}
@@ -138,6 +148,18 @@ def _read_weights(checkpoint: Checkpoint) -> None:
     checkpoint.tensors = list(tensors.values())
 
 
+def _read_adapter(checkpoint: Checkpoint) -> None:
+    source = checkpoint.source
+    try:
+        if ADAPTER_WEIGHTS not in source.files:
+            raise ValueError(f"has no {ADAPTER_WEIGHTS}; pickled weights are never read")
+        own = read_header(ADAPTER_WEIGHTS, source.files[ADAPTER_WEIGHTS].size, source.read)
+        checkpoint.tensors, checkpoint.deltas = merge_plan(read_json(source, ADAPTER_CONFIG), own, checkpoint.tensors)
+        checkpoint.shards.append(ADAPTER_WEIGHTS)
+    except (ValueError, TypeError, AttributeError, re.error) as error:
+        checkpoint.add_fault(f"the adapter {error}")
+
+
 def _find_shards(source: Source) -> tuple[list[str], dict[str, str]]:
     """The files that should hold the weights, and where the index, if there is one, puts each tensor."""
     if WEIGHTS in source.files:
@@ -153,17 +175,10 @@ def _find_shards(source: Source) -> tuple[list[str], dict[str, str]]:
         raise ValueError(
             f"the only weights are pickles ({pickles[0]}), which can run code when read; save them as safetensors"
         )
+    if any(name.endswith(".gguf") for name in source.files):
+        raise ValueError("the only weights are GGUF; submit the safetensors that they were made from")
     raise ValueError(f"there are no weights: neither {WEIGHTS} nor {INDEX} is there")
 
 
 def shard_name(number: int, count: int) -> str:
     return f"model-{number:05d}-of-{count:05d}.safetensors"
-
-
-def _check_layers(checkpoint: Checkpoint) -> None:
-    found = {int(m[1]) for t in checkpoint.tensors if (m := re.search(r"(?:^|\.)(?:layers|h)\.(\d+)\.", t.name))}
-    if not checkpoint.tensors:
-        checkpoint.add_fault("the weights hold no tensors")
-    with contextlib.suppress(StopIteration):
-        absent = next(layer for layer in range(checkpoint.config.layers or 0) if found and layer not in found)
-        checkpoint.add_fault(f"{CONFIG} has {checkpoint.config.layers} layers, but the weights lack layer {absent}")

@@ -30,12 +30,21 @@ class ModelConfig(BaseModel):
     width: PositiveInt | None = _any_of("hidden_size", "n_embd", "d_model")
     heads: PositiveInt | None = _any_of("num_attention_heads", "n_head", "n_heads")
     num_key_value_heads: PositiveInt | None = None
+    intermediate_size: Any = None  # some architectures give a list
     head_dim: PositiveInt | None = None
     vocab_size: PositiveInt | None = None
 
     @property
     def architecture(self) -> str | None:
         return self.architectures[0] if self.architectures else causal_models().get(self.model_type)
+
+    @property
+    def weights_per_byte(self) -> int:
+        """Of packed weights."""
+        match self.quantization_config:
+            case {"config_groups": {"group_0": {"weights": {"num_bits": 4}}}}:
+                return 2
+        return 1
 
     @property
     def cache_values_per_token(self) -> int:

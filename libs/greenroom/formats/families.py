@@ -10,13 +10,6 @@ LLAMA_FAMILY = ("llama", "mistral", "qwen2", "qwen3")
 # In these, every Linear but the head and the routers is named as `profiles.PROJECTION` expects.
 QUANTIZABLE = (
     *LLAMA_FAMILY,
-    "gemma",
-    "gemma2",
-    "gemma3_text",
-    "phi3",
-    "granite",
-    "olmo2",
-    "smollm3",
-    "mixtral",
-    "qwen3_moe",
+    *("gemma", "gemma2", "gemma3", "gemma3_text", "phi3", "granite", "olmo2", "smollm3"),
+    *("mixtral", "qwen2_moe", "qwen3_moe"),
 )

@@ -1,71 +1,136 @@
 """Quantization profiles, and the compressed-tensors checkpoint that each makes."""
 
+from __future__ import annotations
+
+import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 from greenroom.core.errors import Fault
-from greenroom.formats.checkpoint import Checkpoint
 from greenroom.formats.families import QUANTIZABLE, Json
 from greenroom.formats.tensors import FLOATS, Tensor
+from greenroom.kernels.scheme import FP8, INT4, INT8, Scheme
 
-PROJECTION = re.compile(r".*\.(\w+_proj|w[123])\.weight")
-IGNORED = ["lm_head", r"re:.*\.gate$"]
+if TYPE_CHECKING:  # only then, so that `make gpu-check` needs neither pydantic nor protobuf
+    from greenroom.formats.checkpoint import Checkpoint
+    from greenroom.v1.resources_pb2 import Receipt
+
+PROJECTION = re.compile(r"(?!.*vision_tower).*\.(\w+_proj|w[123])\.weight")
+IGNORED = ["lm_head", r"re:.*\.gate$", r"re:.*\.shared_expert_gate$", r"re:.*vision_tower.*"]
+MAX_GROUP, MIN_GROUP = 128, 8
 
 
 @dataclass(frozen=True)
 class Profile:
     name: str
-    bits: int | None  # None leaves the weights as they are
+    scheme: Scheme | None  # None leaves the weights as they are
+    max_kl: float = math.inf  # by default: only a broken result is worse
+    calibrated: bool = False
+
+    def fitted(self, checkpoint: Checkpoint) -> Profile:
+        """With the largest group that divides every width. vLLM wants one scheme for the matrices that it fuses."""
+        if not self.scheme or not self.scheme.group:
+            return self
+        groups = (group for group in (128, 64, 32, 16, 8) if self._with(group)._made(checkpoint))
+        widths = (tensor.shape[1] for tensor in checkpoint.tensors if self.quantizes(tensor))
+        return self._with(next(groups, math.gcd(MAX_GROUP, *widths)))
 
     def quantizes(self, tensor: Tensor) -> bool:
         is_matrix = len(tensor.shape) == 2 and tensor.elements > 0 and tensor.dtype in FLOATS
-        return bool(self.bits and is_matrix and PROJECTION.fullmatch(tensor.name))
+        return bool(self.scheme and is_matrix and PROJECTION.fullmatch(tensor.name))
 
     def outputs(self, tensor: Tensor) -> list[Tensor]:
-        """What a tensor of the source becomes."""
-        if not self.quantizes(tensor):
+        """What a tensor of the source becomes: its codes, its scales and, if they are packed, its shape."""
+        if not self.scheme or not self.quantizes(tensor):
             return [tensor]
         rows, columns = tensor.shape
-        return [
-            Tensor(f"{tensor.name}_packed", "I32", (rows, -(-columns // 4))),
-            Tensor(f"{tensor.name}_scale", tensor.dtype, (rows, 1)),
-            Tensor(f"{tensor.name}_shape", "I64", (2,)),
-        ]
+        scales = Tensor(f"{tensor.name}_scale", tensor.dtype, (rows, self.scheme.row_scales(columns)))
+        if self.scheme.kind == FP8:
+            return [Tensor(tensor.name, "F8_E4M3", tensor.shape), scales]
+        packed = Tensor(f"{tensor.name}_packed", "I32", (rows, self.scheme.row_bytes(columns) // 4))
+        return [packed, scales, Tensor(f"{tensor.name}_shape", "I64", (2,))]
 
     def size(self, checkpoint: Checkpoint) -> int:
         return sum(output.size for tensor in checkpoint.tensors for output in self.outputs(tensor))
 
     @property
     def quantization_config(self) -> Json | None:
-        if not self.bits:
+        if not self.scheme:
             return None
-        weights = {"num_bits": self.bits, "type": "int", "symmetric": True, "strategy": "channel"}
+        kind, group, _ = self.scheme
+        weights = {"num_bits": 4 if kind == INT4 else 8, "type": "float" if kind == FP8 else "int", "symmetric": True}
+        weights |= {"strategy": "group", "group_size": group} if group else {"strategy": "channel"}
         return {
             "quant_method": "compressed-tensors",
-            "format": "pack-quantized",
+            "format": "float-quantized" if kind == FP8 else "pack-quantized",
             "quantization_status": "compressed",  # without it the checkpoint loads, and gives garbage
             "ignore": IGNORED,
             "config_groups": {"group_0": {"targets": ["Linear"], "weights": weights}},
         }
 
-    def faults(self, checkpoint: Checkpoint) -> list[Fault]:
-        """Why this profile cannot be made from a checkpoint. Our own output passes through."""
+    def obstacle(self, checkpoint: Checkpoint) -> str | None:
+        """Why this fitted profile cannot be made from a checkpoint. Our own output passes through."""
         config = checkpoint.config
-        if config.quantization_config and config.quantization_config != self.quantization_config:
-            own = [p.name for p in PROFILES.values() if p.quantization_config == config.quantization_config]
-            method = own[0] if own else config.quantization_config.get("quant_method")
+        if config.quantization_config and not self._made(checkpoint):
+            own = [profile.name for profile in PROFILES.values() if profile.fitted(checkpoint)._made(checkpoint)]
             advice = f"use --profile {own[0]}" if own else "submit the weights that it was made from"
-            return [Fault("profile", f"the model is already quantized ({method}); {advice}")]
-        if self.bits and config.architecture and config.model_type not in QUANTIZABLE:
-            return [Fault("profile", f"{self.name} does not support {config.architecture}; use --profile none")]
-        return []
+            method = own[0] if own else config.quantization_config.get("quant_method")
+            return f"the model is already quantized ({method}); {advice}"
+        if self.scheme and config.architecture and config.model_type not in QUANTIZABLE:
+            return f"{self.name} does not support {config.architecture}; use --profile none"
+        if self.scheme and 0 < self.scheme.group < MIN_GROUP:
+            return f"{self.name} needs widths that {MIN_GROUP} divides; use --profile int8"
+        return None
+
+    def _with(self, group: int) -> Profile:
+        return replace(self, scheme=Scheme(INT4, group))
+
+    def _made(self, checkpoint: Checkpoint) -> bool:
+        return checkpoint.config.quantization_config == self.quantization_config
 
 
-PROFILES = {profile.name: profile for profile in (Profile("int8", 8), Profile("none", None))}
-DEFAULT_PROFILE = "int8"
+_SMALLEST_FIRST = (
+    Profile("int4", Scheme(INT4, MAX_GROUP), max_kl=2.0),
+    Profile("int4-gptq", Scheme(INT4, MAX_GROUP), max_kl=2.0, calibrated=True),
+    Profile("int8", Scheme(INT8), max_kl=0.25),
+    Profile("fp8", Scheme(FP8), max_kl=0.5),
+    Profile("none", None),
+)
+PROFILES = {profile.name: profile for profile in _SMALLEST_FIRST}
+ALIASES = {"": "int8", "s0": "fp8", "q4": "int4"}
+AUTO, AUTO_MAX_KL = "auto", 0.05
 
 
-def find_profile(name: str) -> tuple[Profile | None, list[Fault]]:
-    if profile := PROFILES.get((name or DEFAULT_PROFILE).lower()):
-        return profile, []
-    return None, [Fault("profile", f"unknown profile {name!r}; use one of {', '.join(PROFILES)}")]
+def canonical(name: str) -> str:
+    return ALIASES.get(name.lower(), name.lower())
+
+
+def name_faults(name: str) -> list[Fault]:
+    known = [*PROFILES, AUTO]
+    return (
+        []
+        if canonical(name) in known
+        else [Fault("profile", f"unknown profile {name!r}; use one of {', '.join(known)}")]
+    )
+
+
+def candidates(name: str, checkpoint: Checkpoint) -> tuple[list[Profile], list[Fault]]:
+    """The fitted profiles that a name stands for, smallest first, or why there are none."""
+    named = [p.fitted(checkpoint) for p in PROFILES.values() if canonical(name) in (p.name, AUTO)]
+    if possible := [profile for profile in named if not profile.obstacle(checkpoint)]:
+        return possible, []
+    return [], [Fault("profile", str(named[-1].obstacle(checkpoint)))] if named else []
+
+
+def kl_limit(name: str, given: float | None) -> float:
+    if given is not None:
+        return given
+    return AUTO_MAX_KL if canonical(name) == AUTO else PROFILES[canonical(name)].max_kl
+
+
+def over_limit(receipt: Receipt, limit: float) -> str | None:
+    if receipt.kl <= limit:
+        return None
+    advice = "raise max_kl, or use a larger profile or --profile auto"
+    return f"{receipt.profile} has a KL of {receipt.kl:.3g} from the source, over the limit of {limit:g}; {advice}"

@@ -31,6 +31,11 @@ class Tensor(NamedTuple):
         return math.prod(self.shape)
 
     @property
+    def rows(self) -> int:
+        """A tensor that is no matrix counts as one row."""
+        return self.shape[0] if len(self.shape) > 1 and self.elements else 1
+
+    @property
     def size(self) -> int:
         return self.elements * ITEM_BYTES[self.dtype]
 

@@ -1,27 +1,64 @@
-"""What each kernel computes, in plain torch."""
+"""What each kernel computes, in plain torch.
+
+Codes are uint8 [N, scheme.row_bytes(K)], as checkpoints store them: int8 as q + 128, FP8 as E4M3, and int4
+as q + 8, two to a byte, with the first in the low bits. Scales are [N, scheme.row_scales(K)].
+"""
 
 import torch
 from torch import Tensor
 
+from greenroom.kernels.scheme import FP8, INT4, INT8, LARGEST, SPAN, STEPS, Scheme
 
-def quantize_int8(weight: Tensor) -> tuple[Tensor, Tensor]:
-    """[N, K] weights as int32 [N, ceil(K / 4)], four codes to a word, and [N, 1] scales of the weights' type.
 
-    The codes come from the scale as it is stored, so its rounding adds no error. A row with a NaN or an
-    infinity gets a scale that is not finite, and codes that mean nothing.
+def quantize(weight: Tensor, scheme: Scheme) -> tuple[Tensor, Tensor]:
+    """Codes, and scales of the weight's type.
+
+    The codes come from the scales as they are stored, so their rounding adds no error. A NaN or an infinity
+    gives a scale that is not finite, and codes that mean nothing.
     """
-    scale = (weight.abs().amax(dim=1, keepdim=True).double() / 127.5).float().to(weight.dtype)
-    scale[scale == 0] = torch.finfo(weight.dtype).eps
-    codes = (weight.float() / scale.float()).round().clamp(-128, 127)
-    padded = torch.nn.functional.pad((codes + 128).to(torch.uint8), (0, -weight.shape[1] % 4))
-    return padded.contiguous().view(torch.int32), scale
+    groups = weight.float().unflatten(1, (scheme.row_scales(weight.shape[1]), -1))
+    top = groups.abs().amax(-1, keepdim=True)
+    if scheme.kind == INT4 and scheme.search:
+        scales = divide(top, SPAN) * best_steps(groups, top)
+    else:
+        scales = divide(top, LARGEST[scheme.kind])
+    scales = scales.to(weight.dtype)
+    scales[scales == 0] = torch.finfo(weight.dtype).eps
+    return encode((groups / scales.float()).flatten(1), scheme), scales[..., 0]
 
 
-def unpack_int8(packed: Tensor, columns: int) -> Tensor:
-    """The int8 [N, K] codes."""
-    return (packed.view(torch.uint8)[:, :columns] ^ 128).view(torch.int8)
+def best_steps(groups: Tensor, top: Tensor) -> Tensor:
+    """For each group, the first of STEPS with the least squared error."""
+    whole = (groups / top.where(top > 0, 1) * SPAN).round()
+    errors = [(whole - (whole / step).round().clamp(-8, 7) * step).square().sum(-1, keepdim=True) for step in STEPS]
+    return groups.new_tensor(STEPS)[torch.stack(errors).argmin(0)]
 
 
-def linear_int8(x: Tensor, codes: Tensor, scale: Tensor) -> Tensor:
-    """[M, K] inputs times the transpose of [N, K] codes with [N] scales."""
-    return x @ (codes.to(x.dtype) * scale.to(x.dtype)[:, None]).T
+def divide(values: Tensor, by: float) -> Tensor:
+    return values / torch.full_like(values, by)  # by a Python number, CUDA multiplies with the reciprocal
+
+
+def encode(ratios: Tensor, scheme: Scheme) -> Tensor:
+    if scheme.kind == FP8:
+        return ratios.clamp(-448, 448).to(torch.float8_e4m3fn).view(torch.uint8)
+    if scheme.kind == INT8:
+        codes = (ratios.round().clamp(-128, 127) + 128).to(torch.uint8)
+        return torch.nn.functional.pad(codes, (0, -ratios.shape[1] % 4))
+    codes = (ratios.round().clamp(-8, 7) + 8).to(torch.uint8)
+    return codes[:, ::2] | codes[:, 1::2] << 4
+
+
+def dequantize(codes: Tensor, scales: Tensor, scheme: Scheme, columns: int) -> Tensor:
+    """The float32 [N, K] weight."""
+    if scheme.kind == FP8:
+        values = codes.view(torch.float8_e4m3fn).float()
+    elif scheme.kind == INT8:
+        values = codes[:, :columns].float() - 128
+    else:
+        values = torch.stack([codes & 15, codes >> 4], -1).flatten(1).float() - 8
+    return values * scales.float().repeat_interleave(scheme.group or columns, 1)
+
+
+def linear(x: Tensor, codes: Tensor, scales: Tensor, scheme: Scheme) -> Tensor:
+    """[M, K] inputs times the transposed weight."""
+    return x @ dequantize(codes, scales, scheme, x.shape[1]).to(x.dtype).T

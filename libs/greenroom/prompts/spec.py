@@ -41,7 +41,9 @@ def spec_faults(spec: Spec, settings: Settings) -> list[Fault]:
     params, _ = with_defaults(spec, has_chat_template=True)
     for key, setting in (("max_input_tokens",) * 2, ("max_output_tokens",) * 2, ("best_of", "max_best_of")):
         if (value := getattr(params, key)) > (ceiling := getattr(settings, setting)):
-            problem = f"{value} is over the ceiling of {ceiling} (GREENROOM_{setting.upper()})"
+            problem = (
+                f"{value} is over the ceiling of {ceiling} (GREENROOM_{setting.upper()}, read when the mesh starts)"
+            )
             faults.append(Fault(f"generation_params.{key}", problem))
     return faults
 

@@ -2,6 +2,7 @@
 
 drafts/<key>/<file>                  written by a quantizer or an upload, not yet checked
 artifacts/<hash>/<file>              a checkpoint, as `transformers` loads it
+artifacts/<hash>/receipt.json        what quantizing cost
 artifacts/<hash>/manifest.json       written last: without it there is no artifact
 """
 
@@ -17,7 +18,7 @@ from greenroom.core.settings import Settings
 from greenroom.stores.store import Store, open_store
 from greenroom.v1.resources_pb2 import Artifact, File
 
-MANIFEST = "manifest.json"
+MANIFEST, RECEIPT = "manifest.json", "receipt.json"
 MANIFEST_VERSION = 1
 PARALLEL_FILES = 4
 

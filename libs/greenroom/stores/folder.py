@@ -56,7 +56,9 @@ class FolderStore:
                 shutil.copyfile(path, partial)
 
     def copy(self, source: str, target: str) -> None:
-        self.upload(target, self._existing(source))
+        with self._existing(source).open("r+b") as file:
+            os.fsync(file.fileno())  # a copy is what makes a file part of an artifact
+        self.upload(target, self.folder(source))
 
     def delete(self, key: str) -> None:
         disk.remove(self.folder(key))

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -19,12 +20,13 @@ from huggingface_hub.utils import build_hf_headers, get_session, hf_raise_for_st
 from tqdm import tqdm
 
 from greenroom.core import disk
-from greenroom.core.errors import BadInput, Fault, Unavailable
+from greenroom.core.errors import BadInput, Fault, Unavailable, WrongState
 from greenroom.core.settings import Settings
 from greenroom.stores.source import Report, downloads
 from greenroom.stores.store import Entry
 
 TIMEOUT_SECONDS = 20
+LISTING = ".listing.json"
 
 
 class HubSource:
@@ -36,10 +38,9 @@ class HubSource:
         self.files: dict[str, Entry] = {}
         try:
             self._list_online()
-        except Unavailable:
-            if not (config := self._cached("config.json")):
+        except (Unavailable, WrongState):
+            if not self._list_offline():
                 raise
-            self._list_cached(config.parent)
 
     def read(self, name: str, offset: int = 0, length: int | None = None) -> bytes:
         if length is None or self.is_local(name):
@@ -79,17 +80,27 @@ class HubSource:
         """A commit cannot change."""
 
     def _list_online(self) -> None:
-        api = hub.HfApi(token=self._token)
+        api, requested = hub.HfApi(token=self._token), self._downloads()
         with self._explained():
             info = api.model_info(self._repo, revision=self.revision, timeout=TIMEOUT_SECONDS)
             self.revision = info.sha or self.revision
             for file in api.list_repo_tree(self._repo, revision=self.revision):
                 if isinstance(file, hub.RepoFile):
                     self.files[file.path] = Entry(file.size, file.lfs.sha256 if file.lfs else file.blob_id)
+        for folder in {requested, self._downloads()}:
+            disk.write_atomically(folder / LISTING, json.dumps([self.revision, self.files]).encode())
 
-    def _list_cached(self, snapshot: Path) -> None:
-        self.revision = snapshot.name
-        self.files = {path.name: Entry(path.stat().st_size, "") for path in snapshot.iterdir() if path.is_file()}
+    def _list_offline(self) -> bool:
+        """From the last time that the Hub answered, or else from the user's cache."""
+        if (listing := self._downloads() / LISTING).is_file():
+            self.revision, files = json.loads(listing.read_bytes())
+            self.files = {name: Entry(*entry) for name, entry in files.items()}
+        elif config := self._cached("config.json"):
+            self.revision = config.parent.name
+            self.files = {
+                path.name: Entry(path.stat().st_size, "") for path in config.parent.iterdir() if path.is_file()
+            }
+        return bool(self.files)
 
     def _cached(self, name: str) -> Path | None:
         found = hub.try_to_load_from_cache(self._repo, name, revision=self.revision)
@@ -117,4 +128,7 @@ class HubSource:
             )
             raise BadInput.of(Fault("model", problem)) from None
         except (httpx2.TransportError, OfflineModeIsEnabled, LocalEntryNotFoundError) as error:
+            if hub.is_offline_mode():
+                advice = "unset it, and run `greenroom down` if the mesh was started with it"
+                raise WrongState(f"{self._repo} is not all on disk, and HF_HUB_OFFLINE is set; {advice}") from None
             raise Unavailable(f"cannot reach the Hugging Face Hub for {self._repo}: {error}") from None

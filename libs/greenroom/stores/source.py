@@ -12,9 +12,10 @@ from greenroom.core.settings import Settings
 from greenroom.stores.artifacts import artifact_prefix, read_artifact
 from greenroom.stores.store import Entry, open_store
 
+ADAPTER_CONFIG = "adapter_config.json"
 HUB_REPO = re.compile(r"(?P<repo>\w[\w.-]*(/\w[\w.-]*)?)(@(?P<revision>.+))?", re.ASCII)
 CHECKPOINT_FILE = re.compile(
-    r"[\w.+-]+\.safetensors|(generation_|tokenizer_)?config\.json|model\.safetensors\.index\.json|tokenizer\.(json|model)"
+    r"[\w.+-]+\.safetensors|(generation_|tokenizer_|adapter_|(pre)?processor_)?config\.json|model\.safetensors\.index\.json|tokenizer\.(json|model)"
     r"|special_tokens_map\.json|added_tokens\.json|vocab\.json|merges\.txt|chat_template\.jinja",
     re.ASCII,
 )
@@ -46,7 +47,7 @@ def locate(model: str) -> tuple[str, str]:
     """The source and the revision that a model's name stands for."""
     if model.startswith("s3://") or PurePath(model).is_absolute():
         return model.rstrip("/") or model, ""
-    if match := HUB_REPO.fullmatch(model):
+    if match := HUB_REPO.fullmatch(model.removeprefix("https://huggingface.co/")):
         return match["repo"], match["revision"] or ""
     raise BadInput.of(Fault("model", f"{model!r} is not a folder, a Hugging Face repo or an s3:// URI"))
 
@@ -57,7 +58,17 @@ def short_name(source: str) -> str:
 
 
 def open_source(source: str, revision: str, settings: Settings, hub_token: str = "") -> Source:
-    """Opens a source at a revision, or as it is now if `revision` is empty."""
+    """Opens a source at a revision, or as it is now if `revision` is empty. An adapter comes with its base."""
+    own_revision, _, base_revision = revision.partition("+")
+    opened = _open(source, own_revision, settings, hub_token)
+    if ADAPTER_CONFIG not in opened.files or any(re.match(r"model.*\.safetensors", name) for name in opened.files):
+        return opened
+    from greenroom.stores.adapted import AdaptedSource
+
+    return AdaptedSource(opened, source, base_revision, lambda base, at: _open(base, at, settings, hub_token))
+
+
+def _open(source: str, revision: str, settings: Settings, hub_token: str) -> Source:
     if HUB_REPO.fullmatch(source):
         from greenroom.stores.hub import HubSource
 
@@ -76,8 +87,12 @@ class StoredSource:
             self.files = self._list()
         except (NotFound, WrongState) as error:
             raise BadInput.of(Fault("model", str(error))) from None
-        if not self.files and not revision:
-            raise BadInput.of(Fault("model", f"{source} is not a folder with files in it"))
+        if not self.files and revision:
+            raise WrongState(f"{source} is gone since it was submitted; put it back, or submit the model again")
+        if not self.files:
+            inner = sorted(Path(source).glob("*/config.json"))
+            advice = f"; did you mean {inner[-1].parent}?" if inner else ""
+            raise BadInput.of(Fault("model", f"{source} is not a folder with files in it{advice}"))
         self.revision = source.removeprefix("sha256:") if self._is_artifact else revision or _revision(self.files)
         self._check(self.files)
 

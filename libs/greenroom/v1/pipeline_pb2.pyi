@@ -3,8 +3,10 @@
 isort:skip_file
 """
 
+from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf.internal import containers as _containers
 from greenroom.v1 import deployer_pb2 as _deployer_pb2
 from greenroom.v1 import resources_pb2 as _resources_pb2
 from greenroom.v1 import submission_pb2 as _submission_pb2
@@ -27,11 +29,32 @@ class Case(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class ServingBytesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     SUBMISSION_FIELD_NUMBER: _builtins.int
     SPEC_FIELD_NUMBER: _builtins.int
     SOURCE_FIELD_NUMBER: _builtins.int
     REQUESTED_REVISION_FIELD_NUMBER: _builtins.int
     INHERITED_ARTIFACT_FIELD_NUMBER: _builtins.int
+    PROFILES_FIELD_NUMBER: _builtins.int
     QUANTIZING_BYTES_FIELD_NUMBER: _builtins.int
     SERVING_BYTES_FIELD_NUMBER: _builtins.int
     DRAFT_FIELD_NUMBER: _builtins.int
@@ -47,8 +70,7 @@ class Case(_message.Message):
     inherited_artifact: _builtins.str
     """An artifact that an earlier version made of the same weights at the same profile."""
     quantizing_bytes: _builtins.int
-    """What preflight estimated for quantizing and for serving."""
-    serving_bytes: _builtins.int
+    """What preflight estimated for quantizing, and for serving at each profile."""
     root_span_id: _builtins.str
     """The span that the whole trace hangs from."""
     run: _builtins.int
@@ -63,6 +85,12 @@ class Case(_message.Message):
         """As it was submitted, without defaults."""
 
     @_builtins.property
+    def profiles(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The profiles to try, in order."""
+
+    @_builtins.property
+    def serving_bytes(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]: ...
+    @_builtins.property
     def draft(self) -> _resources_pb2.Draft: ...
     @_builtins.property
     def template(self) -> _deployer_pb2.Template: ...
@@ -74,8 +102,9 @@ class Case(_message.Message):
         source: _builtins.str = ...,
         requested_revision: _builtins.str = ...,
         inherited_artifact: _builtins.str = ...,
+        profiles: _abc.Iterable[_builtins.str] | None = ...,
         quantizing_bytes: _builtins.int = ...,
-        serving_bytes: _builtins.int = ...,
+        serving_bytes: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         draft: _resources_pb2.Draft | None = ...,
         template: _deployer_pb2.Template | None = ...,
         root_span_id: _builtins.str = ...,
@@ -85,7 +114,7 @@ class Case(_message.Message):
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["draft", b"draft", "spec", b"spec", "submission", b"submission", "template", b"template"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cancelled", b"cancelled", "draft", b"draft", "inherited_artifact", b"inherited_artifact", "quantizing_bytes", b"quantizing_bytes", "releasing", b"releasing", "requested_revision", b"requested_revision", "root_span_id", b"root_span_id", "run", b"run", "serving_bytes", b"serving_bytes", "source", b"source", "spec", b"spec", "submission", b"submission", "template", b"template"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cancelled", b"cancelled", "draft", b"draft", "inherited_artifact", b"inherited_artifact", "profiles", b"profiles", "quantizing_bytes", b"quantizing_bytes", "releasing", b"releasing", "requested_revision", b"requested_revision", "root_span_id", b"root_span_id", "run", b"run", "serving_bytes", b"serving_bytes", "source", b"source", "spec", b"spec", "submission", b"submission", "template", b"template"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -23,10 +23,11 @@ _sym_db = _symbol_database.Default()
 
 
 from greenroom.v1 import validate_pb2 as buf_dot_validate_dot_validate__pb2
+from greenroom.v1 import generation_pb2 as greenroom_dot_v1_dot_generation__pb2
 from greenroom.v1 import resources_pb2 as greenroom_dot_v1_dot_resources__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cgreenroom/v1/quantizer.proto\x12\x0cgreenroom.v1\x1a\x1b\x62uf/validate/validate.proto\x1a\x1cgreenroom/v1/resources.proto\"\xe9\x01\n\x0fQuantizeRequest\x12\x1f\n\x06source\x18\x01 \x01(\tB\x07\xbaH\x04r\x02\x10\x01R\x06source\x12#\n\x08revision\x18\x02 \x01(\tB\x07\xbaH\x04r\x02\x10\x01R\x08revision\x12!\n\x07profile\x18\x03 \x01(\tB\x07\xbaH\x04r\x02\x10\x01R\x07profile\x12\x1f\n\x06holder\x18\x04 \x01(\tB\x07\xbaH\x04r\x02\x10\x01R\x06holder\x12 \n\thub_token\x18\x05 \x01(\tB\x03\x80\x01\x01R\x08hubToken\x12*\n\x0cmemory_bytes\x18\x06 \x01(\x03\x42\x07\xbaH\x04\"\x02(\x00R\x0bmemoryBytes\"\x88\x01\n\x10QuantizeResponse\x12\x34\n\x08progress\x18\x01 \x01(\x0b\x32\x16.greenroom.v1.ProgressH\x00R\x08progress\x12\x34\n\x06result\x18\x02 \x01(\x0b\x32\x1a.greenroom.v1.QuantizationH\x00R\x06resultB\x08\n\x06update\"\x89\x01\n\x0cQuantization\x12)\n\x05\x64raft\x18\x01 \x01(\x0b\x32\x13.greenroom.v1.DraftR\x05\x64raft\x12\x16\n\x06\x63\x61\x63hed\x18\x02 \x01(\x08R\x06\x63\x61\x63hed\x12\x19\n\x08\x62ytes_in\x18\x03 \x01(\x03R\x07\x62ytesIn\x12\x1b\n\tbytes_out\x18\x04 \x01(\x03R\x08\x62ytesOut2d\n\x10QuantizerService\x12P\n\x08Quantize\x12\x1d.greenroom.v1.QuantizeRequest\x1a\x1e.greenroom.v1.QuantizeResponse\"\x03\x90\x02\x02\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cgreenroom/v1/quantizer.proto\x12\x0cgreenroom.v1\x1a\x1b\x62uf/validate/validate.proto\x1a\x1dgreenroom/v1/generation.proto\x1a\x1cgreenroom/v1/resources.proto\"\xd4\x02\n\x0fQuantizeRequest\x12\x1f\n\x06source\x18\x01 \x01(\tB\x07\xbaH\x04r\x02\x10\x01R\x06source\x12#\n\x08revision\x18\x02 \x01(\tB\x07\xbaH\x04r\x02\x10\x01R\x08revision\x12\'\n\x07profile\x18\x03 \x01(\tB\r\xbaH\nr\x08\x10\x01Z\x04\x61utoR\x07profile\x12\x1f\n\x06holder\x18\x04 \x01(\tB\x07\xbaH\x04r\x02\x10\x01R\x06holder\x12 \n\thub_token\x18\x05 \x01(\tB\x03\x80\x01\x01R\x08hubToken\x12*\n\x0cmemory_bytes\x18\x06 \x01(\x03\x42\x07\xbaH\x04\"\x02(\x00R\x0bmemoryBytes\x12<\n\x0b\x63\x61libration\x18\x07 \x03(\x0b\x32\x1a.greenroom.v1.ConversationR\x0b\x63\x61libration\x12\x1a\n\x06max_kl\x18\x08 \x01(\x01H\x00R\x05maxKl\x88\x01\x01\x42\t\n\x07_max_kl\"\x88\x01\n\x10QuantizeResponse\x12\x34\n\x08progress\x18\x01 \x01(\x0b\x32\x16.greenroom.v1.ProgressH\x00R\x08progress\x12\x34\n\x06result\x18\x02 \x01(\x0b\x32\x1a.greenroom.v1.QuantizationH\x00R\x06resultB\x08\n\x06update\"\x82\x01\n\x0cQuantization\x12)\n\x05\x64raft\x18\x01 \x01(\x0b\x32\x13.greenroom.v1.DraftR\x05\x64raft\x12\x16\n\x06\x63\x61\x63hed\x18\x02 \x01(\x08R\x06\x63\x61\x63hed\x12/\n\x07receipt\x18\x03 \x01(\x0b\x32\x15.greenroom.v1.ReceiptR\x07receipt2d\n\x10QuantizerService\x12P\n\x08Quantize\x12\x1d.greenroom.v1.QuantizeRequest\x1a\x1e.greenroom.v1.QuantizeResponse\"\x03\x90\x02\x02\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,7 +39,7 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_QUANTIZEREQUEST'].fields_by_name['revision']._loaded_options = None
   _globals['_QUANTIZEREQUEST'].fields_by_name['revision']._serialized_options = b'\272H\004r\002\020\001'
   _globals['_QUANTIZEREQUEST'].fields_by_name['profile']._loaded_options = None
-  _globals['_QUANTIZEREQUEST'].fields_by_name['profile']._serialized_options = b'\272H\004r\002\020\001'
+  _globals['_QUANTIZEREQUEST'].fields_by_name['profile']._serialized_options = b'\272H\nr\010\020\001Z\004auto'
   _globals['_QUANTIZEREQUEST'].fields_by_name['holder']._loaded_options = None
   _globals['_QUANTIZEREQUEST'].fields_by_name['holder']._serialized_options = b'\272H\004r\002\020\001'
   _globals['_QUANTIZEREQUEST'].fields_by_name['hub_token']._loaded_options = None
@@ -47,12 +48,12 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_QUANTIZEREQUEST'].fields_by_name['memory_bytes']._serialized_options = b'\272H\004\"\002(\000'
   _globals['_QUANTIZERSERVICE'].methods_by_name['Quantize']._loaded_options = None
   _globals['_QUANTIZERSERVICE'].methods_by_name['Quantize']._serialized_options = b'\220\002\002'
-  _globals['_QUANTIZEREQUEST']._serialized_start=106
-  _globals['_QUANTIZEREQUEST']._serialized_end=339
-  _globals['_QUANTIZERESPONSE']._serialized_start=342
-  _globals['_QUANTIZERESPONSE']._serialized_end=478
-  _globals['_QUANTIZATION']._serialized_start=481
-  _globals['_QUANTIZATION']._serialized_end=618
-  _globals['_QUANTIZERSERVICE']._serialized_start=620
-  _globals['_QUANTIZERSERVICE']._serialized_end=720
+  _globals['_QUANTIZEREQUEST']._serialized_start=137
+  _globals['_QUANTIZEREQUEST']._serialized_end=477
+  _globals['_QUANTIZERESPONSE']._serialized_start=480
+  _globals['_QUANTIZERESPONSE']._serialized_end=616
+  _globals['_QUANTIZATION']._serialized_start=619
+  _globals['_QUANTIZATION']._serialized_end=749
+  _globals['_QUANTIZERSERVICE']._serialized_start=751
+  _globals['_QUANTIZERSERVICE']._serialized_end=851
 # @@protoc_insertion_point(module_scope)

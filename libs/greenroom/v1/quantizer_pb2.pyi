@@ -3,8 +3,11 @@
 isort:skip_file
 """
 
+from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf.internal import containers as _containers
+from greenroom.v1 import generation_pb2 as _generation_pb2
 from greenroom.v1 import resources_pb2 as _resources_pb2
 import builtins as _builtins
 import sys
@@ -29,17 +32,26 @@ class QuantizeRequest(_message.Message):
     HOLDER_FIELD_NUMBER: _builtins.int
     HUB_TOKEN_FIELD_NUMBER: _builtins.int
     MEMORY_BYTES_FIELD_NUMBER: _builtins.int
+    CALIBRATION_FIELD_NUMBER: _builtins.int
+    MAX_KL_FIELD_NUMBER: _builtins.int
     source: _builtins.str
     """A Hugging Face repo, an absolute folder, an s3:// URI or an artifact's digest."""
     revision: _builtins.str
     """The commit or fingerprint that the source must have."""
     profile: _builtins.str
+    """Any but "auto"."""
     holder: _builtins.str
     """If the result is an artifact already, it is kept for this holder."""
     hub_token: _builtins.str
     """For a gated or private repo. Never stored."""
     memory_bytes: _builtins.int
     """What preflight estimated for the work."""
+    max_kl: _builtins.float
+    """An earlier result with a higher KL is returned for its receipt, even if its files are gone."""
+    @_builtins.property
+    def calibration(self) -> _containers.RepeatedCompositeFieldContainer[_generation_pb2.Conversation]:
+        """For a calibrated profile. Greenroom's own conversations by default."""
+
     def __init__(
         self,
         *,
@@ -49,12 +61,16 @@ class QuantizeRequest(_message.Message):
         holder: _builtins.str = ...,
         hub_token: _builtins.str = ...,
         memory_bytes: _builtins.int = ...,
+        calibration: _abc.Iterable[_generation_pb2.Conversation] | None = ...,
+        max_kl: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_max_kl", b"_max_kl", "max_kl", b"max_kl"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["holder", b"holder", "hub_token", b"hub_token", "memory_bytes", b"memory_bytes", "profile", b"profile", "revision", b"revision", "source", b"source"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_max_kl", b"_max_kl", "calibration", b"calibration", "holder", b"holder", "hub_token", b"hub_token", "max_kl", b"max_kl", "memory_bytes", b"memory_bytes", "profile", b"profile", "revision", b"revision", "source", b"source"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
+    _WhichOneofReturnType__max_kl: _TypeAlias = _typing.Literal["max_kl"]  # noqa: Y015
+    _WhichOneofArgType__max_kl: _TypeAlias = _typing.Literal["_max_kl", b"_max_kl"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_kl) -> _WhichOneofReturnType__max_kl | None: ...
 
 Global___QuantizeRequest: _TypeAlias = QuantizeRequest  # noqa: Y015
 
@@ -94,25 +110,23 @@ class Quantization(_message.Message):
 
     DRAFT_FIELD_NUMBER: _builtins.int
     CACHED_FIELD_NUMBER: _builtins.int
-    BYTES_IN_FIELD_NUMBER: _builtins.int
-    BYTES_OUT_FIELD_NUMBER: _builtins.int
+    RECEIPT_FIELD_NUMBER: _builtins.int
     cached: _builtins.bool
     """Whether another call did the work."""
-    bytes_in: _builtins.int
-    bytes_out: _builtins.int
     @_builtins.property
     def draft(self) -> _resources_pb2.Draft: ...
+    @_builtins.property
+    def receipt(self) -> _resources_pb2.Receipt: ...
     def __init__(
         self,
         *,
         draft: _resources_pb2.Draft | None = ...,
         cached: _builtins.bool = ...,
-        bytes_in: _builtins.int = ...,
-        bytes_out: _builtins.int = ...,
+        receipt: _resources_pb2.Receipt | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["draft", b"draft"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["draft", b"draft", "receipt", b"receipt"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bytes_in", b"bytes_in", "bytes_out", b"bytes_out", "cached", b"cached", "draft", b"draft"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cached", b"cached", "draft", b"draft", "receipt", b"receipt"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

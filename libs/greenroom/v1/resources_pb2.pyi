@@ -158,3 +158,134 @@ class Fault(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Fault: _TypeAlias = Fault  # noqa: Y015
+
+@_typing.final
+class Receipt(_message.Message):
+    """What quantizing a checkpoint cost. The quality figures compare it with its source on conversations, token by
+    token, as the predictor computes it on `device`. They are unset where the weights were not changed.
+    """
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Layer(_message.Message):
+        """One quantized matrix."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        NAME_FIELD_NUMBER: _builtins.int
+        RELATIVE_ERROR_FIELD_NUMBER: _builtins.int
+        name: _builtins.str
+        relative_error: _builtins.float
+        """The norm of the change of its weights, over the norm of its weights."""
+        def __init__(
+            self,
+            *,
+            name: _builtins.str = ...,
+            relative_error: _builtins.float = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "relative_error", b"relative_error"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    BYTES_IN_FIELD_NUMBER: _builtins.int
+    BYTES_OUT_FIELD_NUMBER: _builtins.int
+    PROFILE_FIELD_NUMBER: _builtins.int
+    GROUP_SIZE_FIELD_NUMBER: _builtins.int
+    DEVICE_FIELD_NUMBER: _builtins.int
+    SECONDS_FIELD_NUMBER: _builtins.int
+    MEASURING_SECONDS_FIELD_NUMBER: _builtins.int
+    KL_FIELD_NUMBER: _builtins.int
+    KL_STANDARD_ERROR_FIELD_NUMBER: _builtins.int
+    WEIGHTS_KL_FIELD_NUMBER: _builtins.int
+    TOP1_AGREEMENT_FIELD_NUMBER: _builtins.int
+    SOURCE_PERPLEXITY_FIELD_NUMBER: _builtins.int
+    PERPLEXITY_CHANGE_FIELD_NUMBER: _builtins.int
+    TOKENS_FIELD_NUMBER: _builtins.int
+    WORST_LAYERS_FIELD_NUMBER: _builtins.int
+    bytes_in: _builtins.int
+    """The size of the weights before and after."""
+    bytes_out: _builtins.int
+    profile: _builtins.str
+    group_size: _builtins.int
+    """The columns that share a scale. Unset where each row has one."""
+    device: _builtins.str
+    """"cpu" or "cuda"."""
+    seconds: _builtins.float
+    """The time to make the checkpoint, and then to measure it."""
+    measuring_seconds: _builtins.float
+    kl: _builtins.float
+    """The mean KL divergence from the source, in nats, and its error with each conversation as one cluster."""
+    kl_standard_error: _builtins.float
+    weights_kl: _builtins.float
+    """The same with exact products, as `transformers` computes it. Lower than `kl` where the predictor rounds inputs."""
+    top1_agreement: _builtins.float
+    """The share of tokens at which both find the same next token likeliest."""
+    source_perplexity: _builtins.float
+    perplexity_change: _builtins.float
+    """0.01 is a perplexity 1% higher than the source's."""
+    tokens: _builtins.int
+    """How many tokens were compared."""
+    @_builtins.property
+    def worst_layers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Receipt.Layer]:
+        """The matrices that changed most."""
+
+    def __init__(
+        self,
+        *,
+        bytes_in: _builtins.int = ...,
+        bytes_out: _builtins.int = ...,
+        profile: _builtins.str = ...,
+        group_size: _builtins.int | None = ...,
+        device: _builtins.str = ...,
+        seconds: _builtins.float = ...,
+        measuring_seconds: _builtins.float | None = ...,
+        kl: _builtins.float | None = ...,
+        kl_standard_error: _builtins.float | None = ...,
+        weights_kl: _builtins.float | None = ...,
+        top1_agreement: _builtins.float | None = ...,
+        source_perplexity: _builtins.float | None = ...,
+        perplexity_change: _builtins.float | None = ...,
+        tokens: _builtins.int = ...,
+        worst_layers: _abc.Iterable[Global___Receipt.Layer] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_group_size", b"_group_size", "_kl", b"_kl", "_kl_standard_error", b"_kl_standard_error", "_measuring_seconds", b"_measuring_seconds", "_perplexity_change", b"_perplexity_change", "_source_perplexity", b"_source_perplexity", "_top1_agreement", b"_top1_agreement", "_weights_kl", b"_weights_kl", "group_size", b"group_size", "kl", b"kl", "kl_standard_error", b"kl_standard_error", "measuring_seconds", b"measuring_seconds", "perplexity_change", b"perplexity_change", "source_perplexity", b"source_perplexity", "top1_agreement", b"top1_agreement", "weights_kl", b"weights_kl"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_group_size", b"_group_size", "_kl", b"_kl", "_kl_standard_error", b"_kl_standard_error", "_measuring_seconds", b"_measuring_seconds", "_perplexity_change", b"_perplexity_change", "_source_perplexity", b"_source_perplexity", "_top1_agreement", b"_top1_agreement", "_weights_kl", b"_weights_kl", "bytes_in", b"bytes_in", "bytes_out", b"bytes_out", "device", b"device", "group_size", b"group_size", "kl", b"kl", "kl_standard_error", b"kl_standard_error", "measuring_seconds", b"measuring_seconds", "perplexity_change", b"perplexity_change", "profile", b"profile", "seconds", b"seconds", "source_perplexity", b"source_perplexity", "tokens", b"tokens", "top1_agreement", b"top1_agreement", "weights_kl", b"weights_kl", "worst_layers", b"worst_layers"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__group_size: _TypeAlias = _typing.Literal["group_size"]  # noqa: Y015
+    _WhichOneofArgType__group_size: _TypeAlias = _typing.Literal["_group_size", b"_group_size"]  # noqa: Y015
+    _WhichOneofReturnType__kl: _TypeAlias = _typing.Literal["kl"]  # noqa: Y015
+    _WhichOneofArgType__kl: _TypeAlias = _typing.Literal["_kl", b"_kl"]  # noqa: Y015
+    _WhichOneofReturnType__kl_standard_error: _TypeAlias = _typing.Literal["kl_standard_error"]  # noqa: Y015
+    _WhichOneofArgType__kl_standard_error: _TypeAlias = _typing.Literal["_kl_standard_error", b"_kl_standard_error"]  # noqa: Y015
+    _WhichOneofReturnType__measuring_seconds: _TypeAlias = _typing.Literal["measuring_seconds"]  # noqa: Y015
+    _WhichOneofArgType__measuring_seconds: _TypeAlias = _typing.Literal["_measuring_seconds", b"_measuring_seconds"]  # noqa: Y015
+    _WhichOneofReturnType__perplexity_change: _TypeAlias = _typing.Literal["perplexity_change"]  # noqa: Y015
+    _WhichOneofArgType__perplexity_change: _TypeAlias = _typing.Literal["_perplexity_change", b"_perplexity_change"]  # noqa: Y015
+    _WhichOneofReturnType__source_perplexity: _TypeAlias = _typing.Literal["source_perplexity"]  # noqa: Y015
+    _WhichOneofArgType__source_perplexity: _TypeAlias = _typing.Literal["_source_perplexity", b"_source_perplexity"]  # noqa: Y015
+    _WhichOneofReturnType__top1_agreement: _TypeAlias = _typing.Literal["top1_agreement"]  # noqa: Y015
+    _WhichOneofArgType__top1_agreement: _TypeAlias = _typing.Literal["_top1_agreement", b"_top1_agreement"]  # noqa: Y015
+    _WhichOneofReturnType__weights_kl: _TypeAlias = _typing.Literal["weights_kl"]  # noqa: Y015
+    _WhichOneofArgType__weights_kl: _TypeAlias = _typing.Literal["_weights_kl", b"_weights_kl"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__group_size) -> _WhichOneofReturnType__group_size | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__kl) -> _WhichOneofReturnType__kl | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__kl_standard_error) -> _WhichOneofReturnType__kl_standard_error | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__measuring_seconds) -> _WhichOneofReturnType__measuring_seconds | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__perplexity_change) -> _WhichOneofReturnType__perplexity_change | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__source_perplexity) -> _WhichOneofReturnType__source_perplexity | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__top1_agreement) -> _WhichOneofReturnType__top1_agreement | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__weights_kl) -> _WhichOneofReturnType__weights_kl | None: ...
+
+Global___Receipt: _TypeAlias = Receipt  # noqa: Y015

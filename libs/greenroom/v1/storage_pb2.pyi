@@ -27,19 +27,25 @@ class CreateArtifactRequest(_message.Message):
 
     DRAFT_FIELD_NUMBER: _builtins.int
     HOLDER_FIELD_NUMBER: _builtins.int
+    RECEIPT_FIELD_NUMBER: _builtins.int
     holder: _builtins.str
     """Who needs the artifact, such as a submission's id."""
     @_builtins.property
     def draft(self) -> _resources_pb2.Draft: ...
+    @_builtins.property
+    def receipt(self) -> _resources_pb2.Receipt:
+        """Stored beside the manifest, as receipt.json. It holds times, so it is no part of the digest."""
+
     def __init__(
         self,
         *,
         draft: _resources_pb2.Draft | None = ...,
         holder: _builtins.str = ...,
+        receipt: _resources_pb2.Receipt | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["draft", b"draft"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["draft", b"draft", "receipt", b"receipt"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["draft", b"draft", "holder", b"holder"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["draft", b"draft", "holder", b"holder", "receipt", b"receipt"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

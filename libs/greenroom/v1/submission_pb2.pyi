@@ -35,19 +35,29 @@ class Spec(_message.Message):
     GENERATION_PARAMS_FIELD_NUMBER: _builtins.int
     FORMATTER_FIELD_NUMBER: _builtins.int
     REWARD_MODEL_FIELD_NUMBER: _builtins.int
+    MAX_KL_FIELD_NUMBER: _builtins.int
+    CALIBRATION_FIELD_NUMBER: _builtins.int
     model_name: _builtins.str
     """Free text; the submission's id by default."""
     display_name: _builtins.str
     """Free text; model_name by default."""
     profile: _builtins.str
-    """How the weights are quantized: "int8" (the default) or "none"."""
+    """How the weights are quantized: "int8" (the default), "fp8" or "s0", "int4" or "q4", "int4-gptq", "none",
+    or "auto" for the smallest that keeps within max_kl.
+    """
     reward_model: _builtins.str
     """What picks the best of N replies. "default" is the operator's choice."""
+    max_kl: _builtins.float
+    """A receipt with a higher KL fails the submission. By default only a broken result has one; 0.05 for "auto"."""
     @_builtins.property
     def generation_params(self) -> _generation_pb2.GenerationParams: ...
     @_builtins.property
     def formatter(self) -> _generation_pb2.Formatter:
         """If unset, the model's chat template, or the default formatter where it has none."""
+
+    @_builtins.property
+    def calibration(self) -> _containers.RepeatedCompositeFieldContainer[_generation_pb2.Conversation]:
+        """What "int4-gptq" calibrates on, up to 16,384 tokens. Greenroom's own conversations by default."""
 
     def __init__(
         self,
@@ -58,13 +68,17 @@ class Spec(_message.Message):
         generation_params: _generation_pb2.GenerationParams | None = ...,
         formatter: _generation_pb2.Formatter | None = ...,
         reward_model: _builtins.str | None = ...,
+        max_kl: _builtins.float | None = ...,
+        calibration: _abc.Iterable[_generation_pb2.Conversation] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_display_name", b"_display_name", "_model_name", b"_model_name", "_profile", b"_profile", "_reward_model", b"_reward_model", "display_name", b"display_name", "formatter", b"formatter", "generation_params", b"generation_params", "model_name", b"model_name", "profile", b"profile", "reward_model", b"reward_model"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_display_name", b"_display_name", "_max_kl", b"_max_kl", "_model_name", b"_model_name", "_profile", b"_profile", "_reward_model", b"_reward_model", "display_name", b"display_name", "formatter", b"formatter", "generation_params", b"generation_params", "max_kl", b"max_kl", "model_name", b"model_name", "profile", b"profile", "reward_model", b"reward_model"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_display_name", b"_display_name", "_model_name", b"_model_name", "_profile", b"_profile", "_reward_model", b"_reward_model", "display_name", b"display_name", "formatter", b"formatter", "generation_params", b"generation_params", "model_name", b"model_name", "profile", b"profile", "reward_model", b"reward_model"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_display_name", b"_display_name", "_max_kl", b"_max_kl", "_model_name", b"_model_name", "_profile", b"_profile", "_reward_model", b"_reward_model", "calibration", b"calibration", "display_name", b"display_name", "formatter", b"formatter", "generation_params", b"generation_params", "max_kl", b"max_kl", "model_name", b"model_name", "profile", b"profile", "reward_model", b"reward_model"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__display_name: _TypeAlias = _typing.Literal["display_name"]  # noqa: Y015
     _WhichOneofArgType__display_name: _TypeAlias = _typing.Literal["_display_name", b"_display_name"]  # noqa: Y015
+    _WhichOneofReturnType__max_kl: _TypeAlias = _typing.Literal["max_kl"]  # noqa: Y015
+    _WhichOneofArgType__max_kl: _TypeAlias = _typing.Literal["_max_kl", b"_max_kl"]  # noqa: Y015
     _WhichOneofReturnType__model_name: _TypeAlias = _typing.Literal["model_name"]  # noqa: Y015
     _WhichOneofArgType__model_name: _TypeAlias = _typing.Literal["_model_name", b"_model_name"]  # noqa: Y015
     _WhichOneofReturnType__profile: _TypeAlias = _typing.Literal["profile"]  # noqa: Y015
@@ -73,6 +87,8 @@ class Spec(_message.Message):
     _WhichOneofArgType__reward_model: _TypeAlias = _typing.Literal["_reward_model", b"_reward_model"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__display_name) -> _WhichOneofReturnType__display_name | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_kl) -> _WhichOneofReturnType__max_kl | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__model_name) -> _WhichOneofReturnType__model_name | None: ...
     @_typing.overload
@@ -218,6 +234,7 @@ class Submission(_message.Message):
     ranking_group: _builtins.str
     """"single"."""
     profile: _builtins.str
+    """With aliases resolved. "auto" until the quantize stage has chosen."""
     reward_model: _builtins.str
     """As the spec names it."""
     reward_used: _builtins.str
@@ -264,7 +281,7 @@ class Submission(_message.Message):
     @_builtins.property
     def artifact(self) -> _resources_pb2.Artifact: ...
     @_builtins.property
-    def receipt(self) -> Global___Receipt:
+    def receipt(self) -> _resources_pb2.Receipt:
         """What quantizing cost."""
 
     @_builtins.property
@@ -313,7 +330,7 @@ class Submission(_message.Message):
         max_output_tokens: _builtins.int = ...,
         stages: _abc.Iterable[Global___Stage] | None = ...,
         artifact: _resources_pb2.Artifact | None = ...,
-        receipt: Global___Receipt | None = ...,
+        receipt: _resources_pb2.Receipt | None = ...,
         deployment: _builtins.str | None = ...,
         device: _builtins.str | None = ...,
         gpu_counts: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
@@ -476,31 +493,6 @@ class Failure(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Failure: _TypeAlias = Failure  # noqa: Y015
-
-@_typing.final
-class Receipt(_message.Message):
-    """What quantizing a checkpoint cost."""
-
-    DESCRIPTOR: _descriptor.Descriptor
-
-    BYTES_IN_FIELD_NUMBER: _builtins.int
-    BYTES_OUT_FIELD_NUMBER: _builtins.int
-    bytes_in: _builtins.int
-    """The size of the weights before and after."""
-    bytes_out: _builtins.int
-    def __init__(
-        self,
-        *,
-        bytes_in: _builtins.int = ...,
-        bytes_out: _builtins.int = ...,
-    ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
-    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["bytes_in", b"bytes_in", "bytes_out", b"bytes_out"]  # noqa: Y015
-    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    def WhichOneof(self, oneof_group: _Never) -> None: ...
-
-Global___Receipt: _TypeAlias = Receipt  # noqa: Y015
 
 @_typing.final
 class Latency(_message.Message):

@@ -32,8 +32,9 @@ class Hardware(NamedTuple):
 
 
 def find_hardware(settings: Settings) -> Hardware:
-    threads = settings.threads or psutil.cpu_count(logical=False) or 1
-    cpu = Device("cpu", f"{platform.machine()}, {threads} threads", settings.memory_bytes or _host_memory())
+    cpu = Device(
+        "cpu", f"{platform.machine()}, {thread_count(settings)} threads", settings.memory_bytes or _host_memory()
+    )
     if settings.devices == "cpu":
         return Hardware([cpu], [])
     usable, warnings = [], []
@@ -52,6 +53,12 @@ def find_hardware(settings: Settings) -> Hardware:
         found = "; ".join(warnings) or f"the usable GPUs are: {', '.join(gpu.name for gpu in usable) or 'none'}"
         raise BadInput.of(Fault("setting devices", f"{settings.devices} cannot be used; {found}"))
     return Hardware(chosen, warnings)
+
+
+def thread_count(settings: Settings) -> int:
+    return settings.threads or (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
 
 
 def _host_memory() -> int:

@@ -153,8 +153,16 @@ class Lifecycle:
 def require(case: Case, verb: str, *allowed: Submission.Status.ValueType) -> None:
     record = case.submission
     if record.status not in allowed:
+        command = {Submission.STATUS_INACTIVE: "redeploy", Submission.STATUS_FAILED: "retry"}.get(record.status)
+        advice = (
+            f" (`greenroom {command} {record.submission_id}`)"
+            if command and Submission.STATUS_DEPLOYED in allowed
+            else ""
+        )
         choices = " or ".join(word(Submission(status=status), "status") for status in allowed)
-        raise WrongState(f"{record.submission_id} is {word(record, 'status')}; to be {verb} it must be {choices}")
+        raise WrongState(
+            f"{record.submission_id} is {word(record, 'status')}; to be {verb} it must be {choices}{advice}"
+        )
 
 
 def _reopen(case: Case, first_stage: str, verb: str) -> list[Event]:

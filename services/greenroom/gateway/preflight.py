@@ -9,7 +9,7 @@ from greenroom.core.names import byte_size, model_size
 from greenroom.core.settings import Settings
 from greenroom.formats import footprint
 from greenroom.formats.checkpoint import Checkpoint, inspect
-from greenroom.formats.profiles import Profile, find_profile
+from greenroom.formats.profiles import Profile, candidates, name_faults
 from greenroom.gateway import records
 from greenroom.prompts.prompter import Prompter
 from greenroom.prompts.spec import spec_faults, window_faults
@@ -27,7 +27,7 @@ SAMPLE = Conversation(
 
 def own_faults(spec: Spec, settings: Settings) -> list[Fault]:
     """The faults that need no look at the model."""
-    faults = spec_faults(spec, settings) + find_profile(spec.profile)[1]
+    faults = spec_faults(spec, settings) + name_faults(spec.profile)
     if spec.reward_model not in ("", "default"):
         faults.append(Fault("reward_model", f"only 'default' is supported, not {spec.reward_model!r}"))
     return faults
@@ -40,8 +40,9 @@ def preflight(case: Case, settings: Settings, devices: list[Device], hub_token: 
         source, inherited = _open(case, settings, hub_token)
     except BadInput as error:
         return faults + (error.faults or [Fault("model", str(error))])
-    checkpoint, profile = inspect(source), find_profile(case.spec.profile)[0]
-    faults += checkpoint.faults + (profile.faults(checkpoint) if profile else [])
+    checkpoint = inspect(source)
+    profiles, obstacles = candidates(case.spec.profile, checkpoint)
+    faults += checkpoint.faults + obstacles
     try:
         _try_prompt(case, checkpoint, template_is_sound=not any(f.field.startswith("formatter") for f in faults))
     except BadInput as error:
@@ -49,9 +50,9 @@ def preflight(case: Case, settings: Settings, devices: list[Device], hub_token: 
     faults += window_faults(record.generation_params, checkpoint.config.context)
     if checkpoint.config.architecture:
         record.model_architecture = checkpoint.config.architecture
-    if checkpoint.tensors and profile:
-        faults += _memory_faults(case, checkpoint, profile, devices)
-        faults += [] if inherited else _disk_faults(checkpoint, profile, settings)
+    if checkpoint.tensors and profiles:
+        faults += _memory_faults(case, checkpoint, profiles, devices)
+        faults += [] if inherited else _disk_faults(checkpoint, profiles[0], settings)
     if not checkpoint.faults:
         record.model_num_parameters, record.model_size = (checkpoint.parameters, model_size(checkpoint.parameters))
     if not faults:
@@ -78,16 +79,21 @@ def _try_prompt(case: Case, checkpoint: Checkpoint, template_is_sound: bool) -> 
         )
 
 
-def _memory_faults(case: Case, checkpoint: Checkpoint, profile: Profile, devices: list[Device]) -> Iterator[Fault]:
+def _memory_faults(
+    case: Case, checkpoint: Checkpoint, profiles: list[Profile], devices: list[Device]
+) -> Iterator[Fault]:
+    """Leaves in the case the profiles that fit."""
     record, device = case.submission, max(devices, key=lambda device: device.memory_bytes)
-    tokens = record.max_input_tokens + record.best_of * record.max_output_tokens
-    needed = footprint.serving_bytes(checkpoint, profile, max(0, tokens), on_cpu=device.name == "cpu")
-    if needed > device.memory_bytes:
-        have = f"{device.name} has {byte_size(device.memory_bytes)}"
-        advice = "use a smaller model, window or best_of" + ("" if profile.bits else ", or --profile int8")
-        yield Fault("model", f"too little memory: serving it takes about {byte_size(needed)}, and {have}; {advice}")
+    tokens = max(0, record.max_input_tokens + record.best_of * record.max_output_tokens)
+    needs = {p.name: footprint.serving_bytes(checkpoint, p, tokens, on_cpu=device.name == "cpu") for p in profiles}
+    case.profiles[:] = [name for name, needed in needs.items() if needed <= device.memory_bytes]
+    if case.profiles:
+        case.serving_bytes.update({name: needs[name] for name in case.profiles})
+        case.quantizing_bytes = min(device.memory_bytes, footprint.quantizing_bytes(checkpoint))
     else:
-        case.serving_bytes, case.quantizing_bytes = (needed, min(needed, footprint.quantizing_bytes(checkpoint)))
+        least, room = byte_size(min(needs.values())), byte_size(device.memory_bytes)
+        sizes = f"serving it takes about {least}, and {device.name} has {room}"
+        yield Fault("model", f"too little memory: {sizes}; use a smaller profile, model, window or best_of")
 
 
 def _disk_faults(checkpoint: Checkpoint, profile: Profile, settings: Settings) -> Iterator[Fault]:

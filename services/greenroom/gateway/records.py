@@ -11,7 +11,7 @@ from google.protobuf.message import Message
 from greenroom.core import names
 from greenroom.core.documents import is_ours, word
 from greenroom.core.errors import BadInput, Fault
-from greenroom.formats.profiles import DEFAULT_PROFILE
+from greenroom.formats.profiles import canonical
 from greenroom.prompts.spec import with_defaults
 from greenroom.stores.source import locate, short_name
 from greenroom.v1.gateway_pb2 import CreateSubmissionRequest, ResubmitSubmissionRequest
@@ -40,14 +40,18 @@ def next_version(parent: Case, request: ResubmitSubmissionRequest) -> Case:
         _take(request.spec, case.spec, path.split("."))
     _describe(case, earlier.model_repo, request.developer_uid or earlier.developer_uid)
     case.submission.lineage.extend([*earlier.lineage, earlier.submission_id])
-    if case.submission.profile == earlier.profile:
+    if case.submission.profile == earlier.profile or not {"profile", "max_kl", "calibration"} & set(mask.paths):
         case.inherited_artifact = earlier.artifact.digest
     return case
 
 
 def _set_paths(message: Message, prefix: str = "") -> Iterator[str]:
     for field, value in message.ListFields():
-        yield from _set_paths(value, f"{prefix}{field.name}.") if is_ours(field) else [prefix + field.name]
+        yield from (
+            _set_paths(value, f"{prefix}{field.name}.")
+            if is_ours(field) and not field.is_repeated
+            else [prefix + field.name]
+        )
 
 
 def _take(changes: Message, spec: Message, path: list[str]) -> None:
@@ -57,7 +61,7 @@ def _take(changes: Message, spec: Message, path: list[str]) -> None:
         _take(getattr(changes, name), getattr(spec, name), rest)
         return
     spec.ClearField(name)
-    if changes.HasField(name):
+    if any(field.name == name for field, _ in changes.ListFields()):
         spec.MergeFrom(type(spec)(**{name: getattr(changes, name)}))
 
 
@@ -72,7 +76,7 @@ def _describe(case: Case, repo: str, developer: str) -> None:
         model_group=names.model_group(repo),
         submission_type="basic",
         ranking_group="single",
-        profile=(case.spec.profile or DEFAULT_PROFILE).lower(),
+        profile=canonical(case.spec.profile),
         reward_model=case.spec.reward_model or "default",
         reward_used="likelihood",
         stages=[Stage(name=name, status=Stage.STATUS_PENDING) for name in STAGES],

@@ -5,7 +5,8 @@ from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from greenroom.core.errors import WrongState, refuse
-from greenroom.core.names import byte_size
+from greenroom.core.names import byte_size, summary_of
+from greenroom.formats.profiles import kl_limit, over_limit
 from greenroom.gateway.preflight import preflight
 from greenroom.rpc.progress import final_update
 from greenroom.rpc.server import Host
@@ -15,7 +16,6 @@ from greenroom.v1.quantizer_pb2 import QuantizeRequest
 from greenroom.v1.resources_pb2 import Progress
 from greenroom.v1.storage_pb2 import CreateArtifactRequest, HoldArtifactRequest
 from greenroom.v1.stress_checker_pb2 import RunStressCheckRequest
-from greenroom.v1.submission_pb2 import Receipt
 from greenroom.workers.devices import Hardware
 
 OnProgress = Callable[[Progress], Awaitable[None]]
@@ -42,24 +42,32 @@ class Stages:
         )
 
     async def quantize(self, case: Case, on_progress: OnProgress) -> Outcome:
-        record = case.submission
+        """Takes the first of the case's profiles that keeps within the KL limit."""
+        record, spec = case.submission, case.spec
+        rejected: list[str] = []
         request = QuantizeRequest(
             source=case.source,
             revision=record.model_revision,
-            profile=record.profile,
             holder=record.submission_id,
             hub_token=self.hub_tokens.get(record.submission_id, ""),
             memory_bytes=case.quantizing_bytes,
+            calibration=spec.calibration,
+            max_kl=kl_limit(spec.profile, spec.max_kl if spec.HasField("max_kl") else None),
         )
-        result = (await final_update(self._peers.quantizer.Quantize(request), on_progress)).result
-        case.draft.CopyFrom(result.draft)
-        record.receipt.CopyFrom(Receipt(bytes_in=result.bytes_in, bytes_out=result.bytes_out))
-        return Outcome(
-            f"{record.profile}, {byte_size(result.bytes_in)} to {byte_size(result.bytes_out)}", result.cached
-        )
+        for request.profile in case.profiles:
+            result = (await final_update(self._peers.quantizer.Quantize(request), on_progress)).result
+            record.receipt.CopyFrom(result.receipt)
+            if not (problem := over_limit(result.receipt, request.max_kl)):
+                case.draft.CopyFrom(result.draft)
+                record.profile = request.profile
+                return Outcome("; ".join([summary_of(result.receipt), *rejected]), result.cached)
+            rejected.append(f"not {request.profile} at KL {result.receipt.kl:.3g}")
+        raise WrongState(str(problem))
 
     async def store(self, case: Case, _: OnProgress) -> Outcome:
-        request = CreateArtifactRequest(draft=case.draft, holder=case.submission.submission_id)
+        request = CreateArtifactRequest(
+            draft=case.draft, holder=case.submission.submission_id, receipt=case.submission.receipt
+        )
         response = await self._peers.storage.CreateArtifact(request)
         case.submission.artifact.CopyFrom(response.artifact)
         return Outcome(f"{len(response.artifact.files)} files as {response.artifact.digest[:19]}", response.cached)
@@ -67,7 +75,9 @@ class Stages:
     async def template(self, case: Case, _: OnProgress) -> Outcome:
         record = case.submission
         request = RenderTemplateRequest(
-            artifact_digest=record.artifact.digest, holder=record.submission_id, memory_bytes=case.serving_bytes
+            artifact_digest=record.artifact.digest,
+            holder=record.submission_id,
+            memory_bytes=case.serving_bytes[record.profile],
         )
         case.template.CopyFrom(await self._peers.deployer.RenderTemplate(request))
         return Outcome(f"{case.template.deployment_id}, about {byte_size(case.template.memory_bytes)} of memory")

@@ -15,7 +15,8 @@ from greenroom.engine import rewards
 from greenroom.engine.engine import Engine
 from greenroom.engine.loading import load_runner
 from greenroom.engine.request import Request, Sampling
-from greenroom.formats.checkpoint import inspect
+from greenroom.formats import profiles
+from greenroom.formats.checkpoint import ADAPTER_WEIGHTS, inspect
 from greenroom.prompts.prompter import Prompter
 from greenroom.prompts.spec import spec_faults, window_faults, with_defaults
 from greenroom.stores.source import Source
@@ -26,7 +27,9 @@ from greenroom.v1.submission_pb2 import Spec
 class Model:
     def __init__(self, source: Source, device: str, settings: Settings) -> None:
         checkpoint = inspect(source)
-        refuse(checkpoint.faults)
+        refuse(checkpoint.faults or profiles.candidates(profiles.AUTO, checkpoint)[1])
+        if ADAPTER_WEIGHTS in checkpoint.shards:
+            refuse([Fault("model", "an adapter has to be merged first, by `greenroom quantize` or `submit`")])
         self._settings, self._config, self._prompter = settings, checkpoint.config, Prompter(source)
         shards = [source.fetch(shard, lambda *_: None) for shard in checkpoint.shards]
         self._engine = Engine(load_runner(shards, device), _turn(settings))

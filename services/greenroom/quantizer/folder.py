@@ -1,43 +1,76 @@
 """The quantizer alone: from a source to a folder of the user's."""
 
+import json
 import os
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from greenroom.core import disk
+from greenroom.core.documents import to_document
 from greenroom.core.errors import BadInput, Exhausted, WrongState
 from greenroom.core.names import byte_size
 from greenroom.core.settings import Settings
+from greenroom.formats.profiles import AUTO, canonical, kl_limit, over_limit
 from greenroom.quantizer import plan
-from greenroom.stores.folder import FolderStore
+from greenroom.stores.artifacts import RECEIPT
 from greenroom.stores.source import Report, Source
-from greenroom.v1.submission_pb2 import Receipt
+from greenroom.v1.resources_pb2 import Receipt
+from greenroom.v1.submission_pb2 import Spec
 from greenroom.workers.devices import environment, find_hardware
 
 
-def quantize_to_folder(source: Source, profile_name: str, out: Path, settings: Settings, report: Report) -> Receipt:
+def quantize_to_folder(
+    source: Source, spec: Spec, out: Path, settings: Settings, report: Report, measure: bool = True
+) -> Receipt:
     """An interrupted run leaves a hidden journal in `out`, from which the same command goes on."""
-    checkpoint, profile = plan.checked(source, profile_name)
-    scratch = out / f".greenroom-{plan.work_key(source.revision, profile.name, settings.shard_bytes)[:16]}"
+    checkpoint, profiles = plan.checked(source, spec.profile)
+    limit = kl_limit(spec.profile, spec.max_kl if spec.HasField("max_kl") else None)
+    measure &= "tokenizer.json" in source.files
+    if not measure and (spec.HasField("max_kl") or canonical(spec.profile) == AUTO):
+        raise BadInput("a KL limit needs the receipt, which needs the model's tokenizer.json and no --no-receipt")
+    scratch = (
+        out / f".greenroom-{plan.work_key(source.revision, canonical(spec.profile), spec.calibration, settings)[:16]}"
+    )
     if not scratch.exists():
         if out.exists() and (not out.is_dir() or any(out.iterdir())):
             raise BadInput(f"{out} exists and is not an empty folder; name a new one, so that nothing is overwritten")
-        if (needed := profile.size(checkpoint)) > (free := disk.free_bytes(out.absolute())):
+        if (needed := profiles[0].size(checkpoint)) > (free := disk.free_bytes(out.absolute())):
             raise Exhausted(f"too little disk: {out} needs {byte_size(needed)}, and {byte_size(free)} is free")
     device = find_hardware(settings).devices[0]
     os.environ.update(environment(device, settings))
-    from greenroom.quantizer.quantize import quantize  # Numba reads its thread count when it is imported
+    from greenroom.quantizer.quantize import Job, quantize  # Numba reads its thread count when it is imported
 
     scratch.mkdir(parents=True, exist_ok=True)
     try:
         with FileLock(scratch / "lock", timeout=0):
-            quantize(checkpoint, profile, FolderStore(out), scratch, device.name, settings.shard_bytes, report)
+            for profile in profiles:
+                if not (journal := scratch / profile.name).exists():  # what is here is another profile's
+                    _remove(*(set(out.iterdir()) - {scratch}), *(path for path in scratch.iterdir() if path.is_dir()))
+                job = Job(
+                    checkpoint,
+                    profile,
+                    str(out.absolute()),
+                    journal,
+                    device.name.partition(":")[0],
+                    spec.calibration,
+                    measure,
+                )
+                if not (problem := over_limit(receipt := quantize(job, settings, report)[1], limit)):
+                    break
     except Timeout:
         raise WrongState(f"another command is writing to {out}") from None
     except BadInput:  # no second try can finish this, and all that is in `out` is ours
-        for entry in out.iterdir():
-            disk.remove(entry)
+        _remove(*out.iterdir())
         raise
+    if measure:
+        disk.write_atomically(out / RECEIPT, json.dumps(to_document(receipt), indent=2).encode())
     disk.remove(scratch)
-    return Receipt(bytes_in=checkpoint.size, bytes_out=profile.size(checkpoint))
+    if problem:
+        raise WrongState(f"{problem}. The result is in {out}")
+    return receipt
+
+
+def _remove(*paths: Path) -> None:
+    for path in paths:
+        disk.remove(path)

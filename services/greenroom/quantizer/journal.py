@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -16,24 +15,26 @@ class Journal:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        folder.mkdir(parents=True, exist_ok=True)
+        for leftover in folder.rglob(".*.partial"):
+            leftover.unlink()
 
     def path(self, name: str) -> Path:
         return self._folder / name
 
     def finished(self, name: str) -> File | None:
-        note = self.path(f"{name}.done")
-        return File(path=name, **json.loads(note.read_bytes())) if note.exists() else None
+        try:
+            return File(path=name, **json.loads(self.path(f"{name}.done").read_bytes()))
+        except (FileNotFoundError, ValueError):  # a power cut can leave it empty: nothing here waits for the disk
+            return None
 
     def write(self, name: str, pieces: Iterable[Any]) -> File:
-        for leftover in self._folder.glob(".*.partial"):
-            leftover.unlink()
         digest = hashlib.sha256()
         with disk.replacing(self.path(name)) as partial, partial.open("wb") as file:
             for piece in pieces:
                 digest.update(piece)
                 file.write(piece)
-            file.flush()
-            os.fsync(file.fileno())
             facts: dict[str, Any] = {"size_bytes": file.tell(), "sha256": digest.hexdigest()}
-        disk.write_atomically(self.path(f"{name}.done"), json.dumps(facts).encode())
+        with disk.replacing(self.path(f"{name}.done")) as partial:
+            partial.write_text(json.dumps(facts))
         return File(path=name, **facts)

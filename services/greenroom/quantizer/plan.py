@@ -1,37 +1,42 @@
 """Which files a quantized checkpoint has, and what goes into each."""
 
 import json
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 
 from greenroom.core.errors import refuse
 from greenroom.core.names import fingerprint
-from greenroom.formats.checkpoint import CONFIG, WEIGHTS, Checkpoint, inspect, shard_name
-from greenroom.formats.profiles import Profile, find_profile
+from greenroom.core.settings import Settings
+from greenroom.formats.checkpoint import WEIGHTS, Checkpoint, inspect, shard_name
+from greenroom.formats.profiles import AUTO, PROFILES, Profile, candidates, name_faults
 from greenroom.formats.tensors import Tensor
 from greenroom.stores.source import Source
+from greenroom.v1.generation_pb2 import Conversation
 
 VERSION = 1  # raise it whenever the same input would give other bytes
 
 
-def checked(source: Source, profile_name: str) -> tuple[Checkpoint, Profile]:
+def checked(source: Source, profile: str) -> tuple[Checkpoint, list[Profile]]:
+    """The checkpoint, and the profiles to try."""
     checkpoint = inspect(source)
-    profile, faults = find_profile(profile_name)
-    refuse(checkpoint.faults + (profile.faults(checkpoint) if profile else faults))
-    assert profile
-    return checkpoint, profile
+    profiles, faults = candidates(profile, checkpoint)
+    refuse(checkpoint.faults + name_faults(profile) + faults)
+    return checkpoint, profiles
 
 
 def content_of(checkpoint: Checkpoint) -> str:
     """The same for the same files, wherever they lie."""
-    names = [CONFIG, *checkpoint.side_files, *checkpoint.shards]
+    names = checkpoint.files
     with ThreadPoolExecutor(4) as pool:
         content = fingerprint(*zip(names, pool.map(checkpoint.source.content_id, names), strict=True))
     checkpoint.source.check_unchanged()
     return content
 
 
-def work_key(content: str, profile: str, shard_bytes: int) -> str:
-    return fingerprint(content, profile, VERSION, int(shard_bytes))
+def work_key(content: str, profile: str, calibration: Iterable[Conversation], settings: Settings) -> str:
+    is_calibrated = profile == AUTO or PROFILES[profile].calibrated
+    texts = [conversation.SerializeToString(deterministic=True) for conversation in calibration if is_calibrated]
+    return fingerprint(content, profile, VERSION, int(settings.shard_bytes), *texts)
 
 
 def shards(checkpoint: Checkpoint, profile: Profile, shard_bytes: int) -> dict[str, list[Tensor]]:
@@ -58,7 +63,7 @@ def index(shards: dict[str, list[Tensor]], profile: Profile) -> bytes:
 
 def config(checkpoint: Checkpoint, profile: Profile) -> bytes:
     kept = {key: value for key, value in checkpoint.raw_config.items() if key != "auto_map"}  # its code stays behind
-    return _json(kept | ({"quantization_config": profile.quantization_config} if profile.bits else {}))
+    return _json(kept | ({"quantization_config": profile.quantization_config} if profile.scheme else {}))
 
 
 def _json(document: object) -> bytes:

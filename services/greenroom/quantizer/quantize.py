@@ -1,83 +1,71 @@
-"""Streaming a checkpoint through the kernels and into a store."""
+"""One quantization from end to end: calibrate, stream the shards into a store, and measure what it cost."""
 
-import functools
-from collections.abc import Callable, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+import contextlib
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-
-from greenroom.core.errors import WrongState
-from greenroom.formats.checkpoint import CONFIG, INDEX, Checkpoint
+from greenroom.core.settings import Settings
+from greenroom.formats.checkpoint import Checkpoint, inspect
 from greenroom.formats.profiles import Profile
-from greenroom.formats.tensors import Tensor
-from greenroom.kernels.floats import Array
-from greenroom.quantizer import plan
 from greenroom.quantizer.journal import Journal
-from greenroom.quantizer.shards import shard
-from greenroom.stores.source import Report
-from greenroom.stores.store import Store
-from greenroom.v1.resources_pb2 import File
-
-Recipe = Callable[[], Iterable[Any]]
-
-
-def quantize(
-    checkpoint: Checkpoint, profile: Profile, store: Store, scratch: Path, device: str, shard_bytes: int, report: Report
-) -> list[File]:
-    """Fills `store`, config.json last. One file is uploaded while the next is made.
-
-    Run again with the same `scratch`, it goes on from the last finished file.
-    """
-    journal, stored, files = Journal(scratch), store.list(""), []
-
-    def made(recipe: Recipe) -> Iterable[Any]:
-        yield from recipe()
-        checkpoint.source.check_unchanged()  # before the journal vouches for the file
-
-    def upload(file: File) -> None:
-        store.upload(file.path, journal.path(file.path), file.sha256)
-        journal.path(file.path).unlink()
-
-    with ThreadPoolExecutor(1) as uploader:
-        uploading: Future[None] = uploader.submit(lambda: None)
-        for name, recipe in _recipes(checkpoint, profile, device, shard_bytes, report).items():
-            file = journal.finished(name)
-            if file is None or not (journal.path(name).exists() or name in stored):
-                file = journal.write(name, made(recipe))
-            files.append(file)
-            if journal.path(name).exists():
-                uploading.result()
-                uploading = uploader.submit(upload, file)
-        uploading.result()
-    return files
+from greenroom.quantizer.reading import Reading
+from greenroom.quantizer.shards import Converter
+from greenroom.quantizer.streaming import Streaming
+from greenroom.stores.source import Report, open_source
+from greenroom.stores.store import open_store
+from greenroom.v1.generation_pb2 import Conversation
+from greenroom.v1.resources_pb2 import File, Receipt
 
 
-def _recipes(
-    checkpoint: Checkpoint, profile: Profile, device: str, shard_bytes: int, report: Report
-) -> dict[str, Recipe]:
-    source, total = checkpoint.source, checkpoint.size
-    done_before, done = {}, 0
-    for tensor in checkpoint.tensors:
-        done_before[tensor.name], done = done, done + tensor.size
-    fetch = functools.cache(lambda name: source.fetch(name, report))
+@dataclass(frozen=True)
+class Job:
+    checkpoint: Checkpoint
+    profile: Profile
+    target: str  # a folder or an s3:// prefix
+    scratch: Path  # with the same one, a second try goes on where the first ended
+    device: str
+    calibration: Sequence[Conversation] = ()
+    measure: bool = True
 
-    def read(tensor: Tensor) -> Array:
-        data = np.fromfile(fetch(tensor.file), np.uint8, tensor.size, offset=tensor.offset)
-        if len(data) != tensor.size:
-            raise WrongState(f"{tensor.file} was cut off while it was being read")
-        report("quantizing" if profile.bits else "copying", done_before[tensor.name] + tensor.size, total)
-        return data
 
-    def copy(name: str) -> list[bytes]:
-        return [source.read(name)]
+def quantize(job: Job, settings: Settings, report: Report) -> tuple[list[File], Receipt]:
+    """Only calibrating, measuring and a GPU import torch."""
+    start, checkpoint, scheme = time.perf_counter(), job.checkpoint, job.profile.scheme
+    changes_weights = any(map(job.profile.quantizes, checkpoint.tensors))
+    with contextlib.closing(Reading(checkpoint, report)) as reading:
+        streaming = Streaming(
+            reading, job.profile, open_store(job.target, settings), Journal(job.scratch), settings, report
+        )
+        reading.prefetch(streaming.remaining)
+        if job.profile.calibrated and changes_weights and streaming.remaining:
+            files = streaming.run(_calibrated(job, reading, report))
+        else:
+            files = streaming.run(Converter(reading, job.profile, job.device))
 
-    shards = plan.shards(checkpoint, profile, shard_bytes)
-    recipes: dict[str, Recipe] = {
-        name: functools.partial(shard, tensors, profile, device, read) for name, tensors in shards.items()
-    }
-    recipes |= {name: functools.partial(copy, name) for name in checkpoint.side_files}
-    if len(shards) > 1:
-        recipes[INDEX] = lambda: [plan.index(shards, profile)]
-    return recipes | {CONFIG: lambda: [plan.config(checkpoint, profile)]}
+        receipt = Receipt(
+            profile=job.profile.name,
+            group_size=(scheme and scheme.group) or None,
+            device=job.device,
+            bytes_in=checkpoint.size,
+            bytes_out=job.profile.size(checkpoint),
+            seconds=time.perf_counter() - start,
+        )
+        if job.measure and changes_weights and scheme:
+            from greenroom.quantizer.receipt import measure
+
+            with contextlib.closing(Reading(inspect(open_source(job.target, "", settings)), report)) as result:
+                receipt.MergeFrom(measure(reading, result, scheme, job.device, report))
+            checkpoint.source.check_unchanged()
+            receipt.measuring_seconds = time.perf_counter() - start - receipt.seconds
+    return files, receipt
+
+
+def _calibrated(job: Job, reading: Reading, report: Report) -> Converter:
+    from greenroom.prompts import samples
+    from greenroom.quantizer.calibration import Calibrated
+
+    converter = Calibrated(reading, job.profile, job.device, job.scratch / "codes")
+    converter.calibrate(job.calibration or samples.calibration(), report)
+    return converter

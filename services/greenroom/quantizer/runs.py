@@ -10,9 +10,10 @@ from google.protobuf import json_format
 from greenroom.core import disk
 from greenroom.core.chores import stop
 from greenroom.core.database import Database
-from greenroom.core.errors import NotFound
+from greenroom.core.errors import NotFound, refuse
 from greenroom.core.locks import KeyedLocks
 from greenroom.core.names import fingerprint
+from greenroom.formats.profiles import canonical, name_faults
 from greenroom.quantizer import plan
 from greenroom.quantizer.tables import contents, quantizations
 from greenroom.rpc.progress import Operation
@@ -38,7 +39,10 @@ class Runs:
 
     async def quantize(self, request: QuantizeRequest) -> AsyncIterator[Progress | Quantization]:
         yield Progress(activity="hashing the weights")
-        key = plan.work_key(await self._content(request), request.profile.lower(), self._settings.shard_bytes)
+        refuse(name_faults(request.profile))
+        key = plan.work_key(
+            await self._content(request), canonical(request.profile), request.calibration, self._settings
+        )
         while True:
             while (run := self._running.get(key)) and run.abandoned and not run.task.done():
                 await asyncio.wait([run.task])
@@ -75,33 +79,35 @@ class Runs:
 
     async def _run(self, key: str, request: QuantizeRequest, report: Report) -> Quantization:
         try:
-            return await self._earlier(key, request.holder) or await self._in_worker(key, request, report)
+            return await self._earlier(key, request) or await self._in_worker(key, request, report)
         finally:
             del self._running[key]
 
-    async def _earlier(self, key: str, holder: str) -> Quantization | None:
+    async def _earlier(self, key: str, request: QuantizeRequest) -> Quantization | None:
         stored = await self._database.read(lambda c: c.scalar(sa.select(quantizations.c.result).filter_by(key=key)))
         if stored is None:
             return None
         result = json_format.Parse(stored, Quantization(cached=True))
+        if request.HasField("max_kl") and result.receipt.kl > request.max_kl:
+            return result
         # The draft first: it is only removed once the artifact is there.
         drafted = await asyncio.to_thread(self._store.list, draft_prefix(key))
         if all(file.path in drafted for file in result.draft.files):
             return result
         with contextlib.suppress(NotFound), translated():
             await self._peers.storage.HoldArtifact(
-                HoldArtifactRequest(digest=digest_of(result.draft.files), holder=holder)
+                HoldArtifactRequest(digest=digest_of(result.draft.files), holder=request.holder)
             )
             return result
         return None
 
     async def _in_worker(self, key: str, request: QuantizeRequest, report: Report) -> Quantization:
         scratch = await asyncio.to_thread(disk.claim, self._settings.home / "scratch", key, self._settings.cache_bytes)
-        job = {name: getattr(request, name) for name in ("source", "revision", "profile", "hub_token")}
+        job = {"request": json_format.MessageToDict(request), "key": key, "scratch": str(scratch)}
         purpose = f"quantizing {short_name(request.source)}"
         async with (
             self._budget.lease(purpose, report, memory_bytes=request.memory_bytes, exclusive=True) as lease,
-            launch("quantizer", job | {"key": key, "scratch": str(scratch)}, lease.device, self._settings) as worker,
+            launch("quantizer", job, lease.device, self._settings) as worker,
         ):
             report(f"starting on {lease.device.name}", 0, 0)
             result = json_format.ParseDict(await worker.result(report), Quantization())
@@ -112,6 +118,6 @@ class Runs:
 
         await self._database.write(remember)
         disk.remove(scratch)
-        self._bytes.add(result.bytes_in, {"direction": "in"})
-        self._bytes.add(result.bytes_out, {"direction": "out"})
+        self._bytes.add(result.receipt.bytes_in, {"direction": "in"})
+        self._bytes.add(result.receipt.bytes_out, {"direction": "out"})
         return result

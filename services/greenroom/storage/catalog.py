@@ -11,7 +11,7 @@ from greenroom.storage import drafts
 from greenroom.storage.tables import holds
 from greenroom.stores import artifacts
 from greenroom.stores.store import Store
-from greenroom.v1.resources_pb2 import Artifact, Draft
+from greenroom.v1.resources_pb2 import Artifact, Draft, Receipt
 
 
 class Catalog:
@@ -21,14 +21,16 @@ class Catalog:
     async def get(self, digest: str) -> Artifact:
         return await asyncio.to_thread(artifacts.read_artifact, self._store, digest)
 
-    async def create(self, draft: Draft, holder: str, expire_time: float | None = None) -> tuple[Artifact, bool]:
+    async def create(
+        self, draft: Draft, holder: str, expire_time: float | None = None, receipt: Receipt | None = None
+    ) -> tuple[Artifact, bool]:
         """The artifact, and whether it is new."""
         digest = artifacts.digest_of(draft.files)
 
         async def commit() -> tuple[Artifact, bool]:
             async with self._locks[digest]:
                 await self._add_hold(digest, holder, expire_time)  # first, so that a crash leaves nothing unowned
-                is_new = await asyncio.to_thread(drafts.commit, self._store, draft)
+                is_new = await asyncio.to_thread(drafts.commit, self._store, draft, receipt)
                 return await self.get(digest), is_new
 
         return await asyncio.shield(commit())  # the lock has to outlast the thread

@@ -1,15 +1,17 @@
 """From a draft to an artifact."""
 
+import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+from greenroom.core.documents import to_document
 from greenroom.core.errors import BadInput, Damaged, NotFound
 from greenroom.stores import artifacts
 from greenroom.stores.store import Store
-from greenroom.v1.resources_pb2 import Draft, File
+from greenroom.v1.resources_pb2 import Draft, File, Receipt
 
 
-def commit(store: Store, draft: Draft) -> bool:
+def commit(store: Store, draft: Draft, receipt: Receipt | None = None) -> bool:
     """Checks the files, puts them in place and writes the manifest. Returns False if the artifact was there."""
     check_names(list(draft.files))
     digest, source = artifacts.digest_of(draft.files), artifacts.draft_prefix(draft.key)
@@ -31,6 +33,8 @@ def commit(store: Store, draft: Draft) -> bool:
                     f"missing or damaged on the way to storage: {', '.join(damaged)}; a retry sends them again"
                 )
             list(pool.map(lambda file: store.copy(f"{source}/{file.path}", f"{target}/{file.path}"), draft.files))
+        if receipt:
+            store.write(f"{target}/{artifacts.RECEIPT}", json.dumps(to_document(receipt), indent=2).encode())
         artifacts.write_manifest(store, draft.files)
     store.delete(source)
     return is_new
@@ -38,8 +42,10 @@ def commit(store: Store, draft: Draft) -> bool:
 
 def check_names(files: list[File]) -> None:
     names = [file.path.lower() for file in files]
-    if len({*names, artifacts.MANIFEST}) <= len(names):
-        raise BadInput(f"file names must differ in more than letter case, and {artifacts.MANIFEST} is reserved")
+    if len({*names, artifacts.MANIFEST, artifacts.RECEIPT}) < len(names) + 2:
+        raise BadInput(
+            "file names must differ in more than letter case, and manifest.json and receipt.json are reserved"
+        )
 
 
 def remove_abandoned(store: Store, older_than_seconds: float) -> None:

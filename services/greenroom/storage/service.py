@@ -37,7 +37,8 @@ class Storage(stubs.StorageServiceServicer):
         self._bytes = host.telemetry.meter.create_counter("greenroom.storage.bytes", "By", "Bytes of new artifacts")
 
     async def CreateArtifact(self, request: pb.CreateArtifactRequest, context: Any) -> pb.CreateArtifactResponse:
-        artifact, is_new = await self._catalog.create(request.draft, request.holder)
+        receipt = request.receipt if request.HasField("receipt") else None
+        artifact, is_new = await self._catalog.create(request.draft, request.holder, receipt=receipt)
         self._bytes.add(artifact.size_bytes if is_new else 0)
         return pb.CreateArtifactResponse(artifact=artifact, cached=not is_new)
 

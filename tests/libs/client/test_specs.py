@@ -24,8 +24,14 @@ def test_files_read_alike_however_they_were_saved(tmp_path, name, text, encoding
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(b"a: [", "cannot parse"), (b"\xff\xfd", "cannot parse"), (b"[" * 9999, "nested"), (None, "over the limit")],
-    ids=["syntax", "bytes", "depth", "size"],
+    [
+        (b"a: [", "cannot parse"),
+        (b"\xff\xfd", "cannot parse"),
+        (b"[" * 9999, "nested"),
+        (None, "over the limit"),
+        (b"a: 1\nA: 2", "2 times"),
+    ],
+    ids=["syntax", "bytes", "depth", "size", "repeat"],
 )
 def test_unreadable_files_say_why(tmp_path, content, message):
     (tmp_path / "spec.yaml").write_bytes(content or b" " * (MAX_DOCUMENT_BYTES + 1))

@@ -68,4 +68,6 @@ def test_a_gated_repo_needs_the_callers_token_which_is_never_kept(hub, new_home,
 
     assert home.json("retry", refused["submission_id"])["status"] == "deployed"
     assert len(hub.downloaded) == len(set(hub.downloaded))
+    home.environment["HF_HUB_OFFLINE"] = "1"  # what was downloaded is enough
+    assert home.json("quantize", "acme/gated", tmp_path / "out", "--no-receipt")["bytes_in"]
     assert not [path for path in home.path.rglob("*") if path.is_file() and TOKEN.encode() in path.read_bytes()]

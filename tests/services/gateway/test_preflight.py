@@ -53,6 +53,8 @@ DAMAGE = {
     "already quantized (gptq)": config(quantization_config={"quant_method": "gptq"}),
     "lack layer 2": config(num_hidden_layers=3),
     "embeddings only 300": config(vocab_size=300),
+    "the weights have 2": config(num_hidden_layers=1),
+    "has the shape [96, 64], where config.json says [128, 64]": config(intermediate_size=128),
     "hidden_size": config(hidden_size="wide"),
     "context window of 512": config(max_position_embeddings=512),
     "config.json is not valid JSON": lambda model: (model / "config.json").write_text("{"),

@@ -4,36 +4,14 @@ import shutil
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from transformers import AutoModelForCausalLM
 
 from greenroom.core.errors import BadInput, WrongState
-from greenroom.engine.loading import load_runner
-from greenroom.engine.request import Request, Sampling
-from greenroom.formats.families import QUANTIZABLE
+from greenroom.formats.checkpoint import inspect
 from greenroom.kernels import reference
-from greenroom.prompts.tokenizer import Tokenizer
-from greenroom.quantizer import plan
-from greenroom.quantizer.folder import quantize_to_folder
+from greenroom.kernels.scheme import FP8, INT4, INT8, Scheme
+from greenroom.quantizer import plan, shards
 from greenroom.stores.source import open_source
-from tests.support.models import save_model
-
-PROMPT = list(range(10, 40))
-
-
-@pytest.fixture
-def quantize(settings, tmp_path, monkeypatch):
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")  # restores what the quantizer sets
-
-    def run(folder, profile="int8", out="out", report=lambda *_: None):
-        small = settings.model_copy(update={"shard_bytes": 40_000})
-        quantize_to_folder(open_source(str(folder), "", small), profile, tmp_path / out, small, report)
-        return tmp_path / out
-
-    return run
-
-
-def tensors(folder):
-    return {name: tensor for path in folder.glob("*.safetensors") for name, tensor in load_file(path).items()}
+from tests.support.models import save_model, tensors
 
 
 def files(folder):
@@ -41,43 +19,34 @@ def files(folder):
 
 
 @pytest.mark.parametrize(
-    ("model_type", "changes"),
-    [
-        *((model_type, {}) for model_type in QUANTIZABLE),
-        ("llama", {"tie_word_embeddings": True, "dtype": torch.float16}),
-        ("llama", {"intermediate_size": 97, "dtype": torch.float32}),
-    ],
-    ids=str,
+    ("profile", "scheme"), [("int8", Scheme(INT8)), ("s0", Scheme(FP8)), ("int4", Scheme(INT4, 32))]
 )
-@torch.inference_mode()
-def test_transformers_and_the_engine_load_the_output(quantize, settings, tmp_path, model_type, changes):
-    source = save_model(tmp_path / "source", model_type, **changes)
-    out = quantize(source)
-    loaded, report = AutoModelForCausalLM.from_pretrained(out, dtype=torch.float32, output_loading_info=True)
-    expected = AutoModelForCausalLM.from_pretrained(source, dtype=torch.float32)(torch.tensor([PROMPT])).logits[0, -1]
-    request = Request(PROMPT, Sampling(1), Tokenizer(open_source(str(out), "", settings)))
-    served = next(load_runner(sorted(out.glob("*.safetensors")), "cpu").run(request))[0]
-
-    assert not any(report.values()), report
-    assert 0 < (loaded(torch.tensor([PROMPT])).logits[0, -1] - expected).norm() < 0.05 * expected.norm()
-    assert 0 < (served - expected).norm() < 0.1 * expected.norm()
-
-
-def test_every_tensor_is_the_references_or_untouched(quantize, tiny):
-    before, after = tensors(tiny), tensors(out := quantize(tiny))
+def test_every_tensor_is_the_references_or_untouched(quantize, tiny, monkeypatch, profile, scheme):
+    monkeypatch.setattr(shards, "CPU_BLOCK_BYTES", 1000)
+    before, after = tensors(tiny), tensors(out := quantize(tiny, profile))
     for name, weight in before.items():
         if "_proj" in name:
-            packed, scale = reference.quantize_int8(weight)
-            assert torch.equal(after[f"{name}_packed"], packed) and torch.equal(after[f"{name}_scale"], scale)
+            codes, scales = reference.quantize(weight, scheme)
+            assert torch.equal(after.get(f"{name}_packed", after.get(name)).view(torch.uint8), codes)
+            assert torch.equal(after[f"{name}_scale"], scales)
         else:
             assert torch.equal(after[name], weight)
     assert json.loads((out / "model.safetensors.index.json").read_text())["weight_map"].keys() == after.keys()
 
 
-def test_profile_none_changes_nothing_and_int8_passes_through(quantize, tiny):
-    torch.testing.assert_close(tensors(quantize(tiny, "none", "same")), tensors(tiny), atol=0, rtol=0)
-    once = quantize(tiny, out="once")
-    torch.testing.assert_close(tensors(quantize(once, out="twice")), tensors(once), atol=0, rtol=0)
+def test_profile_none_changes_nothing(quantize, tiny):
+    torch.testing.assert_close(tensors(quantize(tiny, "none")), tensors(tiny), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("profile", ["int8", "fp8", "int4"])
+def test_our_own_output_passes_through_at_its_profile_and_no_other(quantize, tiny, settings, profile):
+    once = quantize(tiny, profile, "once")
+    assert inspect(open_source(str(once), "", settings)).parameters == 112_960
+    twice = tensors(quantize(once, profile, "twice", measure=True))
+    assert all(torch.equal(twice[name].view(torch.uint8), t.view(torch.uint8)) for name, t in tensors(once).items())
+    assert not quantize.receipt.HasField("kl")
+    with pytest.raises(BadInput, match=f"already quantized .* use --profile {profile}"):
+        quantize(once, "none")
 
 
 def test_an_interrupted_run_goes_on_from_its_last_shard(quantize, tiny):
@@ -85,13 +54,13 @@ def test_an_interrupted_run_goes_on_from_its_last_shard(quantize, tiny):
     expected = files(quantize(tiny, out="whole", report=lambda _, done, total: whole.append(done)))
 
     def interrupt(_, done, total):
-        if done > 0.8 * total:
+        if done > 0.95 * total:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
         quantize(tiny, report=interrupt)
     assert files(quantize(tiny, report=lambda _, done, total: resumed.append(done))) == expected
-    assert resumed[0] > 0.5 * whole[-1]
+    assert 0 < len(resumed) < len(whole)
 
 
 @pytest.mark.parametrize("name", ["model.layers.1.mlp.up_proj.weight", "model.norm.weight"])

@@ -1,4 +1,4 @@
-"""`reference.linear_int8` with the CPU's integer dot products.
+"""`reference.linear` for int8 weights, with the CPU's integer dot products.
 
 They need int8 inputs, and a row's few outliers would make its step so coarse that it costs ten times the
 weights' own error. So the outliers are left out of the integer product and added in floating point.
@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from numba import njit
 
-from greenroom.kernels.floats import Array
+from greenroom.kernels.cpu.floats import Array
+from greenroom.kernels.cpu.linear import REORDER
 
 OUTLIER = 8.0  # times the row's mean magnitude: 6.4 standard deviations of a normal distribution
-REORDER = {"reassoc", "contract", "nsz", "arcp"}  # lets sums vectorise, and keeps NaN
 
 
 @njit(cache=True, nogil=True, fastmath=REORDER, error_model="numpy")

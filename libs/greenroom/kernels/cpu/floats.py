@@ -1,6 +1,5 @@
 """bf16 and fp16 for Numba, which has neither. Arrays hold the raw bits, and their type names the format."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,19 +25,32 @@ FORMATS = {
 
 
 def narrow(values: Array, dtype: str) -> Array:
-    """The bits of float32 values that `dtype` holds exactly."""
+    """float32 values as the bits of the nearest `dtype`."""
     if dtype == "BF16":
-        return (values.view(np.uint32) >> 16).astype(np.uint16)
+        bits = values.view(np.uint32)
+        return np.where(np.isnan(values), 0x7FC0, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16)
     with np.errstate(over="ignore"):
         return values.astype(np.float16).view(np.int16) if dtype == "F16" else values.view(np.uint32)
 
 
+def to_float32(bits: Array, dtype: str) -> Array:
+    if dtype == "BF16":
+        return (bits.astype(np.uint32) << 16).view(np.float32)
+    return bits.view(np.float16 if dtype == "F16" else np.float32).astype(np.float32)
+
+
+def _bit_cast(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    return builder.bitcast(arguments[0], context.get_value_type(signature.return_type))
+
+
 @intrinsic
 def as_float(_: Any, bits: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.bitcast(arguments[0], context.get_value_type(types.float32))
+    return types.float32(types.uint32), _bit_cast
 
-    return types.float32(types.uint32), generate
+
+@intrinsic
+def as_bits(_: Any, value: Any) -> Any:
+    return types.uint32(types.float32), _bit_cast
 
 
 def widen(bits: Any) -> Any:
@@ -78,11 +90,13 @@ def largest_magnitude(bits: Array) -> Any:
     return top
 
 
-@njit(cache=True)
-def round_to(value: float, precision: int, least_exponent: int) -> Any:
-    """The nearest value of a narrower format, ties to even."""
-    step = math.ldexp(1.0, max(math.frexp(value)[1] - precision, least_exponent))
-    return np.float32(np.rint(value / step) * step)
+@njit(cache=True, nogil=True)
+def stored_scale(value: float, precision: int, least_exponent: int) -> Any:
+    """The nearest value of a narrower format, ties to even; its epsilon in place of zero."""
+    exponent: Any = max(np.int64(as_bits(value) >> 23) - 126 - precision, least_exponent)
+    rounder = np.int64((exponent + 52 + 1023) << 52).view(np.float64)  # a float64 whose last bit is one step
+    rounded = np.float32((np.float64(value) + rounder) - rounder)
+    return rounded if rounded else as_float(np.uint32((128 - precision) << 23))
 
 
 def all_finite(bits: Array, dtype: str) -> bool:

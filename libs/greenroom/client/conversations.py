@@ -1,0 +1,45 @@
+"""A user's file of conversations."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from greenroom.core.documents import fill, parse_json, read_document
+from greenroom.core.errors import BadInput, Fault, refuse
+from greenroom.core.settings import MIB
+from greenroom.v1.generation_pb2 import Conversation
+
+ENOUGH_BYTES = MIB // 4  # more text than calibration reads
+
+
+def read_conversations(path: Path) -> list[Conversation]:
+    """The first conversations of a JSON Lines file, or of a JSON or YAML list."""
+    conversations, faults, size = [], [], 0
+    for place, row in _rows(path):
+        conversations.append(conversation := Conversation())
+        faults += [Fault(f"{path}, {place}: {field}", text) for field, text in fill(conversation, row)]
+        if (size := size + conversation.ByteSize() + 1) > ENOUGH_BYTES or len(faults) > 20:
+            break
+    refuse(faults)
+    if not conversations:
+        raise BadInput(f"{path} holds no conversations")
+    return conversations
+
+
+def _rows(path: Path) -> Iterator[tuple[str, Any]]:
+    if path.suffix.lower() not in (".jsonl", ".ndjson"):
+        rows = read_document(path)
+        yield from ((f"item {n}", row) for n, row in enumerate(rows if isinstance(rows, list) else [rows], 1))
+        return
+    number = 0
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            for number, line in enumerate(file, 1):
+                if line.strip():
+                    yield f"line {number}", parse_json(line)
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeError:
+        raise BadInput(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"{path}, line {number}: not JSON ({error})") from None

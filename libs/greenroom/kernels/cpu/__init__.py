@@ -1,0 +1,1 @@
+"""Numba kernels. They release the GIL, need no compiler, and the quantizing ones import no torch."""

@@ -1,0 +1,73 @@
+"""GPTQ in one pass: each matrix is quantized on the inputs that the quantized layers before it give."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from greenroom.core import disk
+from greenroom.core.errors import WrongState
+from greenroom.core.names import fingerprint
+from greenroom.engine.linear import Quantized
+from greenroom.engine.weights import Modules
+from greenroom.formats.profiles import Profile
+from greenroom.formats.tensors import Tensor
+from greenroom.kernels.cpu import floats
+from greenroom.kernels.gptq import gptq
+from greenroom.quantizer.passes import Pass, tokenize
+from greenroom.quantizer.reading import Reading
+from greenroom.quantizer.shards import Block, Converter
+from greenroom.stores.source import Report
+from greenroom.v1.generation_pb2 import Conversation
+
+WINDOW = 1024
+
+
+class Calibrated(Converter):
+    """The plain converter's scales, with the codes that the pass has left in `folder`.
+
+    A matrix that the pass never used, such as an idle expert's, keeps its plain codes.
+    """
+
+    def __init__(self, reading: Reading, profile: Profile, device: str, folder: Path) -> None:
+        super().__init__(reading, profile, device)
+        self._device, self._folder = device, folder
+
+    @torch.inference_mode()
+    def calibrate(self, conversations: Sequence[Conversation], report: Report) -> None:
+        """Run again, it solves no matrix twice."""
+        text = tokenize(self._reading.checkpoint, conversations, WINDOW, self._device)
+        _Solving(self, self._reading, self._profile, self._device, report).run(text)
+
+    def path(self, tensor: Tensor) -> Path:
+        return self._folder / f"{fingerprint(tensor.name)}.npy"
+
+    def convert(self, tensor: Tensor, rows: range) -> Block:
+        codes, scales = super().convert(tensor, rows)
+        path = self.path(tensor)
+        return np.array(np.load(path, mmap_mode="r")[rows.start : rows.stop]) if path.exists() else codes, scales
+
+
+class _Solving(Pass):
+    def __init__(self, converter: Calibrated, reading: Reading, profile: Profile, device: str, report: Report) -> None:
+        super().__init__(reading, device, lambda layer, layers: report("calibrating", layer, layers))
+        self._converter, self._profile = converter, profile
+
+    def multiply(self, modules: Modules, x: torch.Tensor) -> torch.Tensor:
+        tensors, scheme = [self.tensors[f"{module}.weight"] for module in modules], self._profile.scheme
+        if not scheme or not self._profile.quantizes(tensors[0]):
+            return super().multiply(modules, x)
+        blocks = [self._converter.convert(tensor, range(tensor.rows)) for tensor in tensors]
+        codes = torch.from_numpy(np.concatenate([codes for codes, _ in blocks])).to(self.device)
+        bits = np.concatenate([scales for _, scales in blocks if scales is not None])
+        scales = torch.from_numpy(floats.to_float32(bits, tensors[0].dtype)).to(self.device)
+        if not all(self._converter.path(tensor).exists() for tensor in tensors):
+            if not x.isfinite().all():
+                raise WrongState(f"the model computes NaN or infinity before {modules[0]}")
+            codes = gptq(self.joined(modules, "weight"), scales, x, scheme)
+            self._reading.checkpoint.source.check_unchanged()
+            for tensor, part in zip(tensors, codes.cpu().split([t.rows for t in tensors]), strict=True):
+                with disk.replacing(self._converter.path(tensor)) as partial, partial.open("wb") as file:
+                    np.save(file, part.numpy())
+        return x @ Quantized(codes, scales, scheme, x.shape[1]).expand(x.dtype).T

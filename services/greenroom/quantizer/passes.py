@@ -1,0 +1,72 @@
+"""One pass of a checkpoint over conversations, with one matrix in memory at a time."""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+
+from greenroom.core.errors import BadInput
+from greenroom.engine.loading import Reader, load_reader
+from greenroom.engine.weights import Modules, StreamedWeights
+from greenroom.formats.checkpoint import Checkpoint
+from greenroom.kernels.cpu import floats
+from greenroom.prompts.formatter import DEFAULT_FORMATTER
+from greenroom.prompts.prompter import Prompter
+from greenroom.quantizer.reading import Reading, not_finite
+from greenroom.v1.generation_pb2 import Conversation
+
+MAX_TOKENS = 16384
+TYPES = {"BF16": torch.bfloat16, "F16": torch.float16, "F32": torch.float32, "I32": torch.int32, "I64": torch.int64}
+
+
+class Text(NamedTuple):
+    tokens: torch.Tensor  # the conversations, end to end
+    lengths: list[int]
+
+
+def tokenize(checkpoint: Checkpoint, conversations: Sequence[Conversation], window: int, device: str) -> Text:
+    """In the model's own chat format. A submission's formatter plays no part, so that all can share the result."""
+    prompter, window = Prompter(checkpoint.source), min(window, checkpoint.config.context or window)
+    tokens: list[int] = []
+    lengths = []
+    for conversation in conversations:
+        ids = None
+        with contextlib.suppress(BadInput):  # a template that fails is preflight's business
+            ids = prompter.prompt(conversation, None, window).token_ids if prompter.has_chat_template else None
+        ids = ids or prompter.prompt(conversation, DEFAULT_FORMATTER, window).token_ids
+        if len(tokens) + len(ids) > MAX_TOKENS:
+            break
+        tokens += ids
+        lengths.append(len(ids))
+    if max(tokens) >= (checkpoint.config.vocab_size or max(tokens) + 1):
+        raise BadInput(f"the tokenizer gives token {max(tokens)}, which the model's embeddings do not have")
+    return Text(torch.tensor(tokens, device=device), lengths)
+
+
+class Pass(StreamedWeights):
+    def __init__(self, reading: Reading, device: str, on_layer: Callable[[int, int], None]) -> None:
+        self._reading, self._on_layer = reading, on_layer
+        self.tensors = {tensor.name: tensor for tensor in reading.checkpoint.tensors}
+        super().__init__(self.tensors, self._tensor, torch.device(device))
+
+    def run(self, text: Text) -> tuple[torch.Tensor, Reader]:
+        """The last hidden states, and what turns them into logits."""
+        reader = load_reader(self._reading.checkpoint.raw_config, self)
+        return reader.read(*text), reader
+
+    def apply(self, modules: Modules, x: torch.Tensor) -> torch.Tensor:
+        self._on_layer(
+            int(modules[0].partition(".layers.")[2].partition(".")[0]), self._reading.checkpoint.config.layers or 0
+        )
+        return self.multiply(modules, x)
+
+    def multiply(self, modules: Modules, x: torch.Tensor) -> torch.Tensor:
+        return super().apply(modules, x)
+
+    def _tensor(self, name: str) -> torch.Tensor:
+        tensor = self.tensors[name]
+        bits = self._reading.rows(tensor)
+        if tensor.dtype in floats.FORMATS and not floats.all_finite(bits, tensor.dtype):
+            raise not_finite(tensor)
+        return torch.from_numpy(bits).view(TYPES.get(tensor.dtype, torch.uint8)).reshape(tensor.shape)
