@@ -1,5 +1,6 @@
 """The `greenroom` command: its subcommands, and how errors and exit codes reach the user."""
 
+import gc
 import io
 import os
 import sys
@@ -34,6 +35,7 @@ def _options(
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # imports make many objects and little garbage
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")  # we only fork to exec
     os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
@@ -53,3 +55,5 @@ def main() -> None:
         if os.getenv("GREENROOM_DEBUG"):
             raise
         sys.exit(output.fail(explain(cause)))
+    finally:
+        gc.freeze()  # spares the exit a walk over all of them

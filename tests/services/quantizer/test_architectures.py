@@ -29,6 +29,8 @@ CASES = [
 @pytest.mark.parametrize(("model_type", "profile", "changes"), CASES, ids=str)
 @torch.inference_mode()
 def test_transformers_the_engine_and_the_receipt_agree(quantize, settings, tmp_path, model_type, profile, changes):
+    if model_type == "mixtral" or model_type.endswith("_moe"):
+        changes = {"dtype": torch.float32}  # transformers expands packed experts in the scales' type, with its rounding
     folder = save_model(tmp_path / "source", model_type, **changes)
     out, receipt = quantize(folder, profile, measure=True), quantize.receipt
     stored = open_source(str(out), "", settings)
