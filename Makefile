@@ -39,6 +39,8 @@ protos: $(VENV)/installed-lint
 benchmark: install
 	$(BIN)/python benchmarks/best_of_n.py
 	$(BIN)/python benchmarks/submit_overhead.py
+	$(BIN)/python benchmarks/quantize_speed.py
+	$(BIN)/python benchmarks/quantize_quality.py
 
 # Installs and downloads nothing. It needs torch, triton, numba, transformers, safetensors and pytest.
 gpu-check: GPU_PYTHON = $(if $(wildcard $(BIN)/python*),$(BIN)/python,$(PYTHON))

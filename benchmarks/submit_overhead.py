@@ -32,7 +32,7 @@ def load_seconds(folder: Path) -> float:
 def main(scratch: Path) -> None:
     os.environ["GREENROOM_HOME"] = str(scratch / "home")
     snapshot_download(MODEL, allow_patterns=["*.json", "*.txt", "model.safetensors"])
-    timed("quantize", MODEL, str(scratch / "warm"))  # Numba compiles each kernel once after an install
+    timed("quantize", MODEL, str(scratch / "warm"), "--no-receipt")  # Numba compiles each kernel once after an install
     load_seconds(scratch / "warm")
     quantizing, loading = timed("quantize", MODEL, str(scratch / "int8"))[0], load_seconds(scratch / "int8")
     try:
