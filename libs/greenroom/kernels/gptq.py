@@ -7,7 +7,7 @@ from greenroom.kernels import reference
 from greenroom.kernels.scheme import Scheme
 
 BLOCK = 128
-DAMPING = 0.1  # of the mean diagonal. High, because a calibration set can have fewer tokens than a layer has inputs
+DAMPING = 0.03  # of the mean diagonal; a calibration set can have fewer tokens than a layer has inputs
 
 
 def gptq(weight: Tensor, scales: Tensor, inputs: Tensor, scheme: Scheme) -> Tensor:
