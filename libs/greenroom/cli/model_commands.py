@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from greenroom.client import Client
     from greenroom.core.settings import Settings
     from greenroom.stores.source import Source
-    from greenroom.v1.generation_pb2 import Conversation
 
 CONVERSATION = typer.Option("--conversation", metavar="FILE", help="A conversation, in JSON or YAML.")
 
@@ -30,12 +29,13 @@ def render(
     json: Json = False,
 ) -> None:
     """Print the exact prompt for a conversation. No weights are loaded."""
+    from greenroom.client.conversations import read_conversation
     from greenroom.client.specs import parse_spec
     from greenroom.core.settings import load_settings
     from greenroom.prompts.prompter import Prompter
     from greenroom.prompts.spec import spec_faults, with_defaults
 
-    settings, conversation = load_settings(), _read_conversation(file_of_turns)
+    settings, conversation = load_settings(), read_conversation(file_of_turns)
     spec, faults = parse_spec(spec_document(file, changes))
     refuse(faults + spec_faults(spec, settings))
     prompter = Prompter(_open(model, settings))
@@ -54,11 +54,12 @@ def chat(
     json: Json = False,
 ) -> None:
     """Talk to a deployed submission, or get one reply to a conversation."""
+    from greenroom.client.conversations import read_conversation
     from greenroom.core.documents import to_document
 
     if json and not file_of_turns:
         raise BadInput("--json prints one reply, so it needs --conversation FILE")
-    conversation = _read_conversation(file_of_turns) if file_of_turns else None
+    conversation = read_conversation(file_of_turns) if file_of_turns else None
     client = connect()
     submission_id = chosen(client, submission_id)
     if conversation is None:
@@ -106,18 +107,6 @@ def _open(model: str, settings: "Settings") -> "Source":
     from greenroom.stores.source import locate, open_source
 
     return open_source(*locate(resolve(model)), settings)
-
-
-def _read_conversation(path: Path) -> "Conversation":
-    from greenroom.core.documents import fill, read_document
-    from greenroom.core.errors import Fault
-    from greenroom.core.validation import violations
-    from greenroom.v1.generation_pb2 import Conversation
-
-    conversation = Conversation()
-    faults = fill(conversation, read_document(path)) or violations(conversation)
-    refuse([Fault(f"{path}: {field}", description) for field, description in faults])
-    return conversation
 
 
 def _talk(client: "Client", submission_id: str, seed: int | None) -> None:

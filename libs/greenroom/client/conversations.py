@@ -1,4 +1,4 @@
-"""A user's file of conversations."""
+"""A user's files of conversations."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,6 +7,7 @@ from typing import Any
 from greenroom.core.documents import fill, parse_json, read_document
 from greenroom.core.errors import BadInput, Fault, refuse
 from greenroom.core.settings import MIB
+from greenroom.core.validation import violations
 from greenroom.v1.generation_pb2 import Conversation
 
 ENOUGH_BYTES = MIB // 4  # more text than calibration reads
@@ -17,13 +18,23 @@ def read_conversations(path: Path) -> list[Conversation]:
     conversations, faults, size = [], [], 0
     for place, row in _rows(path):
         conversations.append(conversation := Conversation())
-        faults += [Fault(f"{path}, {place}: {field}", text) for field, text in fill(conversation, row)]
+        faults += _fill(conversation, row, f"{path}, {place}")
         if (size := size + conversation.ByteSize() + 1) > ENOUGH_BYTES or len(faults) > 20:
             break
     refuse(faults)
     if not conversations:
         raise BadInput(f"{path} holds no conversations")
     return conversations
+
+
+def read_conversation(path: Path) -> Conversation:
+    refuse(_fill(conversation := Conversation(), read_document(path), str(path)))
+    return conversation
+
+
+def _fill(conversation: Conversation, document: Any, place: str) -> list[Fault]:
+    faults = fill(conversation, document) or violations(conversation)
+    return [Fault(f"{place}: {field}", description) for field, description in faults]
 
 
 def _rows(path: Path) -> Iterator[tuple[str, Any]]:

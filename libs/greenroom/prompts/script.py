@@ -25,7 +25,8 @@ class Script:
         bot, user = conversation.bot_name or "Bot", conversation.user_name or "You"
 
         def from_user(sender: str) -> bool:
-            return sender in ("user", user) or (sender != bot and sender.casefold() in ("user", user.casefold()))
+            is_users_name = sender.casefold() in ("user", user.strip().casefold())
+            return sender in ("user", user) or (is_users_name and sender != bot)
 
-        lines = tuple(Line(from_user(turn.sender), escape(turn.message)) for turn in conversation.chat_history)
+        lines = tuple(Line(from_user(turn.sender.strip()), escape(turn.message)) for turn in conversation.chat_history)
         return cls(escape(bot), escape(user), escape(conversation.memory), escape(conversation.prompt), lines)

@@ -123,7 +123,7 @@ def test_control_tokens_in_users_text_stay_text(either, formatter):
 
 
 def test_braces_in_messages_are_braces_and_senders_pick_the_template(plain):
-    turns = [{"sender": s, "message": "{memory}{{}}"} for s in ("User", "Sam", "Mira", "narrator")]
+    turns = [{"sender": s, "message": "{memory}{{}}"} for s in (" User ", "Sam", "Mira", "narrator")]
     conversation = Conversation(bot_name="Mira", user_name="Sam", memory="{prompt}", chat_history=turns)
     assert render(plain, conversation, BRACKETS | {"prompt_template": "", "response_template": "{{x}}"}).text == (
         "<{prompt}>" + "U:{memory}{{}}|" * 2 + "B:{memory}{{}}|" * 2 + "{x}"

@@ -57,9 +57,10 @@ def test_calibration_reads_the_users_conversations_and_resumes(quantize, tiny, t
     assert len(solved) == 2 * 4  # layers, and products in each
 
 
-def test_a_bad_line_of_a_calibration_file_is_named(quantize, tiny, tmp_path):
-    (own := tmp_path / "chats.jsonl").write_text(f'{json.dumps(CHAT)}\n{{"chat_histroy": []}}\n')
-    with pytest.raises(BadInput, match="line 2: chat_histroy: unknown key; did you mean chat_history"):
+def test_bad_lines_of_a_calibration_file_are_named(quantize, tiny, tmp_path):
+    rows = [CHAT, {"chat_histroy": []}, {"chat_history": [{"sender": "user"}]}]
+    (own := tmp_path / "chats.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    with pytest.raises(BadInput, match=r"line 2: .*did you mean chat_history.*\n.*line 3: .*message.*required"):
         quantize(tiny, "int4-gptq", calibration=str(own))
 
 
