@@ -50,7 +50,7 @@ def run_predictor(model: str, settings: Settings, announce: Announce) -> None:
     from greenroom.predictor.service import service
 
     folder = local_copy(model, settings) if model.startswith("sha256:") else resolve(Path(model))
-    loaded = Model(open_source(str(folder), "", settings), device.name.partition(":")[0], settings)
+    loaded = Model(open_source(str(folder), "", settings), device.kind, settings)
     asyncio.run(_run([service(loaded)], settings, announce))
 
 

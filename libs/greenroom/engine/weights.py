@@ -66,13 +66,3 @@ class Weights:
         if name not in self:
             raise BadInput.of(Fault("model", f"the weights lack the tensor {name}"))
         return self._load(name).to(self.device)
-
-
-class StreamedWeights(Weights):
-    """Loads a layer's matrix when it is used, and drops it. One pass over many tokens then fits any model."""
-
-    def product(self, modules: Modules) -> Linear:
-        return (lambda x: self.apply(modules, x)) if ".layers." in modules[0] else super().product(modules)
-
-    def apply(self, modules: Modules, x: Tensor) -> Tensor:
-        return super().product(modules)(x)

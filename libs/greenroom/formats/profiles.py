@@ -15,6 +15,7 @@ from greenroom.kernels.scheme import FP8, INT4, INT8, Scheme
 if TYPE_CHECKING:  # only then, so that `make gpu-check` needs neither pydantic nor protobuf
     from greenroom.formats.checkpoint import Checkpoint
     from greenroom.v1.resources_pb2 import Receipt
+    from greenroom.v1.submission_pb2 import Spec
 
 PROJECTION = re.compile(r"(?!.*vision_tower).*\.(\w+_proj|w[123])\.weight")
 IGNORED = ["lm_head", r"re:.*\.gate$", r"re:.*\.shared_expert_gate$", r"re:.*vision_tower.*"]
@@ -123,10 +124,11 @@ def candidates(name: str, checkpoint: Checkpoint) -> tuple[list[Profile], list[F
     return [], [Fault("profile", str(named[-1].obstacle(checkpoint)))] if named else []
 
 
-def kl_limit(name: str, given: float | None) -> float:
-    if given is not None:
-        return given
-    return AUTO_MAX_KL if canonical(name) == AUTO else PROFILES[canonical(name)].max_kl
+def kl_limit(spec: Spec) -> float:
+    if spec.HasField("max_kl"):
+        return spec.max_kl
+    name = canonical(spec.profile)
+    return AUTO_MAX_KL if name == AUTO else PROFILES[name].max_kl
 
 
 def over_limit(receipt: Receipt, limit: float) -> str | None:

@@ -1,6 +1,7 @@
 """A model on the Hugging Face Hub, pinned to a commit."""
 
 import contextlib
+import functools
 import io
 import json
 from collections.abc import Iterator
@@ -33,9 +34,11 @@ class HubSource:
     """Uses what the user's Hugging Face cache holds, and downloads the rest into Greenroom's bounded one."""
 
     def __init__(self, repo: str, revision: str, settings: Settings, token: str) -> None:
-        self._repo, self._settings, self._token = repo, settings, token or None
+        self._repo, self._token = repo, token or None
         self.revision = revision or "main"
         self.files: dict[str, Entry] = {}
+        # Claiming a folder walks the whole cache, so it is done once for each revision.
+        self._folder_of = functools.cache(lambda at: downloads(repo, at, settings))
         try:
             self._list_online()
         except (Unavailable, WrongState):
@@ -107,7 +110,7 @@ class HubSource:
         return Path(found) if isinstance(found, str) else None
 
     def _downloads(self) -> Path:
-        return downloads(self._repo, self.revision, self._settings)
+        return self._folder_of(self.revision)
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:

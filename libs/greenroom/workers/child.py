@@ -26,7 +26,7 @@ class Child:
         log_to(logging.StreamHandler())
         order = json.loads(sys.stdin.buffer.readline() or os._exit(1))
         self.job: dict[str, Any] = order["job"]
-        self.device: str = order["device"].partition(":")[0]  # the launcher shows it one GPU only
+        self.device: str = order["device"]
         self.settings = Settings(**order["settings"])
         self.telemetry = Telemetry(service, self.settings.home)
         context.attach(propagate.extract(order["trace"]))

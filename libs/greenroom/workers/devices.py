@@ -25,6 +25,11 @@ class Device(NamedTuple):
     memory_bytes: int
     uuid: str = ""
 
+    @property
+    def kind(self) -> str:
+        """Its name in a process that `environment` has confined to it."""
+        return self.name.partition(":")[0]
+
 
 class Hardware(NamedTuple):
     devices: list[Device]

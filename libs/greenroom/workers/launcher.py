@@ -74,7 +74,7 @@ async def launch(service: str, job: dict[str, Any], device: Device, settings: Se
             processes.remember(record, process.pid)
         trace: dict[str, str] = {}
         propagate.inject(trace)
-        order = {"settings": settings.model_dump(mode="json"), "trace": trace, "device": device.name, "job": job}
+        order = {"settings": settings.model_dump(mode="json"), "trace": trace, "device": device.kind, "job": job}
         process.stdin.write(json.dumps(order).encode() + b"\n")
         yield Worker(service, process, log)
     finally:

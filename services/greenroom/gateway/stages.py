@@ -52,7 +52,7 @@ class Stages:
             hub_token=self.hub_tokens.get(record.submission_id, ""),
             memory_bytes=case.quantizing_bytes,
             calibration=spec.calibration,
-            max_kl=kl_limit(spec.profile, spec.max_kl if spec.HasField("max_kl") else None),
+            max_kl=kl_limit(spec),
         )
         for request.profile in case.profiles:
             result = (await final_update(self._peers.quantizer.Quantize(request), on_progress)).result

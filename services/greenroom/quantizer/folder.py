@@ -25,7 +25,7 @@ def quantize_to_folder(
 ) -> Receipt:
     """An interrupted run leaves a hidden journal in `out`, from which the same command goes on."""
     checkpoint, profiles = plan.checked(source, spec.profile)
-    limit = kl_limit(spec.profile, spec.max_kl if spec.HasField("max_kl") else None)
+    limit = kl_limit(spec)
     measure &= "tokenizer.json" in source.files
     if not measure and (spec.HasField("max_kl") or canonical(spec.profile) == AUTO):
         raise BadInput("a KL limit needs the receipt, which needs the model's tokenizer.json and no --no-receipt")
@@ -52,7 +52,7 @@ def quantize_to_folder(
                     profile,
                     str(out.absolute()),
                     journal,
-                    device.name.partition(":")[0],
+                    device.kind,
                     spec.calibration,
                     measure,
                 )

@@ -7,13 +7,14 @@ from typing import NamedTuple
 import torch
 
 from greenroom.core.errors import BadInput
+from greenroom.engine.linear import Linear
 from greenroom.engine.loading import Reader, load_reader
-from greenroom.engine.weights import Modules, StreamedWeights
+from greenroom.engine.weights import Modules, Weights
 from greenroom.formats.checkpoint import Checkpoint
-from greenroom.kernels.cpu import floats
+from greenroom.formats.layout import LAYER
 from greenroom.prompts.formatter import DEFAULT_FORMATTER
 from greenroom.prompts.prompter import Prompter
-from greenroom.quantizer.reading import Reading, not_finite
+from greenroom.quantizer.reading import Reading, check_finite
 from greenroom.v1.generation_pb2 import Conversation
 
 MAX_TOKENS = 16384
@@ -44,7 +45,9 @@ def tokenize(checkpoint: Checkpoint, conversations: Sequence[Conversation], wind
     return Text(torch.tensor(tokens, device=device), lengths)
 
 
-class Pass(StreamedWeights):
+class Pass(Weights):
+    """Loads a layer's matrix when it is used, and drops it. One pass over many tokens then fits any model."""
+
     def __init__(self, reading: Reading, device: str, on_layer: Callable[[int, int], None]) -> None:
         self._reading, self._on_layer = reading, on_layer
         self.tensors = {tensor.name: tensor for tensor in reading.checkpoint.tensors}
@@ -55,18 +58,21 @@ class Pass(StreamedWeights):
         reader = load_reader(self._reading.checkpoint.raw_config, self)
         return reader.read(*text), reader
 
-    def apply(self, modules: Modules, x: torch.Tensor) -> torch.Tensor:
-        self._on_layer(
-            int(modules[0].partition(".layers.")[2].partition(".")[0]), self._reading.checkpoint.config.layers or 0
-        )
-        return self.multiply(modules, x)
+    def product(self, modules: Modules) -> Linear:
+        if not (layer := LAYER.search(modules[0])):
+            return super().product(modules)
+
+        def streamed(x: torch.Tensor) -> torch.Tensor:
+            self._on_layer(int(layer[1]), self._reading.checkpoint.config.layers or 0)
+            return self.multiply(modules, x)
+
+        return streamed
 
     def multiply(self, modules: Modules, x: torch.Tensor) -> torch.Tensor:
-        return super().apply(modules, x)
+        return super().product(modules)(x)
 
     def _tensor(self, name: str) -> torch.Tensor:
         tensor = self.tensors[name]
         bits = self._reading.rows(tensor)
-        if tensor.dtype in floats.FORMATS and not floats.all_finite(bits, tensor.dtype):
-            raise not_finite(tensor)
+        check_finite(tensor, bits)
         return torch.from_numpy(bits).view(TYPES.get(tensor.dtype, torch.uint8)).reshape(tensor.shape)

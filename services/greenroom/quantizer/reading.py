@@ -26,8 +26,9 @@ def allocate(size: int) -> Array:
     return np.empty(size, np.uint8)
 
 
-def not_finite(tensor: Tensor) -> BadInput:
-    return BadInput.of(Fault("model", f"the tensor {tensor.name} holds NaN or infinity"))
+def check_finite(tensor: Tensor, bits: Array) -> None:
+    if tensor.dtype in floats.FORMATS and not floats.all_finite(bits, tensor.dtype):
+        raise BadInput.of(Fault("model", f"the tensor {tensor.name} holds NaN or infinity"))
 
 
 class Reading:

@@ -8,10 +8,9 @@ import numpy as np
 
 from greenroom.formats.profiles import Profile
 from greenroom.formats.tensors import ITEM_BYTES, Tensor, header
-from greenroom.kernels.cpu import floats
 from greenroom.kernels.cpu import quantize as cpu
 from greenroom.kernels.cpu.floats import Array
-from greenroom.quantizer.reading import Reading, allocate, not_finite
+from greenroom.quantizer.reading import Reading, allocate, check_finite
 
 CPU_BLOCK_BYTES, GPU_BLOCK_BYTES = 2 * 2**20, 16 * 2**20
 BLOCKS_AHEAD = 4
@@ -39,9 +38,7 @@ class Converter:
         data, scales = self._reading.rows(tensor, rows, self._allocate), None
         if self._profile.scheme and self._profile.quantizes(tensor):
             data, scales = self._quantize(data, tensor.dtype, self._profile.scheme)
-        checked = data if scales is None else scales  # a bad weight spoils its scale
-        if tensor.dtype in floats.FORMATS and not floats.all_finite(checked, tensor.dtype):
-            raise not_finite(tensor)
+        check_finite(tensor, data if scales is None else scales)  # a bad weight spoils its scale
         return data, scales
 
 
