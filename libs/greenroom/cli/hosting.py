@@ -10,12 +10,15 @@ from collections.abc import Callable
 from pathlib import Path
 
 from greenroom.client.models import resolve
+from greenroom.core.chores import interrupted_by
 from greenroom.core.settings import MIB, Settings
 from greenroom.core.telemetry import log_to
+from greenroom.prompts.spec import LIKELIHOOD, reward_source, server_of
 from greenroom.rpc import directory
 from greenroom.rpc.server import Service, serving
 from greenroom.stores.artifacts import local_copy
-from greenroom.stores.source import open_source
+from greenroom.stores.source import Source, locate, open_source
+from greenroom.v1.submission_pb2 import Spec
 from greenroom.workers import processes
 from greenroom.workers.budget import Budget
 from greenroom.workers.devices import environment, find_hardware
@@ -42,16 +45,29 @@ def run_service(name: str, settings: Settings, announce: Announce) -> None:
         asyncio.run(_run([_declared(name)], settings, announce))
 
 
-def run_predictor(model: str, settings: Settings, announce: Announce) -> None:
+def run_predictor(model: str, name: str, spec: Spec, settings: Settings, announce: Callable[[str, str], None]) -> None:
+    """Announces its gRPC address and its URL."""
     log_to(logging.StreamHandler())
     device = find_hardware(settings).devices[0]
     os.environ.update(environment(device, settings))  # before torch is imported
+    from greenroom.predictor.alone import Alone
     from greenroom.predictor.model import Model
     from greenroom.predictor.service import service
+    from greenroom.protocols.server import serving_http
 
-    folder = local_copy(model, settings) if model.startswith("sha256:") else resolve(Path(model))
-    loaded = Model(open_source(str(folder), "", settings), device.kind, settings)
-    asyncio.run(_run([service(loaded)], settings, announce))
+    def opened(name: str) -> Source:
+        if name.startswith("sha256:"):
+            return open_source(str(local_copy(name, settings)), "", settings)
+        return open_source(*locate(resolve(name)), settings)
+
+    async def serve() -> None:
+        async with interrupted_by(loaded.failure), serving_http(Alone(loaded, name, spec), settings) as url:
+            await _run([service(loaded)], settings, lambda address: announce(address, url))
+
+    reward = None if (classifier := reward_source(spec, settings)) == LIKELIHOOD else opened(classifier)
+    source = opened(model if model.startswith("sha256:") else resolve(Path(model)))
+    loaded = Model(source, device.kind, device.memory_bytes, settings, server_of(spec), reward)
+    asyncio.run(serve())
 
 
 def _declared(name: str) -> Service:

@@ -42,12 +42,12 @@ def bar() -> Iterator[Callable[[str, int, int], None]]:
             bars.stop()
 
 
-def follow(client: Client, submission_id: str, after_event: int) -> Submission:
-    """Shows a submission's log and stages until it is no longer pending."""
+def follow(client: Client, submission_id: str, after_event: int, background: bool = False) -> Submission:
+    """Shows a submission's log and stages for as long as `Client.watch` goes on."""
     tasks: dict[str, TaskID] = {}
     try:
         with _bars() as bars:
-            for update in client.watch(submission_id, after_event):
+            for update in client.watch(submission_id, after_event, background=background):
                 for event in update.events:
                     bars.console.print(views.event(event), soft_wrap=True)
                 for stage in update.submission.stages:

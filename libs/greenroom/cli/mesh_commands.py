@@ -1,18 +1,20 @@
 """Commands that run, stop and describe the mesh."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from greenroom.cli import output
+from greenroom.cli.options import Changes, SpecFile, spec_document
 from greenroom.cli.output import Json
-from greenroom.core.errors import BadInput
+from greenroom.core.errors import BadInput, refuse
 
 if TYPE_CHECKING:
     from greenroom.core.settings import Settings
 
 GrpcPort = Annotated[int | None, typer.Option("--grpc-port", "--port", metavar="N", help="A free one by default.")]
-HttpPort = Annotated[int | None, typer.Option(metavar="N", help="The gateway's; a free one by default.")]
+HttpPort = Annotated[int | None, typer.Option(metavar="N", help="The gateway's or predictor's; a free one by default.")]
 
 
 def up(
@@ -72,24 +74,35 @@ def serve(
     grpc_port: GrpcPort = None,
     http_port: HttpPort = None,
     model: Annotated[str | None, typer.Option(help="For the predictor: a folder, or an artifact's digest.")] = None,
+    model_name: Annotated[
+        str | None, typer.Option(help="The predictor's name in HTTP; its folder's by default.")
+    ] = None,
+    file: SpecFile = None,
+    changes: Changes = None,
     json: Json = False,
 ) -> None:
-    """Run one service."""
+    """Run one service. A spec gives a predictor the settings of its HTTP routes."""
     from greenroom.cli import hosting
     from greenroom.core.settings import load_settings
     from greenroom.rpc.directory import CONTROL_SERVICES
 
     settings, name = load_settings(grpc_port=grpc_port, http_port=http_port), name.replace("-", "_")
 
-    def announce(address: str) -> None:
-        output.result({"service": name, "grpc_address": address}, lambda: f"{name} is serving at {address}")
+    def announce(address: str, url: str | None = None) -> None:
+        document = {"service": name, "grpc_address": address} | ({"http_url": url} if url else {})
+        output.result(document, lambda: f"{name} is serving at {address}" + (f" and {url}" if url else ""))
 
     if name in CONTROL_SERVICES:
         hosting.run_service(name, settings, announce)
     elif name != "predictor":
         raise BadInput(f"there is no service {name!r}; use one of {', '.join(CONTROL_SERVICES)}, predictor")
     elif model:
-        hosting.run_predictor(model, settings, announce)
+        from greenroom.client.specs import parse_spec
+        from greenroom.prompts.spec import spec_faults
+
+        spec, faults = parse_spec(spec_document(file, changes))
+        refuse(faults + spec_faults(spec, settings))
+        hosting.run_predictor(model, model_name or Path(model).resolve().name, spec, settings, announce)
     else:
         raise BadInput("a predictor serves one model: give --model FOLDER, or --model sha256:DIGEST")
 

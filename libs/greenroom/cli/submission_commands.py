@@ -20,11 +20,11 @@ from greenroom.cli.options import (
     spec_document,
 )
 from greenroom.cli.output import Json
-from greenroom.core.errors import BadInput
+from greenroom.core.errors import BadInput, WrongState
 
 if TYPE_CHECKING:
     from greenroom.client import Client
-    from greenroom.v1.submission_pb2 import Submission
+    from greenroom.v1.submission_pb2 import Stage, Submission
 
 RequestId = Annotated[str | None, typer.Option(help="Repeats with the same id make one submission.")]
 
@@ -84,10 +84,38 @@ def show(
     """Show a submission's record."""
     client = connect()
     record = client.get(chosen(client, submission_id))
+    if wait and any(stage.status in (stage.STATUS_PENDING, stage.STATUS_RUNNING) for stage in record.stages):
+        from greenroom.cli import live
+
+        record = live.follow(client, record.submission_id, 0, background=True)
     if wait:
-        _finish(client, record, follow=record.status == record.STATUS_PENDING)
+        _finish(client, record, follow=False)
     else:
         _print(record)
+
+
+def profile(
+    submission_id: OptionalId = None,
+    again: Annotated[bool, typer.Option("--again", help="Measure it afresh.")] = False,
+    json: Json = False,
+) -> None:
+    """Draw a submission's latency curve, waiting for it or measuring it if need be."""
+    from greenroom.cli import curve, live
+    from greenroom.core.documents import to_document
+
+    def stage_of(record: "Submission") -> "Stage | None":
+        return next((stage for stage in record.stages if stage.name == "profile"), None)
+
+    client = connect()
+    submission_id = client.wait(chosen(client, submission_id)).submission_id
+    record, seen = client.get(submission_id), len(list(client.events(submission_id)))
+    if again or not (stage := stage_of(record)) or stage.status != stage.STATUS_DONE:
+        client.profile(submission_id, wait=False)
+        record = live.follow(client, submission_id, seen, background=True)
+    if (stage := stage_of(record)) and stage.HasField("error"):
+        raise typer.Exit(output.fail(WrongState(stage.error), stage="profile"))
+    keys = ("submission_id", "latencies", "throughput_3p7s", "latency_budget_seconds", "gpu_counts")
+    output.result({key: to_document(record)[key] for key in keys}, lambda: curve.curve(record))
 
 
 def ls(json: Json = False) -> None:
@@ -191,4 +219,4 @@ def _print(record: "Submission") -> None:
 
 
 PANEL = "Submissions"
-COMMANDS = (submit, resubmit, show, ls, logs, trace, retry, cancel, deactivate, redeploy, teardown)
+COMMANDS = (submit, resubmit, show, profile, ls, logs, trace, retry, cancel, deactivate, redeploy, teardown)

@@ -9,6 +9,7 @@ from rich.console import Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
+from greenroom.cli.curve import throughput
 from greenroom.cli.output import harmless
 from greenroom.core.documents import to_document, word
 from greenroom.core.names import byte_size, summary_of
@@ -46,6 +47,7 @@ def submission(record: Submission) -> RenderableType:
     params = to_document(record.generation_params)
     check, receipt = record.stress_check, record.receipt
     percentiles = ", ".join(f"p{p} {check.percentiles.get(p, 0):.2f} s" for p in ("50", "90", "99"))
+    is_profiled = any(stage.name == "profile" and stage.status == stage.STATUS_DONE for stage in record.stages)
     facts = {
         "submission": record.submission_id,
         "status": word(record, "status"),
@@ -55,13 +57,16 @@ def submission(record: Submission) -> RenderableType:
         "profile": summary_of(receipt) if receipt.bytes_in else record.profile,
         "sampling": ", ".join(f"{key} {json.dumps(value, ensure_ascii=False)}" for key, value in params.items()),
         "formatter": "templates" if record.HasField("formatter") else "the model's chat template",
-        "reward": f"{record.reward_model} ({record.reward_used})",
+        "reward": record.reward_used + (" (the default)" if record.reward_model == "default" else ""),
+        "engine": record.engine != "greenroom" and record.engine,
         "artifact": record.status != record.STATUS_TORNDOWN and record.artifact.uri,
         "deployment": record.deployment and f"{record.deployment} on {record.device}",
         "stress check": check.seconds
         and f"{check.requests} requests, {check.failed} failed, mean {check.mean:.2f} s, {percentiles}",
+        "throughput": is_profiled and throughput(record),
         "lineage": ", ".join(record.lineage),
         "error": record.error.message and f"{record.error.stage}: {record.error.message}",
+        **{f"{stage.name} failed": stage.error for stage in record.stages},
     }
     stages = [
         (
@@ -87,12 +92,13 @@ def submissions(records: list[Submission]) -> RenderableType:
             record.model_size or None,
             record.profile,
             f"{record.stress_check.mean:.2f} s" if record.stress_check.HasField("mean") else None,
+            f"{record.throughput_3p7s:g}/s" if record.HasField("throughput_3p7s") else None,
             _local(record.create_time, "%Y-%m-%d %H:%M"),
             record.model_repo if record.display_name == record.submission_id else record.display_name,
         )
         for record in records
     )
-    return table(("submission", "status", "size", "profile", "latency", "submitted", "model"), rows)
+    return table(("submission", "status", "size", "profile", "latency", "throughput", "submitted", "model"), rows)
 
 
 def mesh(state: Mesh) -> RenderableType:

@@ -20,7 +20,7 @@ from greenroom.rpc.policy import HUB_TOKEN_KEY, channel_options
 from greenroom.rpc.status import translated
 from greenroom.v1 import gateway_pb2 as pb
 from greenroom.v1.gateway_pb2_grpc import GatewayServiceStub
-from greenroom.v1.generation_pb2 import Conversation, Reply
+from greenroom.v1.generation_pb2 import Conversation, Reply, ReplyUpdate
 from greenroom.v1.submission_pb2 import Event, Spec, Submission
 
 RECONNECT_SECONDS = 15
@@ -98,9 +98,15 @@ class Client:
             return submission
         raise NotFound("there are no submissions yet; make one with `greenroom submit MODEL`")
 
-    def watch(self, submission_id: str, after_event: int = 0) -> Iterator[pb.WatchSubmissionResponse]:
-        """The record and new log lines until it is no longer pending, across a restart of the gateway."""
-        request = pb.WatchSubmissionRequest(name=submission_name(submission_id), after_event=after_event)
+    def watch(
+        self, submission_id: str, after_event: int = 0, *, background: bool = False
+    ) -> Iterator[pb.WatchSubmissionResponse]:
+        """The record and new log lines until it is no longer pending, across a restart of the gateway.
+
+        With `background`, until its background stages have ended too.
+        """
+        name = submission_name(submission_id)
+        request = pb.WatchSubmissionRequest(name=name, after_event=after_event, background=background)
         lost_at = None
         while True:
             try:
@@ -119,8 +125,8 @@ class Client:
                 self.close()
                 self._connect(address)
 
-    def wait(self, submission_id: str) -> Submission:
-        *_, last = self.watch(submission_id)
+    def wait(self, submission_id: str, *, background: bool = False) -> Submission:
+        *_, last = self.watch(submission_id, background=background)
         return last.submission
 
     def events(self, submission_id: str) -> Iterator[Event]:
@@ -153,14 +159,26 @@ class Client:
         with translated():
             return self.stub.TeardownSubmission(pb.TeardownSubmissionRequest(name=submission_name(submission_id)))
 
-    def chat(self, submission_id: str, conversation: Conversation | Document, *, seed: int | None = None) -> Reply:
-        request = pb.ChatRequest(name=submission_name(submission_id), seed=None if seed is None else seed % 2**64)
-        if isinstance(conversation, Conversation):
-            request.conversation.CopyFrom(conversation)
-        else:
-            refuse(fill(request.conversation, conversation))
+    def profile(self, submission_id: str, *, wait: bool = True) -> Submission:
+        """Measures the latency curve afresh."""
         with translated():
-            return self.stub.Chat(request)
+            record = self.stub.ProfileSubmission(pb.ProfileSubmissionRequest(name=submission_name(submission_id)))
+        return self.wait(submission_id, background=True) if wait else record
+
+    def chat(self, submission_id: str, conversation: Conversation | Document, *, seed: int | None = None) -> Reply:
+        with translated():
+            return self.stub.Chat(_chat_request(submission_id, conversation, seed))
+
+    def stream_chat(
+        self, submission_id: str, conversation: Conversation | Document, *, seed: int | None = None
+    ) -> Iterator[ReplyUpdate]:
+        """Every candidate's text as it is made, and then the reply. Closing the iterator frees the work."""
+        call = self.stub.StreamChat(_chat_request(submission_id, conversation, seed))
+        try:
+            with translated():
+                yield from call
+        finally:
+            call.cancel()
 
     def status(self) -> pb.Mesh:
         with translated():
@@ -178,6 +196,7 @@ class Client:
 
     def _create(self, method: Any, request: Any, faults: list[Fault], request_id: str | None, wait: bool) -> Submission:
         request.request_id, request.developer_uid = request_id or uuid.uuid4().hex, models.developer()
+        self._locate_reward(request.spec)
         request.validate_only |= bool(faults)  # only to learn the server's faults, and report all together
         try:
             with translated():
@@ -188,6 +207,15 @@ class Client:
         refuse(faults)
         return self.wait(record.submission_id) if wait and not request.validate_only else record
 
+    def _locate_reward(self, spec: Spec) -> None:
+        if spec.reward_model in ("", "default", "likelihood"):
+            return
+        spec.reward_model = models.resolve(spec.reward_model, "reward_model")
+        if self._remote and (folder := Path(spec.reward_model)).is_absolute() and os.path.isdir(folder):  # noqa: PTH112
+            from greenroom.client.upload import upload_classifier
+
+            spec.reward_model = upload_classifier(folder, self.stub, self._settings)
+
     def _pages(self, method: Any, request: Any, field: str) -> Iterator[Any]:
         while True:
             with translated():
@@ -196,3 +224,12 @@ class Client:
             if not page.next_page_token:
                 return
             request.page_token = page.next_page_token
+
+
+def _chat_request(submission_id: str, conversation: Conversation | Document, seed: int | None) -> pb.ChatRequest:
+    request = pb.ChatRequest(name=submission_name(submission_id), seed=None if seed is None else seed % 2**64)
+    if isinstance(conversation, Conversation):
+        request.conversation.CopyFrom(conversation)
+    else:
+        refuse(fill(request.conversation, conversation))
+    return request

@@ -9,14 +9,14 @@ from greenroom.core.errors import BadInput, Fault
 Model = str | os.PathLike[str]
 
 
-def resolve(model: Model) -> str:
+def resolve(model: Model, key: str = "model") -> str:
     """A folder's absolute path, which is what a mesh needs; anything else as it is."""
     name = os.fspath(model)
     if name.startswith("s3://") or not name:
         return name
     path = Path(os.path.expanduser(name))  # noqa: PTH111  Path.expanduser raises for an unknown user
     if os.path.isfile(path):  # noqa: PTH113  and Path.is_file for a name that is too long
-        raise BadInput.of(Fault("model", f"{name} is a file; name the folder that holds the model"))
+        raise BadInput.of(Fault(key, f"{name} is a file; name the folder that holds the model"))
     is_path = os.path.isdir(path) or not isinstance(model, str) or name.startswith((".", "~"))  # noqa: PTH112
     return str(path.resolve()) if is_path else name
 

@@ -6,11 +6,12 @@ from pathlib import Path
 from tenacity import Retrying
 
 from greenroom.core import disk, retries
-from greenroom.core.errors import NotFound, refuse
+from greenroom.core.errors import Fault, NotFound, refuse
 from greenroom.core.settings import MIB, Settings
 from greenroom.formats.checkpoint import inspect
+from greenroom.formats.classifier import files_of, inspect_classifier
 from greenroom.rpc.status import translated
-from greenroom.stores.source import Report, open_source
+from greenroom.stores.source import Report, Source, open_source
 from greenroom.v1.gateway_pb2_grpc import GatewayServiceStub
 from greenroom.v1.resources_pb2 import File
 from greenroom.v1.storage_pb2 import CreateUploadRequest, FinishUploadRequest, Upload, WriteUploadRequest
@@ -20,11 +21,20 @@ CHUNK_BYTES = MIB
 
 def upload(folder: Path, gateway: GatewayServiceStub, settings: Settings, report: Report) -> str:
     """Sends what the server does not have yet, and returns the artifact's digest."""
-    source = open_source(str(folder), "", settings)
-    checkpoint = inspect(source)
+    checkpoint = inspect(source := open_source(str(folder), "", settings))
     refuse(checkpoint.faults)  # before gigabytes travel
+    return _send(source, checkpoint.files, gateway, settings, report)  # an adapter's base goes with it
+
+
+def upload_classifier(folder: Path, gateway: GatewayServiceStub, settings: Settings) -> str:
+    classifier = inspect_classifier(source := open_source(str(folder), "", settings))
+    refuse([Fault("reward_model", text) for _, text in classifier.faults])
+    return _send(source, files_of(classifier), gateway, settings, lambda *_: None)
+
+
+def _send(source: Source, names: list[str], gateway: GatewayServiceStub, settings: Settings, report: Report) -> str:
     report("hashing", 0, 0)
-    paths = {name: source.fetch(name, report) for name in checkpoint.files}  # an adapter's base goes with it
+    paths = {name: source.fetch(name, report) for name in names}
     files = [
         File(path=name, size_bytes=source.files[name].size, sha256=disk.sha256(path)) for name, path in paths.items()
     ]

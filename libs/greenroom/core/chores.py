@@ -30,6 +30,31 @@ async def regularly(chore: Callable[[], Awaitable[None]], seconds: float = 3600)
         await stop(task)
 
 
+@contextlib.asynccontextmanager
+async def interrupted_by(watch: Callable[[], Awaitable[Exception]]) -> AsyncIterator[None]:
+    """Runs `watch` beside the block. If it returns or raises an error, that error ends the block."""
+
+    async def interrupt() -> Exception:
+        try:
+            error = await watch()
+        except Exception as cause:
+            error = cause
+        scope.reschedule(0)
+        return error
+
+    try:
+        async with asyncio.timeout(None) as scope:
+            task = asyncio.create_task(interrupt())
+            try:
+                yield
+            finally:
+                task.cancel()
+    except TimeoutError:
+        if not scope.expired():
+            raise
+        raise task.result() from None
+
+
 def cancel_once(task: asyncio.Future[Any]) -> None:
     """A second cancel would cut the clean-up short. Task.cancelling() cannot tell: a timeout raises it too."""
     if task not in _cancelled:

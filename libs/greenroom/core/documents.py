@@ -48,6 +48,11 @@ def word(message: Message, field: str) -> str:
     return str(_plain(message.DESCRIPTOR.fields_by_name[field], getattr(message, field)))
 
 
+def given(message: Message, field: str) -> Any:
+    """A field's value, or None if it is unset."""
+    return getattr(message, field) if message.HasField(field) else None
+
+
 def is_ours(field: Any) -> bool:
     """Whether a field is a message with fields of its own, and not a value or a well-known type."""
     return bool(field.message_type and field.message_type.full_name.startswith("greenroom."))

@@ -7,14 +7,35 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import platformdirs
-from pydantic import AfterValidator, ByteSize, Field, PositiveFloat, PositiveInt, ValidationError
-from pydantic_settings import BaseSettings, SettingsConfigDict
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ByteSize,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+)
+from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
 from greenroom.core.errors import BadInput, Fault
 
 Port = Annotated[int, Field(ge=0, le=65535)]
 Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
 MIB, GIB = 2**20, 2**30
+
+
+class Server(BaseModel, extra="forbid"):
+    """An OpenAI-compatible server. In its commands, {model}, {port} and {scratch} are filled in."""
+
+    command: list[str] = Field(min_length=1)
+    prepare: list[str] = []  # runs first, such as a converter
+    health_path: str = Field(default="/health", pattern="^/")
+    start_seconds: PositiveFloat = 1800
+
+
+VLLM = Server(command=["vllm", "serve", "{model}", "--host", "127.0.0.1", "--port", "{port}"])
 
 
 class Settings(BaseSettings):
@@ -53,8 +74,24 @@ class Settings(BaseSettings):
     max_best_of: PositiveInt = 64
     stress_requests: PositiveInt = 5
     stress_max_seconds: PositiveFloat = 300
+    max_waiting: PositiveInt = 256
+    kv_cache_bytes: ByteSize | None = None
+    idle_seconds: NonNegativeFloat = 5
+    reward_model: str = ""
+    engines: dict[str, Server] = {}
+
+    background_stages: str = Field(default="profile", pattern=r"^(none|profile)$")
+    latency_budget_seconds: PositiveFloat = 3.7
+    profile_requests: PositiveInt = 3
+    profile_max_clients: int = Field(default=64, ge=1, le=1024)
+    background_patience_seconds: PositiveFloat = 3600
+
     max_attempts: PositiveInt = 4
     backoff_seconds: PositiveFloat = 0.5
+
+    @property
+    def servers(self) -> dict[str, Server]:
+        return {"vllm": VLLM} | self.engines
 
     @property
     def store_uri(self) -> str:
@@ -71,8 +108,10 @@ def load_settings(**flags: Any) -> Settings:
         chosen = {name: getattr(overrides, name) for name in overrides.model_fields_set}
         return Settings(**_read_config(overrides.home / "config.toml") | chosen)
     except ValidationError as error:
-        faults = [Fault(f"setting {e['loc'][0]}", f"{e['msg']}, not {e['input']!r}") for e in error.errors()]
-        raise BadInput.of(*faults) from None
+        places = [(".".join(map(str, problem["loc"])), problem) for problem in error.errors()]
+        raise BadInput.of(*(Fault(f"setting {at}", f"{e['msg']}, not {e['input']!r}") for at, e in places)) from None
+    except SettingsError as error:
+        raise BadInput(f"{error}: it must be JSON") from None
 
 
 def _read_config(path: Path) -> dict[str, Any]:

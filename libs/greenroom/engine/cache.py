@@ -1,44 +1,78 @@
-"""The keys and values of one request."""
+"""Who has which page, and the prefix cache: a tree of the pages that finished prompts left."""
 
-import torch
-from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
+from dataclasses import dataclass, field
 
-PROMPT = -1
+from greenroom.kernels.paging import PAGE, pages_for
+
+
+@dataclass(eq=False)
+class Node:
+    page: int
+    tokens: tuple[int, ...]  # fewer than a page's only at a leaf
+    siblings: dict[tuple[int, ...], "Node"]
+    children: dict[tuple[int, ...], "Node"] = field(default_factory=dict)
+    users: int = 0
+
+
+@dataclass
+class Allotment:
+    pages: list[int]  # the prompt's, and then the spare ones
+    shared: list[Node]  # the first of them, which are only read
+    known: int  # how many of the prompt's tokens need no computing
+    template: int | None  # a page to copy into the first that is not shared: it starts with the same tokens
 
 
 class Cache:
-    """The prompt's tokens, held once, and then the tokens of all replies in the order they were made.
+    def __init__(self, size: int) -> None:
+        self.size, self._free = size, list(reversed(range(size)))
+        self._roots: dict[tuple[int, ...], Node] = {}
+        self._unused: dict[Node, None] = {}  # least recently used first, which puts a node before its parent
 
-    A mask shows each token the prompt and its own reply, so one product reads the prompt for all replies.
-    """
+    def allot(self, prompt: list[int], spare: int, reuse: bool) -> Allotment | None:
+        """Pages for a prompt, and `spare` more. None while too many are in use."""
+        shared: list[Node] = []
+        children, known = self._roots if reuse else {}, 0
+        wanted = tuple(prompt[:-1])  # the last token is always computed, for its logits
+        while known + PAGE <= len(wanted) and (node := children.get(wanted[known : known + PAGE])):
+            shared.append(node)
+            children, known = node.children, known + PAGE
+        alike = [(_common(tokens, wanted[known : known + PAGE]), node.page) for tokens, node in children.items()]
+        more, template = max(alike, default=(0, 0))
 
-    def __init__(self, shape: tuple[int, int, int, int], group: int, window: int | None, like: Tensor) -> None:
-        """`shape` is [layers, heads, tokens, head_dim], and `group` query heads share each head."""
-        self._keys, self._values = like.new_empty((2, *shape))
-        self._positions, self._owners = torch.empty((2, shape[2]), dtype=torch.long, device=like.device)
-        self._group, self._window, self._new = group, window, slice(0, 0)
-        self._mask: Tensor | None = None  # None while plain causal attention is right
+        needed = pages_for(len(prompt)) + spare - len(shared)
+        if needed > len(self._free) + len(self._unused) - sum(node in self._unused for node in shared):
+            return None
+        for node in shared:
+            node.users += 1
+            self._unused.pop(node, None)
+        pages = [node.page for node in shared] + [self._take() for _ in range(needed)]
+        return Allotment(pages, shared, known + more, template if more else None)
 
-    def extend(self, positions: Tensor, owners: Tensor) -> None:
-        """Makes room for the tokens of the next forward pass."""
-        self._new = slice(self._new.stop, self._new.stop + len(positions))
-        self._positions[self._new], self._owners[self._new] = positions, owners
-        if self._new.start or (self._window and len(positions) > self._window):
-            self._mask = torch.where(self._visible(), 0.0, -torch.inf).to(self._keys.dtype).repeat(self._group, 1)
+    def release(self, allotment: Allotment, computed: list[int]) -> None:
+        """Takes the pages back, and keeps those that hold `computed`, the start of their prompt."""
+        path = allotment.shared.copy()
+        for node in path:
+            node.users -= 1
+        for index, page in enumerate(allotment.pages[len(path) :], len(path)):
+            if tokens := tuple(computed[index * PAGE : (index + 1) * PAGE]):
+                siblings = path[-1].children if path else self._roots
+                path.append(siblings.setdefault(tokens, Node(page, tokens, siblings)))
+            if not tokens or path[-1].page != page:  # another request may have left the same tokens meanwhile
+                self._free.append(page)
+        for node in reversed(path):
+            if not node.users:
+                self._unused[node] = self._unused.pop(node, None)
 
-    def attend(self, layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        """Stores the new tokens' keys and values, and attends to all that each may see."""
-        self._keys[layer, :, self._new], self._values[layer, :, self._new] = k, v
-        keys, values = self._keys[layer, None, :, : self._new.stop], self._values[layer, None, :, : self._new.stop]
-        if self._mask is None:
-            return scaled_dot_product_attention(q[None], keys, values, is_causal=True, enable_gqa=True)[0]
-        rows = q.reshape(1, len(k), -1, q.shape[-1])  # heads that share keys become one, which reads them once
-        return scaled_dot_product_attention(rows, keys, values, self._mask).reshape(q.shape)
+    def _take(self) -> int:
+        if self._free:
+            return self._free.pop()
+        oldest = next(iter(self._unused))
+        del self._unused[oldest], oldest.siblings[oldest.tokens]
+        return oldest.page
 
-    def _visible(self) -> Tensor:
-        """[new tokens, all tokens]."""
-        positions, owners = self._positions[: self._new.stop], self._owners[: self._new.stop]
-        own_position = positions[self._new, None]
-        mask: Tensor = (positions <= own_position) & ((owners == PROMPT) | (owners == owners[self._new, None]))
-        return mask & (positions > own_position - self._window) if self._window else mask
+
+def _common(first: tuple[int, ...], second: tuple[int, ...]) -> int:
+    """How many tokens both start with."""
+    return next(
+        (i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b), min(len(first), len(second))
+    )

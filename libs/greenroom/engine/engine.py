@@ -1,56 +1,62 @@
-"""The loop that serves requests, on a thread of its own."""
+"""The loop that serves requests."""
 
-import contextlib
-import threading
 import time
-from collections.abc import Iterator
-from concurrent.futures import Future, InvalidStateError
-from typing import Any
+from concurrent.futures import Future
 
-import torch
-
-from greenroom.core.errors import Exhausted
+from greenroom.engine.device import DeviceThread
 from greenroom.engine.request import Request, Sequence
 from greenroom.engine.runner import Runner
 from greenroom.engine.sampling import sample
 from greenroom.engine.scheduler import Scheduler
 
+TURN_SECONDS = 0.1  # after which a reward model or another engine may have the device
+# Prompt tokens in one step. Fewer keep the replies that are under way flowing; more use the device better.
+CHUNK_TOKENS = {"cpu": 256, "cuda": 2048}
+
 
 class Engine:
-    def __init__(self, runner: Runner, turn: contextlib.AbstractContextManager[Any] | None = None) -> None:
-        """`turn` is held while a request computes, so that engines which share a device take turns."""
-        self._runner, self._turn, self._scheduler = runner, turn or contextlib.nullcontext(), Scheduler()
-        self._thread = threading.Thread(target=self._serve, name="engine", daemon=True)
-        self._thread.start()
+    def __init__(self, runner: Runner, device: DeviceThread, max_waiting: int, chunk_tokens: int) -> None:
+        self._runner, self._device, self._scheduler = runner, device, Scheduler(runner, max_waiting, chunk_tokens)
 
     def submit(self, request: Request) -> Future[list[Sequence]]:
-        self._scheduler.add(request)
+        if self._scheduler.add(request):
+            self._ask_for_turn()
         return request.result
 
-    def close(self) -> None:
-        self._scheduler.close()
-        self._thread.join()
+    def _ask_for_turn(self) -> None:
+        asked = time.monotonic()
+        self._device.run(lambda: self._take_turn(asked)).add_done_callback(self._after_turn)
 
-    def _serve(self) -> None:
-        while request := self._scheduler.next():
-            with contextlib.suppress(InvalidStateError):  # cancelled meanwhile
-                try:
-                    request.result.set_result(self._generate(request))
-                except torch.OutOfMemoryError:
-                    request.result.set_exception(Exhausted("the device is out of memory; lower best_of or the window"))
-                except Exception as error:
-                    request.result.set_exception(error)
+    def _take_turn(self, asked: float) -> None:
+        start = time.monotonic()
+        for request in self._scheduler.running:
+            request.waited += start - asked
+        while self._step() and time.monotonic() < start + TURN_SECONDS:
+            pass
 
-    def _generate(self, request: Request) -> list[Sequence]:
-        with self._turn, torch.inference_mode():
-            request.started = time.monotonic()
-            logits = self._runner.run(request)
-            while request.active and not request.result.cancelled():
-                step(request, logits)
-        return request.replies
+    def _after_turn(self, turn: Future[None]) -> None:
+        if turn.cancelled():  # the device has been closed
+            return
+        if isinstance(error := turn.exception(), Exception):  # the turn could not be had
+            self._scheduler.fail_all(error)
+        if not self._scheduler.rest():
+            self._ask_for_turn()
 
-
-def step(request: Request, logits: Iterator[torch.Tensor]) -> None:
-    active = request.active
-    for sequence, (token, log_probability) in zip(active, sample(next(logits), active, request.params), strict=True):
-        request.append(sequence, token, log_probability)
+    def _step(self) -> bool:
+        """Whether there was anything to do."""
+        if not (batch := self._scheduler.next_batch()):
+            return False
+        try:
+            logits = self._runner.forward(batch)
+        except Exception as error:
+            for request, _ in batch:
+                request.fail(error)
+            return True
+        for request, count in batch:
+            request.computed = min(len(request.prompt), request.computed + count)
+            try:
+                if request in logits:
+                    request.advance(sample(logits[request], request.active, request.params))
+            except Exception as error:
+                request.fail(error)
+        return True

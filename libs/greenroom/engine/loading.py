@@ -7,7 +7,8 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from greenroom.engine import decoder
+from greenroom.engine.architecture import architecture_of
+from greenroom.engine.decoder import Decoder
 from greenroom.engine.runner import FastRunner, Runner
 from greenroom.engine.weights import Weights
 from greenroom.formats.families import Json
@@ -22,11 +23,11 @@ class Reader(Protocol):
     def logits(self, hidden: Tensor) -> Tensor: ...
 
 
-def load_runner(shards: list[Path], device_name: str) -> Runner:
+def load_runner(shards: list[Path], device_name: str, cache_bytes: int) -> Runner:
     folder, weights = shards[0].parent, Weights.of_files(shards, torch.device(device_name))
     config = json.loads((folder / "config.json").read_bytes())
-    if decoder.supports(config):
-        return FastRunner(decoder.Decoder(config, weights))
+    if architecture := architecture_of(config):
+        return FastRunner(Decoder(architecture, weights), cache_bytes)
     from greenroom.engine import graft, plain
 
     return plain.PlainRunner(
@@ -35,8 +36,8 @@ def load_runner(shards: list[Path], device_name: str) -> Runner:
 
 
 def load_reader(config: Json, weights: Weights) -> Reader:
-    if decoder.supports(config):
-        return decoder.Decoder(config, weights)
+    if architecture := architecture_of(config):
+        return Decoder(architecture, weights)
     from greenroom.engine.graft import GraftedReader
 
     return GraftedReader(config, weights)

@@ -1,14 +1,22 @@
 """One prompt and the N replies that grow from it."""
 
+import contextlib
 import time
-from concurrent.futures import Future
+from collections.abc import Callable
+from concurrent.futures import Future, InvalidStateError
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+import torch
+
+from greenroom.core.errors import Exhausted
+from greenroom.engine.transcript import Transcript
 
 if TYPE_CHECKING:
     from greenroom.prompts.tokenizer import Tokenizer
+
+CONTEXT_TOKENS = 4  # enough to hold a whole character
 
 
 @dataclass(frozen=True)
@@ -25,6 +33,7 @@ class Sampling:
     frequency_penalty: float = 0.0
     stopping_words: tuple[str, ...] = ()
     ignore_eos: bool = False
+    continues_prompt: bool = False  # keeps the leading space that some tokenizers drop from a new text
     seed: int | None = None
 
 
@@ -39,35 +48,89 @@ class Sequence:
     finished: bool = False
 
 
+class News(NamedTuple):
+    """What a step adds to a reply's text. `stopped` is None until the reply ends."""
+
+    reply: int
+    text: str
+    stopped: bool | None
+
+
 class Request:
-    def __init__(self, prompt: list[int], params: Sampling, tokenizer: "Tokenizer") -> None:
-        self.prompt, self.params, self._tokenizer = prompt, params, tokenizer
+    def __init__(
+        self,
+        prompt: list[int],
+        params: Sampling,
+        tokenizer: "Tokenizer",
+        on_news: Callable[[list[News]], object] | None = None,
+        uses_cache: bool = True,
+    ) -> None:
+        """`on_news` is called on the engine's thread."""
+        self.prompt, self.params, self.uses_cache, self._on_news = prompt, params, uses_cache, on_news
         streams = np.random.SeedSequence(params.seed).spawn(params.best_of if params.temperature else 1)
         self.sequences = [Sequence(i, np.random.default_rng(stream)) for i, stream in enumerate(streams)]
+        self.active = self.sequences.copy()
         self.result: Future[list[Sequence]] = Future()  # cancel it to free the work
-        self.submitted = self.started = time.monotonic()
+        self.cached = self.computed = 0  # of the prompt's tokens
+        self.submitted, self.first_token_time = time.monotonic(), 0.0
+        self.waited, self.has_failed = 0.0, False
 
-        self._words = params.stopping_words
-        self._end_ids = {tokenizer.control_ids[word] for word in self._words if word in tokenizer.control_ids}
-        self._end_ids |= set() if params.ignore_eos else tokenizer.end_ids
+        words, controls = params.stopping_words, tokenizer.control_ids
+        self.control_words = [word for word in words if word in controls]
+        self.end_ids = {controls[word] for word in self.control_words}
+        self.end_ids |= set() if params.ignore_eos else tokenizer.end_ids
         # A word such as "<|im_end|>\n" can only match a text that keeps its control tokens.
-        self._keep_controls = any(c in word and c != word for c in tokenizer.control_ids for word in self._words)
-
-    @property
-    def active(self) -> list[Sequence]:
-        return [sequence for sequence in self.sequences if not sequence.finished]
+        keep_controls = any(control in word and control != word for control in controls for word in words)
+        context = prompt[-CONTEXT_TOKENS:] if params.continues_prompt else []
+        self._transcripts = [
+            Transcript(lambda ids: tokenizer.decode(ids, keep_controls), words, context) for _ in streams
+        ]
 
     @property
     def replies(self) -> list[Sequence]:
         """All best_of replies. Greedy ones are all the same, and were computed once."""
         return self.sequences if self.params.temperature else self.sequences * self.params.best_of
 
-    def append(self, sequence: Sequence, token: int, log_probability: float) -> None:
-        sequence.token_ids.append(token)
-        sequence.log_probability += log_probability
-        sequence.stopped = token in self._end_ids
-        if not sequence.stopped:
-            text = self._tokenizer.decode(sequence.token_ids, self._keep_controls)
-            stops = [at for word in self._words if (at := text.find(word)) >= 0]
-            sequence.text, sequence.stopped = text[: min(stops, default=None)], bool(stops)
-        sequence.finished = sequence.stopped or len(sequence.token_ids) == self.params.max_output_tokens
+    def is_due(self, count: int) -> bool:
+        """Whether a step that computes `count` more tokens ends with logits."""
+        return self.computed + count >= len(self.prompt)
+
+    def advance(self, choices: list[tuple[int, float]]) -> None:
+        """Takes a token and its log-probability for each active reply."""
+        self.mark_first_token()
+        for sequence, (token, log_probability) in zip(self.active, choices, strict=True):
+            transcript = self._transcripts[sequence.index]
+            sequence.token_ids.append(token)
+            sequence.log_probability += log_probability
+            sequence.stopped = token in self.end_ids or transcript.add(token)
+            sequence.finished = sequence.stopped or len(sequence.token_ids) == self.params.max_output_tokens
+            sequence.text = transcript.text
+        if self._on_news:
+            self.tell([news for news in map(self._news, self.active) if news.text or news.stopped is not None])
+        self.active = [sequence for sequence in self.active if not sequence.finished]
+        if not self.active:
+            with contextlib.suppress(InvalidStateError):  # cancelled meanwhile
+                self.result.set_result(self.replies)
+
+    def fail(self, error: Exception) -> None:
+        self.has_failed = True
+        if isinstance(error, torch.OutOfMemoryError):
+            error = Exhausted("the device is out of memory; lower best_of or the window")
+        with contextlib.suppress(InvalidStateError):
+            self.result.set_exception(error)
+
+    def mark_first_token(self) -> None:
+        self.first_token_time = self.first_token_time or time.monotonic()
+
+    def tell(self, news: list[News]) -> None:
+        if self._on_news and news:
+            copies = range(self.params.best_of // len(self.sequences))
+            self._on_news([item._replace(reply=item.reply + copy) for item in news for copy in copies])
+
+    def _news(self, sequence: Sequence) -> News:
+        text = self._transcripts[sequence.index].news(sequence.finished)
+        return News(sequence.index, text, sequence.stopped if sequence.finished else None)
+
+
+Batch = list[tuple[Request, int]]
+"""Requests, each with how many tokens a step computes for it."""

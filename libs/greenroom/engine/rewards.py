@@ -1,11 +1,34 @@
 """What picks the best of N replies."""
 
 import math
+from pathlib import Path
 
+import torch
+
+from greenroom.core.errors import WrongState
 from greenroom.engine.request import Sequence
+from greenroom.engine.weights import float_type
 
 
 def likelihood(reply: Sequence) -> float:
     """2 for a finished reply, 1 for a cut-off one and 0 for an empty one, plus its mean token probability."""
     rank = 0 if not reply.text.strip() else 2 if reply.stopped else 1
-    return rank + math.exp(reply.log_probability / len(reply.token_ids))
+    return rank + math.exp(reply.log_probability / max(1, len(reply.token_ids)))
+
+
+class Classifier:
+    def __init__(self, folder: Path, device: torch.device) -> None:
+        import transformers
+
+        from greenroom.engine.plain import pretrained
+
+        self._model = pretrained(transformers.AutoModelForSequenceClassification, folder, float_type(device), device)
+
+    def score(self, token_ids: list[int], label: int) -> float:
+        """The model's one output, or the log-odds of a label. Each text runs alone, so nothing pads it."""
+        logits = self._model(input_ids=torch.tensor([token_ids], device=self._model.device)).logits[0].float()
+        if not logits.isfinite().all():
+            raise WrongState("the reward model computes NaN or infinity")
+        exclusive = self._model.config.problem_type in (None, "single_label_classification") and len(logits) > 1
+        rivals = torch.cat([logits[:label], logits[label + 1 :]]).logsumexp(0) if exclusive else 0
+        return float(logits[label] - rivals)

@@ -28,12 +28,7 @@ def frequencies(rope: Json, head_dim: int) -> Tensor:
     return torch.lerp(slowed, base, ((turns - low) / (high - low)).clamp(0, 1))
 
 
-def angles(frequencies: Tensor, positions: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    """[tokens, 1, head_dim] factors for `rotate`, with the sign of the rotation folded into the sines."""
-    angle = positions[:, None, None] * frequencies
-    cos, sin = angle.cos().to(dtype), angle.sin().to(dtype)
-    return torch.cat([cos, cos], -1), torch.cat([-sin, sin], -1)
-
-
-def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    return torch.addcmul(x * cos, x.roll(x.shape[-1] // 2, -1), sin)
+def angles(frequencies: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
+    """[tokens, head_dim / 2] cosines and sines."""
+    angle = positions[:, None] * frequencies
+    return angle.cos(), angle.sin()

@@ -1,28 +1,31 @@
 """From logits to one token for each reply."""
 
+import math
+
 import torch
 from torch import Tensor
 
 from greenroom.core.errors import WrongState
+from greenroom.engine import operations
 from greenroom.engine.request import Sampling, Sequence
 
 
 def sample(logits: Tensor, sequences: list[Sequence], params: Sampling) -> list[tuple[int, float]]:
-    """Each reply's next token, and its log-probability under the model itself."""
-    logits = logits.float().contiguous()
-    normalizers = logits.logsumexp(-1)
-    if not normalizers.isfinite().all():
+    """Each reply's next token, and its log-probability under the model itself. One row of logits serves all."""
+    logits = logits.float().expand(len(sequences), -1).contiguous()
+    normalizers = operations.log_sum_exp(logits).tolist()
+    if not all(map(math.isfinite, normalizers)):
         raise WrongState("the model computes NaN or infinity; its weights are damaged or overflow")
     scores = penalize(logits, [sequence.token_ids for sequence in sequences], params)
     if params.temperature == 0:
-        tokens = scores.argmax(-1, keepdim=True)
+        tokens = operations.top(scores, 1)[1]
     else:
         weights, candidates = distribution(scores, params)
         totals = weights.cumsum(-1)
         draws = totals.new_tensor([[sequence.random.random()] for sequence in sequences]) * totals[:, -1:]
         tokens = candidates.gather(-1, torch.searchsorted(totals, draws))
-    log_probabilities = logits.gather(-1, tokens)[:, 0] - normalizers
-    return list(zip(tokens[:, 0].tolist(), log_probabilities.tolist(), strict=True))
+    chosen = zip(tokens[:, 0].tolist(), logits.gather(-1, tokens)[:, 0].tolist(), normalizers, strict=True)
+    return [(token, logit - normalizer) for token, logit, normalizer in chosen]
 
 
 def penalize(logits: Tensor, generated: list[list[int]], params: Sampling) -> Tensor:
@@ -35,7 +38,9 @@ def penalize(logits: Tensor, generated: list[list[int]], params: Sampling) -> Te
 
 def distribution(scores: Tensor, params: Sampling) -> tuple[Tensor, Tensor]:
     """Unnormalized weights and their tokens, likeliest first, after temperature, top_k, top_p and min_p."""
-    top, tokens = scores.topk(min(params.top_k or scores.shape[-1], scores.shape[-1]))
+    top, tokens = operations.top(scores, min(params.top_k or scores.shape[-1], scores.shape[-1]))
     weights = ((top - top[:, :1]).double() / params.temperature).softmax(-1)
+    if params.top_p == 1 and not params.min_p:
+        return weights, tokens
     kept = (weights.cumsum(-1) - weights < params.top_p) & (weights >= params.min_p * weights[:, :1])
     return weights * kept, tokens

@@ -17,12 +17,16 @@ Modules = tuple[str, ...]
 """Modules that take the same input. They make one product, in which their outputs stand side by side."""
 
 
+def float_type(device: torch.device) -> torch.dtype:
+    if device.type != "cuda":
+        return torch.float32
+    return torch.bfloat16 if torch.cuda.get_device_capability(device) >= (8, 0) else torch.float16
+
+
 class Weights:
     def __init__(self, names: Collection[str], load: Callable[[str], Tensor], device: torch.device) -> None:
         self._names, self._load, self.device = names, load, device
-        self.dtype = torch.float32
-        if device.type == "cuda":
-            self.dtype = torch.bfloat16 if torch.cuda.get_device_capability(device) >= (8, 0) else torch.float16
+        self.dtype = float_type(device)
 
     @classmethod
     def of_files(cls, shards: list[Path], device: torch.device) -> Self:
@@ -58,6 +62,10 @@ class Weights:
         columns = int(self.stored(f"{modules[0]}.weight_shape")[1])
         scheme = Scheme(INT8) if codes.shape[1] >= columns else Scheme(INT4, columns // scales.shape[1])
         return Quantized(codes, scales, scheme, columns)
+
+    def rounds_inputs(self, module: str) -> bool:
+        weight = self.quantized((module,))
+        return weight is not None and linear.rounds_inputs(weight.scheme, self.device)
 
     def joined(self, modules: Modules, name: str) -> Tensor:
         return torch.cat([self.stored(f"{module}.{name}") for module in modules])

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
@@ -65,14 +66,20 @@ class Checkpoint:
 
 def inspect(source: Source) -> Checkpoint:
     """Reads no weights, and goes on past each fault to find the rest."""
-    checkpoint = Checkpoint(source)
-    if _read_config(checkpoint):
-        _check_architecture(checkpoint)
-    _read_weights(checkpoint)
+    checkpoint = read_checkpoint(source, _check_architecture)
     if not checkpoint.faults and ADAPTER_CONFIG in source.files:
         _read_adapter(checkpoint)
     if not checkpoint.faults:
         checkpoint.faults += [Fault("model", text) for text in mismatches(checkpoint.config, checkpoint.tensors)]
+    return checkpoint
+
+
+def read_checkpoint(source: Source, check_architecture: Callable[[Checkpoint], None]) -> Checkpoint:
+    """The config and the tensor headers of any kind of model."""
+    checkpoint = Checkpoint(source)
+    if _read_config(checkpoint):
+        check_architecture(checkpoint)
+    _read_weights(checkpoint)
     return checkpoint
 
 

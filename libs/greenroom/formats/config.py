@@ -55,14 +55,22 @@ class ModelConfig(BaseModel):
         )
 
 
-@functools.cache
 def causal_models() -> dict[str, str]:
-    """The class of each causal model type in `transformers`, read from its source: to import it loads torch."""
+    return _classes("MODEL_FOR_CAUSAL_LM_MAPPING_NAMES")
+
+
+def classifiers() -> dict[str, str]:
+    return _classes("MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES")
+
+
+@functools.cache
+def _classes(mapping: str) -> dict[str, str]:
+    """The class of each model type in `transformers`, read from its source: to import it loads torch."""
     package = importlib.util.find_spec("transformers")
     assert package and package.origin
     module = ast.parse((Path(package.origin).parent / "models/auto/modeling_auto.py").read_bytes())
     for statement in module.body:
         match statement:
-            case ast.Assign([ast.Name("MODEL_FOR_CAUSAL_LM_MAPPING_NAMES")], ast.Call(args=[pairs])):
+            case ast.Assign([ast.Name(name)], ast.Call(args=[pairs])) if name == mapping:
                 return dict(ast.literal_eval(pairs))
-    raise RuntimeError("this version of transformers keeps its list of causal models elsewhere")
+    raise RuntimeError(f"this version of transformers keeps {mapping} elsewhere")

@@ -4,7 +4,6 @@ from typing import Any
 
 Json = dict[str, Any]
 
-# The engine's own decoder runs these. `transformers` runs the rest.
 LLAMA_FAMILY = ("llama", "mistral", "qwen2", "qwen3")
 
 # In these, every Linear but the head and the routers is named as `profiles.PROJECTION` expects.

@@ -1,11 +1,13 @@
 """Estimates of what a checkpoint takes of memory and disk."""
 
-from greenroom.core.settings import MIB
+from greenroom.core.settings import MIB, Settings
 from greenroom.formats.checkpoint import Checkpoint
+from greenroom.formats.config import ModelConfig
 from greenroom.formats.profiles import Profile
 from greenroom.formats.tensors import FLOATS
 
 RUNTIME_BYTES = 512 * MIB  # the libraries, and the activations of a prompt
+CPU_CACHE_TOKENS, GPU_CACHE_TOKENS, CACHE_SHARE = 8192, 131072, 0.125
 
 
 def quantizing_bytes(checkpoint: Checkpoint) -> int:
@@ -13,11 +15,27 @@ def quantizing_bytes(checkpoint: Checkpoint) -> int:
     return 3 * 4 * max(tensor.elements for tensor in checkpoint.tensors)
 
 
-def serving_bytes(checkpoint: Checkpoint, profile: Profile, cached_tokens: int, on_cpu: bool) -> int:
-    float_bytes = 4 if on_cpu else 2
+def serving_bytes(checkpoint: Checkpoint, profile: Profile, request_tokens: int, cache: int, on_cpu: bool) -> int:
+    """With a cache of `cache` bytes, or of one request's size if that is more."""
     outputs = [output for tensor in checkpoint.tensors for output in profile.outputs(tensor)]
-    weights = sum(t.elements * float_bytes if t.dtype in FLOATS else t.size for t in outputs)
-    return RUNTIME_BYTES + weights + cached_tokens * checkpoint.config.cache_values_per_token * float_bytes
+    weights = sum(t.elements * _float_bytes(on_cpu) if t.dtype in FLOATS else t.size for t in outputs)
+    request = request_tokens * checkpoint.config.cache_values_per_token * _float_bytes(on_cpu)
+    return RUNTIME_BYTES + weights + max(cache, request)
+
+
+def cache_bytes(config: ModelConfig, device_bytes: int, on_cpu: bool, settings: Settings) -> int:
+    """The size of an engine's keys and values, its prefix cache included."""
+    tokens = CPU_CACHE_TOKENS if on_cpu else GPU_CACHE_TOKENS
+    usual = min(tokens * config.cache_values_per_token * _float_bytes(on_cpu), int(device_bytes * CACHE_SHARE))
+    return usual if settings.kv_cache_bytes is None else settings.kv_cache_bytes
+
+
+def reward_bytes(classifier: Checkpoint, on_cpu: bool) -> int:
+    return classifier.parameters * _float_bytes(on_cpu)
+
+
+def _float_bytes(on_cpu: bool) -> int:
+    return 4 if on_cpu else 2
 
 
 def download_bytes(checkpoint: Checkpoint) -> int:

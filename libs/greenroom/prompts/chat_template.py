@@ -18,7 +18,8 @@ OPENING = "(The conversation begins.)"
 
 
 class ChatTemplate:
-    def __init__(self, template: str, named_tokens: dict[str, str]) -> None:
+    def __init__(self, template: str, named_tokens: dict[str, str], opens_reply: bool = True) -> None:
+        self._opens_reply = opens_reply
         jinja = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
@@ -45,7 +46,7 @@ class ChatTemplate:
 
     def _apply(self, messages: Messages) -> str:
         try:
-            return self._template.render(messages=messages, add_generation_prompt=True)
+            return self._template.render(messages=messages, add_generation_prompt=self._opens_reply)
         except Exception as error:  # a template can raise whatever its expressions do
             raise _faulty(error) from None
 

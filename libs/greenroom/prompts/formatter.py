@@ -25,18 +25,26 @@ OWN_PLACEHOLDER = {
 PLACEHOLDER = re.compile(r"\{\{|\}\}|\{(\w*|\w+[.\[!:][^{}\s]*)\}")
 
 
-def formatter_faults(formatter: Formatter) -> list[Fault]:
+def completed(formatter: Formatter) -> Formatter:
+    """With a default for each field that is unset."""
+    whole = Formatter()
+    whole.CopyFrom(DEFAULT_FORMATTER)
+    whole.MergeFrom(formatter)
+    return whole
+
+
+def formatter_faults(formatter: Formatter, key: str = "formatter") -> list[Fault]:
     faults = []
     for field, own in OWN_PLACEHOLDER.items():
         template, allowed = getattr(formatter, field), ["bot_name", "user_name", *own]
         choices = ", ".join(f"{{{name}}}" for name in allowed)
         for match in PLACEHOLDER.finditer(template):
             if match[1] is not None and match[1] not in allowed:
-                faults.append(Fault(f"formatter.{field}", f"unknown placeholder {match[0]}; use {choices}"))
+                faults.append(Fault(f"{key}.{field}", f"unknown placeholder {match[0]}; use {choices}"))
         if unclosed := re.search(
             rf"\{{({'|'.join(allowed)})\b|\b({'|'.join(allowed)})\}}", PLACEHOLDER.sub(" ", template)
         ):
-            faults.append(Fault(f"formatter.{field}", f"the placeholder {unclosed[0]} lacks a brace"))
+            faults.append(Fault(f"{key}.{field}", f"the placeholder {unclosed[0]} lacks a brace"))
     return faults
 
 

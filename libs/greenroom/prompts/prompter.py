@@ -8,7 +8,7 @@ from greenroom.prompts import formatter as templates
 from greenroom.prompts.chat_template import ChatTemplate
 from greenroom.prompts.script import Script
 from greenroom.prompts.tokenizer import Tokenizer, unescape
-from greenroom.prompts.window import fit
+from greenroom.prompts.window import MAX_CHARACTERS_PER_TOKEN, fit
 from greenroom.stores.source import Source
 from greenroom.v1.generation_pb2 import Conversation, Formatter
 
@@ -41,6 +41,18 @@ class Prompter:
         if not (token_ids := tokenizer.encode(text)):
             raise BadInput.of(Fault("formatter", "it renders an empty prompt, which no model can continue"))
         return Prompt(unescape(text), token_ids)
+
+    def verbatim(self, prompt: str | list[int], limit: int) -> Prompt:
+        """A prompt that its sender has formatted. It is never cut."""
+        too_long = BadInput.of(Fault("prompt", f"is over the ceiling of {limit} tokens (GREENROOM_MAX_INPUT_TOKENS)"))
+        if len(prompt) > limit * MAX_CHARACTERS_PER_TOKEN:
+            raise too_long
+        token_ids = self.tokenizer.encode(unescape(prompt)) if isinstance(prompt, str) else prompt
+        if len(token_ids) > limit:
+            raise too_long
+        if not token_ids or min(token_ids) < 0:
+            raise BadInput.of(Fault("prompt", "has a negative token" if token_ids else "is empty"))
+        return Prompt(prompt if isinstance(prompt, str) else self.tokenizer.decode(token_ids, True), token_ids)
 
     @functools.cached_property
     def _chat_template(self) -> ChatTemplate:

@@ -3,10 +3,11 @@
 from greenroom.core.errors import Fault
 from greenroom.core.settings import Settings
 from greenroom.core.validation import violations
-from greenroom.prompts.formatter import DEFAULT_FORMATTER, formatter_faults
-from greenroom.v1.generation_pb2 import Formatter, GenerationParams
+from greenroom.prompts.formatter import completed, formatter_faults
+from greenroom.v1.generation_pb2 import Formatter, GenerationParams, Reward
 from greenroom.v1.submission_pb2 import Spec
 
+LIKELIHOOD, OWN_ENGINE = "likelihood", "greenroom"
 DEFAULT_PARAMS = GenerationParams(
     temperature=1.0,
     top_p=1.0,
@@ -22,11 +23,8 @@ DEFAULT_PARAMS = GenerationParams(
 
 def with_defaults(spec: Spec, has_chat_template: bool) -> tuple[GenerationParams, Formatter | None]:
     """The parameters and the formatter that are used. No formatter means the model's chat template."""
-    params, formatter = GenerationParams(), None
-    if spec.HasField("formatter") or not has_chat_template:
-        formatter = Formatter()
-        formatter.CopyFrom(DEFAULT_FORMATTER)
-        formatter.MergeFrom(spec.formatter)
+    params = GenerationParams()
+    formatter = completed(spec.formatter) if spec.HasField("formatter") or not has_chat_template else None
     params.CopyFrom(DEFAULT_PARAMS)
     params.MergeFrom(spec.generation_params)
     if not params.HasField("stopping_words"):
@@ -35,9 +33,28 @@ def with_defaults(spec: Spec, has_chat_template: bool) -> tuple[GenerationParams
     return params, formatter
 
 
+def reward_source(spec: Spec, settings: Settings) -> str:
+    """The name of a classifier, or LIKELIHOOD."""
+    return (settings.reward_model if spec.reward_model in ("", "default") else spec.reward_model) or LIKELIHOOD
+
+
+def reward_of(spec: Spec) -> Reward:
+    formatter = completed(spec.reward_formatter) if spec.HasField("reward_formatter") else None
+    return Reward(formatter=formatter, max_input_tokens=spec.reward_max_input_tokens, label=spec.reward_label)
+
+
+def server_of(spec: Spec) -> str:
+    """The name of the operator's server, or nothing for our own engine."""
+    return "" if spec.engine == OWN_ENGINE else spec.engine
+
+
 def spec_faults(spec: Spec, settings: Settings) -> list[Fault]:
     """What is wrong whatever the model."""
     faults = violations(spec) + formatter_faults(spec.formatter)
+    faults += formatter_faults(spec.reward_formatter, "reward_formatter")
+    if server_of(spec) not in ("", *settings.servers):
+        known = ", ".join([OWN_ENGINE, *settings.servers])
+        faults.append(Fault("engine", f"{spec.engine!r} is not configured; use {known}"))
     params, _ = with_defaults(spec, has_chat_template=True)
     for key, setting in (("max_input_tokens",) * 2, ("max_output_tokens",) * 2, ("best_of", "max_best_of")):
         if (value := getattr(params, key)) > (ceiling := getattr(settings, setting)):

@@ -51,6 +51,7 @@ class Tokenizer:
         self._bos: int | None = probe.ids[0] if probe.special_tokens_mask[:1] == [1] else None
         if self._bos is None and config.get("add_bos_token"):
             self._bos = bos
+        self._closing: list[int] = probe.ids[len(probe.ids) - [*probe.special_tokens_mask[::-1], 0].index(0) :]
         self._any_bos = bos if self._bos is None else self._bos
 
         ends = [document(name).get("eos_token_id") for name in ("generation_config.json", "config.json")]
@@ -73,6 +74,12 @@ class Tokenizer:
         while len(ids) > 1 and ids[0] == ids[1] == self._any_bos:
             del ids[0]
         return ids if self._bos is None or ids[:1] == [self._bos] else [self._bos, *ids]
+
+    def encode_end(self, text: str, limit: int, closed: bool) -> list[int]:
+        """The last tokens of a text, after BOS and, if `closed`, before what the tokenizer puts at the end."""
+        ids, opening = self.encode(text), int(self._bos is not None)
+        ids += self._closing if closed else []
+        return ids[:opening] + ids[opening:][opening - limit :]
 
     def decode(self, ids: list[int], keep_controls: bool = False) -> str:
         return str(self._tokenizer.decode(ids, skip_special_tokens=not keep_controls))

@@ -21,6 +21,7 @@ from greenroom.v1 import storage_pb2_grpc as storage
 from greenroom.v1 import stress_checker_pb2_grpc as stress_checker
 
 HEALTH_SECONDS = 2
+MAX_PREDICTORS = 64
 
 
 class Peers:
@@ -29,6 +30,7 @@ class Peers:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._channels: dict[tuple[str, str], grpc.aio.Channel] = {}
+        self._predictors: dict[str, predictor.PredictorServiceAsyncStub] = {}
 
     @property
     def storage(self) -> storage.StorageServiceAsyncStub:
@@ -49,7 +51,12 @@ class Peers:
         )
 
     def predictor(self, address: str) -> predictor.PredictorServiceAsyncStub:
-        return predictor.PredictorServiceStub(self._channel(predictor_pb2, address))
+        """The stubs that were used last are kept. A channel closes once its last call has let go of it."""
+        stub = self._predictors.pop(address, None) or predictor.PredictorServiceStub(_open(predictor_pb2, address))
+        self._predictors[address] = stub
+        if len(self._predictors) > MAX_PREDICTORS:
+            del self._predictors[next(iter(self._predictors))]
+        return stub
 
     def address(self, service: str) -> str | None:
         if configured := getattr(self._settings, f"{service}_address", ""):
@@ -78,13 +85,15 @@ class Peers:
         raise Unavailable(f"the {service} service is not running; {advice}")
 
     def _channel(self, protos: Any, address: str) -> grpc.aio.Channel:
-        service: ServiceDescriptor = next(iter(protos.DESCRIPTOR.services_by_name.values()))
-        if (key := (service.name, address)) not in self._channels:
-            interceptors: list[Any] = [_TracedCall(), _TracedStream()]
-            self._channels[key] = grpc.aio.insecure_channel(
-                address, channel_options(service), interceptors=interceptors
-            )
+        if (key := (protos.DESCRIPTOR.name, address)) not in self._channels:
+            self._channels[key] = _open(protos, address)
         return self._channels[key]
+
+
+def _open(protos: Any, address: str) -> grpc.aio.Channel:
+    service: ServiceDescriptor = next(iter(protos.DESCRIPTOR.services_by_name.values()))
+    interceptors: list[Any] = [_TracedCall(), _TracedStream()]
+    return grpc.aio.insecure_channel(address, channel_options(service), interceptors=interceptors)
 
 
 # OpenTelemetry's own aio client interceptors wait for the call inside the interceptor, where a

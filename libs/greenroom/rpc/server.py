@@ -52,7 +52,7 @@ async def serving(
     service: Service, settings: Settings, port: int = 0, telemetry: Telemetry | None = None
 ) -> AsyncIterator[str]:
     """Serves for as long as the block lasts, and yields the address."""
-    _check_host(settings)
+    check_host(settings)
     async with contextlib.AsyncExitStack() as stack:
         if telemetry is None:
             telemetry = Telemetry(service.name, settings.home)
@@ -90,7 +90,7 @@ def is_loopback(host: str) -> bool:
     return host == "localhost"
 
 
-def _check_host(settings: Settings) -> None:
+def check_host(settings: Settings) -> None:
     if not (settings.insecure or is_loopback(settings.host)):
         problem = f"{settings.host} is open to other machines, and there are no tokens or TLS yet"
         raise BadInput.of(Fault("setting host", f"{problem}; set GREENROOM_INSECURE=true on a network you trust"))

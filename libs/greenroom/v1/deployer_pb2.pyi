@@ -30,6 +30,7 @@ class Template(_message.Message):
     ARTIFACT_DIGEST_FIELD_NUMBER: _builtins.int
     RUNTIME_FIELD_NUMBER: _builtins.int
     MEMORY_BYTES_FIELD_NUMBER: _builtins.int
+    ENGINE_FIELD_NUMBER: _builtins.int
     deployment_id: _builtins.str
     """A DNS label."""
     artifact_digest: _builtins.str
@@ -37,6 +38,8 @@ class Template(_message.Message):
     """"process": a child process of the deployer."""
     memory_bytes: _builtins.int
     """What the loaded model takes of its device."""
+    engine: _builtins.str
+    """The name of a server that the operator has configured. Empty for Greenroom's own engine."""
     def __init__(
         self,
         *,
@@ -44,10 +47,11 @@ class Template(_message.Message):
         artifact_digest: _builtins.str = ...,
         runtime: _builtins.str = ...,
         memory_bytes: _builtins.int = ...,
+        engine: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["artifact_digest", b"artifact_digest", "deployment_id", b"deployment_id", "memory_bytes", b"memory_bytes", "runtime", b"runtime"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["artifact_digest", b"artifact_digest", "deployment_id", b"deployment_id", "engine", b"engine", "memory_bytes", b"memory_bytes", "runtime", b"runtime"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -71,6 +75,8 @@ class Deployment(_message.Message):
         STATE_READY: Deployment._State.ValueType  # 2
         STATE_FAILED: Deployment._State.ValueType  # 3
         """It died too often in a row. The next call that needs it tries again."""
+        STATE_IDLE: Deployment._State.ValueType  # 4
+        """Unloaded, because other work needed its memory. The next call that needs it loads it again."""
 
     class State(_State, metaclass=_StateEnumTypeWrapper):
         """Where a deployment stands."""
@@ -81,6 +87,8 @@ class Deployment(_message.Message):
     STATE_READY: Deployment.State.ValueType  # 2
     STATE_FAILED: Deployment.State.ValueType  # 3
     """It died too often in a row. The next call that needs it tries again."""
+    STATE_IDLE: Deployment.State.ValueType  # 4
+    """Unloaded, because other work needed its memory. The next call that needs it loads it again."""
 
     NAME_FIELD_NUMBER: _builtins.int
     TEMPLATE_FIELD_NUMBER: _builtins.int
@@ -150,21 +158,25 @@ class RenderTemplateRequest(_message.Message):
     ARTIFACT_DIGEST_FIELD_NUMBER: _builtins.int
     HOLDER_FIELD_NUMBER: _builtins.int
     MEMORY_BYTES_FIELD_NUMBER: _builtins.int
+    ENGINE_FIELD_NUMBER: _builtins.int
     artifact_digest: _builtins.str
     holder: _builtins.str
     """The submission that the deployment is named after."""
     memory_bytes: _builtins.int
     """What preflight estimated for the loaded model."""
+    engine: _builtins.str
+    """As in Template."""
     def __init__(
         self,
         *,
         artifact_digest: _builtins.str = ...,
         holder: _builtins.str = ...,
         memory_bytes: _builtins.int = ...,
+        engine: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["artifact_digest", b"artifact_digest", "holder", b"holder", "memory_bytes", b"memory_bytes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["artifact_digest", b"artifact_digest", "engine", b"engine", "holder", b"holder", "memory_bytes", b"memory_bytes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -27,7 +27,7 @@ if _version_not_supported:
 
 
 class DeployerServiceStub:
-    """Starts, watches and removes predictors. A deployment is keyed by its artifact and runtime,
+    """Starts, watches and removes predictors. A deployment is keyed by its artifact, runtime and engine,
     and lives for as long as something holds it.
     """
 
@@ -65,7 +65,7 @@ class DeployerServiceStub:
 
 
 class DeployerServiceServicer:
-    """Starts, watches and removes predictors. A deployment is keyed by its artifact and runtime,
+    """Starts, watches and removes predictors. A deployment is keyed by its artifact, runtime and engine,
     and lives for as long as something holds it.
     """
 
@@ -93,7 +93,7 @@ class DeployerServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListDeployments(self, request, context):
-        """Lists all deployments. Memory bounds their number, so there are no pages.
+        """Lists all deployments. There are no pages.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -143,7 +143,7 @@ def add_DeployerServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class DeployerService:
-    """Starts, watches and removes predictors. A deployment is keyed by its artifact and runtime,
+    """Starts, watches and removes predictors. A deployment is keyed by its artifact, runtime and engine,
     and lives for as long as something holds it.
     """
 

@@ -28,7 +28,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class DeployerServiceStub:
-    """Starts, watches and removes predictors. A deployment is keyed by its artifact and runtime,
+    """Starts, watches and removes predictors. A deployment is keyed by its artifact, runtime and engine,
     and lives for as long as something holds it.
     """
 
@@ -47,13 +47,13 @@ class DeployerServiceStub:
     NOT_FOUND if there is none; FAILED_PRECONDITION if its predictor cannot start.
     """
     ListDeployments: _grpc.UnaryUnaryMultiCallable[_deployer_pb2.ListDeploymentsRequest, _deployer_pb2.ListDeploymentsResponse]
-    """Lists all deployments. Memory bounds their number, so there are no pages."""
+    """Lists all deployments. There are no pages."""
     ReleaseDeployment: _grpc.UnaryUnaryMultiCallable[_deployer_pb2.ReleaseDeploymentRequest, _empty_pb2.Empty]
     """Drops a holder's hold, and stops the predictor if nothing else holds it."""
 
 @_typing.type_check_only
 class DeployerServiceAsyncStub(DeployerServiceStub):
-    """Starts, watches and removes predictors. A deployment is keyed by its artifact and runtime,
+    """Starts, watches and removes predictors. A deployment is keyed by its artifact, runtime and engine,
     and lives for as long as something holds it.
     """
 
@@ -69,12 +69,12 @@ class DeployerServiceAsyncStub(DeployerServiceStub):
     NOT_FOUND if there is none; FAILED_PRECONDITION if its predictor cannot start.
     """
     ListDeployments: _aio.UnaryUnaryMultiCallable[_deployer_pb2.ListDeploymentsRequest, _deployer_pb2.ListDeploymentsResponse]  # type: ignore[assignment]
-    """Lists all deployments. Memory bounds their number, so there are no pages."""
+    """Lists all deployments. There are no pages."""
     ReleaseDeployment: _aio.UnaryUnaryMultiCallable[_deployer_pb2.ReleaseDeploymentRequest, _empty_pb2.Empty]  # type: ignore[assignment]
     """Drops a holder's hold, and stops the predictor if nothing else holds it."""
 
 class DeployerServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Starts, watches and removes predictors. A deployment is keyed by its artifact and runtime,
+    """Starts, watches and removes predictors. A deployment is keyed by its artifact, runtime and engine,
     and lives for as long as something holds it.
     """
 
@@ -112,7 +112,7 @@ class DeployerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _deployer_pb2.ListDeploymentsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_deployer_pb2.ListDeploymentsResponse, _abc.Awaitable[_deployer_pb2.ListDeploymentsResponse]]:
-        """Lists all deployments. Memory bounds their number, so there are no pages."""
+        """Lists all deployments. There are no pages."""
 
     @_abc_1.abstractmethod
     def ReleaseDeployment(

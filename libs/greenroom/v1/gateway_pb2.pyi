@@ -150,18 +150,22 @@ class WatchSubmissionRequest(_message.Message):
 
     NAME_FIELD_NUMBER: _builtins.int
     AFTER_EVENT_FIELD_NUMBER: _builtins.int
+    BACKGROUND_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     after_event: _builtins.int
     """The number of the last log line that the caller has."""
+    background: _builtins.bool
+    """Go on until the background stages have ended too."""
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
         after_event: _builtins.int = ...,
+        background: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_event", b"after_event", "name", b"name"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after_event", b"after_event", "background", b"background", "name", b"name"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -448,7 +452,7 @@ Global___Trace: _TypeAlias = Trace  # noqa: Y015
 
 @_typing.final
 class ChatRequest(_message.Message):
-    """The request of Chat."""
+    """The request of Chat and StreamChat."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -476,6 +480,27 @@ class ChatRequest(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__seed) -> _WhichOneofReturnType__seed | None: ...
 
 Global___ChatRequest: _TypeAlias = ChatRequest  # noqa: Y015
+
+@_typing.final
+class ProfileSubmissionRequest(_message.Message):
+    """The request of ProfileSubmission."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ProfileSubmissionRequest: _TypeAlias = ProfileSubmissionRequest  # noqa: Y015
 
 @_typing.final
 class GetMeshRequest(_message.Message):

@@ -109,6 +109,16 @@ class GatewayServiceStub:
                 request_serializer=greenroom_dot_v1_dot_gateway__pb2.ChatRequest.SerializeToString,
                 response_deserializer=greenroom_dot_v1_dot_generation__pb2.Reply.FromString,
                 _registered_method=True)
+        self.StreamChat = channel.unary_stream(
+                '/greenroom.v1.GatewayService/StreamChat',
+                request_serializer=greenroom_dot_v1_dot_gateway__pb2.ChatRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_generation__pb2.ReplyUpdate.FromString,
+                _registered_method=True)
+        self.ProfileSubmission = channel.unary_unary(
+                '/greenroom.v1.GatewayService/ProfileSubmission',
+                request_serializer=greenroom_dot_v1_dot_gateway__pb2.ProfileSubmissionRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_submission__pb2.Submission.FromString,
+                _registered_method=True)
         self.GetMesh = channel.unary_unary(
                 '/greenroom.v1.GatewayService/GetMesh',
                 request_serializer=greenroom_dot_v1_dot_gateway__pb2.GetMeshRequest.SerializeToString,
@@ -231,6 +241,20 @@ class GatewayServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def StreamChat(self, request, context):
+        """The same, with every candidate's text as it is made.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ProfileSubmission(self, request, context):
+        """Starts the profile stage of a deployed submission afresh, unless it is under way.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetMesh(self, request, context):
         """Describes the services, devices and deployments, and what is waiting for them.
         """
@@ -326,6 +350,16 @@ def add_GatewayServiceServicer_to_server(servicer, server):
                     servicer.Chat,
                     request_deserializer=greenroom_dot_v1_dot_gateway__pb2.ChatRequest.FromString,
                     response_serializer=greenroom_dot_v1_dot_generation__pb2.Reply.SerializeToString,
+            ),
+            'StreamChat': grpc.unary_stream_rpc_method_handler(
+                    servicer.StreamChat,
+                    request_deserializer=greenroom_dot_v1_dot_gateway__pb2.ChatRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_generation__pb2.ReplyUpdate.SerializeToString,
+            ),
+            'ProfileSubmission': grpc.unary_unary_rpc_method_handler(
+                    servicer.ProfileSubmission,
+                    request_deserializer=greenroom_dot_v1_dot_gateway__pb2.ProfileSubmissionRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_submission__pb2.Submission.SerializeToString,
             ),
             'GetMesh': grpc.unary_unary_rpc_method_handler(
                     servicer.GetMesh,
@@ -704,6 +738,60 @@ class GatewayService:
             '/greenroom.v1.GatewayService/Chat',
             greenroom_dot_v1_dot_gateway__pb2.ChatRequest.SerializeToString,
             greenroom_dot_v1_dot_generation__pb2.Reply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def StreamChat(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/greenroom.v1.GatewayService/StreamChat',
+            greenroom_dot_v1_dot_gateway__pb2.ChatRequest.SerializeToString,
+            greenroom_dot_v1_dot_generation__pb2.ReplyUpdate.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ProfileSubmission(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.GatewayService/ProfileSubmission',
+            greenroom_dot_v1_dot_gateway__pb2.ProfileSubmissionRequest.SerializeToString,
+            greenroom_dot_v1_dot_submission__pb2.Submission.FromString,
             options,
             channel_credentials,
             insecure,

@@ -71,6 +71,10 @@ class GatewayServiceStub:
     """Returns the spans of a submission's trace."""
     Chat: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.ChatRequest, _generation_pb2.Reply]
     """Answers a conversation with a deployed submission. Errors as in PredictorService.Predict."""
+    StreamChat: _grpc.UnaryStreamMultiCallable[_gateway_pb2.ChatRequest, _generation_pb2.ReplyUpdate]
+    """The same, with every candidate's text as it is made."""
+    ProfileSubmission: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.ProfileSubmissionRequest, _submission_pb2.Submission]
+    """Starts the profile stage of a deployed submission afresh, unless it is under way."""
     GetMesh: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.GetMeshRequest, _gateway_pb2.Mesh]
     """Describes the services, devices and deployments, and what is waiting for them."""
     CreateUpload: _grpc.UnaryUnaryMultiCallable[_storage_pb2.CreateUploadRequest, _storage_pb2.Upload]
@@ -118,6 +122,10 @@ class GatewayServiceAsyncStub(GatewayServiceStub):
     """Returns the spans of a submission's trace."""
     Chat: _aio.UnaryUnaryMultiCallable[_gateway_pb2.ChatRequest, _generation_pb2.Reply]  # type: ignore[assignment]
     """Answers a conversation with a deployed submission. Errors as in PredictorService.Predict."""
+    StreamChat: _aio.UnaryStreamMultiCallable[_gateway_pb2.ChatRequest, _generation_pb2.ReplyUpdate]  # type: ignore[assignment]
+    """The same, with every candidate's text as it is made."""
+    ProfileSubmission: _aio.UnaryUnaryMultiCallable[_gateway_pb2.ProfileSubmissionRequest, _submission_pb2.Submission]  # type: ignore[assignment]
+    """Starts the profile stage of a deployed submission afresh, unless it is under way."""
     GetMesh: _aio.UnaryUnaryMultiCallable[_gateway_pb2.GetMeshRequest, _gateway_pb2.Mesh]  # type: ignore[assignment]
     """Describes the services, devices and deployments, and what is waiting for them."""
     CreateUpload: _aio.UnaryUnaryMultiCallable[_storage_pb2.CreateUploadRequest, _storage_pb2.Upload]  # type: ignore[assignment]
@@ -240,6 +248,22 @@ class GatewayServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_generation_pb2.Reply, _abc.Awaitable[_generation_pb2.Reply]]:
         """Answers a conversation with a deployed submission. Errors as in PredictorService.Predict."""
+
+    @_abc_1.abstractmethod
+    def StreamChat(
+        self,
+        request: _gateway_pb2.ChatRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_generation_pb2.ReplyUpdate], _abc.AsyncIterator[_generation_pb2.ReplyUpdate]]:
+        """The same, with every candidate's text as it is made."""
+
+    @_abc_1.abstractmethod
+    def ProfileSubmission(
+        self,
+        request: _gateway_pb2.ProfileSubmissionRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_submission_pb2.Submission, _abc.Awaitable[_submission_pb2.Submission]]:
+        """Starts the profile stage of a deployed submission afresh, unless it is under way."""
 
     @_abc_1.abstractmethod
     def GetMesh(

@@ -262,6 +262,9 @@ class Reply(_message.Message):
     CANDIDATES_FIELD_NUMBER: _builtins.int
     INPUT_TOKENS_FIELD_NUMBER: _builtins.int
     QUEUE_SECONDS_FIELD_NUMBER: _builtins.int
+    OUTPUT_TOKENS_FIELD_NUMBER: _builtins.int
+    CACHED_TOKENS_FIELD_NUMBER: _builtins.int
+    FIRST_TOKEN_SECONDS_FIELD_NUMBER: _builtins.int
     model_input: _builtins.str
     """The exact prompt."""
     model_output: _builtins.str
@@ -270,6 +273,12 @@ class Reply(_message.Message):
     """The length of the prompt."""
     queue_seconds: _builtins.float
     """How long the request waited for its turn on the device."""
+    output_tokens: _builtins.int
+    """Of all candidates together."""
+    cached_tokens: _builtins.int
+    """How many of the prompt's tokens came from the prefix cache."""
+    first_token_seconds: _builtins.float
+    """From the request's arrival at the predictor to its first token."""
     @_builtins.property
     def candidates(self) -> _containers.RepeatedCompositeFieldContainer[Global___Candidate]:
         """Every sampled reply, in the order of sampling."""
@@ -282,14 +291,108 @@ class Reply(_message.Message):
         candidates: _abc.Iterable[Global___Candidate] | None = ...,
         input_tokens: _builtins.int = ...,
         queue_seconds: _builtins.float = ...,
+        output_tokens: _builtins.int = ...,
+        cached_tokens: _builtins.int = ...,
+        first_token_seconds: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["candidates", b"candidates", "input_tokens", b"input_tokens", "model_input", b"model_input", "model_output", b"model_output", "queue_seconds", b"queue_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cached_tokens", b"cached_tokens", "candidates", b"candidates", "first_token_seconds", b"first_token_seconds", "input_tokens", b"input_tokens", "model_input", b"model_input", "model_output", b"model_output", "output_tokens", b"output_tokens", "queue_seconds", b"queue_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Reply: _TypeAlias = Reply  # noqa: Y015
+
+@_typing.final
+class ReplyUpdate(_message.Message):
+    """One message of a streamed reply: new text, and at last the whole reply."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Piece(_message.Message):
+        """The next piece of one candidate's text. Its pieces add up to exactly that text."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        INDEX_FIELD_NUMBER: _builtins.int
+        TEXT_FIELD_NUMBER: _builtins.int
+        FINISH_REASON_FIELD_NUMBER: _builtins.int
+        index: _builtins.int
+        """The candidate's place in Reply.candidates."""
+        text: _builtins.str
+        finish_reason: Global___Candidate.FinishReason.ValueType
+        """Set on its last piece."""
+        def __init__(
+            self,
+            *,
+            index: _builtins.int = ...,
+            text: _builtins.str = ...,
+            finish_reason: Global___Candidate.FinishReason.ValueType = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["finish_reason", b"finish_reason", "index", b"index", "text", b"text"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    PIECES_FIELD_NUMBER: _builtins.int
+    RESULT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def pieces(self) -> _containers.RepeatedCompositeFieldContainer[Global___ReplyUpdate.Piece]: ...
+    @_builtins.property
+    def result(self) -> Global___Reply:
+        """Set in the last message."""
+
+    def __init__(
+        self,
+        *,
+        pieces: _abc.Iterable[Global___ReplyUpdate.Piece] | None = ...,
+        result: Global___Reply | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["pieces", b"pieces", "result", b"result"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ReplyUpdate: _TypeAlias = ReplyUpdate  # noqa: Y015
+
+@_typing.final
+class Reward(_message.Message):
+    """A sequence classifier that scores replies, and how it reads them."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ARTIFACT_DIGEST_FIELD_NUMBER: _builtins.int
+    FORMATTER_FIELD_NUMBER: _builtins.int
+    MAX_INPUT_TOKENS_FIELD_NUMBER: _builtins.int
+    LABEL_FIELD_NUMBER: _builtins.int
+    artifact_digest: _builtins.str
+    """The artifact that holds it. If empty, the one that the predictor was started with, if any."""
+    max_input_tokens: _builtins.int
+    """It reads this many tokens from the end. Default 256."""
+    label: _builtins.str
+    """Where it has several labels, the one whose log-odds are the reward. The last by default."""
+    @_builtins.property
+    def formatter(self) -> Global___Formatter:
+        """If unset, its own chat template, or the default formatter where it has none."""
+
+    def __init__(
+        self,
+        *,
+        artifact_digest: _builtins.str = ...,
+        formatter: Global___Formatter | None = ...,
+        max_input_tokens: _builtins.int = ...,
+        label: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["formatter", b"formatter"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["artifact_digest", b"artifact_digest", "formatter", b"formatter", "label", b"label", "max_input_tokens", b"max_input_tokens"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Reward: _TypeAlias = Reward  # noqa: Y015
 
 @_typing.final
 class Candidate(_message.Message):
@@ -329,7 +432,7 @@ class Candidate(_message.Message):
     finish_reason: Global___Candidate.FinishReason.ValueType
     @_builtins.property
     def token_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """Every sampled token, the one that ended the reply included."""
+        """Every sampled token, the one that ended the reply included. Another engine may not report them all."""
 
     def __init__(
         self,

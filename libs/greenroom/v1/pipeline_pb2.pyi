@@ -49,6 +49,26 @@ class Case(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class BackgroundRunsEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     SUBMISSION_FIELD_NUMBER: _builtins.int
     SPEC_FIELD_NUMBER: _builtins.int
     SOURCE_FIELD_NUMBER: _builtins.int
@@ -63,6 +83,9 @@ class Case(_message.Message):
     RUN_FIELD_NUMBER: _builtins.int
     CANCELLED_FIELD_NUMBER: _builtins.int
     RELEASING_FIELD_NUMBER: _builtins.int
+    REWARD_SOURCE_FIELD_NUMBER: _builtins.int
+    REWARD_REVISION_FIELD_NUMBER: _builtins.int
+    BACKGROUND_RUNS_FIELD_NUMBER: _builtins.int
     source: _builtins.str
     """Where the weights are read: a repo, a folder, an s3:// URI or an artifact's digest."""
     requested_revision: _builtins.str
@@ -78,6 +101,9 @@ class Case(_message.Message):
     cancelled: _builtins.bool
     releasing: _builtins.bool
     """Whether a deployment or an artifact that the submission no longer needs has yet to be released."""
+    reward_source: _builtins.str
+    """Where the reward model is read, and at which revision."""
+    reward_revision: _builtins.str
     @_builtins.property
     def submission(self) -> _submission_pb2.Submission: ...
     @_builtins.property
@@ -94,6 +120,10 @@ class Case(_message.Message):
     def draft(self) -> _resources_pb2.Draft: ...
     @_builtins.property
     def template(self) -> _deployer_pb2.Template: ...
+    @_builtins.property
+    def background_runs(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """Counts the runs of each background stage. A run that finds a later number gives up."""
+
     def __init__(
         self,
         *,
@@ -111,10 +141,13 @@ class Case(_message.Message):
         run: _builtins.int = ...,
         cancelled: _builtins.bool = ...,
         releasing: _builtins.bool = ...,
+        reward_source: _builtins.str = ...,
+        reward_revision: _builtins.str = ...,
+        background_runs: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["draft", b"draft", "spec", b"spec", "submission", b"submission", "template", b"template"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cancelled", b"cancelled", "draft", b"draft", "inherited_artifact", b"inherited_artifact", "profiles", b"profiles", "quantizing_bytes", b"quantizing_bytes", "releasing", b"releasing", "requested_revision", b"requested_revision", "root_span_id", b"root_span_id", "run", b"run", "serving_bytes", b"serving_bytes", "source", b"source", "spec", b"spec", "submission", b"submission", "template", b"template"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["background_runs", b"background_runs", "cancelled", b"cancelled", "draft", b"draft", "inherited_artifact", b"inherited_artifact", "profiles", b"profiles", "quantizing_bytes", b"quantizing_bytes", "releasing", b"releasing", "requested_revision", b"requested_revision", "reward_revision", b"reward_revision", "reward_source", b"reward_source", "root_span_id", b"root_span_id", "run", b"run", "serving_bytes", b"serving_bytes", "source", b"source", "spec", b"spec", "submission", b"submission", "template", b"template"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -3,54 +3,153 @@
 isort:skip_file
 """
 
+from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf.internal import containers as _containers
 from greenroom.v1 import generation_pb2 as _generation_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
 
-if sys.version_info >= (3, 10):
-    from typing import TypeAlias as _TypeAlias
+if sys.version_info >= (3, 11):
+    from typing import TypeAlias as _TypeAlias, Never as _Never
 else:
-    from typing_extensions import TypeAlias as _TypeAlias
+    from typing_extensions import TypeAlias as _TypeAlias, Never as _Never
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class PredictRequest(_message.Message):
-    """The request of Predict."""
+    """The request of Predict and StreamPredict."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     CONVERSATION_FIELD_NUMBER: _builtins.int
+    TEXT_FIELD_NUMBER: _builtins.int
+    TOKEN_IDS_FIELD_NUMBER: _builtins.int
     FORMATTER_FIELD_NUMBER: _builtins.int
     GENERATION_PARAMS_FIELD_NUMBER: _builtins.int
     SEED_FIELD_NUMBER: _builtins.int
+    REWARD_FIELD_NUMBER: _builtins.int
+    IGNORE_EOS_FIELD_NUMBER: _builtins.int
+    SKIP_CACHE_FIELD_NUMBER: _builtins.int
+    BACKGROUND_FIELD_NUMBER: _builtins.int
+    DEPLOYMENT_FIELD_NUMBER: _builtins.int
+    text: _builtins.str
+    """In place of a conversation, a prompt that is neither formatted nor cut. Control tokens in it count as such."""
     seed: _builtins.int
     """Makes the replies repeatable."""
+    ignore_eos: _builtins.bool
+    """Goes on past the model's end token, for load tests."""
+    skip_cache: _builtins.bool
+    """Neither reads the prefix cache nor adds to it."""
+    background: _builtins.bool
+    """Yields to all other requests on the device: it ends with ABORTED when one comes."""
+    deployment: _builtins.str
+    """If set, the predictor of any other deployment answers UNAVAILABLE. Callers can then keep an address."""
     @_builtins.property
     def conversation(self) -> _generation_pb2.Conversation: ...
+    @_builtins.property
+    def token_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
+        """Or such a prompt's tokens."""
+
     @_builtins.property
     def formatter(self) -> _generation_pb2.Formatter:
         """If unset, the model's chat template, or the default formatter where it has none."""
 
     @_builtins.property
     def generation_params(self) -> _generation_pb2.GenerationParams: ...
+    @_builtins.property
+    def reward(self) -> _generation_pb2.Reward:
+        """If unset, likelihood picks the reply."""
+
     def __init__(
         self,
         *,
         conversation: _generation_pb2.Conversation | None = ...,
+        text: _builtins.str | None = ...,
+        token_ids: _abc.Iterable[_builtins.int] | None = ...,
         formatter: _generation_pb2.Formatter | None = ...,
         generation_params: _generation_pb2.GenerationParams | None = ...,
         seed: _builtins.int | None = ...,
+        reward: _generation_pb2.Reward | None = ...,
+        ignore_eos: _builtins.bool = ...,
+        skip_cache: _builtins.bool = ...,
+        background: _builtins.bool = ...,
+        deployment: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "conversation", b"conversation", "formatter", b"formatter", "generation_params", b"generation_params", "seed", b"seed"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "_text", b"_text", "conversation", b"conversation", "formatter", b"formatter", "generation_params", b"generation_params", "reward", b"reward", "seed", b"seed", "text", b"text"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "conversation", b"conversation", "formatter", b"formatter", "generation_params", b"generation_params", "seed", b"seed"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "_text", b"_text", "background", b"background", "conversation", b"conversation", "deployment", b"deployment", "formatter", b"formatter", "generation_params", b"generation_params", "ignore_eos", b"ignore_eos", "reward", b"reward", "seed", b"seed", "skip_cache", b"skip_cache", "text", b"text", "token_ids", b"token_ids"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
     _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015
+    _WhichOneofReturnType__text: _TypeAlias = _typing.Literal["text"]  # noqa: Y015
+    _WhichOneofArgType__text: _TypeAlias = _typing.Literal["_text", b"_text"]  # noqa: Y015
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__seed) -> _WhichOneofReturnType__seed | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__text) -> _WhichOneofReturnType__text | None: ...
 
 Global___PredictRequest: _TypeAlias = PredictRequest  # noqa: Y015
+
+@_typing.final
+class GetLoadRequest(_message.Message):
+    """The request of GetLoad."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GetLoadRequest: _TypeAlias = GetLoadRequest  # noqa: Y015
+
+@_typing.final
+class DrainRequest(_message.Message):
+    """The request of Drain."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DrainRequest: _TypeAlias = DrainRequest  # noqa: Y015
+
+@_typing.final
+class Load(_message.Message):
+    """How busy a predictor is."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REQUESTS_FIELD_NUMBER: _builtins.int
+    IDLE_SECONDS_FIELD_NUMBER: _builtins.int
+    requests: _builtins.int
+    """Running and waiting."""
+    idle_seconds: _builtins.float
+    """Since the last of them ended; 0 while there are any."""
+    def __init__(
+        self,
+        *,
+        requests: _builtins.int = ...,
+        idle_seconds: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["idle_seconds", b"idle_seconds", "requests", b"requests"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Load: _TypeAlias = Load  # noqa: Y015

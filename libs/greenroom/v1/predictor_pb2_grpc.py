@@ -41,6 +41,21 @@ class PredictorServiceStub:
                 request_serializer=greenroom_dot_v1_dot_predictor__pb2.PredictRequest.SerializeToString,
                 response_deserializer=greenroom_dot_v1_dot_generation__pb2.Reply.FromString,
                 _registered_method=True)
+        self.StreamPredict = channel.unary_stream(
+                '/greenroom.v1.PredictorService/StreamPredict',
+                request_serializer=greenroom_dot_v1_dot_predictor__pb2.PredictRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_generation__pb2.ReplyUpdate.FromString,
+                _registered_method=True)
+        self.GetLoad = channel.unary_unary(
+                '/greenroom.v1.PredictorService/GetLoad',
+                request_serializer=greenroom_dot_v1_dot_predictor__pb2.GetLoadRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_predictor__pb2.Load.FromString,
+                _registered_method=True)
+        self.Drain = channel.unary_unary(
+                '/greenroom.v1.PredictorService/Drain',
+                request_serializer=greenroom_dot_v1_dot_predictor__pb2.DrainRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_predictor__pb2.Load.FromString,
+                _registered_method=True)
 
 
 class PredictorServiceServicer:
@@ -56,6 +71,28 @@ class PredictorServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def StreamPredict(self, request, context):
+        """The same, with every candidate's text as it is made.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetLoad(self, request, context):
+        """Says how busy the predictor is.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Drain(self, request, context):
+        """Makes an idle predictor answer every later request with UNAVAILABLE, so that it can be stopped unnoticed.
+        FAILED_PRECONDITION if it has work.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_PredictorServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -63,6 +100,21 @@ def add_PredictorServiceServicer_to_server(servicer, server):
                     servicer.Predict,
                     request_deserializer=greenroom_dot_v1_dot_predictor__pb2.PredictRequest.FromString,
                     response_serializer=greenroom_dot_v1_dot_generation__pb2.Reply.SerializeToString,
+            ),
+            'StreamPredict': grpc.unary_stream_rpc_method_handler(
+                    servicer.StreamPredict,
+                    request_deserializer=greenroom_dot_v1_dot_predictor__pb2.PredictRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_generation__pb2.ReplyUpdate.SerializeToString,
+            ),
+            'GetLoad': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetLoad,
+                    request_deserializer=greenroom_dot_v1_dot_predictor__pb2.GetLoadRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_predictor__pb2.Load.SerializeToString,
+            ),
+            'Drain': grpc.unary_unary_rpc_method_handler(
+                    servicer.Drain,
+                    request_deserializer=greenroom_dot_v1_dot_predictor__pb2.DrainRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_predictor__pb2.Load.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -93,6 +145,87 @@ class PredictorService:
             '/greenroom.v1.PredictorService/Predict',
             greenroom_dot_v1_dot_predictor__pb2.PredictRequest.SerializeToString,
             greenroom_dot_v1_dot_generation__pb2.Reply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def StreamPredict(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/greenroom.v1.PredictorService/StreamPredict',
+            greenroom_dot_v1_dot_predictor__pb2.PredictRequest.SerializeToString,
+            greenroom_dot_v1_dot_generation__pb2.ReplyUpdate.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetLoad(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.PredictorService/GetLoad',
+            greenroom_dot_v1_dot_predictor__pb2.GetLoadRequest.SerializeToString,
+            greenroom_dot_v1_dot_predictor__pb2.Load.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Drain(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.PredictorService/Drain',
+            greenroom_dot_v1_dot_predictor__pb2.DrainRequest.SerializeToString,
+            greenroom_dot_v1_dot_predictor__pb2.Load.FromString,
             options,
             channel_credentials,
             insecure,

@@ -39,6 +39,14 @@ class PredictorServiceStub:
     INVALID_ARGUMENT for bad settings; RESOURCE_EXHAUSTED if too many requests wait;
     FAILED_PRECONDITION if the model computes NaN.
     """
+    StreamPredict: _grpc.UnaryStreamMultiCallable[_predictor_pb2.PredictRequest, _generation_pb2.ReplyUpdate]
+    """The same, with every candidate's text as it is made."""
+    GetLoad: _grpc.UnaryUnaryMultiCallable[_predictor_pb2.GetLoadRequest, _predictor_pb2.Load]
+    """Says how busy the predictor is."""
+    Drain: _grpc.UnaryUnaryMultiCallable[_predictor_pb2.DrainRequest, _predictor_pb2.Load]
+    """Makes an idle predictor answer every later request with UNAVAILABLE, so that it can be stopped unnoticed.
+    FAILED_PRECONDITION if it has work.
+    """
 
 @_typing.type_check_only
 class PredictorServiceAsyncStub(PredictorServiceStub):
@@ -49,6 +57,14 @@ class PredictorServiceAsyncStub(PredictorServiceStub):
     """Samples best_of replies and picks one. A caller that leaves frees its work.
     INVALID_ARGUMENT for bad settings; RESOURCE_EXHAUSTED if too many requests wait;
     FAILED_PRECONDITION if the model computes NaN.
+    """
+    StreamPredict: _aio.UnaryStreamMultiCallable[_predictor_pb2.PredictRequest, _generation_pb2.ReplyUpdate]  # type: ignore[assignment]
+    """The same, with every candidate's text as it is made."""
+    GetLoad: _aio.UnaryUnaryMultiCallable[_predictor_pb2.GetLoadRequest, _predictor_pb2.Load]  # type: ignore[assignment]
+    """Says how busy the predictor is."""
+    Drain: _aio.UnaryUnaryMultiCallable[_predictor_pb2.DrainRequest, _predictor_pb2.Load]  # type: ignore[assignment]
+    """Makes an idle predictor answer every later request with UNAVAILABLE, so that it can be stopped unnoticed.
+    FAILED_PRECONDITION if it has work.
     """
 
 class PredictorServiceServicer(metaclass=_abc_1.ABCMeta):
@@ -63,6 +79,32 @@ class PredictorServiceServicer(metaclass=_abc_1.ABCMeta):
         """Samples best_of replies and picks one. A caller that leaves frees its work.
         INVALID_ARGUMENT for bad settings; RESOURCE_EXHAUSTED if too many requests wait;
         FAILED_PRECONDITION if the model computes NaN.
+        """
+
+    @_abc_1.abstractmethod
+    def StreamPredict(
+        self,
+        request: _predictor_pb2.PredictRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_generation_pb2.ReplyUpdate], _abc.AsyncIterator[_generation_pb2.ReplyUpdate]]:
+        """The same, with every candidate's text as it is made."""
+
+    @_abc_1.abstractmethod
+    def GetLoad(
+        self,
+        request: _predictor_pb2.GetLoadRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_predictor_pb2.Load, _abc.Awaitable[_predictor_pb2.Load]]:
+        """Says how busy the predictor is."""
+
+    @_abc_1.abstractmethod
+    def Drain(
+        self,
+        request: _predictor_pb2.DrainRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_predictor_pb2.Load, _abc.Awaitable[_predictor_pb2.Load]]:
+        """Makes an idle predictor answer every later request with UNAVAILABLE, so that it can be stopped unnoticed.
+        FAILED_PRECONDITION if it has work.
         """
 
 def add_PredictorServiceServicer_to_server(servicer: PredictorServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

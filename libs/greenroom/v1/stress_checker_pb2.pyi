@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from greenroom.v1 import generation_pb2 as _generation_pb2
+from greenroom.v1 import predictor_pb2 as _predictor_pb2
 from greenroom.v1 import resources_pb2 as _resources_pb2
 import builtins as _builtins
 import sys
@@ -29,21 +30,25 @@ class RunStressCheckRequest(_message.Message):
     DEPLOYMENT_FIELD_NUMBER: _builtins.int
     FORMATTER_FIELD_NUMBER: _builtins.int
     GENERATION_PARAMS_FIELD_NUMBER: _builtins.int
+    REWARD_FIELD_NUMBER: _builtins.int
     deployment: _builtins.str
     @_builtins.property
     def formatter(self) -> _generation_pb2.Formatter: ...
     @_builtins.property
     def generation_params(self) -> _generation_pb2.GenerationParams: ...
+    @_builtins.property
+    def reward(self) -> _generation_pb2.Reward: ...
     def __init__(
         self,
         *,
         deployment: _builtins.str = ...,
         formatter: _generation_pb2.Formatter | None = ...,
         generation_params: _generation_pb2.GenerationParams | None = ...,
+        reward: _generation_pb2.Reward | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["formatter", b"formatter", "generation_params", b"generation_params"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["formatter", b"formatter", "generation_params", b"generation_params", "reward", b"reward"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["deployment", b"deployment", "formatter", b"formatter", "generation_params", b"generation_params"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["deployment", b"deployment", "formatter", b"formatter", "generation_params", b"generation_params", "reward", b"reward"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -154,3 +159,96 @@ class StressCheck(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__problem) -> _WhichOneofReturnType__problem | None: ...
 
 Global___StressCheck: _TypeAlias = StressCheck  # noqa: Y015
+
+@_typing.final
+class RunLoadTestRequest(_message.Message):
+    """The request of RunLoadTest."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REQUEST_FIELD_NUMBER: _builtins.int
+    CLIENTS_FIELD_NUMBER: _builtins.int
+    clients: _builtins.int
+    @_builtins.property
+    def request(self) -> _predictor_pb2.PredictRequest:
+        """What each client sends, less the conversation. It names the deployment."""
+
+    def __init__(
+        self,
+        *,
+        request: _predictor_pb2.PredictRequest | None = ...,
+        clients: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["request", b"request"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["clients", b"clients", "request", b"request"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RunLoadTestRequest: _TypeAlias = RunLoadTestRequest  # noqa: Y015
+
+@_typing.final
+class RunLoadTestResponse(_message.Message):
+    """One update of RunLoadTest."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROGRESS_FIELD_NUMBER: _builtins.int
+    RESULT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def progress(self) -> _resources_pb2.Progress: ...
+    @_builtins.property
+    def result(self) -> Global___LoadTest: ...
+    def __init__(
+        self,
+        *,
+        progress: _resources_pb2.Progress | None = ...,
+        result: Global___LoadTest | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["progress", b"progress", "result", b"result", "update", b"update"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["progress", b"progress", "result", b"result", "update", b"update"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_update: _TypeAlias = _typing.Literal["progress", "result"]  # noqa: Y015
+    _WhichOneofArgType_update: _TypeAlias = _typing.Literal["update", b"update"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_update) -> _WhichOneofReturnType_update | None: ...
+
+Global___RunLoadTestResponse: _TypeAlias = RunLoadTestResponse  # noqa: Y015
+
+@_typing.final
+class LoadTest(_message.Message):
+    """How a deployment answered a number of closed-loop clients."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SECONDS_FIELD_NUMBER: _builtins.int
+    FIRST_TOKEN_SECONDS_FIELD_NUMBER: _builtins.int
+    THROUGHPUT_FIELD_NUMBER: _builtins.int
+    ERRORS_FIELD_NUMBER: _builtins.int
+    throughput: _builtins.float
+    """Successes a second."""
+    @_builtins.property
+    def seconds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """Of each request that succeeded."""
+
+    @_builtins.property
+    def first_token_seconds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def errors(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Of each request that failed."""
+
+    def __init__(
+        self,
+        *,
+        seconds: _abc.Iterable[_builtins.float] | None = ...,
+        first_token_seconds: _abc.Iterable[_builtins.float] | None = ...,
+        throughput: _builtins.float = ...,
+        errors: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["errors", b"errors", "first_token_seconds", b"first_token_seconds", "seconds", b"seconds", "throughput", b"throughput"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___LoadTest: _TypeAlias = LoadTest  # noqa: Y015

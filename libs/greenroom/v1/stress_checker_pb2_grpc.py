@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class StressCheckerServiceStub:
-    """The health gate between a started predictor and a deployed submission.
+    """The health gate between a started predictor and a deployed submission, and the load tests of its profile.
     """
 
     def __init__(self, channel):
@@ -40,16 +40,30 @@ class StressCheckerServiceStub:
                 request_serializer=greenroom_dot_v1_dot_stress__checker__pb2.RunStressCheckRequest.SerializeToString,
                 response_deserializer=greenroom_dot_v1_dot_stress__checker__pb2.RunStressCheckResponse.FromString,
                 _registered_method=True)
+        self.RunLoadTest = channel.unary_stream(
+                '/greenroom.v1.StressCheckerService/RunLoadTest',
+                request_serializer=greenroom_dot_v1_dot_stress__checker__pb2.RunLoadTestRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_stress__checker__pb2.RunLoadTestResponse.FromString,
+                _registered_method=True)
 
 
 class StressCheckerServiceServicer:
-    """The health gate between a started predictor and a deployed submission.
+    """The health gate between a started predictor and a deployed submission, and the load tests of its profile.
     """
 
     def RunStressCheck(self, request, context):
         """Sends conversations that fill the input window, one at a time and alone on the device.
         Streams progress, then the result. A check that the deployment fails is a result, not an error.
         NOT_FOUND for an unknown deployment.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RunLoadTest(self, request, context):
+        """Measures one point of a latency curve: clients that each send a new conversation as soon as their last is
+        answered. It runs in the background, and starts again whenever chat or other work has needed the device.
+        ABORTED if the device is never quiet for long enough; NOT_FOUND for an unknown deployment.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -63,6 +77,11 @@ def add_StressCheckerServiceServicer_to_server(servicer, server):
                     request_deserializer=greenroom_dot_v1_dot_stress__checker__pb2.RunStressCheckRequest.FromString,
                     response_serializer=greenroom_dot_v1_dot_stress__checker__pb2.RunStressCheckResponse.SerializeToString,
             ),
+            'RunLoadTest': grpc.unary_stream_rpc_method_handler(
+                    servicer.RunLoadTest,
+                    request_deserializer=greenroom_dot_v1_dot_stress__checker__pb2.RunLoadTestRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_stress__checker__pb2.RunLoadTestResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'greenroom.v1.StressCheckerService', rpc_method_handlers)
@@ -72,7 +91,7 @@ def add_StressCheckerServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class StressCheckerService:
-    """The health gate between a started predictor and a deployed submission.
+    """The health gate between a started predictor and a deployed submission, and the load tests of its profile.
     """
 
     @staticmethod
@@ -92,6 +111,33 @@ class StressCheckerService:
             '/greenroom.v1.StressCheckerService/RunStressCheck',
             greenroom_dot_v1_dot_stress__checker__pb2.RunStressCheckRequest.SerializeToString,
             greenroom_dot_v1_dot_stress__checker__pb2.RunStressCheckResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RunLoadTest(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/greenroom.v1.StressCheckerService/RunLoadTest',
+            greenroom_dot_v1_dot_stress__checker__pb2.RunLoadTestRequest.SerializeToString,
+            greenroom_dot_v1_dot_stress__checker__pb2.RunLoadTestResponse.FromString,
             options,
             channel_credentials,
             insecure,

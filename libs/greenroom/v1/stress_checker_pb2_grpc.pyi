@@ -27,7 +27,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class StressCheckerServiceStub:
-    """The health gate between a started predictor and a deployed submission."""
+    """The health gate between a started predictor and a deployed submission, and the load tests of its profile."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -38,10 +38,15 @@ class StressCheckerServiceStub:
     Streams progress, then the result. A check that the deployment fails is a result, not an error.
     NOT_FOUND for an unknown deployment.
     """
+    RunLoadTest: _grpc.UnaryStreamMultiCallable[_stress_checker_pb2.RunLoadTestRequest, _stress_checker_pb2.RunLoadTestResponse]
+    """Measures one point of a latency curve: clients that each send a new conversation as soon as their last is
+    answered. It runs in the background, and starts again whenever chat or other work has needed the device.
+    ABORTED if the device is never quiet for long enough; NOT_FOUND for an unknown deployment.
+    """
 
 @_typing.type_check_only
 class StressCheckerServiceAsyncStub(StressCheckerServiceStub):
-    """The health gate between a started predictor and a deployed submission."""
+    """The health gate between a started predictor and a deployed submission, and the load tests of its profile."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     RunStressCheck: _aio.UnaryStreamMultiCallable[_stress_checker_pb2.RunStressCheckRequest, _stress_checker_pb2.RunStressCheckResponse]  # type: ignore[assignment]
@@ -49,9 +54,14 @@ class StressCheckerServiceAsyncStub(StressCheckerServiceStub):
     Streams progress, then the result. A check that the deployment fails is a result, not an error.
     NOT_FOUND for an unknown deployment.
     """
+    RunLoadTest: _aio.UnaryStreamMultiCallable[_stress_checker_pb2.RunLoadTestRequest, _stress_checker_pb2.RunLoadTestResponse]  # type: ignore[assignment]
+    """Measures one point of a latency curve: clients that each send a new conversation as soon as their last is
+    answered. It runs in the background, and starts again whenever chat or other work has needed the device.
+    ABORTED if the device is never quiet for long enough; NOT_FOUND for an unknown deployment.
+    """
 
 class StressCheckerServiceServicer(metaclass=_abc_1.ABCMeta):
-    """The health gate between a started predictor and a deployed submission."""
+    """The health gate between a started predictor and a deployed submission, and the load tests of its profile."""
 
     @_abc_1.abstractmethod
     def RunStressCheck(
@@ -62,6 +72,17 @@ class StressCheckerServiceServicer(metaclass=_abc_1.ABCMeta):
         """Sends conversations that fill the input window, one at a time and alone on the device.
         Streams progress, then the result. A check that the deployment fails is a result, not an error.
         NOT_FOUND for an unknown deployment.
+        """
+
+    @_abc_1.abstractmethod
+    def RunLoadTest(
+        self,
+        request: _stress_checker_pb2.RunLoadTestRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_stress_checker_pb2.RunLoadTestResponse], _abc.AsyncIterator[_stress_checker_pb2.RunLoadTestResponse]]:
+        """Measures one point of a latency curve: clients that each send a new conversation as soon as their last is
+        answered. It runs in the background, and starts again whenever chat or other work has needed the device.
+        ABORTED if the device is never quiet for long enough; NOT_FOUND for an unknown deployment.
         """
 
 def add_StressCheckerServiceServicer_to_server(servicer: StressCheckerServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

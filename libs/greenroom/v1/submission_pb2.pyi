@@ -35,6 +35,10 @@ class Spec(_message.Message):
     GENERATION_PARAMS_FIELD_NUMBER: _builtins.int
     FORMATTER_FIELD_NUMBER: _builtins.int
     REWARD_MODEL_FIELD_NUMBER: _builtins.int
+    REWARD_FORMATTER_FIELD_NUMBER: _builtins.int
+    REWARD_MAX_INPUT_TOKENS_FIELD_NUMBER: _builtins.int
+    REWARD_LABEL_FIELD_NUMBER: _builtins.int
+    ENGINE_FIELD_NUMBER: _builtins.int
     MAX_KL_FIELD_NUMBER: _builtins.int
     CALIBRATION_FIELD_NUMBER: _builtins.int
     model_name: _builtins.str
@@ -46,7 +50,13 @@ class Spec(_message.Message):
     or "auto" for the smallest that keeps within max_kl.
     """
     reward_model: _builtins.str
-    """What picks the best of N replies. "default" is the operator's choice."""
+    """What picks the best of N replies: a sequence classifier, named as a model is, or "likelihood" for none.
+    "default" is the operator's choice.
+    """
+    reward_max_input_tokens: _builtins.int
+    reward_label: _builtins.str
+    engine: _builtins.str
+    """What computes the replies: "greenroom" (the default), "vllm", or another server that the operator has configured."""
     max_kl: _builtins.float
     """A receipt with a higher KL fails the submission. By default only a broken result has one; 0.05 for "auto"."""
     @_builtins.property
@@ -54,6 +64,10 @@ class Spec(_message.Message):
     @_builtins.property
     def formatter(self) -> _generation_pb2.Formatter:
         """If unset, the model's chat template, or the default formatter where it has none."""
+
+    @_builtins.property
+    def reward_formatter(self) -> _generation_pb2.Formatter:
+        """These three are as in Reward."""
 
     @_builtins.property
     def calibration(self) -> _containers.RepeatedCompositeFieldContainer[_generation_pb2.Conversation]:
@@ -68,31 +82,47 @@ class Spec(_message.Message):
         generation_params: _generation_pb2.GenerationParams | None = ...,
         formatter: _generation_pb2.Formatter | None = ...,
         reward_model: _builtins.str | None = ...,
+        reward_formatter: _generation_pb2.Formatter | None = ...,
+        reward_max_input_tokens: _builtins.int | None = ...,
+        reward_label: _builtins.str | None = ...,
+        engine: _builtins.str | None = ...,
         max_kl: _builtins.float | None = ...,
         calibration: _abc.Iterable[_generation_pb2.Conversation] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_display_name", b"_display_name", "_max_kl", b"_max_kl", "_model_name", b"_model_name", "_profile", b"_profile", "_reward_model", b"_reward_model", "display_name", b"display_name", "formatter", b"formatter", "generation_params", b"generation_params", "max_kl", b"max_kl", "model_name", b"model_name", "profile", b"profile", "reward_model", b"reward_model"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_display_name", b"_display_name", "_engine", b"_engine", "_max_kl", b"_max_kl", "_model_name", b"_model_name", "_profile", b"_profile", "_reward_label", b"_reward_label", "_reward_max_input_tokens", b"_reward_max_input_tokens", "_reward_model", b"_reward_model", "display_name", b"display_name", "engine", b"engine", "formatter", b"formatter", "generation_params", b"generation_params", "max_kl", b"max_kl", "model_name", b"model_name", "profile", b"profile", "reward_formatter", b"reward_formatter", "reward_label", b"reward_label", "reward_max_input_tokens", b"reward_max_input_tokens", "reward_model", b"reward_model"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_display_name", b"_display_name", "_max_kl", b"_max_kl", "_model_name", b"_model_name", "_profile", b"_profile", "_reward_model", b"_reward_model", "calibration", b"calibration", "display_name", b"display_name", "formatter", b"formatter", "generation_params", b"generation_params", "max_kl", b"max_kl", "model_name", b"model_name", "profile", b"profile", "reward_model", b"reward_model"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_display_name", b"_display_name", "_engine", b"_engine", "_max_kl", b"_max_kl", "_model_name", b"_model_name", "_profile", b"_profile", "_reward_label", b"_reward_label", "_reward_max_input_tokens", b"_reward_max_input_tokens", "_reward_model", b"_reward_model", "calibration", b"calibration", "display_name", b"display_name", "engine", b"engine", "formatter", b"formatter", "generation_params", b"generation_params", "max_kl", b"max_kl", "model_name", b"model_name", "profile", b"profile", "reward_formatter", b"reward_formatter", "reward_label", b"reward_label", "reward_max_input_tokens", b"reward_max_input_tokens", "reward_model", b"reward_model"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__display_name: _TypeAlias = _typing.Literal["display_name"]  # noqa: Y015
     _WhichOneofArgType__display_name: _TypeAlias = _typing.Literal["_display_name", b"_display_name"]  # noqa: Y015
+    _WhichOneofReturnType__engine: _TypeAlias = _typing.Literal["engine"]  # noqa: Y015
+    _WhichOneofArgType__engine: _TypeAlias = _typing.Literal["_engine", b"_engine"]  # noqa: Y015
     _WhichOneofReturnType__max_kl: _TypeAlias = _typing.Literal["max_kl"]  # noqa: Y015
     _WhichOneofArgType__max_kl: _TypeAlias = _typing.Literal["_max_kl", b"_max_kl"]  # noqa: Y015
     _WhichOneofReturnType__model_name: _TypeAlias = _typing.Literal["model_name"]  # noqa: Y015
     _WhichOneofArgType__model_name: _TypeAlias = _typing.Literal["_model_name", b"_model_name"]  # noqa: Y015
     _WhichOneofReturnType__profile: _TypeAlias = _typing.Literal["profile"]  # noqa: Y015
     _WhichOneofArgType__profile: _TypeAlias = _typing.Literal["_profile", b"_profile"]  # noqa: Y015
+    _WhichOneofReturnType__reward_label: _TypeAlias = _typing.Literal["reward_label"]  # noqa: Y015
+    _WhichOneofArgType__reward_label: _TypeAlias = _typing.Literal["_reward_label", b"_reward_label"]  # noqa: Y015
+    _WhichOneofReturnType__reward_max_input_tokens: _TypeAlias = _typing.Literal["reward_max_input_tokens"]  # noqa: Y015
+    _WhichOneofArgType__reward_max_input_tokens: _TypeAlias = _typing.Literal["_reward_max_input_tokens", b"_reward_max_input_tokens"]  # noqa: Y015
     _WhichOneofReturnType__reward_model: _TypeAlias = _typing.Literal["reward_model"]  # noqa: Y015
     _WhichOneofArgType__reward_model: _TypeAlias = _typing.Literal["_reward_model", b"_reward_model"]  # noqa: Y015
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__display_name) -> _WhichOneofReturnType__display_name | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__engine) -> _WhichOneofReturnType__engine | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_kl) -> _WhichOneofReturnType__max_kl | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__model_name) -> _WhichOneofReturnType__model_name | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__profile) -> _WhichOneofReturnType__profile | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__reward_label) -> _WhichOneofReturnType__reward_label | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__reward_max_input_tokens) -> _WhichOneofReturnType__reward_max_input_tokens | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__reward_model) -> _WhichOneofReturnType__reward_model | None: ...
 
@@ -185,6 +215,8 @@ class Submission(_message.Message):
     FORMATTER_FIELD_NUMBER: _builtins.int
     REWARD_MODEL_FIELD_NUMBER: _builtins.int
     REWARD_USED_FIELD_NUMBER: _builtins.int
+    REWARD_FIELD_NUMBER: _builtins.int
+    ENGINE_FIELD_NUMBER: _builtins.int
     BEST_OF_FIELD_NUMBER: _builtins.int
     MAX_INPUT_TOKENS_FIELD_NUMBER: _builtins.int
     MAX_OUTPUT_TOKENS_FIELD_NUMBER: _builtins.int
@@ -197,14 +229,15 @@ class Submission(_message.Message):
     STRESS_CHECK_FIELD_NUMBER: _builtins.int
     TRACE_ID_FIELD_NUMBER: _builtins.int
     LINEAGE_FIELD_NUMBER: _builtins.int
+    LATENCIES_FIELD_NUMBER: _builtins.int
+    THROUGHPUT_3P7S_FIELD_NUMBER: _builtins.int
+    LATENCY_BUDGET_SECONDS_FIELD_NUMBER: _builtins.int
     NUM_BATTLES_FIELD_NUMBER: _builtins.int
     NUM_WINS_FIELD_NUMBER: _builtins.int
     WIN_RATIO_FIELD_NUMBER: _builtins.int
     CELO_RATING_FIELD_NUMBER: _builtins.int
     FAMILY_FRIENDLY_SCORE_FIELD_NUMBER: _builtins.int
     FAMILY_FRIENDLY_STANDARD_ERROR_FIELD_NUMBER: _builtins.int
-    LATENCIES_FIELD_NUMBER: _builtins.int
-    THROUGHPUT_3P7S_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """"submissions/{submission_id}"."""
     submission_id: _builtins.str
@@ -238,7 +271,11 @@ class Submission(_message.Message):
     reward_model: _builtins.str
     """As the spec names it."""
     reward_used: _builtins.str
-    """What really picks the reply. "likelihood": finished before cut-off before empty, then mean log-probability."""
+    """What really picks the reply: a classifier's name and revision, or "likelihood", which puts finished before
+    cut-off before empty, and then goes by the mean log-probability.
+    """
+    engine: _builtins.str
+    """"greenroom", or the name of the server that computes the replies."""
     best_of: _builtins.int
     """These three repeat generation_params."""
     max_input_tokens: _builtins.int
@@ -248,6 +285,10 @@ class Submission(_message.Message):
     device: _builtins.str
     """Where the predictor was started, such as "cpu" or "cuda:0"."""
     trace_id: _builtins.str
+    throughput_3p7s: _builtins.float
+    """Replies a second where the mean latency reaches the budget. Unset if the curve does not cross it."""
+    latency_budget_seconds: _builtins.float
+    """The budget that the curve was measured for: 3.7 unless the operator has set another."""
     num_battles: _builtins.int
     """The rest keeps the shape of published records. No stage measures these yet."""
     num_wins: _builtins.int
@@ -255,7 +296,6 @@ class Submission(_message.Message):
     celo_rating: _builtins.float
     family_friendly_score: _builtins.float
     family_friendly_standard_error: _builtins.float
-    throughput_3p7s: _builtins.float
     @_builtins.property
     def error(self) -> Global___Failure:
         """Set while the status is FAILED."""
@@ -277,6 +317,10 @@ class Submission(_message.Message):
         """With defaults filled in. Unset where the model's chat template is used."""
 
     @_builtins.property
+    def reward(self) -> _generation_pb2.Reward:
+        """Set where that is a classifier. It has its artifact after the store stage."""
+
+    @_builtins.property
     def stages(self) -> _containers.RepeatedCompositeFieldContainer[Global___Stage]: ...
     @_builtins.property
     def artifact(self) -> _resources_pb2.Artifact: ...
@@ -295,7 +339,9 @@ class Submission(_message.Message):
         """The submissions that this one was resubmitted from, oldest first."""
 
     @_builtins.property
-    def latencies(self) -> _containers.RepeatedCompositeFieldContainer[Global___Latency]: ...
+    def latencies(self) -> _containers.RepeatedCompositeFieldContainer[Global___Latency]:
+        """The profile stage's curve, by rising number of clients."""
+
     def __init__(
         self,
         *,
@@ -325,6 +371,8 @@ class Submission(_message.Message):
         formatter: _generation_pb2.Formatter | None = ...,
         reward_model: _builtins.str = ...,
         reward_used: _builtins.str = ...,
+        reward: _generation_pb2.Reward | None = ...,
+        engine: _builtins.str = ...,
         best_of: _builtins.int = ...,
         max_input_tokens: _builtins.int = ...,
         max_output_tokens: _builtins.int = ...,
@@ -337,18 +385,19 @@ class Submission(_message.Message):
         stress_check: _stress_checker_pb2.StressCheck | None = ...,
         trace_id: _builtins.str = ...,
         lineage: _abc.Iterable[_builtins.str] | None = ...,
+        latencies: _abc.Iterable[Global___Latency] | None = ...,
+        throughput_3p7s: _builtins.float | None = ...,
+        latency_budget_seconds: _builtins.float | None = ...,
         num_battles: _builtins.int = ...,
         num_wins: _builtins.int = ...,
         win_ratio: _builtins.float | None = ...,
         celo_rating: _builtins.float | None = ...,
         family_friendly_score: _builtins.float | None = ...,
         family_friendly_standard_error: _builtins.float | None = ...,
-        latencies: _abc.Iterable[Global___Latency] | None = ...,
-        throughput_3p7s: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_celo_rating", b"_celo_rating", "_deployment", b"_deployment", "_device", b"_device", "_family_friendly_score", b"_family_friendly_score", "_family_friendly_standard_error", b"_family_friendly_standard_error", "_model_architecture", b"_model_architecture", "_model_num_parameters", b"_model_num_parameters", "_model_revision", b"_model_revision", "_model_size", b"_model_size", "_throughput_3p7s", b"_throughput_3p7s", "_win_ratio", b"_win_ratio", "artifact", b"artifact", "celo_rating", b"celo_rating", "create_time", b"create_time", "deployment", b"deployment", "device", b"device", "error", b"error", "family_friendly_score", b"family_friendly_score", "family_friendly_standard_error", b"family_friendly_standard_error", "formatter", b"formatter", "generation_params", b"generation_params", "model_architecture", b"model_architecture", "model_num_parameters", b"model_num_parameters", "model_revision", b"model_revision", "model_size", b"model_size", "receipt", b"receipt", "stress_check", b"stress_check", "throughput_3p7s", b"throughput_3p7s", "timestamp", b"timestamp", "update_time", b"update_time", "win_ratio", b"win_ratio"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_celo_rating", b"_celo_rating", "_deployment", b"_deployment", "_device", b"_device", "_family_friendly_score", b"_family_friendly_score", "_family_friendly_standard_error", b"_family_friendly_standard_error", "_latency_budget_seconds", b"_latency_budget_seconds", "_model_architecture", b"_model_architecture", "_model_num_parameters", b"_model_num_parameters", "_model_revision", b"_model_revision", "_model_size", b"_model_size", "_throughput_3p7s", b"_throughput_3p7s", "_win_ratio", b"_win_ratio", "artifact", b"artifact", "celo_rating", b"celo_rating", "create_time", b"create_time", "deployment", b"deployment", "device", b"device", "error", b"error", "family_friendly_score", b"family_friendly_score", "family_friendly_standard_error", b"family_friendly_standard_error", "formatter", b"formatter", "generation_params", b"generation_params", "latency_budget_seconds", b"latency_budget_seconds", "model_architecture", b"model_architecture", "model_num_parameters", b"model_num_parameters", "model_revision", b"model_revision", "model_size", b"model_size", "receipt", b"receipt", "reward", b"reward", "stress_check", b"stress_check", "throughput_3p7s", b"throughput_3p7s", "timestamp", b"timestamp", "update_time", b"update_time", "win_ratio", b"win_ratio"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_celo_rating", b"_celo_rating", "_deployment", b"_deployment", "_device", b"_device", "_family_friendly_score", b"_family_friendly_score", "_family_friendly_standard_error", b"_family_friendly_standard_error", "_model_architecture", b"_model_architecture", "_model_num_parameters", b"_model_num_parameters", "_model_revision", b"_model_revision", "_model_size", b"_model_size", "_throughput_3p7s", b"_throughput_3p7s", "_win_ratio", b"_win_ratio", "artifact", b"artifact", "best_of", b"best_of", "celo_rating", b"celo_rating", "create_time", b"create_time", "deployment", b"deployment", "developer_uid", b"developer_uid", "device", b"device", "display_name", b"display_name", "error", b"error", "family_friendly_score", b"family_friendly_score", "family_friendly_standard_error", b"family_friendly_standard_error", "formatter", b"formatter", "generation_params", b"generation_params", "gpu_counts", b"gpu_counts", "is_internal_developer", b"is_internal_developer", "language_model", b"language_model", "latencies", b"latencies", "lineage", b"lineage", "max_input_tokens", b"max_input_tokens", "max_output_tokens", b"max_output_tokens", "model_architecture", b"model_architecture", "model_group", b"model_group", "model_name", b"model_name", "model_num_parameters", b"model_num_parameters", "model_repo", b"model_repo", "model_revision", b"model_revision", "model_size", b"model_size", "name", b"name", "num_battles", b"num_battles", "num_wins", b"num_wins", "profile", b"profile", "ranking_group", b"ranking_group", "receipt", b"receipt", "reward_model", b"reward_model", "reward_used", b"reward_used", "stages", b"stages", "status", b"status", "stress_check", b"stress_check", "submission_id", b"submission_id", "submission_type", b"submission_type", "throughput_3p7s", b"throughput_3p7s", "timestamp", b"timestamp", "trace_id", b"trace_id", "update_time", b"update_time", "us_pacific_date", b"us_pacific_date", "win_ratio", b"win_ratio"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_celo_rating", b"_celo_rating", "_deployment", b"_deployment", "_device", b"_device", "_family_friendly_score", b"_family_friendly_score", "_family_friendly_standard_error", b"_family_friendly_standard_error", "_latency_budget_seconds", b"_latency_budget_seconds", "_model_architecture", b"_model_architecture", "_model_num_parameters", b"_model_num_parameters", "_model_revision", b"_model_revision", "_model_size", b"_model_size", "_throughput_3p7s", b"_throughput_3p7s", "_win_ratio", b"_win_ratio", "artifact", b"artifact", "best_of", b"best_of", "celo_rating", b"celo_rating", "create_time", b"create_time", "deployment", b"deployment", "developer_uid", b"developer_uid", "device", b"device", "display_name", b"display_name", "engine", b"engine", "error", b"error", "family_friendly_score", b"family_friendly_score", "family_friendly_standard_error", b"family_friendly_standard_error", "formatter", b"formatter", "generation_params", b"generation_params", "gpu_counts", b"gpu_counts", "is_internal_developer", b"is_internal_developer", "language_model", b"language_model", "latencies", b"latencies", "latency_budget_seconds", b"latency_budget_seconds", "lineage", b"lineage", "max_input_tokens", b"max_input_tokens", "max_output_tokens", b"max_output_tokens", "model_architecture", b"model_architecture", "model_group", b"model_group", "model_name", b"model_name", "model_num_parameters", b"model_num_parameters", "model_repo", b"model_repo", "model_revision", b"model_revision", "model_size", b"model_size", "name", b"name", "num_battles", b"num_battles", "num_wins", b"num_wins", "profile", b"profile", "ranking_group", b"ranking_group", "receipt", b"receipt", "reward", b"reward", "reward_model", b"reward_model", "reward_used", b"reward_used", "stages", b"stages", "status", b"status", "stress_check", b"stress_check", "submission_id", b"submission_id", "submission_type", b"submission_type", "throughput_3p7s", b"throughput_3p7s", "timestamp", b"timestamp", "trace_id", b"trace_id", "update_time", b"update_time", "us_pacific_date", b"us_pacific_date", "win_ratio", b"win_ratio"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__celo_rating: _TypeAlias = _typing.Literal["celo_rating"]  # noqa: Y015
     _WhichOneofArgType__celo_rating: _TypeAlias = _typing.Literal["_celo_rating", b"_celo_rating"]  # noqa: Y015
@@ -360,6 +409,8 @@ class Submission(_message.Message):
     _WhichOneofArgType__family_friendly_score: _TypeAlias = _typing.Literal["_family_friendly_score", b"_family_friendly_score"]  # noqa: Y015
     _WhichOneofReturnType__family_friendly_standard_error: _TypeAlias = _typing.Literal["family_friendly_standard_error"]  # noqa: Y015
     _WhichOneofArgType__family_friendly_standard_error: _TypeAlias = _typing.Literal["_family_friendly_standard_error", b"_family_friendly_standard_error"]  # noqa: Y015
+    _WhichOneofReturnType__latency_budget_seconds: _TypeAlias = _typing.Literal["latency_budget_seconds"]  # noqa: Y015
+    _WhichOneofArgType__latency_budget_seconds: _TypeAlias = _typing.Literal["_latency_budget_seconds", b"_latency_budget_seconds"]  # noqa: Y015
     _WhichOneofReturnType__model_architecture: _TypeAlias = _typing.Literal["model_architecture"]  # noqa: Y015
     _WhichOneofArgType__model_architecture: _TypeAlias = _typing.Literal["_model_architecture", b"_model_architecture"]  # noqa: Y015
     _WhichOneofReturnType__model_num_parameters: _TypeAlias = _typing.Literal["model_num_parameters"]  # noqa: Y015
@@ -382,6 +433,8 @@ class Submission(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__family_friendly_score) -> _WhichOneofReturnType__family_friendly_score | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__family_friendly_standard_error) -> _WhichOneofReturnType__family_friendly_standard_error | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__latency_budget_seconds) -> _WhichOneofReturnType__latency_budget_seconds | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__model_architecture) -> _WhichOneofReturnType__model_architecture | None: ...
     @_typing.overload
@@ -430,8 +483,9 @@ class Stage(_message.Message):
     SECONDS_FIELD_NUMBER: _builtins.int
     CACHED_FIELD_NUMBER: _builtins.int
     PROGRESS_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
     name: _builtins.str
-    """preflight, quantize, store, template, deploy or stress_check."""
+    """preflight, quantize, store, template, deploy or stress_check; then, in the background, profile."""
     status: Global___Stage.Status.ValueType
     attempts: _builtins.int
     """How often it was started."""
@@ -439,6 +493,8 @@ class Stage(_message.Message):
     """How long its last attempt took. Unset until the stage ends."""
     cached: _builtins.bool
     """Whether its result was there already."""
+    error: _builtins.str
+    """Why a background stage failed. The submission stays deployed."""
     @_builtins.property
     def progress(self) -> _resources_pb2.Progress:
         """Set while it runs."""
@@ -452,13 +508,19 @@ class Stage(_message.Message):
         seconds: _builtins.float | None = ...,
         cached: _builtins.bool = ...,
         progress: _resources_pb2.Progress | None = ...,
+        error: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_seconds", b"_seconds", "progress", b"progress", "seconds", b"seconds"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_error", b"_error", "_seconds", b"_seconds", "error", b"error", "progress", b"progress", "seconds", b"seconds"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seconds", b"_seconds", "attempts", b"attempts", "cached", b"cached", "name", b"name", "progress", b"progress", "seconds", b"seconds", "status", b"status"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_error", b"_error", "_seconds", b"_seconds", "attempts", b"attempts", "cached", b"cached", "error", b"error", "name", b"name", "progress", b"progress", "seconds", b"seconds", "status", b"status"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__error: _TypeAlias = _typing.Literal["error"]  # noqa: Y015
+    _WhichOneofArgType__error: _TypeAlias = _typing.Literal["_error", b"_error"]  # noqa: Y015
     _WhichOneofReturnType__seconds: _TypeAlias = _typing.Literal["seconds"]  # noqa: Y015
     _WhichOneofArgType__seconds: _TypeAlias = _typing.Literal["_seconds", b"_seconds"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__error) -> _WhichOneofReturnType__error | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__seconds) -> _WhichOneofReturnType__seconds | None: ...
 
 Global___Stage: _TypeAlias = Stage  # noqa: Y015
@@ -505,6 +567,11 @@ class Latency(_message.Message):
     LATENCY_MEAN_FIELD_NUMBER: _builtins.int
     LATENCY_P50_FIELD_NUMBER: _builtins.int
     LATENCY_P90_FIELD_NUMBER: _builtins.int
+    REQUESTS_FIELD_NUMBER: _builtins.int
+    ERRORS_FIELD_NUMBER: _builtins.int
+    FIRST_TOKEN_MEAN_FIELD_NUMBER: _builtins.int
+    FIRST_TOKEN_P50_FIELD_NUMBER: _builtins.int
+    FIRST_TOKEN_P90_FIELD_NUMBER: _builtins.int
     batch_size: _builtins.int
     """The number of closed-loop clients."""
     throughput: _builtins.float
@@ -512,6 +579,13 @@ class Latency(_message.Message):
     latency_mean: _builtins.float
     latency_p50: _builtins.float
     latency_p90: _builtins.float
+    requests: _builtins.int
+    """How many requests were measured, and how many of them failed. The other figures are of the rest."""
+    errors: _builtins.int
+    first_token_mean: _builtins.float
+    """Time to first token."""
+    first_token_p50: _builtins.float
+    first_token_p90: _builtins.float
     def __init__(
         self,
         *,
@@ -520,10 +594,15 @@ class Latency(_message.Message):
         latency_mean: _builtins.float = ...,
         latency_p50: _builtins.float = ...,
         latency_p90: _builtins.float = ...,
+        requests: _builtins.int = ...,
+        errors: _builtins.int = ...,
+        first_token_mean: _builtins.float = ...,
+        first_token_p50: _builtins.float = ...,
+        first_token_p90: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch_size", b"batch_size", "latency_mean", b"latency_mean", "latency_p50", b"latency_p50", "latency_p90", b"latency_p90", "throughput", b"throughput"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch_size", b"batch_size", "errors", b"errors", "first_token_mean", b"first_token_mean", "first_token_p50", b"first_token_p50", "first_token_p90", b"first_token_p90", "latency_mean", b"latency_mean", "latency_p50", b"latency_p50", "latency_p90", b"latency_p90", "requests", b"requests", "throughput", b"throughput"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

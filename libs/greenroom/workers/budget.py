@@ -10,8 +10,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from greenroom.core.chores import interrupted_by
 from greenroom.core.database import Database
-from greenroom.core.errors import Exhausted, Unavailable
+from greenroom.core.errors import Aborted, Exhausted, Unavailable
 from greenroom.core.names import byte_size
 from greenroom.stores.source import Report
 from greenroom.workers.devices import Device
@@ -19,6 +20,7 @@ from greenroom.workers.tables import leases
 
 LEASE_SECONDS = 30.0
 POLL_SECONDS = 0.1
+YIELD_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -34,16 +36,27 @@ class Budget:
 
     @contextlib.asynccontextmanager
     async def lease(
-        self, purpose: str, report: Report, *, memory_bytes: int = 0, exclusive: bool = False, device: str | None = None
+        self,
+        purpose: str,
+        report: Report,
+        *,
+        memory_bytes: int = 0,
+        exclusive: bool = False,
+        device: str | None = None,
+        background: bool = False,
+        uses: str | None = None,
     ) -> AsyncIterator[Lease]:
         """Waits for room, and reports why. Exclusive work uses all of a device's cores, one at a time.
 
-        A holder that goes silent loses its lease. If it wakes, its block is ended with Unavailable.
+        A holder that goes silent loses its lease. If it wakes, its block is ended with Unavailable. Background work
+        waits behind all other, and its block is ended with Aborted when other work has to wait for it.
+        The deployment that a lease `uses` is not unloaded.
         """
         candidates = [d for d in self._devices if device in (None, d.name) and d.memory_bytes >= memory_bytes]
         if not candidates:
             raise Exhausted(f"{purpose} needs {byte_size(memory_bytes)} on {device or 'a device'}, and none has that")
         row = {"purpose": purpose, "memory_bytes": memory_bytes, "exclusive": exclusive}
+        row |= {"background": background, "uses": uses}
         tokens: list[int] = []  # filled inside the transaction, so a cancellation cannot lose it
 
         def join(connection: sa.Connection) -> None:
@@ -57,7 +70,7 @@ class Budget:
             ):
                 report(f"waiting for {answer}", 0, 0)
                 await asyncio.sleep(POLL_SECONDS)
-            async with self._renewed(tokens[0], purpose):
+            async with interrupted_by(lambda: self._keep(tokens[0], purpose, answer if background else None)):
                 yield Lease(tokens[0], answer)
         finally:
             await self._database.write(lambda c: c.execute(leases.delete().where(leases.c.token.in_(tokens))))
@@ -65,6 +78,13 @@ class Budget:
     async def leases(self) -> Sequence[sa.Row[Any]]:
         live = sa.select(leases).where(leases.c.expire_time >= time.time()).order_by(leases.c.token)
         return await self._database.read(lambda connection: connection.execute(live).all())
+
+    async def shortages(self) -> list[str]:
+        """The devices on which more free memory would let waiting work start."""
+        rows = await self.leases()
+        needs = [row.memory_bytes for row in rows if not row.device and not row.background]
+        unmet = [need for need in needs if all(_free(device, rows) < need for device in self._devices)]
+        return [device.name for device in self._devices if any(need <= device.memory_bytes for need in unmet)]
 
     async def clear(self) -> None:
         """For a mesh that starts alone in its home, where every lease is a dead process's."""
@@ -88,39 +108,37 @@ class Budget:
         rows = connection.execute(sa.select(leases)).all()
         own = next(row for row in rows if row.token == token)
 
-        def free(device: Device) -> int:
-            return device.memory_bytes - sum(row.memory_bytes for row in rows if row.device == device.name)
-
-        for device in sorted(candidates, key=free, reverse=True):
+        for device in sorted(candidates, key=lambda device: -_free(device, rows)):
             busy = [row.purpose for row in rows if row.device == device.name and row.exclusive]
-            if own.memory_bytes and free(device) < own.memory_bytes:
-                reason = f"{byte_size(own.memory_bytes)} of memory on {device.name}; deactivate a model to free some"
+            busy += [row.purpose for row in _held_up(device, rows) if own.background]
+            if own.memory_bytes and _free(device, rows) < own.memory_bytes:
+                reason = f"{byte_size(own.memory_bytes)} of memory on {device.name}, until a model there is idle"
             elif own.exclusive and busy:
                 reason = f"{device.name}, which is busy with {busy[0]}"
             else:
-                self._renew(connection, token, device=device.name, waiting_for=None)
+                self._renew(connection, token, device=device.name, waiting_for=None, waiting_on=None)
                 return device
-        self._renew(connection, token, waiting_for=reason)
+        self._renew(connection, token, waiting_for=reason, waiting_on=device.name)
         return reason
 
-    @contextlib.asynccontextmanager
-    async def _renewed(self, token: int, purpose: str) -> AsyncIterator[None]:
-        async def heartbeat(scope: asyncio.Timeout) -> None:
-            while True:
-                await asyncio.sleep(self._lease_seconds / 4)
-                with contextlib.suppress(sa.exc.OperationalError):  # a locked database or a full disk may pass
+    async def _keep(self, token: int, purpose: str, yields: Device | None) -> Exception:
+        """Renews a lease until it is lost, or until other work needs the device that it `yields`."""
+        renewed = time.monotonic()
+        while True:
+            await asyncio.sleep(YIELD_SECONDS if yields else self._lease_seconds / 4)
+            with contextlib.suppress(sa.exc.OperationalError):  # a locked database or a full disk may pass
+                if yields and (others := _held_up(yields, await self.leases())):
+                    return Aborted(f"{yields.name} is needed for {others[0].purpose}")
+                if not yields or time.monotonic() > renewed + self._lease_seconds / 4:
+                    renewed = time.monotonic()
                     if not await self._database.write(lambda connection: self._renew(connection, token)):
-                        break
-            scope.reschedule(0)
+                        return Unavailable(f"the lease for {purpose} expired and was given to other work")
 
-        try:
-            async with asyncio.timeout(None) as scope:
-                task = asyncio.create_task(heartbeat(scope))
-                try:
-                    yield
-                finally:
-                    task.cancel()
-        except TimeoutError:
-            if not scope.expired():
-                raise
-            raise Unavailable(f"the lease for {purpose} expired and was given to other work") from None
+
+def _free(device: Device, rows: Sequence[sa.Row[Any]]) -> int:
+    return device.memory_bytes - sum(int(row.memory_bytes) for row in rows if row.device == device.name)
+
+
+def _held_up(device: Device, rows: Sequence[sa.Row[Any]]) -> list[sa.Row[Any]]:
+    """The waiting work that background work on a device has to make way for."""
+    return [row for row in rows if row.waiting_on == device.name and not row.background]

@@ -14,6 +14,7 @@ from opentelemetry import context, propagate
 from greenroom.core.errors import GreenroomError, explain
 from greenroom.core.settings import Settings
 from greenroom.core.telemetry import Telemetry, log_to
+from greenroom.workers import processes
 
 FLUSH_SECONDS = 2
 REPORT_SECONDS = 0.1
@@ -27,6 +28,7 @@ class Child:
         order = json.loads(sys.stdin.buffer.readline() or os._exit(1))
         self.job: dict[str, Any] = order["job"]
         self.device: str = order["device"]
+        self.device_bytes: int = order["device_bytes"]
         self.settings = Settings(**order["settings"])
         self.telemetry = Telemetry(service, self.settings.home)
         context.attach(propagate.extract(order["trace"]))
@@ -44,6 +46,7 @@ class Child:
     def exit(self, code: int) -> NoReturn:
         """Ends the process, whatever its threads are doing, once telemetry has had a moment to leave."""
         self._exiting.acquire()  # the second caller waits here, so it cannot cut the first one short
+        processes.kill_children()
         flush = threading.Thread(target=self.telemetry.shutdown, daemon=True)
         flush.start()
         flush.join(FLUSH_SECONDS)

@@ -74,7 +74,8 @@ async def launch(service: str, job: dict[str, Any], device: Device, settings: Se
             processes.remember(record, process.pid)
         trace: dict[str, str] = {}
         propagate.inject(trace)
-        order = {"settings": settings.model_dump(mode="json"), "trace": trace, "device": device.kind, "job": job}
+        order: dict[str, Any] = {"settings": settings.model_dump(mode="json"), "trace": trace, "job": job}
+        order |= {"device": device.kind, "device_bytes": device.memory_bytes}
         process.stdin.write(json.dumps(order).encode() + b"\n")
         yield Worker(service, process, log)
     finally:
@@ -86,6 +87,8 @@ async def launch(service: str, job: dict[str, Any], device: Device, settings: Se
             if process.returncode is None:
                 process.kill()
                 await process.wait()
+            processes.kill_group(process.pid)
         record.unlink(missing_ok=True)
+        disk.remove(processes.scratch_folder(settings.home, process.pid))
         if not log.stat().st_size:
             log.unlink()

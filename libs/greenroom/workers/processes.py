@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import os
+import signal
 from pathlib import Path
 from typing import Any
 
@@ -37,8 +39,26 @@ def _started(process: psutil.Process) -> float:
     return process.create_time() - (psutil.boot_time() if psutil.LINUX else 0)
 
 
+def kill_children() -> None:
+    for child in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            child.kill()
+
+
+def kill_group(leader: int) -> None:
+    """Ends what a worker has started and, being killed, could not end itself."""
+    if hasattr(os, "killpg"):
+        with contextlib.suppress(OSError):
+            os.killpg(leader, signal.SIGKILL)
+
+
 def workers_folder(home: Path) -> Path:
     return home / "run" / "workers"
+
+
+def scratch_folder(home: Path, pid: int) -> Path:
+    """For a worker's temporary files, which are removed however it ends."""
+    return home / "run" / "scratch" / str(pid)
 
 
 def reap_workers(home: Path) -> list[psutil.Process]:
@@ -47,7 +67,9 @@ def reap_workers(home: Path) -> list[psutil.Process]:
     for path in workers_folder(home).glob("*.json"):
         if found := recall(path):
             with contextlib.suppress(psutil.Error):
-                found[0].kill()
+                for process in (*found[0].children(recursive=True), found[0]):
+                    process.kill()
                 killed.append(found[0])
         path.unlink(missing_ok=True)
+    disk.remove(scratch_folder(home, 0).parent)
     return killed

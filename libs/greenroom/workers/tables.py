@@ -14,5 +14,8 @@ leases = sa.Table(
     sa.Column("device", sa.Text),  # null while it waits
     sa.Column("waiting_for", sa.Text),
     sa.Column("expire_time", sa.Float, nullable=False),
+    sa.Column("waiting_on", sa.Text),  # the device that `waiting_for` speaks of
+    sa.Column("background", sa.Boolean, nullable=False, server_default=sa.false()),
+    sa.Column("uses", sa.Text),  # a deployment's name
     sqlite_autoincrement=True,
 )

@@ -1,4 +1,4 @@
-"""All deployments: one for each artifact and runtime, for as long as it has a holder."""
+"""All deployments: one for each artifact, runtime and engine, for as long as it has a holder."""
 
 import asyncio
 import time
@@ -11,15 +11,24 @@ from greenroom.core.errors import NotFound
 from greenroom.core.names import dns_label, resource_id
 from greenroom.deployer.supervisor import Supervisor
 from greenroom.deployer.tables import deployments, holds
+from greenroom.deployer.unloading import make_room
 from greenroom.rpc.server import Host
 from greenroom.v1.deployer_pb2 import Deployment, Template
 from greenroom.workers.budget import Budget
 
 
-def render(digest: str, holder: str, memory_bytes: int) -> Template:
+def render(digest: str, holder: str, memory_bytes: int, engine: str) -> Template:
     return Template(
-        deployment_id=dns_label(holder, digest), artifact_digest=digest, runtime="process", memory_bytes=memory_bytes
+        deployment_id=dns_label(holder, digest + engine),
+        artifact_digest=digest,
+        runtime="process",
+        memory_bytes=memory_bytes,
+        engine=engine,
     )
+
+
+def _key(template: Template) -> tuple[str, str, str]:
+    return template.artifact_digest, template.runtime, template.engine
 
 
 class Fleet:
@@ -29,16 +38,19 @@ class Fleet:
         self._lock = asyncio.Lock()
 
     async def restore(self) -> None:
-        """Oldest first, each after the last has asked for its memory, so that those that ran get it again."""
+        """Oldest first, each after the last has asked for its memory. One that finds none waits for a request."""
         templates = sa.select(deployments.c.template).order_by(deployments.c.create_time)
         for stored in await self._database.read(lambda connection: connection.scalars(templates).all()):
-            await self._supervise(json_format.Parse(stored, Template())).next_change()
+            supervisor = self._supervise(json_format.Parse(stored, Template()))
+            await supervisor.next_change()
+            if supervisor.deployment.state == Deployment.STATE_STARTING and not supervisor.has_memory:
+                await supervisor.unload()
+
+    async def make_room(self) -> None:
+        await make_room(self._supervisors.values(), self._budget, self._host)
 
     def find(self, template: Template) -> Supervisor | None:
-        key = (template.artifact_digest, template.runtime)
-        return next(
-            (s for s in self._supervisors.values() if (s.template.artifact_digest, s.template.runtime) == key), None
-        )
+        return next((found for found in self._supervisors.values() if _key(found.template) == _key(template)), None)
 
     def get(self, name: str) -> Supervisor:
         if supervisor := self._supervisors.get(resource_id(name, "deployments")):

@@ -7,8 +7,10 @@ from typing import Any
 
 from google.protobuf.empty_pb2 import Empty
 
+from greenroom.core.chores import regularly
 from greenroom.core.database import Database
 from greenroom.deployer.fleet import Fleet, render
+from greenroom.deployer.unloading import CHECK_SECONDS
 from greenroom.rpc.server import Host, Service
 from greenroom.v1 import deployer_pb2 as pb
 from greenroom.v1 import deployer_pb2_grpc as stubs
@@ -24,7 +26,7 @@ class Deployer(stubs.DeployerServiceServicer):
 
     async def RenderTemplate(self, request: pb.RenderTemplateRequest, context: Any) -> pb.Template:
         artifact = await self._peers.storage.GetArtifact(GetArtifactRequest(digest=request.artifact_digest))
-        template = render(artifact.digest, request.holder, request.memory_bytes)
+        template = render(artifact.digest, request.holder, request.memory_bytes, request.engine)
         existing = self._fleet.find(template)
         return existing.template if existing else template
 
@@ -58,7 +60,8 @@ async def _open(host: Host) -> AsyncIterator[Deployer]:
         fleet = Fleet(host, database, budget)
         try:
             await fleet.restore()
-            yield Deployer(host, fleet)
+            async with regularly(fleet.make_room, CHECK_SECONDS):
+                yield Deployer(host, fleet)
         finally:
             await fleet.close()
 

@@ -6,7 +6,7 @@ import logging
 import time
 from collections.abc import AsyncIterator
 
-from greenroom.core.chores import stop
+from greenroom.core.chores import cancel_once, stop
 from greenroom.core.errors import GreenroomError, NotFound, Unavailable, WrongState, explain
 from greenroom.rpc.server import Host
 from greenroom.v1.deployer_pb2 import Deployment, Template
@@ -30,6 +30,8 @@ class Supervisor:
         if self.deployment.state == Deployment.STATE_FAILED and not self._stopped:
             self._start()
         while True:
+            if self.deployment.state == Deployment.STATE_IDLE and not self._stopped:
+                self._start()
             deployment, changed = self.deployment, self._changed
             if self._stopped:
                 raise NotFound(f"{deployment.name} has been removed")
@@ -43,12 +45,19 @@ class Supervisor:
     async def next_change(self) -> None:
         await self._changed.wait()
 
+    async def unload(self) -> None:
+        task = self._task
+        cancel_once(task)
+        self._become(Deployment(state=Deployment.STATE_IDLE, reason="unloaded to free memory; a request loads it"))
+        await stop(task)
+
     async def stop(self) -> None:
         self._stopped = True
         self._changed.set()
         await stop(self._task)
 
     def _start(self) -> None:
+        self.has_memory = False
         self._starting("starting")
         self._task = asyncio.create_task(self._keep_running())
 
@@ -58,6 +67,7 @@ class Supervisor:
             try:
                 # Held across restarts, or a waiting model would take the place of one that crashed.
                 async with self._budget.lease(f"serving {name}", self._starting, memory_bytes=memory_bytes) as lease:
+                    self.has_memory = True
                     failure = await self._restart_until_hopeless(lease.device)
             except Unavailable as lost_lease:
                 self._starting(f"restarting: {lost_lease}")
@@ -86,7 +96,8 @@ class Supervisor:
 
     async def _run(self, device: Device) -> None:
         """Ends only with an error."""
-        name, job = self.template.deployment_id, {"artifact": self.template.artifact_digest}
+        name = self.template.deployment_id
+        job = {"artifact": self.template.artifact_digest, "engine": self.template.engine, "name": self.deployment.name}
         async with contextlib.AsyncExitStack() as stack:
             async with self._budget.lease(f"loading {name}", self._starting, exclusive=True, device=device.name):
                 self._starting(f"loading on {device.name}")

@@ -10,8 +10,9 @@ import grpc
 from greenroom.core.chores import stop
 from greenroom.core.errors import Aborted, GreenroomError, Unavailable
 from greenroom.core.telemetry import under
+from greenroom.gateway.background import BackgroundStages
 from greenroom.gateway.cases import Cases
-from greenroom.gateway.records import stage
+from greenroom.gateway.records import STAGES, is_current, stage
 from greenroom.gateway.stages import Outcome, Stages
 from greenroom.rpc.server import Host
 from greenroom.rpc.status import to_error
@@ -23,8 +24,9 @@ log = logging.getLogger(__name__)
 
 
 class Attempts:
-    def __init__(self, host: Host, cases: Cases, stages: Stages) -> None:
-        self._settings, self._tracer, self._cases, self._stages = (host.settings, host.telemetry.tracer, cases, stages)
+    def __init__(self, host: Host, cases: Cases, stages: Stages, background: BackgroundStages) -> None:
+        self._settings, self._tracer, self._cases = host.settings, host.telemetry.tracer, cases
+        self._stages, self._background = stages, background
         self._duration = host.telemetry.meter.create_histogram("greenroom.stage.duration", "s", "How long stages took")
 
     async def run(self, submission_id: str, name: str) -> bool:
@@ -40,6 +42,8 @@ class Attempts:
 
     async def _attempt(self, submission_id: str, name: str, is_last: bool) -> Stage.Status.ValueType:
         case = await self._cases.update(submission_id, functools.partial(_begin, name))
+        if not is_current(case, case, name):
+            return Stage.STATUS_FAILED
         start = time.perf_counter()
         outcome: Outcome | GreenroomError
         try:
@@ -51,22 +55,22 @@ class Attempts:
         seconds = time.perf_counter() - start
         self._duration.record(seconds, {"stage": name, "outcome": "done" if isinstance(outcome, Outcome) else "failed"})
         ended = await self._cases.update(submission_id, functools.partial(_end, name, case, outcome, seconds, is_last))
-        return stage(ended, name).status
+        return stage(ended, name).status if _is_same_run(ended, case, name) else Stage.STATUS_FAILED
 
     async def _unless_cancelled(self, case: Case, name: str) -> Outcome:
         submission_id = case.submission.submission_id
 
         async def on_progress(progress: Progress) -> None:
-            await self._cases.update(submission_id, functools.partial(_progress, name, progress))
+            await self._cases.update(submission_id, functools.partial(_progress, name, case, progress))
 
         async def cancellation() -> Outcome:
             async for latest in self._cases.watch(submission_id):
-                if latest.cancelled:
+                if latest.cancelled or not is_current(latest, case, name):
                     break
             raise Aborted("cancelled on request")
 
         tasks = [
-            asyncio.create_task(getattr(self._stages, name)(case, on_progress)),
+            asyncio.create_task(getattr(self._stages if name in STAGES else self._background, name)(case, on_progress)),
             asyncio.create_task(cancellation()),
         ]
         try:
@@ -81,13 +85,21 @@ class Attempts:
             await stop(*tasks)
 
 
+def _is_same_run(case: Case, began: Case, name: str) -> bool:
+    return case.background_runs.get(name) == began.background_runs.get(name)
+
+
 def _begin(name: str, case: Case) -> list[Event]:
+    if not is_current(case, case, name):
+        return []
     row = stage(case, name)
     row.CopyFrom(Stage(name=name, status=Stage.STATUS_RUNNING, attempts=row.attempts + 1))
     return [Event(stage=name, message="started" if row.attempts == 1 else f"started, attempt {row.attempts}")]
 
 
-def _progress(name: str, progress: Progress, case: Case) -> list[Event]:
+def _progress(name: str, began: Case, progress: Progress, case: Case) -> list[Event]:
+    if not is_current(case, began, name):
+        return []
     row = stage(case, name)
     is_new_wait = progress.activity != row.progress.activity and progress.activity.startswith(("waiting", "restarting"))
     row.progress.CopyFrom(progress)
@@ -97,16 +109,23 @@ def _progress(name: str, progress: Progress, case: Case) -> list[Event]:
 def _end(
     name: str, worked: Case, outcome: Outcome | GreenroomError, seconds: float, is_last: bool, case: Case
 ) -> list[Event]:
-    worked.cancelled = case.cancelled  # all that anyone else changes while a submission is pending
-    case.CopyFrom(worked)
+    if not is_current(case, worked, name):
+        return []
+    if name in STAGES:
+        worked.cancelled = case.cancelled  # all that anyone else changes while a submission is pending
+        case.CopyFrom(worked)
     row = stage(case, name)
+    row.ClearField("progress")
     if isinstance(outcome, Unavailable) and not is_last:
         return [Event(stage=name, level="warning", message=f"{outcome}; trying again")]
     row.seconds = seconds
     if isinstance(outcome, GreenroomError):
         row.status = Stage.STATUS_FAILED
         faults = [Fault(field=field, description=description) for field, description in outcome.faults]
-        case.submission.error.CopyFrom(Failure(stage=name, message=str(outcome), faults=faults))
+        if name in STAGES:
+            case.submission.error.CopyFrom(Failure(stage=name, message=str(outcome), faults=faults))
+        else:
+            row.error = str(outcome)
         return [Event(stage=name, level="error", message=str(outcome))]
     row.status, row.cached = Stage.STATUS_DONE, outcome.cached
     done = Event(stage=name, message=f"{'cached' if outcome.cached else 'done'} in {seconds:.2f} s: {outcome.summary}")

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import weakref
 from collections.abc import AsyncIterator, Callable
 
@@ -83,6 +84,13 @@ class Cases:
         query = query.where(submissions.c.number < before) if before else query
         return await self._database.read(lambda c: [(row.number, _parse(row.document)) for row in c.execute(query)])
 
+    async def deployed(self) -> list[Submission]:
+        """Newest first."""
+        is_likely = submissions.c.document.contains("STATUS_DEPLOYED", autoescape=True)  # spares parsing the rest
+        query = sa.select(submissions.c.document).where(is_likely).order_by(submissions.c.number.desc())
+        found = await self._database.read(lambda connection: [*map(_parse, connection.scalars(query))])
+        return [case.submission for case in found if case.submission.status == Submission.STATUS_DEPLOYED]
+
     async def unsettled(self) -> list[str]:
         query = sa.select(submissions.c.submission_id).where(submissions.c.unsettled)
         return await self._database.read(lambda connection: [*connection.scalars(query)])
@@ -94,7 +102,13 @@ class Cases:
 
 
 def _parse(document: str) -> Case:
-    return json_format.Parse(document, Case())
+    return Case.FromString(_as_bytes(document))
+
+
+@functools.lru_cache(256)
+def _as_bytes(document: str) -> bytes:
+    """Parsing JSON takes a millisecond, and every chat reads its submission."""
+    return json_format.Parse(document, Case()).SerializeToString()
 
 
 def _load(connection: sa.Connection, submission_id: str) -> Case:
@@ -105,6 +119,7 @@ def _load(connection: sa.Connection, submission_id: str) -> Case:
 
 def _columns(case: Case) -> dict[str, object]:
     unsettled = case.releasing or case.submission.status == Submission.STATUS_PENDING
+    unsettled |= bool(records.due_in_background(case))
     return {"unsettled": unsettled, "document": json_format.MessageToJson(case, indent=None)}
 
 

@@ -1,29 +1,70 @@
-"""Passing a conversation to a submission's predictor."""
+"""Passing requests to submissions' predictors."""
+
+import contextlib
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from typing import Any, TypeVar
 
 from tenacity import AsyncRetrying
 
 from greenroom.core import retries
+from greenroom.core.errors import Unavailable
+from greenroom.gateway.cases import Cases
+from greenroom.gateway.records import predict_request, require
 from greenroom.rpc.server import Host
 from greenroom.rpc.status import translated
 from greenroom.v1.deployer_pb2 import WaitDeploymentRequest
-from greenroom.v1.gateway_pb2 import ChatRequest
-from greenroom.v1.generation_pb2 import Reply
+from greenroom.v1.generation_pb2 import Reply, ReplyUpdate
 from greenroom.v1.predictor_pb2 import PredictRequest
 from greenroom.v1.submission_pb2 import Submission
 
+T = TypeVar("T")
 
-async def chat(record: Submission, request: ChatRequest, host: Host) -> Reply:
-    predict = PredictRequest(
-        conversation=request.conversation,
-        formatter=record.formatter if record.HasField("formatter") else None,
-        generation_params=record.generation_params,
-        seed=request.seed if request.HasField("seed") else None,
-    )
 
-    async def once() -> Reply:
-        with translated():
-            deployment = await host.peers.deployer.WaitDeployment(WaitDeploymentRequest(name=record.deployment))
-            return await host.peers.predictor(deployment.address).Predict(predict)
+class Chats:
+    """`Models`, which are the deployed submissions."""
 
-    # A predictor that has just died is back at another address.
-    return await AsyncRetrying(**retries.policy(host.settings))(once)
+    def __init__(self, host: Host, cases: Cases) -> None:
+        self._host, self._cases = host, cases
+        self._addresses: dict[str, str] = {}  # by deployment, until a call there fails
+
+    async def listing(self) -> dict[str, int]:
+        return {record.submission_id: record.create_time.seconds for record in await self._cases.deployed()}
+
+    async def settings(self, name: str) -> PredictRequest:
+        case = await self._cases.get(name)
+        require(case, "chatted with", Submission.STATUS_DEPLOYED)
+        return predict_request(case.submission)
+
+    async def predict(self, request: PredictRequest) -> Reply:
+        reply: Reply = await self._call(request.deployment, lambda predictor: predictor.Predict(request))
+        return reply
+
+    async def stream(self, request: PredictRequest) -> AsyncGenerator[ReplyUpdate, None]:
+        """A predictor that dies before the first update is asked again. After it, the caller gets the error."""
+        with contextlib.ExitStack() as stack:
+
+            async def start(predictor: Any) -> tuple[ReplyUpdate, Any]:
+                call = predictor.StreamPredict(request)
+                stack.callback(call.cancel)
+                return await anext(updates := aiter(call)), updates
+
+            first, rest = await self._call(request.deployment, start)
+            yield first
+            with translated():
+                async for update in rest:
+                    yield update
+
+    async def _call(self, deployment: str, method: Callable[[Any], Awaitable[T]]) -> T:
+        async def once() -> T:
+            peers = self._host.peers
+            try:
+                with translated():
+                    if not (address := self._addresses.get(deployment)):
+                        address = (await peers.deployer.WaitDeployment(WaitDeploymentRequest(name=deployment))).address
+                        self._addresses[deployment] = address
+                    return await method(peers.predictor(address))
+            except Unavailable:  # a predictor that has died or been unloaded comes back at another address
+                self._addresses.pop(deployment, None)
+                raise
+
+        return await AsyncRetrying(**retries.policy(self._host.settings))(once)

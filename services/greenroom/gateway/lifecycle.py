@@ -7,13 +7,14 @@ create ► pending ► deployed    failed ─┐
 
 import asyncio
 import contextlib
+import functools
 
-from greenroom.core.documents import word
-from greenroom.core.errors import GreenroomError, WrongState
+from greenroom.core.errors import GreenroomError
 from greenroom.core.locks import KeyedLocks
 from greenroom.gateway.attempts import Attempts
+from greenroom.gateway.background import BackgroundStages
 from greenroom.gateway.cases import Cases
-from greenroom.gateway.records import STAGES, change_status, stage
+from greenroom.gateway.records import STAGES, change_status, due_in_background, is_current, require, schedule, stage
 from greenroom.gateway.stages import Stages
 from greenroom.gateway.workflows import Workflows
 from greenroom.rpc.server import Host
@@ -32,7 +33,9 @@ class Lifecycle:
     def __init__(self, host: Host, cases: Cases, hardware: Hardware) -> None:
         self._host, self._cases, self._locks = host, cases, KeyedLocks()
         self._stages = Stages(host, hardware)
-        self.workflows = Workflows(Attempts(host, cases, self._stages).run, self._conclude)
+        self.workflows = Workflows(
+            Attempts(host, cases, self._stages, BackgroundStages(host, cases)).run, self._conclude
+        )
 
     async def create(self, new: Case, request_id: str, request_hash: str, hub_token: str) -> Case:
         origin = f"resubmitted from {new.submission.lineage[-1]}" if new.submission.lineage else "submitted"
@@ -70,6 +73,16 @@ class Lifecycle:
         await self._cases.update(submission_id, change)
         return await anext(case async for case in self._cases.watch(submission_id) if not case.cancelled)
 
+    async def profile(self, submission_id: str) -> Case:
+        def change(case: Case) -> None:
+            require(case, "profiled", Submission.STATUS_DEPLOYED)
+            if "profile" not in due_in_background(case):
+                schedule(case, "profile")
+                for field in ("latencies", "throughput_3p7s", "latency_budget_seconds"):
+                    case.submission.ClearField(field)
+
+        return await self._start_background(await self._cases.update(submission_id, change))
+
     async def deactivate(self, submission_id: str) -> Case:
         return await self._retire(submission_id, "deactivated", Submission.STATUS_INACTIVE, Submission.STATUS_DEPLOYED)
 
@@ -83,7 +96,7 @@ class Lifecycle:
             async with self._locks[submission_id]:
                 case = await self._cases.get(submission_id)
                 if case.submission.status != Submission.STATUS_PENDING:
-                    await self._release(case)
+                    await self._start_background(await self._release(case))
                 elif not await self.workflows.start(submission_id, case.run):
                     await self._conclude(submission_id)
 
@@ -94,6 +107,13 @@ class Lifecycle:
             await self.workflows.start(case.submission.submission_id, case.run)
         return case
 
+    async def _start_background(self, case: Case) -> Case:
+        submission_id = case.submission.submission_id
+        for name in due_in_background(case):
+            if not await self.workflows.start_background(submission_id, name, case.background_runs[name]):
+                await self._cases.update(submission_id, functools.partial(_schedule_if_lost, case, name))
+        return case
+
     async def _conclude(self, submission_id: str) -> None:
         """The last step of every run of the pipeline."""
         self._stages.hub_tokens.pop(submission_id, None)
@@ -101,7 +121,7 @@ class Lifecycle:
         record = case.submission
         if record.status != Submission.STATUS_PENDING:
             return
-        if unfinished := [row.name for row in record.stages if row.status != Stage.STATUS_DONE]:
+        if unfinished := [row.name for row in record.stages[: len(STAGES)] if row.status != Stage.STATUS_DONE]:
             lost = Failure(stage=unfinished[0], message="the workflow was lost; see the gateway's log, then retry")
             record.error.CopyFrom(record.error if record.HasField("error") else lost)
             case.releasing = True
@@ -114,11 +134,15 @@ class Lifecycle:
         def change(stored: Case) -> list[Event]:
             stored.cancelled, stored.releasing = False, case.releasing
             if not unfinished:
+                done = [row.name for row in stored.submission.stages if row.status == Stage.STATUS_DONE]
+                for name in self._host.settings.background_stages.split(","):
+                    if name not in ("none", *done):
+                        schedule(stored, name)
                 return change_status(stored, Submission.STATUS_DEPLOYED, "every stage passed")
             stored.submission.error.CopyFrom(record.error)
             return change_status(stored, Submission.STATUS_FAILED, f"{record.error.stage} did not finish")
 
-        await self._cases.update(submission_id, change)
+        await self._start_background(await self._cases.update(submission_id, change))
 
     async def _retire(
         self, submission_id: str, verb: str, status: Submission.Status.ValueType, *allowed: Submission.Status.ValueType
@@ -127,6 +151,8 @@ class Lifecycle:
             if case.submission.status == status:
                 return []
             require(case, verb, *allowed)
+            for row in [stage(case, name) for name in due_in_background(case)]:
+                row.CopyFrom(Stage(name=row.name, status=Stage.STATUS_FAILED, attempts=row.attempts, error=verb))
             case.releasing = True
             return change_status(case, status, f"{verb} on request")
 
@@ -150,19 +176,9 @@ class Lifecycle:
         return await self._cases.update(holder, change)
 
 
-def require(case: Case, verb: str, *allowed: Submission.Status.ValueType) -> None:
-    record = case.submission
-    if record.status not in allowed:
-        command = {Submission.STATUS_INACTIVE: "redeploy", Submission.STATUS_FAILED: "retry"}.get(record.status)
-        advice = (
-            f" (`greenroom {command} {record.submission_id}`)"
-            if command and Submission.STATUS_DEPLOYED in allowed
-            else ""
-        )
-        choices = " or ".join(word(Submission(status=status), "status") for status in allowed)
-        raise WrongState(
-            f"{record.submission_id} is {word(record, 'status')}; to be {verb} it must be {choices}{advice}"
-        )
+def _schedule_if_lost(seen: Case, name: str, case: Case) -> None:
+    if is_current(case, seen, name):
+        schedule(case, name)
 
 
 def _reopen(case: Case, first_stage: str, verb: str) -> list[Event]:

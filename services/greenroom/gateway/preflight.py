@@ -4,15 +4,16 @@ import contextlib
 from collections.abc import Iterator
 
 from greenroom.core import disk
+from greenroom.core.documents import given
 from greenroom.core.errors import BadInput, Fault, NotFound
 from greenroom.core.names import byte_size, model_size
 from greenroom.core.settings import Settings
 from greenroom.formats import footprint
 from greenroom.formats.checkpoint import Checkpoint, inspect
 from greenroom.formats.profiles import Profile, candidates, name_faults
-from greenroom.gateway import records
+from greenroom.gateway import records, reward_models
 from greenroom.prompts.prompter import Prompter
-from greenroom.prompts.spec import spec_faults, window_faults
+from greenroom.prompts.spec import server_of, spec_faults, window_faults
 from greenroom.stores.source import Source, open_source
 from greenroom.stores.store import open_store
 from greenroom.v1.generation_pb2 import Conversation, Turn
@@ -27,15 +28,14 @@ SAMPLE = Conversation(
 
 def own_faults(spec: Spec, settings: Settings) -> list[Fault]:
     """The faults that need no look at the model."""
-    faults = spec_faults(spec, settings) + name_faults(spec.profile)
-    if spec.reward_model not in ("", "default"):
-        faults.append(Fault("reward_model", f"only 'default' is supported, not {spec.reward_model!r}"))
-    return faults
+    return spec_faults(spec, settings) + name_faults(spec.profile)
 
 
 def preflight(case: Case, settings: Settings, devices: list[Device], hub_token: str) -> list[Fault]:
     """Writes what it learns into the case, and pins the revision if nothing is wrong."""
     record, faults = case.submission, own_faults(case.spec, settings)
+    classifier, reward_faults = reward_models.pin(case, settings, hub_token)
+    faults += reward_faults
     try:
         source, inherited = _open(case, settings, hub_token)
     except BadInput as error:
@@ -51,7 +51,7 @@ def preflight(case: Case, settings: Settings, devices: list[Device], hub_token: 
     if checkpoint.config.architecture:
         record.model_architecture = checkpoint.config.architecture
     if checkpoint.tensors and profiles:
-        faults += _memory_faults(case, checkpoint, profiles, devices)
+        faults += _memory_faults(case, checkpoint, classifier, profiles, devices, settings)
         faults += [] if inherited else _disk_faults(checkpoint, profiles[0], settings)
     if not checkpoint.faults:
         record.model_num_parameters, record.model_size = (checkpoint.parameters, model_size(checkpoint.parameters))
@@ -74,18 +74,25 @@ def _try_prompt(case: Case, checkpoint: Checkpoint, template_is_sound: bool) -> 
     if (rows := checkpoint.config.vocab_size) and (tokens := prompter.tokenizer.vocabulary_size) > rows:
         raise BadInput.of(Fault("model", f"its tokenizer has {tokens} tokens, and its embeddings only {rows}"))
     if template_is_sound:
-        prompter.prompt(
-            SAMPLE, record.formatter if record.HasField("formatter") else None, max(1, record.max_input_tokens)
-        )
+        prompter.prompt(SAMPLE, given(record, "formatter"), max(1, record.max_input_tokens))
 
 
 def _memory_faults(
-    case: Case, checkpoint: Checkpoint, profiles: list[Profile], devices: list[Device]
+    case: Case,
+    checkpoint: Checkpoint,
+    classifier: Checkpoint | None,
+    profiles: list[Profile],
+    devices: list[Device],
+    settings: Settings,
 ) -> Iterator[Fault]:
     """Leaves in the case the profiles that fit."""
     record, device = case.submission, max(devices, key=lambda device: device.memory_bytes)
-    tokens = max(0, record.max_input_tokens + record.best_of * record.max_output_tokens)
-    needs = {p.name: footprint.serving_bytes(checkpoint, p, tokens, on_cpu=device.name == "cpu") for p in profiles}
+    tokens, on_cpu = max(0, record.max_input_tokens + record.best_of * record.max_output_tokens), device.name == "cpu"
+    cache = footprint.cache_bytes(checkpoint.config, device.memory_bytes, on_cpu, settings)
+    reward = footprint.reward_bytes(classifier, on_cpu) if classifier else 0
+    needs = {p.name: footprint.serving_bytes(checkpoint, p, tokens, cache, on_cpu) + reward for p in profiles}
+    if server_of(case.spec) and not on_cpu:  # servers such as vLLM fill the card with their cache
+        needs = {name: max(needed, device.memory_bytes) for name, needed in needs.items()}
     case.profiles[:] = [name for name, needed in needs.items() if needed <= device.memory_bytes]
     if case.profiles:
         case.serving_bytes.update({name: needs[name] for name in case.profiles})

@@ -9,13 +9,14 @@ from google.protobuf.field_mask_pb2 import FieldMask
 from google.protobuf.message import Message
 
 from greenroom.core import names
-from greenroom.core.documents import is_ours, word
-from greenroom.core.errors import BadInput, Fault
+from greenroom.core.documents import given, is_ours, word
+from greenroom.core.errors import BadInput, Fault, WrongState
 from greenroom.formats.profiles import canonical
-from greenroom.prompts.spec import with_defaults
+from greenroom.prompts.spec import LIKELIHOOD, OWN_ENGINE, with_defaults
 from greenroom.stores.source import locate, short_name
 from greenroom.v1.gateway_pb2 import CreateSubmissionRequest, ResubmitSubmissionRequest
 from greenroom.v1.pipeline_pb2 import Case
+from greenroom.v1.predictor_pb2 import PredictRequest
 from greenroom.v1.submission_pb2 import Event, Spec, Stage, Submission
 
 STAGES = ("preflight", "quantize", "store", "template", "deploy", "stress_check")
@@ -42,6 +43,9 @@ def next_version(parent: Case, request: ResubmitSubmissionRequest) -> Case:
     case.submission.lineage.extend([*earlier.lineage, earlier.submission_id])
     if case.submission.profile == earlier.profile or not {"profile", "max_kl", "calibration"} & set(mask.paths):
         case.inherited_artifact = earlier.artifact.digest
+    if parent.reward_revision and "reward_model" not in mask.paths:
+        case.reward_source, case.reward_revision = parent.reward_source, parent.reward_revision
+        case.submission.reward.artifact_digest = earlier.reward.artifact_digest
     return case
 
 
@@ -78,7 +82,8 @@ def _describe(case: Case, repo: str, developer: str) -> None:
         ranking_group="single",
         profile=canonical(case.spec.profile),
         reward_model=case.spec.reward_model or "default",
-        reward_used="likelihood",
+        reward_used=LIKELIHOOD,
+        engine=case.spec.engine or OWN_ENGINE,
         stages=[Stage(name=name, status=Stage.STATUS_PENDING) for name in STAGES],
         trace_id=os.urandom(16).hex(),
     )
@@ -123,3 +128,51 @@ def change_status(case: Case, status: Submission.Status.ValueType, reason: str) 
     case.submission.status = status
     level = "error" if status == Submission.STATUS_FAILED else "info"
     return [Event(level=level, message=f"{before} -> {word(case.submission, 'status')}: {reason}")]
+
+
+def require(case: Case, verb: str, *allowed: Submission.Status.ValueType) -> None:
+    record = case.submission
+    if record.status not in allowed:
+        command = {Submission.STATUS_INACTIVE: "redeploy", Submission.STATUS_FAILED: "retry"}.get(record.status)
+        advice = (
+            f" (`greenroom {command} {record.submission_id}`)"
+            if command and Submission.STATUS_DEPLOYED in allowed
+            else ""
+        )
+        choices = " or ".join(word(Submission(status=status), "status") for status in allowed)
+        raise WrongState(
+            f"{record.submission_id} is {word(record, 'status')}; to be {verb} it must be {choices}{advice}"
+        )
+
+
+def predict_request(record: Submission) -> PredictRequest:
+    """With the submission's settings, and no prompt yet."""
+    return PredictRequest(
+        formatter=given(record, "formatter"),
+        generation_params=record.generation_params,
+        reward=given(record, "reward"),
+        deployment=record.deployment,
+    )
+
+
+def schedule(case: Case, name: str) -> None:
+    """Asks for a new run of a background stage, which a record need not have had before."""
+    rows = case.submission.stages
+    row = next((row for row in rows if row.name == name), None) or rows.add()
+    row.CopyFrom(Stage(name=name, status=Stage.STATUS_PENDING, attempts=row.attempts))
+    case.background_runs[name] += 1
+
+
+def due_in_background(case: Case) -> list[str]:
+    """The background stages that are running, or should be."""
+    if case.submission.status != Submission.STATUS_DEPLOYED:
+        return []
+    unfinished = (Stage.STATUS_PENDING, Stage.STATUS_RUNNING)
+    return [row.name for row in case.submission.stages if row.name not in STAGES and row.status in unfinished]
+
+
+def is_current(case: Case, began: Case, name: str) -> bool:
+    """Whether the run of a stage that `began` with a case is still the one that counts."""
+    return name in STAGES or (
+        name in due_in_background(case) and case.background_runs[name] == began.background_runs[name]
+    )

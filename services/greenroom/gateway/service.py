@@ -10,21 +10,23 @@ from google.protobuf.empty_pb2 import Empty
 
 from greenroom.core.chores import regularly
 from greenroom.core.database import Database
+from greenroom.core.documents import given
 from greenroom.core.errors import Unavailable, refuse
 from greenroom.core.names import fingerprint, resource_id
 from greenroom.gateway import overview, records
 from greenroom.gateway.cases import Cases
-from greenroom.gateway.chat import chat
-from greenroom.gateway.lifecycle import Lifecycle, require
+from greenroom.gateway.chat import Chats
+from greenroom.gateway.lifecycle import Lifecycle
 from greenroom.gateway.preflight import own_faults, preflight
-from greenroom.gateway.web import serving_http
+from greenroom.protocols.server import serving_http
 from greenroom.rpc.policy import HUB_TOKEN_KEY
 from greenroom.rpc.server import Host, Service
 from greenroom.v1 import gateway_pb2 as pb
 from greenroom.v1 import gateway_pb2_grpc as stubs
 from greenroom.v1 import storage_pb2
-from greenroom.v1.generation_pb2 import Reply
+from greenroom.v1.generation_pb2 import Reply, ReplyUpdate
 from greenroom.v1.pipeline_pb2 import Case
+from greenroom.v1.predictor_pb2 import PredictRequest
 from greenroom.v1.resources_pb2 import Artifact
 from greenroom.v1.submission_pb2 import Span, Stage, Submission
 from greenroom.workers.budget import Budget
@@ -35,10 +37,10 @@ SETTLE_SECONDS = 30
 
 
 class Gateway(stubs.GatewayServiceServicer):
-    def __init__(self, host: Host, database: Database, hardware: Hardware, budget: Budget, http_url: str) -> None:
-        self._host, self._hardware, self._budget, self._http_url = host, hardware, budget, http_url
-        self._cases = Cases(database)
-        self.lifecycle = Lifecycle(host, self._cases, hardware)
+    def __init__(self, host: Host, database: Database, hardware: Hardware, budget: Budget) -> None:
+        self._host, self._hardware, self._budget, self._cases = host, hardware, budget, Cases(database)
+        self.lifecycle, self.chats = Lifecycle(host, self._cases, hardware), Chats(host, self._cases)
+        self.http_url = ""
 
     async def CreateSubmission(self, request: pb.CreateSubmissionRequest, context: Any) -> Submission:
         return await self._submit(records.first_version(request), request, context)
@@ -83,7 +85,8 @@ class Gateway(stubs.GatewayServiceServicer):
             events = await self._cases.log(_id(request.name), after)
             after += len(events)
             yield pb.WatchSubmissionResponse(submission=case.submission, events=events)
-            if case.submission.status != Submission.STATUS_PENDING:
+            is_busy = request.background and records.due_in_background(case)
+            if case.submission.status != Submission.STATUS_PENDING and not is_busy:
                 return
 
     async def RetrySubmission(self, request: pb.RetrySubmissionRequest, context: Any) -> Submission:
@@ -122,12 +125,23 @@ class Gateway(stubs.GatewayServiceServicer):
         return pb.Trace(trace_id=record.trace_id, spans=spans)
 
     async def Chat(self, request: pb.ChatRequest, context: Any) -> Reply:
-        case = await self._cases.get(_id(request.name))
-        require(case, "chatted with", Submission.STATUS_DEPLOYED)
-        return await chat(case.submission, request, self._host)
+        return await self.chats.predict(await self._predict_request(request))
+
+    async def StreamChat(self, request: pb.ChatRequest, context: Any) -> AsyncIterator[ReplyUpdate]:
+        async with contextlib.aclosing(self.chats.stream(await self._predict_request(request))) as updates:
+            async for update in updates:
+                yield update
+
+    async def _predict_request(self, chat: pb.ChatRequest) -> PredictRequest:
+        request = await self.chats.settings(_id(chat.name))
+        request.MergeFrom(PredictRequest(conversation=chat.conversation, seed=given(chat, "seed")))
+        return request
+
+    async def ProfileSubmission(self, request: pb.ProfileSubmissionRequest, context: Any) -> Submission:
+        return (await self.lifecycle.profile(_id(request.name))).submission
 
     async def GetMesh(self, request: pb.GetMeshRequest, context: Any) -> pb.Mesh:
-        return await overview.describe(self._host, self._http_url, self._hardware, self._budget)
+        return await overview.describe(self._host, self.http_url, self._hardware, self._budget)
 
     async def CreateUpload(self, request: storage_pb2.CreateUploadRequest, context: Any) -> storage_pb2.Upload:
         return await self._host.peers.storage.CreateUpload(request)
@@ -162,10 +176,13 @@ async def _open(host: Host) -> AsyncIterator[Gateway]:
         contextlib.closing(Database(home, Path(__file__).parent)) as database,
         contextlib.closing(Budget(home, hardware.devices)) as budget,
     ):
-        async with serving_http(host.settings) as http_url:
-            gateway = Gateway(host, database, hardware, budget, http_url)
-            async with gateway.lifecycle.workflows.running(home), regularly(gateway.lifecycle.settle, SETTLE_SECONDS):
-                yield gateway
+        gateway = Gateway(host, database, hardware, budget)
+        async with (
+            serving_http(gateway.chats, host.settings) as gateway.http_url,
+            gateway.lifecycle.workflows.running(home),
+            regularly(gateway.lifecycle.settle, SETTLE_SECONDS),
+        ):
+            yield gateway
 
 
 SERVICE = Service("gateway", pb.DESCRIPTOR, stubs.add_GatewayServiceServicer_to_server, _open)

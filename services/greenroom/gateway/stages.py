@@ -4,10 +4,13 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
+from greenroom.core.documents import given
 from greenroom.core.errors import WrongState, refuse
 from greenroom.core.names import byte_size, summary_of
 from greenroom.formats.profiles import kl_limit, over_limit
+from greenroom.gateway import reward_models
 from greenroom.gateway.preflight import preflight
+from greenroom.prompts.spec import server_of
 from greenroom.rpc.progress import final_update
 from greenroom.rpc.server import Host
 from greenroom.v1.deployer_pb2 import CreateDeploymentRequest, RenderTemplateRequest
@@ -29,7 +32,7 @@ class Outcome(NamedTuple):
 
 class Stages:
     def __init__(self, host: Host, hardware: Hardware) -> None:
-        self._settings, self._peers, self._devices = host.settings, host.peers, hardware.devices
+        self._host, self._settings, self._peers, self._devices = host, host.settings, host.peers, hardware.devices
         self.hub_tokens: dict[str, str] = {}  # by submission, while it is pending, and in memory only
 
     async def preflight(self, case: Case, _: OnProgress) -> Outcome:
@@ -70,6 +73,7 @@ class Stages:
         )
         response = await self._peers.storage.CreateArtifact(request)
         case.submission.artifact.CopyFrom(response.artifact)
+        await reward_models.store(case, self._host, self.hub_tokens.get(case.submission.submission_id, ""))
         return Outcome(f"{len(response.artifact.files)} files as {response.artifact.digest[:19]}", response.cached)
 
     async def template(self, case: Case, _: OnProgress) -> Outcome:
@@ -78,6 +82,7 @@ class Stages:
             artifact_digest=record.artifact.digest,
             holder=record.submission_id,
             memory_bytes=case.serving_bytes[record.profile],
+            engine=server_of(case.spec),
         )
         case.template.CopyFrom(await self._peers.deployer.RenderTemplate(request))
         return Outcome(f"{case.template.deployment_id}, about {byte_size(case.template.memory_bytes)} of memory")
@@ -95,7 +100,8 @@ class Stages:
         record, check = case.submission, case.submission.stress_check
         request = RunStressCheckRequest(
             deployment=record.deployment,
-            formatter=record.formatter if record.HasField("formatter") else None,
+            formatter=given(record, "formatter"),
+            reward=given(record, "reward"),
             generation_params=record.generation_params,
         )
         check.CopyFrom((await final_update(self._peers.stress_checker.RunStressCheck(request), on_progress)).result)

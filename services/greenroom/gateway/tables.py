@@ -13,7 +13,7 @@ submissions = sa.Table(
     sa.Column("version", sa.Integer, nullable=False),
     sa.Column("request_id", sa.Text, unique=True),
     sa.Column("request_hash", sa.Text, nullable=False),
-    sa.Column("unsettled", sa.Boolean, nullable=False, index=True),  # pending, or releasing
+    sa.Column("unsettled", sa.Boolean, nullable=False, index=True),  # pending, releasing, or busy in the background
     sa.Column("document", sa.Text, nullable=False),  # a Case, as proto JSON
 )
 

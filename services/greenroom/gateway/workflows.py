@@ -1,4 +1,4 @@
-"""The pipeline as a durable workflow. This is the only module that knows DBOS."""
+"""The pipeline and the background stages as durable workflows. This is the only module that knows DBOS."""
 
 import asyncio
 import contextlib
@@ -30,33 +30,34 @@ class Workflows:
         run_stage: Callable[[str, str], Coroutine[Any, Any, bool]],
         conclude: Callable[[str], Coroutine[Any, Any, None]],
     ) -> None:
-        self._tasks: set[asyncio.Task[Any] | None] = set()
+        self._tasks: set[asyncio.Task[Any]] = set()
 
         @DBOS.workflow(name="pipeline")
         async def pipeline(submission_id: str) -> None:
-            self._tasks.add(task := asyncio.current_task())
-            try:
-                for stage in STAGES:
-                    if not await DBOS.run_step_async({"name": stage}, run_stage, submission_id, stage):
-                        break
-                await DBOS.run_step_async({"name": "conclude"}, conclude, submission_id)
-            finally:
-                self._tasks.discard(task)
+            self._note_task()
+            for stage in STAGES:
+                if not await DBOS.run_step_async({"name": stage}, run_stage, submission_id, stage):
+                    break
+            await DBOS.run_step_async({"name": "conclude"}, conclude, submission_id)
 
-        self._pipeline = pipeline
+        @DBOS.workflow(name="background")
+        async def background(submission_id: str, stage: str) -> None:
+            self._note_task()
+            await DBOS.run_step_async({"name": stage}, run_stage, submission_id, stage)
+
+        self._pipeline, self._background = pipeline, background
 
     async def start(self, submission_id: str, run: int) -> bool:
         """Starts a run of the pipeline unless it has been started. False if it has ended."""
+        return await _start(f"{submission_id}/{run}", self._pipeline, submission_id)
 
-        async def start() -> None:
-            with SetWorkflowID(workflow_id):
-                await DBOS.start_workflow_async(self._pipeline, submission_id)
+    async def start_background(self, submission_id: str, stage: str, run: int) -> bool:
+        return await _start(f"{submission_id}/{stage}/{run}", self._background, submission_id, stage)
 
-        workflow_id = f"{submission_id}/{run}"
-        if known := await DBOS.get_workflow_status_async(workflow_id):
-            return known.status not in ENDED
-        await asyncio.create_task(start(), context=contextvars.Context())  # outside the caller's span
-        return True
+    def _note_task(self) -> None:
+        if task := asyncio.current_task():
+            self._tasks.add(task)
+            task.add_done_callback(self._tasks.discard)
 
     @contextlib.asynccontextmanager
     async def running(self, home: Path) -> AsyncIterator[None]:
@@ -76,10 +77,21 @@ class Workflows:
                 yield
         finally:
             logging.getLogger("dbos").setLevel(logging.CRITICAL)  # it reports each cancelled task
-            await stop(*filter(None, self._tasks))
+            await stop(*self._tasks)
             DBOS.destroy(destroy_registry=True)
             # DBOS made its pool the loop's default, and has shut it down. Other services still need one.
             asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor())
+
+
+async def _start(workflow_id: str, workflow: Callable[..., Coroutine[Any, Any, None]], *arguments: str) -> bool:
+    async def start() -> bool:
+        if known := await DBOS.get_workflow_status_async(workflow_id):
+            return known.status not in ENDED
+        with SetWorkflowID(workflow_id):
+            await DBOS.start_workflow_async(workflow, *arguments)
+        return True
+
+    return await asyncio.create_task(start(), context=contextvars.Context())  # outside the caller's span and step
 
 
 async def _forget_old() -> None:

@@ -1,77 +1,137 @@
-"""A loaded model: from a conversation to its best reply."""
+"""A loaded model: from a prompt to its best reply."""
 
 import asyncio
-import contextlib
-import os
+import time
+from collections.abc import AsyncGenerator, Callable
 from typing import Any
 
-from filelock import FileLock
-
-from greenroom.core.documents import to_document
+from greenroom.core.chores import stop
+from greenroom.core.documents import given, to_document
 from greenroom.core.errors import Fault, refuse
-from greenroom.core.names import fingerprint
 from greenroom.core.settings import Settings
-from greenroom.engine import rewards
-from greenroom.engine.engine import Engine
+from greenroom.engine.device import DeviceThread
+from greenroom.engine.engine import CHUNK_TOKENS, Engine
 from greenroom.engine.loading import load_runner
-from greenroom.engine.request import Request, Sampling
-from greenroom.formats import profiles
+from greenroom.engine.request import News, Request, Sampling, Sequence
+from greenroom.engine.rewards import likelihood
+from greenroom.formats import footprint, profiles
 from greenroom.formats.checkpoint import ADAPTER_WEIGHTS, inspect
-from greenroom.prompts.prompter import Prompter
-from greenroom.prompts.spec import spec_faults, window_faults, with_defaults
+from greenroom.predictor.external import External
+from greenroom.predictor.rewards import Rewards
+from greenroom.predictor.turns import Turns
+from greenroom.prompts.prompter import Prompt, Prompter
+from greenroom.prompts.spec import spec_faults, with_defaults
 from greenroom.stores.source import Source
-from greenroom.v1.generation_pb2 import Candidate, Conversation, GenerationParams, Reply
+from greenroom.v1.generation_pb2 import Candidate, Reply, ReplyUpdate
+from greenroom.v1.predictor_pb2 import PredictRequest
 from greenroom.v1.submission_pb2 import Spec
+
+REASONS = {
+    None: Candidate.FINISH_REASON_UNSPECIFIED,
+    True: Candidate.FINISH_REASON_STOP,
+    False: Candidate.FINISH_REASON_LENGTH,
+}
 
 
 class Model:
-    def __init__(self, source: Source, device: str, settings: Settings) -> None:
+    def __init__(
+        self,
+        source: Source,
+        device: str,
+        device_bytes: int,
+        settings: Settings,
+        engine: str = "",
+        reward: Source | None = None,
+    ) -> None:
+        """`engine` names a server of the operator's, and `reward` is for requests that name no artifact."""
         checkpoint = inspect(source)
         refuse(checkpoint.faults or profiles.candidates(profiles.AUTO, checkpoint)[1])
         if ADAPTER_WEIGHTS in checkpoint.shards:
             refuse([Fault("model", "an adapter has to be merged first, by `greenroom quantize` or `submit`")])
         self._settings, self._config, self._prompter = settings, checkpoint.config, Prompter(source)
+        self.has_chat_template = self._prompter.has_chat_template
+        self.turns = Turns(settings.home)
+        self._thread = DeviceThread(self.turns.device)
+        self._rewards = Rewards(self._thread, device, settings, reward)
         shards = [source.fetch(shard, lambda *_: None) for shard in checkpoint.shards]
-        self._engine = Engine(load_runner(shards, device), _turn(settings))
-        # Compiles the kernels, and shows that the model computes, before anyone is told that it is ready.
-        self._engine.submit(Request([0, 0], Sampling(2, best_of=2, ignore_eos=True), self._prompter.tokenizer)).result()
+        self._external = External(engine, shards[0].parent, settings) if engine else None
+        if not engine:
+            cache_bytes = footprint.cache_bytes(self._config, device_bytes, device == "cpu", settings)
+            runner = self._thread.run_at_once(lambda: load_runner(shards, device, cache_bytes)).result()
+            self._engine = Engine(runner, self._thread, settings.max_waiting, CHUNK_TOKENS[device])
+            # Compiles the kernels, and shows that the model computes, before anyone is told that it is ready.
+            trial = Sampling(2, best_of=2, top_k=2, ignore_eos=True)
+            self._engine.submit(Request([0, 0], trial, self._prompter.tokenizer, uses_cache=False)).result()
 
-    async def reply(self, conversation: Conversation, spec: Spec, seed: int | None) -> Reply:
-        params, formatter = with_defaults(spec, self._prompter.has_chat_template)
-        refuse(spec_faults(spec, self._settings) + window_faults(params, self._config.context))
-        prompt = await asyncio.to_thread(self._prompter.prompt, conversation, formatter, params.max_input_tokens)
-        if self._config.vocab_size and (token := max(prompt.token_ids)) >= self._config.vocab_size:
-            refuse([Fault("model", f"its tokenizer gives token {token}, which its embeddings do not have")])
-
-        request = Request(prompt.token_ids, _sampling(params, seed), self._prompter.tokenizer)
+    async def reply(self, asked: PredictRequest, on_news: Callable[[list[News]], object] | None = None) -> Reply:
+        async with self.turns.request(asked.background):
+            start = time.monotonic()
+            reward = await self._rewards.get(asked.reward.artifact_digest) if asked.HasField("reward") else None
+            arrival = time.monotonic()  # loading a reward model counts as waiting
+            prompt, sampling = await asyncio.to_thread(self._prepare, asked)
+            request = Request(prompt.token_ids, sampling, self._prompter.tokenizer, on_news, not asked.skip_cache)
+            replies = await self._generate(request)
+            scores = list(map(likelihood, replies))
+            if reward:
+                context, texts = given(asked, "conversation") or prompt.text, [reply.text for reply in replies]
+                scores = await asyncio.wrap_future(
+                    self._thread.run(lambda: reward.scores(asked.reward, context, texts))
+                )
         candidates = [
-            Candidate(
-                text=reply.text,
-                reward=rewards.likelihood(reply),
-                token_ids=reply.token_ids,
-                finish_reason=Candidate.FINISH_REASON_STOP if reply.stopped else Candidate.FINISH_REASON_LENGTH,
-            )
-            for reply in await asyncio.wrap_future(self._engine.submit(request))
+            Candidate(text=reply.text, reward=score, token_ids=reply.token_ids, finish_reason=REASONS[reply.stopped])
+            for reply, score in zip(replies, scores, strict=True)
         ]
         return Reply(
             model_input=prompt.text,
             model_output=max(candidates, key=lambda candidate: candidate.reward).text,
             candidates=candidates,
             input_tokens=len(prompt.token_ids),
-            queue_seconds=request.started - request.submitted,
+            output_tokens=sum(len(reply.token_ids) for reply in replies),
+            cached_tokens=request.cached,
+            queue_seconds=request.waited + arrival - start,
+            first_token_seconds=request.first_token_time - start,
         )
 
+    async def stream(self, asked: PredictRequest) -> AsyncGenerator[ReplyUpdate, None]:
+        loop, queue = asyncio.get_running_loop(), asyncio.Queue[list[News] | None]()
+        task = asyncio.create_task(self.reply(asked, lambda news: loop.call_soon_threadsafe(queue.put_nowait, news)))
+        task.add_done_callback(lambda _: queue.put_nowait(None))
+        try:
+            while news := await queue.get():
+                pieces = [ReplyUpdate.Piece(index=i, text=text, finish_reason=REASONS[end]) for i, text, end in news]
+                yield ReplyUpdate(pieces=pieces)
+            yield ReplyUpdate(result=task.result())
+        finally:
+            await stop(task)
+
+    async def failure(self) -> Exception:
+        """Waits until the model can no longer answer, which only another server's death brings about."""
+        return await (self._external.watch() if self._external else asyncio.Future[Exception]())
+
     def close(self) -> None:
-        self._engine.close()
+        self._thread.close()
+        if self._external:
+            self._external.close()
 
+    async def _generate(self, request: Request) -> list[Sequence]:
+        if self._external:
+            return await self._external.generate(request)
+        return await asyncio.wrap_future(self._engine.submit(request))
 
-def _sampling(params: GenerationParams, seed: int | None) -> Sampling:
-    values = to_document(params)
-    del values["max_input_tokens"]  # the prompt has been cut to it
-    return Sampling(stopping_words=tuple(values.pop("stopping_words")), seed=seed, **values)
-
-
-def _turn(settings: Settings) -> contextlib.AbstractContextManager[Any]:
-    """Predictors on one device take turns: two that spin on the same cores are both many times slower."""
-    device = fingerprint(os.getenv("CUDA_VISIBLE_DEVICES", ""))[:8]
-    return FileLock(settings.home / "run" / f"device-{device}.lock", poll_interval=0.005)
+    def _prepare(self, asked: PredictRequest) -> tuple[Prompt, Sampling]:
+        is_raw, config = not asked.HasField("conversation"), self._config
+        spec = Spec(generation_params=asked.generation_params, formatter=given(asked, "formatter"))
+        params, formatter = with_defaults(spec, self.has_chat_template)
+        refuse(spec_faults(spec, self._settings))
+        if is_raw:
+            prompt = self._prompter.verbatim(list(asked.token_ids) or asked.text, self._settings.max_input_tokens)
+        else:
+            prompt = self._prompter.prompt(asked.conversation, formatter, params.max_input_tokens)
+        if config.vocab_size and (token := max(prompt.token_ids)) >= config.vocab_size:
+            refuse([Fault("prompt" if is_raw else "model", f"the model's embeddings do not have token {token}")])
+        if config.context and 0 < config.context < len(prompt.token_ids) + params.max_output_tokens:
+            sizes = f"{len(prompt.token_ids)} tokens and {params.max_output_tokens} for the reply"
+            refuse([Fault("prompt", f"{sizes} are more than the model's context window of {config.context}")])
+        values: dict[str, Any] = to_document(params) | {"seed": given(asked, "seed"), "ignore_eos": asked.ignore_eos}
+        del values["max_input_tokens"]  # the prompt has been cut to it
+        return prompt, Sampling(stopping_words=tuple(values.pop("stopping_words")), continues_prompt=is_raw, **values)

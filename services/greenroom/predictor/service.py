@@ -1,35 +1,55 @@
 """PredictorService."""
 
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Any
 
+from greenroom.core.errors import Unavailable
 from greenroom.predictor.model import Model
 from greenroom.rpc.server import Host, Service
 from greenroom.v1 import predictor_pb2 as pb
 from greenroom.v1 import predictor_pb2_grpc as stubs
-from greenroom.v1.generation_pb2 import Reply
-from greenroom.v1.submission_pb2 import Spec
+from greenroom.v1.generation_pb2 import Reply, ReplyUpdate
 
 
 class Predictor(stubs.PredictorServiceServicer):
-    def __init__(self, host: Host, model: Model) -> None:
-        self._model = model
+    def __init__(self, host: Host, model: Model, deployment: str) -> None:
+        self._model, self._deployment = model, deployment
         self._tokens = host.telemetry.meter.create_counter("greenroom.predictor.tokens", "{token}", "Tokens computed")
 
     async def Predict(self, request: pb.PredictRequest, context: Any) -> Reply:
-        formatter = request.formatter if request.HasField("formatter") else None
-        spec = Spec(generation_params=request.generation_params, formatter=formatter)
-        reply = await self._model.reply(request.conversation, spec, request.seed if request.HasField("seed") else None)
-        self._tokens.add(reply.input_tokens, {"direction": "in"})
-        self._tokens.add(sum(len(candidate.token_ids) for candidate in reply.candidates), {"direction": "out"})
+        self._check(request)
+        reply = await self._model.reply(request)
+        self._count(reply)
         return reply
 
+    async def StreamPredict(self, request: pb.PredictRequest, context: Any) -> AsyncGenerator[ReplyUpdate, None]:
+        self._check(request)
+        async with contextlib.aclosing(self._model.stream(request)) as updates:
+            async for update in updates:
+                yield update
+        self._count(update.result)
 
-def service(model: Model) -> Service:
+    async def GetLoad(self, request: pb.GetLoadRequest, context: Any) -> pb.Load:
+        return self._model.turns.load()
+
+    async def Drain(self, request: pb.DrainRequest, context: Any) -> pb.Load:
+        self._model.turns.drain()
+        return self._model.turns.load()
+
+    def _check(self, request: pb.PredictRequest) -> None:
+        if request.deployment not in ("", self._deployment):
+            raise Unavailable(f"{request.deployment} is no longer at this address")
+
+    def _count(self, reply: Reply) -> None:
+        self._tokens.add(reply.input_tokens, {"direction": "in"})
+        self._tokens.add(reply.output_tokens, {"direction": "out"})
+
+
+def service(model: Model, deployment: str = "") -> Service:
     @contextlib.asynccontextmanager
     async def open_predictor(host: Host) -> AsyncIterator[Predictor]:
         with contextlib.closing(model):
-            yield Predictor(host, model)
+            yield Predictor(host, model, deployment)
 
     return Service("predictor", pb.DESCRIPTOR, stubs.add_PredictorServiceServicer_to_server, open_predictor)

@@ -2,11 +2,15 @@
 
 import asyncio
 import contextvars
+from typing import TYPE_CHECKING
 
-from greenroom.rpc.server import Service, serving
+from greenroom.rpc.server import serving
 from greenroom.stores.artifacts import local_copy
 from greenroom.stores.source import open_source
 from greenroom.workers import child
+
+if TYPE_CHECKING:
+    from greenroom.predictor.model import Model
 
 
 def work(process: child.Child) -> None:
@@ -15,17 +19,18 @@ def work(process: child.Child) -> None:
         folder = local_copy(process.job["artifact"], settings)
     with tracer.start_as_current_span("load model", attributes={"device": process.device}):
         from greenroom.predictor.model import Model  # inside the span: torch is much of the time
-        from greenroom.predictor.service import service
 
-        model = Model(open_source(str(folder), "", settings), process.device, settings)
-    contextvars.Context().run(asyncio.run, _serve(service(model), process))  # requests bring their own traces
+        source, engine = open_source(str(folder), "", settings), process.job["engine"]
+        model = Model(source, process.device, process.device_bytes, settings, engine)
+    contextvars.Context().run(asyncio.run, _serve(model, process))  # requests bring their own traces
 
 
-async def _serve(predictor: Service, process: child.Child) -> None:
+async def _serve(model: "Model", process: child.Child) -> None:
+    from greenroom.predictor.service import service
 
-    async with serving(predictor, process.settings, telemetry=process.telemetry) as address:
+    async with serving(service(model, process.job["name"]), process.settings, telemetry=process.telemetry) as address:
         process.send(result=address)
-        await asyncio.Event().wait()
+        raise await model.failure()
 
 
 if __name__ == "__main__":

@@ -24,6 +24,9 @@ LOGIT_ROWS = 128
 class _WeightsAlone(Pass):
     """Exact products of the quantized weights, as `transformers` computes them."""
 
+    def rounds_inputs(self, module: str) -> bool:
+        return False
+
     def multiply(self, modules: Modules, x: Tensor) -> Tensor:
         weight = self.quantized(modules)
         return x @ weight.expand(x.dtype).T if weight else super().multiply(modules, x)
@@ -36,10 +39,11 @@ def measure(source: Reading, result: Reading, scheme: Scheme, device: str, repor
 
     text = tokenize(source.checkpoint, samples.scenes(), WINDOW, device)
     original, served = new(Pass, source, "running the source"), new(Pass, result, "running the result")
-    variants = [served.run(text)[0]]
-    if rounds_inputs(scheme, served.device):
-        variants.append(new(_WeightsAlone, result, "running the weights alone").run(text)[0])
-    expected, reader = original.run(text)  # the head is never quantized, so one serves all
+    hidden, served_reader = served.run(text)
+    is_rounded = rounds_inputs(scheme, served.device)
+    alone = new(_WeightsAlone, result, "running the weights alone").run(text)[0] if is_rounded else None
+    expected, reader = original.run(text)  # the head is never stored quantized, so this one is theirs too
+    variants = [(served_reader, hidden), *([] if alone is None else [(reader, alone)])]
 
     report("comparing", 0, 0)
     figures = torch.cat(
@@ -69,12 +73,14 @@ def _predictions(text: Text) -> Tensor:
     )
 
 
-def _compare(reader: Reader, rows: Tensor, expected: Tensor, variants: list[Tensor], text: Text) -> Tensor:
+def _compare(
+    reader: Reader, rows: Tensor, expected: Tensor, variants: list[tuple[Reader, Tensor]], text: Text
+) -> Tensor:
     """[variant, figure, token]: the KL, whether the likeliest tokens agree, and each side's surprise."""
     source, following = reader.logits(expected[rows]).float().log_softmax(-1), text.tokens[rows + 1, None]
     figures = []
-    for hidden in variants:
-        ours = reader.logits(hidden[rows]).float().log_softmax(-1)
+    for own_reader, hidden in variants:
+        ours = own_reader.logits(hidden[rows]).float().log_softmax(-1)
         kl, agrees = torch.linalg.vecdot(source.exp(), source - ours), source.argmax(-1) == ours.argmax(-1)
         figures.append(torch.stack([kl, agrees, -ours.gather(1, following)[:, 0], -source.gather(1, following)[:, 0]]))
     return torch.stack(figures)

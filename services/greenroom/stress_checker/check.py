@@ -3,13 +3,14 @@
 import statistics
 import time
 
+from greenroom.core.documents import given
 from greenroom.core.errors import GreenroomError, TimedOut, Unavailable
+from greenroom.core.statistics import percentiles
 from greenroom.prompts.spec import DEFAULT_PARAMS
 from greenroom.rpc.server import Host
 from greenroom.rpc.status import translated
 from greenroom.stores.source import Report
 from greenroom.stress_checker.conversations import conversation
-from greenroom.stress_checker.percentiles import percentiles
 from greenroom.v1.deployer_pb2 import WaitDeploymentRequest
 from greenroom.v1.predictor_pb2 import PredictRequest
 from greenroom.v1.stress_checker_pb2 import RunStressCheckRequest, StressCheck
@@ -20,7 +21,7 @@ async def run(request: RunStressCheckRequest, host: Host, budget: Budget, report
     deployment = await host.peers.deployer.WaitDeployment(WaitDeploymentRequest(name=request.deployment))
     purpose = f"stress-checking {deployment.template.deployment_id}"
     check, errors = StressCheck(requests=host.settings.stress_requests), []
-    async with budget.lease(purpose, report, exclusive=True, device=deployment.device):
+    async with budget.lease(purpose, report, exclusive=True, device=deployment.device, uses=deployment.name):
         for number in range(check.requests):
             report("requests", number, check.requests)
             try:
@@ -46,7 +47,10 @@ async def _send(number: int, request: RunStressCheckRequest, address: str, host:
     window = request.generation_params.max_input_tokens or DEFAULT_PARAMS.max_input_tokens
     predict = PredictRequest(
         conversation=conversation(number, window),
-        formatter=request.formatter if request.HasField("formatter") else None,
+        formatter=given(request, "formatter"),
+        reward=given(request, "reward"),
+        deployment=request.deployment,
+        skip_cache=True,
         generation_params=request.generation_params,
         seed=number,
     )

@@ -1,6 +1,7 @@
 """Conversations that fill an input window."""
 
 import itertools
+import random
 
 from greenroom.prompts.samples import scenes
 from greenroom.v1.generation_pb2 import Conversation, Turn
@@ -20,3 +21,13 @@ def conversation(number: int, window: int) -> Conversation:
     return Conversation(
         bot_name=own.bot_name, user_name=own.user_name, memory=own.memory, prompt=own.prompt, chat_history=turns
     )
+
+
+def unseen_conversation(window: int) -> Conversation:
+    """One that differs from all others from its first words on, so that no engine's cache can know it."""
+    made = conversation(random.randrange(len(scenes())), window)
+    made.memory = f"Scene {random.randrange(10**6)}. {made.memory}"
+    older = [turn.message for turn in made.chat_history[:-2]]
+    for turn, message in zip(made.chat_history, random.sample(older, len(older)), strict=False):
+        turn.message = message
+    return made

@@ -6,7 +6,7 @@ from typing import Any
 
 from greenroom.rpc.progress import Operation
 from greenroom.rpc.server import Host, Service
-from greenroom.stress_checker import check
+from greenroom.stress_checker import check, load
 from greenroom.v1 import stress_checker_pb2 as pb
 from greenroom.v1 import stress_checker_pb2_grpc as stubs
 from greenroom.workers.budget import Budget
@@ -25,6 +25,13 @@ class StressChecker(stubs.StressCheckerServiceServicer):
             async for progress in updates:
                 yield pb.RunStressCheckResponse(progress=progress)
         yield pb.RunStressCheckResponse(result=run.task.result())
+
+    async def RunLoadTest(self, request: pb.RunLoadTestRequest, context: Any) -> AsyncIterator[pb.RunLoadTestResponse]:
+        run = Operation(lambda report: load.run(request, self._host, self._budget, report))
+        async with contextlib.aclosing(run.follow()) as updates:
+            async for progress in updates:
+                yield pb.RunLoadTestResponse(progress=progress)
+        yield pb.RunLoadTestResponse(result=run.task.result())
 
 
 @contextlib.asynccontextmanager

@@ -101,3 +101,30 @@ def stored_scale(value: float, precision: int, least_exponent: int) -> Any:
 
 def all_finite(bits: Array, dtype: str) -> bool:
     return bits.size == 0 or bool(largest_magnitude(bits.reshape(-1)) < FORMATS[dtype].exponent_mask)
+
+
+@njit(cache=True, nogil=True, _nrt=False)
+def largest(values: Array) -> Any:
+    """Of float32s; about -3e38 if there are none. It compares integers, because a float maximum does not vectorise."""
+    top = np.int32(-0x7F000000)
+    for i in range(len(values)):
+        bits = np.int32(as_bits(values[i]))
+        top = max(top, np.int32(bits ^ (bits >> 31 & 0x7FFFFFFF)))
+    return as_float(np.uint32(top ^ (top >> 31 & 0x7FFFFFFF)))
+
+
+@njit(cache=True, nogil=True, fastmath={"contract"}, forceinline=True)
+def exp(x: Any) -> Any:
+    """Within 3e-7 of e**x, in a form that vectorises. It stays within e**±60, whose products are never subnormal."""
+    f32 = np.float32
+    x = f32(-60) if x < f32(-60) else f32(60) if x > f32(60) else x
+    shifted = x * f32(1.442695041) + f32(1.5 * 2**23)  # its low bits are the nearest whole number
+    whole = shifted - f32(1.5 * 2**23)
+    r = x - whole * f32(0.693359375) + whole * f32(2.12194440e-4)  # ln 2 in two parts, the first exact
+    series = f32(1 / 6) + r * (f32(1 / 24) + r * (f32(1 / 120) + r * f32(1 / 720)))
+    return (f32(1) + r * (f32(1) + r * (f32(0.5) + r * series))) * as_float(np.uint32((as_bits(shifted) + 127) << 23))
+
+
+@njit(cache=True, nogil=True, error_model="numpy", forceinline=True)
+def tanh(x: Any) -> Any:
+    return np.float32(1) - np.float32(2) / (exp(x + x) + np.float32(1))

@@ -5,10 +5,10 @@ from numba import njit, prange
 
 from greenroom.kernels.cpu.dequantize import decode_row
 from greenroom.kernels.cpu.floats import Array
+from greenroom.kernels.cpu.vectors import REORDER
 from greenroom.kernels.scheme import Scheme
 
 BLOCK = 32
-REORDER = {"reassoc", "contract", "nsz", "arcp"}  # lets sums vectorise, and keeps NaN
 
 
 @njit(cache=True, nogil=True, fastmath=REORDER)

@@ -1,63 +1,119 @@
 """`reference.linear` for int8 weights, with the CPU's integer dot products.
 
 They need int8 inputs, and a row's few outliers would make its step so coarse that it costs ten times the
-weights' own error. So the outliers are left out of the integer product and added in floating point.
+weights' own error. So a row is the sum of two int8 terms: a fine one, and a coarse one that is zero but for
+the outliers, and whose zeros are skipped. Each row is rounded alone, so no result depends on its neighbours.
 """
 
-import functools
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from numba import njit
+from numba import prange
 
-from greenroom.kernels.cpu.floats import Array
-from greenroom.kernels.cpu.linear import REORDER
+from greenroom.kernels.cpu import vectors
+from greenroom.kernels.cpu.floats import Array, as_float, largest_magnitude
+from greenroom.kernels.cpu.vectors import byte_dot, fma, inner, load, parallel, prefetch, splat, store
 
+f32, i32 = np.float32, np.int32
 OUTLIER = 8.0  # times the row's mean magnitude: 6.4 standard deviations of a normal distribution
+# A tile's sums fill half of the registers: 16 of AVX-512's, or 8 of AVX2's.
+ROWS, PANEL = 8, 32 if vectors.REGISTER == 16 else 8
+AHEAD = 4096 // (4 * PANEL)  # words of a panel that are asked for before they are needed
+BLOCK_BYTES = 2**18  # of inputs, which stay in the second-level cache while all panels pass
 
 
-@njit(cache=True, nogil=True, fastmath=REORDER, error_model="numpy")
-def _quantize_rows(x: Array, codes: Array, limits: Array) -> None:
-    for m in range(len(x)):
-        row, out = x[m], codes[m]
-        total = np.float32(1e-30)
-        for k in range(len(row)):
-            total += abs(row[k])
-        limit = limits[m] = np.float32(OUTLIER / len(row)) * total
-        inverse = np.float32(127) / limit
-        for k in range(len(row)):
-            out[k] = np.int32(np.rint(row[k] * inverse if abs(row[k]) <= limit else np.float32(0)))
+class Rounded(NamedTuple):
+    fine: Array  # int32 [tiles, words, ROWS]; a word holds four neighbouring codes
+    coarse: Array  # int32 [rows, words]: the words that are not zero, moved to the front
+    places: Array  # and where each of them belongs
+    counts: Array  # int32 [rows, 3]: how many there are; then each term's sum of codes, times -128
+    steps: Array  # float32 [rows, 2]
 
 
-@njit(cache=True, nogil=True, fastmath=REORDER, error_model="numpy")
-def _finish(sums: Array, x: Array, limits: Array, weight: Array, scale: Array, result: Array) -> None:
-    for m in range(len(x)):
-        row, out, limit = x[m], result[m], limits[m]
-        step = limit / np.float32(127)
-        for n in range(len(out)):
-            out[n] = np.float32(sums[m, n]) * step
-        for k in range(len(row)):
-            value = row[k]
-            if abs(value) > limit:
-                for n in range(len(out)):
-                    out[n] += value * np.float32(weight[k, n])
-        for n in range(len(out)):
-            out[n] *= scale[n]
-
-
-def linear_int8(x: torch.Tensor, transposed_codes: torch.Tensor, scale: torch.Tensor) -> torch.Tensor:
-    """Takes the codes as [K, N], so that the weights which meet one outlier lie side by side."""
-    rows = x.contiguous().numpy()
-    codes, limits = np.empty(rows.shape, np.int8), np.empty(len(rows), np.float32)
-    _quantize_rows(rows, codes, limits)
-    sums = torch._int_mm(torch.from_numpy(codes), transposed_codes).numpy()
-    result = np.empty(sums.shape, np.float32)
-    _finish(sums, rows, limits, transposed_codes.numpy(), scale.numpy(), result)
-    return torch.from_numpy(result)
-
-
-@functools.cache
 def is_supported() -> bool:
-    """Whether this CPU's integer product is fast, and exact where 16-bit partial sums would saturate."""
-    extreme = torch.full((32, 64), 127, dtype=torch.int8)
-    return bool(torch.cpu._is_vnni_supported() and (torch._int_mm(extreme, -extreme.T) == -127 * 127 * 64).all())
+    return vectors.HAS_BYTE_DOT
+
+
+def pack(codes: Array, scales: Array) -> tuple[Array, Array]:
+    """Codes as [panels, words, PANEL] words, in the order in which the kernel reads them, and a scale for each."""
+    padding = -len(codes) % PANEL
+    panels = np.pad(codes.view(i32), ((0, padding), (0, 0))).reshape(-1, PANEL, codes.shape[1] // 4)
+    room = np.empty(panels.size + 16, i32)
+    aligned = room[-room.ctypes.data % 64 // 4 :][: panels.size].reshape(len(panels), -1, PANEL)
+    aligned[:] = panels.transpose(0, 2, 1)
+    return aligned, np.pad(scales.reshape(-1), (0, padding))
+
+
+@inner
+def _round_row(row: Array, m: int, fine: Array, coarse: Array, rounded: Rounded) -> None:
+    """Takes two rows of int8 to work in."""
+    total = f32(1e-30)
+    for k in range(len(row)):
+        total += abs(row[k])
+    top = as_float(np.uint32(largest_magnitude(row.view(np.uint32)))) + f32(1e-30)
+    limit = max(min(f32(OUTLIER / len(row)) * total, top), top / f32(250))  # what the coarse term leaves must fit
+    fine_step, coarse_step = limit / f32(127), top / f32(127)
+    fine_sum = coarse_sum = i32(0)
+    for k in range(len(row)):
+        large = np.rint(row[k] / coarse_step) if abs(row[k]) > limit else f32(0)
+        small = i32(np.rint((row[k] - large * coarse_step) / fine_step))
+        fine[k], coarse[k] = small, i32(large)
+        fine_sum, coarse_sum = i32(fine_sum + small), i32(coarse_sum + i32(large))
+
+    count, fine_words, coarse_words = 0, fine.view(i32), coarse.view(i32)
+    tile, words, places = rounded.fine[m // ROWS, :, m % ROWS], rounded.coarse[m], rounded.places[m]
+    for k in range(len(fine_words)):
+        tile[k] = fine_words[k]
+        if coarse_words[k]:
+            words[count], places[count] = coarse_words[k], k
+            count += 1
+    rounded.counts[m, 0], rounded.counts[m, 1], rounded.counts[m, 2] = count, -128 * fine_sum, -128 * coarse_sum
+    rounded.steps[m, 0], rounded.steps[m, 1] = fine_step, coarse_step
+
+
+@inner
+def _finish(x: Rounded, m: int, fine: Any, weights: Array, scales: Array, panel: int, out: Array) -> None:
+    coarse, zero = splat(x.counts[m, 2], PANEL), splat(f32(0), PANEL)
+    for i in range(x.counts[m, 0]):
+        coarse = byte_dot(coarse, load(weights, (panel, x.places[m, i], 0), PANEL), x.coarse[m, i])
+    total = fma(fma(zero, fine, x.steps[m, 0]), coarse, x.steps[m, 1])
+    store(out, (m, panel * PANEL), fma(zero, total, load(scales, (panel * PANEL,), PANEL)))
+
+
+@inner
+def _tile(x: Rounded, tile: int, weights: Array, scales: Array, panel: int, out: Array) -> None:
+    """Weights are stored as q + 128, so each sum starts at what that offset will add to it, negated."""
+    m, words, start = tile * ROWS, x.fine[tile], x.counts[tile * ROWS :, 1]
+    a, b, c, d = splat(start[0], PANEL), splat(start[1], PANEL), splat(start[2], PANEL), splat(start[3], PANEL)
+    e, f, g, h = splat(start[4], PANEL), splat(start[5], PANEL), splat(start[6], PANEL), splat(start[7], PANEL)
+    for k in range(len(words)):
+        for line in range(0, PANEL, 16):
+            prefetch(weights, (panel, k + AHEAD, line))
+        w = load(weights, (panel, k, 0), PANEL)
+        a, b = byte_dot(a, w, words[k, 0]), byte_dot(b, w, words[k, 1])
+        c, d = byte_dot(c, w, words[k, 2]), byte_dot(d, w, words[k, 3])
+        e, f = byte_dot(e, w, words[k, 4]), byte_dot(f, w, words[k, 5])
+        g, h = byte_dot(g, w, words[k, 6]), byte_dot(h, w, words[k, 7])
+    for row, sums in enumerate((a, b, c, d, e, f, g, h)):
+        _finish(x, m + row, sums, weights, scales, panel, out)
+
+
+@parallel
+def linear(x: Array, weights: Array, scales: Array) -> Array:
+    """Takes what `pack` gives. The result has a column for each of its scales."""
+    tiles, words = (len(x) + ROWS - 1) // ROWS, weights.shape[1]
+    rows = tiles * ROWS
+    fine, work = np.empty((tiles, words, ROWS), i32), np.zeros((tiles, 2, 4 * words), np.int8)
+    coarse, places = np.empty((rows, words), i32), np.empty((rows, words), i32)
+    counts, steps, out = np.empty((rows, 3), i32), np.empty((rows, 2), f32), np.empty((rows, len(scales)), f32)
+    for m in range(len(x), rows):
+        counts[m, 0], steps[m, 0], steps[m, 1] = 0, 0, 0
+    for tile in prange(tiles):
+        for m in range(int(tile * ROWS), min(len(x), int(tile * ROWS) + ROWS)):
+            _round_row(x[m], m, work[tile, 0], work[tile, 1], Rounded(fine, coarse, places, counts, steps))
+    block = max(1, BLOCK_BYTES // (4 * words * ROWS))
+    for first in range(0, tiles, block):
+        for panel in prange(len(weights)):
+            for t in range(first, min(tiles, first + block)):
+                _tile(Rounded(fine, coarse, places, counts, steps), t, weights, scales, np.int64(panel), out)
+    return out[: len(x)]

@@ -1,4 +1,4 @@
-"""The figures of a stress check."""
+"""Percentiles, as records give them."""
 
 import statistics
 from collections.abc import Sequence

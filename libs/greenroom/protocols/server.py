@@ -1,4 +1,4 @@
-"""The gateway's HTTP door, which serves a health check."""
+"""Running the HTTP server."""
 
 import asyncio
 import contextlib
@@ -9,19 +9,14 @@ import uvicorn
 from starlette.applications import Starlette
 from starlette.datastructures import Headers
 from starlette.middleware import Middleware
-from starlette.requests import Request
 from starlette.responses import JSONResponse
-from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from greenroom.core import VERSION
 from greenroom.core.errors import WrongState
 from greenroom.core.settings import Settings
-from greenroom.rpc.server import endpoint
-
-
-async def _health(request: Request) -> JSONResponse:
-    return JSONResponse({"status": "serving", "version": VERSION})
+from greenroom.protocols.models import Models
+from greenroom.protocols.routes import routes
+from greenroom.rpc.server import check_host, endpoint
 
 
 def _same_origin(app: ASGIApp) -> ASGIApp:
@@ -40,8 +35,9 @@ class _Server(uvicorn.Server):
 
 
 @contextlib.asynccontextmanager
-async def serving_http(settings: Settings) -> AsyncIterator[str]:
+async def serving_http(models: Models, settings: Settings) -> AsyncIterator[str]:
     """Serves for as long as the block lasts, and yields the URL."""
+    check_host(settings)
     family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
     try:
         listener = socket.create_server((settings.host, settings.http_port), family=family)
@@ -49,9 +45,12 @@ async def serving_http(settings: Settings) -> AsyncIterator[str]:
         raise WrongState(
             f"cannot listen on {endpoint(settings.host, settings.http_port)}; is the port in use?"
         ) from None
-    app = Starlette(routes=[Route("/health", _health)], middleware=[Middleware(_same_origin)])
-    server = _Server(uvicorn.Config(app, log_config=None, lifespan="off", timeout_graceful_shutdown=2))
+    app = Starlette(routes=routes(models), middleware=[Middleware(_same_origin)])
+    server = _Server(
+        uvicorn.Config(app, log_config=None, lifespan="off", access_log=False, timeout_graceful_shutdown=2)
+    )
     with listener:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or a body waits for its headers' ACK
         task = asyncio.create_task(server.serve([listener]))
         try:
             yield f"http://{endpoint(settings.host, listener.getsockname()[1])}"

@@ -1,0 +1,58 @@
+"""A sequence classifier's checkpoint, such as a reward model's."""
+
+from greenroom.core.errors import Fault
+from greenroom.formats.checkpoint import Checkpoint, read_checkpoint
+from greenroom.formats.config import classifiers
+from greenroom.stores.source import ADAPTER_CONFIG, Source
+from greenroom.v1.generation_pb2 import Reward
+
+UNBOUNDED_REACH = 4096
+OLDER_VOCABULARIES = ("vocab.txt", "spm.model", "spiece.model", "sentencepiece.bpe.model")
+VOCABULARIES = ("tokenizer.json", "tokenizer.model", "vocab.json", *OLDER_VOCABULARIES)
+
+
+def inspect_classifier(source: Source) -> Checkpoint:
+    """Reads no weights, and goes on past each fault to find the rest."""
+    checkpoint = read_checkpoint(source, _check_architecture)
+    if not source.files.keys() & VOCABULARIES:
+        checkpoint.add_fault("it has no tokenizer")
+    if ADAPTER_CONFIG in source.files:
+        checkpoint.add_fault("it is an adapter; merge it into its base first")
+    return checkpoint
+
+
+def files_of(classifier: Checkpoint) -> list[str]:
+    return [*classifier.files, *(name for name in OLDER_VOCABULARIES if name in classifier.source.files)]
+
+
+def labels_of(classifier: Checkpoint) -> list[str]:
+    """In the order of its outputs."""
+    named, count = classifier.raw_config.get("id2label"), classifier.raw_config.get("num_labels", 2)
+    if isinstance(named, dict) and named:
+        return [str(named.get(str(index))) for index in range(len(named))]
+    return [f"LABEL_{index}" for index in range(count if isinstance(count, int) else 2)]
+
+
+def reward_faults(classifier: Checkpoint, reward: Reward) -> list[Fault]:
+    faults, labels = [], labels_of(classifier)
+    if reward.label and reward.label not in labels:
+        faults.append(Fault("reward_label", f"the reward model has no label {reward.label!r}; use {', '.join(labels)}"))
+    if reward.max_input_tokens > (most := reach_of(classifier)):
+        faults.append(Fault("reward_max_input_tokens", f"the reward model reads at most {most} tokens"))
+    return faults
+
+
+def reach_of(classifier: Checkpoint) -> int:
+    """The most tokens that it can read. RoBERTa and its kin start their positions at 2."""
+    context = max(0, classifier.config.context or 0) or UNBOUNDED_REACH
+    return context - 2 if context % 64 == 2 else context
+
+
+def _check_architecture(checkpoint: Checkpoint) -> None:
+    config = checkpoint.config
+    found = config.architectures[0] if config.architectures else None
+    if found is None or found != classifiers().get(config.model_type):
+        checkpoint.add_fault(
+            f"its architecture is {found} (model_type {config.model_type!r}), "
+            "which is not a sequence classifier of the installed transformers"
+        )

@@ -1,0 +1,141 @@
+"""Explicit vectors for Numba, for the inner loops whose sums have to stay in registers.
+
+A vector has any number of 32-bit lanes. LLVM splits it over as many registers as the CPU needs. Arrays are
+indexed by a tuple, without bounds checks, and their last axis must be contiguous.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import config, njit, types
+from numba.core import cgutils, codegen
+from numba.extending import intrinsic, models, register_model
+
+FEATURES = (codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
+REGISTER = 16 if "+avx512f" in FEATURES else 8  # lanes
+HAS_BYTE_DOT = "+avx512vnni" in FEATURES or "+avxvnni" in FEATURES
+
+REORDER = {"reassoc", "contract", "nsz", "arcp"}  # lets sums vectorise, and keeps NaN
+_OPTIONS: dict[str, Any] = {"cache": True, "nogil": True, "fastmath": REORDER, "error_model": "numpy"}
+serial, parallel = njit(**_OPTIONS), njit(**_OPTIONS, parallel=True)
+# For functions that allocate nothing. Threads would otherwise contend for the reference counts of views.
+inner = njit(**_OPTIONS, _nrt=False)
+
+I32, F32, F16 = ir.IntType(32), ir.FloatType(), ir.HalfType()
+_intrinsic = intrinsic(prefer_literal=True)
+
+
+class Vector(types.Type):  # type: ignore[misc]
+    def __init__(self, element: Any, lanes: int) -> None:
+        self.element, self.lanes = element, lanes
+        self.llvm = ir.VectorType(F32 if element == types.float32 else I32, lanes)
+        super().__init__(f"Vector({element}, {lanes})")
+
+
+register_model(Vector)(lambda manager, vector: models.PrimitiveModel(manager, vector, vector.llvm))
+
+
+def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    """Of `array[index]`, which are the first two arguments."""
+    (array_type, index_type, *_), (array, index, *_) = signature.args, arguments
+    parts = zip(cgutils.unpack_tuple(builder, index), index_type, strict=True)
+    indices = [context.cast(builder, value, kind, types.intp) for value, kind in parts]
+    view = context.make_array(array_type)(context, builder, array)
+    return cgutils.get_item_pointer(context, builder, array_type, view, indices)
+
+
+def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
+
+
+def _lanes(builder: Any, first: Any, second: Any, chosen: Any) -> Any:
+    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(I32, len(chosen)), list(chosen)))
+
+
+def _spread(builder: Any, scalar: Any, lanes: int) -> Any:
+    single = builder.insert_element(ir.VectorType(scalar.type, 1)(None), scalar, I32(0))
+    return _lanes(builder, single, single, [0] * lanes)
+
+
+@_intrinsic
+def splat(_: Any, value: Any, lanes: Any) -> Any:
+    """A float32 or an int32 in every lane."""
+    return Vector(value, lanes.literal_value)(value, lanes), lambda c, b, s, a: _spread(b, a[0], lanes.literal_value)
+
+
+@_intrinsic
+def load(_: Any, array: Any, index: Any, lanes: Any) -> Any:
+    """Reads int32 or float32, and widens the fp16 whose bits an int16 array holds."""
+    vector = Vector(types.int32 if array.dtype == types.int32 else types.float32, lanes.literal_value)
+    stored = ir.VectorType(F16, vector.lanes) if array.dtype == types.int16 else vector.llvm
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = builder.bitcast(_address(context, builder, signature, arguments), stored.as_pointer())
+        values = builder.load(address, align=2)
+        return values if stored is vector.llvm else builder.fpext(values, vector.llvm)
+
+    return vector(array, index, lanes), generate
+
+
+@_intrinsic
+def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = builder.bitcast(_address(context, builder, signature, arguments), vector.llvm.as_pointer())
+        builder.store(arguments[2], address, align=4)
+
+    return types.void(array, index, vector), generate
+
+
+@_intrinsic
+def put(_: Any, array: Any, index: Any, value: Any) -> Any:
+    """Writes one float32, as the bits of an fp16 into an int16 array."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        narrow = builder.fptrunc(arguments[2], F16) if array.dtype == types.int16 else arguments[2]
+        address = _address(context, builder, signature, arguments)
+        builder.store(narrow, builder.bitcast(address, narrow.type.as_pointer()))
+
+    return types.void(array, index, types.float32), generate
+
+
+@_intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Asks for a line of memory ahead of its use. The index may lie past the array's end."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address = builder.bitcast(_address(context, builder, signature, arguments), cgutils.voidptr_t)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(2), I32(1))
+
+    return types.void(array, index), generate
+
+
+@_intrinsic
+def fma(_: Any, sums: Any, vector: Any, factor: Any) -> Any:
+    """sums + vector * factor in float32. The factor is a scalar or a vector, and an int32 vector is converted."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        total, left, right = arguments
+        left = builder.sitofp(left, sums.llvm) if vector.element == types.int32 else left
+        right = right if isinstance(factor, Vector) else _spread(builder, right, sums.lanes)
+        return _call(builder, f"llvm.fmuladd.v{sums.lanes}f32", sums.llvm, left, right, total)
+
+    return sums(sums, vector, factor if isinstance(factor, Vector) else types.float32), generate
+
+
+@_intrinsic
+def byte_dot(_: Any, sums: Any, vector: Any, word: Any) -> Any:
+    """Adds to each lane the dot product of its four unsigned bytes in `vector` with the four signed ones of `word`."""
+    name, register = f"llvm.x86.avx512.vpdpbusd.{32 * REGISTER}", ir.VectorType(I32, REGISTER)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        spread, parts = _spread(builder, arguments[2], REGISTER), []
+        for first in range(0, sums.lanes, REGISTER):
+            total, unsigned = (_lanes(builder, a, a, range(first, first + REGISTER)) for a in arguments[:2])
+            parts.append(_call(builder, name, register, total, unsigned, spread))
+        while len(parts) > 1:
+            pairs = zip(parts[::2], parts[1::2], strict=True)
+            parts = [_lanes(builder, low, high, range(2 * low.type.count)) for low, high in pairs]
+        return parts[0]
+
+    return sums(sums, vector, types.int32), generate

@@ -1,0 +1,95 @@
+"""`reference_layer.attend`. One program takes a group's queries for one key head, and reads their prompt once."""
+
+import torch
+import triton
+import triton.language as tl
+
+from greenroom.kernels import paging
+from greenroom.kernels.paging import Plan
+
+PAGE, GROUP = tl.constexpr(paging.PAGE), tl.constexpr(paging.GROUP)
+NEVER = tl.constexpr(-1e30)  # not infinity, whose difference with itself is NaN
+MOST_SUMS = 128 * 64  # of one program: more would not stay in registers
+
+
+@triton.jit
+def absorb(q, state, keys, values, pages, starts, ends, cap, STRIDE, SIZE: tl.constexpr, WIDTH: tl.constexpr):
+    """Takes a list of pages into a running softmax. Each row sees the tokens from its start to its end."""
+    top, total, sums = state
+    d, offsets = tl.arange(0, WIDTH), tl.arange(0, PAGE)
+    high = tl.max(ends)
+    first = tl.min(tl.where(starts < ends, starts, high)) // PAGE * PAGE
+    while first < high:
+        page, at = tl.load(pages + first // PAGE).to(tl.int64) * STRIDE, first + offsets
+        k = tl.load(keys + page + d[:, None] * PAGE + offsets[None, :], d[:, None] < SIZE, other=0)
+        scores = tl.dot(q, k, input_precision="ieee")
+        if cap > 0:
+            scores = (2 * tl.sigmoid(2 * scores / cap) - 1) * cap
+        visible = (at[None, :] >= starts[:, None]) & (at[None, :] < ends[:, None])
+        scores = tl.where(visible, scores, NEVER)
+        higher = tl.maximum(top, tl.max(scores, 1))
+        weights, kept = tl.where(visible, tl.exp(scores - higher[:, None]), 0), tl.exp(top - higher)
+        written = (at[:, None] < high) & (d[None, :] < SIZE)  # the rest of a page may hold anything
+        v = tl.load(values + page + offsets[:, None] * SIZE + d[None, :], written, other=0)
+        sums = sums * kept[:, None] + tl.dot(weights.to(v.dtype), v, input_precision="ieee")
+        top, total, first = higher, total * kept + tl.sum(weights, 1), first + PAGE
+    return top, total, sums
+
+
+@triton.jit
+def attention_kernel(
+    queries,
+    keys,
+    values,
+    out,
+    pages,
+    groups,
+    positions,
+    replies,
+    window,
+    cap,
+    KV_HEADS: tl.constexpr,
+    HEADS: tl.constexpr,
+    BLOCK_HEADS: tl.constexpr,
+    SIZE: tl.constexpr,
+    WIDTH: tl.constexpr,
+):
+    """HEADS query heads share a key head, and a program takes BLOCK_HEADS of them. WIDTH is SIZE, rounded up."""
+    group, kv_head = groups + 4 * tl.program_id(0), tl.program_id(1)
+    first, count, length, prompt = tl.load(group), tl.load(group + 1), tl.load(group + 2), tl.load(group + 3)
+    rows, d = tl.arange(0, GROUP * BLOCK_HEADS), tl.arange(0, WIDTH)
+    token, head = rows // BLOCK_HEADS, tl.program_id(2) * BLOCK_HEADS + rows % BLOCK_HEADS
+    at = ((first + token).to(tl.int64) * KV_HEADS * HEADS + kv_head * HEADS + head)[:, None] * SIZE + d[None, :]
+    real = ((token < count) & (head < HEADS))[:, None] & (d[None, :] < SIZE)
+    q = tl.load(queries + at, real, other=0)
+    ends = tl.load(positions + first + token, token < count, other=-1) + 1
+    starts = tl.where(window > 0, tl.maximum(ends - window, 0), 0)
+
+    keys, values, stride = keys + kv_head * PAGE * SIZE, values + kv_head * PAGE * SIZE, KV_HEADS * PAGE * SIZE
+    zeros = tl.zeros([GROUP * BLOCK_HEADS], tl.float32)
+    state = zeros + NEVER, zeros, tl.zeros([GROUP * BLOCK_HEADS, WIDTH], tl.float32)
+    state = absorb(q, state, keys, values, pages + prompt, starts, tl.minimum(ends, length), cap, stride, SIZE, WIDTH)
+    own = tl.where(tl.max(ends) > length, 0, count)  # a prompt's own tokens have no reply
+    while own < count:
+        reply, own_ends = pages + tl.load(replies + first + own), tl.where(token == own, ends - length, 0)
+        state = absorb(
+            q, state, keys, values, reply, tl.maximum(starts - length, 0), own_ends, cap, stride, SIZE, WIDTH
+        )
+        own += 1
+    tl.store(out + at, state[2] / tl.where(token < count, state[1], 1)[:, None], real)
+
+
+def layout(heads: int, kv_heads: int, size: int) -> dict[str, int]:
+    width, sharing = max(16, triton.next_power_of_2(size)), heads // kv_heads
+    block = min(triton.next_power_of_2(sharing), max(1, MOST_SUMS // (paging.GROUP * width)))
+    return {"KV_HEADS": kv_heads, "HEADS": sharing, "BLOCK_HEADS": block, "SIZE": size, "WIDTH": width}
+
+
+def attend(
+    q: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, plan: Plan, window: int, cap: float
+) -> torch.Tensor:
+    out, sizes = q.new_empty(q.shape), layout(q.shape[1], keys.shape[1], q.shape[2])
+    with torch.cuda.device_of(q):
+        launch = attention_kernel[len(plan.groups), keys.shape[1], triton.cdiv(sizes["HEADS"], sizes["BLOCK_HEADS"])]
+        launch(q.contiguous(), keys, values, out, *plan[:4], window, float(cap), **sizes)
+    return out

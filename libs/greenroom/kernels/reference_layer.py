@@ -1,0 +1,52 @@
+"""What a layer computes besides its products, in plain torch. On CUDA, all but `attend` run as they stand here."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from greenroom.kernels.paging import PAGE, Plan, pages_for
+
+
+def norm(x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
+    """Takes a float32 weight."""
+    return (functional.rms_norm(x.float(), x.shape[-1:], eps=epsilon) * weight).to(x.dtype)
+
+
+def gate(x: Tensor, gelu: bool) -> Tensor:
+    """The activation of the left half, times the right half."""
+    gates, values = x.chunk(2, -1)
+    return (functional.gelu(gates, approximate="tanh") if gelu else functional.silu(gates)) * values
+
+
+def rotate(x: Tensor, cos: Tensor, sin: Tensor, factors: Tensor, norms: Tensor, epsilon: float) -> None:
+    """Norms, rotates and scales the first heads of [tokens, heads, head_dim] in place: one for each factor.
+
+    `norms` is [those heads, head_dim], or has no rows. The angles are [tokens, head_dim / 2].
+    """
+    heads = x[:, : len(factors)]
+    low, high = (norm(heads, norms, epsilon) if len(norms) else heads).chunk(2, -1)
+    cos, sin = cos[:, None], sin[:, None]
+    heads.copy_(torch.cat([low * cos - high * sin, high * cos + low * sin], -1) * factors[:, None])
+
+
+def write(k: Tensor, v: Tensor, keys: Tensor, values: Tensor, slots: Tensor) -> None:
+    """Puts [tokens, heads, head_dim] into a layer's pages."""
+    pages, offsets = slots // PAGE, slots % PAGE
+    keys[pages, :, :, offsets], values[pages, :, offsets, : v.shape[-1]] = k.to(keys.dtype), v.to(keys.dtype)
+
+
+def attend(q: Tensor, keys: Tensor, values: Tensor, plan: Plan, window: int, cap: float) -> Tensor:
+    """Takes scaled [tokens, heads, head_dim] queries. `cap` is a soft limit on the scores; 0 is no limit or window."""
+    pages, out = torch.as_tensor(plan.pages), torch.empty_like(q)
+
+    def run(cache: Tensor, start: int, tokens: int) -> Tensor:
+        return cache[pages[start : start + pages_for(tokens)]].transpose(0, 1).flatten(1, 2)[:, :tokens, : q.shape[-1]]
+
+    for first, count, length, prompt in plan.groups.tolist():
+        for t in range(first, first + count):
+            seen = int(plan.positions[t]) + 1
+            parts = (prompt, min(seen, length)), (int(plan.replies[t]), max(0, seen - length))
+            k, v = (torch.cat([run(c, *part) for part in parts], 1)[:, -window:].float() for c in (keys.mT, values))
+            scores = q[t].float().unflatten(0, (len(k), -1)) @ k.mT
+            out[t] = (((scores / cap).tanh() * cap if cap else scores).softmax(-1) @ v).flatten(0, 1)
+    return out

@@ -1,0 +1,37 @@
+"""What a reward model reads: the end of a conversation, with a reply."""
+
+from dataclasses import replace
+
+from greenroom.prompts import formatter as templates
+from greenroom.prompts.chat_template import ChatTemplate
+from greenroom.prompts.script import Line, Script
+from greenroom.prompts.tokenizer import Tokenizer
+from greenroom.prompts.window import MAX_CHARACTERS_PER_TOKEN
+from greenroom.v1.generation_pb2 import Conversation, Formatter
+
+DEFAULT_TOKENS = 256
+
+
+class RewardPrompter:
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer, template = tokenizer, tokenizer.chat_template
+        self._chat_template = ChatTemplate(template, tokenizer.named_tokens, opens_reply=False) if template else None
+
+    def inputs(
+        self, context: Conversation | str, replies: list[str], formatter: Formatter | None, limit: int
+    ) -> list[list[int]]:
+        """The tokens for each reply. A context that is text is continued as it stands."""
+        escape, template = self._tokenizer.escape, None
+        if isinstance(context, str):
+            texts = [escape(context + reply) for reply in replies]
+        else:
+            script = Script.of(context, escape)
+            script = replace(script, lines=script.lines[-limit:])
+            if formatter is None and (template := self._chat_template):
+                turns = [Line(False, escape(reply.strip())) for reply in replies]
+                texts = [template.render(replace(script, lines=(*script.lines, turn))) for turn in turns]
+            else:
+                start = templates.render(templates.completed(formatter or Formatter()), script)
+                texts = [start + escape(reply) for reply in replies]
+        reach = limit * MAX_CHARACTERS_PER_TOKEN
+        return [self._tokenizer.encode_end(text[-reach:], limit, closed=template is None) for text in texts]

@@ -1,0 +1,43 @@
+"""KServe's V1 protocol. An instance is a conversation or a prompt, and a prediction its best-of-N reply."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, Field
+
+from greenroom.core.documents import fill, to_document
+from greenroom.core.errors import Fault, GreenroomError, refuse
+from greenroom.core.validation import violations
+from greenroom.protocols.endpoint import Json, parse, together
+from greenroom.protocols.models import Models
+from greenroom.protocols.openai_requests import MAX_PROMPTS
+from greenroom.v1.generation_pb2 import GenerationParams
+from greenroom.v1.predictor_pb2 import PredictRequest
+
+
+class Predict(BaseModel):
+    instances: Annotated[list[Any], Field(min_length=1, max_length=MAX_PROMPTS)]
+    generation_params: Json = {}
+    seed: int | None = None
+
+
+def describe(error: GreenroomError) -> Json:
+    return {"error": str(error)}
+
+
+async def predict(models: Models, path: Json, body: bytes) -> Json:
+    settings, asked, changes = await models.settings(path["name"]), parse(Predict, body), GenerationParams()
+    faults = fill(changes, asked.generation_params, "generation_params.")
+    if changes.HasField("stopping_words"):
+        settings.generation_params.ClearField("stopping_words")  # or the lists would be joined
+    settings.MergeFrom(
+        PredictRequest(generation_params=changes, seed=None if asked.seed is None else asked.seed % 2**64)
+    )
+    requests = [PredictRequest(text=text if isinstance(text, str) else None) for text in asked.instances]
+    for index, (instance, request) in enumerate(zip(asked.instances, requests, strict=True)):
+        request.MergeFrom(settings)
+        if not isinstance(instance, str):
+            at = f"instances[{index}]."
+            own = fill(request.conversation, instance, at)
+            faults += own or [Fault(at + field, problem) for field, problem in violations(request.conversation)]
+    refuse(faults + violations(changes))
+    return {"predictions": [to_document(reply) for reply in await together(map(models.predict, requests))]}

@@ -1,0 +1,19 @@
+"""What the routes need of whoever serves them."""
+
+from collections.abc import AsyncGenerator
+from typing import Protocol
+
+from greenroom.v1.generation_pb2 import Reply, ReplyUpdate
+from greenroom.v1.predictor_pb2 import PredictRequest
+
+
+class Models(Protocol):
+    async def listing(self) -> dict[str, int]:
+        """The name of each model that answers, and when it was made, in Unix seconds."""
+
+    async def settings(self, name: str) -> PredictRequest:
+        """A new request with a model's settings and no prompt. NotFound or WrongState if it does not answer."""
+
+    async def predict(self, request: PredictRequest) -> Reply: ...
+
+    def stream(self, request: PredictRequest) -> AsyncGenerator[ReplyUpdate, None]: ...

@@ -1,0 +1,88 @@
+"""OpenAI's chat and completion routes."""
+
+import contextlib
+import time
+import uuid
+
+from greenroom.core.documents import word
+from greenroom.core.errors import GreenroomError
+from greenroom.protocols.endpoint import STATUS_CODES, Events, Json, parse, together
+from greenroom.protocols.models import Models
+from greenroom.protocols.openai_requests import Chat, Completion
+from greenroom.v1.generation_pb2 import Candidate, Reply, ReplyUpdate
+from greenroom.v1.predictor_pb2 import PredictRequest
+
+ERROR_TYPES = {400: "invalid_request_error", 404: "invalid_request_error", 429: "rate_limit_error"}
+
+
+def describe(error: GreenroomError) -> Json:
+    kind, param = ERROR_TYPES.get(STATUS_CODES.get(error.status, 500)), error.faults[0].field if error.faults else None
+    return {
+        "error": {"message": str(error), "type": kind or "server_error", "param": param, "code": error.status.lower()}
+    }
+
+
+async def answer(models: Models, kind: type[Chat] | type[Completion], _: Json, body: bytes) -> Json | Events:
+    asked = parse(kind, body)
+    assert isinstance(asked, Chat | Completion)
+    requests = asked.requests(await models.settings(asked.model))
+    if asked.stream:
+        return _events(models, asked, requests[0])
+    replies = await together(map(models.predict, requests))
+    chosen = [candidate for reply in replies for candidate in _chosen(asked, reply)]
+    choices = [_choice(asked, index, candidate) for index, candidate in enumerate(chosen)]
+    return _envelope(asked) | {"choices": choices, "usage": _usage(replies)}
+
+
+async def _events(models: Models, asked: Chat | Completion, request: PredictRequest) -> Events:
+    envelope, opened = _envelope(asked), set[int]()
+
+    def event(index: int, piece: Candidate | ReplyUpdate.Piece) -> Json:
+        choice = _choice(asked, index, piece, opens=index not in opened)
+        opened.add(index)
+        return envelope | {"choices": [choice]}
+
+    if asked.best_of:  # the winners are known only at the end
+        reply = await models.predict(request)
+        for index, candidate in enumerate(_chosen(asked, reply)):
+            yield event(index, candidate)
+    else:
+        async with contextlib.aclosing(models.stream(request)) as updates:
+            async for update in updates:
+                reply = update.result
+                for piece in update.pieces:
+                    yield event(piece.index, piece)
+    if asked.stream_options and asked.stream_options.include_usage:
+        yield envelope | {"choices": [], "usage": _usage([reply])}
+
+
+def _chosen(asked: Chat | Completion, reply: Reply) -> list[Candidate]:
+    if not asked.best_of:
+        return list(reply.candidates)
+    return sorted(reply.candidates, key=lambda candidate: -candidate.reward)[: asked.n or 1]
+
+
+def _envelope(asked: Chat | Completion) -> Json:
+    chat = "chat.completion.chunk" if asked.stream else "chat.completion"
+    prefix, kind = ("chatcmpl", chat) if isinstance(asked, Chat) else ("cmpl", "text_completion")
+    return {"id": f"{prefix}-{uuid.uuid4().hex}", "object": kind, "created": int(time.time()), "model": asked.model}
+
+
+def _choice(asked: Chat | Completion, index: int, made: Candidate | ReplyUpdate.Piece, opens: bool = True) -> Json:
+    reason = word(made, "finish_reason") if made.finish_reason else None
+    choice = {"index": index, "finish_reason": reason, "logprobs": None}
+    if isinstance(asked, Completion):
+        return choice | {"text": made.text}
+    message = ({"role": "assistant"} if opens else {}) | {"content": made.text}
+    return choice | {"delta" if asked.stream else "message": message}
+
+
+def _usage(replies: list[Reply]) -> Json:
+    prompt = sum(reply.input_tokens for reply in replies)
+    completion = sum(reply.output_tokens for reply in replies)
+    return {
+        "prompt_tokens": prompt,
+        "completion_tokens": completion,
+        "total_tokens": prompt + completion,
+        "prompt_tokens_details": {"cached_tokens": sum(reply.cached_tokens for reply in replies)},
+    }

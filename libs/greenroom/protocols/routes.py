@@ -1,0 +1,46 @@
+"""Every route. OpenAI and KServe both claim /v1/models, so its answers carry the keys of both."""
+
+from functools import partial
+
+from starlette.routing import Route
+
+from greenroom.core import VERSION
+from greenroom.protocols import kserve, openai
+from greenroom.protocols.endpoint import Endpoint, Handler, Json
+from greenroom.protocols.models import Models
+from greenroom.protocols.openai_requests import Chat, Completion
+
+
+def routes(models: Models) -> list[Route]:
+    async def health(path: Json, body: bytes) -> Json:
+        return {"status": "serving", "version": VERSION}
+
+    async def listing(path: Json, body: bytes) -> Json:
+        found = await models.listing()
+        return {"object": "list", "data": [_model(*item) for item in found.items()], "models": list(found)}
+
+    async def model(path: Json, body: bytes) -> Json:
+        await models.settings(name := path["name"])
+        return _model(name, (await models.listing()).get(name, 0)) | {"name": name, "ready": True}
+
+    openai_routes: list[tuple[str, str, Handler]] = [
+        ("POST", "/v1/chat/completions", partial(openai.answer, models, Chat)),
+        ("POST", "/v1/completions", partial(openai.answer, models, Completion)),
+        ("GET", "/v1/models", listing),
+        ("GET", "/v1/models/{name}", model),
+    ]
+    return [
+        Route("/health", Endpoint(health, kserve.describe), methods=["GET"]),
+        Route(
+            "/v1/models/{name}:predict", Endpoint(partial(kserve.predict, models), kserve.describe), methods=["POST"]
+        ),
+        *(
+            Route(prefix + path, Endpoint(handler, openai.describe), methods=[method])
+            for prefix in ("", "/openai")  # where KServe has them
+            for method, path, handler in openai_routes
+        ),
+    ]
+
+
+def _model(name: str, created: int) -> Json:
+    return {"id": name, "object": "model", "created": created, "owned_by": "greenroom"}

@@ -1,0 +1,53 @@
+"""The stages that follow `deployed`. The submission can change under them, so each saves its own results."""
+
+import functools
+
+from greenroom.core.errors import Aborted, WrongState
+from greenroom.gateway import curve
+from greenroom.gateway.cases import Cases
+from greenroom.gateway.records import is_current, predict_request
+from greenroom.gateway.stages import OnProgress, Outcome
+from greenroom.rpc.progress import final_update
+from greenroom.rpc.server import Host
+from greenroom.v1.pipeline_pb2 import Case
+from greenroom.v1.stress_checker_pb2 import RunLoadTestRequest
+from greenroom.v1.submission_pb2 import Event, Latency
+
+
+class BackgroundStages:
+    def __init__(self, host: Host, cases: Cases) -> None:
+        self._settings, self._peers, self._cases = host.settings, host.peers, cases
+
+    async def profile(self, case: Case, on_progress: OnProgress) -> Outcome:
+        """Goes on from the points that the record has."""
+        record, budget = case.submission, self._settings.latency_budget_seconds
+        while clients := curve.next_clients(record.latencies, budget, self._settings.profile_max_clients):
+            request = RunLoadTestRequest(request=predict_request(record), clients=clients)
+            test = (await final_update(self._peers.stress_checker.RunLoadTest(request), on_progress)).result
+            if not test.seconds:
+                raise WrongState(f"every request of {clients} clients failed: {test.errors[0]}")
+            change = functools.partial(_add_point, case, curve.point(clients, test), budget, [*test.errors])
+            record = (await self._cases.update(record.submission_id, change)).submission
+        if record.HasField("throughput_3p7s"):
+            return Outcome(f"{record.throughput_3p7s:g} replies a second within {budget:g} s")
+        last = record.latencies[-1]
+        why = "requests failed" if last.errors else f"the mean latency is {last.latency_mean:.2f} s"
+        return Outcome(f"no throughput at {budget:g} s: with {_clients(last)}, {why}")
+
+
+def _add_point(began: Case, point: Latency, budget: float, errors: list[str], case: Case) -> list[Event]:
+    if not is_current(case, began, "profile"):
+        raise Aborted("a later run has taken over")
+    record = case.submission
+    record.latencies.append(point)
+    record.latency_budget_seconds = budget
+    if (throughput := curve.throughput_at(record.latencies, budget)) is not None:
+        record.throughput_3p7s = throughput
+    figures = f"{_clients(point)}: mean {point.latency_mean:.2f} s, {point.throughput:.2f} replies a second"
+    if errors:
+        return [Event(stage="profile", level="warning", message=f"{figures}; {len(errors)} failed: {errors[0]}")]
+    return [Event(stage="profile", message=figures)]
+
+
+def _clients(point: Latency) -> str:
+    return f"{point.batch_size} client{'s' if point.batch_size > 1 else ''}"

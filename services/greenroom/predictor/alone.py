@@ -1,0 +1,35 @@
+"""A predictor with no mesh around it, which serves the HTTP routes itself, as a KServe container must."""
+
+import time
+from collections.abc import AsyncGenerator
+
+from greenroom.core.documents import given
+from greenroom.core.errors import NotFound
+from greenroom.predictor.model import Model
+from greenroom.prompts.spec import reward_of, with_defaults
+from greenroom.v1.generation_pb2 import Reply, ReplyUpdate
+from greenroom.v1.predictor_pb2 import PredictRequest
+from greenroom.v1.submission_pb2 import Spec
+
+
+class Alone:
+    """`Models`, of which there is one."""
+
+    def __init__(self, model: Model, name: str, spec: Spec) -> None:
+        self._model, self._name, self._spec, self._created = model, name, spec, int(time.time())
+
+    async def listing(self) -> dict[str, int]:
+        return {self._name: self._created}
+
+    async def settings(self, name: str) -> PredictRequest:
+        if name != self._name:
+            raise NotFound(f"there is no model {name}; this predictor serves {self._name}")
+        params, _ = with_defaults(self._spec, self._model.has_chat_template)
+        formatter = given(self._spec, "formatter")
+        return PredictRequest(generation_params=params, formatter=formatter, reward=reward_of(self._spec))
+
+    async def predict(self, request: PredictRequest) -> Reply:
+        return await self._model.reply(request)
+
+    def stream(self, request: PredictRequest) -> AsyncGenerator[ReplyUpdate, None]:
+        return self._model.stream(request)

@@ -1,0 +1,82 @@
+"""The reward models that requests name, loaded when they are first needed."""
+
+import asyncio
+import tempfile
+from pathlib import Path
+
+import torch
+
+from greenroom.core.documents import given
+from greenroom.core.errors import BadInput, Fault, refuse
+from greenroom.core.settings import Settings
+from greenroom.engine.device import DeviceThread
+from greenroom.engine.rewards import Classifier
+from greenroom.formats.classifier import files_of, inspect_classifier, labels_of, reach_of, reward_faults
+from greenroom.prompts.formatter import formatter_faults
+from greenroom.prompts.reward_prompter import DEFAULT_TOKENS, RewardPrompter
+from greenroom.prompts.tokenizer import Tokenizer
+from greenroom.stores.artifacts import local_copy
+from greenroom.stores.source import Source, open_source
+from greenroom.v1.generation_pb2 import Conversation, Reward
+
+MAX_LOADED = 4
+
+
+class RewardModel:
+    def __init__(self, source: Source, device: str, settings: Settings) -> None:
+        self._checkpoint = checkpoint = inspect_classifier(source)
+        refuse([Fault("reward_model", fault.description) for fault in checkpoint.faults])
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = Path(scratch)
+            for name in files_of(checkpoint):  # a Hub repo's files may lie in two caches
+                (folder / name).symlink_to(source.fetch(name, lambda *_: None))
+            try:
+                self._classifier = Classifier(folder, torch.device(device))
+                _convert_tokenizer(folder, folder / "converted")
+                self._prompter = RewardPrompter(Tokenizer(open_source(str(folder / "converted"), "", settings)))
+            except (BadInput, ValueError, OSError, ImportError, RuntimeError) as error:
+                raise BadInput.of(Fault("reward_model", f"it cannot be loaded: {error}")) from None
+
+    def scores(self, reward: Reward, context: Conversation | str, replies: list[str]) -> list[float]:
+        refuse(reward_faults(self._checkpoint, reward) + formatter_faults(reward.formatter, "reward_formatter"))
+        labels, different = labels_of(self._checkpoint), list(dict.fromkeys(replies))
+        label = labels.index(reward.label) if reward.label else len(labels) - 1
+        limit = reward.max_input_tokens or min(DEFAULT_TOKENS, reach_of(self._checkpoint))
+        inputs = self._prompter.inputs(context, different, given(reward, "formatter"), limit)
+        scores = {reply: self._classifier.score(ids, label) for reply, ids in zip(different, inputs, strict=True)}
+        return [scores[reply] for reply in replies]
+
+
+def _convert_tokenizer(folder: Path, out: Path) -> None:
+    """Many classifiers are older than tokenizer.json."""
+    import transformers
+
+    transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False).save_pretrained(out)
+
+
+class Rewards:
+    def __init__(self, thread: DeviceThread, device: str, settings: Settings, own: Source | None) -> None:
+        self._thread, self._device, self._settings = thread, device, settings
+        self._own = thread.run_at_once(lambda: RewardModel(own, device, settings)).result() if own else None
+        self._loaded: dict[str, RewardModel] = {}  # least recently used first
+        self._loading = asyncio.Lock()
+
+    async def get(self, digest: str) -> RewardModel | None:
+        if not digest:
+            return self._own
+        if not (model := self._loaded.pop(digest, None)):
+            model = await asyncio.shield(self._load(digest))  # a caller that gives up early would never see it loaded
+        self._loaded[digest] = model
+        return model
+
+    async def _load(self, digest: str) -> RewardModel:
+        async with self._loading:
+            if digest not in self._loaded:
+                source = open_source(
+                    str(await asyncio.to_thread(local_copy, digest, self._settings)), "", self._settings
+                )
+                if len(self._loaded) >= MAX_LOADED:
+                    del self._loaded[next(iter(self._loaded))]
+                loading = self._thread.run_at_once(lambda: RewardModel(source, self._device, self._settings))
+                self._loaded[digest] = await asyncio.wrap_future(loading)
+            return self._loaded[digest]

@@ -1,0 +1,86 @@
+"""Closed-loop clients, on a device that nothing else is using."""
+
+import asyncio
+import contextvars
+import time
+
+from greenroom.core.chores import stop
+from greenroom.core.errors import Aborted, GreenroomError
+from greenroom.prompts.spec import DEFAULT_PARAMS
+from greenroom.rpc.server import Host
+from greenroom.rpc.status import translated
+from greenroom.stores.source import Report
+from greenroom.stress_checker.conversations import unseen_conversation
+from greenroom.v1.deployer_pb2 import Deployment, WaitDeploymentRequest
+from greenroom.v1.predictor_pb2 import PredictRequest
+from greenroom.v1.stress_checker_pb2 import LoadTest, RunLoadTestRequest
+from greenroom.workers.budget import Budget
+
+LEAST_REQUESTS = 5
+PAUSE_SECONDS = 2
+
+
+async def run(request: RunLoadTestRequest, host: Host, budget: Budget, report: Report) -> LoadTest:
+    """A test that had to yield measured nothing, and starts again."""
+    patience, name = host.settings.background_patience_seconds, request.request.deployment
+    start = time.monotonic()
+    while True:
+        deployment = await host.peers.deployer.WaitDeployment(WaitDeploymentRequest(name=name))
+        purpose = f"profiling {deployment.template.deployment_id}"
+        try:
+            async with budget.lease(purpose, report, exclusive=True, device=deployment.device, background=True):
+                if await host.peers.is_serving(deployment.address):  # it may have been unloaded during the wait
+                    return await _Clients(request, deployment, host, report).run()
+        except Aborted as reason:
+            if time.monotonic() - start > patience:
+                raise Aborted(f"the device was never quiet for long enough in {patience:g} s: {reason}") from None
+            report(f"waiting: {reason}", 0, 0)
+        await asyncio.sleep(PAUSE_SECONDS)
+
+
+class _Clients:
+    def __init__(self, request: RunLoadTestRequest, deployment: Deployment, host: Host, report: Report) -> None:
+        self._request, self._clients, self._report = request.request, request.clients, report
+        self._predictor, self._limit = host.peers.predictor(deployment.address), host.settings.stress_max_seconds
+        self._each = max(host.settings.profile_requests, -(-LEAST_REQUESTS // self._clients))
+        self._test, self._measuring = LoadTest(), self._clients
+
+    async def run(self) -> LoadTest:
+        # Outside the submission's trace, which hundreds of requests would bury.
+        tasks = [asyncio.create_task(self._client(), context=contextvars.Context()) for _ in range(self._clients)]
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            done.pop().result()
+            return self._test
+        finally:
+            await stop(*tasks)
+
+    async def _client(self) -> None:
+        """Ends when all have been measured. One that is done early keeps up the load on the others."""
+        test, start, successes = self._test, time.perf_counter(), 0
+        for _ in range(self._each):
+            successes += await self._send(test)
+            done = len(test.seconds) + len(test.errors)
+            self._report(f"{self._clients} at a time", done, self._clients * self._each)
+        test.throughput += successes / (time.perf_counter() - start)
+        self._measuring -= 1
+        while self._measuring:
+            if not await self._send(LoadTest()):
+                await asyncio.sleep(0.1)
+
+    async def _send(self, test: LoadTest) -> bool:
+        window = self._request.generation_params.max_input_tokens or DEFAULT_PARAMS.max_input_tokens
+        request = PredictRequest(conversation=unseen_conversation(window), background=True, skip_cache=True)
+        request.MergeFrom(self._request)
+        start = time.perf_counter()
+        try:
+            with translated():
+                reply = await self._predictor.Predict(request, timeout=self._limit)
+        except Aborted:
+            raise
+        except GreenroomError as error:
+            test.errors.append(str(error))
+            return False
+        test.seconds.append(time.perf_counter() - start)
+        test.first_token_seconds.append(reply.first_token_seconds)
+        return True
