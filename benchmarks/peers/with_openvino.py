@@ -1,19 +1,47 @@
-"""OpenVINO GenAI as a peer, in an environment of its own. Each input line is prompts; the answer is the tokens made."""
+"""OpenVINO GenAI's continuous batching as a server, for an environment of its own."""
 
 import json
+import queue
 import sys
+import threading
+from concurrent.futures import Future
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import count
 
 import numpy as np
 import openvino
 import openvino_genai as genai
 
-model, replies, tokens, top_k, properties = sys.argv[1], *map(json.loads, sys.argv[2:6])
+model, port, properties = sys.argv[1], int(sys.argv[2]), json.loads(sys.argv[3])
 scheduler = genai.SchedulerConfig()
 scheduler.cache_size, scheduler.max_num_batched_tokens = 2, properties.pop("max_num_batched_tokens", 256)
-pipeline = genai.LLMPipeline(model, "CPU", scheduler_config=scheduler, **properties)
-config = genai.GenerationConfig(
-    do_sample=True, top_k=top_k, num_return_sequences=replies, max_new_tokens=tokens, ignore_eos=True
-)
-for line in sys.stdin:
-    result = pipeline.generate(openvino.Tensor(np.array(json.loads(line), np.int64)), config)
-    print("tokens", sum(map(len, result.tokens)), flush=True)
+pipeline = genai.ContinuousBatchingPipeline(model, scheduler, "CPU", properties)
+arrivals: queue.Queue = queue.Queue()
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self) -> None:
+        arrivals.put((json.loads(self.rfile.read(int(self.headers["content-length"]))), made := Future()))
+        self.answer({"usage": {"completion_tokens": made.result()}})
+
+    def do_GET(self) -> None:
+        self.answer({})
+
+    def answer(self, document: dict) -> None:
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(json.dumps(document).encode())
+
+
+threading.Thread(target=ThreadingHTTPServer(("127.0.0.1", port), Handler).serve_forever, daemon=True).start()
+running, numbers = {}, count()
+while True:
+    while not running or not arrivals.empty():
+        asked, made = arrivals.get()
+        config = genai.GenerationConfig(do_sample=True, top_k=asked["top_k"], ignore_eos=True)
+        config.num_return_sequences, config.max_new_tokens = asked["n"], asked["max_tokens"]
+        prompt = openvino.Tensor(np.array([asked["prompt"]], np.int64))
+        running[made] = pipeline.add_request(next(numbers), prompt, config)
+    pipeline.step()
+    for made in [made for made, handle in running.items() if handle.get_status() != genai.GenerationStatus.RUNNING]:
+        made.set_result(sum(len(reply.generated_ids) for reply in running.pop(made).read_all()))

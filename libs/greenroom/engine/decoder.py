@@ -1,18 +1,25 @@
 """The Llama, Mistral, Qwen and Gemma families over a flat list of tokens, without `transformers`."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from greenroom.engine import linear, rope
 from greenroom.engine.architecture import Architecture
+from greenroom.engine.arrays import Native, native
 from greenroom.engine.attention import attend_each, positions_of
-from greenroom.engine.operations import gate, norm, rotate
 from greenroom.engine.weights import Weights
+from greenroom.kernels import reference_layer
+from greenroom.kernels.cpu import pointwise
 
-Attend = Callable[[int, Tensor], Tensor]
+Attend = Callable[[int, Native], Native]
 """Takes a layer's index and [tokens, heads, head_dim]: its scaled queries, its keys and its values, side by side."""
+
+
+def _operations(weights: Weights) -> Any:
+    return pointwise if weights.device.type == "cpu" else reference_layer
 
 
 def _norm_weight(weights: Weights, name: str, model: Architecture) -> Tensor:
@@ -28,22 +35,24 @@ class Layer:
         self._down = weights.linear(f"{name}.mlp.down_proj")
         parts = ["input", "post_attention", *(["pre_feedforward", "post_feedforward"] if model.norms_outputs else [])]
         norms = [_norm_weight(weights, f"{name}.{part}_layernorm", model) for part in parts]
-        self._before, self._after = (norms[::2], norms[1::2]) if model.norms_outputs else (norms, [])
-        self._factors = norms[0].new_tensor([model.query_scale] * model.heads + [1] * model.kv_heads)
-        self._head_norms = norms[0].new_empty((0, model.head_dim))
+        factors = norms[0].new_tensor([model.query_scale] * model.heads + [1] * model.kv_heads)
+        head_norms = norms[0].new_empty((0, model.head_dim))
         if model.norms_heads:
             q, k = (_norm_weight(weights, f"{name}.self_attn.{part}_norm", model) for part in "qk")
-            self._head_norms = torch.stack([q] * model.heads + [k] * model.kv_heads)
+            head_norms = torch.stack([q] * model.heads + [k] * model.kv_heads)
+        self._factors, self._head_norms, *rest = map(native, (factors, head_norms, *norms))
+        self._before, self._after = (rest[::2], rest[1::2]) if model.norms_outputs else (rest, [])
+        self._operations = _operations(weights)
 
-    def __call__(self, x: Tensor, angles: tuple[Tensor, Tensor], attend: Attend) -> None:
+    def __call__(self, x: Native, angles: list[Native], attend: Attend) -> None:
         """Adds to `x` in place."""
-        model, epsilon = self._model, self._model.epsilon
-        heads = self._qkv(norm(x, self._before[0], epsilon)).contiguous().view(len(x), -1, model.head_dim)
-        rotate(heads, *angles, self._factors, self._head_norms, epsilon)
-        change = self._out(attend(self._index, heads).flatten(1))
-        x += norm(change, self._after[0], epsilon) if self._after else change
-        change = self._down(gate(self._gate_up(norm(x, self._before[1], epsilon)), model.is_gemma))
-        x += norm(change, self._after[1], epsilon) if self._after else change
+        model, epsilon, ops = self._model, self._model.epsilon, self._operations
+        heads = self._qkv(ops.norm(x, self._before[0], epsilon)).reshape(len(x), -1, model.head_dim)
+        ops.rotate(heads, *angles, self._factors, self._head_norms, epsilon)
+        change = self._out(attend(self._index, heads).reshape(len(x), -1))
+        x += ops.norm(change, self._after[0], epsilon) if self._after else change
+        change = self._down(ops.gate(self._gate_up(ops.norm(x, self._before[1], epsilon)), model.is_gemma))
+        x += ops.norm(change, self._after[1], epsilon) if self._after else change
 
 
 class Decoder:
@@ -53,11 +62,11 @@ class Decoder:
         embedding = f"{name}.embed_tokens"
         head = embedding if model.tied and f"{head}.weight" not in weights else head
         self._layers = [Layer(weights, index, model) for index in range(len(model.windows))]
-        self._norm = _norm_weight(weights, f"{name}.norm", model)
-        # Where the products round their inputs, a head at int8 and a cache at fp16 add little to that error.
+        self._norm, self._operations = native(_norm_weight(weights, f"{name}.norm", model)), _operations(weights)
+        # Where the products round their inputs, a head at int8 and a cache at bf16 add little to that error.
         if weights.rounds_inputs(f"{name}.layers.0.self_attn.k_proj") and f"{head}.weight" in weights:
-            self._embedding, self.cache_dtype = weights.stored(f"{embedding}.weight").clone(), torch.float16
-            self._head = linear.rounded(weights.stored(f"{head}.weight"))
+            self._embedding, self.cache_dtype = weights.stored(f"{embedding}.weight").clone(), torch.bfloat16
+            self._head = linear.rounded_head(weights.stored(f"{head}.weight"), exact=bool(model.final_cap))
         else:
             self._embedding, self.cache_dtype = weights.tensor(f"{embedding}.weight"), weights.dtype
             self._head = linear.dense(self._embedding) if head == embedding else weights.linear(head)
@@ -69,21 +78,23 @@ class Decoder:
         x = self._embedding[tokens].to(self._dtype)
         if self.model.is_gemma:
             x *= x.new_tensor(x.shape[1] ** 0.5)
-        angles = {i: rope.angles(frequencies, positions) for i, frequencies in self._frequencies.items()}
+        angles = {i: [*map(native, rope.angles(rates, positions))] for i, rates in self._frequencies.items()}
+        stream = native(x)
         for layer, i in zip(self._layers, self._rope_of, strict=True):
-            layer(x, angles[i], attend)
+            layer(stream, angles[i], attend)
         return x
 
     def read(self, tokens: Tensor, lengths: list[int]) -> Tensor:
         model = self.model
 
-        def attend(layer: int, heads: Tensor) -> Tensor:
-            q, k, v = heads.transpose(0, 1).split([model.heads, model.kv_heads, model.kv_heads])
-            k, v = (part.to(self.cache_dtype).to(q.dtype) for part in (k, v))
-            return attend_each(q, k, v, lengths, model.windows[layer], 1.0, model.attention_cap).transpose(0, 1)
+        def attend(layer: int, heads: Native) -> Native:
+            as_cached = torch.as_tensor(heads).to(self.cache_dtype).to(self._dtype)
+            q, k, v = as_cached.transpose(0, 1).split([model.heads, model.kv_heads, model.kv_heads])
+            return native(attend_each(q, k, v, lengths, model.windows[layer], 1.0, model.attention_cap).transpose(0, 1))
 
         return self(tokens, positions_of(lengths, self.device), attend)
 
     def logits(self, hidden: Tensor) -> Tensor:
-        logits, cap = self._head(norm(hidden, self._norm, self.model.epsilon)), self.model.final_cap
+        normed = self._operations.norm(native(hidden), self._norm, self.model.epsilon)
+        logits, cap = torch.as_tensor(self._head(normed)), self.model.final_cap
         return (logits / cap).tanh() * cap if cap else logits

@@ -7,7 +7,7 @@ import transformers
 from torch import Tensor, nn
 
 from greenroom.engine.attention import attend_each, positions_of
-from greenroom.engine.linear import Linear, dense
+from greenroom.engine.linear import Linear, dense, on_tensors
 from greenroom.engine.weights import Weights
 from greenroom.formats.families import Json
 
@@ -15,7 +15,7 @@ from greenroom.formats.families import Json
 class Product(nn.Module):
     def __init__(self, linear: Linear) -> None:
         super().__init__()
-        self._linear = linear
+        self._linear = on_tensors(linear)
 
     def forward(self, x: Tensor) -> Tensor:
         return self._linear(x.flatten(0, -2)).reshape(*x.shape[:-1], -1)
@@ -28,7 +28,9 @@ class Experts(nn.Module):
         super().__init__()
         self._activation = stacked.act_fn
         modules = [[f"{name}.{index}.{part}" for part in parts] for index in range(stacked.num_experts)]
-        self._experts = [(weights.linear(gate, up), weights.linear(down)) for gate, up, down in modules]
+        self._experts = [
+            (Product(weights.linear(gate, up)), Product(weights.linear(down))) for gate, up, down in modules
+        ]
 
     def forward(self, x: Tensor, chosen: Tensor, shares: Tensor) -> Tensor:
         result = torch.zeros_like(x)

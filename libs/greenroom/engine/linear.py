@@ -3,17 +3,20 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from greenroom.engine.arrays import Native, native
 from greenroom.kernels.cpu import dequantize as cpu_dequantize
-from greenroom.kernels.cpu import floats, linear_int8
 from greenroom.kernels.cpu import linear as cpu_linear
+from greenroom.kernels.cpu import linear_int8
 from greenroom.kernels.cpu.quantize import quantize
 from greenroom.kernels.scheme import INT8, Scheme
 
-Linear = Callable[[Tensor], Tensor]
+Linear = Callable[[Native], Native]
 FEW_ROWS = 64  # with more, it pays to expand the weights once and use the library's product
+HEAD_BLOCK = 4096  # rows that are in float32 at a time
 
 
 class Quantized(NamedTuple):
@@ -33,16 +36,29 @@ class Quantized(NamedTuple):
 
 
 def dense(weight: Tensor) -> Linear:
-    # For a few rows, CPU libraries are twice as fast with the weights on the left.
-    return lambda x: (weight @ x.T).T if len(x) <= FEW_ROWS and x.is_cpu else x @ weight.T
+    def linear(inputs: Native) -> Native:
+        x = torch.as_tensor(inputs)
+        # For a few rows, CPU libraries are twice as fast with the weights on the left.
+        return native((weight @ x.T).T if len(x) <= FEW_ROWS and x.is_cpu else x @ weight.T)
+
+    return linear
 
 
-def rounded(weight: Tensor) -> Linear:
-    """A CPU weight that is stored in floating point, at int8."""
-    kind = {torch.bfloat16: "BF16", torch.float16: "F16", torch.float32: "F32"}[weight.dtype]
-    codes, scales = quantize(weight.view(torch.uint8).numpy().view(floats.FORMATS[kind].bits), kind, Scheme(INT8))
-    tensors = torch.from_numpy(codes), torch.from_numpy(floats.to_float32(scales, kind))
-    return quantized(Quantized(*tensors, Scheme(INT8), weight.shape[1]))
+def on_tensors(linear: Linear) -> Callable[[Tensor], Tensor]:
+    return lambda x: torch.as_tensor(linear(native(x)))
+
+
+def rounded_head(weight: Tensor, exact: bool) -> Linear:
+    """A CPU head at int8. Its rows have much in common, and only what they differ by is rounded.
+
+    What they share shifts all logits alike, which matters only if they have to be `exact`.
+    """
+    blocks = weight.split(HEAD_BLOCK)
+    mean = torch.stack([block.sum(0, dtype=torch.float32) for block in blocks]).sum(0) / len(weight)
+    parts = [quantize((block - mean).numpy().view(np.uint32), "F32", Scheme(INT8)) for block in blocks]
+    codes, scales = (torch.from_numpy(np.concatenate(part)) for part in zip(*parts, strict=True))
+    rest, shared = quantized(Quantized(codes, scales.view(torch.float32), Scheme(INT8), len(mean))), dense(mean[None])
+    return (lambda x: rest(x) + shared(x)) if exact else rest
 
 
 def rounds_inputs(scheme: Scheme, device: torch.device) -> bool:
@@ -54,13 +70,13 @@ def quantized(weight: Quantized) -> Linear:
     codes, scales, scheme, _ = weight
     if rounds_inputs(scheme, codes.device):
         packed, outputs = linear_int8.pack(codes.numpy(), scales.numpy()), len(codes)
-        return lambda x: torch.from_numpy(linear_int8.linear(x.contiguous().numpy(), *packed)[:, :outputs])
+        return lambda x: np.ascontiguousarray(linear_int8.linear(x, *packed)[:, :outputs])
 
-    def linear(x: Tensor) -> Tensor:
+    def linear(x: Native) -> Native:
         if len(x) > FEW_ROWS:
-            return x @ weight.expand(x.dtype).T
-        if x.is_cpu:
-            return torch.from_numpy(cpu_linear.linear(x.numpy(), codes.numpy(), scales.numpy(), scheme))
+            return dense(weight.expand(torch.as_tensor(x).dtype))(x)
+        if codes.is_cpu:
+            return cpu_linear.linear(x, codes.numpy(), scales.numpy(), scheme)
         from greenroom.kernels.cuda.linear import linear as gpu_linear
 
         return gpu_linear(x, codes, scales, scheme)

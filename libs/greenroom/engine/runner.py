@@ -1,14 +1,15 @@
 """Runners turn a batch of requests into their next logits. Each computes a prompt once for all its replies."""
 
-from typing import Any, Protocol
+import functools
+from typing import Protocol
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from greenroom.engine import operations
+from greenroom.engine.arrays import native
 from greenroom.engine.cache import Allotment, Cache
 from greenroom.engine.decoder import Decoder
+from greenroom.engine.pages import Pages
 from greenroom.engine.request import Batch, Request
 from greenroom.kernels.paging import GROUP, PAGE, Plan, pages_for
 
@@ -25,10 +26,9 @@ class Runner(Protocol):
 
 class FastRunner:
     def __init__(self, decoder: Decoder, cache_bytes: int) -> None:
-        self.decoder, model = decoder, decoder.model
-        self._value_size = operations.value_size(model.head_dim, decoder.device)
-        token = len(model.windows) * model.kv_heads * (model.head_dim + self._value_size) * decoder.cache_dtype.itemsize
-        self._usual_size = cache_bytes // (PAGE * token)
+        self.decoder = decoder
+        self._pages = Pages(decoder.model, 1, decoder.cache_dtype, decoder.device)
+        self._usual_size = cache_bytes // self._pages.bytes
         self._allotments: dict[Request, Allotment] = {}
         self._resize(self._usual_size)
 
@@ -41,20 +41,14 @@ class FastRunner:
         if not (allotment := self._cache.allot(request.prompt, spare, request.uses_cache)):
             return False
         if allotment.template is not None:
-            for pages in (self._keys, self._values):
-                pages[:, allotment.pages[len(allotment.shared)]] = pages[:, allotment.template]
+            self._pages.copy(allotment.template, allotment.pages[len(allotment.shared)])
         self._allotments[request] = allotment
         request.cached = request.computed = allotment.known
         return True
 
     def forward(self, batch: Batch) -> dict[Request, Tensor]:
-        decoder, model = self.decoder, self.decoder.model
-        tokens, plan, due = self._plan(batch)
-
-        def attend(layer: int, heads: Tensor) -> Tensor:
-            pages = self._keys[layer], self._values[layer]
-            return operations.attend(heads, *pages, plan, model.windows[layer], model.attention_cap)
-
+        decoder, (tokens, plan, due) = self.decoder, self._plan(batch)
+        attend = functools.partial(self._pages.attend, plan=plan)
         hidden = decoder(torch.tensor(tokens, device=decoder.device), torch.as_tensor(plan.positions), attend)
         if not due:
             return {}
@@ -87,23 +81,16 @@ class FastRunner:
             plan.groups.extend((first + i, min(GROUP, count - i), length, prompt) for i in range(0, count, GROUP))
             if request.is_due(count):
                 due[request] = range(len(tokens) - 1 if request.computed < length else first, len(tokens))
-        return tokens, Plan(*map(self._array, plan)), due
-
-    def _array(self, values: list[Any]) -> Any:
-        array, device = np.array(values, np.int32), self.decoder.device
-        return array if device.type == "cpu" else torch.from_numpy(array).to(device)
+        return (
+            tokens,
+            Plan(*(native(torch.tensor(part, dtype=torch.int32, device=self.decoder.device)) for part in plan)),
+            due,
+        )
 
     def _resize(self, size: int) -> None:
-        decoder, model = self.decoder, self.decoder.model
-
-        def pages(*shape: int) -> Tensor:  # written now, so that memory does not grow as they come into use
-            shape = (len(model.windows), size, model.kv_heads, *shape)
-            return torch.zeros(shape, dtype=decoder.cache_dtype, device=decoder.device)
-
-        self._cache = Cache(0)
-        self._keys = self._values = torch.empty(0)  # the old pages go before the new ones come
-        self._keys, self._values = pages(model.head_dim, PAGE), pages(PAGE, self._value_size)
-        self._cache = Cache(size)
+        for count in (0, size):  # the old pages go before the new ones come
+            self._pages = Pages(self.decoder.model, count, self.decoder.cache_dtype, self.decoder.device)
+            self._cache = Cache(count)
 
 
 def _reply_pages(request: Request) -> int:

@@ -6,19 +6,21 @@ import torch
 from torch import Tensor
 
 from greenroom.core.errors import WrongState
-from greenroom.engine import operations
 from greenroom.engine.request import Sampling, Sequence
+from greenroom.kernels.cpu import likeliest
+
+MOST_SELECTED = 256  # with more, sorting beats insertion
 
 
 def sample(logits: Tensor, sequences: list[Sequence], params: Sampling) -> list[tuple[int, float]]:
     """Each reply's next token, and its log-probability under the model itself. One row of logits serves all."""
     logits = logits.float().expand(len(sequences), -1).contiguous()
-    normalizers = operations.log_sum_exp(logits).tolist()
+    normalizers = (likeliest.log_sum_exp(logits.numpy()) if logits.is_cpu else logits.logsumexp(-1)).tolist()
     if not all(map(math.isfinite, normalizers)):
         raise WrongState("the model computes NaN or infinity; its weights are damaged or overflow")
     scores = penalize(logits, [sequence.token_ids for sequence in sequences], params)
     if params.temperature == 0:
-        tokens = operations.top(scores, 1)[1]
+        tokens = _top(scores, 1)[1]
     else:
         weights, candidates = distribution(scores, params)
         totals = weights.cumsum(-1)
@@ -38,9 +40,15 @@ def penalize(logits: Tensor, generated: list[list[int]], params: Sampling) -> Te
 
 def distribution(scores: Tensor, params: Sampling) -> tuple[Tensor, Tensor]:
     """Unnormalized weights and their tokens, likeliest first, after temperature, top_k, top_p and min_p."""
-    top, tokens = operations.top(scores, min(params.top_k or scores.shape[-1], scores.shape[-1]))
+    top, tokens = _top(scores, min(params.top_k or scores.shape[-1], scores.shape[-1]))
     weights = ((top - top[:, :1]).double() / params.temperature).softmax(-1)
     if params.top_p == 1 and not params.min_p:
         return weights, tokens
     kept = (weights.cumsum(-1) - weights < params.top_p) & (weights >= params.min_p * weights[:, :1])
     return weights * kept, tokens
+
+
+def _top(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    is_few = scores.is_cpu and count <= MOST_SELECTED
+    values, tokens = likeliest.likeliest(scores.numpy(), count) if is_few else scores.topk(count)
+    return torch.as_tensor(values), torch.as_tensor(tokens)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from greenroom.core.errors import BadInput, Fault
 from greenroom.engine import linear
+from greenroom.engine.arrays import native
 from greenroom.engine.linear import Linear, Quantized
 from greenroom.kernels.scheme import FP8, INT4, INT8, Scheme
 
@@ -44,7 +45,7 @@ class Weights:
         product = self.product(modules)
         if f"{modules[0]}.bias" not in self:
             return product
-        bias = self.joined(modules, "bias").to(self.dtype)
+        bias = native(self.joined(modules, "bias").to(self.dtype))
         return lambda x: product(x) + bias
 
     def product(self, modules: Modules) -> Linear:

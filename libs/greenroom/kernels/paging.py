@@ -1,6 +1,6 @@
 """Where the keys and values of a step's tokens are, in a cache of pages.
 
-A layer's keys are [pages, heads, head_dim, PAGE] and its values [pages, heads, PAGE, head_dim or more].
+A layer's keys are [pages, heads, head_dim, PAGE] and its values [pages, heads, PAGE, head_dim].
 A prompt has one list of pages, and each of its replies has another, which starts on a page of its own.
 """
 
@@ -15,7 +15,7 @@ class Plan(NamedTuple):
 
     pages: Any  # lists of pages, end to end
     groups: Any  # [groups, 4]: the first token, how many, the prompt's length, and where its list starts
-    positions: Any  # [tokens]
+    positions: Any  # [tokens]; they never fall within a group
     replies: Any  # [tokens]: where the list of the token's reply starts
     slots: Any  # [tokens]: where the token's own key goes, as page * PAGE + offset
 

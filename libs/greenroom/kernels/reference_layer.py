@@ -29,18 +29,20 @@ def rotate(x: Tensor, cos: Tensor, sin: Tensor, factors: Tensor, norms: Tensor, 
     heads.copy_(torch.cat([low * cos - high * sin, high * cos + low * sin], -1) * factors[:, None])
 
 
-def write(k: Tensor, v: Tensor, keys: Tensor, values: Tensor, slots: Tensor) -> None:
-    """Puts [tokens, heads, head_dim] into a layer's pages."""
-    pages, offsets = slots // PAGE, slots % PAGE
-    keys[pages, :, :, offsets], values[pages, :, offsets, : v.shape[-1]] = k.to(keys.dtype), v.to(keys.dtype)
+def write(x: Tensor, keys: Tensor, values: Tensor, slots: Tensor) -> None:
+    """`x` is [tokens, heads, head_dim]: scaled queries, keys and values. Puts the last two into a layer's pages."""
+    (k, v), pages, offsets = x[:, -2 * keys.shape[1] :].chunk(2, 1), slots // PAGE, slots % PAGE
+    keys[pages, :, :, offsets], values[pages, :, offsets] = k.to(keys.dtype), v.to(keys.dtype)
 
 
-def attend(q: Tensor, keys: Tensor, values: Tensor, plan: Plan, window: int, cap: float) -> Tensor:
-    """Takes scaled [tokens, heads, head_dim] queries. `cap` is a soft limit on the scores; 0 is no limit or window."""
+def attend(x: Tensor, keys: Tensor, values: Tensor, plan: Plan, window: int, cap: float) -> Tensor:
+    """Writes `x` first. `cap` is a soft limit on the scores; 0 is no limit, and no window."""
+    write(x, keys, values, plan.slots)
+    q = x[:, : -2 * keys.shape[1]]
     pages, out = torch.as_tensor(plan.pages), torch.empty_like(q)
 
     def run(cache: Tensor, start: int, tokens: int) -> Tensor:
-        return cache[pages[start : start + pages_for(tokens)]].transpose(0, 1).flatten(1, 2)[:, :tokens, : q.shape[-1]]
+        return cache[pages[start : start + pages_for(tokens)]].transpose(0, 1).flatten(1, 2)[:, :tokens]
 
     for first, count, length, prompt in plan.groups.tolist():
         for t in range(first, first + count):

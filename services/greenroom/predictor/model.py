@@ -60,8 +60,8 @@ class Model:
             runner = self._thread.run_at_once(lambda: load_runner(shards, device, cache_bytes)).result()
             self._engine = Engine(runner, self._thread, settings.max_waiting, CHUNK_TOKENS[device])
             # Compiles the kernels, and shows that the model computes, before anyone is told that it is ready.
-            trial = Sampling(2, best_of=2, top_k=2, ignore_eos=True)
-            self._engine.submit(Request([0, 0], trial, self._prompter.tokenizer, uses_cache=False)).result()
+            trial, prompt = Sampling(2, top_k=2, ignore_eos=True), [0] * min(80, max(3, self._config.context or 80) - 2)
+            self._engine.submit(Request(prompt, trial, self._prompter.tokenizer, uses_cache=False)).result()
 
     async def reply(self, asked: PredictRequest, on_news: Callable[[list[News]], object] | None = None) -> Reply:
         async with self.turns.request(asked.background):

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import torch
 
 from greenroom.core.errors import BadInput
-from greenroom.engine.linear import Linear
+from greenroom.engine.arrays import Native, native
+from greenroom.engine.linear import Linear, on_tensors
 from greenroom.engine.loading import Reader, load_reader
 from greenroom.engine.weights import Modules, Weights
 from greenroom.formats.checkpoint import Checkpoint
@@ -62,14 +63,14 @@ class Pass(Weights):
         if not (layer := LAYER.search(modules[0])):
             return super().product(modules)
 
-        def streamed(x: torch.Tensor) -> torch.Tensor:
+        def streamed(x: Native) -> Native:
             self._on_layer(int(layer[1]), self._reading.checkpoint.config.layers or 0)
-            return self.multiply(modules, x)
+            return native(self.multiply(modules, torch.as_tensor(x)))
 
         return streamed
 
     def multiply(self, modules: Modules, x: torch.Tensor) -> torch.Tensor:
-        return super().product(modules)(x)
+        return on_tensors(super().product(modules))(x)
 
     def _tensor(self, name: str) -> torch.Tensor:
         tensor = self.tensors[name]

@@ -1,4 +1,8 @@
-"""`reference_layer.attend`. The queries of a group make one matrix, so each page of the prompt is read once for all."""
+"""`reference_layer.attend`. A group's queries make one matrix, so each page of the prompt is read once for all.
+
+Pages hold words: float32, or uint32 with two bf16, whose products are twice as fast where the CPU has them.
+A key's word holds neighbouring dimensions, and a value's word neighbouring tokens.
+"""
 
 from typing import Any
 
@@ -6,13 +10,38 @@ import numpy as np
 from numba import prange
 
 from greenroom.kernels.cpu import vectors
-from greenroom.kernels.cpu.floats import Array, exp, largest, tanh
-from greenroom.kernels.cpu.vectors import fma, inner, load, parallel, prefetch, put, splat, store
+from greenroom.kernels.cpu.floats import Array, as_bits, exp, largest, tanh
+from greenroom.kernels.cpu.vectors import inner, load, parallel, prefetch, splat, store, word_dot
 from greenroom.kernels.paging import PAGE, Plan
 
 f32 = np.float32
 LANES = 64 if vectors.REGISTER == 16 else 16  # four rows of them fill half of the registers
-LARGEST_F16 = f32(65504)
+
+
+def new_pages(layers: int, pages: int, heads: int, head_dim: int, paired: bool) -> tuple[Array, Array]:
+    """Each layer's keys and values. They are written now, so that memory does not grow as they come into use."""
+    per_word, kind = (2, np.uint32) if paired else (1, f32)
+    shapes = (head_dim // per_word, PAGE), (PAGE // per_word, head_dim + -head_dim % LANES)
+    keys, values = (vectors.aligned((layers, pages, heads, *shape), kind) for shape in shapes)
+    keys[:] = values[:] = 0
+    return keys, values
+
+
+@inner
+def _bf16(value: float) -> Any:
+    bits = as_bits(value)
+    return np.uint16(np.uint32(bits + 0x7FFF + (bits >> 16 & 1)) >> 16) if value == value else np.uint16(0x7FC0)
+
+
+@inner
+def _to_words(numbers: Array, words: Array, per_word: int) -> None:
+    halves, whole = words.view(np.uint16), words.view(f32)
+    if per_word == 2:
+        for i in range(len(numbers)):
+            halves[i] = _bf16(numbers[i])
+    else:
+        for i in range(len(numbers)):
+            whole[i] = numbers[i]
 
 
 @inner
@@ -26,47 +55,52 @@ def _multiply(a: Array, b: Array, following: Array, out: Array, add: bool) -> No
             if add:
                 w, x = load(out, (i, n), LANES), load(out, (j, n), LANES)
                 y, z = load(out, (k, n), LANES), load(out, (m, n), LANES)
-            a0, a1, a2, a3 = a[i], a[j], a[k], a[m]
+            a0, a1, a2, a3, ahead = a[i], a[j], a[k], a[m], n + i * 8 % LANES
             for d in range(a.shape[1]):
-                prefetch(following, (d, n + i // 4 % 2 * LANES // 2))
+                for line in range(0, LANES // 2, 16):
+                    prefetch(following, (d, ahead + line))
                 row = load(b, (d, n), LANES)
-                w, x, y, z = fma(w, row, a0[d]), fma(x, row, a1[d]), fma(y, row, a2[d]), fma(z, row, a3[d])
+                w, x = word_dot(w, row, a0[d]), word_dot(x, row, a1[d])
+                y, z = word_dot(y, row, a2[d]), word_dot(z, row, a3[d])
             for target, sums in ((i, w), (j, x), (k, y), (m, z)):
                 store(out, (target, n), sums)
 
 
 @inner
-def _score(q: Array, keys: Array, pages: Array, low: int, high: int, scores: Array) -> None:
+def _score(q: Array, keys: Array, values: Array, pages: Array, low: int, high: int, scores: Array) -> None:
     for start in range(low // PAGE * PAGE, high, PAGE):
-        following = keys[pages[min(start + PAGE, high - 1) // PAGE]]
+        following = keys[pages[start // PAGE + 1]] if start + PAGE < high else values[pages[low // PAGE]]
         _multiply(q, keys[pages[start // PAGE]], following, scores[:, start : start + PAGE], False)
 
 
 @inner
 def _mix(weights: Array, values: Array, pages: Array, low: int, high: int, sums: Array) -> None:
-    for start in range(low // PAGE * PAGE, high, PAGE):
-        first, following = max(low, start), values[pages[min(start + PAGE, high - 1) // PAGE]]
-        page = values[pages[start // PAGE], first - start :]
-        _multiply(weights[:, first : min(high, start + PAGE)], page, following, sums, True)
+    """`low` and `high` count words."""
+    size = values.shape[1]
+    for start in range(low // size * size, high, size):
+        first, following = max(low, start), values[pages[min(start + size, high - 1) // size]]
+        page = values[pages[start // size], first - start :]
+        _multiply(weights[:, first : min(high, start + size)], page, following, sums, True)
 
 
 @inner
-def _exponentiate(scores: Array, top: float) -> Any:
-    total = f32(0)
-    for i in range(len(scores)):
-        scores[i] = exp(scores[i] - top)
-        total += scores[i]
+def _peak(scores: Array, cap: float) -> Any:
+    """Caps the scores in place, and returns the largest."""
+    for i in range(len(scores) if cap else 0):
+        scores[i] = tanh(scores[i] / cap) * cap
+    return largest(scores)
+
+
+@inner
+def _weigh(scores: Array, start: int, end: int, top: float, weights: Array, low: int, high: int, per_word: int) -> Any:
+    """Fills the words from `low` to `high`, with zeros outside the tokens from `start` to `end`. Returns their sum."""
+    seen, total = scores[start:end], f32(0)
+    for i in range(len(seen)):
+        seen[i] = exp(seen[i] - top)
+        total += seen[i]
+    scores[low * per_word : start], scores[end : high * per_word] = 0, 0
+    _to_words(scores[low * per_word : high * per_word], weights[low:high], per_word)
     return total
-
-
-@inner
-def _softmax(prompt: Array, reply: Array, cap: float) -> Any:
-    """In place, over two runs of scores. Returns what is left to divide by."""
-    for scores in (prompt, reply):
-        for i in range(len(scores) if cap else 0):
-            scores[i] = tanh(scores[i] / cap) * cap
-    top = max(largest(prompt), largest(reply))
-    return _exponentiate(prompt, top) + _exponentiate(reply, top)
 
 
 @vectors.serial
@@ -75,56 +109,70 @@ def _attend(
 ) -> None:
     """For some tokens of a group, from `first` on, and the query heads of one key head."""
     (count, heads, size), length, prompt = q.shape, group[2], plan.pages[group[3] :]
-    ends = plan.positions[first : first + count] + 1
-    starts = np.maximum(0, ends - window) if window else 0 * ends
-    high = min(ends.max(), length)
-    low = min(starts.min(), high)
-    rows, sums = q.copy().reshape(-1, size), np.zeros((count * heads, values.shape[2]), f32)
-    shared, own = np.empty((len(rows), high + PAGE), f32), np.empty((heads, max(0, ends.max() - length) + PAGE), f32)
-    totals = np.empty(len(rows), f32)
+    positions, rows, per_word = plan.positions[first : first + count], count * heads, PAGE // values.shape[1]
+    window = window or positions[-1] + 1
+    high = min(positions[-1] + 1, length)
+    low = min(max(0, positions[0] + 1 - window), high)
+    low_word, high_word = low // per_word, -(-high // per_word)
+    # The prompt's scores, and after them a reply's. Widths are odd numbers of cache lines, to spread over the cache.
+    reply_at, width = high + -high % PAGE, (positions[-1] // PAGE + 2) * PAGE + 16
+    queries, scores = np.empty((rows, keys.shape[1]), keys.dtype), np.empty((rows, width), f32)
+    weights, sums = np.empty((rows, width // per_word), keys.dtype), np.zeros((rows, values.shape[2]), f32)
+    totals = np.empty(rows, f32)
 
-    _score(rows, keys, prompt, low, high, shared)
+    for r in range(rows):
+        _to_words(np.ascontiguousarray(q[r // heads, r % heads]), queries[r], per_word)
+    _score(queries, keys, values, prompt, low, high, scores)
     for t in range(count):
         mine, reply = slice(t * heads, (t + 1) * heads), plan.pages[plan.replies[first + t] :]
-        start, end = min(starts[t], high), min(ends[t], high)
-        own_start, own_end = max(0, starts[t] - length), max(0, ends[t] - length)
-        _score(rows[mine], keys, reply, own_start, own_end, own)
-        for h in range(heads):
-            row = shared[t * heads + h]
-            totals[t * heads + h] = _softmax(row[start:end], own[h, own_start:own_end], cap)
-            row[low:start], row[end:high] = 0, 0
-        _mix(own, values, reply, own_start, own_end, sums[mine])
-    _mix(shared, values, prompt, low, high, sums)
-    for r in range(len(rows)):
+        start, end = max(0, positions[t] + 1 - window), positions[t] + 1
+        own_start, own_end, start, end = max(0, start - length), max(0, end - length), min(start, high), min(end, high)
+        own_low, own_high = own_start // per_word, -(-own_end // per_word)
+        _score(queries[mine], keys, values, reply, own_start, own_end, scores[mine, reply_at:])
+        for r in range(t * heads, (t + 1) * heads):
+            own, own_weights = scores[r, reply_at:], weights[r, reply_at // per_word :]
+            top = max(_peak(scores[r, start:end], cap), _peak(own[own_start:own_end], cap))
+            totals[r] = _weigh(scores[r], start, end, top, weights[r], low_word, high_word, per_word)
+            totals[r] += _weigh(own, own_start, own_end, top, own_weights, own_low, own_high, per_word)
+        _mix(weights[mine, reply_at // per_word :], values, reply, own_low, own_high, sums[mine])
+    _mix(weights, values, prompt, low_word, high_word, sums)
+    for r in range(rows):
+        row = out[r // heads, r % heads]
         for d in range(size):
-            out[r // heads, r % heads, d] = sums[r, d] / totals[r]
+            row[d] = sums[r, d] / totals[r]
+
+
+@inner
+def _write(k: Array, v: Array, keys: Array, values: Array, offset: int) -> None:
+    """One head of one token, into its page."""
+    if len(values) == PAGE:
+        for d in range(len(k)):
+            keys[d, offset], values[offset, d] = k[d], v[d]
+        return
+    pairs = values[offset // 2]
+    for d in range(len(keys)):
+        keys[d, offset] = _bf16(k[2 * d]) | _bf16(k[2 * d + 1]) << 16
+    for d in range(len(v)):  # the first of a pair clears what an earlier request left in the second
+        pairs[d] = np.uint32(pairs[d]) & 0xFFFF | _bf16(v[d]) << 16 if offset % 2 else _bf16(v[d])
 
 
 @parallel
-def attend(q: Array, keys: Array, values: Array, plan: Plan, window: int, cap: float, threads: int) -> Array:
-    kv_heads, out = keys.shape[1], np.empty(q.shape, f32)
-    heads, groups = q.shape[1] // kv_heads, plan.groups
+def attend(x: Array, keys: Array, values: Array, plan: Plan, window: int, cap: float, threads: int) -> Array:
+    """Writes the keys and values of `x` first."""
+    kv_heads, (pages, groups, positions, replies, slots) = keys.shape[1], plan
+    heads = x.shape[1] // kv_heads - 2
+    out = np.empty((len(x), heads * kv_heads, x.shape[2]), f32)
+    for h in prange(kv_heads):
+        for t in range(len(x)):
+            (page, offset), k = divmod(slots[t], PAGE), heads * kv_heads + np.int64(h)
+            _write(x[t, k], x[t, k + kv_heads], keys[page, h], values[page, h], offset)
     halves = 2 if len(groups) * kv_heads < 2 * threads else 1  # or some threads would have nothing to do
-    pages, _, positions, replies, slots = plan
     for thread in prange(threads):  # in turns, because a prompt's later groups have more to read
         for unit in range(np.int64(thread), kv_heads * len(groups) * halves, threads):
             head, group, half = unit // (len(groups) * halves), groups[unit // halves % len(groups)], unit % halves
             first, last = group[0] + group[1] * half // halves, group[0] + group[1] * (half + 1) // halves
             if first < last:
                 mine, whole = slice(head * heads, (head + 1) * heads), Plan(pages, groups, positions, replies, slots)
-                queries, results = q[first:last, mine], out[first:last, mine]
+                queries, results = x[first:last, mine], out[first:last, mine]
                 _attend(queries, keys[:, head], values[:, head], whole, group, first, window, f32(cap), results)
     return out
-
-
-@parallel
-def write(k: Array, v: Array, keys: Array, values: Array, slots: Array) -> None:
-    """`reference_layer.write`."""
-    limit = LARGEST_F16 if keys.itemsize == 2 else f32(np.inf)
-    for t in prange(len(k)):
-        page, offset = divmod(slots[t], PAGE)
-        for head in range(k.shape[1]):
-            for d in range(k.shape[2]):
-                put(keys, (page, head, d, offset), min(max(k[t, head, d], -limit), limit))
-            for d in range(k.shape[2]):
-                put(values, (page, head, offset, d), min(max(v[t, head, d], -limit), limit))

@@ -18,13 +18,13 @@ f32, i32 = np.float32, np.int32
 OUTLIER = 8.0  # times the row's mean magnitude: 6.4 standard deviations of a normal distribution
 # A tile's sums fill half of the registers: 16 of AVX-512's, or 8 of AVX2's.
 ROWS, PANEL = 8, 32 if vectors.REGISTER == 16 else 8
-AHEAD = 4096 // (4 * PANEL)  # words of a panel that are asked for before they are needed
+AHEAD = 8192 // (4 * PANEL)  # words of a panel that are asked for before they are needed
 BLOCK_BYTES = 2**18  # of inputs, which stay in the second-level cache while all panels pass
 
 
 class Rounded(NamedTuple):
-    fine: Array  # int32 [tiles, words, ROWS]; a word holds four neighbouring codes
-    coarse: Array  # int32 [rows, words]: the words that are not zero, moved to the front
+    fine: Array  # int32 [rows, words and padding]; a word holds four neighbouring codes
+    coarse: Array  # the same, with the words that are not zero moved to the front
     places: Array  # and where each of them belongs
     counts: Array  # int32 [rows, 3]: how many there are; then each term's sum of codes, times -128
     steps: Array  # float32 [rows, 2]
@@ -38,37 +38,41 @@ def pack(codes: Array, scales: Array) -> tuple[Array, Array]:
     """Codes as [panels, words, PANEL] words, in the order in which the kernel reads them, and a scale for each."""
     padding = -len(codes) % PANEL
     panels = np.pad(codes.view(i32), ((0, padding), (0, 0))).reshape(-1, PANEL, codes.shape[1] // 4)
-    room = np.empty(panels.size + 16, i32)
-    aligned = room[-room.ctypes.data % 64 // 4 :][: panels.size].reshape(len(panels), -1, PANEL)
+    aligned = vectors.aligned((len(panels), panels.shape[2], PANEL), i32)
     aligned[:] = panels.transpose(0, 2, 1)
     return aligned, np.pad(scales.reshape(-1), (0, padding))
 
 
 @inner
-def _round_row(row: Array, m: int, fine: Array, coarse: Array, rounded: Rounded) -> None:
-    """Takes two rows of int8 to work in."""
+def _sum(codes: Array) -> Any:
+    total = i32(0)
+    for k in range(len(codes)):
+        total = i32(total + codes[k])
+    return total
+
+
+@inner
+def _round_row(row: Array, m: int, x: Rounded) -> None:
     total = f32(1e-30)
     for k in range(len(row)):
         total += abs(row[k])
     top = as_float(np.uint32(largest_magnitude(row.view(np.uint32)))) + f32(1e-30)
     limit = max(min(f32(OUTLIER / len(row)) * total, top), top / f32(250))  # what the coarse term leaves must fit
     fine_step, coarse_step = limit / f32(127), top / f32(127)
-    fine_sum = coarse_sum = i32(0)
+    fine, coarse = x.fine[m].view(np.int8), x.coarse[m].view(np.int8)
     for k in range(len(row)):
         large = np.rint(row[k] / coarse_step) if abs(row[k]) > limit else f32(0)
-        small = i32(np.rint((row[k] - large * coarse_step) / fine_step))
-        fine[k], coarse[k] = small, i32(large)
-        fine_sum, coarse_sum = i32(fine_sum + small), i32(coarse_sum + i32(large))
+        fine[k], coarse[k] = i32(np.rint((row[k] - large * coarse_step) / fine_step)), i32(large)
+    fine[len(row) :] = coarse[len(row) :] = 0
+    x.counts[m, 1], x.counts[m, 2] = -128 * _sum(fine), -128 * _sum(coarse)
+    x.steps[m, 0], x.steps[m, 1] = fine_step, coarse_step
 
-    count, fine_words, coarse_words = 0, fine.view(i32), coarse.view(i32)
-    tile, words, places = rounded.fine[m // ROWS, :, m % ROWS], rounded.coarse[m], rounded.places[m]
-    for k in range(len(fine_words)):
-        tile[k] = fine_words[k]
-        if coarse_words[k]:
-            words[count], places[count] = coarse_words[k], k
-            count += 1
-    rounded.counts[m, 0], rounded.counts[m, 1], rounded.counts[m, 2] = count, -128 * fine_sum, -128 * coarse_sum
-    rounded.steps[m, 0], rounded.steps[m, 1] = fine_step, coarse_step
+    count, words, places = np.uint64(0), x.coarse[m], x.places[m]
+    for k in range((len(row) + 3) // 4):
+        if words[k]:
+            words[count], places[count] = words[k], k
+            count += np.uint64(1)
+    x.counts[m, 0] = count
 
 
 @inner
@@ -83,17 +87,18 @@ def _finish(x: Rounded, m: int, fine: Any, weights: Array, scales: Array, panel:
 @inner
 def _tile(x: Rounded, tile: int, weights: Array, scales: Array, panel: int, out: Array) -> None:
     """Weights are stored as q + 128, so each sum starts at what that offset will add to it, negated."""
-    m, words, start = tile * ROWS, x.fine[tile], x.counts[tile * ROWS :, 1]
+    m = tile * ROWS
+    words, start = x.fine[m:], x.counts[m:, 1]
     a, b, c, d = splat(start[0], PANEL), splat(start[1], PANEL), splat(start[2], PANEL), splat(start[3], PANEL)
     e, f, g, h = splat(start[4], PANEL), splat(start[5], PANEL), splat(start[6], PANEL), splat(start[7], PANEL)
-    for k in range(len(words)):
+    for k in range(weights.shape[1]):
         for line in range(0, PANEL, 16):
             prefetch(weights, (panel, k + AHEAD, line))
         w = load(weights, (panel, k, 0), PANEL)
-        a, b = byte_dot(a, w, words[k, 0]), byte_dot(b, w, words[k, 1])
-        c, d = byte_dot(c, w, words[k, 2]), byte_dot(d, w, words[k, 3])
-        e, f = byte_dot(e, w, words[k, 4]), byte_dot(f, w, words[k, 5])
-        g, h = byte_dot(g, w, words[k, 6]), byte_dot(h, w, words[k, 7])
+        a, b = byte_dot(a, w, words[0, k]), byte_dot(b, w, words[1, k])
+        c, d = byte_dot(c, w, words[2, k]), byte_dot(d, w, words[3, k])
+        e, f = byte_dot(e, w, words[4, k]), byte_dot(f, w, words[5, k])
+        g, h = byte_dot(g, w, words[6, k]), byte_dot(h, w, words[7, k])
     for row, sums in enumerate((a, b, c, d, e, f, g, h)):
         _finish(x, m + row, sums, weights, scales, panel, out)
 
@@ -102,15 +107,13 @@ def _tile(x: Rounded, tile: int, weights: Array, scales: Array, panel: int, out:
 def linear(x: Array, weights: Array, scales: Array) -> Array:
     """Takes what `pack` gives. The result has a column for each of its scales."""
     tiles, words = (len(x) + ROWS - 1) // ROWS, weights.shape[1]
-    rows = tiles * ROWS
-    fine, work = np.empty((tiles, words, ROWS), i32), np.zeros((tiles, 2, 4 * words), np.int8)
-    coarse, places = np.empty((rows, words), i32), np.empty((rows, words), i32)
+    rows, width = tiles * ROWS, words + -words % 16 | 16  # an odd number of cache lines, to spread over the cache
+    fine, coarse, places = np.empty((rows, width), i32), np.empty((rows, width), i32), np.empty((rows, width), i32)
     counts, steps, out = np.empty((rows, 3), i32), np.empty((rows, 2), f32), np.empty((rows, len(scales)), f32)
     for m in range(len(x), rows):
         counts[m, 0], steps[m, 0], steps[m, 1] = 0, 0, 0
-    for tile in prange(tiles):
-        for m in range(int(tile * ROWS), min(len(x), int(tile * ROWS) + ROWS)):
-            _round_row(x[m], m, work[tile, 0], work[tile, 1], Rounded(fine, coarse, places, counts, steps))
+    for m in prange(len(x)):
+        _round_row(x[m], np.int64(m), Rounded(fine, coarse, places, counts, steps))
     block = max(1, BLOCK_BYTES // (4 * words * ROWS))
     for first in range(0, tiles, block):
         for panel in prange(len(weights)):

@@ -4,8 +4,11 @@ A vector has any number of 32-bit lanes. LLVM splits it over as many registers a
 indexed by a tuple, without bounds checks, and their last axis must be contiguous.
 """
 
+import math
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import config, njit, types
 from numba.core import cgutils, codegen
@@ -14,6 +17,7 @@ from numba.extending import intrinsic, models, register_model
 FEATURES = (codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
 REGISTER = 16 if "+avx512f" in FEATURES else 8  # lanes
 HAS_BYTE_DOT = "+avx512vnni" in FEATURES or "+avxvnni" in FEATURES
+HAS_PAIR_DOT = "+avx512bf16" in FEATURES
 
 REORDER = {"reassoc", "contract", "nsz", "arcp"}  # lets sums vectorise, and keeps NaN
 _OPTIONS: dict[str, Any] = {"cache": True, "nogil": True, "fastmath": REORDER, "error_model": "numpy"}
@@ -21,8 +25,14 @@ serial, parallel = njit(**_OPTIONS), njit(**_OPTIONS, parallel=True)
 # For functions that allocate nothing. Threads would otherwise contend for the reference counts of views.
 inner = njit(**_OPTIONS, _nrt=False)
 
-I32, F32, F16 = ir.IntType(32), ir.FloatType(), ir.HalfType()
+I32, F32 = ir.IntType(32), ir.FloatType()
 _intrinsic = intrinsic(prefer_literal=True)
+
+
+def aligned(shape: tuple[int, ...], kind: Any) -> Any:
+    """An empty array of 32-bit words that starts on a cache line."""
+    room = np.empty(math.prod(shape) + 16, kind)
+    return room[-room.ctypes.data % 64 // 4 :][: math.prod(shape)].reshape(shape)
 
 
 class Vector(types.Type):  # type: ignore[misc]
@@ -66,14 +76,11 @@ def splat(_: Any, value: Any, lanes: Any) -> Any:
 
 @_intrinsic
 def load(_: Any, array: Any, index: Any, lanes: Any) -> Any:
-    """Reads int32 or float32, and widens the fp16 whose bits an int16 array holds."""
-    vector = Vector(types.int32 if array.dtype == types.int32 else types.float32, lanes.literal_value)
-    stored = ir.VectorType(F16, vector.lanes) if array.dtype == types.int16 else vector.llvm
+    vector = Vector(array.dtype, lanes.literal_value)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = builder.bitcast(_address(context, builder, signature, arguments), stored.as_pointer())
-        values = builder.load(address, align=2)
-        return values if stored is vector.llvm else builder.fpext(values, vector.llvm)
+        address = builder.bitcast(_address(context, builder, signature, arguments), vector.llvm.as_pointer())
+        return builder.load(address, align=4)
 
     return vector(array, index, lanes), generate
 
@@ -88,18 +95,6 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
 
 
 @_intrinsic
-def put(_: Any, array: Any, index: Any, value: Any) -> Any:
-    """Writes one float32, as the bits of an fp16 into an int16 array."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        narrow = builder.fptrunc(arguments[2], F16) if array.dtype == types.int16 else arguments[2]
-        address = _address(context, builder, signature, arguments)
-        builder.store(narrow, builder.bitcast(address, narrow.type.as_pointer()))
-
-    return types.void(array, index, types.float32), generate
-
-
-@_intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Asks for a line of memory ahead of its use. The index may lie past the array's end."""
 
@@ -110,6 +105,20 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
     return types.void(array, index), generate
 
 
+def _fma(builder: Any, sums: Any, left: Any, right: Any) -> Any:
+    return _call(builder, f"llvm.fmuladd.v{sums.type.count}f32", sums.type, left, right, sums)
+
+
+def _by_register(builder: Any, instruction: Callable[[Any, Any], Any], sums: Any, vector: Any) -> Any:
+    """LLVM splits its own operations over registers, but not a CPU's."""
+    registers = [range(first, first + REGISTER) for first in range(0, sums.type.count, REGISTER)]
+    parts = [instruction(_lanes(builder, sums, sums, r), _lanes(builder, vector, vector, r)) for r in registers]
+    while len(parts) > 1:
+        pairs = zip(parts[::2], parts[1::2], strict=True)
+        parts = [_lanes(builder, low, high, range(2 * low.type.count)) for low, high in pairs]
+    return parts[0]
+
+
 @_intrinsic
 def fma(_: Any, sums: Any, vector: Any, factor: Any) -> Any:
     """sums + vector * factor in float32. The factor is a scalar or a vector, and an int32 vector is converted."""
@@ -117,25 +126,36 @@ def fma(_: Any, sums: Any, vector: Any, factor: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         total, left, right = arguments
         left = builder.sitofp(left, sums.llvm) if vector.element == types.int32 else left
-        right = right if isinstance(factor, Vector) else _spread(builder, right, sums.lanes)
-        return _call(builder, f"llvm.fmuladd.v{sums.lanes}f32", sums.llvm, left, right, total)
+        return _fma(builder, total, left, right if isinstance(factor, Vector) else _spread(builder, right, sums.lanes))
 
-    return sums(sums, vector, factor if isinstance(factor, Vector) else types.float32), generate
+    return sums(sums, vector, factor), generate
 
 
 @_intrinsic
 def byte_dot(_: Any, sums: Any, vector: Any, word: Any) -> Any:
     """Adds to each lane the dot product of its four unsigned bytes in `vector` with the four signed ones of `word`."""
-    name, register = f"llvm.x86.avx512.vpdpbusd.{32 * REGISTER}", ir.VectorType(I32, REGISTER)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        spread, parts = _spread(builder, arguments[2], REGISTER), []
-        for first in range(0, sums.lanes, REGISTER):
-            total, unsigned = (_lanes(builder, a, a, range(first, first + REGISTER)) for a in arguments[:2])
-            parts.append(_call(builder, name, register, total, unsigned, spread))
-        while len(parts) > 1:
-            pairs = zip(parts[::2], parts[1::2], strict=True)
-            parts = [_lanes(builder, low, high, range(2 * low.type.count)) for low, high in pairs]
-        return parts[0]
+        name, spread = f"llvm.x86.avx512.vpdpbusd.{32 * REGISTER}", _spread(builder, arguments[2], REGISTER)
+        return _by_register(builder, lambda s, v: _call(builder, name, s.type, s, v, spread), *arguments[:2])
 
     return sums(sums, vector, types.int32), generate
+
+
+@_intrinsic
+def word_dot(_: Any, sums: Any, vector: Any, word: Any) -> Any:
+    """Adds to each lane its product with `word`. A word is a float32, or a uint32 that holds two bf16."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        total, lanes, scalar = arguments
+        if word == types.float32:
+            return _fma(builder, total, lanes, _spread(builder, scalar, sums.lanes))
+        if HAS_PAIR_DOT:
+            name, spread = "llvm.x86.avx512bf16.dpbf16ps.512", _spread(builder, scalar, REGISTER)
+            return _by_register(builder, lambda s, v: _call(builder, name, s.type, s, v, spread), total, lanes)
+        for half, amount in ((builder.shl, 16), (builder.and_, -(2**16))):
+            both = (half(side, lanes.type(amount)) for side in (lanes, _spread(builder, scalar, sums.lanes)))
+            total = _fma(builder, total, *(builder.bitcast(side, sums.llvm) for side in both))
+        return total
+
+    return sums(sums, vector, word), generate

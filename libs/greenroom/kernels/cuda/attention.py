@@ -6,6 +6,7 @@ import triton.language as tl
 
 from greenroom.kernels import paging
 from greenroom.kernels.paging import Plan
+from greenroom.kernels.reference_layer import write
 
 PAGE, GROUP = tl.constexpr(paging.PAGE), tl.constexpr(paging.GROUP)
 NEVER = tl.constexpr(-1e30)  # not infinity, whose difference with itself is NaN
@@ -86,8 +87,10 @@ def layout(heads: int, kv_heads: int, size: int) -> dict[str, int]:
 
 
 def attend(
-    q: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, plan: Plan, window: int, cap: float
+    x: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, plan: Plan, window: int, cap: float
 ) -> torch.Tensor:
+    write(x, keys, values, plan.slots)
+    q = x[:, : -2 * keys.shape[1]]
     out, sizes = q.new_empty(q.shape), layout(q.shape[1], keys.shape[1], q.shape[2])
     with torch.cuda.device_of(q):
         launch = attention_kernel[len(plan.groups), keys.shape[1], triton.cdiv(sizes["HEADS"], sizes["BLOCK_HEADS"])]
