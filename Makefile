@@ -38,6 +38,8 @@ protos: $(VENV)/installed-lint
 
 benchmark: install
 	$(BIN)/python benchmarks/best_of_n.py
+	$(BIN)/python benchmarks/engine_limits.py
+	$(BIN)/python benchmarks/serving.py
 	$(BIN)/python benchmarks/submit_overhead.py
 	$(BIN)/python benchmarks/quantize_speed.py
 	$(BIN)/python benchmarks/quantize_quality.py
@@ -48,3 +50,4 @@ gpu-check:
 	HF_HUB_OFFLINE=1 $(GPU_PYTHON) -m pytest --noconftest tests/libs/kernels tests/libs/engine
 	PYTHONPATH=libs $(GPU_PYTHON) benchmarks/quantize_kernels.py
 	PYTHONPATH=libs:services $(GPU_PYTHON) benchmarks/gpu_checkpoint.py
+	PYTHONPATH=libs $(GPU_PYTHON) benchmarks/gpu_serving.py

@@ -11,10 +11,19 @@ MISTRAL_24B = {"hidden_size": 5120, "intermediate_size": 32768, "num_hidden_laye
 HEADS, KV_HEADS = 32, 8
 
 
-def generate(folder: Path, sizes: dict[str, int], device: str = "cpu") -> Path:
-    """One shard for each layer, and one for the rest."""
-    width, inner, layers, vocabulary = sizes.values()
-    head_dim = min(128, width // HEADS)
+def config_of(sizes: dict[str, int]) -> dict[str, object]:
+    config = {"architectures": ["LlamaForCausalLM"], "model_type": "llama", "dtype": "bfloat16", "rms_norm_eps": 1e-5}
+    heads = {
+        "num_attention_heads": HEADS,
+        "num_key_value_heads": KV_HEADS,
+        "head_dim": min(128, sizes["hidden_size"] // HEADS),
+    }
+    return config | heads | sizes | {"max_position_embeddings": 8192}
+
+
+def shards_of(sizes: dict[str, int]) -> list[dict[str, tuple[int, ...]]]:
+    """The shape of each module's weight: one shard for each layer, and one for the rest."""
+    (width, inner, layers, vocabulary), head_dim = sizes.values(), config_of(sizes)["head_dim"]
     queries, keys = HEADS * head_dim, KV_HEADS * head_dim
     shapes = {
         "input_layernorm": (width,),
@@ -29,6 +38,11 @@ def generate(folder: Path, sizes: dict[str, int], device: str = "cpu") -> Path:
     }
     shards = [{"model.embed_tokens": (vocabulary, width), "lm_head": (vocabulary, width), "model.norm": (width,)}]
     shards += [{f"model.layers.{layer}.{name}": shape for name, shape in shapes.items()} for layer in range(layers)]
+    return shards
+
+
+def generate(folder: Path, sizes: dict[str, int], device: str = "cpu") -> Path:
+    shards = shards_of(sizes)
     folder.mkdir(parents=True)
     torch.manual_seed(0)
     weight_map = {}
@@ -38,8 +52,6 @@ def generate(folder: Path, sizes: dict[str, int], device: str = "cpu") -> Path:
         }
         save_file(tensors, folder / (file := f"model-{number:05d}-of-{len(shards):05d}.safetensors"), {"format": "pt"})
         weight_map |= dict.fromkeys(tensors, file)
-    config = {"architectures": ["LlamaForCausalLM"], "model_type": "llama", "dtype": "bfloat16", "rms_norm_eps": 1e-5}
-    heads = {"num_attention_heads": HEADS, "num_key_value_heads": KV_HEADS, "head_dim": head_dim}
-    (folder / "config.json").write_text(json.dumps(config | heads | sizes | {"max_position_embeddings": 8192}))
+    (folder / "config.json").write_text(json.dumps(config_of(sizes)))
     (folder / "model.safetensors.index.json").write_text(json.dumps({"metadata": {}, "weight_map": weight_map}))
     return folder

@@ -11,7 +11,7 @@ import pytest
 from greenroom.core.errors import GreenroomError
 from greenroom.core.settings import Settings
 from greenroom.stores.source import open_source
-from tests.support.mesh import Home, eventually, free_port
+from tests.support.mesh import Home, eventually, free_port, program, unavailable
 from tests.support.models import save_model
 from tests.support.proxy import Proxy
 
@@ -23,10 +23,6 @@ os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 
 DEMO_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 S3_KEYS = {"s3_access_key": "greenroom", "s3_secret_key": "a-secret-of-the-tests"}
-
-
-def unavailable(reason):
-    (pytest.fail if os.getenv("REQUIRE_REAL_PARTS") else pytest.skip)(reason)
 
 
 @pytest.fixture
@@ -86,11 +82,9 @@ def client(home):
 
 @pytest.fixture(scope="session")
 def minio_url(tmp_path_factory):
-    if not (program := shutil.which("minio") or shutil.which("minio", path=".tools/bin")):
-        unavailable("no minio server on PATH")
     address = f"127.0.0.1:{free_port()}"
     variables = {"MINIO_ROOT_USER": S3_KEYS["s3_access_key"], "MINIO_ROOT_PASSWORD": S3_KEYS["s3_secret_key"]}
-    command = [program, "server", "--quiet", "--address", address, tmp_path_factory.mktemp("minio")]
+    command = [program("minio"), "server", "--quiet", "--address", address, tmp_path_factory.mktemp("minio")]
 
     def is_ready():
         try:

@@ -5,11 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-import grpc
 import pytest
 
-from greenroom.v1.predictor_pb2 import PredictRequest
-from greenroom.v1.predictor_pb2_grpc import PredictorServiceStub
 from tests.support.mesh import QUICK_FLAGS, free_port
 
 CONVERSATION = Path(__file__).parents[2] / "examples/conversation.json"
@@ -59,17 +56,6 @@ def test_quantize_needs_no_mesh(new_home, tiny, tmp_path):
     result = home.json("quantize", tiny, tmp_path / "out", "--profile", "int8", "--no-receipt")
     assert result["bytes_in"] == 2 * 112_960 > result["bytes_out"] and result["receipt"] is None
     assert not home.processes()
-
-
-def test_a_predictor_serves_alone(new_home, tiny):
-    with new_home().spawn("serve", "predictor", "--model", tiny) as predictor:
-        try:
-            with grpc.insecure_channel(predictor.stdout.readline().split()[-1]) as channel:
-                request = PredictRequest(conversation={"memory": "Hi"}, generation_params={"max_output_tokens": 2})
-                assert len(PredictorServiceStub(channel).Predict(request, timeout=60).candidates) == 8
-        finally:
-            predictor.terminate()
-    assert predictor.returncode == 0
 
 
 def test_ports_can_be_chosen_and_one_in_use_is_named(new_home):

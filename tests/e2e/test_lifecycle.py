@@ -11,7 +11,7 @@ import pytest
 from greenroom.core.errors import AlreadyExists, BadInput, NotFound, WrongState
 from greenroom.v1.submission_pb2 import Stage, Submission
 from tests.support.mesh import QUICK, eventually, folder_of, stages
-from tests.support.models import edit_json, save_model
+from tests.support.models import edit_json, save_classifier, save_model
 
 HELLO = {"chat_history": [{"sender": "user", "message": "Hello"}]}
 SLOW = {"generation_params": {"max_input_tokens": 64, "max_output_tokens": 2000, "best_of": 64}}
@@ -173,3 +173,21 @@ def test_a_faulty_spec_is_refused_with_the_checkpoints_faults_and_leaves_no_reco
     assert all(record.model_repo != str(fresh) for record in client.submissions())
     with pytest.raises(NotFound):
         client.get("nothing_v1")
+
+
+def test_a_reward_model_is_pinned_stored_and_outlives_its_folder(client, fresh, tmp_path):
+    reward = save_classifier(tmp_path / "reward", "bert", labels=["dull", "lively"])
+    with pytest.raises(BadInput, match="use dull, lively"):
+        client.submit(fresh, {"reward_model": str(reward), "reward_label": "fun"}, check=True)
+    first = client.submit(fresh, QUICK | {"reward_model": str(reward)})
+    shutil.rmtree(reward)
+    opposite = client.resubmit(first.submission_id, {"reward_label": "dull"})
+    plain = client.resubmit(first.submission_id, {"reward_model": None})
+
+    assert first.reward_used.startswith(f"{reward}@") and opposite.reward_used == first.reward_used
+    assert plain.reward_used == "likelihood" and plain.deployment == first.deployment
+    lively, dull, likely = (
+        [candidate.reward for candidate in client.chat(record.submission_id, HELLO, seed=0).candidates]
+        for record in (first, opposite, plain)
+    )
+    assert lively == pytest.approx([-value for value in dull]) and lively != likely

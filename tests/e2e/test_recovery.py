@@ -6,12 +6,15 @@ import sys
 import time
 from pathlib import Path
 
+import grpc
 import psutil
 import pytest
 
 from greenroom.core.settings import Settings
 from greenroom.gateway.records import STAGES
 from greenroom.stores.store import open_store
+from greenroom.v1.predictor_pb2 import PredictRequest
+from greenroom.v1.predictor_pb2_grpc import PredictorServiceStub
 from tests.support.mesh import QUICK, QUICK_FLAGS, eventually, stages
 from tests.support.models import save_model
 
@@ -103,14 +106,28 @@ def test_each_service_runs_alone(new_home, tiny):
     assert not home.processes()
 
 
-def test_work_that_does_not_fit_waits_and_says_why(new_home, tiny):
-    home = new_home(GREENROOM_MEMORY_BYTES="800MB")
+def test_an_idle_model_makes_room_a_busy_one_does_not_and_a_request_brings_it_back(new_home, tiny):
+    home = new_home(GREENROOM_MEMORY_BYTES="800MB", GREENROOM_IDLE_SECONDS="1")
+
+    def states():
+        return [deployment["state"] for deployment in home.json("status")["deployments"]]
+
     with home.client() as client:
-        first = client.submit(tiny, QUICK)
-        second = client.submit(tiny, QUICK | {"profile": "none"}, wait=False)
-        eventually(lambda: any("memory" in lease.waiting_for for lease in client.status().leases))
-        assert "deactivate a model" in home.run("status").stdout
-        psutil.Process(client.status().deployments[0].pid).kill()  # a crash does not give its place away
+        first = client.submit(tiny, QUICK | {"profile": "none"})
+        endless = {"max_output_tokens": 2000, "best_of": 64}
+        with grpc.insecure_channel(client.status().deployments[0].address) as channel:
+            request = PredictRequest(text="Hi", ignore_eos=True, generation_params=endless)
+            calls = [PredictorServiceStub(channel).Predict.future(request) for _ in range(20)]
+            second = client.submit(tiny, QUICK, wait=False)
+            eventually(lambda: any("memory" in lease.waiting_for for lease in client.status().leases))
+            time.sleep(2.5)
+            assert "until a model there is idle" in home.run("status").stdout and not calls[-1].done()
+        assert (
+            client.wait(second.submission_id).status == client.get(first.submission_id).status == first.STATUS_DEPLOYED
+        )
+        assert states() == ["idle", "ready"]
         assert home.json("chat", first.submission_id, "--conversation", CONVERSATION)["candidates"]
-        client.deactivate(first.submission_id)
-        assert client.wait(second.submission_id).status == second.STATUS_DEPLOYED
+        assert states() == ["ready", "idle"]
+    home.run("down")
+    home.run("up", "--detach")
+    assert states()[1] == "idle"

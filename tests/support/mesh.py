@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 import psutil
+import pytest
 
 from greenroom.client import Client
 from greenroom.core.settings import Settings
@@ -23,7 +25,8 @@ QUICK_FLAGS = [f"--set=generation_params.{key}={value}" for key, value in QUICK[
 class Home:
     def __init__(self, path, **variables):
         self.path = path
-        self.environment = os.environ | {"GREENROOM_HOME": str(path), "GREENROOM_BACKOFF_SECONDS": "0.05", **variables}
+        self.environment = os.environ | {"GREENROOM_HOME": str(path), "GREENROOM_BACKOFF_SECONDS": "0.05"}
+        self.environment |= {"GREENROOM_BACKGROUND_STAGES": "none", **variables}
 
     def run(self, *arguments, code=0, **options):
         command = [sys.executable, "-m", "greenroom.cli", *map(str, arguments)]
@@ -72,3 +75,13 @@ def eventually(condition, seconds=60):
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
+
+
+def unavailable(reason):
+    (pytest.fail if os.getenv("REQUIRE_REAL_PARTS") else pytest.skip)(reason)
+
+
+def program(name):
+    """On PATH, or where .ci/run installs it."""
+    found = shutil.which(name) or shutil.which(name, path=Path(__file__).parents[2] / ".tools" / "bin")
+    return found or unavailable(f"no {name} on PATH")

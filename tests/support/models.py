@@ -99,6 +99,22 @@ def save_model(folder, model_type="llama", seed=0, dtype=torch.bfloat16, shard_s
     return save_tokenizer(folder)
 
 
+def save_classifier(folder, model_type, labels=("reward",), chat=False):
+    """A BERT gets only a vocab.txt, as many older classifiers have."""
+    transformers.logging.disable_progress_bar()
+    torch.manual_seed(0)
+    fields = SHAPE | EXTRAS.get(model_type, {}) | {"id2label": dict(enumerate(labels)), "pad_token_id": None}
+    config = transformers.AutoConfig.for_model(model_type, **fields | {"initializer_range": 0.5})
+    transformers.AutoModelForSequenceClassification.from_config(config).save_pretrained(folder)
+    if model_type != "bert":
+        return save_tokenizer(folder, CHATML if chat else None)
+    letters = [*map(chr, range(33, 127))]
+    (folder / "vocab.txt").write_text(
+        "\n".join(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters, *(f"##{c}" for c in letters)])
+    )
+    return folder
+
+
 def edit_json(path, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 

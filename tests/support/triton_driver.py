@@ -4,14 +4,20 @@ import sys
 
 import torch
 
-from greenroom.kernels.cuda import dequantize, linear, quantize
+from greenroom.kernels.cuda import attention, dequantize, linear, quantize
+from greenroom.kernels.paging import Plan
 from greenroom.kernels.scheme import FP8, INT4, INT8, Scheme
 
-OPERATIONS = {"quantize": quantize.quantize, "dequantize": dequantize.dequantize, "linear": linear.linear}
+OPERATIONS = {
+    "quantize": quantize.quantize,
+    "dequantize": dequantize.dequantize,
+    "linear": linear.linear,
+    "attend": attention.attend,
+}
 
 
 def interpret(operation, source, target):
-    with torch.serialization.safe_globals([Scheme]):
+    with torch.serialization.safe_globals([Scheme, Plan]):
         torch.save([OPERATIONS[operation](*arguments) for arguments in torch.load(source)], target)
 
 
@@ -43,6 +49,14 @@ def compile_for(capability):
         built = triton.compile(source, GPUTarget("cuda", int(capability), 32), {"num_warps": config.num_warps})
         assert built.asm["cubin"] and "div.full" not in built.asm["ptx"]  # the approximate division
         print(kernel.fn.__name__, flush=True)
+
+    signature = dict.fromkeys(("queries", "keys", "values", "out"), "*bf16")
+    signature |= dict.fromkeys(("pages", "groups", "positions", "replies"), "*i32") | {"window": "i32", "cap": "fp32"}
+    constants = attention.layout(*{"80": (32, 8, 128), "89": (8, 4, 256), "90": (9, 3, 64)}[capability])
+    source = ASTSource(attention.attention_kernel, signature | dict.fromkeys(constants, "constexpr"), constants)
+    built = triton.compile(source, GPUTarget("cuda", int(capability), 32))
+    assert built.metadata.shared < 99 * 1024  # what a block may have on sm_89
+    print("attention_kernel")
 
 
 if __name__ == "__main__":

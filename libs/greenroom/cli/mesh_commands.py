@@ -90,7 +90,7 @@ def serve(
 
     def announce(address: str, url: str | None = None) -> None:
         document = {"service": name, "grpc_address": address} | ({"http_url": url} if url else {})
-        output.result(document, lambda: f"{name} is serving at {address}" + (f" and {url}" if url else ""))
+        output.result(document, lambda: f"{name} is serving at {f'{url} and at ' if url else ''}{address}")
 
     if name in CONTROL_SERVICES:
         hosting.run_service(name, settings, announce)

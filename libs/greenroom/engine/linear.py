@@ -12,6 +12,7 @@ from greenroom.kernels.cpu import dequantize as cpu_dequantize
 from greenroom.kernels.cpu import linear as cpu_linear
 from greenroom.kernels.cpu import linear_int8
 from greenroom.kernels.cpu.quantize import quantize
+from greenroom.kernels.cpu.vectors import THREADS
 from greenroom.kernels.scheme import INT8, Scheme
 
 Linear = Callable[[Native], Native]
@@ -70,7 +71,7 @@ def quantized(weight: Quantized) -> Linear:
     codes, scales, scheme, _ = weight
     if rounds_inputs(scheme, codes.device):
         packed, outputs = linear_int8.pack(codes.numpy(), scales.numpy()), len(codes)
-        return lambda x: np.ascontiguousarray(linear_int8.linear(x, *packed)[:, :outputs])
+        return lambda x: np.ascontiguousarray(linear_int8.linear(x, *packed, THREADS)[:, :outputs])
 
     def linear(x: Native) -> Native:
         if len(x) > FEW_ROWS:

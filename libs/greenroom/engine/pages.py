@@ -1,11 +1,13 @@
 """The memory of keys and values, and attention over it."""
 
-import numba
+from collections.abc import Callable
+
 import torch
 
 from greenroom.engine.architecture import Architecture
 from greenroom.engine.arrays import Native
 from greenroom.kernels.cpu import attention as on_cpu
+from greenroom.kernels.cpu.vectors import THREADS
 from greenroom.kernels.paging import PAGE, Plan
 
 
@@ -13,8 +15,7 @@ class Pages:
     def __init__(self, model: Architecture, count: int, dtype: torch.dtype, device: torch.device) -> None:
         self._model, layers, size = model, len(model.windows), model.head_dim
         if device.type == "cpu":
-            threads = numba.get_num_threads()
-            self._attend = lambda *arguments: on_cpu.attend(*arguments, threads)
+            self._attend: Callable[..., Native] = lambda *arguments: on_cpu.attend(*arguments, THREADS)
             self._both: Native = on_cpu.new_pages(layers, count, model.kv_heads, size, dtype == torch.bfloat16)
         else:
             from greenroom.kernels.cuda.attention import attend

@@ -50,8 +50,10 @@ class Sampling(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _refuse_unsupported(cls, body: Any) -> Any:
-        if isinstance(body, dict):
-            asked = [key for key, harmless in UNSUPPORTED.items() if body.get(key) not in (None, *harmless)]
+        if isinstance(body, dict):  # by their reprs, because a logprobs of 0 equals False and asks for something
+            asked = [
+                key for key, harmless in UNSUPPORTED.items() if repr(body.get(key)) not in map(repr, (None, *harmless))
+            ]
             refuse([Fault(key, "is not supported") for key in asked])
         return body
 

@@ -17,9 +17,8 @@ def cpu(request, monkeypatch):
 
 def products(weight, x):
     codes, scales = reference.quantize(weight, scheme := Scheme(INT8))
-    return linear.quantized(linear.Quantized(codes, scales, scheme, x.shape[1]))(x), reference.linear(
-        x, codes, scales, scheme
-    )
+    product = linear.on_tensors(linear.quantized(linear.Quantized(codes, scales, scheme, x.shape[1])))
+    return product(x), reference.linear(x, codes, scales, scheme)
 
 
 @pytest.mark.parametrize(("rows", "columns", "outputs"), [(1, 64, 8), (8, 576, 960), (100, 577, 33), (3, 5, 9)])
@@ -38,3 +37,22 @@ def test_zero_rows_give_zero_and_nan_is_not_hidden():
     x[1, 5] = torch.nan
     found, _ = products(torch.ones(8, 64), x)
     assert found[0].eq(0).all() and found[1].isnan().all()
+
+
+def test_a_row_does_not_depend_on_its_neighbours_and_one_huge_input_overflows_nothing():
+    torch.manual_seed(0)
+    weight, x = torch.randn(40, 8192), torch.randn(20, 8192)
+    x[3, 77], x[4] = 1e6, 1
+    found, expected = products(weight, x)
+    assert ((found - expected).norm(dim=1) < 0.02 * expected.norm(dim=1)).all()
+    torch.testing.assert_close(products(weight, x[9:12])[0], found[9:12], atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("exact", [False, True])
+def test_what_the_rows_of_a_head_share_costs_no_precision(exact):
+    torch.manual_seed(0)
+    weight, x = (torch.randn(5000, 64) + 20 * torch.randn(64)).bfloat16(), torch.randn(3, 64) / 8
+    found, expected = linear.on_tensors(linear.rounded_head(weight, exact))(x), x @ weight.float().T
+    torch.testing.assert_close(
+        *((found, expected) if exact else (found.log_softmax(-1), expected.log_softmax(-1))), atol=0.1, rtol=0
+    )

@@ -1,11 +1,6 @@
 """Each implementation beside the reference: Numba, Triton under the interpreter, and Triton on a GPU."""
 
-import importlib.util
-import os
 import random
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -13,12 +8,10 @@ import torch
 from greenroom.kernels import reference
 from greenroom.kernels.cpu import dequantize, floats, linear, quantize
 from greenroom.kernels.scheme import FP8, INT4, INT8, Scheme
+from tests.support.kernels import drive, interpreted, needs_gpu, needs_triton
 
-ROOT = Path(__file__).parents[3]
 KINDS = {torch.bfloat16: "BF16", torch.float16: "F16", torch.float32: "F32"}
 SCHEMES = [Scheme(INT8), Scheme(FP8), Scheme(INT4, 8), Scheme(INT4, 64), Scheme(INT4, 128), Scheme(INT4, 32, False)]
-needs_triton = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="Triton has no wheel here")
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 
 
 def shapes(scheme):
@@ -68,14 +61,6 @@ ON_CPU = {
 }
 
 
-def drive(*arguments, interpret):
-    variables = os.environ | {"PYTHONPATH": str(ROOT / "libs"), "TRITON_INTERPRET": str(int(interpret))}
-    command = [sys.executable, ROOT / "tests/support/triton_driver.py", *arguments]
-    done = subprocess.run(command, env=variables, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
 def moved(value, device):
     if type(value) is tuple:
         return tuple(moved(item, device) for item in value)
@@ -93,9 +78,7 @@ def run(request, tmp_path):
             from tests.support.triton_driver import OPERATIONS
 
             return [moved(OPERATIONS[operation](*moved(call, "cuda")), "cpu") for call in calls]
-        torch.save(calls, tmp_path / "in")
-        drive("interpret", operation, tmp_path / "in", tmp_path / "out", interpret=True)
-        return torch.load(tmp_path / "out")
+        return interpreted(operation, calls, tmp_path)
 
     return lambda operation, calls: list(zip(calls, results(operation, calls), strict=True))
 
@@ -156,7 +139,7 @@ def test_linear_matches_the_reference(run):
 @needs_triton
 @pytest.mark.parametrize("capability", ["80", "89", "90"])
 def test_the_triton_kernels_compile_ahead_of_time(capability):
-    assert len(set(drive("compile_for", capability, interpret=False).split())) == 4
+    assert len(set(drive("compile_for", capability, interpret=False).split())) == 5
 
 
 @needs_gpu

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from greenroom.core.errors import Exhausted, Unavailable
+from greenroom.core.errors import Aborted, Exhausted, Unavailable
 from greenroom.workers.budget import Budget
 from greenroom.workers.devices import Device
 
@@ -72,5 +72,23 @@ def test_a_silent_holder_loses_its_lease_and_is_fenced_out(tmp_path):
                 with ThreadPoolExecutor() as pool:  # blocks this loop, as a pause would
                     assert pool.submit(asyncio.run, take_over()).result() > lease.token
                 await asyncio.sleep(30)
+
+    asyncio.run(scenario())
+
+
+def test_background_work_makes_way_and_comes_back_last(tmp_path):
+    async def scenario():
+        budget = Budget(tmp_path, GPUS[:1])
+        with pytest.raises(Aborted, match="needed for newcomer"):
+            async with budget.lease("profiling", quiet, exclusive=True, background=True):
+                task, _ = await wait_reason(budget, exclusive=True)
+                await asyncio.sleep(30)
+        await task
+        async with budget.lease("serving", quiet, memory_bytes=60):
+            assert not await budget.shortages()
+            hungry, _ = await wait_reason(budget, memory_bytes=60)
+            patient, reason = await wait_reason(budget, exclusive=True, background=True)
+            assert "busy with newcomer" in reason and await budget.shortages() == ["cuda:0"]
+        await asyncio.gather(hungry, patient)
 
     asyncio.run(scenario())

@@ -80,7 +80,8 @@ def test_all_faults_come_at_once(check, model):
     shards(model)[0].unlink()
     spec = {
         "profile": "int3",
-        "reward_model": "acme/judge",
+        "reward_model": str(model / "acme/judge"),
+        "engine": "tgi",
         "generation_params": {"top_p": 0, "best_of": 1000, "stopping_words": [""]},
         "formatter": {"bot_template": "{nmae}"},
     }
@@ -92,6 +93,7 @@ def test_all_faults_come_at_once(check, model):
         "512",
         "int3",
         "acme/judge",
+        "tgi",
         "top_p",
         "ceiling",
         "words",

@@ -13,6 +13,7 @@ from greenroom.prompts.tokenizer import Tokenizer
 from greenroom.quantizer import receipt as receipts
 from greenroom.quantizer.passes import tokenize
 from greenroom.stores.source import open_source
+from tests.support.engines import Recording, run_together
 from tests.support.models import save_model
 
 PROFILES = ("int8", "fp8", "int4", "int4-gptq")
@@ -21,6 +22,7 @@ CASES = [
     *((name, PROFILES[i % 4], {}) for i, name in enumerate(QUANTIZABLE) if name not in ("llama", "mixtral")),
     ("llama", "int4", {"tie_word_embeddings": True, "dtype": torch.float16}),
     ("llama", "int8", {"intermediate_size": 97, "dtype": torch.float32}),
+    ("gemma2", "int8", {"sliding_window": 16, "final_logit_softcapping": 2.0}),
     ("mistral", "fp8", {"sliding_window": 16}),
     ("gemma2", "int4", {"sliding_window": 16, "attn_logit_softcapping": 0.5, "final_logit_softcapping": 2.0}),
 ]
@@ -54,6 +56,7 @@ def test_transformers_the_engine_and_the_receipt_agree(quantize, settings, tmp_p
     assert receipt.source_perplexity == pytest.approx(before, rel=1e-3)
     assert receipt.perplexity_change == pytest.approx(after / before - 1, abs=0.005)
 
-    request = Request(prompts[0][:40].tolist(), Sampling(1), Tokenizer(stored))
-    served = next(load_runner(sorted(out.glob("*.safetensors")), "cpu").run(request))[0].log_softmax(-1)
+    runner = Recording(load_runner(sorted(out.glob("*.safetensors")), "cpu", 2**20))
+    run_together(runner, Request(prompts[0][:40].tolist(), Sampling(1), Tokenizer(stored)))
+    served = runner.logits[0][1].log_softmax(-1)
     torch.testing.assert_close(served, loaded[39], atol=0.3 if profile == "int8" else 1e-3, rtol=0)

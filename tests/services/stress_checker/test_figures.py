@@ -2,10 +2,12 @@ import statistics
 
 import pytest
 
+from greenroom.core.statistics import percentiles
+from greenroom.prompts.formatter import completed
 from greenroom.prompts.prompter import Prompter
 from greenroom.stores.source import open_source
-from greenroom.stress_checker.conversations import conversation
-from greenroom.stress_checker.percentiles import percentiles
+from greenroom.stress_checker.conversations import conversation, unseen_conversation
+from greenroom.v1.generation_pb2 import Formatter
 from tests.support.published import RECORDS
 
 
@@ -29,3 +31,9 @@ def test_conversations_differ_end_with_the_user_and_fill_the_window(demo_model, 
     for each in conversations:
         assert each.chat_history[-1].sender == "user"
         assert window - 50 < len(prompter.prompt(each, None, window).token_ids) <= window
+
+
+def test_a_load_tests_prompts_differ_from_their_start_even_without_memory(tiny, settings):
+    prompter, bare = Prompter(open_source(str(tiny), "", settings)), completed(Formatter(memory_template=""))
+    for formatter in (None, bare):
+        assert len({prompter.prompt(unseen_conversation(512), formatter, 512).text[:300] for _ in range(20)}) > 17

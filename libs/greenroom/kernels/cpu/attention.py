@@ -29,8 +29,8 @@ def new_pages(layers: int, pages: int, heads: int, head_dim: int, paired: bool) 
 
 @inner
 def _bf16(value: float) -> Any:
-    bits = as_bits(value)
-    return np.uint16(np.uint32(bits + 0x7FFF + (bits >> 16 & 1)) >> 16) if value == value else np.uint16(0x7FC0)
+    """Ties round away from zero. The NaNs that arithmetic makes stay NaN."""
+    return np.uint16(np.uint32(as_bits(value) + 0x8000) >> 16)
 
 
 @inner
@@ -75,8 +75,8 @@ def _score(q: Array, keys: Array, values: Array, pages: Array, low: int, high: i
 
 @inner
 def _mix(weights: Array, values: Array, pages: Array, low: int, high: int, sums: Array) -> None:
-    """`low` and `high` count words."""
     size = values.shape[1]
+    low, high = low * size // PAGE, -(-high * size // PAGE) if low < high else 0  # from tokens to words
     for start in range(low // size * size, high, size):
         first, following = max(low, start), values[pages[min(start + size, high - 1) // size]]
         page = values[pages[start // size], first - start :]
@@ -84,22 +84,24 @@ def _mix(weights: Array, values: Array, pages: Array, low: int, high: int, sums:
 
 
 @inner
-def _peak(scores: Array, cap: float) -> Any:
-    """Caps the scores in place, and returns the largest."""
-    for i in range(len(scores) if cap else 0):
-        scores[i] = tanh(scores[i] / cap) * cap
-    return largest(scores)
+def _mask(scores: Array, first: int, start: int, end: int, last: int, cap: float) -> None:
+    """Between `first` and `last`, caps the scores from `start` to `end` and hides the rest."""
+    seen = scores[start:end]
+    for i in range(len(seen) if cap else 0):
+        seen[i] = tanh(seen[i] / cap) * cap
+    for hidden in (scores[first:start], scores[end:last]):
+        for i in range(len(hidden)):
+            hidden[i] = -np.inf
 
 
 @inner
-def _weigh(scores: Array, start: int, end: int, top: float, weights: Array, low: int, high: int, per_word: int) -> Any:
-    """Fills the words from `low` to `high`, with zeros outside the tokens from `start` to `end`. Returns their sum."""
-    seen, total = scores[start:end], f32(0)
-    for i in range(len(seen)):
-        seen[i] = exp(seen[i] - top)
-        total += seen[i]
-    scores[low * per_word : start], scores[end : high * per_word] = 0, 0
-    _to_words(scores[low * per_word : high * per_word], weights[low:high], per_word)
+def _weigh(scores: Array, weights: Array, per_word: int) -> Any:
+    """A softmax over whole pages, so that no loop has a scalar tail. Returns what is left to divide by."""
+    top, total = largest(scores), f32(0)
+    for i in range(len(scores)):
+        scores[i] = exp(scores[i] - top)
+        total += scores[i]
+    _to_words(scores, weights, per_word)
     return total
 
 
@@ -113,7 +115,6 @@ def _attend(
     window = window or positions[-1] + 1
     high = min(positions[-1] + 1, length)
     low = min(max(0, positions[0] + 1 - window), high)
-    low_word, high_word = low // per_word, -(-high // per_word)
     # The prompt's scores, and after them a reply's. Widths are odd numbers of cache lines, to spread over the cache.
     reply_at, width = high + -high % PAGE, (positions[-1] // PAGE + 2) * PAGE + 16
     queries, scores = np.empty((rows, keys.shape[1]), keys.dtype), np.empty((rows, width), f32)
@@ -127,15 +128,17 @@ def _attend(
         mine, reply = slice(t * heads, (t + 1) * heads), plan.pages[plan.replies[first + t] :]
         start, end = max(0, positions[t] + 1 - window), positions[t] + 1
         own_start, own_end, start, end = max(0, start - length), max(0, end - length), min(start, high), min(end, high)
-        own_low, own_high = own_start // per_word, -(-own_end // per_word)
+        own_first, own_last = reply_at + own_start // PAGE * PAGE, reply_at + own_end + -own_end % PAGE
+        since = low // PAGE * PAGE if own_first == reply_at else own_first  # a window may have left the prompt behind
         _score(queries[mine], keys, values, reply, own_start, own_end, scores[mine, reply_at:])
         for r in range(t * heads, (t + 1) * heads):
-            own, own_weights = scores[r, reply_at:], weights[r, reply_at // per_word :]
-            top = max(_peak(scores[r, start:end], cap), _peak(own[own_start:own_end], cap))
-            totals[r] = _weigh(scores[r], start, end, top, weights[r], low_word, high_word, per_word)
-            totals[r] += _weigh(own, own_start, own_end, top, own_weights, own_low, own_high, per_word)
-        _mix(weights[mine, reply_at // per_word :], values, reply, own_low, own_high, sums[mine])
-    _mix(weights, values, prompt, low_word, high_word, sums)
+            _mask(scores[r], low // PAGE * PAGE, start, end, reply_at, cap)
+            _mask(scores[r], own_first, reply_at + own_start, reply_at + own_end, own_last, cap)
+            totals[r] = _weigh(scores[r, since:own_last], weights[r, since // per_word :], per_word)
+            if since == own_first > reply_at:
+                weights[r, : reply_at // per_word] = 0
+        _mix(weights[mine, reply_at // per_word :], values, reply, own_start, own_end, sums[mine])
+    _mix(weights, values, prompt, low, high, sums)
     for r in range(rows):
         row = out[r // heads, r % heads]
         for d in range(size):

@@ -20,6 +20,7 @@ OUTLIER = 8.0  # times the row's mean magnitude: 6.4 standard deviations of a no
 ROWS, PANEL = 8, 32 if vectors.REGISTER == 16 else 8
 AHEAD = 8192 // (4 * PANEL)  # words of a panel that are asked for before they are needed
 BLOCK_BYTES = 2**18  # of inputs, which stay in the second-level cache while all panels pass
+OWN_TILES = 8  # with so many for each thread, it is cheaper to share the weights than the rows
 
 
 class Rounded(NamedTuple):
@@ -103,8 +104,24 @@ def _tile(x: Rounded, tile: int, weights: Array, scales: Array, panel: int, out:
         _finish(x, m + row, sums, weights, scales, panel, out)
 
 
+@inner
+def _multiply(
+    x: Rounded, tiles: tuple[int, int], weights: Array, scales: Array, panels: tuple[int, int], out: Array
+) -> None:
+    block = max(1, BLOCK_BYTES // (4 * weights.shape[1] * ROWS))
+    for first in range(tiles[0], tiles[1], block):
+        for panel in range(*panels):
+            for tile in range(first, min(tiles[1], first + block)):
+                _tile(x, tile, weights, scales, panel, out)
+
+
+@inner
+def _share(count: int, thread: int, threads: int) -> tuple[int, int]:
+    return count * thread // threads, count * (thread + 1) // threads
+
+
 @parallel
-def linear(x: Array, weights: Array, scales: Array) -> Array:
+def linear(x: Array, weights: Array, scales: Array, threads: int) -> Array:
     """Takes what `pack` gives. The result has a column for each of its scales."""
     tiles, words = (len(x) + ROWS - 1) // ROWS, weights.shape[1]
     rows, width = tiles * ROWS, words + -words % 16 | 16  # an odd number of cache lines, to spread over the cache
@@ -114,9 +131,9 @@ def linear(x: Array, weights: Array, scales: Array) -> Array:
         counts[m, 0], steps[m, 0], steps[m, 1] = 0, 0, 0
     for m in prange(len(x)):
         _round_row(x[m], np.int64(m), Rounded(fine, coarse, places, counts, steps))
-    block = max(1, BLOCK_BYTES // (4 * words * ROWS))
-    for first in range(0, tiles, block):
-        for panel in prange(len(weights)):
-            for t in range(first, min(tiles, first + block)):
-                _tile(Rounded(fine, coarse, places, counts, steps), t, weights, scales, np.int64(panel), out)
+    by_rows = tiles >= OWN_TILES * threads
+    for thread in prange(threads):
+        own_tiles = _share(tiles, np.int64(thread), threads) if by_rows else (0, tiles)
+        own_panels = (0, len(weights)) if by_rows else _share(len(weights), np.int64(thread), threads)
+        _multiply(Rounded(fine, coarse, places, counts, steps), own_tiles, weights, scales, own_panels, out)
     return out[: len(x)]

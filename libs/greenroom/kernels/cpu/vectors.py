@@ -18,6 +18,7 @@ FEATURES = (codegen.get_host_cpu_features() if config.CPU_FEATURES is None else 
 REGISTER = 16 if "+avx512f" in FEATURES else 8  # lanes
 HAS_BYTE_DOT = "+avx512vnni" in FEATURES or "+avxvnni" in FEATURES
 HAS_PAIR_DOT = "+avx512bf16" in FEATURES
+THREADS: int = config.NUMBA_NUM_THREADS  # kernels take it as an argument: a constant would stay in their cache
 
 REORDER = {"reassoc", "contract", "nsz", "arcp"}  # lets sums vectorise, and keeps NaN
 _OPTIONS: dict[str, Any] = {"cache": True, "nogil": True, "fastmath": REORDER, "error_model": "numpy"}

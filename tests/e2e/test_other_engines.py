@@ -1,0 +1,58 @@
+"""A real llama-server in place of our engine."""
+
+import json
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from greenroom.core.errors import BadInput
+from tests.support.mesh import QUICK, eventually, program
+from tests.support.models import save_classifier, save_model
+
+HELLO = {"chat_history": [{"sender": "user", "message": "Hello"}]}
+CONVERTER = Path(__file__).parents[1] / "support" / "to_gguf.py"
+
+
+def test_another_server_computes_the_replies_and_the_rest_stays_ours(new_home, tmp_path):
+    server = {
+        "prepare": [sys.executable, str(CONVERTER), "{model}", "{scratch}/model.gguf"],
+        "command": [program("llama-server"), "-m", "{scratch}/model.gguf", "--port", "{port}", "-np", "4", "-t", "1"],
+    }
+    home = new_home(GREENROOM_ENGINES=json.dumps({"llama": server, "vllm": {"command": ["no-such-program"]}}))
+    model, reward = save_model(tmp_path / "tiny"), save_classifier(tmp_path / "reward", "gpt2")
+    spec = QUICK | {"profile": "none", "formatter": {"response_template": "Reply:"}, "reward_model": str(reward)}
+
+    def servers():
+        return [process for process in home.processes() if "llama-server" in process.name()]
+
+    with home.client() as client:
+        with pytest.raises(BadInput, match="use greenroom, vllm, llama"):
+            client.submit(model, {"engine": "rm -rf"})
+        theirs = client.submit(model, spec | {"engine": "llama"})
+        assert (theirs.status, theirs.engine) == (theirs.STATUS_DEPLOYED, "llama"), theirs.error
+        *updates, last = client.stream_chat(theirs.submission_id, HELLO, seed=0)
+        reply, pieces = last.result, [piece for update in updates for piece in update.pieces]
+        texts = ["".join(piece.text for piece in pieces if piece.index == index) for index in range(2)]
+        assert texts == [candidate.text for candidate in reply.candidates] and texts[0] != texts[1]
+        assert reply.model_input.endswith("Reply:")
+
+        greedy = {"generation_params": {"temperature": 0, "max_output_tokens": 4}}
+        records = [client.resubmit(theirs.submission_id, greedy | {"engine": name}) for name in ("llama", None)]
+        by_them, by_us = (client.chat(record.submission_id, HELLO) for record in records)
+        assert by_them.candidates == by_us.candidates and len(by_us.candidates) == 2
+        assert records[0].deployment == theirs.deployment != records[1].deployment
+
+        [first] = servers()
+        first.kill()
+        assert client.chat(records[0].submission_id, HELLO).candidates == by_us.candidates
+        [second] = servers()
+        psutil.Process(second.ppid()).kill()  # the predictor, which then cannot end it
+        eventually(lambda: second not in servers())
+
+        missing = client.resubmit(theirs.submission_id, {"engine": "vllm"})
+        assert missing.error.stage == "deploy" and "cannot run no-such-program" in missing.error.message
+    home.run("down")
+    eventually(lambda: not home.processes(), seconds=10)
+    assert not list(home.path.rglob("*.gguf"))

@@ -1,0 +1,198 @@
+"""OpenAI's and KServe's routes and gRPC streams, through the gateway and on a predictor alone."""
+
+import json
+import socket
+import subprocess
+import sys
+from types import SimpleNamespace
+from urllib.parse import urlsplit
+
+import grpc
+import httpx2
+import openai
+import pytest
+
+from greenroom.v1.generation_pb2 import Candidate
+from greenroom.v1.predictor_pb2 import GetLoadRequest, PredictRequest
+from greenroom.v1.predictor_pb2_grpc import PredictorServiceStub
+from tests.support.mesh import QUICK, QUICK_FLAGS, Home, eventually
+from tests.support.models import save_classifier, save_model
+
+MESSAGES = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": [{"type": "text", "text": "Hi"}]}]
+HELLO = {"memory": "Be brief.", "chat_history": [{"sender": "user", "message": "Hi"}]}
+ENDLESS = {"max_tokens": 2000, "n": 64, "ignore_eos": True, "prompt": "Hi"}
+
+
+@pytest.fixture(scope="module")
+def folders(tmp_path_factory):
+    root = tmp_path_factory.mktemp("protocols")
+    return save_model(root / "served", seed=41), save_classifier(root / "reward", "gpt2")
+
+
+def door(url, name, address):
+    return SimpleNamespace(
+        name=name,
+        url=url,
+        openai=openai.OpenAI(base_url=f"{url}/v1", api_key="none", max_retries=0),
+        http=httpx2.Client(base_url=url, timeout=60, trust_env=False),
+        predictor=PredictorServiceStub(grpc.insecure_channel(address)),
+    )
+
+
+@pytest.fixture(scope="module")
+def gateway(client, folders):
+    record = client.submit(folders[0], QUICK | {"reward_model": str(folders[1])})
+    assert record.status == record.STATUS_DEPLOYED, record.error
+    mesh = client.status()
+    yield door(
+        mesh.http_url, record.submission_id, next(d.address for d in mesh.deployments if d.name == record.deployment)
+    )
+    client.teardown(record.submission_id)
+
+
+@pytest.fixture(scope="module")
+def alone(folders, tmp_path_factory):
+    home = Home(tmp_path_factory.mktemp("alone"), GREENROOM_MAX_WAITING="2", GREENROOM_KV_CACHE_BYTES="1MB")
+    flags = ["--model", folders[0], f"--set=reward_model={folders[1]}", *QUICK_FLAGS]
+    with home.spawn("serve", "predictor", *flags) as predictor:
+        try:
+            *_, url, _, _, address = predictor.stdout.readline().split()
+            yield door(url, "served", address)
+        finally:
+            predictor.terminate()
+    assert predictor.returncode == 0
+
+
+@pytest.fixture(params=["gateway", "alone"])
+def either(request):
+    return request.getfixturevalue(request.param)
+
+
+def requests_at(served):
+    return served.predictor.GetLoad(GetLoadRequest()).requests
+
+
+def test_chat_gives_n_plain_samples_and_streams_the_same(either):
+    ask = {"model": either.name, "messages": MESSAGES, "n": 3, "seed": 5, "max_completion_tokens": 20}
+    ask |= {"extra_body": {"ignore_eos": True, "a_key_of_another_server": 1}}
+    whole = either.openai.chat.completions.create(**ask)
+    *chunks, last = either.openai.chat.completions.create(**ask, stream=True, stream_options={"include_usage": True})
+
+    texts = [choice.message.content for choice in whole.choices]
+    assert len(set(texts)) == 3 and {choice.finish_reason for choice in whole.choices} == {"length"}
+    for index, text in enumerate(texts):
+        own = [chunk.choices[0] for chunk in chunks if chunk.choices[0].index == index]
+        assert "".join(choice.delta.content for choice in own) == text and len(own) > 2
+        assert (own[0].delta.role, own[-1].finish_reason, own[-2].finish_reason) == ("assistant", "length", None)
+    assert last.choices == [] and last.usage.completion_tokens == whole.usage.completion_tokens == 60
+    assert last.usage.prompt_tokens_details.cached_tokens == last.usage.prompt_tokens - 1
+    assert either.name in [model.id for model in either.openai.models.list()]
+
+
+def test_best_of_and_predict_rerank_by_the_reward_model(either):
+    body = {"instances": [HELLO, "Once upon"], "seed": 3, "generation_params": {"best_of": 6}}
+    reply, continued = either.http.post(f"/v1/models/{either.name}:predict", json=body).json()["predictions"]
+    ranked = [candidate["text"] for candidate in sorted(reply["candidates"], key=lambda c: -c["reward"])]
+    assert len(ranked) == 6 and reply["model_output"] == ranked[0] and continued["model_input"] == "Once upon"
+    assert not all(1 <= candidate["reward"] <= 3 for candidate in reply["candidates"])  # as likelihoods would be
+
+    ask = {"model": either.name, "messages": MESSAGES, "seed": 3, "n": 2, "extra_body": {"best_of": 6}}
+    assert [choice.message.content for choice in either.openai.chat.completions.create(**ask).choices] == ranked[:2]
+    streamed = either.openai.chat.completions.create(**ask, stream=True)
+    assert [chunk.choices[0].delta.content for chunk in streamed] == ranked[:2]
+    assert either.http.get(f"/v1/models/{either.name}").json()["ready"] is True
+    assert either.name in either.http.get("/openai/v1/models").json()["models"]
+
+
+def test_completions_take_text_tokens_and_lists_and_stop_where_asked(either):
+    def complete(**ask):
+        return either.openai.completions.create(model=either.name, temperature=0, max_tokens=30, **ask)
+
+    [free] = complete(prompt="Come in").choices
+    stop = free.text[4:7]
+    [cut] = complete(prompt="Come in", stop=stop).choices
+    assert (cut.text, cut.finish_reason) == (free.text[: free.text.index(stop)], "stop")
+    assert "".join(chunk.choices[0].text for chunk in complete(prompt="Come in", stop=[stop], stream=True)) == cut.text
+    several = complete(prompt=["Come in", "Go"], n=2).choices
+    assert [choice.index for choice in several] == [0, 1, 2, 3] and several[1].text == free.text != several[2].text
+    assert complete(prompt=[5, 6, 7]).usage.prompt_tokens == 3
+
+
+@pytest.mark.parametrize(
+    ("changes", "code", "cause"),
+    [
+        ({"model": "nothing_v1"}, 404, "nothing_v1"),
+        ({"temperature": -1}, 400, "temperature"),
+        ({"n": 65, "stream": True}, 400, "ceiling of 64"),
+        ({"n": 3, "best_of": 2}, 400, "at least n"),
+        ({"prompt": [400]}, 400, "token 400"),
+        ({"prompt": ""}, 400, "is empty"),
+        ({"prompt": [5] * 4090}, 400, "context window of 4096"),
+        ({"prompt": "\ud800"}, 400, "JSON"),
+        ({"logprobs": 0}, 400, "logprobs: is not supported"),
+        ({"prompt": "x" * 2**24}, 413, "16 MiB"),
+    ],
+    ids=lambda value: str(value)[:30],
+)
+def test_a_bad_request_is_told_why(either, changes, code, cause):
+    body = json.dumps({"model": either.name, "prompt": "Hi"} | changes)
+    answer = either.http.post("/v1/completions", content=body)
+    assert answer.status_code == code and cause in answer.json()["error"]["message"]
+
+
+def test_a_bad_instance_is_named(gateway):
+    answer = gateway.http.post(f"/v1/models/{gateway.name}:predict", json={"instances": [HELLO, {"memroy": "x"}]})
+    assert answer.status_code == 400 and "instances[1].memroy" in answer.json()["error"]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_client_that_leaves_frees_its_work(either, stream):
+    body, place = json.dumps({"model": either.name, "stream": stream, **ENDLESS}), urlsplit(either.url)
+    with socket.create_connection((place.hostname, place.port)) as connection:
+        connection.sendall(
+            f"POST /v1/completions HTTP/1.1\r\nhost: x\r\ncontent-length: {len(body)}\r\n\r\n{body}".encode()
+        )
+        eventually(lambda: requests_at(either))
+    eventually(lambda: not requests_at(either), seconds=3)
+
+
+def test_a_full_queue_refuses_and_a_deadline_frees_a_place(alone):
+    params = {"max_output_tokens": 2000, "best_of": 64, "stopping_words": []}
+    endless = PredictRequest(text="Hi", ignore_eos=True, generation_params=params)
+    calls = [alone.predictor.Predict.future(endless, timeout=3)]
+    eventually(lambda: requests_at(alone))
+    calls += [alone.predictor.Predict.future(endless, timeout=3) for _ in range(4)]
+    eventually(lambda: sum(call.done() for call in calls) >= 2)
+    with pytest.raises(openai.RateLimitError):
+        alone.openai.completions.create(model=alone.name, prompt="Hi", stream=True)
+    assert {call.exception().code().name for call in calls} == {"RESOURCE_EXHAUSTED", "DEADLINE_EXCEEDED"}
+    eventually(lambda: not requests_at(alone), seconds=3)
+    assert alone.openai.completions.create(model=alone.name, prompt="Hi").choices
+
+
+def test_a_grpc_stream_adds_up_to_the_reply(client, gateway):
+    *updates, last = client.stream_chat(gateway.name, HELLO, seed=1)
+    pieces = [piece for update in updates for piece in update.pieces]
+    assert last.result.candidates == client.chat(gateway.name, HELLO, seed=1).candidates
+    for index, candidate in enumerate(last.result.candidates):
+        own = [piece for piece in pieces if piece.index == index]
+        assert Candidate(text="".join(piece.text for piece in own), finish_reason=own[-1].finish_reason) == Candidate(
+            text=candidate.text, finish_reason=candidate.finish_reason
+        )
+
+
+def test_guidellm_measures_without_an_error(gateway, folders, tmp_path):
+    flags = {
+        "backend": f"kind=openai_http,target={gateway.url},model={gateway.name}",
+        "tokenizer": f"kind=huggingface_auto,model={folders[0]}",
+        "data": "kind=synthetic_text,prompt_tokens=32,output_tokens=12",
+        "profile": "kind=concurrent,streams=2",
+        "constraint": "kind=max_requests,count=6",
+        "output": f"kind=json,path={tmp_path / 'report.json'}",
+    }
+    command = [sys.executable, "-m", "guidellm", "run", *(f"--{name}={value}" for name, value in flags.items())]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=200)
+    assert done.returncode == 0, done.stdout + done.stderr
+    [run] = json.loads((tmp_path / "report.json").read_text())["benchmarks"]
+    assert [request["output_tokens"] for request in run["requests"]["successful"]] == [12] * 6
+    assert not run["requests"]["errored"]

@@ -1,0 +1,59 @@
+"""What a client sees of a reply while it is made."""
+
+import random
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from greenroom.engine.request import Request, Sampling
+from tests.support.engines import Scripted, run_together
+
+PIECES = [b"</s>", b"<|eot|>", b"Hi", b" Yo", b"u:", b" there", b"\n", b".", b"\xf0\x9f", b"\x99", b"\x82 Y", b"ou"]
+TOKENIZER = SimpleNamespace(
+    control_ids={"</s>": 0, "<|eot|>": 1},
+    end_ids={0},
+    decode=lambda ids, keep: b"".join(PIECES[i] for i in ids if keep or i > 1).decode(errors="replace"),
+)
+
+
+def stream(script, words=(), replies=1):
+    news, params = [], Sampling(len(script), replies, temperature=0, stopping_words=words)
+    model = Scripted(lambda step: torch.eye(len(PIECES))[script[step]])
+    return run_together(model, Request([7], params, TOKENIZER, news.extend))[0], news
+
+
+@pytest.mark.parametrize(
+    ("script", "words", "pieces", "stopped"),
+    [
+        pytest.param([2, 5, 0, 2], (), ["Hi", " there", ""], True, id="an end token"),
+        pytest.param([2, 3, 4, 2], ("You:",), ["Hi", " ", ""], True, id="a stop string across tokens never leaks"),
+        pytest.param([2, 3, 0, 2], ("You:",), ["Hi", " ", "Yo"], True, id="held text comes at the end token"),
+        pytest.param([2, 3], ("You:",), ["Hi", " Yo"], False, id="and at the length limit"),
+        pytest.param([3, 7, 7], ("You:",), [" ", "Yo.", "."], False, id="and when it was no stop string"),
+        pytest.param([2, 1, 2, 2], ("<|eot|>",), ["Hi", ""], True, id="a special token as a stop word"),
+        pytest.param([2, 1, 6, 2], ("<|eot|>\n",), ["Hi", ""], True, id="a stop word that holds one"),
+        pytest.param([2, 1, 5], ("\n",), ["Hi", " there"], False, id="other special tokens are left out"),
+        pytest.param([2, 5, 2, 2], ("here", "th"), ["Hi", " "], True, id="the earliest of two stop words"),
+        pytest.param([8, 9, 10, 7], (), ["🙂 Y", "."], False, id="a character across three tokens"),
+        pytest.param([2, 8, 9, 10, 7], ("🙂",), ["Hi", ""], True, id="such a character as a stop word"),
+    ],
+)
+def test_what_is_streamed(script, words, pieces, stopped):
+    replies, news = stream(script, words, replies=2)
+    assert [(reply.text, reply.stopped) for reply in replies] == [("".join(pieces), stopped)] * 2
+    for index in range(2):
+        own = [item for item in news if item.reply == index]
+        assert [item.text for item in own] == pieces
+        assert [item.stopped for item in own] == [None] * (len(pieces) - 1) + [stopped]
+
+
+def test_the_pieces_add_up_to_the_decoded_text_before_its_first_stop():
+    draw = random.Random(0)
+    for _ in range(200):
+        script = [draw.randrange(2, len(PIECES)) for _ in range(draw.randint(1, 12))]
+        words = tuple(draw.sample(["You:", "u:\n", "🙂 You", "e.H", "..."], 2))
+        [reply], news = stream(script, words)
+        whole = TOKENIZER.decode(reply.token_ids, False)
+        expected = whole[: min((whole.find(word) for word in words if word in whole), default=None)]
+        assert "".join(item.text for item in news) == reply.text == expected, (script, words)
