@@ -14,7 +14,7 @@ demo: install
 	@echo "The mesh is still up. Try '$(BIN)/greenroom chat'; '$(BIN)/greenroom down' stops it."
 
 test: install
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 install: $(VENV)/installed-test
 

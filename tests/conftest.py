@@ -20,6 +20,7 @@ hypothesis.settings.load_profile("seeded")
 for name in [name for name in os.environ if name.startswith(("GREENROOM_", "OTEL_", "AWS_"))]:
     del os.environ[name]
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
+os.environ["OMP_WAIT_POLICY"] = "passive"  # two tests run at once, and spinning threads would starve the other
 
 DEMO_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 S3_KEYS = {"s3_access_key": "greenroom", "s3_secret_key": "a-secret-of-the-tests"}

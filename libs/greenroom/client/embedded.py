@@ -1,6 +1,7 @@
 """Starting and stopping the mesh of a home, from outside it."""
 
 import contextlib
+import json
 import os
 import subprocess
 import sys
@@ -35,7 +36,7 @@ def start(settings: Settings) -> str:
         if address := find(settings):
             return address
         environment = os.environ | {
-            f"GREENROOM_{name.upper()}": str(value)
+            f"GREENROOM_{name.upper()}": value if isinstance(value, str) else json.dumps(value)
             for name, value in settings.model_dump(mode="json", exclude_unset=True, exclude_none=True).items()
         }
         output = settings.home / "logs" / "start.log"
