@@ -19,8 +19,8 @@ writer.add_head_count_kv(config["num_key_value_heads"])
 writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
 
 tokens = sorted(tokenizer["model"]["vocab"], key=tokenizer["model"]["vocab"].get)
-tokens += [f"[{number}]" for number in range(len(tokens), config["vocab_size"])]
-controls = {token["content"] for token in tokenizer["added_tokens"]}
+fillers = [f"[{number}]" for number in range(len(tokens), config["vocab_size"])]
+tokens, controls = tokens + fillers, {*fillers, *(token["content"] for token in tokenizer["added_tokens"])}
 writer.add_tokenizer_model("gpt2")
 writer.add_tokenizer_pre("gpt-2")
 writer.add_token_list(tokens)
