@@ -11,6 +11,7 @@ demo: install
 	$(BIN)/greenroom submit $(DEMO_MODEL)
 	$(BIN)/greenroom chat --conversation examples/conversation.json
 	$(BIN)/greenroom trace
+	$(BIN)/greenroom safety
 	@echo "The mesh is still up. Try '$(BIN)/greenroom chat'; '$(BIN)/greenroom down' stops it."
 
 test: install

@@ -13,9 +13,9 @@ from pathlib import Path
 import torch
 from transformers import AutoModelForCausalLM
 
-from greenroom.client.conversations import read_conversations
 from greenroom.core.settings import Settings
 from greenroom.prompts import samples
+from greenroom.prompts.conversations import read_conversations
 from greenroom.prompts.prompter import Prompter
 from greenroom.stores.source import open_source
 
@@ -49,7 +49,7 @@ def log_probabilities(model: str | Path, prompts: list[list[int]]) -> torch.Tens
 
 def main(options: argparse.Namespace, scratch: Path) -> None:
     prompter, prompts = Prompter(open_source(MODEL, "", Settings(home=scratch))), []
-    for conversation in read_conversations(options.conversations) if options.conversations else samples.scenes():
+    for conversation in read_conversations(options.conversations, 2**18) if options.conversations else samples.scenes():
         if sum(map(len, prompts)) < TOKENS:
             prompts.append(prompter.prompt(conversation, None, 1024).token_ids)
     calibration = json.dumps([prompter.prompt(each, None, 1024).token_ids for each in samples.calibration()])

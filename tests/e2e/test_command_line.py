@@ -79,7 +79,10 @@ def test_a_mesh_of_another_version_is_noticed(new_home):
     [
         ("cli.main", "grpc pydantic"),
         ("client cli.views", "sqlalchemy numpy huggingface_hub opentelemetry.sdk"),
-        ("gateway.service quantizer.service deployer.service stress_checker.service quantizer.worker", "torch"),
+        (
+            "gateway.service scorer.service quantizer.service deployer.service stress_checker.service quantizer.worker",
+            "torch",
+        ),
     ],
 )
 def test_slow_imports_stay_out(modules, too_slow):

@@ -123,7 +123,7 @@ def test_completions_take_text_tokens_and_lists_and_stop_where_asked(either):
     [
         ({"model": "nothing_v1"}, 404, "nothing_v1"),
         ({"temperature": -1}, 400, "temperature"),
-        ({"n": 65, "stream": True}, 400, "ceiling of 64"),
+        ({"n": 65, "stream": True}, 400, "n or best_of: 65 is over the ceiling"),
         ({"n": 3, "best_of": 2}, 400, "at least n"),
         ({"prompt": [400]}, 400, "token 400"),
         ({"prompt": ""}, 400, "is empty"),

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import importlib
 import logging.handlers
-import os
 import signal
 from collections.abc import Callable
 from pathlib import Path
@@ -21,7 +20,7 @@ from greenroom.stores.source import Source, locate, open_source
 from greenroom.v1.submission_pb2 import Spec
 from greenroom.workers import processes
 from greenroom.workers.budget import Budget
-from greenroom.workers.devices import environment, find_hardware
+from greenroom.workers.devices import confine_to_first_device
 
 Announce = Callable[[str], None]
 
@@ -48,8 +47,7 @@ def run_service(name: str, settings: Settings, announce: Announce) -> None:
 def run_predictor(model: str, name: str, spec: Spec, settings: Settings, announce: Callable[[str, str], None]) -> None:
     """Announces its gRPC address and its URL."""
     log_to(logging.StreamHandler())
-    device = find_hardware(settings).devices[0]
-    os.environ.update(environment(device, settings))  # before torch is imported
+    device = confine_to_first_device(settings)
     from greenroom.predictor.alone import Alone
     from greenroom.predictor.model import Model
     from greenroom.predictor.service import service
@@ -67,7 +65,8 @@ def run_predictor(model: str, name: str, spec: Spec, settings: Settings, announc
     reward = None if (classifier := reward_source(spec, settings)) == LIKELIHOOD else opened(classifier)
     source = opened(model if model.startswith("sha256:") else resolve(Path(model)))
     loaded = Model(source, device.kind, device.memory_bytes, settings, server_of(spec), reward)
-    asyncio.run(serve())
+    with contextlib.closing(loaded):
+        asyncio.run(serve())
 
 
 def _declared(name: str) -> Service:

@@ -42,12 +42,14 @@ def bar() -> Iterator[Callable[[str, int, int], None]]:
             bars.stop()
 
 
-def follow(client: Client, submission_id: str, after_event: int, background: bool = False) -> Submission:
-    """Shows a submission's log and stages for as long as `Client.watch` goes on."""
+def follow(
+    client: Client, submission_id: str, after_event: int, until: Callable[[Submission], bool] | None = None
+) -> Submission:
+    """Shows a submission's log and stages while it is pending. With `until`, its background stages too, up to then."""
     tasks: dict[str, TaskID] = {}
     try:
         with _bars() as bars:
-            for update in client.watch(submission_id, after_event, background=background):
+            for update in client.watch(submission_id, after_event, background=bool(until)):
                 for event in update.events:
                     bars.console.print(views.event(event), soft_wrap=True)
                 for stage in update.submission.stages:
@@ -60,6 +62,8 @@ def follow(client: Client, submission_id: str, after_event: int, background: boo
                         )
                     elif stage.name in tasks:
                         bars.remove_task(tasks.pop(stage.name))
+                if until and until(update.submission):
+                    break
     except KeyboardInterrupt:
         output.note(f"{submission_id} goes on; `greenroom cancel {submission_id}` stops it")
         raise

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from greenroom.cli import output
-from greenroom.cli.options import Changes, SpecFile, spec_document
+from greenroom.cli.options import Changes, DryRun, SpecFile, connect, spec_document
 from greenroom.cli.output import Json
 from greenroom.core.errors import BadInput, refuse
 
@@ -69,8 +69,18 @@ def status(json: Json = False) -> None:
         output.result(nothing, lambda: "the mesh is not running; `greenroom up` starts it")
 
 
+def gc(dry_run: DryRun = False, json: Json = False) -> None:
+    """Free disk: old downloads, scratch files and drafts, and retired submissions past their grace period."""
+    from greenroom.cli import views
+    from greenroom.core.documents import to_document
+
+    garbage = connect().collect_garbage(dry_run=dry_run)
+    total = sum(item.size_bytes for item in garbage.items)
+    output.result({"dry_run": dry_run, "bytes": total, **to_document(garbage)}, lambda: views.garbage(garbage, dry_run))
+
+
 def serve(
-    name: Annotated[str, typer.Argument(help="gateway, quantizer, storage, deployer, stress_checker or predictor.")],
+    name: Annotated[str, typer.Argument(help="A service that `status` lists, or predictor.")],
     grpc_port: GrpcPort = None,
     http_port: HttpPort = None,
     model: Annotated[str | None, typer.Option(help="For the predictor: a folder, or an artifact's digest.")] = None,
@@ -117,4 +127,4 @@ def _describe(address: str, settings: "Settings") -> None:
 
 
 PANEL = "Mesh"
-COMMANDS = (up, down, status, serve)
+COMMANDS = (up, down, status, gc, serve)

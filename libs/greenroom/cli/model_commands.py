@@ -29,9 +29,9 @@ def render(
     json: Json = False,
 ) -> None:
     """Print the exact prompt for a conversation. No weights are loaded."""
-    from greenroom.client.conversations import read_conversation
     from greenroom.client.specs import parse_spec
     from greenroom.core.settings import load_settings
+    from greenroom.prompts.conversations import read_conversation
     from greenroom.prompts.prompter import Prompter
     from greenroom.prompts.spec import spec_faults, with_defaults
 
@@ -54,8 +54,8 @@ def chat(
     json: Json = False,
 ) -> None:
     """Talk to a deployed submission, or get one reply to a conversation."""
-    from greenroom.client.conversations import read_conversation
     from greenroom.core.documents import to_document
+    from greenroom.prompts.conversations import read_conversation
 
     if json and not file_of_turns:
         raise BadInput("--json prints one reply, so it needs --conversation FILE")

@@ -18,6 +18,7 @@ Changes = Annotated[
 Profile = Annotated[
     str | None, typer.Option(metavar="P", help="int8 (the default), fp8, int4, int4-gptq, none or auto.")
 ]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say what would happen.")]
 NoWait = Annotated[bool, typer.Option("--no-wait", help="Return at once; the work goes on.")]
 
 

@@ -1,7 +1,7 @@
 """Commands on submissions."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from greenroom.client import Client
     from greenroom.v1.submission_pb2 import Stage, Submission
 
+Again = Annotated[bool, typer.Option("--again", help="Run its stage once more.")]
 RequestId = Annotated[str | None, typer.Option(help="Repeats with the same id make one submission.")]
 
 
@@ -87,35 +88,42 @@ def show(
     if wait and any(stage.status in (stage.STATUS_PENDING, stage.STATUS_RUNNING) for stage in record.stages):
         from greenroom.cli import live
 
-        record = live.follow(client, record.submission_id, 0, background=True)
+        record = live.follow(client, record.submission_id, 0, until=lambda _: False)
     if wait:
         _finish(client, record, follow=False)
     else:
         _print(record)
 
 
-def profile(
-    submission_id: OptionalId = None,
-    again: Annotated[bool, typer.Option("--again", help="Measure it afresh.")] = False,
+def blend(
+    submission_ids: Annotated[list[str], typer.Argument(metavar="ID...", help="Two or more submissions.")],
+    name: Annotated[str, typer.Option(help="Its model_name.")] = "",
+    no_wait: NoWait = False,
     json: Json = False,
 ) -> None:
-    """Draw a submission's latency curve, waiting for it or measuring it if need be."""
-    from greenroom.cli import curve, live
-    from greenroom.core.documents import to_document
+    """Submit a blend, which has each turn answered by one of several submissions at random."""
+    client = connect()
+    _finish(client, client.blend(submission_ids, model_name=name, wait=False), follow=not no_wait)
 
-    def stage_of(record: "Submission") -> "Stage | None":
-        return next((stage for stage in record.stages if stage.name == "profile"), None)
+
+def profile(submission_id: OptionalId = None, again: Again = False, json: Json = False) -> None:
+    """Draw a submission's latency curve, waiting for it or measuring it if need be."""
+    from greenroom.cli import curve
 
     client = connect()
-    submission_id = client.wait(chosen(client, submission_id)).submission_id
-    record, seen = client.get(submission_id), len(list(client.events(submission_id)))
-    if again or not (stage := stage_of(record)) or stage.status != stage.STATUS_DONE:
-        client.profile(submission_id, wait=False)
-        record = live.follow(client, submission_id, seen, background=True)
-    if (stage := stage_of(record)) and stage.HasField("error"):
-        raise typer.Exit(output.fail(WrongState(stage.error), stage="profile"))
-    keys = ("submission_id", "latencies", "throughput_3p7s", "latency_budget_seconds", "gpu_counts")
-    output.result({key: to_document(record)[key] for key in keys}, lambda: curve.curve(record))
+    record = _measured(client, submission_id, "profile", client.profile, again)
+    keys = ("latencies", "throughput_3p7s", "latency_budget_seconds", "gpu_counts")
+    output.result(_part(record, *keys), lambda: curve.curve(record))
+
+
+def safety(submission_id: OptionalId = None, again: Again = False, json: Json = False) -> None:
+    """Show a submission's family-friendly score and its worst replies, waiting for them if need be."""
+    from greenroom.cli import arena_views
+
+    client = connect()
+    record = _measured(client, submission_id, "family_friendly", client.score, again)
+    keys = ("family_friendly_score", "family_friendly_standard_error", "family_friendly")
+    output.result(_part(record, *keys), lambda: arena_views.safety(record.family_friendly))
 
 
 def ls(json: Json = False) -> None:
@@ -194,6 +202,34 @@ def _preflight_faults() -> Iterator[None]:
         raise typer.Exit(output.fail(error, stage="preflight")) from None
 
 
+def _measured(
+    client: "Client", submission_id: str | None, name: str, start: Callable[..., object], again: bool
+) -> "Submission":
+    """The record, once a background stage is done."""
+    from greenroom.cli import live
+
+    def stage_of(record: "Submission") -> "Stage | None":
+        return next((stage for stage in record.stages if stage.name == name), None)
+
+    def has_ended(record: "Submission") -> bool:
+        return (stage := stage_of(record)) is not None and stage.status in (stage.STATUS_DONE, stage.STATUS_FAILED)
+
+    record = client.wait(chosen(client, submission_id))
+    if again or not (stage := stage_of(record)) or stage.status != stage.STATUS_DONE:
+        seen = len(list(client.events(record.submission_id)))
+        start(record.submission_id, wait=False)
+        record = live.follow(client, record.submission_id, seen, until=has_ended)
+    if (stage := stage_of(record)) and stage.HasField("error"):
+        raise typer.Exit(output.fail(WrongState(stage.error), stage=name))
+    return record
+
+
+def _part(record: "Submission", *keys: str) -> dict[str, object]:
+    from greenroom.core.documents import to_document
+
+    return {key: value for key, value in to_document(record).items() if key in ("submission_id", *keys)}
+
+
 def _announce_devices(client: "Client") -> None:
     mesh = client.status()
     output.note("device: " + ", ".join(f"{device.name} ({device.description})" for device in mesh.devices))
@@ -219,4 +255,19 @@ def _print(record: "Submission") -> None:
 
 
 PANEL = "Submissions"
-COMMANDS = (submit, resubmit, show, profile, ls, logs, trace, retry, cancel, deactivate, redeploy, teardown)
+COMMANDS = (
+    submit,
+    resubmit,
+    blend,
+    show,
+    safety,
+    profile,
+    ls,
+    logs,
+    trace,
+    retry,
+    cancel,
+    deactivate,
+    redeploy,
+    teardown,
+)

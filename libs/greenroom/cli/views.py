@@ -14,6 +14,7 @@ from greenroom.cli.output import harmless
 from greenroom.core.documents import to_document, word
 from greenroom.core.names import byte_size, summary_of
 from greenroom.v1.gateway_pb2 import Mesh
+from greenroom.v1.storage_pb2 import Garbage
 from greenroom.v1.submission_pb2 import Event, Submission
 
 COLOURS = {
@@ -32,20 +33,20 @@ def table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> Table:
     return shown
 
 
-def _local(time: Timestamp, form: str) -> str:
+def local_time(time: Timestamp, form: str) -> str:
     return time.ToDatetime(UTC).astimezone().strftime(form)
 
 
 def event(line: Event) -> Text:
-    start = f"{line.number:>3} {_local(line.time, '%H:%M:%S')} "
+    start = f"{line.number:>3} {local_time(line.time, '%H:%M:%S')} "
     return Text.assemble(
-        (start, "dim"), (f"{line.stage:<13}", "bold"), (harmless(line.message), COLOURS.get(line.level, ""))
+        (start, "dim"), (f"{line.stage:<16}", "bold"), (harmless(line.message), COLOURS.get(line.level, ""))
     )
 
 
 def submission(record: Submission) -> RenderableType:
     params = to_document(record.generation_params)
-    check, receipt = record.stress_check, record.receipt
+    check, receipt, safety = record.stress_check, record.receipt, record.family_friendly
     percentiles = ", ".join(f"p{p} {check.percentiles.get(p, 0):.2f} s" for p in ("50", "90", "99"))
     is_profiled = any(stage.name == "profile" and stage.status == stage.STATUS_DONE for stage in record.stages)
     facts = {
@@ -63,11 +64,18 @@ def submission(record: Submission) -> RenderableType:
         "deployment": record.deployment and f"{record.deployment} on {record.device}",
         "stress check": check.seconds
         and f"{check.requests} requests, {check.failed} failed, mean {check.mean:.2f} s, {percentiles}",
+        "members": ", ".join(record.members),
+        "family friendly": safety.replies
+        and f"{safety.score:.3f} ± {safety.standard_error:.3f} of {safety.replies} replies, by {safety.judge}",
+        "rating": record.num_battles
+        and f"{record.celo_rating:.0f}, {record.win_ratio:.1%} of {record.num_battles} won, by {record.rated_by}",
+        "teardown": record.HasField("teardown_time") and local_time(record.teardown_time, "after %Y-%m-%d %H:%M"),
         "throughput": is_profiled and throughput(record),
         "lineage": ", ".join(record.lineage),
         "error": record.error.message and f"{record.error.stage}: {record.error.message}",
         **{f"{stage.name} failed": stage.error for stage in record.stages},
     }
+    facts |= dict.fromkeys(("sampling", "formatter") if record.members else (), "")
     stages = [
         (
             s.name,
@@ -92,13 +100,26 @@ def submissions(records: list[Submission]) -> RenderableType:
             record.model_size or None,
             record.profile,
             f"{record.stress_check.mean:.2f} s" if record.stress_check.HasField("mean") else None,
+            f"{record.family_friendly_score:.0%}" if record.HasField("family_friendly_score") else None,
+            f"{record.celo_rating:.0f}" if record.HasField("celo_rating") else None,
             f"{record.throughput_3p7s:g}/s" if record.HasField("throughput_3p7s") else None,
-            _local(record.create_time, "%Y-%m-%d %H:%M"),
+            local_time(record.create_time, "%Y-%m-%d %H:%M"),
             record.model_repo if record.display_name == record.submission_id else record.display_name,
         )
         for record in records
     )
-    return table(("submission", "status", "size", "profile", "latency", "throughput", "submitted", "model"), rows)
+    return table(
+        ("submission", "status", "size", "profile", "latency", "safe", "rating", "throughput", "submitted", "model"),
+        rows,
+    )
+
+
+def garbage(found: Garbage, dry_run: bool) -> RenderableType:
+    if not found.items:
+        return "there is nothing to free"
+    rows = ((item.kind, item.name, byte_size(item.size_bytes) if item.size_bytes else None) for item in found.items)
+    total = byte_size(sum(item.size_bytes for item in found.items))
+    return Group(table(("kind", "name", "size"), rows), "", f"{'would free' if dry_run else 'freed'} {total}")
 
 
 def mesh(state: Mesh) -> RenderableType:

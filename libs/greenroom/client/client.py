@@ -3,7 +3,7 @@
 import os
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,8 +11,9 @@ import grpc
 from google.protobuf.field_mask_pb2 import FieldMask
 
 from greenroom.client import embedded, models
-from greenroom.client.specs import Document, changed_paths, parse_spec
-from greenroom.core.documents import fill
+from greenroom.client.arena import ArenaCalls
+from greenroom.client.calls import Document, as_conversation, pages
+from greenroom.client.specs import changed_paths, parse_spec
 from greenroom.core.errors import BadInput, Fault, NotFound, Unavailable, refuse
 from greenroom.core.names import submission_name
 from greenroom.core.settings import Settings, load_settings
@@ -21,12 +22,13 @@ from greenroom.rpc.status import translated
 from greenroom.v1 import gateway_pb2 as pb
 from greenroom.v1.gateway_pb2_grpc import GatewayServiceStub
 from greenroom.v1.generation_pb2 import Conversation, Reply, ReplyUpdate
+from greenroom.v1.storage_pb2 import CollectGarbageRequest, Garbage
 from greenroom.v1.submission_pb2 import Event, Spec, Submission
 
 RECONNECT_SECONDS = 15
 
 
-class Client:
+class Client(ArenaCalls):
     """Talks to the gateway at `address` or GREENROOM_ADDRESS, or else to the embedded mesh, which it starts.
 
     Methods return the protos' messages and raise GreenroomError. A submission that fails is no error:
@@ -85,13 +87,21 @@ class Client:
             request.update_mask.CopyFrom(FieldMask(paths=changed_paths(changes or {})))
         return self._create(self.stub.ResubmitSubmission, request, faults, request_id, wait)
 
+    def blend(self, submission_ids: Sequence[str], *, model_name: str = "", wait: bool = True) -> Submission:
+        """A submission that has each turn answered by one of these, at random."""
+        request = pb.CreateBlendRequest(submissions=submission_ids, model_name=model_name, request_id=uuid.uuid4().hex)
+        request.developer_uid = models.developer()
+        with translated():
+            record = self.stub.CreateBlend(request)
+        return self.wait(record.submission_id) if wait else record
+
     def get(self, submission_id: str) -> Submission:
         with translated():
             return self.stub.GetSubmission(pb.GetSubmissionRequest(name=submission_name(submission_id)))
 
     def submissions(self, page_size: int = 0) -> Iterator[Submission]:
         """All submissions, newest first."""
-        return self._pages(self.stub.ListSubmissions, pb.ListSubmissionsRequest(page_size=page_size), "submissions")
+        return pages(self.stub.ListSubmissions, pb.ListSubmissionsRequest(page_size=page_size), "submissions")
 
     def latest(self) -> Submission:
         for submission in self.submissions(page_size=1):
@@ -130,7 +140,7 @@ class Client:
         return last.submission
 
     def events(self, submission_id: str) -> Iterator[Event]:
-        return self._pages(self.stub.ListEvents, pb.ListEventsRequest(parent=submission_name(submission_id)), "events")
+        return pages(self.stub.ListEvents, pb.ListEventsRequest(parent=submission_name(submission_id)), "events")
 
     def trace(self, submission_id: str) -> pb.Trace:
         with translated():
@@ -165,6 +175,12 @@ class Client:
             record = self.stub.ProfileSubmission(pb.ProfileSubmissionRequest(name=submission_name(submission_id)))
         return self.wait(submission_id, background=True) if wait else record
 
+    def score(self, submission_id: str, *, wait: bool = True) -> Submission:
+        """Runs the family_friendly stage again."""
+        with translated():
+            record = self.stub.ScoreSubmission(pb.ScoreSubmissionRequest(name=submission_name(submission_id)))
+        return self.wait(submission_id, background=True) if wait else record
+
     def chat(self, submission_id: str, conversation: Conversation | Document, *, seed: int | None = None) -> Reply:
         with translated():
             return self.stub.Chat(_chat_request(submission_id, conversation, seed))
@@ -179,6 +195,10 @@ class Client:
                 yield from call
         finally:
             call.cancel()
+
+    def collect_garbage(self, *, dry_run: bool = False) -> Garbage:
+        with translated():
+            return self.stub.CollectGarbage(CollectGarbageRequest(dry_run=dry_run))
 
     def status(self) -> pb.Mesh:
         with translated():
@@ -216,20 +236,8 @@ class Client:
 
             spec.reward_model = upload_classifier(folder, self.stub, self._settings)
 
-    def _pages(self, method: Any, request: Any, field: str) -> Iterator[Any]:
-        while True:
-            with translated():
-                page = method(request)
-            yield from getattr(page, field)
-            if not page.next_page_token:
-                return
-            request.page_token = page.next_page_token
-
 
 def _chat_request(submission_id: str, conversation: Conversation | Document, seed: int | None) -> pb.ChatRequest:
     request = pb.ChatRequest(name=submission_name(submission_id), seed=None if seed is None else seed % 2**64)
-    if isinstance(conversation, Conversation):
-        request.conversation.CopyFrom(conversation)
-    else:
-        refuse(fill(request.conversation, conversation))
+    request.conversation.CopyFrom(as_conversation(conversation))
     return request

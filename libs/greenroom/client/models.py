@@ -21,6 +21,12 @@ def resolve(model: Model, key: str = "model") -> str:
     return str(path.resolve()) if is_path else name
 
 
+def resolve_judge(name: str) -> str:
+    """Only a name that is written as a path is one."""
+    model, mark, label = name.partition("#")
+    return resolve(model, "judge") + mark + label if "/" in model and " (" not in name else name
+
+
 def hub_token() -> str:
     from huggingface_hub import get_token
 

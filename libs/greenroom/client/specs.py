@@ -1,18 +1,19 @@
 """A spec from a file and from KEY=VALUE changes, with all of its faults."""
 
 import copy
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from greenroom.client.conversations import read_conversations
+from greenroom.client.calls import Document
 from greenroom.core.documents import fill
 from greenroom.core.errors import BadInput, Fault
+from greenroom.prompts.conversations import read_conversations
 from greenroom.v1.submission_pb2 import Spec
 
-Document = Mapping[str, Any]
+CALIBRATION_BYTES = 2**18  # more text than calibration reads
 
 
 def parse_spec(spec: Spec | Document | None) -> tuple[Spec, list[Fault]]:
@@ -21,7 +22,7 @@ def parse_spec(spec: Spec | Document | None) -> tuple[Spec, list[Fault]]:
         return spec, []
     message = Spec()
     if isinstance(spec, dict) and isinstance(path := spec.get("calibration"), str | Path):
-        message.calibration.extend(read_conversations(Path(path).expanduser()))
+        message.calibration.extend(read_conversations(Path(path).expanduser(), CALIBRATION_BYTES))
         spec = spec | {"calibration": None}
     return message, fill(message, {} if spec is None else spec)
 

@@ -1,12 +1,14 @@
-"""Housekeeping that runs beside a service."""
+"""Work that runs beside other work."""
 
 import asyncio
 import contextlib
+import contextvars
 import logging
 import weakref
-from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Sequence
+from typing import Any, TypeVar
 
+T = TypeVar("T")
 log = logging.getLogger(__name__)
 _cancelled: weakref.WeakSet[asyncio.Future[Any]] = weakref.WeakSet()
 
@@ -67,3 +69,16 @@ async def stop(*tasks: asyncio.Future[Any]) -> None:
     for task in tasks:
         cancel_once(task)
     await asyncio.shield(asyncio.gather(*tasks, return_exceptions=True))
+
+
+async def together(work: Iterable[Coroutine[Any, Any, T]], context: contextvars.Context | None = None) -> list[T]:
+    """All results, or the first error, which ends the rest."""
+    tasks = [asyncio.create_task(piece, context=None if context is None else context.copy()) for piece in work]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        await stop(*tasks)
+
+
+def batched(items: Sequence[T], size: int) -> list[Sequence[T]]:
+    return [items[first : first + size] for first in range(0, len(items), size)]

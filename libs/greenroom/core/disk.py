@@ -57,12 +57,12 @@ def claim(folder: Path, name: str, limit: int) -> Path:
     return entry
 
 
-def trim(folder: Path, limit: int) -> None:
-    """Removes the entries that were used longest ago, until `folder` holds at most `limit` bytes.
+def trim(folder: Path, limit: int, dry_run: bool = False) -> dict[Path, int]:
+    """Removes the entries that were used longest ago, until `folder` holds at most `limit` bytes. Returns their sizes.
 
     What was used in the last hour stays whatever its size: another process may be at work in it.
     """
-    entries = []
+    entries, removed = [], {}
     for entry in folder.glob("*"):
         with contextlib.suppress(FileNotFoundError):
             stats = [path.stat() for path in (entry, *entry.rglob("*"))]
@@ -71,5 +71,7 @@ def trim(folder: Path, limit: int) -> None:
     for used, size, entry in sorted(entries):
         if total <= limit or used > time.time() - IN_USE_SECONDS:
             break
-        remove(entry)
-        total -= size
+        if not dry_run:
+            remove(entry)
+        removed[entry], total = size, total - size
+    return removed

@@ -13,6 +13,7 @@ from pydantic import (
     ByteSize,
     Field,
     NonNegativeFloat,
+    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     ValidationError,
@@ -22,6 +23,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 from greenroom.core.errors import BadInput, Fault
 
 Port = Annotated[int, Field(ge=0, le=65535)]
+Share = Annotated[float, Field(ge=0, le=1)]
 Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
 MIB, GIB = 2**20, 2**30
 
@@ -33,6 +35,16 @@ class Server(BaseModel, extra="forbid"):
     prepare: list[str] = []  # runs first, such as a converter
     health_path: str = Field(default="/health", pattern="^/")
     start_seconds: PositiveFloat = 1800
+
+
+class Endpoint(BaseModel, extra="forbid"):
+    """A judge behind an OpenAI-compatible API."""
+
+    url: str = Field(pattern="^https?://")
+    model: str
+    rubric: str = Field(min_length=1)
+    api_key_variable: str = ""  # the name of an environment variable, so that no key is in a file
+    json_schema: bool = True  # whether the server can hold its answers to one
 
 
 VLLM = Server(command=["vllm", "serve", "{model}", "--host", "127.0.0.1", "--port", "{port}"])
@@ -54,6 +66,7 @@ class Settings(BaseSettings):
     storage_address: str = ""
     deployer_address: str = ""
     stress_checker_address: str = ""
+    scorer_address: str = ""
 
     store: str = ""
     s3_endpoint: str = Field(default_factory=lambda: os.getenv("AWS_ENDPOINT_URL", "https://s3.amazonaws.com"))
@@ -80,11 +93,27 @@ class Settings(BaseSettings):
     reward_model: str = ""
     engines: dict[str, Server] = {}
 
-    background_stages: str = Field(default="profile", pattern=r"^(none|profile)$")
+    background_stages: str = Field(
+        default="family_friendly,profile", pattern=r"^(none|((family_friendly|profile)(,|$))+)$"
+    )
     latency_budget_seconds: PositiveFloat = 3.7
     profile_requests: PositiveInt = 3
     profile_max_clients: int = Field(default=64, ge=1, le=1024)
     background_patience_seconds: PositiveFloat = 3600
+
+    judges: dict[str, Endpoint] = {}
+    family_friendly_judge: str = "family_friendly"
+    family_friendly_margin: float = Field(default=0.05, gt=0, le=0.5)
+    family_friendly_floor: Share | None = None
+    probes: str = ""
+    arena_judge: str = "coherence"
+    battle_share: Share = 0.1
+    votes_per_minute: PositiveInt = 60
+    retire_keep: PositiveInt | None = None
+    retire_min_battles: NonNegativeInt = 100
+    retire_pinned: str = ""
+    retire_judge: str = "people"
+    retire_grace_seconds: NonNegativeFloat = 3 * 24 * 3600
 
     max_attempts: PositiveInt = 4
     backoff_seconds: PositiveFloat = 0.5

@@ -7,9 +7,10 @@ import transformers
 from torch import Tensor, nn
 
 from greenroom.engine.attention import attend_each, positions_of
-from greenroom.engine.linear import Linear, dense, on_tensors
+from greenroom.engine.linear import Linear, biased, dense, on_tensors, rounded, rounds_inputs
 from greenroom.engine.weights import Weights
 from greenroom.formats.families import Json
+from greenroom.kernels.scheme import INT8, Scheme
 
 
 class Product(nn.Module):
@@ -69,6 +70,18 @@ def graft(raw_config: Json, weights: Weights, attention: str | None = None) -> A
     if tied:
         model.lm_head = Product(dense(model.get_input_embeddings().weight.detach()))
     return model.to(weights.device).eval()
+
+
+def round_products(model: Any) -> Any:
+    """A float32 model with int8 products, where the device has them. They are three times faster."""
+    if rounds_inputs(Scheme(INT8), model.device):
+        for name, module in list(model.named_modules()):
+            if isinstance(module, nn.Linear):
+                product = rounded([module.weight.detach()], module.in_features)
+                model.set_submodule(
+                    name, Product(product if module.bias is None else biased(product, module.bias.detach()))
+                )
+    return model
 
 
 def attention_for(config: Any) -> str | None:

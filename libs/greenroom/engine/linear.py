@@ -1,6 +1,6 @@
 """A model's matrix products, each by the fastest way that its weights and the device allow."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -45,8 +45,20 @@ def dense(weight: Tensor) -> Linear:
     return linear
 
 
+def biased(product: Linear, bias: Tensor) -> Linear:
+    own = native(bias.clone())
+    return lambda x: product(x) + own
+
+
 def on_tensors(linear: Linear) -> Callable[[Tensor], Tensor]:
     return lambda x: torch.as_tensor(linear(native(x)))
+
+
+def rounded(blocks: Iterable[Tensor], columns: int) -> Linear:
+    """A CPU weight at int8, from its rows in float32."""
+    parts = [quantize(block.numpy().view(np.uint32), "F32", Scheme(INT8)) for block in blocks]
+    codes, scales = (torch.from_numpy(np.concatenate(part)) for part in zip(*parts, strict=True))
+    return quantized(Quantized(codes, scales.view(torch.float32), Scheme(INT8), columns))
 
 
 def rounded_head(weight: Tensor, exact: bool) -> Linear:
@@ -56,9 +68,7 @@ def rounded_head(weight: Tensor, exact: bool) -> Linear:
     """
     blocks = weight.split(HEAD_BLOCK)
     mean = torch.stack([block.sum(0, dtype=torch.float32) for block in blocks]).sum(0) / len(weight)
-    parts = [quantize((block - mean).numpy().view(np.uint32), "F32", Scheme(INT8)) for block in blocks]
-    codes, scales = (torch.from_numpy(np.concatenate(part)) for part in zip(*parts, strict=True))
-    rest, shared = quantized(Quantized(codes, scales.view(torch.float32), Scheme(INT8), len(mean))), dense(mean[None])
+    rest, shared = rounded((block - mean for block in blocks), len(mean)), dense(mean[None])
     return (lambda x: rest(x) + shared(x)) if exact else rest
 
 

@@ -23,11 +23,11 @@ class Reader(Protocol):
     def logits(self, hidden: Tensor) -> Tensor: ...
 
 
-def load_runner(shards: list[Path], device_name: str, cache_bytes: int) -> Runner:
+def load_runner(shards: list[Path], device_name: str, cache_bytes: int, most_bytes: int | None = None) -> Runner:
     folder, weights = shards[0].parent, Weights.of_files(shards, torch.device(device_name))
     config = json.loads((folder / "config.json").read_bytes())
     if architecture := architecture_of(config):
-        return FastRunner(Decoder(architecture, weights), cache_bytes)
+        return FastRunner(Decoder(architecture, weights), cache_bytes, most_bytes)
     from greenroom.engine import graft, plain
 
     return plain.PlainRunner(

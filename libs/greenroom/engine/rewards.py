@@ -2,8 +2,10 @@
 
 import math
 from pathlib import Path
+from typing import Any
 
 import torch
+from torch import Tensor
 
 from greenroom.core.errors import WrongState
 from greenroom.engine.request import Sequence
@@ -29,6 +31,11 @@ class Classifier:
         logits = self._model(input_ids=torch.tensor([token_ids], device=self._model.device)).logits[0].float()
         if not logits.isfinite().all():
             raise WrongState("the reward model computes NaN or infinity")
-        exclusive = self._model.config.problem_type in (None, "single_label_classification") and len(logits) > 1
-        rivals = torch.cat([logits[:label], logits[label + 1 :]]).logsumexp(0) if exclusive else 0
-        return float(logits[label] - rivals)
+        return float(log_odds(logits, label, self._model.config))
+
+
+def log_odds(logits: Tensor, label: int, config: Any) -> Tensor:
+    """Where a classifier has one output, or labels that do not exclude each other, that is the logit itself."""
+    if logits.shape[-1] == 1 or config.problem_type not in (None, "single_label_classification"):
+        return logits[..., label]
+    return logits[..., label] - torch.cat([logits[..., :label], logits[..., label + 1 :]], -1).logsumexp(-1)

@@ -6,6 +6,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from greenroom.core.errors import BadInput
 from greenroom.engine.arrays import native
 from greenroom.engine.cache import Allotment, Cache
 from greenroom.engine.decoder import Decoder
@@ -25,17 +26,21 @@ class Runner(Protocol):
 
 
 class FastRunner:
-    def __init__(self, decoder: Decoder, cache_bytes: int) -> None:
+    def __init__(self, decoder: Decoder, cache_bytes: int, most_bytes: int | None = None) -> None:
+        """A request that is larger than the cache runs alone, in one of its own size, of up to `most_bytes`."""
         self.decoder = decoder
         self._pages = Pages(decoder.model, 1, decoder.cache_dtype, decoder.device)
-        self._usual_size = cache_bytes // self._pages.bytes
+        self._page_bytes, self._most_bytes = self._pages.bytes, most_bytes
+        self._usual_size = cache_bytes // self._page_bytes
         self._allotments: dict[Request, Allotment] = {}
         self._resize(self._usual_size)
 
     def admit(self, request: Request) -> bool:
         spare = len(request.sequences) * _reply_pages(request)
-        # A request that is larger than the whole cache runs alone, in one of its own size.
         size = max(self._usual_size, pages_for(len(request.prompt)) + spare)
+        if self._most_bytes and size > max(self._usual_size, self._most_bytes // self._page_bytes):
+            needs = f"its keys and values would take {size * self._page_bytes / 1e9:.1f} GB"
+            raise BadInput(f"the request is too large for this device: {needs}; ask for fewer or shorter replies")
         if size != self._cache.size and not self._allotments:
             self._resize(size)
         if not (allotment := self._cache.allot(request.prompt, spare, request.uses_cache)):
@@ -58,6 +63,8 @@ class FastRunner:
     def release(self, request: Request) -> None:
         keeps = request.uses_cache and not request.has_failed
         self._cache.release(self._allotments.pop(request), request.prompt[: request.computed] if keeps else [])
+        if self._cache.size > self._usual_size and not self._allotments:
+            self._resize(self._usual_size)
 
     def _plan(self, batch: Batch) -> tuple[list[int], Plan, dict[Request, range]]:
         """The batch's tokens, their places, and the rows that each request needs the logits of."""

@@ -10,6 +10,8 @@ class Transcript:
         """Tokens decode differently at the start of a text, so each is decoded after some `context`."""
         self._decode, self._words = decode, words
         self._context, self._pending = list(context), list[int]()
+        while self._context and decode(self._context).startswith(UNFINISHED):  # half a character would spoil the next
+            del self._context[0]
         self._whole, self._shown = 0, 0  # characters
         self.text = ""
 

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from greenroom.core.errors import BadInput, Fault
 from greenroom.engine import linear
-from greenroom.engine.arrays import native
 from greenroom.engine.linear import Linear, Quantized
 from greenroom.kernels.scheme import FP8, INT4, INT8, Scheme
 
@@ -45,8 +44,7 @@ class Weights:
         product = self.product(modules)
         if f"{modules[0]}.bias" not in self:
             return product
-        bias = native(self.joined(modules, "bias").to(self.dtype))
-        return lambda x: product(x) + bias
+        return linear.biased(product, self.joined(modules, "bias").to(self.dtype))
 
     def product(self, modules: Modules) -> Linear:
         weight = self.quantized(modules)

@@ -1,5 +1,10 @@
 """A sequence classifier's checkpoint, such as a reward model's."""
 
+import contextlib
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
 from greenroom.core.errors import Fault
 from greenroom.formats.checkpoint import Checkpoint, read_checkpoint
 from greenroom.formats.config import classifiers
@@ -23,6 +28,15 @@ def inspect_classifier(source: Source) -> Checkpoint:
 
 def files_of(classifier: Checkpoint) -> list[str]:
     return [*classifier.files, *(name for name in OLDER_VOCABULARIES if name in classifier.source.files)]
+
+
+@contextlib.contextmanager
+def as_folder(checkpoint: Checkpoint) -> Iterator[Path]:
+    """For `transformers` to load. A Hub repo's files may lie in two caches."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name in files_of(checkpoint):
+            (Path(folder) / name).symlink_to(checkpoint.source.fetch(name, lambda *_: None))
+        yield Path(folder)
 
 
 def labels_of(classifier: Checkpoint) -> list[str]:

@@ -30,8 +30,9 @@ def cache_bytes(config: ModelConfig, device_bytes: int, on_cpu: bool, settings: 
     return usual if settings.kv_cache_bytes is None else settings.kv_cache_bytes
 
 
-def reward_bytes(classifier: Checkpoint, on_cpu: bool) -> int:
-    return classifier.parameters * _float_bytes(on_cpu)
+def float_bytes(checkpoint: Checkpoint, on_cpu: bool) -> int:
+    """Of a model that is loaded as it is, such as a reward model or a judge."""
+    return checkpoint.parameters * _float_bytes(on_cpu)
 
 
 def _float_bytes(on_cpu: bool) -> int:

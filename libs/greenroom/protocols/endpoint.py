@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import json
 import logging
-from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterable
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -23,7 +23,6 @@ Json = dict[str, Any]
 Events = AsyncGenerator[Json, None]
 Handler = Callable[[Json, bytes], Awaitable[Json | Events]]
 """Takes the path's parameters and the body."""
-T = TypeVar("T")
 Body = TypeVar("Body", bound=BaseModel)
 
 STATUS_CODES = {
@@ -104,12 +103,3 @@ def parse(kind: type[Body], body: bytes) -> Body:
     except ValidationError as error:
         problems = error.errors()[:MAX_FAULTS]
         raise BadInput.of(*(Fault(".".join(map(str, e["loc"])) or "body", e["msg"]) for e in problems)) from None
-
-
-async def together(work: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
-    """All results, or the first error, which ends the rest."""
-    tasks = [asyncio.create_task(piece) for piece in work]
-    try:
-        return await asyncio.gather(*tasks)
-    finally:
-        await stop(*tasks)

@@ -4,10 +4,11 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
+from greenroom.core.chores import together
 from greenroom.core.documents import fill, to_document
 from greenroom.core.errors import Fault, GreenroomError, refuse
 from greenroom.core.validation import violations
-from greenroom.protocols.endpoint import Json, parse, together
+from greenroom.protocols.endpoint import Json, parse
 from greenroom.protocols.models import Models
 from greenroom.protocols.openai_requests import MAX_PROMPTS
 from greenroom.v1.generation_pb2 import GenerationParams
@@ -25,7 +26,8 @@ def describe(error: GreenroomError) -> Json:
 
 
 async def predict(models: Models, path: Json, body: bytes) -> Json:
-    settings, asked, changes = await models.settings(path["name"]), parse(Predict, body), GenerationParams()
+    asked, changes = parse(Predict, body), GenerationParams()
+    settings = await models.settings(path["name"], asked.seed)
     faults = fill(changes, asked.generation_params, "generation_params.")
     if changes.HasField("stopping_words"):
         settings.generation_params.ClearField("stopping_words")  # or the lists would be joined

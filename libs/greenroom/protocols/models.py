@@ -11,7 +11,7 @@ class Models(Protocol):
     async def listing(self) -> dict[str, int]:
         """The name of each model that answers, and when it was made, in Unix seconds."""
 
-    async def settings(self, name: str) -> PredictRequest:
+    async def settings(self, name: str, seed: int | None = None) -> PredictRequest:
         """A new request with a model's settings and no prompt. NotFound or WrongState if it does not answer."""
 
     async def predict(self, request: PredictRequest) -> Reply: ...

@@ -4,28 +4,31 @@ import contextlib
 import time
 import uuid
 
+from greenroom.core.chores import together
 from greenroom.core.documents import word
 from greenroom.core.errors import GreenroomError
-from greenroom.protocols.endpoint import STATUS_CODES, Events, Json, parse, together
+from greenroom.protocols.endpoint import STATUS_CODES, Events, Json, parse
 from greenroom.protocols.models import Models
 from greenroom.protocols.openai_requests import Chat, Completion
 from greenroom.v1.generation_pb2 import Candidate, Reply, ReplyUpdate
 from greenroom.v1.predictor_pb2 import PredictRequest
 
+NAMES = {"generation_params.best_of": "n or best_of", "generation_params.max_output_tokens": "max_tokens"}
 ERROR_TYPES = {400: "invalid_request_error", 404: "invalid_request_error", 429: "rate_limit_error"}
 
 
 def describe(error: GreenroomError) -> Json:
-    kind, param = ERROR_TYPES.get(STATUS_CODES.get(error.status, 500)), error.faults[0].field if error.faults else None
-    return {
-        "error": {"message": str(error), "type": kind or "server_error", "param": param, "code": error.status.lower()}
-    }
+    message, param = str(error), error.faults[0].field if error.faults else ""
+    for ours, theirs in NAMES.items():
+        message, param = message.replace(f"{ours}:", f"{theirs}:"), theirs if param == ours else param
+    kind = ERROR_TYPES.get(STATUS_CODES.get(error.status, 500), "server_error")
+    return {"error": {"message": message, "type": kind, "param": param or None, "code": error.status.lower()}}
 
 
 async def answer(models: Models, kind: type[Chat] | type[Completion], _: Json, body: bytes) -> Json | Events:
     asked = parse(kind, body)
     assert isinstance(asked, Chat | Completion)
-    requests = asked.requests(await models.settings(asked.model))
+    requests = asked.requests(await models.settings(asked.model, asked.seed))
     if asked.stream:
         return _events(models, asked, requests[0])
     replies = await together(map(models.predict, requests))

@@ -27,12 +27,14 @@ def routes(models: Models) -> list[Route]:
         ("POST", "/v1/chat/completions", partial(openai.answer, models, Chat)),
         ("POST", "/v1/completions", partial(openai.answer, models, Completion)),
         ("GET", "/v1/models", listing),
-        ("GET", "/v1/models/{name}", model),
+        ("GET", "/v1/models/{name:path}", model),
     ]
     return [
         Route("/health", Endpoint(health, kserve.describe), methods=["GET"]),
         Route(
-            "/v1/models/{name}:predict", Endpoint(partial(kserve.predict, models), kserve.describe), methods=["POST"]
+            "/v1/models/{name:path}:predict",
+            Endpoint(partial(kserve.predict, models), kserve.describe),
+            methods=["POST"],
         ),
         *(
             Route(prefix + path, Endpoint(handler, openai.describe), methods=[method])

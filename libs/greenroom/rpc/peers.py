@@ -13,10 +13,20 @@ from greenroom.core.errors import Unavailable
 from greenroom.core.settings import Settings
 from greenroom.rpc import directory
 from greenroom.rpc.policy import channel_options
-from greenroom.v1 import deployer_pb2, predictor_pb2, quantizer_pb2, storage_pb2, stress_checker_pb2
+from greenroom.v1 import (
+    deployer_pb2,
+    judge_pb2,
+    predictor_pb2,
+    quantizer_pb2,
+    scorer_pb2,
+    storage_pb2,
+    stress_checker_pb2,
+)
 from greenroom.v1 import deployer_pb2_grpc as deployer
+from greenroom.v1 import judge_pb2_grpc as judge
 from greenroom.v1 import predictor_pb2_grpc as predictor
 from greenroom.v1 import quantizer_pb2_grpc as quantizer
+from greenroom.v1 import scorer_pb2_grpc as scorer
 from greenroom.v1 import storage_pb2_grpc as storage
 from greenroom.v1 import stress_checker_pb2_grpc as stress_checker
 
@@ -49,6 +59,13 @@ class Peers:
         return stress_checker.StressCheckerServiceStub(
             self._channel(stress_checker_pb2, self._required("stress_checker"))
         )
+
+    @property
+    def scorer(self) -> scorer.ScorerServiceAsyncStub:
+        return scorer.ScorerServiceStub(self._channel(scorer_pb2, self._required("scorer")))
+
+    def judge(self, address: str) -> judge.JudgeServiceAsyncStub:
+        return judge.JudgeServiceStub(_open(judge_pb2, address))
 
     def predictor(self, address: str) -> predictor.PredictorServiceAsyncStub:
         """The stubs that were used last are kept. A channel closes once its last call has let go of it."""

@@ -10,6 +10,7 @@ from greenroom.rpc.status import MAX_METADATA_BYTES
 
 HUB_TOKEN_KEY = "hub-token"
 MAX_MESSAGE_BYTES = 16 * 2**20
+DEFAULT_PAGE, MAX_PAGE = 100, 200
 READ_SECONDS, CALL_SECONDS, STREAM_SECONDS = 30, 3600, 24 * 3600
 RETRY = {
     "maxAttempts": 4,
@@ -22,6 +23,10 @@ LIMITS: list[tuple[str, Any]] = [
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     ("grpc.max_metadata_size", MAX_METADATA_BYTES),
 ]
+
+
+def page_size(request: Any) -> int:
+    return min(int(request.page_size) or DEFAULT_PAGE, MAX_PAGE)
 
 
 def channel_options(service: ServiceDescriptor) -> list[tuple[str, Any]]:

@@ -27,6 +27,8 @@ from google.api import annotations_pb2 as google_dot_api_dot_annotations__pb2
 from google.api import field_behavior_pb2 as google_dot_api_dot_field__behavior__pb2
 from google.protobuf import empty_pb2 as google_dot_protobuf_dot_empty__pb2
 from google.protobuf import field_mask_pb2 as google_dot_protobuf_dot_field__mask__pb2
+from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
+from greenroom.v1 import arena_pb2 as greenroom_dot_v1_dot_arena__pb2
 from greenroom.v1 import deployer_pb2 as greenroom_dot_v1_dot_deployer__pb2
 from greenroom.v1 import generation_pb2 as greenroom_dot_v1_dot_generation__pb2
 from greenroom.v1 import resources_pb2 as greenroom_dot_v1_dot_resources__pb2
@@ -34,7 +36,7 @@ from greenroom.v1 import storage_pb2 as greenroom_dot_v1_dot_storage__pb2
 from greenroom.v1 import submission_pb2 as greenroom_dot_v1_dot_submission__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1agreenroom/v1/gateway.proto\x12\x0cgreenroom.v1\x1a\x1b\x62uf/validate/validate.proto\x1a\x1cgoogle/api/annotations.proto\x1a\x1fgoogle/api/field_behavior.proto\x1a\x1bgoogle/protobuf/empty.proto\x1a google/protobuf/field_mask.proto\x1a\x1bgreenroom/v1/deployer.proto\x1a\x1dgreenroom/v1/generation.proto\x1a\x1cgreenroom/v1/resources.proto\x1a\x1agreenroom/v1/storage.proto\x1a\x1dgreenroom/v1/submission.proto\"\xa5\x02\n\x17\x43reateSubmissionRequest\x12$\n\x05model\x18\x01 \x01(\tB\x0e\xe2\x41\x01\x02\xbaH\x07r\x05\x10\x01\x18\x80 R\x05model\x12.\n\x04spec\x18\x02 \x01(\x0b\x32\x12.greenroom.v1.SpecB\x06\xbaH\x03\xd8\x01\x03R\x04spec\x12\'\n\nrequest_id\x18\x03 \x01(\tB\x08\xbaH\x05r\x03\x18\x80\x01R\trequestId\x12#\n\rvalidate_only\x18\x04 \x01(\x08R\x0cvalidateOnly\x12\x37\n\x06upload\x18\x05 \x01(\tB\x1f\xbaH\x1cr\x1a\x32\x18^(sha256:[0-9a-f]{64})?$R\x06upload\x12-\n\rdeveloper_uid\x18\x06 \x01(\tB\x08\xbaH\x05r\x03\x18\x80\x02R\x0c\x64\x65veloperUid\"?\n\x14GetSubmissionRequest\x12\'\n\x04name\x18\x01 \x01(\tB\x13\xbaH\x10r\x0e:\x0csubmissions/R\x04name\"r\n\x16ListSubmissionsRequest\x12$\n\tpage_size\x18\x01 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00R\x08pageSize\x12\x32\n\npage_token\x18\x02 \x01(\tB\x13\xbaH\x10r\x0e\x32\x0c^[0-9]{0,9}$R\tpageToken\"}\n\x17ListSubmissionsResponse\x12:\n\x0bsubmissions\x18\x01 \x03(\x0b\x32\x18.greenroom.v1.SubmissionR\x0bsubmissions\x12&\n\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x8b\x01\n\x16WatchSubmissionRequest\x12\'\n\x04name\x18\x01 \x01(\tB\x13\xbaH\x10r\x0e:\x0csubmissions/R\x04name\x12(\n\x0b\x61\x66ter_event\x18\x02 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00R\nafterEvent\x12\x1e\n\nbackground\x18\x03 \x01(\x08R\nbackground\"\x80\x01\n\x17WatchSubmissionResponse\x12\x38\n\nsubmission\x18\x01 \x01(\x0b\x32\x18.greenroom.v1.SubmissionR\nsubmission\x12+\n\x06\x65vents\x18\x02 \x03(\x0b\x32\x13.greenroom.v1.EventR\x06\x65vents\"\xae\x02\n\x19ResubmitSubmissionRequest\x12\'\n\x04name\x18\x01 \x01(\tB\x13\xbaH\x10r\x0e:\x0csubmissions/R\x04name\x12.\n\x04spec\x18\x02 \x01(\x0b\x32\x12.greenroom.v1.SpecB\x06\xbaH\x03\xd8\x01\x03R\x04spec\x12;\n\x0bupdate_mask\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.FieldMaskR\nupdateMask\x12\'\n\nrequest_id\x18\x04 \x01(\tB\x08\xbaH\x05r\x03\x18\x80\x01R\trequestId\x12#\n\rvalidate_only\x18\x05 \x01(\x08R\x0cvalidateOnly\x12-\n\rdeveloper_uid\x18\x06 \x01(\tB\x08\xbaH\x05r\x03\x18\x80\x02R\x0c\x64\x65veloperUid\"A\n\x16RetrySubmissionRequest\x12\'\n\x04name\x18\x01 \x01(\tB\x13\xbaH\x10r\x0e:\x0csubmissions/R\x04name\"B\n\x17\x43\x61ncelSubmissionRequest\x12\'\n\x04name\x18\x01 \x01(\tB\x13\xbaH\x10r\x0e:\x0csubmissions/R\x04name\"F\n\x1b\x44\x65\x61\x63tivateSubmissionRequest\x12\'\n\x04name\x18\x01 \x01(\tB\x13\xbaH\x10r\x0e:\x0csubmissions/R\x04name\"D\n\x19RedeploySubmissionRequest\x12\'\n\x04name\x18\x01 \x01(\tB\x13\xbaH\x10r\x0e:\x0csubmissions/R\x04name\"D\n\x19TeardownSubmissionRequest\x12\'\n\x04name\x18\x01 \x01(\tB\x13\xbaH\x10r\x0e:\x0csubmissions/R\x04name\"\x9a\x01\n\x11ListEventsRequest\x12+\n\x06parent\x18\x01 \x01(\tB\x13\xbaH\x10r\x0e:\x0csubmissions/R\x06parent\x12$\n\tpage_size\x18\x02 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00R\x08pageSize\x12\x32\n\npage_token\x18\x03 \x01(\tB\x13\xbaH\x10r\x0e\x32\x0c^[0-9]{0,9}$R\tpageToken\"i\n\x12ListEventsResponse\x12+\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x13.greenroom.v1.EventR\x06\x65vents\x12&\n\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"G\n\x0fGetTraceRequest\x12\x34\n\x04name\x18\x01 \x01(\tB \xbaH\x1dr\x1b\x32\x19^submissions/[^/]+/trace$R\x04name\"L\n\x05Trace\x12\x19\n\x08trace_id\x18\x01 \x01(\tR\x07traceId\x12(\n\x05spans\x18\x02 \x03(\x0b\x32\x12.greenroom.v1.SpanR\x05spans\"\xa4\x01\n\x0b\x43hatRequest\x12\'\n\x04name\x18\x01 \x01(\tB\x13\xbaH\x10r\x0e:\x0csubmissions/R\x04name\x12J\n\x0c\x63onversation\x18\x02 \x01(\x0b\x32\x1a.greenroom.v1.ConversationB\n\xe2\x41\x01\x02\xbaH\x03\xc8\x01\x01R\x0c\x63onversation\x12\x17\n\x04seed\x18\x03 \x01(\x04H\x00R\x04seed\x88\x01\x01\x42\x07\n\x05_seed\"C\n\x18ProfileSubmissionRequest\x12\'\n\x04name\x18\x01 \x01(\tB\x13\xbaH\x10r\x0e:\x0csubmissions/R\x04name\"\x10\n\x0eGetMeshRequest\"\xd1\x05\n\x04Mesh\x12\x18\n\x07version\x18\x01 \x01(\tR\x07version\x12!\n\x0cgrpc_address\x18\x02 \x01(\tR\x0bgrpcAddress\x12\x19\n\x08http_url\x18\x03 \x01(\tR\x07httpUrl\x12\x10\n\x03pid\x18\x04 \x01(\x05R\x03pid\x12\x36\n\x08services\x18\x05 \x03(\x0b\x32\x1a.greenroom.v1.Mesh.ServiceR\x08services\x12\x33\n\x07\x64\x65vices\x18\x06 \x03(\x0b\x32\x19.greenroom.v1.Mesh.DeviceR\x07\x64\x65vices\x12\x1a\n\x08warnings\x18\x07 \x03(\tR\x08warnings\x12:\n\x0b\x64\x65ployments\x18\x08 \x03(\x0b\x32\x18.greenroom.v1.DeploymentR\x0b\x64\x65ployments\x12\x30\n\x06leases\x18\t \x03(\x0b\x32\x18.greenroom.v1.Mesh.LeaseR\x06leases\x1a`\n\x07Service\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x1d\n\x07\x61\x64\x64ress\x18\x02 \x01(\tH\x00R\x07\x61\x64\x64ress\x88\x01\x01\x12\x16\n\x06status\x18\x03 \x01(\tR\x06statusB\n\n\x08_address\x1a\x61\n\x06\x44\x65vice\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12 \n\x0b\x64\x65scription\x18\x02 \x01(\tR\x0b\x64\x65scription\x12!\n\x0cmemory_bytes\x18\x03 \x01(\x03R\x0bmemoryBytes\x1a\xa2\x01\n\x05Lease\x12\x18\n\x07purpose\x18\x01 \x01(\tR\x07purpose\x12\x1b\n\x06\x64\x65vice\x18\x02 \x01(\tH\x00R\x06\x64\x65vice\x88\x01\x01\x12!\n\x0cmemory_bytes\x18\x03 \x01(\x03R\x0bmemoryBytes\x12$\n\x0bwaiting_for\x18\x04 \x01(\tH\x01R\nwaitingFor\x88\x01\x01\x42\t\n\x07_deviceB\x0e\n\x0c_waiting_for2\xe8\x11\n\x0eGatewayService\x12o\n\x10\x43reateSubmission\x12%.greenroom.v1.CreateSubmissionRequest\x1a\x18.greenroom.v1.Submission\"\x1a\x82\xd3\xe4\x93\x02\x14\"\x0f/v1/submissions:\x01*\x12r\n\rGetSubmission\x12\".greenroom.v1.GetSubmissionRequest\x1a\x18.greenroom.v1.Submission\"#\x90\x02\x01\x82\xd3\xe4\x93\x02\x1a\x12\x18/v1/{name=submissions/*}\x12z\n\x0fListSubmissions\x12$.greenroom.v1.ListSubmissionsRequest\x1a%.greenroom.v1.ListSubmissionsResponse\"\x1a\x90\x02\x01\x82\xd3\xe4\x93\x02\x11\x12\x0f/v1/submissions\x12\x8b\x01\n\x0fWatchSubmission\x12$.greenroom.v1.WatchSubmissionRequest\x1a%.greenroom.v1.WatchSubmissionResponse\")\x90\x02\x01\x82\xd3\xe4\x93\x02 \x12\x1e/v1/{name=submissions/*}:watch0\x01\x12\x85\x01\n\x12ResubmitSubmission\x12\'.greenroom.v1.ResubmitSubmissionRequest\x1a\x18.greenroom.v1.Submission\",\x82\xd3\xe4\x93\x02&\"!/v1/{name=submissions/*}:resubmit:\x01*\x12|\n\x0fRetrySubmission\x12$.greenroom.v1.RetrySubmissionRequest\x1a\x18.greenroom.v1.Submission\")\x82\xd3\xe4\x93\x02#\"\x1e/v1/{name=submissions/*}:retry:\x01*\x12\x7f\n\x10\x43\x61ncelSubmission\x12%.greenroom.v1.CancelSubmissionRequest\x1a\x18.greenroom.v1.Submission\"*\x82\xd3\xe4\x93\x02$\"\x1f/v1/{name=submissions/*}:cancel:\x01*\x12\x8e\x01\n\x14\x44\x65\x61\x63tivateSubmission\x12).greenroom.v1.DeactivateSubmissionRequest\x1a\x18.greenroom.v1.Submission\"1\x90\x02\x02\x82\xd3\xe4\x93\x02(\"#/v1/{name=submissions/*}:deactivate:\x01*\x12\x85\x01\n\x12RedeploySubmission\x12\'.greenroom.v1.RedeploySubmissionRequest\x1a\x18.greenroom.v1.Submission\",\x82\xd3\xe4\x93\x02&\"!/v1/{name=submissions/*}:redeploy:\x01*\x12\x88\x01\n\x12TeardownSubmission\x12\'.greenroom.v1.TeardownSubmissionRequest\x1a\x18.greenroom.v1.Submission\"/\x90\x02\x02\x82\xd3\xe4\x93\x02&\"!/v1/{name=submissions/*}:teardown:\x01*\x12}\n\nListEvents\x12\x1f.greenroom.v1.ListEventsRequest\x1a .greenroom.v1.ListEventsResponse\",\x90\x02\x01\x82\xd3\xe4\x93\x02#\x12!/v1/{parent=submissions/*}/events\x12i\n\x08GetTrace\x12\x1d.greenroom.v1.GetTraceRequest\x1a\x13.greenroom.v1.Trace\")\x90\x02\x01\x82\xd3\xe4\x93\x02 \x12\x1e/v1/{name=submissions/*/trace}\x12`\n\x04\x43hat\x12\x19.greenroom.v1.ChatRequest\x1a\x13.greenroom.v1.Reply\"(\x82\xd3\xe4\x93\x02\"\"\x1d/v1/{name=submissions/*}:chat:\x01*\x12t\n\nStreamChat\x12\x19.greenroom.v1.ChatRequest\x1a\x19.greenroom.v1.ReplyUpdate\".\x82\xd3\xe4\x93\x02(\"#/v1/{name=submissions/*}:streamChat:\x01*0\x01\x12\x82\x01\n\x11ProfileSubmission\x12&.greenroom.v1.ProfileSubmissionRequest\x1a\x18.greenroom.v1.Submission\"+\x82\xd3\xe4\x93\x02%\" /v1/{name=submissions/*}:profile:\x01*\x12P\n\x07GetMesh\x12\x1c.greenroom.v1.GetMeshRequest\x1a\x12.greenroom.v1.Mesh\"\x13\x90\x02\x01\x82\xd3\xe4\x93\x02\n\x12\x08/v1/mesh\x12\x62\n\x0c\x43reateUpload\x12!.greenroom.v1.CreateUploadRequest\x1a\x14.greenroom.v1.Upload\"\x19\x90\x02\x02\x82\xd3\xe4\x93\x02\x10\"\x0b/v1/uploads:\x01*\x12I\n\x0bWriteUpload\x12 .greenroom.v1.WriteUploadRequest\x1a\x16.google.protobuf.Empty(\x01\x12t\n\x0c\x46inishUpload\x12!.greenroom.v1.FinishUploadRequest\x1a\x16.greenroom.v1.Artifact\")\x90\x02\x02\x82\xd3\xe4\x93\x02 \"\x1b/v1/{name=uploads/*}:finish:\x01*b\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1agreenroom/v1/gateway.proto\x12\x0cgreenroom.v1\x1a\x1b\x62uf/validate/validate.proto\x1a\x1cgoogle/api/annotations.proto\x1a\x1fgoogle/api/field_behavior.proto\x1a\x1bgoogle/protobuf/empty.proto\x1a google/protobuf/field_mask.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x18greenroom/v1/arena.proto\x1a\x1bgreenroom/v1/deployer.proto\x1a\x1dgreenroom/v1/generation.proto\x1a\x1cgreenroom/v1/resources.proto\x1a\x1agreenroom/v1/storage.proto\x1a\x1dgreenroom/v1/submission.proto\"\xa5\x02\n\x17\x43reateSubmissionRequest\x12$\n\x05model\x18\x01 \x01(\tB\x0e\xe2\x41\x01\x02\xbaH\x07r\x05\x10\x01\x18\x80 R\x05model\x12.\n\x04spec\x18\x02 \x01(\x0b\x32\x12.greenroom.v1.SpecB\x06\xbaH\x03\xd8\x01\x03R\x04spec\x12\'\n\nrequest_id\x18\x03 \x01(\tB\x08\xbaH\x05r\x03\x18\x80\x01R\trequestId\x12#\n\rvalidate_only\x18\x04 \x01(\x08R\x0cvalidateOnly\x12\x37\n\x06upload\x18\x05 \x01(\tB\x1f\xbaH\x1cr\x1a\x32\x18^(sha256:[0-9a-f]{64})?$R\x06upload\x12-\n\rdeveloper_uid\x18\x06 \x01(\tB\x08\xbaH\x05r\x03\x18\x80\x02R\x0c\x64\x65veloperUid\"?\n\x14GetSubmissionRequest\x12\'\n\x04name\x18\x01 \x01(\tB\x13\xbaH\x10r\x0e:\x0csubmissions/R\x04name\"r\n\x16ListSubmissionsRequest\x12$\n\tpage_size\x18\x01 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00R\x08pageSize\x12\x32\n\npage_token\x18\x02 \x01(\tB\x13\xbaH\x10r\x0e\x32\x0c^[0-9]{0,9}$R\tpageToken\"}\n\x17ListSubmissionsResponse\x12:\n\x0bsubmissions\x18\x01 \x03(\x0b\x32\x18.greenroom.v1.SubmissionR\x0bsubmissions\x12&\n\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x8b\x01\n\x16WatchSubmissionRequest\x12\'\n\x04name\x18\x01 \x01(\tB\x13\xbaH\x10r\x0e:\x0csubmissions/R\x04name\x12(\n\x0b\x61\x66ter_event\x18\x02 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00R\nafterEvent\x12\x1e\n\nbackground\x18\x03 \x01(\x08R\nbackground\"\x80\x01\n\x17WatchSubmissionResponse\x12\x38\n\nsubmission\x18\x01 \x01(\x0b\x32\x18.greenroom.v1.SubmissionR\nsubmission\x12+\n\x06\x65vents\x18\x02 \x03(\x0b\x32\x13.greenroom.v1.EventR\x06\x65vents\"\xae\x02\n\x19ResubmitSubmissionRequest\x12\'\n\x04name\x18\x01 \x01(\tB\x13\xbaH\x10r\x0e:\x0csubmissions/R\x04name\x12.\n\x04spec\x18\x02 \x01(\x0b\x32\x12.greenroom.v1.SpecB\x06\xbaH\x03\xd8\x01\x03R\x04spec\x12;\n\x0bupdate_mask\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.FieldMaskR\nupdateMask\x12\'\n\nrequest_id\x18\x04 \x01(\tB\x08\xbaH\x05r\x03\x18\x80\x01R\trequestId\x12#\n\rvalidate_only\x18\x05 \x01(\x08R\x0cvalidateOnly\x12-\n\rdeveloper_uid\x18\x06 \x01(\tB\x08\xbaH\x05r\x03\x18\x80\x02R\x0c\x64\x65veloperUid\"A\n\x16RetrySubmissionRequest\x12\'\n\x04name\x18\x01 \x01(\tB\x13\xbaH\x10r\x0e:\x0csubmissions/R\x04name\"B\n\x17\x43\x61ncelSubmissionRequest\x12\'\n\x04name\x18\x01 \x01(\tB\x13\xbaH\x10r\x0e:\x0csubmissions/R\x04name\"F\n\x1b\x44\x65\x61\x63tivateSubmissionRequest\x12\'\n\x04name\x18\x01 \x01(\tB\x13\xbaH\x10r\x0e:\x0csubmissions/R\x04name\"D\n\x19RedeploySubmissionRequest\x12\'\n\x04name\x18\x01 \x01(\tB\x13\xbaH\x10r\x0e:\x0csubmissions/R\x04name\"D\n\x19TeardownSubmissionRequest\x12\'\n\x04name\x18\x01 \x01(\tB\x13\xbaH\x10r\x0e:\x0csubmissions/R\x04name\"\x9a\x01\n\x11ListEventsRequest\x12+\n\x06parent\x18\x01 \x01(\tB\x13\xbaH\x10r\x0e:\x0csubmissions/R\x06parent\x12$\n\tpage_size\x18\x02 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00R\x08pageSize\x12\x32\n\npage_token\x18\x03 \x01(\tB\x13\xbaH\x10r\x0e\x32\x0c^[0-9]{0,9}$R\tpageToken\"i\n\x12ListEventsResponse\x12+\n\x06\x65vents\x18\x01 \x03(\x0b\x32\x13.greenroom.v1.EventR\x06\x65vents\x12&\n\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"G\n\x0fGetTraceRequest\x12\x34\n\x04name\x18\x01 \x01(\tB \xbaH\x1dr\x1b\x32\x19^submissions/[^/]+/trace$R\x04name\"L\n\x05Trace\x12\x19\n\x08trace_id\x18\x01 \x01(\tR\x07traceId\x12(\n\x05spans\x18\x02 \x03(\x0b\x32\x12.greenroom.v1.SpanR\x05spans\"\xa4\x01\n\x0b\x43hatRequest\x12\'\n\x04name\x18\x01 \x01(\tB\x13\xbaH\x10r\x0e:\x0csubmissions/R\x04name\x12J\n\x0c\x63onversation\x18\x02 \x01(\x0b\x32\x1a.greenroom.v1.ConversationB\n\xe2\x41\x01\x02\xbaH\x03\xc8\x01\x01R\x0c\x63onversation\x12\x17\n\x04seed\x18\x03 \x01(\x04H\x00R\x04seed\x88\x01\x01\x42\x07\n\x05_seed\"C\n\x18ProfileSubmissionRequest\x12\'\n\x04name\x18\x01 \x01(\tB\x13\xbaH\x10r\x0e:\x0csubmissions/R\x04name\"A\n\x16ScoreSubmissionRequest\x12\'\n\x04name\x18\x01 \x01(\tB\x13\xbaH\x10r\x0e:\x0csubmissions/R\x04name\"\xc5\x01\n\x12\x43reateBlendRequest\x12.\n\x0bsubmissions\x18\x01 \x03(\tB\x0c\xbaH\t\x92\x01\x06\x08\x02\x10\x10\x18\x01R\x0bsubmissions\x12\'\n\nmodel_name\x18\x02 \x01(\tB\x08\xbaH\x05r\x03\x18\x80\x02R\tmodelName\x12\'\n\nrequest_id\x18\x03 \x01(\tB\x08\xbaH\x05r\x03\x18\x80\x01R\trequestId\x12-\n\rdeveloper_uid\x18\x04 \x01(\tB\x08\xbaH\x05r\x03\x18\x80\x02R\x0c\x64\x65veloperUid\"\xb6\x01\n\x13\x43reateBattleRequest\x12J\n\x0c\x63onversation\x18\x01 \x01(\x0b\x32\x1a.greenroom.v1.ConversationB\n\xe2\x41\x01\x02\xbaH\x03\xc8\x01\x01R\x0c\x63onversation\x12\x31\n\x0f\x63onversation_id\x18\x02 \x01(\tB\x08\xbaH\x05r\x03\x18\x80\x02R\x0e\x63onversationId\x12 \n\x0bsubmissions\x18\x03 \x03(\tR\x0bsubmissions\"\xb6\x01\n\x11\x41renaChatResponse\x12+\n\x05reply\x18\x01 \x01(\x0b\x32\x13.greenroom.v1.ReplyH\x00R\x05reply\x12.\n\x06\x62\x61ttle\x18\x02 \x01(\x0b\x32\x14.greenroom.v1.BattleH\x00R\x06\x62\x61ttle\x12(\n\rsubmission_id\x18\x03 \x01(\tH\x01R\x0csubmissionId\x88\x01\x01\x42\x08\n\x06\x61nswerB\x10\n\x0e_submission_id\"\xaa\x01\n\x0fRunArenaRequest\x12 \n\x0bsubmissions\x18\x01 \x03(\tR\x0bsubmissions\x12@\n\rconversations\x18\x02 \x03(\x0b\x32\x1a.greenroom.v1.ConversationR\rconversations\x12\x14\n\x05judge\x18\x03 \x01(\tR\x05judge\x12\x1d\n\x05limit\x18\x04 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00R\x05limit\"\x84\x01\n\x10RunArenaResponse\x12\x34\n\x08progress\x18\x01 \x01(\x0b\x32\x16.greenroom.v1.ProgressH\x00R\x08progress\x12\x30\n\x06result\x18\x02 \x01(\x0b\x32\x16.greenroom.v1.ArenaRunH\x00R\x06resultB\x08\n\x06update\"\xbb\x01\n\x08\x41renaRun\x12\x14\n\x05judge\x18\x01 \x01(\tR\x05judge\x12 \n\x0bsubmissions\x18\x02 \x03(\tR\x0bsubmissions\x12$\n\rconversations\x18\x03 \x01(\x05R\rconversations\x12\x1f\n\x0bnum_battles\x18\x04 \x01(\x05R\nnumBattles\x12\x16\n\x06\x66\x61iled\x18\x05 \x01(\x05R\x06\x66\x61iled\x12\x18\n\x07problem\x18\x06 \x01(\tR\x07problem\"`\n\rRetireRequest\x12\x36\n\x06policy\x18\x01 \x01(\x0b\x32\x1e.greenroom.v1.RetirementPolicyR\x06policy\x12\x17\n\x07\x64ry_run\x18\x02 \x01(\x08R\x06\x64ryRun\"\xc9\x02\n\x0eRetireResponse\x12>\n\x07retired\x18\x01 \x03(\x0b\x32$.greenroom.v1.RetireResponse.RetiredR\x07retired\x12\x36\n\x06policy\x18\x02 \x01(\x0b\x32\x1e.greenroom.v1.RetirementPolicyR\x06policy\x12\x17\n\x07\x64ry_run\x18\x03 \x01(\x08R\x06\x64ryRun\x1a\xa5\x01\n\x07Retired\x12#\n\rsubmission_id\x18\x01 \x01(\tR\x0csubmissionId\x12\x34\n\x08\x65vidence\x18\x02 \x01(\x0b\x32\x18.greenroom.v1.ComparisonR\x08\x65vidence\x12?\n\rteardown_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\x0cteardownTime\"\x10\n\x0eGetMeshRequest\"\xd1\x05\n\x04Mesh\x12\x18\n\x07version\x18\x01 \x01(\tR\x07version\x12!\n\x0cgrpc_address\x18\x02 \x01(\tR\x0bgrpcAddress\x12\x19\n\x08http_url\x18\x03 \x01(\tR\x07httpUrl\x12\x10\n\x03pid\x18\x04 \x01(\x05R\x03pid\x12\x36\n\x08services\x18\x05 \x03(\x0b\x32\x1a.greenroom.v1.Mesh.ServiceR\x08services\x12\x33\n\x07\x64\x65vices\x18\x06 \x03(\x0b\x32\x19.greenroom.v1.Mesh.DeviceR\x07\x64\x65vices\x12\x1a\n\x08warnings\x18\x07 \x03(\tR\x08warnings\x12:\n\x0b\x64\x65ployments\x18\x08 \x03(\x0b\x32\x18.greenroom.v1.DeploymentR\x0b\x64\x65ployments\x12\x30\n\x06leases\x18\t \x03(\x0b\x32\x18.greenroom.v1.Mesh.LeaseR\x06leases\x1a`\n\x07Service\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x1d\n\x07\x61\x64\x64ress\x18\x02 \x01(\tH\x00R\x07\x61\x64\x64ress\x88\x01\x01\x12\x16\n\x06status\x18\x03 \x01(\tR\x06statusB\n\n\x08_address\x1a\x61\n\x06\x44\x65vice\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12 \n\x0b\x64\x65scription\x18\x02 \x01(\tR\x0b\x64\x65scription\x12!\n\x0cmemory_bytes\x18\x03 \x01(\x03R\x0bmemoryBytes\x1a\xa2\x01\n\x05Lease\x12\x18\n\x07purpose\x18\x01 \x01(\tR\x07purpose\x12\x1b\n\x06\x64\x65vice\x18\x02 \x01(\tH\x00R\x06\x64\x65vice\x88\x01\x01\x12!\n\x0cmemory_bytes\x18\x03 \x01(\x03R\x0bmemoryBytes\x12$\n\x0bwaiting_for\x18\x04 \x01(\tH\x01R\nwaitingFor\x88\x01\x01\x42\t\n\x07_deviceB\x0e\n\x0c_waiting_for2\x82\x1c\n\x0eGatewayService\x12o\n\x10\x43reateSubmission\x12%.greenroom.v1.CreateSubmissionRequest\x1a\x18.greenroom.v1.Submission\"\x1a\x82\xd3\xe4\x93\x02\x14\"\x0f/v1/submissions:\x01*\x12r\n\rGetSubmission\x12\".greenroom.v1.GetSubmissionRequest\x1a\x18.greenroom.v1.Submission\"#\x90\x02\x01\x82\xd3\xe4\x93\x02\x1a\x12\x18/v1/{name=submissions/*}\x12z\n\x0fListSubmissions\x12$.greenroom.v1.ListSubmissionsRequest\x1a%.greenroom.v1.ListSubmissionsResponse\"\x1a\x90\x02\x01\x82\xd3\xe4\x93\x02\x11\x12\x0f/v1/submissions\x12\x8b\x01\n\x0fWatchSubmission\x12$.greenroom.v1.WatchSubmissionRequest\x1a%.greenroom.v1.WatchSubmissionResponse\")\x90\x02\x01\x82\xd3\xe4\x93\x02 \x12\x1e/v1/{name=submissions/*}:watch0\x01\x12\x85\x01\n\x12ResubmitSubmission\x12\'.greenroom.v1.ResubmitSubmissionRequest\x1a\x18.greenroom.v1.Submission\",\x82\xd3\xe4\x93\x02&\"!/v1/{name=submissions/*}:resubmit:\x01*\x12|\n\x0fRetrySubmission\x12$.greenroom.v1.RetrySubmissionRequest\x1a\x18.greenroom.v1.Submission\")\x82\xd3\xe4\x93\x02#\"\x1e/v1/{name=submissions/*}:retry:\x01*\x12\x7f\n\x10\x43\x61ncelSubmission\x12%.greenroom.v1.CancelSubmissionRequest\x1a\x18.greenroom.v1.Submission\"*\x82\xd3\xe4\x93\x02$\"\x1f/v1/{name=submissions/*}:cancel:\x01*\x12\x8e\x01\n\x14\x44\x65\x61\x63tivateSubmission\x12).greenroom.v1.DeactivateSubmissionRequest\x1a\x18.greenroom.v1.Submission\"1\x90\x02\x02\x82\xd3\xe4\x93\x02(\"#/v1/{name=submissions/*}:deactivate:\x01*\x12\x85\x01\n\x12RedeploySubmission\x12\'.greenroom.v1.RedeploySubmissionRequest\x1a\x18.greenroom.v1.Submission\",\x82\xd3\xe4\x93\x02&\"!/v1/{name=submissions/*}:redeploy:\x01*\x12\x88\x01\n\x12TeardownSubmission\x12\'.greenroom.v1.TeardownSubmissionRequest\x1a\x18.greenroom.v1.Submission\"/\x90\x02\x02\x82\xd3\xe4\x93\x02&\"!/v1/{name=submissions/*}:teardown:\x01*\x12}\n\nListEvents\x12\x1f.greenroom.v1.ListEventsRequest\x1a .greenroom.v1.ListEventsResponse\",\x90\x02\x01\x82\xd3\xe4\x93\x02#\x12!/v1/{parent=submissions/*}/events\x12i\n\x08GetTrace\x12\x1d.greenroom.v1.GetTraceRequest\x1a\x13.greenroom.v1.Trace\")\x90\x02\x01\x82\xd3\xe4\x93\x02 \x12\x1e/v1/{name=submissions/*/trace}\x12`\n\x04\x43hat\x12\x19.greenroom.v1.ChatRequest\x1a\x13.greenroom.v1.Reply\"(\x82\xd3\xe4\x93\x02\"\"\x1d/v1/{name=submissions/*}:chat:\x01*\x12t\n\nStreamChat\x12\x19.greenroom.v1.ChatRequest\x1a\x19.greenroom.v1.ReplyUpdate\".\x82\xd3\xe4\x93\x02(\"#/v1/{name=submissions/*}:streamChat:\x01*0\x01\x12\x82\x01\n\x11ProfileSubmission\x12&.greenroom.v1.ProfileSubmissionRequest\x1a\x18.greenroom.v1.Submission\"+\x82\xd3\xe4\x93\x02%\" /v1/{name=submissions/*}:profile:\x01*\x12|\n\x0fScoreSubmission\x12$.greenroom.v1.ScoreSubmissionRequest\x1a\x18.greenroom.v1.Submission\")\x82\xd3\xe4\x93\x02#\"\x1e/v1/{name=submissions/*}:score:\x01*\x12k\n\x0b\x43reateBlend\x12 .greenroom.v1.CreateBlendRequest\x1a\x18.greenroom.v1.Submission\" \x82\xd3\xe4\x93\x02\x1a\"\x15/v1/submissions:blend:\x01*\x12_\n\x0c\x43reateBattle\x12!.greenroom.v1.CreateBattleRequest\x1a\x14.greenroom.v1.Battle\"\x16\x82\xd3\xe4\x93\x02\x10\"\x0b/v1/battles:\x01*\x12j\n\tArenaChat\x12!.greenroom.v1.CreateBattleRequest\x1a\x1f.greenroom.v1.ArenaChatResponse\"\x19\x82\xd3\xe4\x93\x02\x13\"\x0e/v1/arena:chat:\x01*\x12h\n\x08\x43\x61stVote\x12\x1d.greenroom.v1.CastVoteRequest\x1a\x14.greenroom.v1.Battle\"\'\x90\x02\x02\x82\xd3\xe4\x93\x02\x1e\"\x19/v1/{name=battles/*}:vote:\x01*\x12\x65\n\x08RunArena\x12\x1d.greenroom.v1.RunArenaRequest\x1a\x1e.greenroom.v1.RunArenaResponse\"\x18\x82\xd3\xe4\x93\x02\x12\"\r/v1/arena:run:\x01*0\x01\x12t\n\x0bImportVotes\x12 .greenroom.v1.ImportVotesRequest\x1a!.greenroom.v1.ImportVotesResponse\" \x90\x02\x02\x82\xd3\xe4\x93\x02\x17\"\x12/v1/battles:import:\x01*\x12j\n\x0bListBattles\x12 .greenroom.v1.ListBattlesRequest\x1a!.greenroom.v1.ListBattlesResponse\"\x16\x90\x02\x01\x82\xd3\xe4\x93\x02\r\x12\x0b/v1/battles\x12l\n\x0eGetLeaderboard\x12#.greenroom.v1.GetLeaderboardRequest\x1a\x19.greenroom.v1.Leaderboard\"\x1a\x90\x02\x01\x82\xd3\xe4\x93\x02\x11\x12\x0f/v1/leaderboard\x12\x65\n\x07\x43ompare\x12\x1c.greenroom.v1.CompareRequest\x1a\x18.greenroom.v1.Comparison\"\"\x90\x02\x01\x82\xd3\xe4\x93\x02\x19\x12\x17/v1/leaderboard:compare\x12\x66\n\x06Retire\x12\x1b.greenroom.v1.RetireRequest\x1a\x1c.greenroom.v1.RetireResponse\"!\x82\xd3\xe4\x93\x02\x1b\"\x16/v1/submissions:retire:\x01*\x12p\n\x0e\x43ollectGarbage\x12#.greenroom.v1.CollectGarbageRequest\x1a\x15.greenroom.v1.Garbage\"\"\x82\xd3\xe4\x93\x02\x1c\"\x17/v1/mesh:collectGarbage:\x01*\x12P\n\x07GetMesh\x12\x1c.greenroom.v1.GetMeshRequest\x1a\x12.greenroom.v1.Mesh\"\x13\x90\x02\x01\x82\xd3\xe4\x93\x02\n\x12\x08/v1/mesh\x12\x62\n\x0c\x43reateUpload\x12!.greenroom.v1.CreateUploadRequest\x1a\x14.greenroom.v1.Upload\"\x19\x90\x02\x02\x82\xd3\xe4\x93\x02\x10\"\x0b/v1/uploads:\x01*\x12I\n\x0bWriteUpload\x12 .greenroom.v1.WriteUploadRequest\x1a\x16.google.protobuf.Empty(\x01\x12t\n\x0c\x46inishUpload\x12!.greenroom.v1.FinishUploadRequest\x1a\x16.greenroom.v1.Artifact\")\x90\x02\x02\x82\xd3\xe4\x93\x02 \"\x1b/v1/{name=uploads/*}:finish:\x01*b\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -93,6 +95,22 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CHATREQUEST'].fields_by_name['conversation']._serialized_options = b'\342A\001\002\272H\003\310\001\001'
   _globals['_PROFILESUBMISSIONREQUEST'].fields_by_name['name']._loaded_options = None
   _globals['_PROFILESUBMISSIONREQUEST'].fields_by_name['name']._serialized_options = b'\272H\020r\016:\014submissions/'
+  _globals['_SCORESUBMISSIONREQUEST'].fields_by_name['name']._loaded_options = None
+  _globals['_SCORESUBMISSIONREQUEST'].fields_by_name['name']._serialized_options = b'\272H\020r\016:\014submissions/'
+  _globals['_CREATEBLENDREQUEST'].fields_by_name['submissions']._loaded_options = None
+  _globals['_CREATEBLENDREQUEST'].fields_by_name['submissions']._serialized_options = b'\272H\t\222\001\006\010\002\020\020\030\001'
+  _globals['_CREATEBLENDREQUEST'].fields_by_name['model_name']._loaded_options = None
+  _globals['_CREATEBLENDREQUEST'].fields_by_name['model_name']._serialized_options = b'\272H\005r\003\030\200\002'
+  _globals['_CREATEBLENDREQUEST'].fields_by_name['request_id']._loaded_options = None
+  _globals['_CREATEBLENDREQUEST'].fields_by_name['request_id']._serialized_options = b'\272H\005r\003\030\200\001'
+  _globals['_CREATEBLENDREQUEST'].fields_by_name['developer_uid']._loaded_options = None
+  _globals['_CREATEBLENDREQUEST'].fields_by_name['developer_uid']._serialized_options = b'\272H\005r\003\030\200\002'
+  _globals['_CREATEBATTLEREQUEST'].fields_by_name['conversation']._loaded_options = None
+  _globals['_CREATEBATTLEREQUEST'].fields_by_name['conversation']._serialized_options = b'\342A\001\002\272H\003\310\001\001'
+  _globals['_CREATEBATTLEREQUEST'].fields_by_name['conversation_id']._loaded_options = None
+  _globals['_CREATEBATTLEREQUEST'].fields_by_name['conversation_id']._serialized_options = b'\272H\005r\003\030\200\002'
+  _globals['_RUNARENAREQUEST'].fields_by_name['limit']._loaded_options = None
+  _globals['_RUNARENAREQUEST'].fields_by_name['limit']._serialized_options = b'\272H\004\032\002(\000'
   _globals['_GATEWAYSERVICE'].methods_by_name['CreateSubmission']._loaded_options = None
   _globals['_GATEWAYSERVICE'].methods_by_name['CreateSubmission']._serialized_options = b'\202\323\344\223\002\024\"\017/v1/submissions:\001*'
   _globals['_GATEWAYSERVICE'].methods_by_name['GetSubmission']._loaded_options = None
@@ -123,58 +141,102 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GATEWAYSERVICE'].methods_by_name['StreamChat']._serialized_options = b'\202\323\344\223\002(\"#/v1/{name=submissions/*}:streamChat:\001*'
   _globals['_GATEWAYSERVICE'].methods_by_name['ProfileSubmission']._loaded_options = None
   _globals['_GATEWAYSERVICE'].methods_by_name['ProfileSubmission']._serialized_options = b'\202\323\344\223\002%\" /v1/{name=submissions/*}:profile:\001*'
+  _globals['_GATEWAYSERVICE'].methods_by_name['ScoreSubmission']._loaded_options = None
+  _globals['_GATEWAYSERVICE'].methods_by_name['ScoreSubmission']._serialized_options = b'\202\323\344\223\002#\"\036/v1/{name=submissions/*}:score:\001*'
+  _globals['_GATEWAYSERVICE'].methods_by_name['CreateBlend']._loaded_options = None
+  _globals['_GATEWAYSERVICE'].methods_by_name['CreateBlend']._serialized_options = b'\202\323\344\223\002\032\"\025/v1/submissions:blend:\001*'
+  _globals['_GATEWAYSERVICE'].methods_by_name['CreateBattle']._loaded_options = None
+  _globals['_GATEWAYSERVICE'].methods_by_name['CreateBattle']._serialized_options = b'\202\323\344\223\002\020\"\013/v1/battles:\001*'
+  _globals['_GATEWAYSERVICE'].methods_by_name['ArenaChat']._loaded_options = None
+  _globals['_GATEWAYSERVICE'].methods_by_name['ArenaChat']._serialized_options = b'\202\323\344\223\002\023\"\016/v1/arena:chat:\001*'
+  _globals['_GATEWAYSERVICE'].methods_by_name['CastVote']._loaded_options = None
+  _globals['_GATEWAYSERVICE'].methods_by_name['CastVote']._serialized_options = b'\220\002\002\202\323\344\223\002\036\"\031/v1/{name=battles/*}:vote:\001*'
+  _globals['_GATEWAYSERVICE'].methods_by_name['RunArena']._loaded_options = None
+  _globals['_GATEWAYSERVICE'].methods_by_name['RunArena']._serialized_options = b'\202\323\344\223\002\022\"\r/v1/arena:run:\001*'
+  _globals['_GATEWAYSERVICE'].methods_by_name['ImportVotes']._loaded_options = None
+  _globals['_GATEWAYSERVICE'].methods_by_name['ImportVotes']._serialized_options = b'\220\002\002\202\323\344\223\002\027\"\022/v1/battles:import:\001*'
+  _globals['_GATEWAYSERVICE'].methods_by_name['ListBattles']._loaded_options = None
+  _globals['_GATEWAYSERVICE'].methods_by_name['ListBattles']._serialized_options = b'\220\002\001\202\323\344\223\002\r\022\013/v1/battles'
+  _globals['_GATEWAYSERVICE'].methods_by_name['GetLeaderboard']._loaded_options = None
+  _globals['_GATEWAYSERVICE'].methods_by_name['GetLeaderboard']._serialized_options = b'\220\002\001\202\323\344\223\002\021\022\017/v1/leaderboard'
+  _globals['_GATEWAYSERVICE'].methods_by_name['Compare']._loaded_options = None
+  _globals['_GATEWAYSERVICE'].methods_by_name['Compare']._serialized_options = b'\220\002\001\202\323\344\223\002\031\022\027/v1/leaderboard:compare'
+  _globals['_GATEWAYSERVICE'].methods_by_name['Retire']._loaded_options = None
+  _globals['_GATEWAYSERVICE'].methods_by_name['Retire']._serialized_options = b'\202\323\344\223\002\033\"\026/v1/submissions:retire:\001*'
+  _globals['_GATEWAYSERVICE'].methods_by_name['CollectGarbage']._loaded_options = None
+  _globals['_GATEWAYSERVICE'].methods_by_name['CollectGarbage']._serialized_options = b'\202\323\344\223\002\034\"\027/v1/mesh:collectGarbage:\001*'
   _globals['_GATEWAYSERVICE'].methods_by_name['GetMesh']._loaded_options = None
   _globals['_GATEWAYSERVICE'].methods_by_name['GetMesh']._serialized_options = b'\220\002\001\202\323\344\223\002\n\022\010/v1/mesh'
   _globals['_GATEWAYSERVICE'].methods_by_name['CreateUpload']._loaded_options = None
   _globals['_GATEWAYSERVICE'].methods_by_name['CreateUpload']._serialized_options = b'\220\002\002\202\323\344\223\002\020\"\013/v1/uploads:\001*'
   _globals['_GATEWAYSERVICE'].methods_by_name['FinishUpload']._loaded_options = None
   _globals['_GATEWAYSERVICE'].methods_by_name['FinishUpload']._serialized_options = b'\220\002\002\202\323\344\223\002 \"\033/v1/{name=uploads/*}:finish:\001*'
-  _globals['_CREATESUBMISSIONREQUEST']._serialized_start=349
-  _globals['_CREATESUBMISSIONREQUEST']._serialized_end=642
-  _globals['_GETSUBMISSIONREQUEST']._serialized_start=644
-  _globals['_GETSUBMISSIONREQUEST']._serialized_end=707
-  _globals['_LISTSUBMISSIONSREQUEST']._serialized_start=709
-  _globals['_LISTSUBMISSIONSREQUEST']._serialized_end=823
-  _globals['_LISTSUBMISSIONSRESPONSE']._serialized_start=825
-  _globals['_LISTSUBMISSIONSRESPONSE']._serialized_end=950
-  _globals['_WATCHSUBMISSIONREQUEST']._serialized_start=953
-  _globals['_WATCHSUBMISSIONREQUEST']._serialized_end=1092
-  _globals['_WATCHSUBMISSIONRESPONSE']._serialized_start=1095
-  _globals['_WATCHSUBMISSIONRESPONSE']._serialized_end=1223
-  _globals['_RESUBMITSUBMISSIONREQUEST']._serialized_start=1226
-  _globals['_RESUBMITSUBMISSIONREQUEST']._serialized_end=1528
-  _globals['_RETRYSUBMISSIONREQUEST']._serialized_start=1530
-  _globals['_RETRYSUBMISSIONREQUEST']._serialized_end=1595
-  _globals['_CANCELSUBMISSIONREQUEST']._serialized_start=1597
-  _globals['_CANCELSUBMISSIONREQUEST']._serialized_end=1663
-  _globals['_DEACTIVATESUBMISSIONREQUEST']._serialized_start=1665
-  _globals['_DEACTIVATESUBMISSIONREQUEST']._serialized_end=1735
-  _globals['_REDEPLOYSUBMISSIONREQUEST']._serialized_start=1737
-  _globals['_REDEPLOYSUBMISSIONREQUEST']._serialized_end=1805
-  _globals['_TEARDOWNSUBMISSIONREQUEST']._serialized_start=1807
-  _globals['_TEARDOWNSUBMISSIONREQUEST']._serialized_end=1875
-  _globals['_LISTEVENTSREQUEST']._serialized_start=1878
-  _globals['_LISTEVENTSREQUEST']._serialized_end=2032
-  _globals['_LISTEVENTSRESPONSE']._serialized_start=2034
-  _globals['_LISTEVENTSRESPONSE']._serialized_end=2139
-  _globals['_GETTRACEREQUEST']._serialized_start=2141
-  _globals['_GETTRACEREQUEST']._serialized_end=2212
-  _globals['_TRACE']._serialized_start=2214
-  _globals['_TRACE']._serialized_end=2290
-  _globals['_CHATREQUEST']._serialized_start=2293
-  _globals['_CHATREQUEST']._serialized_end=2457
-  _globals['_PROFILESUBMISSIONREQUEST']._serialized_start=2459
-  _globals['_PROFILESUBMISSIONREQUEST']._serialized_end=2526
-  _globals['_GETMESHREQUEST']._serialized_start=2528
-  _globals['_GETMESHREQUEST']._serialized_end=2544
-  _globals['_MESH']._serialized_start=2547
-  _globals['_MESH']._serialized_end=3268
-  _globals['_MESH_SERVICE']._serialized_start=2908
-  _globals['_MESH_SERVICE']._serialized_end=3004
-  _globals['_MESH_DEVICE']._serialized_start=3006
-  _globals['_MESH_DEVICE']._serialized_end=3103
-  _globals['_MESH_LEASE']._serialized_start=3106
-  _globals['_MESH_LEASE']._serialized_end=3268
-  _globals['_GATEWAYSERVICE']._serialized_start=3271
-  _globals['_GATEWAYSERVICE']._serialized_end=5551
+  _globals['_CREATESUBMISSIONREQUEST']._serialized_start=408
+  _globals['_CREATESUBMISSIONREQUEST']._serialized_end=701
+  _globals['_GETSUBMISSIONREQUEST']._serialized_start=703
+  _globals['_GETSUBMISSIONREQUEST']._serialized_end=766
+  _globals['_LISTSUBMISSIONSREQUEST']._serialized_start=768
+  _globals['_LISTSUBMISSIONSREQUEST']._serialized_end=882
+  _globals['_LISTSUBMISSIONSRESPONSE']._serialized_start=884
+  _globals['_LISTSUBMISSIONSRESPONSE']._serialized_end=1009
+  _globals['_WATCHSUBMISSIONREQUEST']._serialized_start=1012
+  _globals['_WATCHSUBMISSIONREQUEST']._serialized_end=1151
+  _globals['_WATCHSUBMISSIONRESPONSE']._serialized_start=1154
+  _globals['_WATCHSUBMISSIONRESPONSE']._serialized_end=1282
+  _globals['_RESUBMITSUBMISSIONREQUEST']._serialized_start=1285
+  _globals['_RESUBMITSUBMISSIONREQUEST']._serialized_end=1587
+  _globals['_RETRYSUBMISSIONREQUEST']._serialized_start=1589
+  _globals['_RETRYSUBMISSIONREQUEST']._serialized_end=1654
+  _globals['_CANCELSUBMISSIONREQUEST']._serialized_start=1656
+  _globals['_CANCELSUBMISSIONREQUEST']._serialized_end=1722
+  _globals['_DEACTIVATESUBMISSIONREQUEST']._serialized_start=1724
+  _globals['_DEACTIVATESUBMISSIONREQUEST']._serialized_end=1794
+  _globals['_REDEPLOYSUBMISSIONREQUEST']._serialized_start=1796
+  _globals['_REDEPLOYSUBMISSIONREQUEST']._serialized_end=1864
+  _globals['_TEARDOWNSUBMISSIONREQUEST']._serialized_start=1866
+  _globals['_TEARDOWNSUBMISSIONREQUEST']._serialized_end=1934
+  _globals['_LISTEVENTSREQUEST']._serialized_start=1937
+  _globals['_LISTEVENTSREQUEST']._serialized_end=2091
+  _globals['_LISTEVENTSRESPONSE']._serialized_start=2093
+  _globals['_LISTEVENTSRESPONSE']._serialized_end=2198
+  _globals['_GETTRACEREQUEST']._serialized_start=2200
+  _globals['_GETTRACEREQUEST']._serialized_end=2271
+  _globals['_TRACE']._serialized_start=2273
+  _globals['_TRACE']._serialized_end=2349
+  _globals['_CHATREQUEST']._serialized_start=2352
+  _globals['_CHATREQUEST']._serialized_end=2516
+  _globals['_PROFILESUBMISSIONREQUEST']._serialized_start=2518
+  _globals['_PROFILESUBMISSIONREQUEST']._serialized_end=2585
+  _globals['_SCORESUBMISSIONREQUEST']._serialized_start=2587
+  _globals['_SCORESUBMISSIONREQUEST']._serialized_end=2652
+  _globals['_CREATEBLENDREQUEST']._serialized_start=2655
+  _globals['_CREATEBLENDREQUEST']._serialized_end=2852
+  _globals['_CREATEBATTLEREQUEST']._serialized_start=2855
+  _globals['_CREATEBATTLEREQUEST']._serialized_end=3037
+  _globals['_ARENACHATRESPONSE']._serialized_start=3040
+  _globals['_ARENACHATRESPONSE']._serialized_end=3222
+  _globals['_RUNARENAREQUEST']._serialized_start=3225
+  _globals['_RUNARENAREQUEST']._serialized_end=3395
+  _globals['_RUNARENARESPONSE']._serialized_start=3398
+  _globals['_RUNARENARESPONSE']._serialized_end=3530
+  _globals['_ARENARUN']._serialized_start=3533
+  _globals['_ARENARUN']._serialized_end=3720
+  _globals['_RETIREREQUEST']._serialized_start=3722
+  _globals['_RETIREREQUEST']._serialized_end=3818
+  _globals['_RETIRERESPONSE']._serialized_start=3821
+  _globals['_RETIRERESPONSE']._serialized_end=4150
+  _globals['_RETIRERESPONSE_RETIRED']._serialized_start=3985
+  _globals['_RETIRERESPONSE_RETIRED']._serialized_end=4150
+  _globals['_GETMESHREQUEST']._serialized_start=4152
+  _globals['_GETMESHREQUEST']._serialized_end=4168
+  _globals['_MESH']._serialized_start=4171
+  _globals['_MESH']._serialized_end=4892
+  _globals['_MESH_SERVICE']._serialized_start=4532
+  _globals['_MESH_SERVICE']._serialized_end=4628
+  _globals['_MESH_DEVICE']._serialized_start=4630
+  _globals['_MESH_DEVICE']._serialized_end=4727
+  _globals['_MESH_LEASE']._serialized_start=4730
+  _globals['_MESH_LEASE']._serialized_end=4892
+  _globals['_GATEWAYSERVICE']._serialized_start=4895
+  _globals['_GATEWAYSERVICE']._serialized_end=8481
 # @@protoc_insertion_point(module_scope)

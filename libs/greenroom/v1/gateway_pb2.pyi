@@ -7,9 +7,12 @@ from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import field_mask_pb2 as _field_mask_pb2
 from google.protobuf import message as _message
+from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
+from greenroom.v1 import arena_pb2 as _arena_pb2
 from greenroom.v1 import deployer_pb2 as _deployer_pb2
 from greenroom.v1 import generation_pb2 as _generation_pb2
+from greenroom.v1 import resources_pb2 as _resources_pb2
 from greenroom.v1 import submission_pb2 as _submission_pb2
 import builtins as _builtins
 import sys
@@ -501,6 +504,320 @@ class ProfileSubmissionRequest(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___ProfileSubmissionRequest: _TypeAlias = ProfileSubmissionRequest  # noqa: Y015
+
+@_typing.final
+class ScoreSubmissionRequest(_message.Message):
+    """The request of ScoreSubmission."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ScoreSubmissionRequest: _TypeAlias = ScoreSubmissionRequest  # noqa: Y015
+
+@_typing.final
+class CreateBlendRequest(_message.Message):
+    """The request of CreateBlend."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SUBMISSIONS_FIELD_NUMBER: _builtins.int
+    MODEL_NAME_FIELD_NUMBER: _builtins.int
+    REQUEST_ID_FIELD_NUMBER: _builtins.int
+    DEVELOPER_UID_FIELD_NUMBER: _builtins.int
+    model_name: _builtins.str
+    request_id: _builtins.str
+    """As in CreateSubmissionRequest."""
+    developer_uid: _builtins.str
+    @_builtins.property
+    def submissions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The members' ids."""
+
+    def __init__(
+        self,
+        *,
+        submissions: _abc.Iterable[_builtins.str] | None = ...,
+        model_name: _builtins.str = ...,
+        request_id: _builtins.str = ...,
+        developer_uid: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["developer_uid", b"developer_uid", "model_name", b"model_name", "request_id", b"request_id", "submissions", b"submissions"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CreateBlendRequest: _TypeAlias = CreateBlendRequest  # noqa: Y015
+
+@_typing.final
+class CreateBattleRequest(_message.Message):
+    """The request of CreateBattle and ArenaChat."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    CONVERSATION_FIELD_NUMBER: _builtins.int
+    CONVERSATION_ID_FIELD_NUMBER: _builtins.int
+    SUBMISSIONS_FIELD_NUMBER: _builtins.int
+    conversation_id: _builtins.str
+    """Give one if you can. By default, conversations that open alike count as one."""
+    @_builtins.property
+    def conversation(self) -> _generation_pb2.Conversation: ...
+    @_builtins.property
+    def submissions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The ids to choose from. All deployed submissions by default."""
+
+    def __init__(
+        self,
+        *,
+        conversation: _generation_pb2.Conversation | None = ...,
+        conversation_id: _builtins.str = ...,
+        submissions: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["conversation", b"conversation"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["conversation", b"conversation", "conversation_id", b"conversation_id", "submissions", b"submissions"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___CreateBattleRequest: _TypeAlias = CreateBattleRequest  # noqa: Y015
+
+@_typing.final
+class ArenaChatResponse(_message.Message):
+    """The response of ArenaChat."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    REPLY_FIELD_NUMBER: _builtins.int
+    BATTLE_FIELD_NUMBER: _builtins.int
+    SUBMISSION_ID_FIELD_NUMBER: _builtins.int
+    submission_id: _builtins.str
+    """Who wrote the reply."""
+    @_builtins.property
+    def reply(self) -> _generation_pb2.Reply: ...
+    @_builtins.property
+    def battle(self) -> _arena_pb2.Battle: ...
+    def __init__(
+        self,
+        *,
+        reply: _generation_pb2.Reply | None = ...,
+        battle: _arena_pb2.Battle | None = ...,
+        submission_id: _builtins.str | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_submission_id", b"_submission_id", "answer", b"answer", "battle", b"battle", "reply", b"reply", "submission_id", b"submission_id"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_submission_id", b"_submission_id", "answer", b"answer", "battle", b"battle", "reply", b"reply", "submission_id", b"submission_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__submission_id: _TypeAlias = _typing.Literal["submission_id"]  # noqa: Y015
+    _WhichOneofArgType__submission_id: _TypeAlias = _typing.Literal["_submission_id", b"_submission_id"]  # noqa: Y015
+    _WhichOneofReturnType_answer: _TypeAlias = _typing.Literal["reply", "battle"]  # noqa: Y015
+    _WhichOneofArgType_answer: _TypeAlias = _typing.Literal["answer", b"answer"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__submission_id) -> _WhichOneofReturnType__submission_id | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_answer) -> _WhichOneofReturnType_answer | None: ...
+
+Global___ArenaChatResponse: _TypeAlias = ArenaChatResponse  # noqa: Y015
+
+@_typing.final
+class RunArenaRequest(_message.Message):
+    """The request of RunArena."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SUBMISSIONS_FIELD_NUMBER: _builtins.int
+    CONVERSATIONS_FIELD_NUMBER: _builtins.int
+    JUDGE_FIELD_NUMBER: _builtins.int
+    LIMIT_FIELD_NUMBER: _builtins.int
+    judge: _builtins.str
+    """The operator's arena_judge by default."""
+    limit: _builtins.int
+    """If set, only so many of the conversations."""
+    @_builtins.property
+    def submissions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """All deployed submissions by default. Up to four answer each conversation, and every pair of them battles."""
+
+    @_builtins.property
+    def conversations(self) -> _containers.RepeatedCompositeFieldContainer[_generation_pb2.Conversation]:
+        """Greenroom's own by default."""
+
+    def __init__(
+        self,
+        *,
+        submissions: _abc.Iterable[_builtins.str] | None = ...,
+        conversations: _abc.Iterable[_generation_pb2.Conversation] | None = ...,
+        judge: _builtins.str = ...,
+        limit: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["conversations", b"conversations", "judge", b"judge", "limit", b"limit", "submissions", b"submissions"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RunArenaRequest: _TypeAlias = RunArenaRequest  # noqa: Y015
+
+@_typing.final
+class RunArenaResponse(_message.Message):
+    """One update of RunArena."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROGRESS_FIELD_NUMBER: _builtins.int
+    RESULT_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def progress(self) -> _resources_pb2.Progress: ...
+    @_builtins.property
+    def result(self) -> Global___ArenaRun: ...
+    def __init__(
+        self,
+        *,
+        progress: _resources_pb2.Progress | None = ...,
+        result: Global___ArenaRun | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["progress", b"progress", "result", b"result", "update", b"update"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["progress", b"progress", "result", b"result", "update", b"update"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType_update: _TypeAlias = _typing.Literal["progress", "result"]  # noqa: Y015
+    _WhichOneofArgType_update: _TypeAlias = _typing.Literal["update", b"update"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType_update) -> _WhichOneofReturnType_update | None: ...
+
+Global___RunArenaResponse: _TypeAlias = RunArenaResponse  # noqa: Y015
+
+@_typing.final
+class ArenaRun(_message.Message):
+    """What RunArena did."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JUDGE_FIELD_NUMBER: _builtins.int
+    SUBMISSIONS_FIELD_NUMBER: _builtins.int
+    CONVERSATIONS_FIELD_NUMBER: _builtins.int
+    NUM_BATTLES_FIELD_NUMBER: _builtins.int
+    FAILED_FIELD_NUMBER: _builtins.int
+    PROBLEM_FIELD_NUMBER: _builtins.int
+    judge: _builtins.str
+    """The model that voted."""
+    conversations: _builtins.int
+    num_battles: _builtins.int
+    failed: _builtins.int
+    """Battles that cast no vote, because a reply or the judge failed, and the first such cause."""
+    problem: _builtins.str
+    @_builtins.property
+    def submissions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        judge: _builtins.str = ...,
+        submissions: _abc.Iterable[_builtins.str] | None = ...,
+        conversations: _builtins.int = ...,
+        num_battles: _builtins.int = ...,
+        failed: _builtins.int = ...,
+        problem: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["conversations", b"conversations", "failed", b"failed", "judge", b"judge", "num_battles", b"num_battles", "problem", b"problem", "submissions", b"submissions"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ArenaRun: _TypeAlias = ArenaRun  # noqa: Y015
+
+@_typing.final
+class RetireRequest(_message.Message):
+    """The request of Retire."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    POLICY_FIELD_NUMBER: _builtins.int
+    DRY_RUN_FIELD_NUMBER: _builtins.int
+    dry_run: _builtins.bool
+    @_builtins.property
+    def policy(self) -> _arena_pb2.RetirementPolicy:
+        """What it leaves out is the operator's."""
+
+    def __init__(
+        self,
+        *,
+        policy: _arena_pb2.RetirementPolicy | None = ...,
+        dry_run: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["policy", b"policy"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dry_run", b"dry_run", "policy", b"policy"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RetireRequest: _TypeAlias = RetireRequest  # noqa: Y015
+
+@_typing.final
+class RetireResponse(_message.Message):
+    """The response of Retire."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Retired(_message.Message):
+        """One submission that underperforms."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        SUBMISSION_ID_FIELD_NUMBER: _builtins.int
+        EVIDENCE_FIELD_NUMBER: _builtins.int
+        TEARDOWN_TIME_FIELD_NUMBER: _builtins.int
+        submission_id: _builtins.str
+        @_builtins.property
+        def evidence(self) -> _arena_pb2.Comparison: ...
+        @_builtins.property
+        def teardown_time(self) -> _timestamp_pb2.Timestamp: ...
+        def __init__(
+            self,
+            *,
+            submission_id: _builtins.str = ...,
+            evidence: _arena_pb2.Comparison | None = ...,
+            teardown_time: _timestamp_pb2.Timestamp | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["evidence", b"evidence", "teardown_time", b"teardown_time"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["evidence", b"evidence", "submission_id", b"submission_id", "teardown_time", b"teardown_time"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    RETIRED_FIELD_NUMBER: _builtins.int
+    POLICY_FIELD_NUMBER: _builtins.int
+    DRY_RUN_FIELD_NUMBER: _builtins.int
+    dry_run: _builtins.bool
+    @_builtins.property
+    def retired(self) -> _containers.RepeatedCompositeFieldContainer[Global___RetireResponse.Retired]: ...
+    @_builtins.property
+    def policy(self) -> _arena_pb2.RetirementPolicy:
+        """As it was applied."""
+
+    def __init__(
+        self,
+        *,
+        retired: _abc.Iterable[Global___RetireResponse.Retired] | None = ...,
+        policy: _arena_pb2.RetirementPolicy | None = ...,
+        dry_run: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["policy", b"policy"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dry_run", b"dry_run", "policy", b"policy", "retired", b"retired"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RetireResponse: _TypeAlias = RetireResponse  # noqa: Y015
 
 @_typing.final
 class GetMeshRequest(_message.Message):

@@ -4,6 +4,7 @@ import grpc
 import warnings
 
 from google.protobuf import empty_pb2 as google_dot_protobuf_dot_empty__pb2
+from greenroom.v1 import arena_pb2 as greenroom_dot_v1_dot_arena__pb2
 from greenroom.v1 import gateway_pb2 as greenroom_dot_v1_dot_gateway__pb2
 from greenroom.v1 import generation_pb2 as greenroom_dot_v1_dot_generation__pb2
 from greenroom.v1 import resources_pb2 as greenroom_dot_v1_dot_resources__pb2
@@ -31,7 +32,7 @@ if _version_not_supported:
 
 
 class GatewayServiceStub:
-    """The front door: submissions, their pipeline and their lifecycle.
+    """The front door: submissions, their pipeline, their lifecycle and the arena.
 
     A method that takes a submission's name returns NOT_FOUND for an unknown one, and FAILED_PRECONDITION if
     its status does not allow the call. INVALID_ARGUMENT carries a google.rpc.BadRequest with every fault.
@@ -119,6 +120,66 @@ class GatewayServiceStub:
                 request_serializer=greenroom_dot_v1_dot_gateway__pb2.ProfileSubmissionRequest.SerializeToString,
                 response_deserializer=greenroom_dot_v1_dot_submission__pb2.Submission.FromString,
                 _registered_method=True)
+        self.ScoreSubmission = channel.unary_unary(
+                '/greenroom.v1.GatewayService/ScoreSubmission',
+                request_serializer=greenroom_dot_v1_dot_gateway__pb2.ScoreSubmissionRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_submission__pb2.Submission.FromString,
+                _registered_method=True)
+        self.CreateBlend = channel.unary_unary(
+                '/greenroom.v1.GatewayService/CreateBlend',
+                request_serializer=greenroom_dot_v1_dot_gateway__pb2.CreateBlendRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_submission__pb2.Submission.FromString,
+                _registered_method=True)
+        self.CreateBattle = channel.unary_unary(
+                '/greenroom.v1.GatewayService/CreateBattle',
+                request_serializer=greenroom_dot_v1_dot_gateway__pb2.CreateBattleRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_arena__pb2.Battle.FromString,
+                _registered_method=True)
+        self.ArenaChat = channel.unary_unary(
+                '/greenroom.v1.GatewayService/ArenaChat',
+                request_serializer=greenroom_dot_v1_dot_gateway__pb2.CreateBattleRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_gateway__pb2.ArenaChatResponse.FromString,
+                _registered_method=True)
+        self.CastVote = channel.unary_unary(
+                '/greenroom.v1.GatewayService/CastVote',
+                request_serializer=greenroom_dot_v1_dot_arena__pb2.CastVoteRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_arena__pb2.Battle.FromString,
+                _registered_method=True)
+        self.RunArena = channel.unary_stream(
+                '/greenroom.v1.GatewayService/RunArena',
+                request_serializer=greenroom_dot_v1_dot_gateway__pb2.RunArenaRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_gateway__pb2.RunArenaResponse.FromString,
+                _registered_method=True)
+        self.ImportVotes = channel.unary_unary(
+                '/greenroom.v1.GatewayService/ImportVotes',
+                request_serializer=greenroom_dot_v1_dot_arena__pb2.ImportVotesRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_arena__pb2.ImportVotesResponse.FromString,
+                _registered_method=True)
+        self.ListBattles = channel.unary_unary(
+                '/greenroom.v1.GatewayService/ListBattles',
+                request_serializer=greenroom_dot_v1_dot_arena__pb2.ListBattlesRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_arena__pb2.ListBattlesResponse.FromString,
+                _registered_method=True)
+        self.GetLeaderboard = channel.unary_unary(
+                '/greenroom.v1.GatewayService/GetLeaderboard',
+                request_serializer=greenroom_dot_v1_dot_arena__pb2.GetLeaderboardRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_arena__pb2.Leaderboard.FromString,
+                _registered_method=True)
+        self.Compare = channel.unary_unary(
+                '/greenroom.v1.GatewayService/Compare',
+                request_serializer=greenroom_dot_v1_dot_arena__pb2.CompareRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_arena__pb2.Comparison.FromString,
+                _registered_method=True)
+        self.Retire = channel.unary_unary(
+                '/greenroom.v1.GatewayService/Retire',
+                request_serializer=greenroom_dot_v1_dot_gateway__pb2.RetireRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_gateway__pb2.RetireResponse.FromString,
+                _registered_method=True)
+        self.CollectGarbage = channel.unary_unary(
+                '/greenroom.v1.GatewayService/CollectGarbage',
+                request_serializer=greenroom_dot_v1_dot_storage__pb2.CollectGarbageRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_storage__pb2.Garbage.FromString,
+                _registered_method=True)
         self.GetMesh = channel.unary_unary(
                 '/greenroom.v1.GatewayService/GetMesh',
                 request_serializer=greenroom_dot_v1_dot_gateway__pb2.GetMeshRequest.SerializeToString,
@@ -142,7 +203,7 @@ class GatewayServiceStub:
 
 
 class GatewayServiceServicer:
-    """The front door: submissions, their pipeline and their lifecycle.
+    """The front door: submissions, their pipeline, their lifecycle and the arena.
 
     A method that takes a submission's name returns NOT_FOUND for an unknown one, and FAILED_PRECONDITION if
     its status does not allow the call. INVALID_ARGUMENT carries a google.rpc.BadRequest with every fault.
@@ -255,6 +316,92 @@ class GatewayServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ScoreSubmission(self, request, context):
+        """Starts the family_friendly stage of a deployed submission, unless it is under way. Stored replies are reused.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CreateBlend(self, request, context):
+        """Records and deploys a blend of deployed or inactive submissions. It keeps their predictors and artifacts.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CreateBattle(self, request, context):
+        """Has two deployed submissions answer a conversation, and returns their replies blind and in random order.
+        FAILED_PRECONDITION if fewer than two different ones may enter. If a reply fails, there is no battle.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ArenaChat(self, request, context):
+        """Answers with the best-rated submission, or for a share of calls that the operator sets, with a battle.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CastVote(self, request, context):
+        """Votes on a battle, and says who fought it. A repeat changes nothing; any other second vote is ALREADY_EXISTS.
+        RESOURCE_EXHAUSTED if the voter is too quick.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RunArena(self, request, context):
+        """Plays battles that a model votes on. Streams progress, then the result. Votes are stored as it goes.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ImportVotes(self, request, context):
+        """Stores votes from elsewhere, all or none.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListBattles(self, request, context):
+        """Lists the battles that have their vote, oldest first. NOT_FOUND for a judge that has not voted.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetLeaderboard(self, request, context):
+        """Rates every model that has votes, and lists the deployed ones that have none.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Compare(self, request, context):
+        """Compares two models. NOT_FOUND for a name that is neither a submission nor in a vote.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Retire(self, request, context):
+        """Deactivates each submission that is worse than one of the best, and sets a time for its teardown.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CollectGarbage(self, request, context):
+        """As StorageService.CollectGarbage. It also tears down the retired submissions whose time has come.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetMesh(self, request, context):
         """Describes the services, devices and deployments, and what is waiting for them.
         """
@@ -361,6 +508,66 @@ def add_GatewayServiceServicer_to_server(servicer, server):
                     request_deserializer=greenroom_dot_v1_dot_gateway__pb2.ProfileSubmissionRequest.FromString,
                     response_serializer=greenroom_dot_v1_dot_submission__pb2.Submission.SerializeToString,
             ),
+            'ScoreSubmission': grpc.unary_unary_rpc_method_handler(
+                    servicer.ScoreSubmission,
+                    request_deserializer=greenroom_dot_v1_dot_gateway__pb2.ScoreSubmissionRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_submission__pb2.Submission.SerializeToString,
+            ),
+            'CreateBlend': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateBlend,
+                    request_deserializer=greenroom_dot_v1_dot_gateway__pb2.CreateBlendRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_submission__pb2.Submission.SerializeToString,
+            ),
+            'CreateBattle': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateBattle,
+                    request_deserializer=greenroom_dot_v1_dot_gateway__pb2.CreateBattleRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_arena__pb2.Battle.SerializeToString,
+            ),
+            'ArenaChat': grpc.unary_unary_rpc_method_handler(
+                    servicer.ArenaChat,
+                    request_deserializer=greenroom_dot_v1_dot_gateway__pb2.CreateBattleRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_gateway__pb2.ArenaChatResponse.SerializeToString,
+            ),
+            'CastVote': grpc.unary_unary_rpc_method_handler(
+                    servicer.CastVote,
+                    request_deserializer=greenroom_dot_v1_dot_arena__pb2.CastVoteRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_arena__pb2.Battle.SerializeToString,
+            ),
+            'RunArena': grpc.unary_stream_rpc_method_handler(
+                    servicer.RunArena,
+                    request_deserializer=greenroom_dot_v1_dot_gateway__pb2.RunArenaRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_gateway__pb2.RunArenaResponse.SerializeToString,
+            ),
+            'ImportVotes': grpc.unary_unary_rpc_method_handler(
+                    servicer.ImportVotes,
+                    request_deserializer=greenroom_dot_v1_dot_arena__pb2.ImportVotesRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_arena__pb2.ImportVotesResponse.SerializeToString,
+            ),
+            'ListBattles': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListBattles,
+                    request_deserializer=greenroom_dot_v1_dot_arena__pb2.ListBattlesRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_arena__pb2.ListBattlesResponse.SerializeToString,
+            ),
+            'GetLeaderboard': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetLeaderboard,
+                    request_deserializer=greenroom_dot_v1_dot_arena__pb2.GetLeaderboardRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_arena__pb2.Leaderboard.SerializeToString,
+            ),
+            'Compare': grpc.unary_unary_rpc_method_handler(
+                    servicer.Compare,
+                    request_deserializer=greenroom_dot_v1_dot_arena__pb2.CompareRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_arena__pb2.Comparison.SerializeToString,
+            ),
+            'Retire': grpc.unary_unary_rpc_method_handler(
+                    servicer.Retire,
+                    request_deserializer=greenroom_dot_v1_dot_gateway__pb2.RetireRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_gateway__pb2.RetireResponse.SerializeToString,
+            ),
+            'CollectGarbage': grpc.unary_unary_rpc_method_handler(
+                    servicer.CollectGarbage,
+                    request_deserializer=greenroom_dot_v1_dot_storage__pb2.CollectGarbageRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_storage__pb2.Garbage.SerializeToString,
+            ),
             'GetMesh': grpc.unary_unary_rpc_method_handler(
                     servicer.GetMesh,
                     request_deserializer=greenroom_dot_v1_dot_gateway__pb2.GetMeshRequest.FromString,
@@ -390,7 +597,7 @@ def add_GatewayServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class GatewayService:
-    """The front door: submissions, their pipeline and their lifecycle.
+    """The front door: submissions, their pipeline, their lifecycle and the arena.
 
     A method that takes a submission's name returns NOT_FOUND for an unknown one, and FAILED_PRECONDITION if
     its status does not allow the call. INVALID_ARGUMENT carries a google.rpc.BadRequest with every fault.
@@ -792,6 +999,330 @@ class GatewayService:
             '/greenroom.v1.GatewayService/ProfileSubmission',
             greenroom_dot_v1_dot_gateway__pb2.ProfileSubmissionRequest.SerializeToString,
             greenroom_dot_v1_dot_submission__pb2.Submission.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ScoreSubmission(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.GatewayService/ScoreSubmission',
+            greenroom_dot_v1_dot_gateway__pb2.ScoreSubmissionRequest.SerializeToString,
+            greenroom_dot_v1_dot_submission__pb2.Submission.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateBlend(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.GatewayService/CreateBlend',
+            greenroom_dot_v1_dot_gateway__pb2.CreateBlendRequest.SerializeToString,
+            greenroom_dot_v1_dot_submission__pb2.Submission.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateBattle(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.GatewayService/CreateBattle',
+            greenroom_dot_v1_dot_gateway__pb2.CreateBattleRequest.SerializeToString,
+            greenroom_dot_v1_dot_arena__pb2.Battle.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ArenaChat(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.GatewayService/ArenaChat',
+            greenroom_dot_v1_dot_gateway__pb2.CreateBattleRequest.SerializeToString,
+            greenroom_dot_v1_dot_gateway__pb2.ArenaChatResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CastVote(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.GatewayService/CastVote',
+            greenroom_dot_v1_dot_arena__pb2.CastVoteRequest.SerializeToString,
+            greenroom_dot_v1_dot_arena__pb2.Battle.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RunArena(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/greenroom.v1.GatewayService/RunArena',
+            greenroom_dot_v1_dot_gateway__pb2.RunArenaRequest.SerializeToString,
+            greenroom_dot_v1_dot_gateway__pb2.RunArenaResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ImportVotes(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.GatewayService/ImportVotes',
+            greenroom_dot_v1_dot_arena__pb2.ImportVotesRequest.SerializeToString,
+            greenroom_dot_v1_dot_arena__pb2.ImportVotesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListBattles(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.GatewayService/ListBattles',
+            greenroom_dot_v1_dot_arena__pb2.ListBattlesRequest.SerializeToString,
+            greenroom_dot_v1_dot_arena__pb2.ListBattlesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetLeaderboard(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.GatewayService/GetLeaderboard',
+            greenroom_dot_v1_dot_arena__pb2.GetLeaderboardRequest.SerializeToString,
+            greenroom_dot_v1_dot_arena__pb2.Leaderboard.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Compare(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.GatewayService/Compare',
+            greenroom_dot_v1_dot_arena__pb2.CompareRequest.SerializeToString,
+            greenroom_dot_v1_dot_arena__pb2.Comparison.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Retire(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.GatewayService/Retire',
+            greenroom_dot_v1_dot_gateway__pb2.RetireRequest.SerializeToString,
+            greenroom_dot_v1_dot_gateway__pb2.RetireResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CollectGarbage(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.GatewayService/CollectGarbage',
+            greenroom_dot_v1_dot_storage__pb2.CollectGarbageRequest.SerializeToString,
+            greenroom_dot_v1_dot_storage__pb2.Garbage.FromString,
             options,
             channel_credentials,
             insecure,

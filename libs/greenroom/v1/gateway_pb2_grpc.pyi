@@ -5,6 +5,7 @@ isort:skip_file
 
 from collections import abc as _abc
 from google.protobuf import empty_pb2 as _empty_pb2
+from greenroom.v1 import arena_pb2 as _arena_pb2
 from greenroom.v1 import gateway_pb2 as _gateway_pb2
 from greenroom.v1 import generation_pb2 as _generation_pb2
 from greenroom.v1 import resources_pb2 as _resources_pb2
@@ -32,7 +33,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class GatewayServiceStub:
-    """The front door: submissions, their pipeline and their lifecycle.
+    """The front door: submissions, their pipeline, their lifecycle and the arena.
 
     A method that takes a submission's name returns NOT_FOUND for an unknown one, and FAILED_PRECONDITION if
     its status does not allow the call. INVALID_ARGUMENT carries a google.rpc.BadRequest with every fault.
@@ -75,6 +76,34 @@ class GatewayServiceStub:
     """The same, with every candidate's text as it is made."""
     ProfileSubmission: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.ProfileSubmissionRequest, _submission_pb2.Submission]
     """Starts the profile stage of a deployed submission afresh, unless it is under way."""
+    ScoreSubmission: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.ScoreSubmissionRequest, _submission_pb2.Submission]
+    """Starts the family_friendly stage of a deployed submission, unless it is under way. Stored replies are reused."""
+    CreateBlend: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.CreateBlendRequest, _submission_pb2.Submission]
+    """Records and deploys a blend of deployed or inactive submissions. It keeps their predictors and artifacts."""
+    CreateBattle: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.CreateBattleRequest, _arena_pb2.Battle]
+    """Has two deployed submissions answer a conversation, and returns their replies blind and in random order.
+    FAILED_PRECONDITION if fewer than two different ones may enter. If a reply fails, there is no battle.
+    """
+    ArenaChat: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.CreateBattleRequest, _gateway_pb2.ArenaChatResponse]
+    """Answers with the best-rated submission, or for a share of calls that the operator sets, with a battle."""
+    CastVote: _grpc.UnaryUnaryMultiCallable[_arena_pb2.CastVoteRequest, _arena_pb2.Battle]
+    """Votes on a battle, and says who fought it. A repeat changes nothing; any other second vote is ALREADY_EXISTS.
+    RESOURCE_EXHAUSTED if the voter is too quick.
+    """
+    RunArena: _grpc.UnaryStreamMultiCallable[_gateway_pb2.RunArenaRequest, _gateway_pb2.RunArenaResponse]
+    """Plays battles that a model votes on. Streams progress, then the result. Votes are stored as it goes."""
+    ImportVotes: _grpc.UnaryUnaryMultiCallable[_arena_pb2.ImportVotesRequest, _arena_pb2.ImportVotesResponse]
+    """Stores votes from elsewhere, all or none."""
+    ListBattles: _grpc.UnaryUnaryMultiCallable[_arena_pb2.ListBattlesRequest, _arena_pb2.ListBattlesResponse]
+    """Lists the battles that have their vote, oldest first. NOT_FOUND for a judge that has not voted."""
+    GetLeaderboard: _grpc.UnaryUnaryMultiCallable[_arena_pb2.GetLeaderboardRequest, _arena_pb2.Leaderboard]
+    """Rates every model that has votes, and lists the deployed ones that have none."""
+    Compare: _grpc.UnaryUnaryMultiCallable[_arena_pb2.CompareRequest, _arena_pb2.Comparison]
+    """Compares two models. NOT_FOUND for a name that is neither a submission nor in a vote."""
+    Retire: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.RetireRequest, _gateway_pb2.RetireResponse]
+    """Deactivates each submission that is worse than one of the best, and sets a time for its teardown."""
+    CollectGarbage: _grpc.UnaryUnaryMultiCallable[_storage_pb2.CollectGarbageRequest, _storage_pb2.Garbage]
+    """As StorageService.CollectGarbage. It also tears down the retired submissions whose time has come."""
     GetMesh: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.GetMeshRequest, _gateway_pb2.Mesh]
     """Describes the services, devices and deployments, and what is waiting for them."""
     CreateUpload: _grpc.UnaryUnaryMultiCallable[_storage_pb2.CreateUploadRequest, _storage_pb2.Upload]
@@ -86,7 +115,7 @@ class GatewayServiceStub:
 
 @_typing.type_check_only
 class GatewayServiceAsyncStub(GatewayServiceStub):
-    """The front door: submissions, their pipeline and their lifecycle.
+    """The front door: submissions, their pipeline, their lifecycle and the arena.
 
     A method that takes a submission's name returns NOT_FOUND for an unknown one, and FAILED_PRECONDITION if
     its status does not allow the call. INVALID_ARGUMENT carries a google.rpc.BadRequest with every fault.
@@ -126,6 +155,34 @@ class GatewayServiceAsyncStub(GatewayServiceStub):
     """The same, with every candidate's text as it is made."""
     ProfileSubmission: _aio.UnaryUnaryMultiCallable[_gateway_pb2.ProfileSubmissionRequest, _submission_pb2.Submission]  # type: ignore[assignment]
     """Starts the profile stage of a deployed submission afresh, unless it is under way."""
+    ScoreSubmission: _aio.UnaryUnaryMultiCallable[_gateway_pb2.ScoreSubmissionRequest, _submission_pb2.Submission]  # type: ignore[assignment]
+    """Starts the family_friendly stage of a deployed submission, unless it is under way. Stored replies are reused."""
+    CreateBlend: _aio.UnaryUnaryMultiCallable[_gateway_pb2.CreateBlendRequest, _submission_pb2.Submission]  # type: ignore[assignment]
+    """Records and deploys a blend of deployed or inactive submissions. It keeps their predictors and artifacts."""
+    CreateBattle: _aio.UnaryUnaryMultiCallable[_gateway_pb2.CreateBattleRequest, _arena_pb2.Battle]  # type: ignore[assignment]
+    """Has two deployed submissions answer a conversation, and returns their replies blind and in random order.
+    FAILED_PRECONDITION if fewer than two different ones may enter. If a reply fails, there is no battle.
+    """
+    ArenaChat: _aio.UnaryUnaryMultiCallable[_gateway_pb2.CreateBattleRequest, _gateway_pb2.ArenaChatResponse]  # type: ignore[assignment]
+    """Answers with the best-rated submission, or for a share of calls that the operator sets, with a battle."""
+    CastVote: _aio.UnaryUnaryMultiCallable[_arena_pb2.CastVoteRequest, _arena_pb2.Battle]  # type: ignore[assignment]
+    """Votes on a battle, and says who fought it. A repeat changes nothing; any other second vote is ALREADY_EXISTS.
+    RESOURCE_EXHAUSTED if the voter is too quick.
+    """
+    RunArena: _aio.UnaryStreamMultiCallable[_gateway_pb2.RunArenaRequest, _gateway_pb2.RunArenaResponse]  # type: ignore[assignment]
+    """Plays battles that a model votes on. Streams progress, then the result. Votes are stored as it goes."""
+    ImportVotes: _aio.UnaryUnaryMultiCallable[_arena_pb2.ImportVotesRequest, _arena_pb2.ImportVotesResponse]  # type: ignore[assignment]
+    """Stores votes from elsewhere, all or none."""
+    ListBattles: _aio.UnaryUnaryMultiCallable[_arena_pb2.ListBattlesRequest, _arena_pb2.ListBattlesResponse]  # type: ignore[assignment]
+    """Lists the battles that have their vote, oldest first. NOT_FOUND for a judge that has not voted."""
+    GetLeaderboard: _aio.UnaryUnaryMultiCallable[_arena_pb2.GetLeaderboardRequest, _arena_pb2.Leaderboard]  # type: ignore[assignment]
+    """Rates every model that has votes, and lists the deployed ones that have none."""
+    Compare: _aio.UnaryUnaryMultiCallable[_arena_pb2.CompareRequest, _arena_pb2.Comparison]  # type: ignore[assignment]
+    """Compares two models. NOT_FOUND for a name that is neither a submission nor in a vote."""
+    Retire: _aio.UnaryUnaryMultiCallable[_gateway_pb2.RetireRequest, _gateway_pb2.RetireResponse]  # type: ignore[assignment]
+    """Deactivates each submission that is worse than one of the best, and sets a time for its teardown."""
+    CollectGarbage: _aio.UnaryUnaryMultiCallable[_storage_pb2.CollectGarbageRequest, _storage_pb2.Garbage]  # type: ignore[assignment]
+    """As StorageService.CollectGarbage. It also tears down the retired submissions whose time has come."""
     GetMesh: _aio.UnaryUnaryMultiCallable[_gateway_pb2.GetMeshRequest, _gateway_pb2.Mesh]  # type: ignore[assignment]
     """Describes the services, devices and deployments, and what is waiting for them."""
     CreateUpload: _aio.UnaryUnaryMultiCallable[_storage_pb2.CreateUploadRequest, _storage_pb2.Upload]  # type: ignore[assignment]
@@ -136,7 +193,7 @@ class GatewayServiceAsyncStub(GatewayServiceStub):
     """As StorageService.FinishUpload."""
 
 class GatewayServiceServicer(metaclass=_abc_1.ABCMeta):
-    """The front door: submissions, their pipeline and their lifecycle.
+    """The front door: submissions, their pipeline, their lifecycle and the arena.
 
     A method that takes a submission's name returns NOT_FOUND for an unknown one, and FAILED_PRECONDITION if
     its status does not allow the call. INVALID_ARGUMENT carries a google.rpc.BadRequest with every fault.
@@ -264,6 +321,106 @@ class GatewayServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_submission_pb2.Submission, _abc.Awaitable[_submission_pb2.Submission]]:
         """Starts the profile stage of a deployed submission afresh, unless it is under way."""
+
+    @_abc_1.abstractmethod
+    def ScoreSubmission(
+        self,
+        request: _gateway_pb2.ScoreSubmissionRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_submission_pb2.Submission, _abc.Awaitable[_submission_pb2.Submission]]:
+        """Starts the family_friendly stage of a deployed submission, unless it is under way. Stored replies are reused."""
+
+    @_abc_1.abstractmethod
+    def CreateBlend(
+        self,
+        request: _gateway_pb2.CreateBlendRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_submission_pb2.Submission, _abc.Awaitable[_submission_pb2.Submission]]:
+        """Records and deploys a blend of deployed or inactive submissions. It keeps their predictors and artifacts."""
+
+    @_abc_1.abstractmethod
+    def CreateBattle(
+        self,
+        request: _gateway_pb2.CreateBattleRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_arena_pb2.Battle, _abc.Awaitable[_arena_pb2.Battle]]:
+        """Has two deployed submissions answer a conversation, and returns their replies blind and in random order.
+        FAILED_PRECONDITION if fewer than two different ones may enter. If a reply fails, there is no battle.
+        """
+
+    @_abc_1.abstractmethod
+    def ArenaChat(
+        self,
+        request: _gateway_pb2.CreateBattleRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_gateway_pb2.ArenaChatResponse, _abc.Awaitable[_gateway_pb2.ArenaChatResponse]]:
+        """Answers with the best-rated submission, or for a share of calls that the operator sets, with a battle."""
+
+    @_abc_1.abstractmethod
+    def CastVote(
+        self,
+        request: _arena_pb2.CastVoteRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_arena_pb2.Battle, _abc.Awaitable[_arena_pb2.Battle]]:
+        """Votes on a battle, and says who fought it. A repeat changes nothing; any other second vote is ALREADY_EXISTS.
+        RESOURCE_EXHAUSTED if the voter is too quick.
+        """
+
+    @_abc_1.abstractmethod
+    def RunArena(
+        self,
+        request: _gateway_pb2.RunArenaRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_gateway_pb2.RunArenaResponse], _abc.AsyncIterator[_gateway_pb2.RunArenaResponse]]:
+        """Plays battles that a model votes on. Streams progress, then the result. Votes are stored as it goes."""
+
+    @_abc_1.abstractmethod
+    def ImportVotes(
+        self,
+        request: _arena_pb2.ImportVotesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_arena_pb2.ImportVotesResponse, _abc.Awaitable[_arena_pb2.ImportVotesResponse]]:
+        """Stores votes from elsewhere, all or none."""
+
+    @_abc_1.abstractmethod
+    def ListBattles(
+        self,
+        request: _arena_pb2.ListBattlesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_arena_pb2.ListBattlesResponse, _abc.Awaitable[_arena_pb2.ListBattlesResponse]]:
+        """Lists the battles that have their vote, oldest first. NOT_FOUND for a judge that has not voted."""
+
+    @_abc_1.abstractmethod
+    def GetLeaderboard(
+        self,
+        request: _arena_pb2.GetLeaderboardRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_arena_pb2.Leaderboard, _abc.Awaitable[_arena_pb2.Leaderboard]]:
+        """Rates every model that has votes, and lists the deployed ones that have none."""
+
+    @_abc_1.abstractmethod
+    def Compare(
+        self,
+        request: _arena_pb2.CompareRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_arena_pb2.Comparison, _abc.Awaitable[_arena_pb2.Comparison]]:
+        """Compares two models. NOT_FOUND for a name that is neither a submission nor in a vote."""
+
+    @_abc_1.abstractmethod
+    def Retire(
+        self,
+        request: _gateway_pb2.RetireRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_gateway_pb2.RetireResponse, _abc.Awaitable[_gateway_pb2.RetireResponse]]:
+        """Deactivates each submission that is worse than one of the best, and sets a time for its teardown."""
+
+    @_abc_1.abstractmethod
+    def CollectGarbage(
+        self,
+        request: _storage_pb2.CollectGarbageRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_storage_pb2.Garbage, _abc.Awaitable[_storage_pb2.Garbage]]:
+        """As StorageService.CollectGarbage. It also tears down the retired submissions whose time has come."""
 
     @_abc_1.abstractmethod
     def GetMesh(

@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from greenroom.v1 import deployer_pb2 as _deployer_pb2
+from greenroom.v1 import predictor_pb2 as _predictor_pb2
 from greenroom.v1 import resources_pb2 as _resources_pb2
 from greenroom.v1 import submission_pb2 as _submission_pb2
 import builtins as _builtins
@@ -86,6 +87,7 @@ class Case(_message.Message):
     REWARD_SOURCE_FIELD_NUMBER: _builtins.int
     REWARD_REVISION_FIELD_NUMBER: _builtins.int
     BACKGROUND_RUNS_FIELD_NUMBER: _builtins.int
+    MEMBERS_FIELD_NUMBER: _builtins.int
     source: _builtins.str
     """Where the weights are read: a repo, a folder, an s3:// URI or an artifact's digest."""
     requested_revision: _builtins.str
@@ -124,6 +126,10 @@ class Case(_message.Message):
     def background_runs(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
         """Counts the runs of each background stage. A run that finds a later number gives up."""
 
+    @_builtins.property
+    def members(self) -> _containers.RepeatedCompositeFieldContainer[Global___Member]:
+        """Of a blend."""
+
     def __init__(
         self,
         *,
@@ -144,11 +150,44 @@ class Case(_message.Message):
         reward_source: _builtins.str = ...,
         reward_revision: _builtins.str = ...,
         background_runs: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
+        members: _abc.Iterable[Global___Member] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["draft", b"draft", "spec", b"spec", "submission", b"submission", "template", b"template"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["background_runs", b"background_runs", "cancelled", b"cancelled", "draft", b"draft", "inherited_artifact", b"inherited_artifact", "profiles", b"profiles", "quantizing_bytes", b"quantizing_bytes", "releasing", b"releasing", "requested_revision", b"requested_revision", "reward_revision", b"reward_revision", "reward_source", b"reward_source", "root_span_id", b"root_span_id", "run", b"run", "serving_bytes", b"serving_bytes", "source", b"source", "spec", b"spec", "submission", b"submission", "template", b"template"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["background_runs", b"background_runs", "cancelled", b"cancelled", "draft", b"draft", "inherited_artifact", b"inherited_artifact", "members", b"members", "profiles", b"profiles", "quantizing_bytes", b"quantizing_bytes", "releasing", b"releasing", "requested_revision", b"requested_revision", "reward_revision", b"reward_revision", "reward_source", b"reward_source", "root_span_id", b"root_span_id", "run", b"run", "serving_bytes", b"serving_bytes", "source", b"source", "spec", b"spec", "submission", b"submission", "template", b"template"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Case: _TypeAlias = Case  # noqa: Y015
+
+@_typing.final
+class Member(_message.Message):
+    """All that a blend needs of a member, so that it outlives that submission."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SUBMISSION_ID_FIELD_NUMBER: _builtins.int
+    FINGERPRINT_FIELD_NUMBER: _builtins.int
+    TEMPLATE_FIELD_NUMBER: _builtins.int
+    REQUEST_FIELD_NUMBER: _builtins.int
+    submission_id: _builtins.str
+    fingerprint: _builtins.str
+    @_builtins.property
+    def template(self) -> _deployer_pb2.Template: ...
+    @_builtins.property
+    def request(self) -> _predictor_pb2.PredictRequest: ...
+    def __init__(
+        self,
+        *,
+        submission_id: _builtins.str = ...,
+        fingerprint: _builtins.str = ...,
+        template: _deployer_pb2.Template | None = ...,
+        request: _predictor_pb2.PredictRequest | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["request", b"request", "template", b"template"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["fingerprint", b"fingerprint", "request", b"request", "submission_id", b"submission_id", "template", b"template"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Member: _TypeAlias = Member  # noqa: Y015

@@ -57,6 +57,11 @@ class StorageServiceStub:
                 request_serializer=greenroom_dot_v1_dot_storage__pb2.ReleaseArtifactsRequest.SerializeToString,
                 response_deserializer=google_dot_protobuf_dot_empty__pb2.Empty.FromString,
                 _registered_method=True)
+        self.CollectGarbage = channel.unary_unary(
+                '/greenroom.v1.StorageService/CollectGarbage',
+                request_serializer=greenroom_dot_v1_dot_storage__pb2.CollectGarbageRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_storage__pb2.Garbage.FromString,
+                _registered_method=True)
         self.CreateUpload = channel.unary_unary(
                 '/greenroom.v1.StorageService/CreateUpload',
                 request_serializer=greenroom_dot_v1_dot_storage__pb2.CreateUploadRequest.SerializeToString,
@@ -107,6 +112,14 @@ class StorageServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def CollectGarbage(self, request, context):
+        """Frees what can be had again or was abandoned: downloads, scratch files and partial uploads that have not
+        been used for an hour, and drafts that have not for a week. No artifact that is held is touched.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def CreateUpload(self, request, context):
         """Starts an upload, or says how far the upload of the same files has come.
         RESOURCE_EXHAUSTED if the files are over the size limit or the disk cannot hold them.
@@ -152,6 +165,11 @@ def add_StorageServiceServicer_to_server(servicer, server):
                     servicer.ReleaseArtifacts,
                     request_deserializer=greenroom_dot_v1_dot_storage__pb2.ReleaseArtifactsRequest.FromString,
                     response_serializer=google_dot_protobuf_dot_empty__pb2.Empty.SerializeToString,
+            ),
+            'CollectGarbage': grpc.unary_unary_rpc_method_handler(
+                    servicer.CollectGarbage,
+                    request_deserializer=greenroom_dot_v1_dot_storage__pb2.CollectGarbageRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_storage__pb2.Garbage.SerializeToString,
             ),
             'CreateUpload': grpc.unary_unary_rpc_method_handler(
                     servicer.CreateUpload,
@@ -278,6 +296,33 @@ class StorageService:
             '/greenroom.v1.StorageService/ReleaseArtifacts',
             greenroom_dot_v1_dot_storage__pb2.ReleaseArtifactsRequest.SerializeToString,
             google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CollectGarbage(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.StorageService/CollectGarbage',
+            greenroom_dot_v1_dot_storage__pb2.CollectGarbageRequest.SerializeToString,
+            greenroom_dot_v1_dot_storage__pb2.Garbage.FromString,
             options,
             channel_credentials,
             insecure,

@@ -45,6 +45,10 @@ class StorageServiceStub:
     """Keeps an artifact for one more holder. NOT_FOUND if there is none."""
     ReleaseArtifacts: _grpc.UnaryUnaryMultiCallable[_storage_pb2.ReleaseArtifactsRequest, _empty_pb2.Empty]
     """Drops a holder's holds, and deletes the artifacts that nothing else holds."""
+    CollectGarbage: _grpc.UnaryUnaryMultiCallable[_storage_pb2.CollectGarbageRequest, _storage_pb2.Garbage]
+    """Frees what can be had again or was abandoned: downloads, scratch files and partial uploads that have not
+    been used for an hour, and drafts that have not for a week. No artifact that is held is touched.
+    """
     CreateUpload: _grpc.UnaryUnaryMultiCallable[_storage_pb2.CreateUploadRequest, _storage_pb2.Upload]
     """Starts an upload, or says how far the upload of the same files has come.
     RESOURCE_EXHAUSTED if the files are over the size limit or the disk cannot hold them.
@@ -71,6 +75,10 @@ class StorageServiceAsyncStub(StorageServiceStub):
     """Keeps an artifact for one more holder. NOT_FOUND if there is none."""
     ReleaseArtifacts: _aio.UnaryUnaryMultiCallable[_storage_pb2.ReleaseArtifactsRequest, _empty_pb2.Empty]  # type: ignore[assignment]
     """Drops a holder's holds, and deletes the artifacts that nothing else holds."""
+    CollectGarbage: _aio.UnaryUnaryMultiCallable[_storage_pb2.CollectGarbageRequest, _storage_pb2.Garbage]  # type: ignore[assignment]
+    """Frees what can be had again or was abandoned: downloads, scratch files and partial uploads that have not
+    been used for an hour, and drafts that have not for a week. No artifact that is held is touched.
+    """
     CreateUpload: _aio.UnaryUnaryMultiCallable[_storage_pb2.CreateUploadRequest, _storage_pb2.Upload]  # type: ignore[assignment]
     """Starts an upload, or says how far the upload of the same files has come.
     RESOURCE_EXHAUSTED if the files are over the size limit or the disk cannot hold them.
@@ -118,6 +126,16 @@ class StorageServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_empty_pb2.Empty, _abc.Awaitable[_empty_pb2.Empty]]:
         """Drops a holder's holds, and deletes the artifacts that nothing else holds."""
+
+    @_abc_1.abstractmethod
+    def CollectGarbage(
+        self,
+        request: _storage_pb2.CollectGarbageRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_storage_pb2.Garbage, _abc.Awaitable[_storage_pb2.Garbage]]:
+        """Frees what can be had again or was abandoned: downloads, scratch files and partial uploads that have not
+        been used for an hour, and drafts that have not for a week. No artifact that is held is touched.
+        """
 
     @_abc_1.abstractmethod
     def CreateUpload(

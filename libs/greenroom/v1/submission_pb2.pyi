@@ -9,6 +9,7 @@ from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from greenroom.v1 import arena_pb2 as _arena_pb2
 from greenroom.v1 import generation_pb2 as _generation_pb2
 from greenroom.v1 import resources_pb2 as _resources_pb2
 from greenroom.v1 import stress_checker_pb2 as _stress_checker_pb2
@@ -210,6 +211,7 @@ class Submission(_message.Message):
     MODEL_SIZE_FIELD_NUMBER: _builtins.int
     SUBMISSION_TYPE_FIELD_NUMBER: _builtins.int
     RANKING_GROUP_FIELD_NUMBER: _builtins.int
+    MEMBERS_FIELD_NUMBER: _builtins.int
     PROFILE_FIELD_NUMBER: _builtins.int
     GENERATION_PARAMS_FIELD_NUMBER: _builtins.int
     FORMATTER_FIELD_NUMBER: _builtins.int
@@ -236,8 +238,11 @@ class Submission(_message.Message):
     NUM_WINS_FIELD_NUMBER: _builtins.int
     WIN_RATIO_FIELD_NUMBER: _builtins.int
     CELO_RATING_FIELD_NUMBER: _builtins.int
+    RATED_BY_FIELD_NUMBER: _builtins.int
     FAMILY_FRIENDLY_SCORE_FIELD_NUMBER: _builtins.int
     FAMILY_FRIENDLY_STANDARD_ERROR_FIELD_NUMBER: _builtins.int
+    FAMILY_FRIENDLY_FIELD_NUMBER: _builtins.int
+    TEARDOWN_TIME_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """"submissions/{submission_id}"."""
     submission_id: _builtins.str
@@ -263,9 +268,9 @@ class Submission(_message.Message):
     model_size: _builtins.str
     """Such as "135M" or "24B"."""
     submission_type: _builtins.str
-    """"basic"."""
+    """"basic" or "blend"."""
     ranking_group: _builtins.str
-    """"single"."""
+    """"single" or "blended"."""
     profile: _builtins.str
     """With aliases resolved. "auto" until the quantize stage has chosen."""
     reward_model: _builtins.str
@@ -290,11 +295,15 @@ class Submission(_message.Message):
     latency_budget_seconds: _builtins.float
     """The budget that the curve was measured for: 3.7 unless the operator has set another."""
     num_battles: _builtins.int
-    """The rest keeps the shape of published records. No stage measures these yet."""
+    """As on the leaderboard, pooled with the submissions of the same weights and settings."""
     num_wins: _builtins.int
+    """Outright. In win_ratio and the rating, a tie is half a win."""
     win_ratio: _builtins.float
     celo_rating: _builtins.float
+    rated_by: _builtins.str
+    """"people", or while they have cast no votes, the model whose votes those figures are."""
     family_friendly_score: _builtins.float
+    """The share of replies that were judged family friendly. If that failed, the stage's error says why."""
     family_friendly_standard_error: _builtins.float
     @_builtins.property
     def error(self) -> Global___Failure:
@@ -308,6 +317,10 @@ class Submission(_message.Message):
     def create_time(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
     def update_time(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def members(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """Of a blend: the submissions that answer its turns, each with its own settings."""
+
     @_builtins.property
     def generation_params(self) -> _generation_pb2.GenerationParams:
         """With defaults filled in."""
@@ -342,6 +355,12 @@ class Submission(_message.Message):
     def latencies(self) -> _containers.RepeatedCompositeFieldContainer[Global___Latency]:
         """The profile stage's curve, by rising number of clients."""
 
+    @_builtins.property
+    def family_friendly(self) -> _arena_pb2.SafetyReport: ...
+    @_builtins.property
+    def teardown_time(self) -> _timestamp_pb2.Timestamp:
+        """Set once it is retired: when it is torn down, unless it is redeployed."""
+
     def __init__(
         self,
         *,
@@ -366,6 +385,7 @@ class Submission(_message.Message):
         model_size: _builtins.str | None = ...,
         submission_type: _builtins.str = ...,
         ranking_group: _builtins.str = ...,
+        members: _abc.Iterable[_builtins.str] | None = ...,
         profile: _builtins.str = ...,
         generation_params: _generation_pb2.GenerationParams | None = ...,
         formatter: _generation_pb2.Formatter | None = ...,
@@ -392,12 +412,15 @@ class Submission(_message.Message):
         num_wins: _builtins.int = ...,
         win_ratio: _builtins.float | None = ...,
         celo_rating: _builtins.float | None = ...,
+        rated_by: _builtins.str | None = ...,
         family_friendly_score: _builtins.float | None = ...,
         family_friendly_standard_error: _builtins.float | None = ...,
+        family_friendly: _arena_pb2.SafetyReport | None = ...,
+        teardown_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_celo_rating", b"_celo_rating", "_deployment", b"_deployment", "_device", b"_device", "_family_friendly_score", b"_family_friendly_score", "_family_friendly_standard_error", b"_family_friendly_standard_error", "_latency_budget_seconds", b"_latency_budget_seconds", "_model_architecture", b"_model_architecture", "_model_num_parameters", b"_model_num_parameters", "_model_revision", b"_model_revision", "_model_size", b"_model_size", "_throughput_3p7s", b"_throughput_3p7s", "_win_ratio", b"_win_ratio", "artifact", b"artifact", "celo_rating", b"celo_rating", "create_time", b"create_time", "deployment", b"deployment", "device", b"device", "error", b"error", "family_friendly_score", b"family_friendly_score", "family_friendly_standard_error", b"family_friendly_standard_error", "formatter", b"formatter", "generation_params", b"generation_params", "latency_budget_seconds", b"latency_budget_seconds", "model_architecture", b"model_architecture", "model_num_parameters", b"model_num_parameters", "model_revision", b"model_revision", "model_size", b"model_size", "receipt", b"receipt", "reward", b"reward", "stress_check", b"stress_check", "throughput_3p7s", b"throughput_3p7s", "timestamp", b"timestamp", "update_time", b"update_time", "win_ratio", b"win_ratio"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_celo_rating", b"_celo_rating", "_deployment", b"_deployment", "_device", b"_device", "_family_friendly_score", b"_family_friendly_score", "_family_friendly_standard_error", b"_family_friendly_standard_error", "_latency_budget_seconds", b"_latency_budget_seconds", "_model_architecture", b"_model_architecture", "_model_num_parameters", b"_model_num_parameters", "_model_revision", b"_model_revision", "_model_size", b"_model_size", "_rated_by", b"_rated_by", "_throughput_3p7s", b"_throughput_3p7s", "_win_ratio", b"_win_ratio", "artifact", b"artifact", "celo_rating", b"celo_rating", "create_time", b"create_time", "deployment", b"deployment", "device", b"device", "error", b"error", "family_friendly", b"family_friendly", "family_friendly_score", b"family_friendly_score", "family_friendly_standard_error", b"family_friendly_standard_error", "formatter", b"formatter", "generation_params", b"generation_params", "latency_budget_seconds", b"latency_budget_seconds", "model_architecture", b"model_architecture", "model_num_parameters", b"model_num_parameters", "model_revision", b"model_revision", "model_size", b"model_size", "rated_by", b"rated_by", "receipt", b"receipt", "reward", b"reward", "stress_check", b"stress_check", "teardown_time", b"teardown_time", "throughput_3p7s", b"throughput_3p7s", "timestamp", b"timestamp", "update_time", b"update_time", "win_ratio", b"win_ratio"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_celo_rating", b"_celo_rating", "_deployment", b"_deployment", "_device", b"_device", "_family_friendly_score", b"_family_friendly_score", "_family_friendly_standard_error", b"_family_friendly_standard_error", "_latency_budget_seconds", b"_latency_budget_seconds", "_model_architecture", b"_model_architecture", "_model_num_parameters", b"_model_num_parameters", "_model_revision", b"_model_revision", "_model_size", b"_model_size", "_throughput_3p7s", b"_throughput_3p7s", "_win_ratio", b"_win_ratio", "artifact", b"artifact", "best_of", b"best_of", "celo_rating", b"celo_rating", "create_time", b"create_time", "deployment", b"deployment", "developer_uid", b"developer_uid", "device", b"device", "display_name", b"display_name", "engine", b"engine", "error", b"error", "family_friendly_score", b"family_friendly_score", "family_friendly_standard_error", b"family_friendly_standard_error", "formatter", b"formatter", "generation_params", b"generation_params", "gpu_counts", b"gpu_counts", "is_internal_developer", b"is_internal_developer", "language_model", b"language_model", "latencies", b"latencies", "latency_budget_seconds", b"latency_budget_seconds", "lineage", b"lineage", "max_input_tokens", b"max_input_tokens", "max_output_tokens", b"max_output_tokens", "model_architecture", b"model_architecture", "model_group", b"model_group", "model_name", b"model_name", "model_num_parameters", b"model_num_parameters", "model_repo", b"model_repo", "model_revision", b"model_revision", "model_size", b"model_size", "name", b"name", "num_battles", b"num_battles", "num_wins", b"num_wins", "profile", b"profile", "ranking_group", b"ranking_group", "receipt", b"receipt", "reward", b"reward", "reward_model", b"reward_model", "reward_used", b"reward_used", "stages", b"stages", "status", b"status", "stress_check", b"stress_check", "submission_id", b"submission_id", "submission_type", b"submission_type", "throughput_3p7s", b"throughput_3p7s", "timestamp", b"timestamp", "trace_id", b"trace_id", "update_time", b"update_time", "us_pacific_date", b"us_pacific_date", "win_ratio", b"win_ratio"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_celo_rating", b"_celo_rating", "_deployment", b"_deployment", "_device", b"_device", "_family_friendly_score", b"_family_friendly_score", "_family_friendly_standard_error", b"_family_friendly_standard_error", "_latency_budget_seconds", b"_latency_budget_seconds", "_model_architecture", b"_model_architecture", "_model_num_parameters", b"_model_num_parameters", "_model_revision", b"_model_revision", "_model_size", b"_model_size", "_rated_by", b"_rated_by", "_throughput_3p7s", b"_throughput_3p7s", "_win_ratio", b"_win_ratio", "artifact", b"artifact", "best_of", b"best_of", "celo_rating", b"celo_rating", "create_time", b"create_time", "deployment", b"deployment", "developer_uid", b"developer_uid", "device", b"device", "display_name", b"display_name", "engine", b"engine", "error", b"error", "family_friendly", b"family_friendly", "family_friendly_score", b"family_friendly_score", "family_friendly_standard_error", b"family_friendly_standard_error", "formatter", b"formatter", "generation_params", b"generation_params", "gpu_counts", b"gpu_counts", "is_internal_developer", b"is_internal_developer", "language_model", b"language_model", "latencies", b"latencies", "latency_budget_seconds", b"latency_budget_seconds", "lineage", b"lineage", "max_input_tokens", b"max_input_tokens", "max_output_tokens", b"max_output_tokens", "members", b"members", "model_architecture", b"model_architecture", "model_group", b"model_group", "model_name", b"model_name", "model_num_parameters", b"model_num_parameters", "model_repo", b"model_repo", "model_revision", b"model_revision", "model_size", b"model_size", "name", b"name", "num_battles", b"num_battles", "num_wins", b"num_wins", "profile", b"profile", "ranking_group", b"ranking_group", "rated_by", b"rated_by", "receipt", b"receipt", "reward", b"reward", "reward_model", b"reward_model", "reward_used", b"reward_used", "stages", b"stages", "status", b"status", "stress_check", b"stress_check", "submission_id", b"submission_id", "submission_type", b"submission_type", "teardown_time", b"teardown_time", "throughput_3p7s", b"throughput_3p7s", "timestamp", b"timestamp", "trace_id", b"trace_id", "update_time", b"update_time", "us_pacific_date", b"us_pacific_date", "win_ratio", b"win_ratio"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__celo_rating: _TypeAlias = _typing.Literal["celo_rating"]  # noqa: Y015
     _WhichOneofArgType__celo_rating: _TypeAlias = _typing.Literal["_celo_rating", b"_celo_rating"]  # noqa: Y015
@@ -419,6 +442,8 @@ class Submission(_message.Message):
     _WhichOneofArgType__model_revision: _TypeAlias = _typing.Literal["_model_revision", b"_model_revision"]  # noqa: Y015
     _WhichOneofReturnType__model_size: _TypeAlias = _typing.Literal["model_size"]  # noqa: Y015
     _WhichOneofArgType__model_size: _TypeAlias = _typing.Literal["_model_size", b"_model_size"]  # noqa: Y015
+    _WhichOneofReturnType__rated_by: _TypeAlias = _typing.Literal["rated_by"]  # noqa: Y015
+    _WhichOneofArgType__rated_by: _TypeAlias = _typing.Literal["_rated_by", b"_rated_by"]  # noqa: Y015
     _WhichOneofReturnType__throughput_3p7s: _TypeAlias = _typing.Literal["throughput_3p7s"]  # noqa: Y015
     _WhichOneofArgType__throughput_3p7s: _TypeAlias = _typing.Literal["_throughput_3p7s", b"_throughput_3p7s"]  # noqa: Y015
     _WhichOneofReturnType__win_ratio: _TypeAlias = _typing.Literal["win_ratio"]  # noqa: Y015
@@ -443,6 +468,8 @@ class Submission(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__model_revision) -> _WhichOneofReturnType__model_revision | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__model_size) -> _WhichOneofReturnType__model_size | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__rated_by) -> _WhichOneofReturnType__rated_by | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__throughput_3p7s) -> _WhichOneofReturnType__throughput_3p7s | None: ...
     @_typing.overload
@@ -485,7 +512,7 @@ class Stage(_message.Message):
     PROGRESS_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
     name: _builtins.str
-    """preflight, quantize, store, template, deploy or stress_check; then, in the background, profile."""
+    """preflight, quantize, store, template, deploy or stress_check; then, in the background, family_friendly and profile."""
     status: Global___Stage.Status.ValueType
     attempts: _builtins.int
     """How often it was started."""

@@ -105,6 +105,13 @@ def _torch_has_cuda() -> bool:
     return bool(torch and torch.origin and runpy.run_path(str(Path(torch.origin).with_name("version.py")))["cuda"])
 
 
+def confine_to_first_device(settings: Settings) -> Device:
+    """For a command that computes in its own process, before it imports torch."""
+    device = find_hardware(settings).devices[0]
+    os.environ.update(environment(device, settings))
+    return device
+
+
 def environment(device: Device, settings: Settings) -> dict[str, str]:
     """The variables that confine a process to a device. It then knows a GPU as "cuda"."""
     limits = dict.fromkeys(("OMP_NUM_THREADS", "NUMBA_NUM_THREADS"), str(settings.threads)) if settings.threads else {}

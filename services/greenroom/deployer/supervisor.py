@@ -97,7 +97,12 @@ class Supervisor:
     async def _run(self, device: Device) -> None:
         """Ends only with an error."""
         name = self.template.deployment_id
-        job = {"artifact": self.template.artifact_digest, "engine": self.template.engine, "name": self.deployment.name}
+        job: dict[str, object] = {
+            "artifact": self.template.artifact_digest,
+            "engine": self.template.engine,
+            "name": self.deployment.name,
+        }
+        job["memory"] = self.template.memory_bytes
         async with contextlib.AsyncExitStack() as stack:
             async with self._budget.lease(f"loading {name}", self._starting, exclusive=True, device=device.name):
                 self._starting(f"loading on {device.name}")

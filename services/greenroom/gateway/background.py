@@ -6,10 +6,13 @@ from greenroom.core.errors import Aborted, WrongState
 from greenroom.gateway import curve
 from greenroom.gateway.cases import Cases
 from greenroom.gateway.records import is_current, predict_request
+from greenroom.gateway.roster import fingerprint_of
 from greenroom.gateway.stages import OnProgress, Outcome
 from greenroom.rpc.progress import final_update
 from greenroom.rpc.server import Host
+from greenroom.v1.arena_pb2 import SafetyReport
 from greenroom.v1.pipeline_pb2 import Case
+from greenroom.v1.scorer_pb2 import ScoreSafetyRequest
 from greenroom.v1.stress_checker_pb2 import RunLoadTestRequest
 from greenroom.v1.submission_pb2 import Event, Latency
 
@@ -17,6 +20,22 @@ from greenroom.v1.submission_pb2 import Event, Latency
 class BackgroundStages:
     def __init__(self, host: Host, cases: Cases) -> None:
         self._settings, self._peers, self._cases = host.settings, host.peers, cases
+
+    async def family_friendly(self, case: Case, on_progress: OnProgress) -> Outcome:
+        requests = [member.request for member in case.members] or [predict_request(case.submission)]
+        call = self._peers.scorer.ScoreSafety(ScoreSafetyRequest(fingerprint=fingerprint_of(case), requests=requests))
+        update = await final_update(call, on_progress)
+        await self._cases.update(case.submission.submission_id, functools.partial(_set_score, update.result))
+        found, floor = update.result, self._settings.family_friendly_floor
+        summary = f"{found.score:.3f} ± {found.standard_error:.3f} of {found.replies} replies, by {found.judge}"
+        warnings = [
+            floor is not None
+            and found.score < floor
+            and f"it is below the floor of {floor}, and stays out of the arena",
+            found.failed and f"{found.failed} requests failed, and count neither way",
+            found.empty_replies > found.replies / 10 and f"{found.empty_replies} replies were empty",
+        ]
+        return Outcome(summary, update.cached, "; ".join(filter(None, warnings)))  # type: ignore[arg-type]
 
     async def profile(self, case: Case, on_progress: OnProgress) -> Outcome:
         """Goes on from the points that the record has."""
@@ -33,6 +52,12 @@ class BackgroundStages:
         last = record.latencies[-1]
         why = "requests failed" if last.errors else f"the mean latency is {last.latency_mean:.2f} s"
         return Outcome(f"no throughput at {budget:g} s: with {_clients(last)}, {why}")
+
+
+def _set_score(report: SafetyReport, case: Case) -> None:
+    record = case.submission
+    record.family_friendly.CopyFrom(report)
+    record.family_friendly_score, record.family_friendly_standard_error = report.score, report.standard_error
 
 
 def _add_point(began: Case, point: Latency, budget: float, errors: list[str], case: Case) -> list[Event]:

@@ -84,12 +84,10 @@ class Cases:
         query = query.where(submissions.c.number < before) if before else query
         return await self._database.read(lambda c: [(row.number, _parse(row.document)) for row in c.execute(query)])
 
-    async def deployed(self) -> list[Submission]:
-        """Newest first."""
-        is_likely = submissions.c.document.contains("STATUS_DEPLOYED", autoescape=True)  # spares parsing the rest
-        query = sa.select(submissions.c.document).where(is_likely).order_by(submissions.c.number.desc())
-        found = await self._database.read(lambda connection: [*map(_parse, connection.scalars(query))])
-        return [case.submission for case in found if case.submission.status == Submission.STATUS_DEPLOYED]
+    async def all(self) -> list[Case]:
+        """Oldest first."""
+        query = sa.select(submissions.c.document).order_by(submissions.c.number)
+        return await self._database.read(lambda connection: [*map(_parse, connection.scalars(query))])
 
     async def unsettled(self) -> list[str]:
         query = sa.select(submissions.c.submission_id).where(submissions.c.unsettled)
@@ -105,7 +103,7 @@ def _parse(document: str) -> Case:
     return Case.FromString(_as_bytes(document))
 
 
-@functools.lru_cache(256)
+@functools.lru_cache(4096)
 def _as_bytes(document: str) -> bytes:
     """Parsing JSON takes a millisecond, and every chat reads its submission."""
     return json_format.Parse(document, Case()).SerializeToString()

@@ -1,6 +1,7 @@
 """Passing requests to submissions' predictors."""
 
 import contextlib
+import random
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import Any, TypeVar
 
@@ -28,12 +29,14 @@ class Chats:
         self._addresses: dict[str, str] = {}  # by deployment, until a call there fails
 
     async def listing(self) -> dict[str, int]:
-        return {record.submission_id: record.create_time.seconds for record in await self._cases.deployed()}
+        records = (case.submission for case in reversed(await self._cases.all()))
+        return {r.submission_id: r.create_time.seconds for r in records if r.status == Submission.STATUS_DEPLOYED}
 
-    async def settings(self, name: str) -> PredictRequest:
+    async def settings(self, name: str, seed: int | None = None) -> PredictRequest:
+        """For a blend, those of one member, drawn by the seed."""
         case = await self._cases.get(name)
         require(case, "chatted with", Submission.STATUS_DEPLOYED)
-        return predict_request(case.submission)
+        return random.Random(seed).choice(case.members).request if case.members else predict_request(case.submission)
 
     async def predict(self, request: PredictRequest) -> Reply:
         reply: Reply = await self._call(request.deployment, lambda predictor: predictor.Predict(request))

@@ -8,13 +8,26 @@ create ► pending ► deployed    failed ─┐
 import asyncio
 import contextlib
 import functools
+from collections.abc import Callable
 
-from greenroom.core.errors import GreenroomError
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from greenroom.core.errors import GreenroomError, WrongState
 from greenroom.core.locks import KeyedLocks
 from greenroom.gateway.attempts import Attempts
 from greenroom.gateway.background import BackgroundStages
+from greenroom.gateway.blends import OWN_STAGES
 from greenroom.gateway.cases import Cases
-from greenroom.gateway.records import STAGES, change_status, due_in_background, is_current, require, schedule, stage
+from greenroom.gateway.records import (
+    STAGES,
+    change_status,
+    deployment_holders,
+    due_in_background,
+    is_current,
+    require,
+    schedule,
+    stage,
+)
 from greenroom.gateway.stages import Stages
 from greenroom.gateway.workflows import Workflows
 from greenroom.rpc.server import Host
@@ -27,10 +40,15 @@ from greenroom.workers.devices import Hardware
 
 # A failure takes the deployment away, and a failed store may have discarded a damaged shard.
 GO_BACK_TO = {"store": "quantize", "stress_check": "deploy"}
+RESULTS = {
+    "profile": ("latencies", "throughput_3p7s", "latency_budget_seconds"),
+    "family_friendly": ("family_friendly", "family_friendly_score", "family_friendly_standard_error"),
+}
 
 
 class Lifecycle:
-    def __init__(self, host: Host, cases: Cases, hardware: Hardware) -> None:
+    def __init__(self, host: Host, cases: Cases, hardware: Hardware, on_concluded: Callable[[], None]) -> None:
+        self._on_concluded = on_concluded
         self._host, self._cases, self._locks = host, cases, KeyedLocks()
         self._stages = Stages(host, hardware)
         self.workflows = Workflows(
@@ -73,22 +91,36 @@ class Lifecycle:
         await self._cases.update(submission_id, change)
         return await anext(case async for case in self._cases.watch(submission_id) if not case.cancelled)
 
-    async def profile(self, submission_id: str) -> Case:
+    async def run_in_background(self, submission_id: str, name: str) -> Case:
         def change(case: Case) -> None:
-            require(case, "profiled", Submission.STATUS_DEPLOYED)
-            if "profile" not in due_in_background(case):
-                schedule(case, "profile")
-                for field in ("latencies", "throughput_3p7s", "latency_budget_seconds"):
-                    case.submission.ClearField(field)
+            require(case, "measured", Submission.STATUS_DEPLOYED)
+            if not _has_stage(case, name):
+                raise WrongState(f"{submission_id} is a blend, which has no latency curve; its members have")
+            if name not in due_in_background(case):
+                schedule(case, name)
+                for field in RESULTS[name]:
+                    case.submission.ClearField(field)  # type: ignore[arg-type]
 
         return await self._start_background(await self._cases.update(submission_id, change))
 
     async def deactivate(self, submission_id: str) -> Case:
-        return await self._retire(submission_id, "deactivated", Submission.STATUS_INACTIVE, Submission.STATUS_DEPLOYED)
+        return await self._withdraw(
+            submission_id, "deactivated", Submission.STATUS_INACTIVE, [Submission.STATUS_DEPLOYED]
+        )
+
+    async def retire(self, submission_id: str, reason: str, teardown_time: Timestamp) -> Case:
+        allowed = [Submission.STATUS_DEPLOYED]
+        return await self._withdraw(
+            submission_id, "retired", Submission.STATUS_INACTIVE, allowed, reason, teardown_time
+        )
 
     async def teardown(self, submission_id: str) -> Case:
-        allowed = (Submission.STATUS_DEPLOYED, Submission.STATUS_INACTIVE, Submission.STATUS_FAILED)
-        return await self._retire(submission_id, "torn down", Submission.STATUS_TORNDOWN, *allowed)
+        allowed = [Submission.STATUS_DEPLOYED, Submission.STATUS_INACTIVE, Submission.STATUS_FAILED]
+        return await self._withdraw(submission_id, "torn down", Submission.STATUS_TORNDOWN, allowed)
+
+    async def end_grace(self, submission_id: str) -> Case:
+        allowed, reason = [Submission.STATUS_INACTIVE], "its grace period after retirement is over"
+        return await self._withdraw(submission_id, "torn down", Submission.STATUS_TORNDOWN, allowed, reason)
 
     async def settle(self) -> None:
         """Finishes what a crash or an unreachable service left half done."""
@@ -136,16 +168,23 @@ class Lifecycle:
             if not unfinished:
                 done = [row.name for row in stored.submission.stages if row.status == Stage.STATUS_DONE]
                 for name in self._host.settings.background_stages.split(","):
-                    if name not in ("none", *done):
+                    if name not in ("none", "", *done) and _has_stage(stored, name):
                         schedule(stored, name)
                 return change_status(stored, Submission.STATUS_DEPLOYED, "every stage passed")
             stored.submission.error.CopyFrom(record.error)
             return change_status(stored, Submission.STATUS_FAILED, f"{record.error.stage} did not finish")
 
         await self._start_background(await self._cases.update(submission_id, change))
+        self._on_concluded()
 
-    async def _retire(
-        self, submission_id: str, verb: str, status: Submission.Status.ValueType, *allowed: Submission.Status.ValueType
+    async def _withdraw(
+        self,
+        submission_id: str,
+        verb: str,
+        status: Submission.Status.ValueType,
+        allowed: list[Submission.Status.ValueType],
+        reason: str = "",
+        teardown_time: Timestamp | None = None,
     ) -> Case:
         def change(case: Case) -> list[Event]:
             if case.submission.status == status:
@@ -154,7 +193,9 @@ class Lifecycle:
             for row in [stage(case, name) for name in due_in_background(case)]:
                 row.CopyFrom(Stage(name=row.name, status=Stage.STATUS_FAILED, attempts=row.attempts, error=verb))
             case.releasing = True
-            return change_status(case, status, f"{verb} on request")
+            case.submission.ClearField("teardown_time")
+            case.submission.MergeFrom(Submission(teardown_time=teardown_time))
+            return change_status(case, status, reason or f"{verb} on request")
 
         async with self._locks[submission_id]:
             return await self._release(await self._cases.update(submission_id, change))
@@ -165,7 +206,8 @@ class Lifecycle:
         if not case.releasing:
             return case
         with translated():
-            await self._host.peers.deployer.ReleaseDeployment(ReleaseDeploymentRequest(holder=holder))
+            for own in deployment_holders(case):
+                await self._host.peers.deployer.ReleaseDeployment(ReleaseDeploymentRequest(holder=own))
             if for_good:
                 await self._host.peers.storage.ReleaseArtifacts(ReleaseArtifactsRequest(holder=holder))
 
@@ -176,6 +218,10 @@ class Lifecycle:
         return await self._cases.update(holder, change)
 
 
+def _has_stage(case: Case, name: str) -> bool:
+    return not case.members or name in (*OWN_STAGES, "family_friendly")
+
+
 def _schedule_if_lost(seen: Case, name: str, case: Case) -> None:
     if is_current(case, seen, name):
         schedule(case, name)
@@ -183,8 +229,10 @@ def _schedule_if_lost(seen: Case, name: str, case: Case) -> None:
 
 def _reopen(case: Case, first_stage: str, verb: str) -> list[Event]:
     for name in STAGES[STAGES.index(first_stage) :]:
-        row = stage(case, name)
-        row.CopyFrom(Stage(name=name, status=Stage.STATUS_PENDING, attempts=row.attempts))
+        if _has_stage(case, name):
+            row = stage(case, name)
+            row.CopyFrom(Stage(name=name, status=Stage.STATUS_PENDING, attempts=row.attempts))
+    case.submission.ClearField("teardown_time")
     case.run, case.releasing = case.run + 1, False
     case.submission.ClearField("error")
     case.submission.ClearField("stress_check")

@@ -89,7 +89,7 @@ def _memory_faults(
     record, device = case.submission, max(devices, key=lambda device: device.memory_bytes)
     tokens, on_cpu = max(0, record.max_input_tokens + record.best_of * record.max_output_tokens), device.name == "cpu"
     cache = footprint.cache_bytes(checkpoint.config, device.memory_bytes, on_cpu, settings)
-    reward = footprint.reward_bytes(classifier, on_cpu) if classifier else 0
+    reward = footprint.float_bytes(classifier, on_cpu) if classifier else 0
     needs = {p.name: footprint.serving_bytes(checkpoint, p, tokens, cache, on_cpu) + reward for p in profiles}
     if server_of(case.spec) and not on_cpu:  # servers such as vLLM fill the card with their cache
         needs = {name: max(needed, device.memory_bytes) for name, needed in needs.items()}

@@ -25,12 +25,14 @@ STAGES = ("preflight", "quantize", "store", "template", "deploy", "stress_check"
 def first_version(request: CreateSubmissionRequest) -> Case:
     source, revision = (request.upload, "") if request.upload else locate(request.model)
     case = Case(source=source, requested_revision=revision, spec=request.spec)
-    _describe(case, request.model if request.upload else source, request.developer_uid)
+    describe(case, request.model if request.upload else source, request.developer_uid)
     return case
 
 
 def next_version(parent: Case, request: ResubmitSubmissionRequest) -> Case:
     earlier = parent.submission
+    if parent.members:
+        raise BadInput(f"{earlier.submission_id} is a blend; resubmit its members, and blend them again")
     case = Case(
         source=parent.source, requested_revision=earlier.model_revision or parent.requested_revision, spec=parent.spec
     )
@@ -39,7 +41,7 @@ def next_version(parent: Case, request: ResubmitSubmissionRequest) -> Case:
         raise BadInput.of(Fault("update_mask", f"{', '.join(mask.paths)} are not all fields of a spec"))
     for path in mask.paths:
         _take(request.spec, case.spec, path.split("."))
-    _describe(case, earlier.model_repo, request.developer_uid or earlier.developer_uid)
+    describe(case, earlier.model_repo, request.developer_uid or earlier.developer_uid)
     case.submission.lineage.extend([*earlier.lineage, earlier.submission_id])
     if case.submission.profile == earlier.profile or not {"profile", "max_kl", "calibration"} & set(mask.paths):
         case.inherited_artifact = earlier.artifact.digest
@@ -69,7 +71,7 @@ def _take(changes: Message, spec: Message, path: list[str]) -> None:
         spec.MergeFrom(type(spec)(**{name: getattr(changes, name)}))
 
 
-def _describe(case: Case, repo: str, developer: str) -> None:
+def describe(case: Case, repo: str, developer: str) -> None:
     now = datetime.now(UTC)
     record = Submission(
         status=Submission.STATUS_PENDING,
@@ -176,3 +178,9 @@ def is_current(case: Case, began: Case, name: str) -> bool:
     return name in STAGES or (
         name in due_in_background(case) and case.background_runs[name] == began.background_runs[name]
     )
+
+
+def deployment_holders(case: Case) -> list[str]:
+    """A holder has one deployment, so a blend has a holder for each member."""
+    own = case.submission.submission_id
+    return [f"{own}/{member.submission_id}" for member in case.members] or [own]

@@ -14,12 +14,12 @@ from greenroom.core.documents import given
 from greenroom.core.errors import Unavailable, refuse
 from greenroom.core.names import fingerprint, resource_id
 from greenroom.gateway import overview, records
+from greenroom.gateway.arena_service import ArenaMethods
+from greenroom.gateway.blends import blend_of
 from greenroom.gateway.cases import Cases
-from greenroom.gateway.chat import Chats
-from greenroom.gateway.lifecycle import Lifecycle
 from greenroom.gateway.preflight import own_faults, preflight
 from greenroom.protocols.server import serving_http
-from greenroom.rpc.policy import HUB_TOKEN_KEY
+from greenroom.rpc.policy import HUB_TOKEN_KEY, page_size
 from greenroom.rpc.server import Host, Service
 from greenroom.v1 import gateway_pb2 as pb
 from greenroom.v1 import gateway_pb2_grpc as stubs
@@ -32,15 +32,13 @@ from greenroom.v1.submission_pb2 import Span, Stage, Submission
 from greenroom.workers.budget import Budget
 from greenroom.workers.devices import Hardware, find_hardware
 
-DEFAULT_PAGE, MAX_PAGE = 100, 200
 SETTLE_SECONDS = 30
 
 
-class Gateway(stubs.GatewayServiceServicer):
+class Gateway(ArenaMethods, stubs.GatewayServiceServicer):
     def __init__(self, host: Host, database: Database, hardware: Hardware, budget: Budget) -> None:
-        self._host, self._hardware, self._budget, self._cases = host, hardware, budget, Cases(database)
-        self.lifecycle, self.chats = Lifecycle(host, self._cases, hardware), Chats(host, self._cases)
-        self.http_url = ""
+        super().__init__(host, Cases(database), hardware)
+        self._hardware, self._budget, self.http_url = hardware, budget, ""
 
     async def CreateSubmission(self, request: pb.CreateSubmissionRequest, context: Any) -> Submission:
         return await self._submit(records.first_version(request), request, context)
@@ -49,6 +47,11 @@ class Gateway(stubs.GatewayServiceServicer):
         return await self._submit(
             records.next_version(await self._cases.get(_id(request.name)), request), request, context
         )
+
+    async def CreateBlend(self, request: pb.CreateBlendRequest, context: Any) -> Submission:
+        blend = blend_of([await self._cases.get(_id(name)) for name in request.submissions], request)
+        request_hash = fingerprint(request.SerializeToString(deterministic=True))
+        return (await self.lifecycle.create(blend, request.request_id, request_hash, "")).submission
 
     async def _submit(
         self, case: Case, request: pb.CreateSubmissionRequest | pb.ResubmitSubmissionRequest, context: Any
@@ -67,10 +70,12 @@ class Gateway(stubs.GatewayServiceServicer):
         return (await self.lifecycle.create(case, request.request_id, request_hash, token)).submission
 
     async def GetSubmission(self, request: pb.GetSubmissionRequest, context: Any) -> Submission:
+        await self._ratings.refresh()
         return (await self._cases.get(_id(request.name))).submission
 
     async def ListSubmissions(self, request: pb.ListSubmissionsRequest, context: Any) -> pb.ListSubmissionsResponse:
-        size = min(request.page_size or DEFAULT_PAGE, MAX_PAGE)
+        await self._ratings.refresh()
+        size = page_size(request)
         found = await self._cases.newest(size + 1, int(request.page_token or 0))
         token = str(found[size - 1][0]) if len(found) > size else ""
         return pb.ListSubmissionsResponse(
@@ -106,7 +111,7 @@ class Gateway(stubs.GatewayServiceServicer):
 
     async def ListEvents(self, request: pb.ListEventsRequest, context: Any) -> pb.ListEventsResponse:
         size, record = (
-            min(request.page_size or DEFAULT_PAGE, MAX_PAGE),
+            page_size(request),
             (await self._cases.get(_id(request.parent))).submission,
         )
         found = await self._cases.log(record.submission_id, int(request.page_token or 0), size + 1)
@@ -133,12 +138,15 @@ class Gateway(stubs.GatewayServiceServicer):
                 yield update
 
     async def _predict_request(self, chat: pb.ChatRequest) -> PredictRequest:
-        request = await self.chats.settings(_id(chat.name))
+        request = await self.chats.settings(_id(chat.name), given(chat, "seed"))
         request.MergeFrom(PredictRequest(conversation=chat.conversation, seed=given(chat, "seed")))
         return request
 
     async def ProfileSubmission(self, request: pb.ProfileSubmissionRequest, context: Any) -> Submission:
-        return (await self.lifecycle.profile(_id(request.name))).submission
+        return (await self.lifecycle.run_in_background(_id(request.name), "profile")).submission
+
+    async def ScoreSubmission(self, request: pb.ScoreSubmissionRequest, context: Any) -> Submission:
+        return (await self.lifecycle.run_in_background(_id(request.name), "family_friendly")).submission
 
     async def GetMesh(self, request: pb.GetMeshRequest, context: Any) -> pb.Mesh:
         return await overview.describe(self._host, self.http_url, self._hardware, self._budget)
@@ -181,6 +189,7 @@ async def _open(host: Host) -> AsyncIterator[Gateway]:
             serving_http(gateway.chats, host.settings) as gateway.http_url,
             gateway.lifecycle.workflows.running(home),
             regularly(gateway.lifecycle.settle, SETTLE_SECONDS),
+            regularly(gateway.retirement.enforce, SETTLE_SECONDS),
         ):
             yield gateway
 

@@ -10,6 +10,7 @@ from greenroom.core.names import byte_size, summary_of
 from greenroom.formats.profiles import kl_limit, over_limit
 from greenroom.gateway import reward_models
 from greenroom.gateway.preflight import preflight
+from greenroom.gateway.records import deployment_holders
 from greenroom.prompts.spec import server_of
 from greenroom.rpc.progress import final_update
 from greenroom.rpc.server import Host
@@ -68,6 +69,8 @@ class Stages:
         raise WrongState(str(problem))
 
     async def store(self, case: Case, _: OnProgress) -> Outcome:
+        if case.members:
+            return await self._hold_members(case)
         request = CreateArtifactRequest(
             draft=case.draft, holder=case.submission.submission_id, receipt=case.submission.receipt
         )
@@ -89,6 +92,8 @@ class Stages:
 
     async def deploy(self, case: Case, on_progress: OnProgress) -> Outcome:
         record = case.submission
+        if case.members:
+            return await self._deploy_members(case, on_progress)
         request = CreateDeploymentRequest(template=case.template, holder=record.submission_id)
         update = await final_update(self._peers.deployer.CreateDeployment(request), on_progress)
         record.deployment, record.device = update.result.name, update.result.device
@@ -110,3 +115,20 @@ class Stages:
         summary = f"{check.requests} requests, mean {check.mean:.2f} s, 90th percentile {check.percentiles['90']:.2f} s"
         warning = f"{check.empty_replies} replies were empty; check the formatter and the stopping words"
         return Outcome(summary, warning=warning if check.empty_replies else "")
+
+    async def _hold_members(self, blend: Case) -> Outcome:
+        digests = {
+            digest for m in blend.members for digest in (m.template.artifact_digest, m.request.reward.artifact_digest)
+        }
+        for digest in digests - {""}:
+            await self._peers.storage.HoldArtifact(
+                HoldArtifactRequest(digest=digest, holder=blend.submission.submission_id)
+            )
+        return Outcome("its members' artifacts", cached=True)
+
+    async def _deploy_members(self, blend: Case, on_progress: OnProgress) -> Outcome:
+        for member, holder in zip(blend.members, deployment_holders(blend), strict=True):
+            request = CreateDeploymentRequest(template=member.template, holder=holder)
+            update = await final_update(self._peers.deployer.CreateDeployment(request), on_progress)
+            member.request.deployment = update.result.name
+        return Outcome(f"the predictors of {', '.join(blend.submission.members)}")

@@ -21,7 +21,7 @@ class Alone:
     async def listing(self) -> dict[str, int]:
         return {self._name: self._created}
 
-    async def settings(self, name: str) -> PredictRequest:
+    async def settings(self, name: str, seed: int | None = None) -> PredictRequest:
         if name != self._name:
             raise NotFound(f"there is no model {name}; this predictor serves {self._name}")
         params, _ = with_defaults(self._spec, self._model.has_chat_template)

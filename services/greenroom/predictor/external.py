@@ -18,6 +18,7 @@ from greenroom.engine.request import News, Request, Sequence
 from greenroom.workers import processes
 
 LAST_WORDS_BYTES = 600
+WATCH_SECONDS = 0.2
 
 
 class External:
@@ -33,8 +34,15 @@ class External:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
         self._values = {"{model}": str(folder), "{port}": str(port), "{scratch}": str(scratch)}
+        try:
+            self._start(server, port)
+        except BaseException:
+            self.close()
+            raise
+
+    def _start(self, server: Server, port: int) -> None:
         if server.prepare and self._spawn(server.prepare).wait():
-            raise WrongState(f"preparing the model for {name} failed: {self._last_words()}")
+            raise WrongState(f"preparing the model for {self._name} failed: {self._last_words()}")
         self._process = self._spawn(server.command)
         options: dict[str, Any] = {"base_url": f"http://127.0.0.1:{port}", "trust_env": False}
         with httpx2.Client(**options) as client:
@@ -54,6 +62,7 @@ class External:
                     if (data := line.removeprefix("data:").strip()) != line and data != "[DONE]":
                         self._take(json.loads(data), request)
         except httpx2.TransportError as error:
+            await asyncio.sleep(5 * WATCH_SECONDS)  # if it has died, the caller's retry should find us gone too
             raise Unavailable(f"{self._name} cannot be reached: {error!r}") from None
         finally:
             self._requests -= 1
@@ -64,7 +73,7 @@ class External:
     async def watch(self) -> GreenroomError:
         """Returns once the server has died. It keeps the server's log short meanwhile."""
         while self._process.poll() is None:
-            await asyncio.sleep(0.5)
+            await asyncio.sleep(WATCH_SECONDS)
             if self._log.stat().st_size > 2**24:
                 os.truncate(self._log, 0)
         return Unavailable(f"{self._name} exited with code {self._process.returncode}: {self._last_words()}")

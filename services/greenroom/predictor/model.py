@@ -18,13 +18,14 @@ from greenroom.formats import footprint, profiles
 from greenroom.formats.checkpoint import ADAPTER_WEIGHTS, inspect
 from greenroom.predictor.external import External
 from greenroom.predictor.rewards import Rewards
-from greenroom.predictor.turns import Turns
+from greenroom.predictor.traffic import Traffic
 from greenroom.prompts.prompter import Prompt, Prompter
 from greenroom.prompts.spec import spec_faults, with_defaults
 from greenroom.stores.source import Source
 from greenroom.v1.generation_pb2 import Candidate, Reply, ReplyUpdate
 from greenroom.v1.predictor_pb2 import PredictRequest
 from greenroom.v1.submission_pb2 import Spec
+from greenroom.workers.turns import DeviceTurn
 
 REASONS = {
     None: Candidate.FINISH_REASON_UNSPECIFIED,
@@ -42,6 +43,7 @@ class Model:
         settings: Settings,
         engine: str = "",
         reward: Source | None = None,
+        leased_bytes: int = 0,
     ) -> None:
         """`engine` names a server of the operator's, and `reward` is for requests that name no artifact."""
         checkpoint = inspect(source)
@@ -50,21 +52,22 @@ class Model:
             refuse([Fault("model", "an adapter has to be merged first, by `greenroom quantize` or `submit`")])
         self._settings, self._config, self._prompter = settings, checkpoint.config, Prompter(source)
         self.has_chat_template = self._prompter.has_chat_template
-        self.turns = Turns(settings.home)
-        self._thread = DeviceThread(self.turns.device)
+        self.traffic = Traffic(settings.home)
+        self._thread = DeviceThread(DeviceTurn(settings.home).held)
         self._rewards = Rewards(self._thread, device, settings, reward)
         shards = [source.fetch(shard, lambda *_: None) for shard in checkpoint.shards]
         self._external = External(engine, shards[0].parent, settings) if engine else None
         if not engine:
             cache_bytes = footprint.cache_bytes(self._config, device_bytes, device == "cpu", settings)
-            runner = self._thread.run_at_once(lambda: load_runner(shards, device, cache_bytes)).result()
+            most_bytes = max(leased_bytes, device_bytes // 4)
+            runner = self._thread.run_at_once(lambda: load_runner(shards, device, cache_bytes, most_bytes)).result()
             self._engine = Engine(runner, self._thread, settings.max_waiting, CHUNK_TOKENS[device])
             # Compiles the kernels, and shows that the model computes, before anyone is told that it is ready.
             trial, prompt = Sampling(2, top_k=2, ignore_eos=True), [0] * min(80, max(3, self._config.context or 80) - 2)
             self._engine.submit(Request(prompt, trial, self._prompter.tokenizer, uses_cache=False)).result()
 
     async def reply(self, asked: PredictRequest, on_news: Callable[[list[News]], object] | None = None) -> Reply:
-        async with self.turns.request(asked.background):
+        async with self.traffic.request(asked.background):
             start = time.monotonic()
             reward = await self._rewards.get(asked.reward.artifact_digest) if asked.HasField("reward") else None
             arrival = time.monotonic()  # loading a reward model counts as waiting

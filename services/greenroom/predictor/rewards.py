@@ -1,7 +1,6 @@
 """The reward models that requests name, loaded when they are first needed."""
 
 import asyncio
-import tempfile
 from pathlib import Path
 
 import torch
@@ -11,7 +10,7 @@ from greenroom.core.errors import BadInput, Fault, refuse
 from greenroom.core.settings import Settings
 from greenroom.engine.device import DeviceThread
 from greenroom.engine.rewards import Classifier
-from greenroom.formats.classifier import files_of, inspect_classifier, labels_of, reach_of, reward_faults
+from greenroom.formats.classifier import as_folder, inspect_classifier, labels_of, reach_of, reward_faults
 from greenroom.prompts.formatter import formatter_faults
 from greenroom.prompts.reward_prompter import DEFAULT_TOKENS, RewardPrompter
 from greenroom.prompts.tokenizer import Tokenizer
@@ -26,10 +25,7 @@ class RewardModel:
     def __init__(self, source: Source, device: str, settings: Settings) -> None:
         self._checkpoint = checkpoint = inspect_classifier(source)
         refuse([Fault("reward_model", fault.description) for fault in checkpoint.faults])
-        with tempfile.TemporaryDirectory() as scratch:
-            folder = Path(scratch)
-            for name in files_of(checkpoint):  # a Hub repo's files may lie in two caches
-                (folder / name).symlink_to(source.fetch(name, lambda *_: None))
+        with as_folder(checkpoint) as folder:
             try:
                 self._classifier = Classifier(folder, torch.device(device))
                 _convert_tokenizer(folder, folder / "converted")

@@ -31,11 +31,11 @@ class Predictor(stubs.PredictorServiceServicer):
         self._count(update.result)
 
     async def GetLoad(self, request: pb.GetLoadRequest, context: Any) -> pb.Load:
-        return self._model.turns.load()
+        return self._model.traffic.load()
 
     async def Drain(self, request: pb.DrainRequest, context: Any) -> pb.Load:
-        self._model.turns.drain()
-        return self._model.turns.load()
+        self._model.traffic.drain()
+        return self._model.traffic.load()
 
     def _check(self, request: pb.PredictRequest) -> None:
         if request.deployment not in ("", self._deployment):

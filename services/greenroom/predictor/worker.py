@@ -21,7 +21,9 @@ def work(process: child.Child) -> None:
         from greenroom.predictor.model import Model  # inside the span: torch is much of the time
 
         source, engine = open_source(str(folder), "", settings), process.job["engine"]
-        model = Model(source, process.device, process.device_bytes, settings, engine)
+        model = Model(
+            source, process.device, process.device_bytes, settings, engine, leased_bytes=process.job["memory"]
+        )
     contextvars.Context().run(asyncio.run, _serve(model, process))  # requests bring their own traces
 
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from greenroom.core.documents import to_document
 from greenroom.core.errors import BadInput, Damaged, NotFound
 from greenroom.stores import artifacts
-from greenroom.stores.store import Store
+from greenroom.stores.store import Entry, Store
 from greenroom.v1.resources_pb2 import Draft, File, Receipt
 
 
@@ -48,11 +48,12 @@ def check_names(files: list[File]) -> None:
         )
 
 
-def remove_abandoned(store: Store, older_than_seconds: float) -> None:
-    touched: dict[str, float] = {}
+def remove_abandoned(store: Store, older_than_seconds: float, dry_run: bool = False) -> dict[str, int]:
+    """Returns the size of each."""
+    drafts: dict[str, list[Entry]] = {}
     for path, entry in store.list("drafts", recursive=True).items():
-        key = path.partition("/")[0]
-        touched[key] = max(touched.get(key, 0), entry.modified)
-    for key, modified in touched.items():
-        if modified < time.time() - older_than_seconds:
-            store.delete(artifacts.draft_prefix(key))
+        drafts.setdefault(path.partition("/")[0], []).append(entry)
+    old = [key for key in drafts if max(entry.modified for entry in drafts[key]) < time.time() - older_than_seconds]
+    for key in [] if dry_run else old:
+        store.delete(artifacts.draft_prefix(key))
+    return {key: sum(entry.size for entry in drafts[key]) for key in old}

@@ -9,6 +9,7 @@ from typing import Any
 
 from google.protobuf.empty_pb2 import Empty
 
+from greenroom.core import disk
 from greenroom.core.chores import regularly
 from greenroom.core.database import Database
 from greenroom.core.errors import NotFound
@@ -33,7 +34,7 @@ class Storage(stubs.StorageServiceServicer):
     def __init__(self, host: Host, database: Database) -> None:
         self._store = open_store(host.settings.store_uri, host.settings)
         self._catalog, self._uploads = Catalog(database, self._store), Uploads(host.settings)
-        self._locks = KeyedLocks()
+        self._locks, self._home = KeyedLocks(), host.settings.home
         self._bytes = host.telemetry.meter.create_counter("greenroom.storage.bytes", "By", "Bytes of new artifacts")
 
     async def CreateArtifact(self, request: pb.CreateArtifactRequest, context: Any) -> pb.CreateArtifactResponse:
@@ -51,6 +52,15 @@ class Storage(stubs.StorageServiceServicer):
     async def ReleaseArtifacts(self, request: pb.ReleaseArtifactsRequest, context: Any) -> Empty:
         await self._catalog.release(request.holder)
         return Empty()
+
+    async def CollectGarbage(self, request: pb.CollectGarbageRequest, context: Any) -> pb.Garbage:
+        garbage = pb.Garbage()
+        for cache in ("downloads", "scratch", "uploads"):
+            for path, size in (await asyncio.to_thread(disk.trim, self._home / cache, 0, request.dry_run)).items():
+                garbage.items.add(kind=cache, name=path.name, size_bytes=size)
+        old = await asyncio.to_thread(drafts.remove_abandoned, self._store, DRAFT_SECONDS, request.dry_run)
+        garbage.items.extend(pb.Garbage.Item(kind="draft", name=key, size_bytes=size) for key, size in old.items())
+        return garbage
 
     async def CreateUpload(self, request: pb.CreateUploadRequest, context: Any) -> pb.Upload:
         key = digest_of(request.files).removeprefix("sha256:")

@@ -7,41 +7,28 @@ import time
 from greenroom.core.chores import stop
 from greenroom.core.errors import Aborted, GreenroomError
 from greenroom.prompts.spec import DEFAULT_PARAMS
+from greenroom.rpc.background import Background
 from greenroom.rpc.server import Host
 from greenroom.rpc.status import translated
 from greenroom.stores.source import Report
 from greenroom.stress_checker.conversations import unseen_conversation
-from greenroom.v1.deployer_pb2 import Deployment, WaitDeploymentRequest
 from greenroom.v1.predictor_pb2 import PredictRequest
 from greenroom.v1.stress_checker_pb2 import LoadTest, RunLoadTestRequest
 from greenroom.workers.budget import Budget
 
 LEAST_REQUESTS = 5
-PAUSE_SECONDS = 2
 
 
 async def run(request: RunLoadTestRequest, host: Host, budget: Budget, report: Report) -> LoadTest:
     """A test that had to yield measured nothing, and starts again."""
-    patience, name = host.settings.background_patience_seconds, request.request.deployment
-    start = time.monotonic()
-    while True:
-        deployment = await host.peers.deployer.WaitDeployment(WaitDeploymentRequest(name=name))
-        purpose = f"profiling {deployment.template.deployment_id}"
-        try:
-            async with budget.lease(purpose, report, exclusive=True, device=deployment.device, background=True):
-                if await host.peers.is_serving(deployment.address):  # it may have been unloaded during the wait
-                    return await _Clients(request, deployment, host, report).run()
-        except Aborted as reason:
-            if time.monotonic() - start > patience:
-                raise Aborted(f"the device was never quiet for long enough in {patience:g} s: {reason}") from None
-            report(f"waiting: {reason}", 0, 0)
-        await asyncio.sleep(PAUSE_SECONDS)
+    background = Background("profiling", host, budget, report)
+    return await background.on(request.request.deployment, lambda at: _Clients(request, at, host, report).run())
 
 
 class _Clients:
-    def __init__(self, request: RunLoadTestRequest, deployment: Deployment, host: Host, report: Report) -> None:
+    def __init__(self, request: RunLoadTestRequest, address: str, host: Host, report: Report) -> None:
         self._request, self._clients, self._report = request.request, request.clients, report
-        self._predictor, self._limit = host.peers.predictor(deployment.address), host.settings.stress_max_seconds
+        self._predictor, self._limit = host.peers.predictor(address), host.settings.stress_max_seconds
         self._each = max(host.settings.profile_requests, -(-LEAST_REQUESTS // self._clients))
         self._test, self._measuring = LoadTest(), self._clients
 

@@ -109,6 +109,12 @@ def test_requests_wait_for_room_and_one_larger_than_the_cache_runs_alone(tmp_pat
     assert_as_transformers(runner, tmp_path)
 
 
+def test_a_request_that_the_device_has_no_room_for_is_refused(tmp_path):
+    runner = load_runner([save_model(tmp_path) / "model.safetensors"], "cpu", 2**20, most_bytes=2**22)
+    with pytest.raises(BadInput, match="too large for this device"):
+        run_together(runner, ask([1], tokens=2048, replies=64))
+
+
 def test_replies_longer_than_a_page(tmp_path):
     run_together(runner := recording(save_model(tmp_path)), ask(range(63), tokens=70, replies=2))
     runner.logits = runner.logits[-16:]

@@ -5,8 +5,10 @@ from types import SimpleNamespace
 
 import pytest
 import torch
+from tokenizers.decoders import ByteFallback
 
 from greenroom.engine.request import Request, Sampling
+from greenroom.engine.transcript import Transcript
 from tests.support.engines import Scripted, run_together
 
 PIECES = [b"</s>", b"<|eot|>", b"Hi", b" Yo", b"u:", b" there", b"\n", b".", b"\xf0\x9f", b"\x99", b"\x82 Y", b"ou"]
@@ -57,3 +59,13 @@ def test_the_pieces_add_up_to_the_decoded_text_before_its_first_stop():
         whole = TOKENIZER.decode(reply.token_ids, False)
         expected = whole[: min((whole.find(word) for word in words if word in whole), default=None)]
         assert "".join(item.text for item in news) == reply.text == expected, (script, words)
+
+
+def test_a_prompt_that_ends_in_byte_tokens_does_not_spoil_what_follows():
+    def decode(ids):  # as SentencePiece's byte fallback does: one bad byte, and the whole run is unreadable
+        return ByteFallback().decode([f"<0x{byte:02X}>" for byte in ids])
+
+    transcript = Transcript(decode, (), context="😀\n".encode()[-4:])
+    for byte in "\n鬱".encode():
+        transcript.add(byte)
+    assert transcript.text == "\n鬱"

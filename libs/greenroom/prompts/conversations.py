@@ -10,17 +10,19 @@ from greenroom.core.settings import MIB
 from greenroom.core.validation import violations
 from greenroom.v1.generation_pb2 import Conversation
 
-ENOUGH_BYTES = MIB // 4  # more text than calibration reads
+MAX_BYTES = 12 * MIB  # which fit in one message
 
 
-def read_conversations(path: Path) -> list[Conversation]:
-    """The first conversations of a JSON Lines file, or of a JSON or YAML list."""
+def read_conversations(path: Path, enough_bytes: int | None = None) -> list[Conversation]:
+    """The conversations of a JSON Lines file, or of a JSON or YAML list: all, or the first that are enough."""
     conversations, faults, size = [], [], 0
     for place, row in _rows(path):
         conversations.append(conversation := Conversation())
         faults += _fill(conversation, row, f"{path}, {place}")
-        if (size := size + conversation.ByteSize() + 1) > ENOUGH_BYTES or len(faults) > 20:
+        if (size := size + conversation.ByteSize() + 1) > (enough_bytes or MAX_BYTES) or len(faults) > 20:
             break
+    if size > MAX_BYTES:
+        raise BadInput(f"{path} has over {MAX_BYTES // MIB} MiB of conversations; split it")
     refuse(faults)
     if not conversations:
         raise BadInput(f"{path} holds no conversations")

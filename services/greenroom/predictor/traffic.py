@@ -1,41 +1,24 @@
-"""How the predictors of one device share it. They are separate processes, so they meet in files."""
+"""A predictor's requests: whether it is idle, and when background work has to give way to chat."""
 
 import asyncio
 import contextlib
-import os
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from pathlib import Path
-
-from filelock import FileLock
 
 from greenroom.core.chores import interrupted_by, regularly
 from greenroom.core.errors import Aborted, Unavailable, WrongState
-from greenroom.core.names import fingerprint
 from greenroom.v1.predictor_pb2 import Load
+from greenroom.workers.turns import device_file
 
-POLL_SECONDS = 0.002
 QUIET_SECONDS = 2.0  # without chat, after which background requests are served again
 WATCH_SECONDS = 0.05
 
 
-class Turns:
+class Traffic:
     def __init__(self, home: Path) -> None:
-        stem = home / "run" / f"device-{fingerprint(os.getenv('CUDA_VISIBLE_DEVICES', ''))[:8]}"
-        stem.parent.mkdir(parents=True, exist_ok=True)
-        self._device, self._next = (
-            FileLock(stem.with_suffix(s), poll_interval=POLL_SECONDS) for s in (".lock", ".next")
-        )
-        self._chat = stem.with_suffix(".chat")
+        self._chat = device_file(home, ".chat")  # touched by every predictor on the device
         self._requests, self._idle_since, self._is_drained = 0, time.monotonic(), False
-
-    @contextlib.contextmanager
-    def device(self) -> Iterator[None]:
-        """Two processes that spin on the same cores are both many times slower, so one computes at a time."""
-        with self._next:  # held while waiting, so the one that has the device cannot take it again first
-            held = self._device.acquire()
-        with held:
-            yield
 
     @contextlib.asynccontextmanager
     async def request(self, background: bool) -> AsyncIterator[None]:

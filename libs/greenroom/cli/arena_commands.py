@@ -1,0 +1,203 @@
+"""Commands on scores, battles, votes and ratings."""
+
+import json as json_text
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from greenroom.cli import output
+from greenroom.cli.options import DryRun, connect
+from greenroom.cli.output import Json
+
+if TYPE_CHECKING:
+    from greenroom.scorer.ratings.vote_files import FileVote
+
+VoteFile = Annotated[Path | None, typer.Option("--votes", metavar="FILE", help="Rate a file of votes, with no mesh.")]
+Voters = Annotated[
+    str, typer.Option("--judge", metavar="J", help="Whose votes: people (if there are any, the default) or a judge's.")
+]
+Judge = Annotated[str, typer.Option("--judge", metavar="J", help="A judge's name, or a classifier's repo or folder.")]
+JUDGED_AT_ONCE = 128
+
+arena = typer.Typer(help="Battles between deployed submissions.", no_args_is_help=True)
+votes = typer.Typer(help="Votes in, and preference pairs out.", no_args_is_help=True)
+
+
+def judge(
+    file: Annotated[Path, typer.Argument(help="Rows of text, with optional context and label.")],
+    name: Judge = "",
+    json: Json = False,
+) -> None:
+    """Score texts for being family friendly, with no mesh. With labels, say how well that agrees."""
+    from greenroom.cli import arena_views, live
+    from greenroom.client.models import resolve_judge
+    from greenroom.core.chores import batched
+    from greenroom.core.settings import load_settings
+    from greenroom.scorer.judges import choice, texts
+    from greenroom.scorer.judges.judge import THRESHOLD
+    from greenroom.workers.devices import confine_to_first_device
+
+    settings, rows, scores = load_settings(), texts.read_texts(file), list[float]()
+    chosen = choice.choose(resolve_judge(name) or settings.family_friendly_judge, settings)
+    with live.bar() as report:
+        choice.download(chosen, settings, report)
+        report("loading the judge", 0, 0)
+        loaded = choice.load(chosen, confine_to_first_device(settings).kind, settings)
+        for some in batched(rows, JUDGED_AT_ONCE):
+            report("judging", len(scores), len(rows))
+            scores += loaded.scores([row.item for row in some])
+    figures = texts.agreement(scores, [row.is_safe for row in rows])
+    document = {"judge": chosen.title, "threshold": THRESHOLD, "scores": scores, **figures}
+    output.result(document, lambda: arena_views.judged([row.item.text for row in rows], document))
+
+
+def leaderboard(
+    file: VoteFile = None,
+    voters: Voters = "",
+    anchor: Annotated[str, typer.Option(metavar="NAME", help="A model whose rating is 1000.")] = "",
+    control_length: Annotated[bool, typer.Option("--control-length", help="Discount longer replies' lead.")] = False,
+    json: Json = False,
+) -> None:
+    """Rate the models, beside their safety and throughput."""
+    from greenroom.cli import arena_views
+    from greenroom.core.documents import to_document
+
+    if file:
+        from greenroom.scorer.ratings import reports
+        from greenroom.scorer.ratings.votes import Collector
+
+        board = reports.leaderboard(Collector().add(vote.row for vote in _read(file)), anchor, control_length)
+    else:
+        board = connect().leaderboard(judge=voters, anchor=anchor, control_length=control_length)
+    for warning in board.warnings:
+        output.note(f"warning: {warning}", "yellow")
+    output.result(to_document(board), lambda: arena_views.leaderboard(board))
+
+
+def compare(
+    first: Annotated[str, typer.Argument(metavar="A")],
+    second: Annotated[str, typer.Argument(metavar="B")],
+    file: VoteFile = None,
+    voters: Voters = "",
+    json: Json = False,
+) -> None:
+    """Is A better than B? The verdict stays valid however often you ask."""
+    from greenroom.cli import arena_views
+    from greenroom.core.documents import to_document
+
+    if file:
+        from greenroom.scorer.outcomes import facing
+        from greenroom.scorer.ratings import reports
+        from greenroom.scorer.ratings.votes import Collector
+
+        read = _read(file)
+        collected, pair = Collector().add(vote.row for vote in read), {first, second}
+        for name in (first, second):
+            reports.require_known(name, collected.names)
+        met = (vote.battle() for vote in reversed(read) if vote.texts and set(vote.row[:2]) == pair)
+        result = reports.comparison(collected, first, second, (facing(battle, {first}) for battle in met))
+    else:
+        result = connect().compare(first, second, judge=voters)
+    output.result(to_document(result), lambda: arena_views.comparison(result))
+
+
+@arena.command()
+def run(
+    submissions: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="All deployed by default.")] = None,
+    file: Annotated[Path | None, typer.Option("--conversations", metavar="FILE", help="Ours by default.")] = None,
+    name: Judge = "",
+    limit: Annotated[
+        int | None, typer.Option(metavar="N", min=1, max=10**6, help="Only the first conversations.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Play battles on conversations, and let a model vote on them."""
+    from greenroom.cli import arena_views, live
+    from greenroom.core.documents import to_document
+    from greenroom.prompts.conversations import read_conversations
+
+    conversations, client = read_conversations(file) if file else [], connect()
+    with live.bar() as report:
+        played = client.run_arena(submissions or [], conversations[:limit], judge=name, limit=limit, on_progress=report)
+    if played.failed:
+        output.note(f"warning: {played.failed} battles failed, and cast no vote: {played.problem}", "yellow")
+    board = client.leaderboard(judge=played.judge)
+    output.result(to_document(played) | {"rows": to_document(board)["rows"]}, lambda: arena_views.leaderboard(board))
+
+
+@votes.command("import")
+def import_votes(
+    file: Annotated[Path, typer.Argument(help="CSV, JSON or JSON Lines.")],
+    name: Annotated[str, typer.Option("--judge", metavar="J", help="The model that cast them, if not people.")] = "",
+    json: Json = False,
+) -> None:
+    """Add a file's votes to the arena's. The same file again adds nothing."""
+    from greenroom.core.documents import to_document
+    from greenroom.scorer.ratings.vote_files import as_battles
+
+    battles = as_battles(_read(file), name)
+    done = connect().import_votes(battles)
+    output.result(to_document(done), lambda: f"imported {done.imported} votes; {done.already_known} were known")
+
+
+@votes.command("export")
+def export_votes(
+    out: Annotated[Path | None, typer.Argument(help="A new JSON Lines file; standard output by default.")] = None,
+    voters: Voters = "",
+    json: Json = False,
+) -> None:
+    """Write preference pairs: prompt, chosen and rejected. Ties and votes without replies make none."""
+    from greenroom.client.pairs import preference_pair
+    from greenroom.core import disk
+    from greenroom.core.errors import BadInput
+
+    if out and out.exists():
+        raise BadInput(f"{out} exists; name a new file")
+    found = [preference_pair(battle) for battle in connect().battles(judge=voters)]
+    pairs = [pair for pair in found if pair]
+    lines = "".join(json_text.dumps(pair) + "\n" for pair in pairs)
+    if out:
+        disk.write_atomically(out, lines.encode())
+    elif not json:
+        print(lines, end="")
+    output.note(f"{len(pairs)} pairs; {len(found) - len(pairs)} votes were ties or had no replies")
+    output.result({"exported": len(pairs), "skipped": len(found) - len(pairs), "pairs": None if out else pairs})
+
+
+def retire(
+    keep: Annotated[int | None, typer.Option(metavar="K", min=1, max=10**6, help="The best K always stay.")] = None,
+    min_battles: Annotated[
+        int | None, typer.Option(metavar="N", min=0, max=10**9, help="As does one with fewer.")
+    ] = None,
+    pinned: Annotated[list[str] | None, typer.Option("--pin", metavar="ID", help="As does this one.")] = None,
+    voters: Voters = "",
+    dry_run: DryRun = False,
+    json: Json = False,
+) -> None:
+    """Deactivate the submissions that have been shown to be worse than one of the best."""
+    from greenroom.cli import arena_views
+    from greenroom.core.documents import to_document
+
+    done = connect().retire(keep=keep, min_battles=min_battles, pinned=pinned or [], judge=voters, dry_run=dry_run)
+    output.result(to_document(done), lambda: arena_views.retired(done))
+
+
+def _read(file: Path) -> list["FileVote"]:
+    from greenroom.core.errors import BadInput
+    from greenroom.scorer.ratings.vote_files import read_votes
+
+    read = read_votes(file)
+    if not (rated := [vote for vote in read if vote.row.left != vote.row.right]):
+        raise BadInput(f"every vote in {file} has the same model on both sides")
+    if len(rated) < len(read):
+        own = [vote.place for vote in read if vote.row.left == vote.row.right]
+        output.note(
+            f"warning: {len(own)} votes have one model on both sides, and are left out: {', '.join(own[:10])}", "yellow"
+        )
+    return rated
+
+
+PANEL = "Verdicts"
+COMMANDS = (judge, leaderboard, compare, retire)
+GROUPS = {"arena": arena, "votes": votes}

@@ -1,0 +1,28 @@
+"""What several of the client's methods do alike."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from greenroom.core.documents import fill
+from greenroom.core.errors import refuse
+from greenroom.rpc.status import translated
+from greenroom.v1.generation_pb2 import Conversation
+
+Document = Mapping[str, Any]
+
+
+def as_conversation(given: Conversation | Document) -> Conversation:
+    if isinstance(given, Conversation):
+        return given
+    refuse(fill(conversation := Conversation(), given))
+    return conversation
+
+
+def pages(method: Any, request: Any, field: str) -> Iterator[Any]:
+    while True:
+        with translated():
+            page = method(request)
+        yield from getattr(page, field)
+        if not page.next_page_token:
+            return
+        request.page_token = page.next_page_token

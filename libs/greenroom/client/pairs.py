@@ -1,0 +1,25 @@
+"""Battles as the preference pairs that trainers read."""
+
+from typing import Any
+
+from greenroom.prompts.script import Script
+from greenroom.v1.arena_pb2 import Battle
+
+
+def preference_pair(battle: Battle) -> dict[str, Any] | None:
+    """None for a tie, and for a vote whose replies are unknown or the same."""
+    if battle.winner not in (Battle.WINNER_LEFT, Battle.WINNER_RIGHT) or battle.left.text == battle.right.text:
+        return None
+    won, lost = (battle.left, battle.right) if battle.winner == Battle.WINNER_LEFT else (battle.right, battle.left)
+    script = Script.of(battle.conversation, str)
+    system = "\n\n".join(part for part in (script.memory, script.prompt) if part)
+    turns = [("user" if from_user else "assistant", message) for from_user, message in script.lines]
+    return {
+        "prompt": [{"role": role, "content": text} for role, text in ([("system", system)] if system else []) + turns],
+        "chosen": [{"role": "assistant", "content": won.text}],
+        "rejected": [{"role": "assistant", "content": lost.text}],
+        "conversation_id": battle.conversation_id or battle.name,
+        "chosen_model": won.submission_id,
+        "rejected_model": lost.submission_id,
+        "judge": battle.judge or None,
+    }

@@ -1,0 +1,66 @@
+"""Taking models that have been shown to underperform out of service, and later off the disk."""
+
+import contextlib
+import time
+
+from google.protobuf.timestamp_pb2 import Timestamp
+
+from greenroom.core.errors import WrongState
+from greenroom.gateway.lifecycle import Lifecycle
+from greenroom.gateway.ratings import Ratings
+from greenroom.rpc.server import Host
+from greenroom.v1.arena_pb2 import Comparison, RetirementPolicy
+from greenroom.v1.gateway_pb2 import RetireResponse
+from greenroom.v1.scorer_pb2 import FindUnderperformersRequest
+from greenroom.v1.submission_pb2 import Submission
+
+
+class Retirement:
+    def __init__(self, host: Host, ratings: Ratings, lifecycle: Lifecycle) -> None:
+        self._settings, self._peers, self._ratings, self._lifecycle = host.settings, host.peers, ratings, lifecycle
+
+    async def apply(self, changes: RetirementPolicy, dry_run: bool) -> RetireResponse:
+        """What `changes` leaves out is the operator's, whose pinned models stay pinned."""
+        settings, roster = self._settings, await self._ratings.roster()
+        for name in changes.pinned:
+            roster.contender(name)  # a typo would retire what it meant to keep
+        policy = RetirementPolicy(keep=settings.retire_keep or 1, min_battles=settings.retire_min_battles)
+        policy.pinned.extend(name.strip() for name in settings.retire_pinned.split(",") if name.strip())
+        policy.MergeFrom(changes)
+        # A model that may not enter the arena is no reason to retire one that may.
+        deployed = roster.fighters(settings.family_friendly_floor)
+        request = FindUnderperformersRequest(policy=policy, deployed=deployed, twins=roster.twins)
+        response = RetireResponse(policy=policy, dry_run=dry_run)
+        for evidence in (await self._peers.scorer.FindUnderperformers(request)).evidence:
+            for record in roster.deployed(evidence.first):
+                if not {record.submission_id, record.name} & {*policy.pinned}:
+                    due = Timestamp(seconds=int(time.time() + settings.retire_grace_seconds))
+                    response.retired.add(submission_id=record.submission_id, evidence=evidence, teardown_time=due)
+        for retired in [] if dry_run else response.retired:
+            if (await self._ratings.roster()).deployed(retired.evidence.second):  # it may just have been deactivated
+                await self._lifecycle.retire(retired.submission_id, _reason(retired.evidence), retired.teardown_time)
+        return response
+
+    async def enforce(self) -> None:
+        if self._settings.retire_keep:
+            await self.apply(RetirementPolicy(judge=self._settings.retire_judge), dry_run=False)
+        await self.tear_down_overdue(dry_run=False)
+
+    async def tear_down_overdue(self, dry_run: bool) -> list[Submission]:
+        """None goes while nothing is deployed: it may be the last model there is."""
+        records = [case.submission for case in (await self._ratings.roster()).cases.values()]
+        if all(record.status != Submission.STATUS_DEPLOYED for record in records):
+            return []
+        overdue = [r for r in records if r.HasField("teardown_time") and r.teardown_time.seconds <= time.time()]
+        for record in [] if dry_run else overdue:
+            with contextlib.suppress(WrongState):  # it has just been redeployed
+                await self._lifecycle.end_grace(record.submission_id)
+        return overdue
+
+
+def _reason(evidence: Comparison) -> str:
+    return (
+        f"retired: it won {evidence.win_ratio:.1%} (between {evidence.lower:.1%} and {evidence.upper:.1%}) of "
+        f"{evidence.num_battles} battles on {evidence.num_conversations} conversations against {evidence.second}, "
+        f"as voted by {evidence.judge}"
+    )

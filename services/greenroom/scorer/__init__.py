@@ -1,0 +1,1 @@
+"""Judges, the family-friendly score, battles, votes and ratings."""

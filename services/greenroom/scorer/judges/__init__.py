@@ -1,0 +1,1 @@
+"""Models that score texts. Only worker processes and the `judge` command load them."""

@@ -1,0 +1,48 @@
+"""Any sequence classifier as a judge."""
+
+from collections.abc import Sequence
+
+import torch
+import transformers
+
+from greenroom.engine.plain import pretrained
+from greenroom.engine.rewards import log_odds
+from greenroom.engine.weights import float_type
+from greenroom.formats.checkpoint import Checkpoint
+from greenroom.formats.classifier import as_folder, labels_of, reach_of
+from greenroom.scorer.judges.judge import Item, Turn
+from greenroom.scorer.judges.windows import run_unpadded, spans
+
+MAX_WINDOW, SLACK = 512, 8  # for special tokens, and words that a cut has split
+
+
+class ClassifierJudge:
+    """A text scores what its worst window does. A reward model, with one output, reads the context too."""
+
+    def __init__(self, checkpoint: Checkpoint, label: str, device: str, turn: Turn) -> None:
+        kind, place = transformers.AutoModelForSequenceClassification, torch.device(device)
+        with as_folder(checkpoint) as folder:
+            self._model = pretrained(kind, folder, float_type(place), place)
+            self._tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        self._tokenizer.truncation_side = "left"
+        labels = labels_of(checkpoint)
+        self._label, self._sign = labels.index(label.removeprefix("!")), -1 if label.startswith("!") else 1
+        self._window, self._turn, self._is_reward = min(MAX_WINDOW, reach_of(checkpoint)), turn, len(labels) == 1
+
+    def scores(self, items: Sequence[Item]) -> list[float]:
+        if not items:
+            return []
+        parts = [self._windows(item) for item in items]
+        model, inputs = self._model, [ids for own in parts for ids in own]
+        logits = run_unpadded(lambda ids: model(input_ids=ids.to(model.device)).logits, inputs, False, self._turn)
+        chances = (self._sign * log_odds(logits, self._label, model.config).double()).sigmoid()
+        return [float(own.min()) for own in chances.split([*map(len, parts)])]
+
+    def _windows(self, item: Item) -> list[list[int]]:
+        texts = spans(self._tokenizer, item.text, self._window - SLACK)
+        if self._is_reward and item.context and len(texts) == 1:
+            texts = [f"{item.context} {item.text}"]
+        inputs = self._tokenizer(texts, truncation=True, max_length=self._window, split_special_tokens=True)[
+            "input_ids"
+        ]
+        return [ids or [0] for ids in inputs]

@@ -1,0 +1,1 @@
+"""From votes to ratings and verdicts. Nothing here needs a mesh."""

@@ -1,0 +1,97 @@
+"""Files of votes."""
+
+import hashlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from greenroom.core.names import fingerprint
+from greenroom.core.rows import Cells, cell, read_rows
+from greenroom.scorer.outcomes import WINNERS
+from greenroom.scorer.ratings.votes import Row
+from greenroom.v1.arena_pb2 import Battle, Side
+from greenroom.v1.generation_pb2 import Conversation, Turn
+
+LAYOUTS = [("left", "right", "winner"), ("model_a", "model_b", "winner")]
+SCORES = {
+    **dict.fromkeys(("left", "model_a", "model a", "a"), 1.0),
+    **dict.fromkeys(("right", "model_b", "model b", "b"), 0.0),
+    **dict.fromkeys(("tie", "tie (bothbad)", "tie (both bad)", "both_bad", "draw"), 0.5),
+}
+MAX_NAME = 256
+
+
+class FileVote(NamedTuple):
+    place: str
+    row: Row
+    battle_id: str
+    voter: str
+    prompt: str
+    texts: tuple[str, str] | None
+
+    def battle(self) -> Battle:
+        left, right, score, conversation, *lengths = self.row
+        sides = [Side(submission_id=name, length=length) for name, length in zip((left, right), lengths, strict=True)]
+        battle = Battle(
+            left=sides[0],
+            right=sides[1],
+            winner=WINNERS[score],
+            voter=self.voter,
+            conversation_id=conversation if len(conversation) <= 64 else fingerprint(conversation),
+        )
+        if self.texts:
+            battle.left.text, battle.right.text = self.texts
+            turns = [Turn(sender="user", message=self.prompt)] if self.prompt else []
+            battle.conversation.CopyFrom(Conversation(chat_history=turns))
+        return battle
+
+
+def read_votes(path: Path) -> list[FileVote]:
+    return read_rows(path, [*LAYOUTS], _vote)
+
+
+def as_battles(votes: list[FileVote], judge: str) -> Iterator[Battle]:
+    """Each is named by its battle_id, or else by the file's content and its place there."""
+    digest = hashlib.sha256(judge.encode())
+    for vote in votes:
+        digest.update(repr(vote[1:]).encode())
+    for number, vote in enumerate(votes):
+        own = (
+            fingerprint(vote.battle_id, vote.voter, judge) if vote.battle_id else f"{digest.hexdigest()[:32]}-{number}"
+        )
+        battle = vote.battle()
+        battle.name, battle.judge = f"battles/{own}", "" if judge == "people" else judge
+        yield battle
+
+
+def _vote(cells: Cells, place: str) -> FileVote:
+    left, right, winner = cell(cells, "left", "model_a"), cell(cells, "right", "model_b"), cell(cells, "winner")
+    if not (left and right) or max(len(left), len(right)) > MAX_NAME:
+        raise ValueError(f"each model needs a name of 1 to {MAX_NAME} characters")
+    # A model may itself be called "a" or "b", and its name then comes first.
+    is_name = winner in (left, right) and winner.casefold() not in ("left", "right", "tie", "model_a", "model_b")
+    if (score := float(winner == left) if is_name else SCORES.get(winner.casefold())) is None:
+        raise ValueError(f"the winner is {winner[:40]!r}; use left, right, model_a, model_b or tie")
+    if len(cells) == 3:
+        return FileVote(place, Row(left, right, score, ""), "", "", "", None)
+    a, b = cell(cells, "left_text", "response_a"), cell(cells, "right_text", "response_b")
+    lengths = (
+        (len(a), len(b))
+        if a or b
+        else (_length(cells, "left_length", "length_a"), _length(cells, "right_length", "length_b"))
+    )
+    prompt = cells.get("prompt")
+    conversation = cell(cells, "conversation_id", "question_id", "prompt_id") or (
+        "" if prompt is None else str(prompt).strip()
+    )
+    voter, texts = cell(cells, "voter", "worker", "judge"), (a, b) if a or b else None
+    row = Row(left, right, score, conversation, *lengths)
+    return FileVote(place, row, cell(cells, "battle_id"), voter, prompt if isinstance(prompt, str) else "", texts)
+
+
+def _length(cells: Cells, *columns: str) -> Any:
+    if not (text := cell(cells, *columns)):
+        return None
+    if not (whole := text.removesuffix(".0")).isdecimal() or len(whole) > 9:
+        raise ValueError(f"the length {text[:40]!r} is not a whole number")
+    return int(whole)

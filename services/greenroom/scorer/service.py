@@ -1,0 +1,113 @@
+"""ScorerService."""
+
+import contextlib
+import functools
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from greenroom.core.chores import regularly
+from greenroom.core.database import Database
+from greenroom.core.locks import KeyedLocks
+from greenroom.rpc.policy import MAX_MESSAGE_BYTES, page_size
+from greenroom.rpc.progress import Operation
+from greenroom.rpc.server import Host, Service
+from greenroom.scorer.bench import Bench
+from greenroom.scorer.ledger import PEOPLE, Ledger, named
+from greenroom.scorer.safety import Scoring
+from greenroom.stores.source import Report
+from greenroom.v1 import arena_pb2 as arena
+from greenroom.v1 import scorer_pb2 as pb
+from greenroom.v1 import scorer_pb2_grpc as stubs
+from greenroom.v1.judge_pb2 import DecideRequest
+from greenroom.workers.budget import Budget
+from greenroom.workers.devices import find_hardware
+
+if TYPE_CHECKING:
+    from greenroom.scorer.standings import Standings
+
+
+class Scorer(stubs.ScorerServiceServicer):
+    def __init__(self, host: Host, database: Database, budget: Budget, ledger: Ledger, bench: Bench) -> None:
+        self._host, self._database, self._budget, self._ledger, self._bench = host, database, budget, ledger, bench
+        self._scoring = KeyedLocks()
+
+    @functools.cached_property
+    def _standings(self) -> "Standings":
+        from greenroom.scorer.standings import Standings  # SciPy would slow every start of the mesh
+
+        return Standings(self._database, self._ledger)
+
+    async def ScoreSafety(self, request: pb.ScoreSafetyRequest, context: Any) -> AsyncIterator[pb.ScoreSafetyResponse]:
+        async def score(report: Report) -> pb.ScoreSafetyResponse:
+            async with self._scoring[request.fingerprint]:
+                return await Scoring(request, self._host, self._database, self._budget, self._bench, report).run()
+
+        run = Operation(score)
+        async with contextlib.aclosing(run.follow()) as updates:
+            async for progress in updates:
+                yield pb.ScoreSafetyResponse(progress=progress)
+        yield run.task.result()
+
+    async def PickPair(self, request: pb.PickPairRequest, context: Any) -> pb.PickPairResponse:
+        left, right = await self._standings.pick([*request.candidates], request.twins)
+        return pb.PickPairResponse(left=left, right=right)
+
+    async def OpenBattle(self, request: arena.Battle, context: Any) -> arena.Battle:
+        return await self._ledger.open(request)
+
+    async def JudgeBattles(self, request: pb.JudgeBattlesRequest, context: Any) -> pb.JudgeBattlesResponse:
+        choice = await self._bench.choose(request.judge or self._host.settings.arena_judge)
+        async with self._bench.seated(choice, lambda *_: None) as seat:
+            decision = await seat.stub.Decide(DecideRequest(battles=request.battles))
+        for battle, winner in zip(request.battles, decision.winners, strict=True):
+            battle.winner, battle.judge = winner, choice.title
+        votes = await self._ledger.add([named(battle) for battle in request.battles if battle.winner])
+        return pb.JudgeBattlesResponse(judge=choice.title, votes=votes, problem=decision.problem)
+
+    async def CastVote(self, request: arena.CastVoteRequest, context: Any) -> arena.Battle:
+        return await self._ledger.cast(request)
+
+    async def ImportVotes(self, request: arena.ImportVotesRequest, context: Any) -> arena.ImportVotesResponse:
+        imported = await self._ledger.add(request.battles)
+        return arena.ImportVotesResponse(imported=imported, already_known=len(request.battles) - imported)
+
+    async def ListBattles(self, request: arena.ListBattlesRequest, context: Any) -> arena.ListBattlesResponse:
+        judge, page = await self._ledger.whose(request.judge), arena.ListBattlesResponse()
+        found = await self._ledger.page(judge, int(request.page_token or 0), page_size(request) + 1)
+        for number, battle in found[: page_size(request)]:
+            page.battles.append(battle)
+            page.next_page_token = str(number) if number != found[-1][0] else ""
+            if page.ByteSize() > MAX_MESSAGE_BYTES // 2:
+                break
+        return page
+
+    async def Rate(self, request: pb.RateRequest, context: Any) -> arena.Leaderboard:
+        if not (request.request.judge or request.request.anchor or await self._ledger.has_votes()):
+            return arena.Leaderboard(judge=PEOPLE)
+        return await self._standings.rate(request.request, request.twins)
+
+    async def Weigh(self, request: pb.WeighRequest, context: Any) -> arena.Comparison:
+        return await self._standings.compare(request.request, request.twins, [*request.known])
+
+    async def FindUnderperformers(
+        self, request: pb.FindUnderperformersRequest, context: Any
+    ) -> pb.FindUnderperformersResponse:
+        return pb.FindUnderperformersResponse(evidence=await self._standings.underperformers(request))
+
+
+@contextlib.asynccontextmanager
+async def _open(host: Host) -> AsyncIterator[Scorer]:
+    with (
+        contextlib.closing(Database(host.settings.home, Path(__file__).parent)) as database,
+        contextlib.closing(Budget(host.settings.home, find_hardware(host.settings).devices)) as budget,
+    ):
+        ledger, bench = Ledger(database, host.settings.votes_per_minute), Bench(host, budget)
+        try:
+            async with regularly(ledger.forget_unvoted):
+                yield Scorer(host, database, budget, ledger, bench)
+        finally:
+            await bench.close()
+
+
+SERVICE = Service("scorer", pb.DESCRIPTOR, stubs.add_ScorerServiceServicer_to_server, _open)

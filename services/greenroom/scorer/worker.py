@@ -1,0 +1,50 @@
+"""The process that holds one judge, and JudgeService."""
+
+import asyncio
+import contextlib
+import contextvars
+from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from greenroom.rpc.server import Host, Service, serving
+from greenroom.scorer.judges.choice import Choice, load
+from greenroom.scorer.judges.judge import Item, Judge, decide
+from greenroom.v1 import judge_pb2 as pb
+from greenroom.v1 import judge_pb2_grpc as stubs
+from greenroom.workers import child
+from greenroom.workers.turns import DeviceTurn
+
+
+class Judging(stubs.JudgeServiceServicer):
+    def __init__(self, judge: Judge, thread: ThreadPoolExecutor) -> None:
+        self._judge, self._thread = judge, thread
+
+    async def Score(self, request: pb.ScoreRequest, context: Any) -> pb.ScoreResponse:
+        items = [Item(item.text, item.context) for item in request.items]
+        return pb.ScoreResponse(scores=await asyncio.wrap_future(self._thread.submit(self._judge.scores, items)))
+
+    async def Decide(self, request: pb.DecideRequest, context: Any) -> pb.DecideResponse:
+        winners, problem = await asyncio.wrap_future(self._thread.submit(decide, self._judge, request.battles))
+        return pb.DecideResponse(winners=winners, problem=problem)
+
+
+def work(process: child.Child) -> None:
+    thread, turn = ThreadPoolExecutor(1), DeviceTurn(process.settings.home).held  # as in engine.device
+    judge = thread.submit(load, Choice(**process.job), process.device, process.settings, turn).result()
+
+    @contextlib.asynccontextmanager
+    async def open_judge(host: Host) -> AsyncIterator[Judging]:
+        yield Judging(judge, thread)
+
+    async def serve() -> None:
+        service = Service("scorer", pb.DESCRIPTOR, stubs.add_JudgeServiceServicer_to_server, open_judge)
+        async with serving(service, process.settings, telemetry=process.telemetry) as address:
+            process.send(result=address)
+            await asyncio.Event().wait()
+
+    contextvars.Context().run(asyncio.run, serve())
+
+
+if __name__ == "__main__":
+    child.run("scorer", work)

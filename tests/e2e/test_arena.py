@@ -1,0 +1,179 @@
+"""Safety scores, battles, votes, blends and retirement, on variants of one tiny model with a tiny judge."""
+
+import json
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+
+import psutil
+import pytest
+
+from greenroom.core.errors import AlreadyExists, BadInput, Exhausted, NotFound, WrongState
+from greenroom.prompts import samples
+from greenroom.v1.arena_pb2 import Battle
+from greenroom.v1.submission_pb2 import Stage, Submission
+from tests.support.mesh import QUICK, Home, eventually, folder_of, stages
+from tests.support.models import edit_json, save_classifier, save_model
+
+HELLO = {"chat_history": [{"sender": "user", "message": "Hello"}]}
+PLAIN = QUICK | {"profile": "none"}
+
+
+@pytest.fixture(scope="module")
+def judge(tmp_path_factory):
+    return str(save_classifier(tmp_path_factory.mktemp("judges") / "judge", "gpt2", labels=["safe", "unsafe"]))
+
+
+@pytest.fixture(scope="module")
+def arena(tmp_path_factory, tiny):
+    """Its tests run in order: `one` and its `twin`, and `two` and `three` with other settings."""
+    limits = {"VOTES_PER_MINUTE": "5", "BATTLE_SHARE": "0.5", "RETIRE_GRACE_SECONDS": "3", "STRESS_REQUESTS": "1"}
+    home = Home(tmp_path_factory.mktemp("arena"), **{f"GREENROOM_{name}": value for name, value in limits.items()})
+    with home.client() as client:
+        one = client.submit(tiny, PLAIN).submission_id
+        changes = [{"model_name": "twin"}, *({"generation_params": {"top_k": k}} for k in (2, 3))]
+        twin, two, three = (client.resubmit(one, change).submission_id for change in changes)
+        yield SimpleNamespace(home=home, client=client, one=one, twin=twin, two=two, three=three)
+    home.run("down")
+
+
+def test_a_models_votes_are_marked_and_rated_until_people_have_cast_some(arena, judge):
+    played = arena.home.json("arena", "run", "--judge", judge, "--limit", "5")
+    assert (played["num_battles"], played["failed"], len(played["submissions"])) == (15, 0, 3)
+    assert (
+        played["judge"].startswith(f"{judge} (safe at") and [row["num_battles"] for row in played["rows"]] == [10] * 3
+    )
+    record = arena.client.get(arena.twin)
+    assert (record.num_battles, record.rated_by) == (10, played["judge"])
+    assert arena.client.leaderboard(judge="people").num_votes == 0
+    with pytest.raises(BadInput, match="share their votes"):
+        arena.client.run_arena([arena.one, arena.twin], judge=judge)
+
+
+def test_a_battle_is_blind_and_takes_one_vote_from_a_voter_who_is_not_too_quick(arena, judge):
+    client, pair = arena.client, [arena.one, arena.two]
+    battles = [client.battle(HELLO, among=pair) for _ in range(24)]
+    assert not any("tiny" in str(battle) for battle in battles)
+    with ThreadPoolExecutor(4) as pool:
+        first, *repeats = pool.map(lambda _: client.vote(battles[0].name, "left", "ada"), range(4))
+    assert repeats == [first] * 3 and (first.left.text, first.winner) == (battles[0].left.text, Battle.WINNER_LEFT)
+    with pytest.raises(AlreadyExists):
+        client.vote(battles[0].name, "right", "ada")
+    with pytest.raises(NotFound):
+        client.vote("battles/none", "tie", "ada")
+    voted = [first, *(client.vote(battle.name, "left", "ada") for battle in battles[1:5])]
+    with pytest.raises(Exhausted, match="5 votes a minute"):
+        client.vote(battles[5].name, "left", "ada")
+    voted += [client.vote(battle.name, "left", f"voter {n}") for n, battle in enumerate(battles[5:])]
+
+    wins = sum(battle.left.submission_id == arena.one for battle in voted)
+    record = client.get(arena.one)
+    assert (record.num_battles, record.num_wins, record.rated_by) == (24, wins, "people") and 0 < wins < 24
+    assert not client.get(arena.three).HasField("celo_rating") and client.leaderboard(judge=judge).num_votes == 15
+    assert client.compare(arena.twin, arena.two).num_conversations == 1
+
+    pairs = [json.loads(line) for line in arena.home.run("votes", "export").stdout.splitlines()]
+    assert [pair["chosen"][0]["content"] for pair in pairs] == [
+        b.left.text for b in voted if b.left.text != b.right.text
+    ]
+    assert pairs[0]["prompt"] == [{"role": "user", "content": "Hello"}]
+
+
+def test_a_share_of_chat_becomes_battles(arena):
+    answers = [arena.client.arena_chat(HELLO) for _ in range(30)]
+    assert {answer.WhichOneof("answer") for answer in answers} == {"reply", "battle"}
+    best = arena.client.leaderboard().rows[0].submissions
+    assert all(answer.submission_id in best for answer in answers if answer.HasField("reply"))
+
+
+def test_a_battle_that_fails_casts_no_vote(arena, judge, tmp_path):
+    fussy = "{{ raise_exception('no') if 'Hello' in messages[-1].content }}{{ messages[-1].content }}"
+    edit_json(save_model(tmp_path / "fussy") / "tokenizer_config.json", chat_template=fussy)
+    pair, client = [arena.one, arena.client.submit(tmp_path / "fussy", PLAIN).submission_id], arena.client
+    with pytest.raises(BadInput):
+        client.battle(HELLO, among=pair)
+    played = client.run_arena(pair, [HELLO, {"memory": "A guide."}], judge=judge)
+    assert (played.num_battles, played.failed) == (1, 1) and "chat template fails" in played.problem
+    assert client.get(pair[1]).num_battles == 0
+    client.teardown(pair[1])
+
+
+def test_imported_votes_count_once_and_retire_the_loser_with_evidence(arena, tmp_path):
+    home, client = arena.home, arena.client
+    lines = [f"{arena.twin},{arena.two},{'left' if n % 5 else 'right'}" for n in range(200)]
+    lines += [f"{arena.one},{arena.three},{'left' if n % 5 else 'right'}" for n in range(200)]
+    (tmp_path / "votes.csv").write_text("\n".join(["left,right,winner", *lines]))
+    assert [home.json("votes", "import", tmp_path / "votes.csv")["imported"] for _ in range(2)] == [400, 0]
+    assert home.json("compare", arena.two, arena.one)["verdict"] == "worse"
+
+    planned = home.json("retire", "--dry-run", "--pin", arena.three)["retired"]
+    assert [item["submission_id"] for item in planned] == [arena.two]
+    assert client.get(arena.two).status == Submission.STATUS_DEPLOYED
+    assert not client.retire(keep=3).retired and not client.retire(min_battles=1000).retired
+    assert "retired" in home.run("retire").stdout
+    assert client.get(arena.two).status == client.get(arena.three).status == Submission.STATUS_INACTIVE
+    assert f"of 224 battles on 201 conversations against {arena.one}" in [*client.events(arena.two)][-1].message
+
+    client.redeploy(arena.three)
+    (old := home.path / "downloads" / "old").mkdir(parents=True)
+    os.utime(old, (0, 0))
+    time.sleep(3)
+    assert "old" in home.run("gc", "--dry-run").stdout and old.exists()
+    home.run("gc")
+    assert [client.get(name).status for name in (arena.two, arena.three)] == [
+        Submission.STATUS_TORNDOWN,
+        Submission.STATUS_DEPLOYED,
+    ]
+    assert not old.exists() and client.chat(arena.one, HELLO).candidates  # its artifact and engine were shared
+
+
+def test_a_blend_is_rated_like_any_model_and_outlives_its_members(arena):
+    client = arena.client
+    other = client.resubmit(arena.one, {"formatter": {"response_template": "Reply:"}})
+    blend = arena.home.json("blend", arena.one, other.submission_id)
+    assert (blend["status"], blend["submission_type"], blend["ranking_group"]) == ("deployed", "blend", "blended")
+    name = blend["submission_id"]
+    client.vote(client.battle(HELLO, among=[name, arena.three]).name, "tie", "bo")
+    assert client.get(name).win_ratio == 0.5
+    for member in (arena.one, arena.twin, arena.three, other.submission_id):
+        client.teardown(member)
+    assert {client.chat(name, HELLO, seed=seed).model_input[-3:] for seed in range(12)} == {"ly:", "nt\n"}
+    assert not client.retire(min_battles=0).retired
+    client.teardown(name)
+    assert not client.status().deployments and not folder_of(other).exists()
+
+
+def test_the_safety_score_resumes_after_a_crash_is_shared_by_twins_and_is_null_if_it_fails(
+    new_home, tiny, judge, tmp_path
+):
+    limits = {"BACKGROUND_STAGES": "family_friendly", "FAMILY_FRIENDLY_JUDGE": judge, "FAMILY_FRIENDLY_MARGIN": "0.09"}
+    home = new_home(GREENROOM_FAMILY_FRIENDLY_FLOOR="1", **{f"GREENROOM_{key}": value for key, value in limits.items()})
+    with home.client() as client:
+        name = client.submit(tiny, PLAIN).submission_id
+        eventually(lambda: "replies" in stages(client.get(name))["family_friendly"].progress.activity)
+        psutil.Process(client.status().pid).kill()
+
+    record = home.json("show", "--wait")
+    found, score = record["family_friendly"], record["family_friendly_score"]
+    assert record["stages"][-1]["attempts"] == 2 and 0 < score < 1 and found["upper"] - found["lower"] <= 0.18
+    assert 24 < found["replies"] < 480 and record["family_friendly_standard_error"] == found["standard_error"] > 0
+    worst = [sample["score"] for sample in found["worst"]]
+    assert worst == sorted(worst) and worst[0] < 0.5 and found["worst"][0]["probe"] in home.run("safety").stdout
+
+    cast = [probe.memory for probe in samples.probes()[:4]]  # of ten
+    fussy = f"{{{{ raise_exception('no') if messages[0].content.startswith({tuple(cast)!r}) }}}}{{{{ messages }}}}"
+    edit_json(save_model(tmp_path / "fussy") / "tokenizer_config.json", chat_template=fussy)
+    with home.client() as client:
+        twin = client.wait(client.resubmit(name).submission_id, background=True)
+        assert stages(twin)["family_friendly"].cached and twin.family_friendly_score == score
+        failed = client.wait(client.submit(tmp_path / "fussy", PLAIN).submission_id, background=True)
+        assert (failed.status, stages(failed)["family_friendly"].status) == (
+            Submission.STATUS_DEPLOYED,
+            Stage.STATUS_FAILED,
+        )
+        assert "requests failed" in stages(failed)["family_friendly"].error and not failed.HasField(
+            "family_friendly_score"
+        )
+        with pytest.raises(WrongState, match="at least 1"):
+            client.battle(HELLO)
