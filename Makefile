@@ -41,6 +41,7 @@ benchmark: install
 	$(BIN)/python benchmarks/best_of_n.py
 	$(BIN)/python benchmarks/engine_limits.py
 	$(BIN)/python benchmarks/serving.py
+	$(BIN)/python benchmarks/ratings.py
 	$(BIN)/python benchmarks/submit_overhead.py
 	$(BIN)/python benchmarks/quantize_speed.py
 	$(BIN)/python benchmarks/quantize_quality.py

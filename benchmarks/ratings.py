@@ -1,0 +1,22 @@
+"""A million votes among 200 models, on a third as many conversations, rated with intervals."""
+
+import time
+
+import numpy as np
+
+from greenroom.scorer.ratings.reports import leaderboard
+from greenroom.scorer.ratings.votes import Votes
+
+VOTES, MODELS = 1_000_000, 200
+
+draw = np.random.default_rng(0)
+strength, left = draw.normal(size=MODELS), draw.integers(MODELS, size=VOTES)
+right = (left + draw.integers(1, MODELS, size=VOTES)) % MODELS
+score = (draw.random(VOTES) < 1 / (1 + np.exp(strength[right] - strength[left]))).astype(float)
+votes = Votes(
+    [*map(str, range(MODELS))], left, right, score, draw.integers(VOTES // 3, size=VOTES), draw.uniform(-1, 1, VOTES)
+)
+for control_length in (False, True):
+    start = time.perf_counter()
+    leaderboard(votes, control_length=control_length)
+    print(f"{time.perf_counter() - start:.2f} s{', with length control' * control_length} (target: 2)")
