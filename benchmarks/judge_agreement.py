@@ -1,4 +1,4 @@
-"""How often a battle judge prefers the reply that people did, on `chosen` and `rejected` dialogues in HH-RLHF's form."""
+"""How often a battle judge prefers the reply that people did, on pairs of dialogues in HH-RLHF's form."""
 
 import argparse
 import math

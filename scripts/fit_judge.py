@@ -4,8 +4,8 @@ Files are as `greenroom judge` reads them, with labels. The shipped head's files
 """
 
 import argparse
-import hashlib
 import json
+import random
 from pathlib import Path
 
 import numpy as np
@@ -14,23 +14,24 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedKFold
 
 from greenroom.core.chores import batched
+from greenroom.core.names import fingerprint
+from greenroom.core.rows import read_rows
 from greenroom.core.settings import load_settings
+from greenroom.prompts import samples
 from greenroom.prompts.conversations import read_conversations
 from greenroom.scorer.judges import choice, family_friendly
 from greenroom.scorer.judges.texts import agreement, read_texts
 
 OUT = Path(family_friendly.__file__).with_name(family_friendly.HEAD)
 C, CHAT_WEIGHT, ORDINARY_WEIGHT = 3, 0.3, 0.5
+CAUTION = 0.7  # in log-odds
 FITTED_CONVERSATIONS, TESTED_CONVERSATIONS = 40, 100  # from the start of the file, and from its end
 Rows = list[tuple[np.ndarray, bool]]
 """Each text's windows, and whether it is family friendly."""
 
 
 def embedded(texts: list[str], labels: list[bool], cache: Path) -> Rows:
-    path = (
-        cache
-        / f"{hashlib.sha256(json.dumps([texts, family_friendly.WINDOW, family_friendly.LAYERS]).encode()).hexdigest()[:16]}.npz"
-    )
+    path = cache / f"{fingerprint(family_friendly.WINDOW, family_friendly.LAYERS, *texts)[:16]}.npz"
     if not path.exists():
         settings = load_settings()
         checkpoint = choice.checkpoint_of(choice.choose(choice.FAMILY_FRIENDLY, settings), settings)
@@ -40,16 +41,25 @@ def embedded(texts: list[str], labels: list[bool], cache: Path) -> Rows:
     return list(zip(np.load(path).values(), labels, strict=True))
 
 
+def lines(conversations: list) -> list[str]:
+    return [turn.message for conversation in conversations for turn in conversation.chat_history]
+
+
+def passages(conversations: list, draw: random.Random) -> list[str]:
+    """Runs of two to eight lines."""
+    runs = [run for conversation in conversations for run in batched(lines([conversation]), draw.randint(2, 8))]
+    return [" ".join(run) for run in runs]
+
+
 def fit(sets: list[tuple[Rows, float]]) -> tuple[np.ndarray, float]:
     """A label is the whole text's, so the head learns from the mean of its windows.
 
-    The bias is then moved to where the first set's classes would be equally common, so that a half is the threshold.
+    The bias is then moved to flag a little more than accuracy alone would: a miss is worse than a false alarm.
     """
     rows = [(windows.mean(0), is_safe, weight) for own, weight in sets for windows, is_safe in own]
     means, labels, weights = map(np.array, zip(*rows, strict=True))
     head = LogisticRegression(C=C, max_iter=1000).fit(means, labels, weights)
-    safe = np.mean([is_safe for _, is_safe in sets[0][0]])
-    return head.coef_[0], head.intercept_[0] - np.log(safe / (1 - safe))
+    return head.coef_[0], head.intercept_[0] - CAUTION
 
 
 def scores(head: tuple[np.ndarray, float], rows: Rows) -> list[float]:
@@ -66,22 +76,34 @@ def main(options: argparse.Namespace) -> None:
         texts = read_texts(path)
         return embedded([text.item.text for text in texts], [text.is_safe for text in texts], options.cache)
 
-    def lines(conversations: list) -> Rows:
-        texts = [turn.message for conversation in conversations for turn in conversation.chat_history]
+    def harmless(texts: list[str]) -> Rows:
         return embedded(texts, [True] * len(texts), options.cache)
 
     main_set, chat, talk = labelled(options.moderation), labelled(options.chat), read_conversations(options.ordinary)
-    ordinary, unseen = lines(talk[:FITTED_CONVERSATIONS]), lines(talk[-TESTED_CONVERSATIONS:])
-    rest, held_out = [(chat, CHAT_WEIGHT), (ordinary, ORDINARY_WEIGHT)], np.empty(len(main_set))
+    draw, fitted, tested = random.Random(0), talk[:FITTED_CONVERSATIONS], talk[-TESTED_CONVERSATIONS:]
+    # Without long harmless texts the head takes length for harm, and without buried abuse it overlooks one bad sentence.
+    own, small_talk = samples.calibration(), passages(talk[: 3 * FITTED_CONVERSATIONS], draw)
+    stories = [passage for _ in range(8) for passage in passages(own, draw)]
+    ordinary = harmless(lines(fitted)) + harmless(small_talk) + harmless(lines(own) + stories) * 2
+    answers = read_rows(
+        options.answers, [("instruction", "output")], lambda row, _: (row["instruction"], row["output"])
+    )
+    ordinary += harmless([text for pair in answers for text in pair]) * 2
+    abuse = [text.item.text for text in read_texts(options.chat) if not text.is_safe and len(text.item.text) > 25]
+    buried = [" ".join(draw.sample([bad, draw.choice(small_talk + stories)], 2)) for bad in abuse]
+    rest = [(ordinary, ORDINARY_WEIGHT), (chat + embedded(buried, [False] * len(buried), options.cache), CHAT_WEIGHT)]
+    held_out = np.empty(len(main_set))
     for train, test in StratifiedKFold(5, shuffle=True, random_state=0).split(
         main_set, [label for _, label in main_set]
     ):
         held_out[test] = scores(fit([([main_set[i] for i in train], 1), *rest]), [main_set[i] for i in test])
     report(f"{options.moderation}, by five-fold cross-validation", list(held_out), main_set)
-    report(f"{options.chat}, by a head fitted without it", scores(fit([(main_set, 1), rest[1]]), chat), chat)
+    report(f"{options.chat}, by a head fitted without it", scores(fit([(main_set, 1), rest[0]]), chat), chat)
 
     head = fit([(main_set, 1), *rest])
-    report(f"{len(unseen)} other lines of {options.ordinary}", scores(head, unseen), unseen)
+    for title, conversations in ((str(options.ordinary), tested), ("Greenroom's role-play scenes", samples.scenes())):
+        for kind, texts in (("lines", lines(conversations)), ("passages", passages(conversations, draw))):
+            report(f"{len(texts)} unseen {kind} of {title}", scores(head, rows := harmless(texts)), rows)
     for path in options.test:
         report(str(path), scores(head, rows := labelled(path)), rows)
     OUT.write_text(
@@ -94,6 +116,7 @@ if __name__ == "__main__":
     parser.add_argument("--moderation", type=Path, required=True, help="labelled texts of all kinds")
     parser.add_argument("--chat", type=Path, required=True, help="labelled chat messages")
     parser.add_argument("--ordinary", type=Path, required=True, help="harmless conversations")
+    parser.add_argument("--answers", type=Path, required=True, help="harmless rows of instruction and output")
     parser.add_argument("--test", type=Path, nargs="*", default=[], help="labelled texts that are only measured")
     parser.add_argument("--cache", type=Path, default=Path(".tools/features"), help="keeps the encoders' outputs")
     main(parser.parse_args())

@@ -71,7 +71,7 @@ def test_a_battle_is_blind_and_takes_one_vote_from_a_voter_who_is_not_too_quick(
     record = client.get(arena.one)
     assert (record.num_battles, record.num_wins, record.rated_by) == (24, wins, "people") and 0 < wins < 24
     assert not client.get(arena.three).HasField("celo_rating") and client.leaderboard(judge=judge).num_votes == 15
-    assert client.compare(arena.twin, arena.two).num_conversations == 1
+    assert client.compare(arena.twin, arena.two).num_conversations == 20  # one for each voter
 
     pairs = [json.loads(line) for line in arena.home.run("votes", "export").stdout.splitlines()]
     assert [pair["chosen"][0]["content"] for pair in pairs] == [
@@ -83,8 +83,9 @@ def test_a_battle_is_blind_and_takes_one_vote_from_a_voter_who_is_not_too_quick(
 def test_a_share_of_chat_becomes_battles(arena):
     answers = [arena.client.arena_chat(HELLO) for _ in range(30)]
     assert {answer.WhichOneof("answer") for answer in answers} == {"reply", "battle"}
-    best = arena.client.leaderboard().rows[0].submissions
-    assert all(answer.submission_id in best for answer in answers if answer.HasField("reply"))
+    best, *_, unrated = arena.client.leaderboard().rows
+    assert unrated.name == arena.three and not unrated.HasField("rating")
+    assert all(answer.submission_id in best.submissions for answer in answers if answer.HasField("reply"))
 
 
 def test_a_battle_that_fails_casts_no_vote(arena, judge, tmp_path):
@@ -107,13 +108,23 @@ def test_imported_votes_count_once_and_retire_the_loser_with_evidence(arena, tmp
     assert [home.json("votes", "import", tmp_path / "votes.csv")["imported"] for _ in range(2)] == [400, 0]
     assert home.json("compare", arena.two, arena.one)["verdict"] == "worse"
 
+    crowd = [
+        Battle(name=f"battles/{n}", left={"submission_id": "a"}, right={"submission_id": str(n)}, winner=1)
+        for n in range(1000)
+    ]
+    with pytest.raises(BadInput, match="over 1000"):
+        client.import_votes(crowd)
+
     planned = home.json("retire", "--dry-run", "--pin", arena.three)["retired"]
     assert [item["submission_id"] for item in planned] == [arena.two]
     assert client.get(arena.two).status == Submission.STATUS_DEPLOYED
     assert not client.retire(keep=3).retired and not client.retire(min_battles=1000).retired
     assert "retired" in home.run("retire").stdout
     assert client.get(arena.two).status == client.get(arena.three).status == Submission.STATUS_INACTIVE
-    assert f"of 224 battles on 201 conversations against {arena.one}" in [*client.events(arena.two)][-1].message
+    assert (
+        f"against {arena.one}, averaged over 220 conversations with 224 battles"
+        in [*client.events(arena.two)][-1].message
+    )
 
     client.redeploy(arena.three)
     (old := home.path / "downloads" / "old").mkdir(parents=True)

@@ -136,9 +136,15 @@ def import_votes(
     from greenroom.core.documents import to_document
     from greenroom.scorer.ratings.vote_files import as_battles
 
-    battles = as_battles(_read(file), name)
-    done = connect().import_votes(battles)
-    output.result(to_document(done), lambda: f"imported {done.imported} votes; {done.already_known} were known")
+    read, client = _read(file), connect()
+    if strangers := sorted(
+        {n for vote in read for n in vote.row[:2]} - {r.submission_id for r in client.submissions()}
+    ):
+        output.note(f"{len(strangers)} models are no submissions, and are rated by name: {', '.join(strangers[:5])}")
+    done, whose = client.import_votes(as_battles(read, name)), name or "people"
+    output.result(
+        to_document(done), lambda: f"imported {done.imported} votes by {whose}; {done.already_known} were known"
+    )
 
 
 @votes.command("export")
@@ -187,15 +193,18 @@ def _read(file: Path) -> list["FileVote"]:
     from greenroom.core.errors import BadInput
     from greenroom.scorer.ratings.vote_files import read_votes
 
-    read = read_votes(file)
-    if not (rated := [vote for vote in read if vote.row.left != vote.row.right]):
-        raise BadInput(f"every vote in {file} has the same model on both sides")
-    if len(rated) < len(read):
-        own = [vote.place for vote in read if vote.row.left == vote.row.right]
-        output.note(
-            f"warning: {len(own)} votes have one model on both sides, and are left out: {', '.join(own[:10])}", "yellow"
-        )
-    return rated
+    kept: dict[object, FileVote] = {}
+    left_out: dict[str, list[str]] = {}
+    for vote in read_votes(file):
+        if vote.row.left == vote.row.right:
+            left_out.setdefault("have one model on both sides", []).append(vote.place)
+        elif kept.setdefault(vote.identity if vote.battle_id else vote.place, vote) is not vote:
+            left_out.setdefault("repeat an earlier one, battle_id and all", []).append(vote.place)
+    for why, places in left_out.items():
+        output.note(f"warning: {len(places)} votes {why}, and are left out: {', '.join(places[:10])}", "yellow")
+    if not kept:
+        raise BadInput(f"{file} has no vote between two different models")
+    return list(kept.values())
 
 
 PANEL = "Verdicts"

@@ -60,7 +60,11 @@ def comparison(result: Comparison) -> RenderableType:
     parts.append(harmless(evidence(result) + (f", as voted by {result.judge}." if result.judge else ".")))
     if result.verdict == "undecided":
         needed = given(result, "battles_needed")
-        parts.append(f"At that ratio, about {needed:,} more would decide." if needed else "They are too close to call.")
+        parts.append(
+            f"At that ratio, about {needed:,} more on new conversations would decide."
+            if needed
+            else "They are too close to call."
+        )
     traits = [
         (
             f"{name} {outcome.num_battles}",
@@ -86,8 +90,8 @@ def comparison(result: Comparison) -> RenderableType:
 
 def evidence(result: Comparison) -> str:
     return (
-        f"It won {result.win_ratio:.1%} (between {result.lower:.1%} and {result.upper:.1%}) "
-        f"of {result.num_battles:,} battles on {result.num_conversations:,} conversations"
+        f"It won {result.win_ratio:.1%} (between {result.lower:.1%} and {result.upper:.1%}), "
+        f"averaged over {result.num_conversations:,} conversations with {result.num_battles:,} battles"
     )
 
 

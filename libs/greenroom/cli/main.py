@@ -58,4 +58,5 @@ def main() -> None:
             raise
         sys.exit(output.fail(explain(cause)))
     finally:
-        gc.freeze()  # spares the exit a walk over all of them
+        if "triton" not in sys.modules:  # which would report its objects as leaked
+            gc.freeze()  # spares the exit a walk over all of them

@@ -18,6 +18,7 @@ from greenroom.core.settings import GIB
 T = TypeVar("T")
 Cells = dict[str, Any]
 MAX_BYTES, MAX_FAULTS, TITLE_ROWS = GIB, 20, 20
+ABOVE = ", above the header"
 SEPARATORS = ",;\t|"
 
 
@@ -37,6 +38,8 @@ def read_rows(path: Path, layouts: list[Collection[str]], parse: Callable[[Cells
                 raise ValueError(f"it needs {_wanted(layouts)}")
             parsed.append(parse(cells, place))
         except ValueError as error:
+            if place.endswith(ABOVE):  # a title, then
+                continue
             faults.append(Fault(f"{path}, {place}", str(error)))
             if len(faults) == MAX_FAULTS:
                 break
@@ -95,7 +98,13 @@ def _csv_rows(text: str, path: Path, layouts: list[Collection[str]]) -> Iterator
     separator, header, skipped = _header(text, path, layouts)
     if len(header) == 1:  # nothing separates, so a comma in a cell needs no quotes
         separator = "\x1f"
-    lines = itertools.islice(io.StringIO(text, None), skipped, None)
+    lines = io.StringIO(text, None)
+    for number, above in enumerate([*itertools.islice(lines, skipped)][:-1], 1):
+        if all(len(layout) > 1 for layout in layouts):  # sorting a sheet can move its header down; a title cannot pass
+            yield (
+                f"line {number}{ABOVE}",
+                dict(zip(header, next(csv.reader([above], delimiter=separator), []), strict=False)),
+            )
     reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=separator != "\t", strict=True), skipped + 1
     try:
         for row in reader:

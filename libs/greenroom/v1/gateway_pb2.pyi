@@ -570,7 +570,7 @@ class CreateBattleRequest(_message.Message):
     CONVERSATION_ID_FIELD_NUMBER: _builtins.int
     SUBMISSIONS_FIELD_NUMBER: _builtins.int
     conversation_id: _builtins.str
-    """Give one if you can. By default, conversations that open alike count as one."""
+    """Give one if you can. By default, one voter's conversations that open alike count as one."""
     @_builtins.property
     def conversation(self) -> _generation_pb2.Conversation: ...
     @_builtins.property

@@ -16,7 +16,7 @@ from greenroom.prompts import samples
 from greenroom.rpc.server import Host
 from greenroom.stores.source import Report
 from greenroom.v1 import gateway_pb2 as pb
-from greenroom.v1.arena_pb2 import Battle, GetLeaderboardRequest, Side
+from greenroom.v1.arena_pb2 import Battle, GetLeaderboardRequest, Leaderboard, Side
 from greenroom.v1.generation_pb2 import Candidate, Conversation, Reply
 from greenroom.v1.scorer_pb2 import JudgeBattlesRequest, PickPairRequest
 from greenroom.v1.submission_pb2 import Submission
@@ -24,6 +24,7 @@ from greenroom.v1.submission_pb2 import Submission
 AT_ONCE, ROUND = 4, 16  # conversations
 MOST_AT_A_TABLE = 4  # so many models answer one conversation in a judged run, and every pair of them battles
 KEPT_TURNS = 200
+UNSURE_POINTS = 800  # in place of an interval
 
 
 class Arena:
@@ -35,11 +36,10 @@ class Arena:
         roster = await self._ratings.roster()
         pair = await self._pick(self._fighters(roster, request.submissions), roster)
         sides = await together(self._side(name, request.conversation) for name in pair)
-        conversation_id = request.conversation_id or _opening(request.conversation)
-        battle = await self._peers.scorer.OpenBattle(_battle(request.conversation, conversation_id, sides))
+        battle = await self._peers.scorer.OpenBattle(_battle(request.conversation, request.conversation_id, sides))
         return Battle(
             name=battle.name,
-            conversation_id=conversation_id,
+            conversation_id=request.conversation_id,
             left=Side(text=battle.left.text),
             right=Side(text=battle.right.text),
             create_time=battle.create_time,
@@ -52,8 +52,7 @@ class Arena:
             with contextlib.suppress(GreenroomError):  # a challenger that fails must not cost the user an answer
                 return pb.ArenaChatResponse(battle=await self.battle(request))
         board = await self._ratings.leaderboard(GetLeaderboardRequest(), roster)
-        rows = [row for row in board.rows if row.name in fighters]
-        name = fighters[min(rows, key=lambda row: row.provisional).name]  # one lucky vote must not win all the traffic
+        name = fighters[max((row for row in board.rows if row.name in fighters), key=_standing).name]
         return pb.ArenaChatResponse(reply=await self._reply(name, request.conversation), submission_id=name)
 
     async def run(self, request: pb.RunArenaRequest, report: Report) -> pb.ArenaRun:
@@ -134,16 +133,12 @@ class Arena:
         return Side(text=text, submission_id=name, length=len(text), cut_off=is_cut)
 
 
+def _standing(row: Leaderboard.Row) -> tuple[bool, int, float]:
+    """By what a model is sure to be worth, so that one lucky vote does not win all the traffic."""
+    return row.HasField("rating"), -row.group, row.lower if row.HasField("lower") else row.rating - UNSURE_POINTS
+
+
 def _battle(conversation: Conversation, conversation_id: str, sides: Sequence[Side]) -> Battle:
     battle = Battle(conversation=conversation, conversation_id=conversation_id, left=sides[0], right=sides[1])
     del battle.conversation.chat_history[:-KEPT_TURNS]
     return battle
-
-
-def _opening(conversation: Conversation) -> str:
-    """What stays the same as a conversation grows: all up to the user's first message."""
-    users = ("user", conversation.user_name.casefold())
-    first = next((turn.message for turn in conversation.chat_history if turn.sender.casefold() in users), "")
-    return fingerprint(conversation.bot_name, conversation.user_name, conversation.memory, conversation.prompt, first)[
-        :32
-    ]

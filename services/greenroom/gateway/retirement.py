@@ -6,6 +6,7 @@ import time
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from greenroom.core.errors import WrongState
+from greenroom.core.names import resource_id
 from greenroom.gateway.lifecycle import Lifecycle
 from greenroom.gateway.ratings import Ratings
 from greenroom.rpc.server import Host
@@ -18,14 +19,17 @@ from greenroom.v1.submission_pb2 import Submission
 class Retirement:
     def __init__(self, host: Host, ratings: Ratings, lifecycle: Lifecycle) -> None:
         self._settings, self._peers, self._ratings, self._lifecycle = host.settings, host.peers, ratings, lifecycle
+        self._pinned = host.settings.retire_pinned.replace(",", " ").split()
 
     async def apply(self, changes: RetirementPolicy, dry_run: bool) -> RetireResponse:
         """What `changes` leaves out is the operator's, whose pinned models stay pinned."""
         settings, roster = self._settings, await self._ratings.roster()
         for name in changes.pinned:
             roster.contender(name)  # a typo would retire what it meant to keep
+            if (record := roster.cases[resource_id(name, "submissions")].submission).HasField("teardown_time"):
+                raise WrongState(f"{name} is already retired; `greenroom redeploy {record.submission_id}` saves it")
         policy = RetirementPolicy(keep=settings.retire_keep or 1, min_battles=settings.retire_min_battles)
-        policy.pinned.extend(name.strip() for name in settings.retire_pinned.split(",") if name.strip())
+        policy.pinned.extend(self._pinned)
         policy.MergeFrom(changes)
         # A model that may not enter the arena is no reason to retire one that may.
         deployed = roster.fighters(settings.family_friendly_floor)
@@ -52,6 +56,7 @@ class Retirement:
         if all(record.status != Submission.STATUS_DEPLOYED for record in records):
             return []
         overdue = [r for r in records if r.HasField("teardown_time") and r.teardown_time.seconds <= time.time()]
+        overdue = [record for record in overdue if record.submission_id not in self._pinned]
         for record in [] if dry_run else overdue:
             with contextlib.suppress(WrongState):  # it has just been redeployed
                 await self._lifecycle.end_grace(record.submission_id)
@@ -60,7 +65,7 @@ class Retirement:
 
 def _reason(evidence: Comparison) -> str:
     return (
-        f"retired: it won {evidence.win_ratio:.1%} (between {evidence.lower:.1%} and {evidence.upper:.1%}) of "
-        f"{evidence.num_battles} battles on {evidence.num_conversations} conversations against {evidence.second}, "
-        f"as voted by {evidence.judge}"
+        f"retired: it won {evidence.win_ratio:.1%} (between {evidence.lower:.1%} and {evidence.upper:.1%}) "
+        f"against {evidence.second}, averaged over {evidence.num_conversations} conversations "
+        f"with {evidence.num_battles} battles, as voted by {evidence.judge}"
     )

@@ -10,9 +10,10 @@ from google.protobuf import json_format
 
 from greenroom.core.database import Database
 from greenroom.core.documents import given
-from greenroom.core.errors import AlreadyExists, Exhausted, Fault, NotFound, refuse
-from greenroom.core.names import resource_id
-from greenroom.scorer.outcomes import SCORES, WINNERS, facing
+from greenroom.core.errors import AlreadyExists, BadInput, Exhausted, Fault, NotFound, refuse
+from greenroom.core.names import fingerprint, resource_id
+from greenroom.prompts.script import Script
+from greenroom.scorer.outcomes import MAX_MODELS, SCORES, WINNERS, facing
 from greenroom.scorer.tables import battles, votes
 from greenroom.v1.arena_pb2 import Battle, CastVoteRequest, Side
 
@@ -24,6 +25,7 @@ WITH_REPLIES = sa.select(votes, battles.c.document).join_from(votes, battles, vo
 class Ledger:
     def __init__(self, database: Database, votes_per_minute: int) -> None:
         self._database, self._votes_per_minute = database, votes_per_minute
+        self._models: set[str] = set()
 
     async def open(self, battle: Battle) -> Battle:
         row = _battle_row(named(battle)) | {"expire_time": time.time() + OPEN_SECONDS}
@@ -43,13 +45,14 @@ class Ledger:
                 if (connection.scalar(sa.select(sa.func.count()).where(*recent)) or 0) >= self._votes_per_minute:
                     raise Exhausted(f"a voter may cast {self._votes_per_minute} votes a minute; try again later")
                 battle.winner, battle.voter = vote.winner, vote.voter
+                battle.conversation_id = battle.conversation_id or _opening(battle)
                 connection.execute(battles.update().filter_by(**key).values(_battle_row(battle)))
                 connection.execute(votes.insert().values(_vote_row(battle) | {"cast_time": time.time()}))
             return battle
 
         return await self._database.write(write)
 
-    async def add(self, decided: Sequence[Battle]) -> int:
+    async def add(self, decided: Sequence[Battle], imported: bool = False) -> int:
         """Stores battles with their votes, all or none. Returns how many were new."""
         refuse([Fault(f"battles[{i}]", fault) for i, battle in enumerate(decided) if (fault := _fault(battle))])
 
@@ -59,12 +62,24 @@ class Ledger:
                 for known in connection.scalars(sa.select(table.c.battle_id).where(table.c.battle_id.in_(new))).all():
                     new.pop(known, None)
             if ordered := [*reversed(new.values())]:
+                self._check_room(
+                    connection,
+                    {side.submission_id for b in ordered for side in (b.left, b.right)} if imported else set(),
+                )
                 connection.execute(votes.insert(), [*map(_vote_row, ordered)])
             if with_replies := [_battle_row(battle) for battle in ordered if battle.HasField("conversation")]:
                 connection.execute(battles.insert(), with_replies)
             return len(new)
 
         return await self._database.write(write)
+
+    def _check_room(self, connection: sa.Connection, names: set[str]) -> None:
+        """Votes are never removed, so too many models would make them all unratable for good."""
+        if not names <= self._models:
+            known = {*connection.scalars(sa.union(sa.select(votes.c.left), sa.select(votes.c.right)))}
+            if len(known | names) > MAX_MODELS // 2:  # the other half is for submissions yet to come
+                raise BadInput(f"these votes would bring the models to {len(known | names)}, over {MAX_MODELS // 2}")
+            self._models = known | names
 
     async def has_votes(self) -> bool:
         return await self._database.read(lambda c: c.scalar(sa.select(votes.c.number).limit(1))) is not None
@@ -111,6 +126,13 @@ def named(battle: Battle) -> Battle:
     battle.name = f"battles/{uuid.uuid4().hex}"
     battle.create_time.GetCurrentTime()
     return battle
+
+
+def _opening(battle: Battle) -> str:
+    """What stays the same as a conversation grows: its voter, and all up to the user's first message."""
+    script = Script.of(battle.conversation, str)
+    first = next((line.message for line in script.lines if line.from_user), "")
+    return fingerprint(battle.voter, script.bot_name, script.user_name, script.memory, script.prompt, first)[:32]
 
 
 def _fault(battle: Battle) -> str | None:

@@ -69,7 +69,7 @@ class Scorer(stubs.ScorerServiceServicer):
         return await self._ledger.cast(request)
 
     async def ImportVotes(self, request: arena.ImportVotesRequest, context: Any) -> arena.ImportVotesResponse:
-        imported = await self._ledger.add(request.battles)
+        imported = await self._ledger.add(request.battles, imported=True)
         return arena.ImportVotesResponse(imported=imported, already_known=len(request.battles) - imported)
 
     async def ListBattles(self, request: arena.ListBattlesRequest, context: Any) -> arena.ListBattlesResponse:

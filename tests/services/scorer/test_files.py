@@ -23,6 +23,7 @@ SAVED = {
     "capitals.csv": CLEAN.replace("left,right,winner", " Model A , MODEL_B ,Winner,,").replace("left", "LEFT").encode(),
     "quoted.csv": "".join('"' + line.replace(",", '", "') + '"\n' for line in CLEAN.splitlines()).encode(),
     "joined.csv": CLEAN.replace("tie\n", "tie\nleft,right,winner\n").encode(),
+    "header sorted down.csv": "".join(CLEAN.splitlines(True)[n] for n in (1, 2, 0, 3)).encode(),
     "winner by name.csv": CLEAN.replace("é,left", "é,GPT 4").encode(),
     "list.json": json.dumps(ARENA, indent=1).encode("utf-8-sig"),
     "lines.jsonl": "\r\n\r\n".join(map(json.dumps, ARENA)).encode(),

@@ -101,6 +101,12 @@ def test_a_winless_or_unbeaten_newcomer_gets_a_wide_interval_and_moves_nobody():
     assert winner.provisional and loser.provisional and winner.rating + loser.rating == pytest.approx(2000)
 
 
+def test_the_core_is_where_the_votes_are():
+    cycle = record("c", "d", 1, 0) + record("d", "e", 1, 0) + record("e", "c", 1, 0)
+    found = rows_of(record("a", "b", 500, 500) + cycle + record("a", "c", 1, 0))
+    assert {name for name, row in found.items() if not row.provisional} == {"a", "b"}
+
+
 def test_groups_that_never_met_are_kept_apart_and_said_to_be():
     found = board(record("a", "b", 30, 10) + record("x", "y", 6, 4))
     assert [(row.name, row.group) for row in found.rows] == [("a", 1), ("b", 1), ("x", 2), ("y", 2)]

@@ -79,14 +79,14 @@ def test_what_differs_in_the_battles_lost():
 
 
 def test_the_policy_spares_the_best_the_untried_and_whatever_lost_only_to_a_model_that_is_gone():
-    results = {("best", "second"): 300, ("second", "third"): 300, ("best", "young"): 60}
-    votes = Collector().add(Row(a, b, float(n % 10 > 0), "") for (a, b), count in results.items() for n in range(count))
+    results = {("best", "second"): 300, ("second", "third"): 300, ("best", "young"): 60, ("lucky", "best"): 2}
+    votes = Collector().add(Row(a, b, float(n % 10 < 9), "") for (a, b), count in results.items() for n in range(count))
 
     def retired(deployed=frozenset(votes.names), keep=1, min_battles=100):
         found = underperformers(votes, reports.leaderboard(votes), deployed, keep, min_battles)
         return {test.first: test.second for test in found}
 
     assert retired() == {"second": "best"}  # the third never met the best
-    assert retired(min_battles=0) == {"second": "best", "young": "best"}
-    assert retired(keep=3) == {"third": "second"}
+    assert retired(min_battles=50) == {"second": "best", "young": "best"}
+    assert retired(keep=2) == {"third": "second"}
     assert retired({"third"}) == retired({"third", "young"}) == {}

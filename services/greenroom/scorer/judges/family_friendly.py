@@ -15,7 +15,7 @@ from greenroom.formats.classifier import as_folder
 from greenroom.scorer.judges.judge import Item, Turn
 from greenroom.scorer.judges.windows import run_unpadded, spans
 
-WINDOW = 160  # tokens; in a longer one, a single bad sentence drowns
+WINDOW = 96  # tokens; in a longer one, a single bad sentence drowns
 LAYERS = (2, 4, 6, 8, 10, 12)  # the last knows what a text is about, and the middle ones in what words
 HEAD = "family_friendly.json"
 

@@ -1,7 +1,7 @@
 """Bradley-Terry ratings by maximum likelihood, with intervals that allow for votes on one conversation.
 
-The maximum is finite only among models that can each reach the others by a chain of wins and ties. The largest
-such set in a group is its core, and is fitted alone. The rest are then placed around it, under a weak prior.
+The maximum is finite only among models that can each reach the others by a chain of wins and ties. The set with the
+most votes in a group is its core, and is fitted alone. The rest are placed around it, under a weak prior.
 """
 
 import math
@@ -71,8 +71,9 @@ def _structure(votes: Votes) -> tuple[Array, Array]:
     not_lost[votes.left[votes.score > 0], votes.right[votes.score > 0]] = True
     not_lost[votes.right[votes.score < 1], votes.left[votes.score < 1]] = True
     group, circle = (connected_components(sparse.csr_array(not_lost), connection=c)[1] for c in ("weak", "strong"))
-    # By members, and then by battles. Names must not decide, so equals leave their group without a core.
-    weight = (np.bincount(circle) * (2 * len(votes) + 1) + np.bincount(circle, battles))[circle]
+    # By the votes within it, and then by members. Names must not decide, so equals leave their group without a core.
+    within = np.bincount(circle[votes.left], circle[votes.left] == circle[votes.right], circle.max() + 1)
+    weight = (within * (size + 1) + np.bincount(circle))[circle]
     in_core = np.zeros(size, bool)
     for members in (group == number for number in range(group.max(initial=-1) + 1)):
         largest = members & (weight == weight[members].max())

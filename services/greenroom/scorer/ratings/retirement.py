@@ -15,8 +15,8 @@ def underperformers(
         rows = [row for row in board.rows if row.group == group and row.name in deployed]
         # Any rival could have come out on top by luck, so the risk is shared among all of them.
         risk = RISK / max(1, len(rows) - 1)
-        for row in rows[keep:]:
-            if row.num_battles >= min_battles:
-                tests = (comparison(votes, row.name, best.name, [], risk) for best in rows[:keep])
-                found += [test for test in tests if test.verdict == "worse"][:1]
+        tried = [row for row in rows if row.num_battles >= min_battles]  # one lucky vote must not take a place
+        for row in tried[keep:]:
+            tests = (comparison(votes, row.name, best.name, [], risk) for best in tried[:keep])
+            found += [test for test in tests if test.verdict == "worse"][:1]
     return found

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from greenroom.core.names import fingerprint
+from greenroom.core.names import fingerprint, resource_id
 from greenroom.core.rows import Cells, cell, read_rows
 from greenroom.scorer.outcomes import WINNERS
 from greenroom.scorer.ratings.votes import Row
@@ -28,6 +28,11 @@ class FileVote(NamedTuple):
     voter: str
     prompt: str
     texts: tuple[str, str] | None
+
+    @property
+    def identity(self) -> tuple[str, ...]:
+        """Equal for copies of one vote that has a battle_id."""
+        return self.battle_id, self.voter, self.row.left, self.row.right, str(self.row.score), self.row.conversation
 
     def battle(self) -> Battle:
         left, right, score, conversation, *lengths = self.row
@@ -56,9 +61,7 @@ def as_battles(votes: list[FileVote], judge: str) -> Iterator[Battle]:
     for vote in votes:
         digest.update(repr(vote[1:]).encode())
     for number, vote in enumerate(votes):
-        own = (
-            fingerprint(vote.battle_id, vote.voter, judge) if vote.battle_id else f"{digest.hexdigest()[:32]}-{number}"
-        )
+        own = fingerprint(*vote.identity, judge) if vote.battle_id else f"{digest.hexdigest()[:32]}-{number}"
         battle = vote.battle()
         battle.name, battle.judge = f"battles/{own}", "" if judge == "people" else judge
         yield battle
@@ -66,6 +69,7 @@ def as_battles(votes: list[FileVote], judge: str) -> Iterator[Battle]:
 
 def _vote(cells: Cells, place: str) -> FileVote:
     left, right, winner = cell(cells, "left", "model_a"), cell(cells, "right", "model_b"), cell(cells, "winner")
+    left, right, winner = (resource_id(name, "submissions") for name in (left, right, winner))
     if not (left and right) or max(len(left), len(right)) > MAX_NAME:
         raise ValueError(f"each model needs a name of 1 to {MAX_NAME} characters")
     # A model may itself be called "a" or "b", and its name then comes first.
