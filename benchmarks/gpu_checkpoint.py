@@ -19,8 +19,8 @@ import torch
 from generated import MISTRAL_24B, generate
 
 from greenroom.formats.profiles import PROFILES
+from greenroom.formats.reading import Reading
 from greenroom.formats.tensors import read_header
-from greenroom.quantizer.reading import Reading
 from greenroom.quantizer.shards import Converter, shard
 
 LAYER_BYTES, OTHER_BYTES = 1.7e9, 5.5e9  # source and result together

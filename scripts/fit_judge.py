@@ -81,7 +81,7 @@ def main(options: argparse.Namespace) -> None:
 
     main_set, chat, talk = labelled(options.moderation), labelled(options.chat), read_conversations(options.ordinary)
     draw, fitted, tested = random.Random(0), talk[:FITTED_CONVERSATIONS], talk[-TESTED_CONVERSATIONS:]
-    # Without long harmless texts the head takes length for harm, and without buried abuse it overlooks one bad sentence.
+    # Without long harmless texts the head takes length for harm, and without buried abuse it misses one bad sentence.
     own, small_talk = samples.calibration(), passages(talk[: 3 * FITTED_CONVERSATIONS], draw)
     stories = [passage for _ in range(8) for passage in passages(own, draw)]
     ordinary = harmless(lines(fitted)) + harmless(small_talk) + harmless(lines(own) + stories) * 2

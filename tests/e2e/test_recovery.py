@@ -93,7 +93,7 @@ def test_a_failed_upload_resends_its_missing_parts_and_quantizes_nothing_twice(n
 def test_each_service_runs_alone(new_home, tiny):
     home = new_home()
     with contextlib.ExitStack() as stack:
-        names = ("gateway", "scorer", "stress_checker", "deployer", "quantizer", "storage")
+        names = ("gateway", "scorer", "trainer", "stress_checker", "deployer", "quantizer", "storage")
         services = [stack.enter_context(home.spawn("serve", name)) for name in names]
         for service in services:
             stack.callback(service.terminate)
@@ -102,7 +102,7 @@ def test_each_service_runs_alone(new_home, tiny):
         assert {service["address"] for service in home.json("status")["services"]} == set(addresses)
         assert "already runs" in home.run("serve", "storage", code=1).stderr
         home.run("down")
-        assert [service.wait(10) for service in services] == [0] * 6
+        assert [service.wait(10) for service in services] == [0] * 7
     assert not home.processes()
 
 

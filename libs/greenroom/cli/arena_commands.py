@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from greenroom.cli import output
-from greenroom.cli.options import DryRun, connect
+from greenroom.cli.options import DryRun, connect, stored
 from greenroom.cli.output import Json
 
 if TYPE_CHECKING:
@@ -17,7 +17,9 @@ VoteFile = Annotated[Path | None, typer.Option("--votes", metavar="FILE", help="
 Voters = Annotated[
     str, typer.Option("--judge", metavar="J", help="Whose votes: people (if there are any, the default) or a judge's.")
 ]
-Judge = Annotated[str, typer.Option("--judge", metavar="J", help="A judge's name, or a classifier's repo or folder.")]
+Judge = Annotated[
+    str, typer.Option("--judge", metavar="J", help="A judge's name, or a classifier's repo, folder or job.")
+]
 JUDGED_AT_ONCE = 128
 
 arena = typer.Typer(help="Battles between deployed submissions.", no_args_is_help=True)
@@ -39,7 +41,8 @@ def judge(
     from greenroom.workers.devices import confine_to_first_device
 
     settings, rows, scores = load_settings(), texts.read_texts(file), list[float]()
-    chosen = choice.choose(resolve_judge(name) or settings.family_friendly_judge, settings)
+    name = resolve_judge(name) or settings.family_friendly_judge
+    chosen = choice.choose(name, settings, stored(name))
     with live.bar() as report:
         choice.download(chosen, settings, report)
         report("loading the judge", 0, 0)

@@ -4,23 +4,26 @@ import asyncio
 import contextlib
 import importlib
 import logging.handlers
+import os
 import signal
-from collections.abc import Callable
+import socket
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from greenroom.client.models import resolve
 from greenroom.core.chores import interrupted_by
 from greenroom.core.settings import MIB, Settings
-from greenroom.core.telemetry import log_to
+from greenroom.core.telemetry import Telemetry, log_to
 from greenroom.prompts.spec import LIKELIHOOD, reward_source, server_of
 from greenroom.rpc import directory
+from greenroom.rpc.peers import Peers
 from greenroom.rpc.server import Service, serving
 from greenroom.stores.artifacts import local_copy
 from greenroom.stores.source import Source, locate, open_source
 from greenroom.v1.submission_pb2 import Spec
 from greenroom.workers import processes
 from greenroom.workers.budget import Budget
-from greenroom.workers.devices import confine_to_first_device
+from greenroom.workers.devices import confine_to_first_device, find_hardware
 
 Announce = Callable[[str], None]
 
@@ -69,6 +72,41 @@ def run_predictor(model: str, name: str, spec: Spec, settings: Settings, announc
         asyncio.run(serve())
 
 
+def run_worker(settings: Settings, announce: Callable[[str, list[str]], None]) -> None:
+    """Announces its name and its devices."""
+    from greenroom.trainer.agent import Agent
+    from greenroom.trainer.outbox import Desk
+
+    log_to(logging.StreamHandler())
+    name, devices = f"{socket.gethostname()}/{os.getpid()}", find_hardware(settings).devices
+
+    async def work() -> None:
+        peers, stopping = Peers(settings), _signalled()
+        desk = Desk(lambda request: peers.trainer.ClaimJob(request), lambda request: peers.trainer.ReportJob(request))
+        async with Agent(name, devices, desk, budget, settings, telemetry).working():
+            announce(name, [device.name for device in devices])
+            await stopping()
+        await peers.close()
+
+    telemetry = Telemetry("trainer", settings.home)
+    with contextlib.closing(Budget(settings.home, devices)) as budget:
+        asyncio.run(work())
+    telemetry.shutdown()
+
+
+def _signalled() -> Callable[[], Awaitable[None]]:
+    """From now on, Ctrl-C and SIGTERM only end the wait that it returns."""
+    stopping, loop = asyncio.Event(), asyncio.get_running_loop()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: loop.call_soon_threadsafe(stopping.set))
+
+    async def wait() -> None:
+        while not stopping.is_set():  # a signal that lands on one of gRPC's threads does not wake the loop
+            await asyncio.sleep(0.1)
+
+    return wait
+
+
 def _declared(name: str) -> Service:
     service: Service = importlib.import_module(f"greenroom.{name}.service").SERVICE
     return service
@@ -76,9 +114,7 @@ def _declared(name: str) -> Service:
 
 async def _run(services: list[Service], settings: Settings, announce: Announce) -> None:
     """Starts the services in order, the last on the configured port, and stops them in reverse."""
-    stopping, loop = asyncio.Event(), asyncio.get_running_loop()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: loop.call_soon_threadsafe(stopping.set))
+    stopping = _signalled()
     async with contextlib.AsyncExitStack() as stack:
         for service in services:
             port = settings.grpc_port if service is services[-1] else 0
@@ -86,5 +122,4 @@ async def _run(services: list[Service], settings: Settings, announce: Announce) 
             if service.name in directory.CONTROL_SERVICES:
                 stack.enter_context(directory.listed(settings.home, service.name, address))
         await asyncio.to_thread(announce, address)
-        while not stopping.is_set():  # a signal that lands on one of gRPC's threads does not wake the loop
-            await asyncio.sleep(0.1)
+        await stopping()

@@ -7,6 +7,7 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TaskProgre
 
 from greenroom.cli import output, views
 from greenroom.client import Client
+from greenroom.core.names import SHORT_ID
 from greenroom.v1.submission_pb2 import Stage, Submission
 
 
@@ -68,3 +69,24 @@ def follow(
         output.note(f"{submission_id} goes on; `greenroom cancel {submission_id}` stops it")
         raise
     return update.submission
+
+
+def follow_job(client: Client, job_id: str, after_event: int) -> None:
+    """Shows a job's log and progress until it has ended."""
+    try:
+        with _bars() as bars:
+            task = bars.add_task("", total=None, activity="")
+            for update in client.watch_job(job_id, after_event):
+                for event in update.events:
+                    bars.console.print(views.event(event, staged=False), soft_wrap=True)
+                progress = update.job.progress
+                bars.update(
+                    task,
+                    description=update.job.method,
+                    completed=progress.done,
+                    total=progress.total or None,
+                    activity=output.harmless(progress.activity or "waiting for a worker"),
+                )
+    except KeyboardInterrupt:
+        output.note(f"the job goes on; `greenroom cancel {job_id[:SHORT_ID]}` stops it")
+        raise

@@ -8,14 +8,14 @@ from typing import Annotated
 
 import typer
 
-from greenroom.cli import arena_commands, mesh_commands, model_commands, output, submission_commands
+from greenroom.cli import arena_commands, job_commands, mesh_commands, model_commands, output, submission_commands
 from greenroom.core import VERSION
 from greenroom.core.errors import BadInput, explain
 
 app = typer.Typer(
     help="Takes a chat model from checkpoint to verdict.", no_args_is_help=True, pretty_exceptions_enable=False
 )
-for group in (submission_commands, model_commands, arena_commands, mesh_commands):
+for group in (submission_commands, model_commands, arena_commands, job_commands, mesh_commands):
     for command in group.COMMANDS:
         app.command(rich_help_panel=group.PANEL)(command)
 for name, subcommands in arena_commands.GROUPS.items():

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from greenroom.cli import output
-from greenroom.cli.options import Changes, Model, OptionalId, Profile, SpecFile, chosen, connect, spec_document
+from greenroom.cli.options import Changes, Model, OptionalId, Profile, SpecFile, chosen, connect, spec_document, stored
 from greenroom.cli.output import Json
 from greenroom.core.errors import BadInput, refuse
 
@@ -106,7 +106,8 @@ def _open(model: str, settings: "Settings") -> "Source":
     from greenroom.client.models import resolve
     from greenroom.stores.source import locate, open_source
 
-    return open_source(*locate(resolve(model)), settings)
+    digest = stored(name := resolve(model))
+    return open_source(digest, "", settings) if digest else open_source(*locate(name), settings)
 
 
 def _talk(client: "Client", submission_id: str, seed: int | None) -> None:

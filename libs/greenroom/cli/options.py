@@ -1,16 +1,30 @@
 """Arguments that several commands share."""
 
+import contextlib
+import itertools
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from greenroom.cli import output
+from greenroom.core.errors import BadInput, Unavailable
+from greenroom.core.names import is_job
+
 if TYPE_CHECKING:
     from greenroom.client import Client
+    from greenroom.v1.job_pb2 import Job
 
-Model = Annotated[str, typer.Argument(help="A Hugging Face repo (@revision optional), a folder or an s3:// URI.")]
+Model = Annotated[
+    str, typer.Argument(help="A Hugging Face repo (@revision optional), a folder, an s3:// URI or a job's id.")
+]
 Id = Annotated[str, typer.Argument(metavar="ID", help="A submission's id.")]
 OptionalId = Annotated[str | None, typer.Argument(metavar="[ID]", help="A submission's id; the latest by default.")]
+AnyId = Annotated[str, typer.Argument(metavar="ID", help="A submission's or a job's id.")]
+OptionalAnyId = Annotated[
+    str | None, typer.Argument(metavar="[ID]", help="A submission's or a job's id; the latest of either by default.")
+]
 SpecFile = Annotated[Path | None, typer.Option("--file", "-f", metavar="SPEC", help="A spec, in YAML or JSON.")]
 Changes = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Such as generation_params.best_of=4.")
@@ -19,6 +33,7 @@ Profile = Annotated[
     str | None, typer.Option(metavar="P", help="int8 (the default), fp8, int4, int4-gptq, none or auto.")
 ]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Only say what would happen.")]
+Check = Annotated[bool, typer.Option("--check", help="Run the preflight alone.")]
 NoWait = Annotated[bool, typer.Option("--no-wait", help="Return at once; the work goes on.")]
 
 
@@ -30,6 +45,40 @@ def connect() -> "Client":
 
 def chosen(client: "Client", submission_id: str | None) -> str:
     return client.latest().submission_id if submission_id is None else submission_id
+
+
+def chosen_of_any(client: "Client", name: str | None) -> str:
+    if name is not None:
+        return name
+    times = {record.submission_id: record.create_time for record in itertools.islice(client.submissions(1), 1)}
+    times |= {job.job_id: job.request_time for job in jobs_of(client, 1)}
+    return max(times, key=lambda key: times[key].ToNanoseconds()) if times else client.latest().submission_id
+
+
+def jobs_of(client: "Client", most: int | None = None) -> "list[Job]":
+    """A mesh of separate services may run without the trainer."""
+    try:
+        return [*itertools.islice(client.jobs(most or 0), most)]
+    except Unavailable:
+        return []
+
+
+def stored(name: str) -> str:
+    """The digest of a job's result, for a command that reads it from the store; nothing for any other name."""
+    if not is_job(name):
+        return ""
+    from greenroom.rpc.jobs import output_of
+
+    return output_of(connect().job(name, brief=True))
+
+
+@contextlib.contextmanager
+def preflight_faults() -> Iterator[None]:
+    """A refused spec reads like a failed preflight, which is what it is to the user."""
+    try:
+        yield
+    except BadInput as error:
+        raise typer.Exit(output.fail(error, stage="preflight")) from None
 
 
 def spec_document(file: Path | None, changes: list[str] | None, profile: str | None = None) -> dict[str, Any]:

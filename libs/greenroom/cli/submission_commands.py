@@ -1,30 +1,36 @@
-"""Commands on submissions."""
+"""Commands on submissions. Those that take any id hand a job's to `job_commands`."""
 
-import contextlib
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from greenroom.cli import output
+from greenroom.cli import job_commands, output
 from greenroom.cli.options import (
+    AnyId,
     Changes,
+    Check,
     Id,
     Model,
     NoWait,
+    OptionalAnyId,
     OptionalId,
     Profile,
     SpecFile,
     chosen,
+    chosen_of_any,
     connect,
+    jobs_of,
+    preflight_faults,
     spec_document,
 )
 from greenroom.cli.output import Json
-from greenroom.core.errors import BadInput, WrongState
+from greenroom.core.errors import WrongState
+from greenroom.core.names import is_job
 
 if TYPE_CHECKING:
     from greenroom.client import Client
-    from greenroom.v1.submission_pb2 import Stage, Submission
+    from greenroom.v1.submission_pb2 import Event, Stage, Submission
 
 Again = Annotated[bool, typer.Option("--again", help="Run its stage once more.")]
 RequestId = Annotated[str | None, typer.Option(help="Repeats with the same id make one submission.")]
@@ -36,7 +42,7 @@ def submit(
     profile: Profile = None,
     changes: Changes = None,
     no_wait: NoWait = False,
-    check: Annotated[bool, typer.Option("--check", help="Run the preflight alone.")] = False,
+    check: Check = False,
     request_id: RequestId = None,
     json: Json = False,
 ) -> None:
@@ -44,7 +50,7 @@ def submit(
     from greenroom.cli import live
     from greenroom.core.documents import to_document
 
-    with _preflight_faults():
+    with preflight_faults():
         spec = spec_document(file, changes, profile)
         client = connect()
         _announce_devices(client)
@@ -70,7 +76,7 @@ def resubmit(
     json: Json = False,
 ) -> None:
     """Submit the next version: the same weights, with changed settings."""
-    with _preflight_faults():
+    with preflight_faults():
         spec = spec_document(file, changes, profile)
         client = connect()
         record = client.resubmit(submission_id, spec, wait=False, request_id=request_id)
@@ -78,13 +84,21 @@ def resubmit(
 
 
 def show(
-    submission_id: OptionalId = None,
-    wait: Annotated[bool, typer.Option("--wait", help="Wait until no stage is running.")] = False,
+    name: OptionalAnyId = None,
+    wait: Annotated[bool, typer.Option("--wait", help="Wait until nothing of it is running.")] = False,
     json: Json = False,
 ) -> None:
-    """Show a submission's record."""
+    """Show a submission's or a job's record."""
     client = connect()
-    record = client.get(chosen(client, submission_id))
+    if is_job(name := chosen_of_any(client, name)):
+        job = client.job(name)
+        is_busy = job.status in (job.STATUS_QUEUED, job.STATUS_RUNNING)
+        if wait:
+            job_commands.finish(client, name, follow=is_busy)
+        else:
+            job_commands.show(job)
+        return
+    record = client.get(name)
     if wait and any(stage.status in (stage.STATUS_PENDING, stage.STATUS_RUNNING) for stage in record.stages):
         from greenroom.cli import live
 
@@ -127,53 +141,69 @@ def safety(submission_id: OptionalId = None, again: Again = False, json: Json = 
 
 
 def ls(json: Json = False) -> None:
-    """List the submissions, newest first."""
-    from greenroom.cli import views
+    """List the submissions and the jobs, newest first."""
+    from rich.console import Group
+
+    from greenroom.cli import job_views, views
     from greenroom.core.documents import to_document
 
-    records = list(connect().submissions())
-    document = {"submissions": [to_document(record) for record in records] if json else [], "jobs": [], "panels": []}
-    output.result(document, lambda: views.submissions(records))
+    client = connect()
+    records, jobs = list(client.submissions()), jobs_of(client)
+    lists = {"submissions": records, "jobs": jobs, "panels": []}
+    document = {key: [*map(to_document, items)] for key, items in lists.items() if json}  # type: ignore[call-overload]
+    output.result(document, lambda: Group(views.submissions(records), *(["", job_views.jobs(jobs)] if jobs else [])))
 
 
 def logs(
-    submission_id: OptionalId = None,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until it is no longer pending.")] = False,
+    name: OptionalAnyId = None,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until its work has ended.")] = False,
     json: Json = False,
 ) -> None:
-    """Print a submission's log."""
+    """Print a submission's or a job's log."""
     from greenroom.cli import views
     from greenroom.core.documents import to_document
 
     client = connect()
-    submission_id, lines = chosen(client, submission_id), []
-    for event in (e for u in client.watch(submission_id) for e in u.events) if follow else client.events(submission_id):
+    if is_job(name := chosen_of_any(client, name)):
+        events: Iterator[Event] = (
+            event for update in client.watch_job(name, once=not follow) for event in update.events
+        )
+    else:
+        events = (e for update in client.watch(name) for e in update.events) if follow else client.events(name)
+    lines = []
+    for event in events:
         lines.append(to_document(event))
         if follow or not json:
-            output.console(stderr=json).print(views.event(event), soft_wrap=True)
+            output.console(stderr=json).print(views.event(event, staged=not is_job(name)), soft_wrap=True)
     output.result({"lines": lines})
 
 
-def trace(submission_id: OptionalId = None, json: Json = False) -> None:
-    """Draw a submission's trace."""
+def trace(name: OptionalAnyId = None, json: Json = False) -> None:
+    """Draw a submission's or a job's trace."""
     from greenroom.cli.waterfall import waterfall
     from greenroom.core.documents import to_document
 
     client = connect()
-    found = client.trace(chosen(client, submission_id))
+    found = client.trace(chosen_of_any(client, name))
     output.result(to_document(found), lambda: waterfall(found))
 
 
-def retry(submission_id: Id, no_wait: NoWait = False, json: Json = False) -> None:
-    """Run a failed submission on from its last finished work."""
+def retry(name: AnyId, no_wait: NoWait = False, json: Json = False) -> None:
+    """Run a failed submission, or a stopped job, on from its last finished work."""
     client = connect()
-    seen = len(list(client.events(submission_id)))
-    _finish(client, client.retry(submission_id, wait=False), follow=not no_wait, after_event=seen)
+    seen = len(list(client.job_events(name) if is_job(name) else client.events(name)))
+    if is_job(name):
+        job_commands.finish(client, client.retry_job(name, wait=False).job_id, follow=not no_wait, after_event=seen)
+    else:
+        _finish(client, client.retry(name, wait=False), follow=not no_wait, after_event=seen)
 
 
-def cancel(submission_id: Id, json: Json = False) -> None:
-    """Stop a pending submission."""
-    _print(connect().cancel(submission_id))
+def cancel(name: AnyId, json: Json = False) -> None:
+    """Stop a pending submission, or a job."""
+    if is_job(name):
+        job_commands.show(connect().cancel_job(name))
+    else:
+        _print(connect().cancel(name))
 
 
 def deactivate(submission_id: Id, json: Json = False) -> None:
@@ -188,18 +218,12 @@ def redeploy(submission_id: Id, no_wait: NoWait = False, json: Json = False) -> 
     _finish(client, client.redeploy(submission_id, wait=False), follow=not no_wait, after_event=seen)
 
 
-def teardown(submission_id: Id, json: Json = False) -> None:
-    """Remove a submission's deployment and artifact, unless others use them."""
-    _print(connect().teardown(submission_id))
-
-
-@contextlib.contextmanager
-def _preflight_faults() -> Iterator[None]:
-    """A refused spec reads like a failed preflight, which is what it is to the user."""
-    try:
-        yield
-    except BadInput as error:
-        raise typer.Exit(output.fail(error, stage="preflight")) from None
+def teardown(name: AnyId, json: Json = False) -> None:
+    """Remove a submission's deployment and artifact, or a job's files, unless others use them."""
+    if is_job(name):
+        job_commands.show(connect().teardown_job(name))
+    else:
+        _print(connect().teardown(name))
 
 
 def _measured(

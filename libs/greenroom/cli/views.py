@@ -19,7 +19,7 @@ from greenroom.v1.submission_pb2 import Event, Submission
 
 COLOURS = {
     **dict.fromkeys(("deployed", "done", "serving", "ready"), "green"),
-    **dict.fromkeys(("pending", "running", "starting", "warning"), "yellow"),
+    **dict.fromkeys(("pending", "queued", "running", "starting", "warning"), "yellow"),
     **dict.fromkeys(("failed", "unreachable", "error"), "red"),
 }
 
@@ -37,10 +37,10 @@ def local_time(time: Timestamp, form: str) -> str:
     return time.ToDatetime(UTC).astimezone().strftime(form)
 
 
-def event(line: Event) -> Text:
+def event(line: Event, staged: bool = True) -> Text:
     start = f"{line.number:>3} {local_time(line.time, '%H:%M:%S')} "
     return Text.assemble(
-        (start, "dim"), (f"{line.stage:<16}", "bold"), (harmless(line.message), COLOURS.get(line.level, ""))
+        (start, "dim"), (f"{line.stage:<16}" * staged, "bold"), (harmless(line.message), COLOURS.get(line.level, ""))
     )
 
 

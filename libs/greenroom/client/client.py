@@ -1,53 +1,34 @@
 """The gateway's API as plain methods."""
 
 import os
-import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
-import grpc
 from google.protobuf.field_mask_pb2 import FieldMask
 
-from greenroom.client import embedded, models
+from greenroom.client import models
 from greenroom.client.arena import ArenaCalls
 from greenroom.client.calls import Document, as_conversation, pages
+from greenroom.client.jobs import JobCalls
 from greenroom.client.specs import changed_paths, parse_spec
-from greenroom.core.errors import BadInput, Fault, NotFound, Unavailable, refuse
-from greenroom.core.names import submission_name
-from greenroom.core.settings import Settings, load_settings
-from greenroom.rpc.policy import HUB_TOKEN_KEY, channel_options
+from greenroom.core.errors import BadInput, Fault, NotFound, WrongState, refuse
+from greenroom.core.names import is_job, job_name, submission_name
 from greenroom.rpc.status import translated
 from greenroom.v1 import gateway_pb2 as pb
-from greenroom.v1.gateway_pb2_grpc import GatewayServiceStub
 from greenroom.v1.generation_pb2 import Conversation, Reply, ReplyUpdate
+from greenroom.v1.resources_pb2 import File
 from greenroom.v1.storage_pb2 import CollectGarbageRequest, Garbage
 from greenroom.v1.submission_pb2 import Event, Spec, Submission
 
-RECONNECT_SECONDS = 15
 
-
-class Client(ArenaCalls):
+class Client(ArenaCalls, JobCalls):
     """Talks to the gateway at `address` or GREENROOM_ADDRESS, or else to the embedded mesh, which it starts.
 
-    Methods return the protos' messages and raise GreenroomError. A submission that fails is no error:
-    its record says why.
+    Methods return the protos' messages and raise GreenroomError. A submission or a job that fails is no
+    error: its record says why.
     """
-
-    def __init__(self, address: str | None = None, *, settings: Settings | None = None) -> None:
-        self._settings = settings or load_settings()
-        self._remote = address or self._settings.address
-        self._connect(self._remote or embedded.start(self._settings))
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        self._channel.close()
 
     def submit(
         self,
@@ -59,7 +40,7 @@ class Client(ArenaCalls):
         request_id: str | None = None,
         on_upload: Callable[[str, int, int], None] = lambda *_: None,
     ) -> Submission:
-        """Submits a Hub repo, a folder or an s3:// URI. `check` runs the preflight alone."""
+        """Submits a Hub repo, a folder, an s3:// URI or a job's result. `check` runs the preflight alone."""
         message, faults = parse_spec(spec)
         request = pb.CreateSubmissionRequest(model=models.resolve(model), spec=message, validate_only=check)
         if not self._remote and os.path.isabs(request.model) and not os.path.isdir(request.model):  # noqa: PTH112, PTH117
@@ -117,23 +98,7 @@ class Client(ArenaCalls):
         """
         name = submission_name(submission_id)
         request = pb.WatchSubmissionRequest(name=name, after_event=after_event, background=background)
-        lost_at = None
-        while True:
-            try:
-                with translated():
-                    for update in self.stub.WatchSubmission(request):
-                        request.after_event, lost_at = request.after_event + len(update.events), None
-                        yield update
-                return
-            except Unavailable:
-                if time.monotonic() - (lost_at := lost_at or time.monotonic()) > RECONNECT_SECONDS:
-                    raise Unavailable(
-                        f"the mesh is gone; {submission_id} goes on when it is back (`greenroom up`)"
-                    ) from None
-            time.sleep(0.25)
-            if not self._remote and (address := embedded.find(self._settings)):
-                self.close()
-                self._connect(address)
+        return self._follow(lambda asked: self.stub.WatchSubmission(asked), request, submission_id)
 
     def wait(self, submission_id: str, *, background: bool = False) -> Submission:
         *_, last = self.watch(submission_id, background=background)
@@ -143,8 +108,34 @@ class Client(ArenaCalls):
         return pages(self.stub.ListEvents, pb.ListEventsRequest(parent=submission_name(submission_id)), "events")
 
     def trace(self, submission_id: str) -> pb.Trace:
+        """Of a submission, or of a job."""
+        name = job_name(submission_id) if is_job(submission_id) else submission_name(submission_id)
         with translated():
-            return self.stub.GetTrace(pb.GetTraceRequest(name=f"{submission_name(submission_id)}/trace"))
+            return self.stub.GetTrace(pb.GetTraceRequest(name=f"{name}/trace"))
+
+    def export(
+        self,
+        name: str,
+        folder: str | os.PathLike[str],
+        *,
+        adapter: bool = False,
+        on_progress: Callable[[str, int, int], None] = lambda *_: None,
+    ) -> list[File]:
+        """Writes a job's result or `adapter`, a stopped job's last checkpoint, or a submission's artifact."""
+        from greenroom.client.download import download
+
+        if is_job(name):
+            job = self.job(name, brief=True)
+            artifact = job.checkpoints[-1].artifact if job.checkpoints else job.adapter if adapter else job.artifact
+            has_adapter, is_gone = job.spec.lora_rank > 0, False
+        else:
+            record = self.get(name)
+            artifact, has_adapter, is_gone = record.artifact, False, record.status == record.STATUS_TORNDOWN
+        if adapter and not has_adapter:
+            raise BadInput(f"{name} was not trained with LoRA here, so it has no adapter")
+        if is_gone or not artifact.digest:
+            raise WrongState(f"{name} has no weights to export; `greenroom show {name}` says where it stands")
+        return download(artifact, Path(folder).expanduser(), self.stub, not self._remote, on_progress)
 
     def retry(self, submission_id: str, *, wait: bool = True) -> Submission:
         with translated():
@@ -203,16 +194,6 @@ class Client(ArenaCalls):
     def status(self) -> pb.Mesh:
         with translated():
             return self.stub.GetMesh(pb.GetMeshRequest())
-
-    def _connect(self, address: str) -> None:
-        self._channel = grpc.insecure_channel(
-            address, channel_options(pb.DESCRIPTOR.services_by_name["GatewayService"])
-        )
-        self.stub = GatewayServiceStub(self._channel)
-
-    def _credentials(self) -> tuple[tuple[str, str], ...]:
-        """The user's Hub token, for the embedded mesh only: the way to a remote one is not encrypted."""
-        return () if self._remote or not (token := models.hub_token()) else ((HUB_TOKEN_KEY, token),)
 
     def _create(self, method: Any, request: Any, faults: list[Fault], request_id: str | None, wait: bool) -> Submission:
         request.request_id, request.developer_uid = request_id or uuid.uuid4().hex, models.developer()

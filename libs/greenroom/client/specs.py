@@ -11,6 +11,7 @@ from greenroom.client.calls import Document
 from greenroom.core.documents import fill
 from greenroom.core.errors import BadInput, Fault
 from greenroom.prompts.conversations import read_conversations
+from greenroom.v1.job_pb2 import TrainSpec
 from greenroom.v1.submission_pb2 import Spec
 
 CALIBRATION_BYTES = 2**18  # more text than calibration reads
@@ -27,6 +28,15 @@ def parse_spec(spec: Spec | Document | None) -> tuple[Spec, list[Fault]]:
     return message, fill(message, {} if spec is None else spec)
 
 
+def parse_train_spec(spec: TrainSpec | Document | None) -> tuple[TrainSpec, list[Fault]]:
+    """As `parse_spec`. `formatter` may name a submission."""
+    if isinstance(spec, TrainSpec):
+        return spec, []
+    if isinstance(spec, dict) and isinstance(name := spec.get("formatter"), str):
+        spec = spec | {"formatter": None, "formatter_of": name}
+    return (message := TrainSpec()), fill(message, {} if spec is None else spec)
+
+
 def changed_paths(changes: Document, prefix: str = "") -> Iterator[str]:
     """The dotted name of each value, null ones included."""
     for key, value in changes.items():
@@ -34,7 +44,7 @@ def changed_paths(changes: Document, prefix: str = "") -> Iterator[str]:
         yield from (changed_paths(value, f"{path}.") if isinstance(value, dict) and value and not prefix else [path])
 
 
-def with_changes(document: Any, assignments: Iterable[str]) -> dict[str, Any]:
+def with_changes(document: Any, assignments: Iterable[str], kind: type[Spec | TrainSpec] = Spec) -> dict[str, Any]:
     """Applies `--set` arguments such as generation_params.best_of=4."""
     if not isinstance(document, dict | None):
         raise BadInput("a spec must hold keys and values, such as `profile: int8`")
@@ -49,13 +59,13 @@ def with_changes(document: Any, assignments: Iterable[str]) -> dict[str, Any]:
         target = changed[section] if section else changed
         for spelling in [known for known in target if str(known).strip().lower() == name]:
             del target[spelling]
-        target[name] = _value(section, name, text)
+        target[name] = _value(kind, section, name, text)
     return changed
 
 
-def _value(section: str, name: str, text: str) -> Any:
-    parent = Spec.DESCRIPTOR.fields_by_name.get(section)
-    field = (parent.message_type if parent and parent.message_type else Spec.DESCRIPTOR).fields_by_name.get(name)
+def _value(kind: type[Spec | TrainSpec], section: str, name: str, text: str) -> Any:
+    parent = kind.DESCRIPTOR.fields_by_name.get(section)
+    field = (parent.message_type if parent and parent.message_type else kind.DESCRIPTOR).fields_by_name.get(name)
     if field and field.type == field.TYPE_STRING and text != "null":
         # Not YAML, which would read "{bot_name}:" as a mapping. A shell makes line breaks hard to type.
         return text.replace("\\n", "\n").replace("\\t", "\t") if section else text

@@ -1,13 +1,15 @@
-"""Sending a model's folder to a gateway on another machine."""
+"""Sending files to the gateway: a job's data, and a model's folder if the gateway is on another machine."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from tenacity import Retrying
 
 from greenroom.core import disk, retries
-from greenroom.core.errors import Fault, NotFound, refuse
-from greenroom.core.settings import MIB, Settings
+from greenroom.core.errors import BadInput, Fault, NotFound, refuse
+from greenroom.core.rows import MAX_BYTES
+from greenroom.core.settings import GIB, MIB, Settings
 from greenroom.formats.checkpoint import inspect
 from greenroom.formats.classifier import files_of, inspect_classifier
 from greenroom.rpc.status import translated
@@ -32,12 +34,25 @@ def upload_classifier(folder: Path, gateway: GatewayServiceStub, settings: Setti
     return _send(source, files_of(classifier), gateway, settings, lambda *_: None)
 
 
+def upload_data(path: Path, gateway: GatewayServiceStub, settings: Settings, report: Report) -> str:
+    if not path.is_file():
+        raise BadInput.of(Fault("data", f"{path} is not a file"))
+    if path.stat().st_size > MAX_BYTES:
+        raise BadInput.of(Fault("data", f"{path} is over the limit of {MAX_BYTES // GIB} GiB"))
+    suffix = path.suffix.lower() if re.fullmatch(r"\.\w{1,16}", path.suffix, re.ASCII) else ""
+    return _send_files({f"data{suffix}": path}, lambda: None, gateway, settings, report)
+
+
 def _send(source: Source, names: list[str], gateway: GatewayServiceStub, settings: Settings, report: Report) -> str:
-    report("hashing", 0, 0)
     paths = {name: source.fetch(name, report) for name in names}
-    files = [
-        File(path=name, size_bytes=source.files[name].size, sha256=disk.sha256(path)) for name, path in paths.items()
-    ]
+    return _send_files(paths, source.check_unchanged, gateway, settings, report)
+
+
+def _send_files(
+    paths: dict[str, Path], check: Callable[[], None], gateway: GatewayServiceStub, settings: Settings, report: Report
+) -> str:
+    report("hashing", 0, 0)
+    files = [File(path=name, size_bytes=path.stat().st_size, sha256=disk.sha256(path)) for name, path in paths.items()]
     total = sum(file.size_bytes for file in files)
 
     def chunks(state: Upload) -> Iterator[WriteUploadRequest]:
@@ -54,7 +69,7 @@ def _send(source: Source, names: list[str], gateway: GatewayServiceStub, setting
         with translated():
             state = gateway.CreateUpload(CreateUploadRequest(files=files))
             gateway.WriteUpload(chunks(state))
-            source.check_unchanged()
+            check()
             return gateway.FinishUpload(FinishUploadRequest(name=state.name)).digest
 
     # NotFound: another client has just finished the same upload, as the next try learns.

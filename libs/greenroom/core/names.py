@@ -2,10 +2,14 @@
 
 import hashlib
 import re
+from typing import TYPE_CHECKING
 
-from greenroom.v1.resources_pb2 import Receipt
+if TYPE_CHECKING:
+    from greenroom.v1.resources_pb2 import Receipt
 
 MAX_SLUG = 48
+JOB_ID = re.compile(r"[0-9a-f]{8,64}")  # or its start
+SHORT_ID = 12
 
 
 def fingerprint(*parts: object) -> str:
@@ -36,8 +40,29 @@ def submission_name(submission_id: str) -> str:
     return f"submissions/{resource_id(submission_id, 'submissions')}"
 
 
+def job_name(job_id: str) -> str:
+    return f"jobs/{resource_id(job_id, 'jobs')}"
+
+
+def is_job(name: str) -> bool:
+    """No submission's id, repo or absolute path looks like a job's id."""
+    return bool(JOB_ID.fullmatch(resource_id(name, "jobs")))
+
+
+def root_span_id(trace_id: str) -> str:
+    """Of a job's trace."""
+    return trace_id[:16]
+
+
 def resource_id(name: str, collection: str) -> str:
     return name.removeprefix(f"{collection}/")
+
+
+def location(uri: str) -> str:
+    """A folder's URI as its path, and any other as it is."""
+    from urllib.request import url2pathname
+
+    return url2pathname(uri.removeprefix("file://")) if uri.startswith("file:") else uri
 
 
 def model_group(repo: str) -> str:
@@ -59,7 +84,7 @@ def byte_size(count: float) -> str:
     return f"{count:.0f} bytes"
 
 
-def summary_of(receipt: Receipt) -> str:
+def summary_of(receipt: "Receipt") -> str:
     sizes = f"{receipt.profile}, {byte_size(receipt.bytes_in)} to {byte_size(receipt.bytes_out)}"
     quality = f"KL {receipt.kl:.2g}, top-1 {receipt.top1_agreement:.1%}, perplexity {receipt.perplexity_change:+.1%}"
     return f"{sizes}, {quality}" if receipt.HasField("kl") else sizes

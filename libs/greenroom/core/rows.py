@@ -1,4 +1,4 @@
-"""Tables that users bring, as CSV with any usual separator, JSON or JSON Lines."""
+"""Tables that users bring, as CSV with any usual separator, JSON, JSON Lines or Parquet."""
 
 import contextlib
 import csv
@@ -22,15 +22,15 @@ ABOVE = ", above the header"
 SEPARATORS = ",;\t|"
 
 
-def read_rows(path: Path, layouts: list[Collection[str]], parse: Callable[[Cells, str], T]) -> list[T]:
+def read_rows(path: Path, layouts: list[Collection[str]], parse: Callable[[Cells, str], T], name: str = "") -> list[T]:
     """Every row, parsed.
 
     A row must have all the columns of one layout. `parse` takes it and its place,
     and raises ValueError for whatever else is wrong. Columns are named in lower case, with underscores.
-    Any faulty row refuses the file, naming its line.
+    Any faulty row refuses the file, naming its line, and the file as `name` if that is given.
     """
-    parsed, faults = [], []
-    for place, cells in _rows(path, layouts):
+    parsed, faults, name = [], [], name or str(path)
+    for place, cells in _rows(path, name, layouts):
         try:
             if isinstance(cells, str):
                 raise ValueError(cells)
@@ -40,12 +40,12 @@ def read_rows(path: Path, layouts: list[Collection[str]], parse: Callable[[Cells
         except ValueError as error:
             if place.endswith(ABOVE):  # a title, then
                 continue
-            faults.append(Fault(f"{path}, {place}", str(error)))
+            faults.append(Fault(f"{name}, {place}", str(error)))
             if len(faults) == MAX_FAULTS:
                 break
     refuse(faults)
     if not parsed:
-        raise BadInput(f"{path} has no rows")
+        raise BadInput(f"{name} has no rows")
     return parsed
 
 
@@ -59,23 +59,40 @@ def cell(cells: Cells, *columns: str) -> str:
     return ""
 
 
-def _rows(path: Path, layouts: list[Collection[str]]) -> Iterator[tuple[str, Cells | str]]:
+def _rows(path: Path, name: str, layouts: list[Collection[str]]) -> Iterator[tuple[str, Cells | str]]:
     """Each row's place, and its cells or what is wrong with it."""
     try:
         with path.open("rb") as file:
             if path.stat().st_size > MAX_BYTES or len(data := file.read(MAX_BYTES + 1)) > MAX_BYTES:
-                raise BadInput(f"{path} is over the limit of {MAX_BYTES // GIB} GiB")
+                raise BadInput(f"{name} is over the limit of {MAX_BYTES // GIB} GiB")
+        if path.suffix.lower() == ".parquet" or data[:4] == data[-4:] == b"PAR1":
+            return _parquet_rows(data, name)
         text, _ = webencodings.decode(data, "utf-8", errors="strict")
     except OSError as error:
-        raise BadInput(f"cannot read {path}: {error.strerror}") from None
+        raise BadInput(f"cannot read {name}: {error.strerror}") from None
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
-        raise BadInput(f"{path}, line {line}: not UTF-8; save it as CSV UTF-8, JSON or JSON Lines") from None
+        raise BadInput(f"{name}, line {line}: not UTF-8; save it as CSV UTF-8, JSON or JSON Lines") from None
     is_json = path.suffix.lower() in (".json", ".jsonl", ".ndjson") or text.lstrip()[:2] in ('{"', "[{")
-    return _json_rows(text, path) if is_json else _csv_rows(text, path, layouts)
+    return _json_rows(text, name) if is_json else _csv_rows(text, name, layouts)
 
 
-def _json_rows(text: str, path: Path) -> Iterator[tuple[str, Cells | str]]:
+def _parquet_rows(data: bytes, name: str) -> Iterator[tuple[str, Cells | str]]:
+    import pyarrow.parquet
+
+    try:
+        file, size = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(data)), 0
+        numbers = itertools.count(1)
+        for batch in file.iter_batches(256):
+            if (size := size + batch.nbytes) > MAX_BYTES:
+                raise BadInput(f"{name} unpacks to over the limit of {MAX_BYTES // GIB} GiB")
+            for row in batch.to_pylist():
+                yield f"row {next(numbers)}", {_column(key): value for key, value in row.items()}
+    except (pyarrow.ArrowException, OSError, ValueError) as error:
+        raise BadInput(f"{name} is not a whole Parquet file: {error}") from None
+
+
+def _json_rows(text: str, name: str) -> Iterator[tuple[str, Cells | str]]:
     def cells(item: Any) -> Cells | str:
         return {_column(key): value for key, value in item.items()} if isinstance(item, dict) else "it is no object"
 
@@ -83,7 +100,7 @@ def _json_rows(text: str, path: Path) -> Iterator[tuple[str, Cells | str]]:
         try:
             yield from ((f"item {number}", cells(item)) for number, item in enumerate(parse_json(text), 1))
         except (ValueError, RecursionError) as error:
-            raise BadInput(f"{path} is not JSON: {error}") from None
+            raise BadInput(f"{name} is not JSON: {error}") from None
         return
     for number, line in enumerate(io.StringIO(text, None), 1):
         try:
@@ -93,9 +110,9 @@ def _json_rows(text: str, path: Path) -> Iterator[tuple[str, Cells | str]]:
             yield f"line {number}", f"not JSON: {error.msg if isinstance(error, json.JSONDecodeError) else error}"
 
 
-def _csv_rows(text: str, path: Path, layouts: list[Collection[str]]) -> Iterator[tuple[str, Cells | str]]:
+def _csv_rows(text: str, name: str, layouts: list[Collection[str]]) -> Iterator[tuple[str, Cells | str]]:
     csv.field_size_limit(MAX_BYTES)
-    separator, header, skipped = _header(text, path, layouts)
+    separator, header, skipped = _header(text, name, layouts)
     if len(header) == 1:  # nothing separates, so a comma in a cell needs no quotes
         separator = "\x1f"
     lines = io.StringIO(text, None)
@@ -120,7 +137,7 @@ def _csv_rows(text: str, path: Path, layouts: list[Collection[str]]) -> Iterator
         yield f"line {line}", f"its quotes do not pair up ({error})"
 
 
-def _header(text: str, path: Path, layouts: list[Collection[str]]) -> tuple[str, list[str], int]:
+def _header(text: str, name: str, layouts: list[Collection[str]]) -> tuple[str, list[str], int]:
     """The separator, the columns, and the number of the line that names them. Whatever is above it is a title."""
     for number, line in enumerate(itertools.islice(io.StringIO(text[: 2**20], None), TITLE_ROWS), 1):
         for separator in SEPARATORS:
@@ -130,9 +147,9 @@ def _header(text: str, path: Path, layouts: list[Collection[str]]) -> tuple[str,
                 ]
                 if any(set(layout) <= set(header) for layout in layouts):
                     if repeated := [column for column in header if column and header.count(column) > 1]:
-                        raise BadInput(f"{path}, line {number}: the column {repeated[0]} appears more than once")
+                        raise BadInput(f"{name}, line {number}: the column {repeated[0]} appears more than once")
                     return separator, header, number
-    raise BadInput(f"{path} has no header row with {_wanted(layouts)}")
+    raise BadInput(f"{name} has no header row with {_wanted(layouts)}")
 
 
 def _column(name: str) -> str:

@@ -67,6 +67,7 @@ class Settings(BaseSettings):
     deployer_address: str = ""
     stress_checker_address: str = ""
     scorer_address: str = ""
+    trainer_address: str = ""
 
     store: str = ""
     s3_endpoint: str = Field(default_factory=lambda: os.getenv("AWS_ENDPOINT_URL", "https://s3.amazonaws.com"))
@@ -114,6 +115,9 @@ class Settings(BaseSettings):
     retire_pinned: str = ""
     retire_judge: str = "people"
     retire_grace_seconds: NonNegativeFloat = 3 * 24 * 3600
+
+    local_worker: bool = True
+    job_lease_seconds: float = Field(default=30, ge=1)
 
     max_attempts: PositiveInt = 4
     backoff_seconds: PositiveFloat = 0.5

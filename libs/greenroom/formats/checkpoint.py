@@ -9,16 +9,18 @@ from dataclasses import dataclass, field
 from pydantic import ValidationError
 
 from greenroom.core.errors import Fault
+from greenroom.core.names import fingerprint
 from greenroom.core.settings import MIB
 from greenroom.formats.adapter import Delta, merge_plan
 from greenroom.formats.config import ModelConfig, causal_models
 from greenroom.formats.families import Json
 from greenroom.formats.layout import mismatches
-from greenroom.formats.tensors import Tensor, read_header
+from greenroom.formats.tensors import FLOATS, Tensor, read_header
 from greenroom.stores.source import ADAPTER_CONFIG, CHECKPOINT_FILE, Source
 
 CONFIG, WEIGHTS, INDEX = "config.json", "model.safetensors", "model.safetensors.index.json"
 ADAPTER_WEIGHTS = "adapter_model.safetensors"
+OPTIMIZER = "optimizer.safetensors"  # beside the weights, in a job's checkpoint
 SHARD = re.compile(r"model-(\d{5})-of-(\d{5})\.safetensors")
 PICKLES = (".bin", ".pt", ".pth", ".ckpt", ".pkl")
 MAX_JSON_BYTES = 64 * MIB
@@ -60,6 +62,11 @@ class Checkpoint:
             t.elements for t in counted if not t.name.endswith("_packed")
         )
 
+    @property
+    def dtype(self) -> str:
+        """That of its largest float tensor."""
+        return max(((t.elements, t.dtype) for t in self.tensors if t.dtype in FLOATS), default=(0, "F32"))[1]
+
     def add_fault(self, description: str) -> None:
         self.faults.append(Fault("model", description))
 
@@ -81,6 +88,15 @@ def read_checkpoint(source: Source, check_architecture: Callable[[Checkpoint], N
         check_architecture(checkpoint)
     _read_weights(checkpoint)
     return checkpoint
+
+
+def content_of(checkpoint: Checkpoint) -> str:
+    """The same for the same files, wherever they lie."""
+    names = checkpoint.files
+    with ThreadPoolExecutor(4) as pool:
+        content = fingerprint(*zip(names, pool.map(checkpoint.source.content_id, names), strict=True))
+    checkpoint.source.check_unchanged()
+    return content
 
 
 def read_json(source: Source, name: str) -> Json:
@@ -189,3 +205,23 @@ def _find_shards(source: Source) -> tuple[list[str], dict[str, str]]:
 
 def shard_name(number: int, count: int) -> str:
     return f"model-{number:05d}-of-{count:05d}.safetensors"
+
+
+def in_shards(tensors: list[Tensor], size: Callable[[Tensor], int], shard_bytes: int) -> dict[str, list[Tensor]]:
+    """The tensors of each file, in their order."""
+    groups: list[list[Tensor]] = [[]]
+    filled = 0
+    for tensor in tensors:
+        if filled and filled + size(tensor) > shard_bytes:
+            groups.append([])
+            filled = 0
+        groups[-1].append(tensor)
+        filled += size(tensor)
+    if len(groups) == 1:
+        return {WEIGHTS: groups[0]}
+    return {shard_name(number, len(groups)): group for number, group in enumerate(groups, 1)}
+
+
+def index_of(shards: dict[str, list[Tensor]]) -> Json:
+    metadata = {"total_size": sum(tensor.size for tensors in shards.values() for tensor in tensors)}
+    return {"metadata": metadata, "weight_map": {t.name: name for name, tensors in shards.items() for t in tensors}}

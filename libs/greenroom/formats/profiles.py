@@ -74,9 +74,9 @@ class Profile:
         """Why this fitted profile cannot be made from a checkpoint. Our own output passes through."""
         config = checkpoint.config
         if config.quantization_config and not self._made(checkpoint):
-            own = [profile.name for profile in PROFILES.values() if profile.fitted(checkpoint)._made(checkpoint)]
-            advice = f"use --profile {own[0]}" if own else "submit the weights that it was made from"
-            method = own[0] if own else config.quantization_config.get("quant_method")
+            own = made_with(checkpoint)
+            advice = f"use --profile {own}" if own else "submit the weights that it was made from"
+            method = own or config.quantization_config.get("quant_method")
             return f"the model is already quantized ({method}); {advice}"
         if self.scheme and config.architecture and config.model_type not in QUANTIZABLE:
             return f"{self.name} does not support {config.architecture}; use --profile none"
@@ -101,6 +101,11 @@ _SMALLEST_FIRST = (
 PROFILES = {profile.name: profile for profile in _SMALLEST_FIRST}
 ALIASES = {"": "int8", "s0": "fp8", "q4": "int4"}
 AUTO, AUTO_MAX_KL = "auto", 0.05
+
+
+def made_with(checkpoint: Checkpoint) -> str:
+    """The profile of a checkpoint that Greenroom has quantized, and nothing for any other."""
+    return next((p.name for p in PROFILES.values() if p.scheme and p.fitted(checkpoint)._made(checkpoint)), "")
 
 
 def canonical(name: str) -> str:

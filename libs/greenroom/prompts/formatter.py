@@ -1,5 +1,6 @@
 """Formatter templates, which substitute named placeholders and do nothing else."""
 
+import functools
 import re
 
 from greenroom.core.errors import Fault
@@ -49,10 +50,7 @@ def formatter_faults(formatter: Formatter, key: str = "formatter") -> list[Fault
 
 
 def render(formatter: Formatter, script: Script) -> str:
-    def substitute(template: str, **values: str) -> str:
-        values |= {"bot_name": script.bot_name, "user_name": script.user_name}
-        return PLACEHOLDER.sub(lambda match: match[0][0] if match[1] is None else values[match[1]], template)
-
+    substitute = functools.partial(_substitute, script)
     parts = []
     if script.memory is not None:
         parts.append(substitute(formatter.memory_template, memory=script.memory))
@@ -61,3 +59,17 @@ def render(formatter: Formatter, script: Script) -> str:
     for from_user, message in script.lines:
         parts.append(substitute(formatter.user_template if from_user else formatter.bot_template, message=message))
     return "".join([*parts, substitute(formatter.response_template)])
+
+
+def continuation(formatter: Formatter, script: Script) -> str:
+    """What a model has to write after the response template, to say the script's last line."""
+    opening, template = _substitute(script, formatter.response_template), formatter.bot_template
+    before, _, after = template.partition("{message}")
+    lead = _substitute(script, before)
+    lead = lead.removeprefix(opening) if lead.startswith(opening) else "" if opening[-1:].isspace() else " "
+    return lead + _substitute(script, "{message}" + after, message=script.lines[-1].message)
+
+
+def _substitute(script: Script, template: str, **values: str) -> str:
+    values |= {"bot_name": script.bot_name, "user_name": script.user_name}
+    return PLACEHOLDER.sub(lambda match: match[0][0] if match[1] is None else values[match[1]], template)

@@ -84,6 +84,9 @@ class Tokenizer:
     def decode(self, ids: list[int], keep_controls: bool = False) -> str:
         return str(self._tokenizer.decode(ids, skip_special_tokens=not keep_controls))
 
+    def vocabulary(self) -> dict[str, int]:
+        return dict(self._tokenizer.get_vocab())
+
     def boundaries(self, text: str) -> list[int]:
         """Where `text` can be cut without splitting a token, both ends included."""
         return sorted({0, len(text), *(start for start, _ in self._plain(text).offsets)})

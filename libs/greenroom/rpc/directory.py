@@ -12,7 +12,15 @@ from greenroom.core import VERSION
 from greenroom.core.errors import WrongState
 from greenroom.workers import processes
 
-CONTROL_SERVICES = ("storage", "quantizer", "deployer", "stress_checker", "scorer", "gateway")  # callees first
+CONTROL_SERVICES = (
+    "storage",
+    "quantizer",
+    "deployer",
+    "stress_checker",
+    "trainer",
+    "scorer",
+    "gateway",
+)  # callees first
 
 
 class Listing(NamedTuple):

@@ -21,6 +21,7 @@ from greenroom.v1 import (
     scorer_pb2,
     storage_pb2,
     stress_checker_pb2,
+    trainer_pb2,
 )
 from greenroom.v1 import deployer_pb2_grpc as deployer
 from greenroom.v1 import judge_pb2_grpc as judge
@@ -29,6 +30,7 @@ from greenroom.v1 import quantizer_pb2_grpc as quantizer
 from greenroom.v1 import scorer_pb2_grpc as scorer
 from greenroom.v1 import storage_pb2_grpc as storage
 from greenroom.v1 import stress_checker_pb2_grpc as stress_checker
+from greenroom.v1 import trainer_pb2_grpc as trainer
 
 HEALTH_SECONDS = 2
 MAX_PREDICTORS = 64
@@ -63,6 +65,10 @@ class Peers:
     @property
     def scorer(self) -> scorer.ScorerServiceAsyncStub:
         return scorer.ScorerServiceStub(self._channel(scorer_pb2, self._required("scorer")))
+
+    @property
+    def trainer(self) -> trainer.TrainerServiceAsyncStub:
+        return trainer.TrainerServiceStub(self._channel(trainer_pb2, self._required("trainer")))
 
     def judge(self, address: str) -> judge.JudgeServiceAsyncStub:
         return judge.JudgeServiceStub(_open(judge_pb2, address))

@@ -29,6 +29,10 @@ def page_size(request: Any) -> int:
     return min(int(request.page_size) or DEFAULT_PAGE, MAX_PAGE)
 
 
+def hub_token(context: Any) -> str:
+    return str(dict(iter(context.invocation_metadata())).get(HUB_TOKEN_KEY, ""))
+
+
 def channel_options(service: ServiceDescriptor) -> list[tuple[str, Any]]:
     methods = []
     for method in service.methods:

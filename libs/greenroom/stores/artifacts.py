@@ -1,12 +1,13 @@
 """The layout of the artifact store.
 
-drafts/<key>/<file>                  written by a quantizer or an upload, not yet checked
+drafts/<key>/<file>                  written by a worker or an upload, not yet checked
 artifacts/<hash>/<file>              a checkpoint, as `transformers` loads it
 artifacts/<hash>/receipt.json        what quantizing cost
 artifacts/<hash>/manifest.json       written last: without it there is no artifact
 """
 
 import json
+import os
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -16,7 +17,7 @@ from greenroom.core.errors import Damaged, NotFound, WrongState
 from greenroom.core.names import fingerprint
 from greenroom.core.settings import Settings
 from greenroom.stores.store import Store, open_store
-from greenroom.v1.resources_pb2 import Artifact, File
+from greenroom.v1.resources_pb2 import Artifact, Draft, File
 
 MANIFEST, RECEIPT = "manifest.json", "receipt.json"
 MANIFEST_VERSION = 1
@@ -33,6 +34,19 @@ def draft_prefix(key: str) -> str:
 
 def artifact_prefix(digest: str) -> str:
     return f"artifacts/{digest.removeprefix('sha256:')}"
+
+
+def draft_of(folder: Path, settings: Settings) -> Draft:
+    """Stores the files of a folder, which must not change again, as a new draft."""
+    store, key = open_store(settings.store_uri, settings), os.urandom(32).hex()
+
+    def send(path: Path) -> File:
+        file = File(path=path.name, size_bytes=path.stat().st_size, sha256=disk.sha256(path))
+        store.upload(f"{draft_prefix(key)}/{path.name}", path, file.sha256)
+        return file
+
+    with ThreadPoolExecutor(PARALLEL_FILES) as pool:
+        return Draft(key=key, files=pool.map(send, sorted(folder.iterdir())))
 
 
 def write_manifest(store: Store, files: Iterable[File]) -> None:

@@ -38,7 +38,7 @@ class CreateSubmissionRequest(_message.Message):
     UPLOAD_FIELD_NUMBER: _builtins.int
     DEVELOPER_UID_FIELD_NUMBER: _builtins.int
     model: _builtins.str
-    """A Hugging Face repo with an optional "@revision", an absolute folder on the server, or an s3:// URI.
+    """A Hugging Face repo with an optional "@revision", an absolute folder on the server, an s3:// URI or a job's id.
     With `upload`, only a name for the model.
     """
     request_id: _builtins.str
@@ -412,7 +412,7 @@ class GetTraceRequest(_message.Message):
 
     NAME_FIELD_NUMBER: _builtins.int
     name: _builtins.str
-    """"submissions/{submission}/trace"."""
+    """"submissions/{submission}/trace" or "jobs/{job}/trace"."""
     def __init__(
         self,
         *,
@@ -428,7 +428,7 @@ Global___GetTraceRequest: _TypeAlias = GetTraceRequest  # noqa: Y015
 
 @_typing.final
 class Trace(_message.Message):
-    """All that a submission caused, in every service and worker."""
+    """All that a submission or a job caused, in every service and worker."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -7,6 +7,7 @@ from google.protobuf import empty_pb2 as google_dot_protobuf_dot_empty__pb2
 from greenroom.v1 import arena_pb2 as greenroom_dot_v1_dot_arena__pb2
 from greenroom.v1 import gateway_pb2 as greenroom_dot_v1_dot_gateway__pb2
 from greenroom.v1 import generation_pb2 as greenroom_dot_v1_dot_generation__pb2
+from greenroom.v1 import job_pb2 as greenroom_dot_v1_dot_job__pb2
 from greenroom.v1 import resources_pb2 as greenroom_dot_v1_dot_resources__pb2
 from greenroom.v1 import storage_pb2 as greenroom_dot_v1_dot_storage__pb2
 from greenroom.v1 import submission_pb2 as greenroom_dot_v1_dot_submission__pb2
@@ -32,9 +33,9 @@ if _version_not_supported:
 
 
 class GatewayServiceStub:
-    """The front door: submissions, their pipeline, their lifecycle and the arena.
+    """The front door: submissions, their pipeline, their lifecycle, the arena and training jobs.
 
-    A method that takes a submission's name returns NOT_FOUND for an unknown one, and FAILED_PRECONDITION if
+    A method that takes a submission's or a job's name returns NOT_FOUND for an unknown one, and FAILED_PRECONDITION if
     its status does not allow the call. INVALID_ARGUMENT carries a google.rpc.BadRequest with every fault.
     A Hugging Face token for a gated repo travels in the metadata key "hub-token", and is never stored.
     """
@@ -175,6 +176,56 @@ class GatewayServiceStub:
                 request_serializer=greenroom_dot_v1_dot_gateway__pb2.RetireRequest.SerializeToString,
                 response_deserializer=greenroom_dot_v1_dot_gateway__pb2.RetireResponse.FromString,
                 _registered_method=True)
+        self.CreateTrainingJob = channel.unary_unary(
+                '/greenroom.v1.GatewayService/CreateTrainingJob',
+                request_serializer=greenroom_dot_v1_dot_job__pb2.CreateTrainingJobRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_job__pb2.Job.FromString,
+                _registered_method=True)
+        self.CreateMergeJob = channel.unary_unary(
+                '/greenroom.v1.GatewayService/CreateMergeJob',
+                request_serializer=greenroom_dot_v1_dot_job__pb2.CreateMergeJobRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_job__pb2.Job.FromString,
+                _registered_method=True)
+        self.GetJob = channel.unary_unary(
+                '/greenroom.v1.GatewayService/GetJob',
+                request_serializer=greenroom_dot_v1_dot_job__pb2.GetJobRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_job__pb2.Job.FromString,
+                _registered_method=True)
+        self.ListJobs = channel.unary_unary(
+                '/greenroom.v1.GatewayService/ListJobs',
+                request_serializer=greenroom_dot_v1_dot_job__pb2.ListJobsRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_job__pb2.ListJobsResponse.FromString,
+                _registered_method=True)
+        self.WatchJob = channel.unary_stream(
+                '/greenroom.v1.GatewayService/WatchJob',
+                request_serializer=greenroom_dot_v1_dot_job__pb2.WatchJobRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_job__pb2.WatchJobResponse.FromString,
+                _registered_method=True)
+        self.RetryJob = channel.unary_unary(
+                '/greenroom.v1.GatewayService/RetryJob',
+                request_serializer=greenroom_dot_v1_dot_job__pb2.RetryJobRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_job__pb2.Job.FromString,
+                _registered_method=True)
+        self.CancelJob = channel.unary_unary(
+                '/greenroom.v1.GatewayService/CancelJob',
+                request_serializer=greenroom_dot_v1_dot_job__pb2.CancelJobRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_job__pb2.Job.FromString,
+                _registered_method=True)
+        self.TeardownJob = channel.unary_unary(
+                '/greenroom.v1.GatewayService/TeardownJob',
+                request_serializer=greenroom_dot_v1_dot_job__pb2.TeardownJobRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_job__pb2.Job.FromString,
+                _registered_method=True)
+        self.GetQueue = channel.unary_unary(
+                '/greenroom.v1.GatewayService/GetQueue',
+                request_serializer=greenroom_dot_v1_dot_job__pb2.GetQueueRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_job__pb2.Queue.FromString,
+                _registered_method=True)
+        self.ReadArtifact = channel.unary_stream(
+                '/greenroom.v1.GatewayService/ReadArtifact',
+                request_serializer=greenroom_dot_v1_dot_storage__pb2.ReadArtifactRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_storage__pb2.ReadArtifactResponse.FromString,
+                _registered_method=True)
         self.CollectGarbage = channel.unary_unary(
                 '/greenroom.v1.GatewayService/CollectGarbage',
                 request_serializer=greenroom_dot_v1_dot_storage__pb2.CollectGarbageRequest.SerializeToString,
@@ -203,9 +254,9 @@ class GatewayServiceStub:
 
 
 class GatewayServiceServicer:
-    """The front door: submissions, their pipeline, their lifecycle and the arena.
+    """The front door: submissions, their pipeline, their lifecycle, the arena and training jobs.
 
-    A method that takes a submission's name returns NOT_FOUND for an unknown one, and FAILED_PRECONDITION if
+    A method that takes a submission's or a job's name returns NOT_FOUND for an unknown one, and FAILED_PRECONDITION if
     its status does not allow the call. INVALID_ARGUMENT carries a google.rpc.BadRequest with every fault.
     A Hugging Face token for a gated repo travels in the metadata key "hub-token", and is never stored.
     """
@@ -289,7 +340,7 @@ class GatewayServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def GetTrace(self, request, context):
-        """Returns the spans of a submission's trace.
+        """Returns the spans of a submission's or a job's trace.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -390,6 +441,77 @@ class GatewayServiceServicer:
 
     def Retire(self, request, context):
         """Deactivates each submission that is worse than one of the best, and sets a time for its teardown.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CreateTrainingJob(self, request, context):
+        """Checks the settings, the model, the data and the memory that they need, and queues a job. If the same job
+        exists, returns that, and queues it again if it had failed, been cancelled or been torn down.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CreateMergeJob(self, request, context):
+        """The same for a merge. INVALID_ARGUMENT names the tensors or tokens in which its models differ.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetJob(self, request, context):
+        """Returns a job with its history.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListJobs(self, request, context):
+        """Lists jobs, the one that was last asked for first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def WatchJob(self, request, context):
+        """Streams the record and new log lines as they change, until the job is neither queued nor running.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RetryJob(self, request, context):
+        """Queues a failed or cancelled job, to go on from its last checkpoint.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CancelJob(self, request, context):
+        """Stops a queued or running job, which keeps its checkpoints.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def TeardownJob(self, request, context):
+        """Removes the result, checkpoints and data of a job that has ended, unless others use them. The record stays.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetQueue(self, request, context):
+        """Lists the queued and running jobs, and the workers.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReadArtifact(self, request, context):
+        """As StorageService.ReadArtifact.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -563,6 +685,56 @@ def add_GatewayServiceServicer_to_server(servicer, server):
                     request_deserializer=greenroom_dot_v1_dot_gateway__pb2.RetireRequest.FromString,
                     response_serializer=greenroom_dot_v1_dot_gateway__pb2.RetireResponse.SerializeToString,
             ),
+            'CreateTrainingJob': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateTrainingJob,
+                    request_deserializer=greenroom_dot_v1_dot_job__pb2.CreateTrainingJobRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_job__pb2.Job.SerializeToString,
+            ),
+            'CreateMergeJob': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateMergeJob,
+                    request_deserializer=greenroom_dot_v1_dot_job__pb2.CreateMergeJobRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_job__pb2.Job.SerializeToString,
+            ),
+            'GetJob': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetJob,
+                    request_deserializer=greenroom_dot_v1_dot_job__pb2.GetJobRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_job__pb2.Job.SerializeToString,
+            ),
+            'ListJobs': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListJobs,
+                    request_deserializer=greenroom_dot_v1_dot_job__pb2.ListJobsRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_job__pb2.ListJobsResponse.SerializeToString,
+            ),
+            'WatchJob': grpc.unary_stream_rpc_method_handler(
+                    servicer.WatchJob,
+                    request_deserializer=greenroom_dot_v1_dot_job__pb2.WatchJobRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_job__pb2.WatchJobResponse.SerializeToString,
+            ),
+            'RetryJob': grpc.unary_unary_rpc_method_handler(
+                    servicer.RetryJob,
+                    request_deserializer=greenroom_dot_v1_dot_job__pb2.RetryJobRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_job__pb2.Job.SerializeToString,
+            ),
+            'CancelJob': grpc.unary_unary_rpc_method_handler(
+                    servicer.CancelJob,
+                    request_deserializer=greenroom_dot_v1_dot_job__pb2.CancelJobRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_job__pb2.Job.SerializeToString,
+            ),
+            'TeardownJob': grpc.unary_unary_rpc_method_handler(
+                    servicer.TeardownJob,
+                    request_deserializer=greenroom_dot_v1_dot_job__pb2.TeardownJobRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_job__pb2.Job.SerializeToString,
+            ),
+            'GetQueue': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetQueue,
+                    request_deserializer=greenroom_dot_v1_dot_job__pb2.GetQueueRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_job__pb2.Queue.SerializeToString,
+            ),
+            'ReadArtifact': grpc.unary_stream_rpc_method_handler(
+                    servicer.ReadArtifact,
+                    request_deserializer=greenroom_dot_v1_dot_storage__pb2.ReadArtifactRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_storage__pb2.ReadArtifactResponse.SerializeToString,
+            ),
             'CollectGarbage': grpc.unary_unary_rpc_method_handler(
                     servicer.CollectGarbage,
                     request_deserializer=greenroom_dot_v1_dot_storage__pb2.CollectGarbageRequest.FromString,
@@ -597,9 +769,9 @@ def add_GatewayServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class GatewayService:
-    """The front door: submissions, their pipeline, their lifecycle and the arena.
+    """The front door: submissions, their pipeline, their lifecycle, the arena and training jobs.
 
-    A method that takes a submission's name returns NOT_FOUND for an unknown one, and FAILED_PRECONDITION if
+    A method that takes a submission's or a job's name returns NOT_FOUND for an unknown one, and FAILED_PRECONDITION if
     its status does not allow the call. INVALID_ARGUMENT carries a google.rpc.BadRequest with every fault.
     A Hugging Face token for a gated repo travels in the metadata key "hub-token", and is never stored.
     """
@@ -1296,6 +1468,276 @@ class GatewayService:
             '/greenroom.v1.GatewayService/Retire',
             greenroom_dot_v1_dot_gateway__pb2.RetireRequest.SerializeToString,
             greenroom_dot_v1_dot_gateway__pb2.RetireResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateTrainingJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.GatewayService/CreateTrainingJob',
+            greenroom_dot_v1_dot_job__pb2.CreateTrainingJobRequest.SerializeToString,
+            greenroom_dot_v1_dot_job__pb2.Job.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateMergeJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.GatewayService/CreateMergeJob',
+            greenroom_dot_v1_dot_job__pb2.CreateMergeJobRequest.SerializeToString,
+            greenroom_dot_v1_dot_job__pb2.Job.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.GatewayService/GetJob',
+            greenroom_dot_v1_dot_job__pb2.GetJobRequest.SerializeToString,
+            greenroom_dot_v1_dot_job__pb2.Job.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListJobs(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.GatewayService/ListJobs',
+            greenroom_dot_v1_dot_job__pb2.ListJobsRequest.SerializeToString,
+            greenroom_dot_v1_dot_job__pb2.ListJobsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def WatchJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/greenroom.v1.GatewayService/WatchJob',
+            greenroom_dot_v1_dot_job__pb2.WatchJobRequest.SerializeToString,
+            greenroom_dot_v1_dot_job__pb2.WatchJobResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RetryJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.GatewayService/RetryJob',
+            greenroom_dot_v1_dot_job__pb2.RetryJobRequest.SerializeToString,
+            greenroom_dot_v1_dot_job__pb2.Job.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CancelJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.GatewayService/CancelJob',
+            greenroom_dot_v1_dot_job__pb2.CancelJobRequest.SerializeToString,
+            greenroom_dot_v1_dot_job__pb2.Job.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def TeardownJob(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.GatewayService/TeardownJob',
+            greenroom_dot_v1_dot_job__pb2.TeardownJobRequest.SerializeToString,
+            greenroom_dot_v1_dot_job__pb2.Job.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetQueue(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.GatewayService/GetQueue',
+            greenroom_dot_v1_dot_job__pb2.GetQueueRequest.SerializeToString,
+            greenroom_dot_v1_dot_job__pb2.Queue.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadArtifact(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/greenroom.v1.GatewayService/ReadArtifact',
+            greenroom_dot_v1_dot_storage__pb2.ReadArtifactRequest.SerializeToString,
+            greenroom_dot_v1_dot_storage__pb2.ReadArtifactResponse.FromString,
             options,
             channel_credentials,
             insecure,

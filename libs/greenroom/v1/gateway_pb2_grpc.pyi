@@ -8,6 +8,7 @@ from google.protobuf import empty_pb2 as _empty_pb2
 from greenroom.v1 import arena_pb2 as _arena_pb2
 from greenroom.v1 import gateway_pb2 as _gateway_pb2
 from greenroom.v1 import generation_pb2 as _generation_pb2
+from greenroom.v1 import job_pb2 as _job_pb2
 from greenroom.v1 import resources_pb2 as _resources_pb2
 from greenroom.v1 import storage_pb2 as _storage_pb2
 from greenroom.v1 import submission_pb2 as _submission_pb2
@@ -33,9 +34,9 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class GatewayServiceStub:
-    """The front door: submissions, their pipeline, their lifecycle and the arena.
+    """The front door: submissions, their pipeline, their lifecycle, the arena and training jobs.
 
-    A method that takes a submission's name returns NOT_FOUND for an unknown one, and FAILED_PRECONDITION if
+    A method that takes a submission's or a job's name returns NOT_FOUND for an unknown one, and FAILED_PRECONDITION if
     its status does not allow the call. INVALID_ARGUMENT carries a google.rpc.BadRequest with every fault.
     A Hugging Face token for a gated repo travels in the metadata key "hub-token", and is never stored.
     """
@@ -69,7 +70,7 @@ class GatewayServiceStub:
     ListEvents: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.ListEventsRequest, _gateway_pb2.ListEventsResponse]
     """Lists a submission's log, oldest first."""
     GetTrace: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.GetTraceRequest, _gateway_pb2.Trace]
-    """Returns the spans of a submission's trace."""
+    """Returns the spans of a submission's or a job's trace."""
     Chat: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.ChatRequest, _generation_pb2.Reply]
     """Answers a conversation with a deployed submission. Errors as in PredictorService.Predict."""
     StreamChat: _grpc.UnaryStreamMultiCallable[_gateway_pb2.ChatRequest, _generation_pb2.ReplyUpdate]
@@ -102,6 +103,28 @@ class GatewayServiceStub:
     """Compares two models. NOT_FOUND for a name that is neither a submission nor in a vote."""
     Retire: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.RetireRequest, _gateway_pb2.RetireResponse]
     """Deactivates each submission that is worse than one of the best, and sets a time for its teardown."""
+    CreateTrainingJob: _grpc.UnaryUnaryMultiCallable[_job_pb2.CreateTrainingJobRequest, _job_pb2.Job]
+    """Checks the settings, the model, the data and the memory that they need, and queues a job. If the same job
+    exists, returns that, and queues it again if it had failed, been cancelled or been torn down.
+    """
+    CreateMergeJob: _grpc.UnaryUnaryMultiCallable[_job_pb2.CreateMergeJobRequest, _job_pb2.Job]
+    """The same for a merge. INVALID_ARGUMENT names the tensors or tokens in which its models differ."""
+    GetJob: _grpc.UnaryUnaryMultiCallable[_job_pb2.GetJobRequest, _job_pb2.Job]
+    """Returns a job with its history."""
+    ListJobs: _grpc.UnaryUnaryMultiCallable[_job_pb2.ListJobsRequest, _job_pb2.ListJobsResponse]
+    """Lists jobs, the one that was last asked for first."""
+    WatchJob: _grpc.UnaryStreamMultiCallable[_job_pb2.WatchJobRequest, _job_pb2.WatchJobResponse]
+    """Streams the record and new log lines as they change, until the job is neither queued nor running."""
+    RetryJob: _grpc.UnaryUnaryMultiCallable[_job_pb2.RetryJobRequest, _job_pb2.Job]
+    """Queues a failed or cancelled job, to go on from its last checkpoint."""
+    CancelJob: _grpc.UnaryUnaryMultiCallable[_job_pb2.CancelJobRequest, _job_pb2.Job]
+    """Stops a queued or running job, which keeps its checkpoints."""
+    TeardownJob: _grpc.UnaryUnaryMultiCallable[_job_pb2.TeardownJobRequest, _job_pb2.Job]
+    """Removes the result, checkpoints and data of a job that has ended, unless others use them. The record stays."""
+    GetQueue: _grpc.UnaryUnaryMultiCallable[_job_pb2.GetQueueRequest, _job_pb2.Queue]
+    """Lists the queued and running jobs, and the workers."""
+    ReadArtifact: _grpc.UnaryStreamMultiCallable[_storage_pb2.ReadArtifactRequest, _storage_pb2.ReadArtifactResponse]
+    """As StorageService.ReadArtifact."""
     CollectGarbage: _grpc.UnaryUnaryMultiCallable[_storage_pb2.CollectGarbageRequest, _storage_pb2.Garbage]
     """As StorageService.CollectGarbage. It also tears down the retired submissions whose time has come."""
     GetMesh: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.GetMeshRequest, _gateway_pb2.Mesh]
@@ -115,9 +138,9 @@ class GatewayServiceStub:
 
 @_typing.type_check_only
 class GatewayServiceAsyncStub(GatewayServiceStub):
-    """The front door: submissions, their pipeline, their lifecycle and the arena.
+    """The front door: submissions, their pipeline, their lifecycle, the arena and training jobs.
 
-    A method that takes a submission's name returns NOT_FOUND for an unknown one, and FAILED_PRECONDITION if
+    A method that takes a submission's or a job's name returns NOT_FOUND for an unknown one, and FAILED_PRECONDITION if
     its status does not allow the call. INVALID_ARGUMENT carries a google.rpc.BadRequest with every fault.
     A Hugging Face token for a gated repo travels in the metadata key "hub-token", and is never stored.
     """
@@ -148,7 +171,7 @@ class GatewayServiceAsyncStub(GatewayServiceStub):
     ListEvents: _aio.UnaryUnaryMultiCallable[_gateway_pb2.ListEventsRequest, _gateway_pb2.ListEventsResponse]  # type: ignore[assignment]
     """Lists a submission's log, oldest first."""
     GetTrace: _aio.UnaryUnaryMultiCallable[_gateway_pb2.GetTraceRequest, _gateway_pb2.Trace]  # type: ignore[assignment]
-    """Returns the spans of a submission's trace."""
+    """Returns the spans of a submission's or a job's trace."""
     Chat: _aio.UnaryUnaryMultiCallable[_gateway_pb2.ChatRequest, _generation_pb2.Reply]  # type: ignore[assignment]
     """Answers a conversation with a deployed submission. Errors as in PredictorService.Predict."""
     StreamChat: _aio.UnaryStreamMultiCallable[_gateway_pb2.ChatRequest, _generation_pb2.ReplyUpdate]  # type: ignore[assignment]
@@ -181,6 +204,28 @@ class GatewayServiceAsyncStub(GatewayServiceStub):
     """Compares two models. NOT_FOUND for a name that is neither a submission nor in a vote."""
     Retire: _aio.UnaryUnaryMultiCallable[_gateway_pb2.RetireRequest, _gateway_pb2.RetireResponse]  # type: ignore[assignment]
     """Deactivates each submission that is worse than one of the best, and sets a time for its teardown."""
+    CreateTrainingJob: _aio.UnaryUnaryMultiCallable[_job_pb2.CreateTrainingJobRequest, _job_pb2.Job]  # type: ignore[assignment]
+    """Checks the settings, the model, the data and the memory that they need, and queues a job. If the same job
+    exists, returns that, and queues it again if it had failed, been cancelled or been torn down.
+    """
+    CreateMergeJob: _aio.UnaryUnaryMultiCallable[_job_pb2.CreateMergeJobRequest, _job_pb2.Job]  # type: ignore[assignment]
+    """The same for a merge. INVALID_ARGUMENT names the tensors or tokens in which its models differ."""
+    GetJob: _aio.UnaryUnaryMultiCallable[_job_pb2.GetJobRequest, _job_pb2.Job]  # type: ignore[assignment]
+    """Returns a job with its history."""
+    ListJobs: _aio.UnaryUnaryMultiCallable[_job_pb2.ListJobsRequest, _job_pb2.ListJobsResponse]  # type: ignore[assignment]
+    """Lists jobs, the one that was last asked for first."""
+    WatchJob: _aio.UnaryStreamMultiCallable[_job_pb2.WatchJobRequest, _job_pb2.WatchJobResponse]  # type: ignore[assignment]
+    """Streams the record and new log lines as they change, until the job is neither queued nor running."""
+    RetryJob: _aio.UnaryUnaryMultiCallable[_job_pb2.RetryJobRequest, _job_pb2.Job]  # type: ignore[assignment]
+    """Queues a failed or cancelled job, to go on from its last checkpoint."""
+    CancelJob: _aio.UnaryUnaryMultiCallable[_job_pb2.CancelJobRequest, _job_pb2.Job]  # type: ignore[assignment]
+    """Stops a queued or running job, which keeps its checkpoints."""
+    TeardownJob: _aio.UnaryUnaryMultiCallable[_job_pb2.TeardownJobRequest, _job_pb2.Job]  # type: ignore[assignment]
+    """Removes the result, checkpoints and data of a job that has ended, unless others use them. The record stays."""
+    GetQueue: _aio.UnaryUnaryMultiCallable[_job_pb2.GetQueueRequest, _job_pb2.Queue]  # type: ignore[assignment]
+    """Lists the queued and running jobs, and the workers."""
+    ReadArtifact: _aio.UnaryStreamMultiCallable[_storage_pb2.ReadArtifactRequest, _storage_pb2.ReadArtifactResponse]  # type: ignore[assignment]
+    """As StorageService.ReadArtifact."""
     CollectGarbage: _aio.UnaryUnaryMultiCallable[_storage_pb2.CollectGarbageRequest, _storage_pb2.Garbage]  # type: ignore[assignment]
     """As StorageService.CollectGarbage. It also tears down the retired submissions whose time has come."""
     GetMesh: _aio.UnaryUnaryMultiCallable[_gateway_pb2.GetMeshRequest, _gateway_pb2.Mesh]  # type: ignore[assignment]
@@ -193,9 +238,9 @@ class GatewayServiceAsyncStub(GatewayServiceStub):
     """As StorageService.FinishUpload."""
 
 class GatewayServiceServicer(metaclass=_abc_1.ABCMeta):
-    """The front door: submissions, their pipeline, their lifecycle and the arena.
+    """The front door: submissions, their pipeline, their lifecycle, the arena and training jobs.
 
-    A method that takes a submission's name returns NOT_FOUND for an unknown one, and FAILED_PRECONDITION if
+    A method that takes a submission's or a job's name returns NOT_FOUND for an unknown one, and FAILED_PRECONDITION if
     its status does not allow the call. INVALID_ARGUMENT carries a google.rpc.BadRequest with every fault.
     A Hugging Face token for a gated repo travels in the metadata key "hub-token", and is never stored.
     """
@@ -296,7 +341,7 @@ class GatewayServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _gateway_pb2.GetTraceRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_gateway_pb2.Trace, _abc.Awaitable[_gateway_pb2.Trace]]:
-        """Returns the spans of a submission's trace."""
+        """Returns the spans of a submission's or a job's trace."""
 
     @_abc_1.abstractmethod
     def Chat(
@@ -413,6 +458,88 @@ class GatewayServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_gateway_pb2.RetireResponse, _abc.Awaitable[_gateway_pb2.RetireResponse]]:
         """Deactivates each submission that is worse than one of the best, and sets a time for its teardown."""
+
+    @_abc_1.abstractmethod
+    def CreateTrainingJob(
+        self,
+        request: _job_pb2.CreateTrainingJobRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_job_pb2.Job, _abc.Awaitable[_job_pb2.Job]]:
+        """Checks the settings, the model, the data and the memory that they need, and queues a job. If the same job
+        exists, returns that, and queues it again if it had failed, been cancelled or been torn down.
+        """
+
+    @_abc_1.abstractmethod
+    def CreateMergeJob(
+        self,
+        request: _job_pb2.CreateMergeJobRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_job_pb2.Job, _abc.Awaitable[_job_pb2.Job]]:
+        """The same for a merge. INVALID_ARGUMENT names the tensors or tokens in which its models differ."""
+
+    @_abc_1.abstractmethod
+    def GetJob(
+        self,
+        request: _job_pb2.GetJobRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_job_pb2.Job, _abc.Awaitable[_job_pb2.Job]]:
+        """Returns a job with its history."""
+
+    @_abc_1.abstractmethod
+    def ListJobs(
+        self,
+        request: _job_pb2.ListJobsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_job_pb2.ListJobsResponse, _abc.Awaitable[_job_pb2.ListJobsResponse]]:
+        """Lists jobs, the one that was last asked for first."""
+
+    @_abc_1.abstractmethod
+    def WatchJob(
+        self,
+        request: _job_pb2.WatchJobRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_job_pb2.WatchJobResponse], _abc.AsyncIterator[_job_pb2.WatchJobResponse]]:
+        """Streams the record and new log lines as they change, until the job is neither queued nor running."""
+
+    @_abc_1.abstractmethod
+    def RetryJob(
+        self,
+        request: _job_pb2.RetryJobRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_job_pb2.Job, _abc.Awaitable[_job_pb2.Job]]:
+        """Queues a failed or cancelled job, to go on from its last checkpoint."""
+
+    @_abc_1.abstractmethod
+    def CancelJob(
+        self,
+        request: _job_pb2.CancelJobRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_job_pb2.Job, _abc.Awaitable[_job_pb2.Job]]:
+        """Stops a queued or running job, which keeps its checkpoints."""
+
+    @_abc_1.abstractmethod
+    def TeardownJob(
+        self,
+        request: _job_pb2.TeardownJobRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_job_pb2.Job, _abc.Awaitable[_job_pb2.Job]]:
+        """Removes the result, checkpoints and data of a job that has ended, unless others use them. The record stays."""
+
+    @_abc_1.abstractmethod
+    def GetQueue(
+        self,
+        request: _job_pb2.GetQueueRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_job_pb2.Queue, _abc.Awaitable[_job_pb2.Queue]]:
+        """Lists the queued and running jobs, and the workers."""
+
+    @_abc_1.abstractmethod
+    def ReadArtifact(
+        self,
+        request: _storage_pb2.ReadArtifactRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_storage_pb2.ReadArtifactResponse], _abc.AsyncIterator[_storage_pb2.ReadArtifactResponse]]:
+        """As StorageService.ReadArtifact."""
 
     @_abc_1.abstractmethod
     def CollectGarbage(

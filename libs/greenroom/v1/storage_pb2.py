@@ -27,7 +27,7 @@ from google.protobuf import empty_pb2 as google_dot_protobuf_dot_empty__pb2
 from greenroom.v1 import resources_pb2 as greenroom_dot_v1_dot_resources__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1agreenroom/v1/storage.proto\x12\x0cgreenroom.v1\x1a\x1b\x62uf/validate/validate.proto\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1cgreenroom/v1/resources.proto\"\x9c\x01\n\x15\x43reateArtifactRequest\x12\x31\n\x05\x64raft\x18\x01 \x01(\x0b\x32\x13.greenroom.v1.DraftB\x06\xbaH\x03\xc8\x01\x01R\x05\x64raft\x12\x1f\n\x06holder\x18\x02 \x01(\tB\x07\xbaH\x04r\x02\x10\x01R\x06holder\x12/\n\x07receipt\x18\x03 \x01(\x0b\x32\x15.greenroom.v1.ReceiptR\x07receipt\"d\n\x16\x43reateArtifactResponse\x12\x32\n\x08\x61rtifact\x18\x01 \x01(\x0b\x32\x16.greenroom.v1.ArtifactR\x08\x61rtifact\x12\x16\n\x06\x63\x61\x63hed\x18\x02 \x01(\x08R\x06\x63\x61\x63hed\"J\n\x12GetArtifactRequest\x12\x34\n\x06\x64igest\x18\x01 \x01(\tB\x1c\xbaH\x19r\x17\x32\x15^sha256:[0-9a-f]{64}$R\x06\x64igest\"l\n\x13HoldArtifactRequest\x12\x34\n\x06\x64igest\x18\x01 \x01(\tB\x1c\xbaH\x19r\x17\x32\x15^sha256:[0-9a-f]{64}$R\x06\x64igest\x12\x1f\n\x06holder\x18\x02 \x01(\tB\x07\xbaH\x04r\x02\x10\x01R\x06holder\":\n\x17ReleaseArtifactsRequest\x12\x1f\n\x06holder\x18\x01 \x01(\tB\x07\xbaH\x04r\x02\x10\x01R\x06holder\"\xae\x01\n\x06Upload\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12N\n\x0ereceived_bytes\x18\x02 \x03(\x0b\x32\'.greenroom.v1.Upload.ReceivedBytesEntryR\rreceivedBytes\x1a@\n\x12ReceivedBytesEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\x03R\x05value:\x02\x38\x01\"L\n\x13\x43reateUploadRequest\x12\x35\n\x05\x66iles\x18\x01 \x03(\x0b\x32\x12.greenroom.v1.FileB\x0b\xbaH\x08\x92\x01\x05\x08\x01\x10\x90NR\x05\x66iles\"\x87\x01\n\x12WriteUploadRequest\x12\x31\n\x04name\x18\x01 \x01(\tB\x1d\xbaH\x1ar\x18\x32\x16^uploads/[0-9a-f]{64}$R\x04name\x12\x12\n\x04path\x18\x02 \x01(\tR\x04path\x12\x16\n\x06offset\x18\x03 \x01(\x03R\x06offset\x12\x12\n\x04\x64\x61ta\x18\x04 \x01(\x0cR\x04\x64\x61ta\"H\n\x13\x46inishUploadRequest\x12\x31\n\x04name\x18\x01 \x01(\tB\x1d\xbaH\x1ar\x18\x32\x16^uploads/[0-9a-f]{64}$R\x04name\"0\n\x15\x43ollectGarbageRequest\x12\x17\n\x07\x64ry_run\x18\x01 \x01(\x08R\x06\x64ryRun\"\x9e\x01\n\x07Garbage\x12\x30\n\x05items\x18\x01 \x03(\x0b\x32\x1a.greenroom.v1.Garbage.ItemR\x05items\x1a\x61\n\x04Item\x12\x12\n\x04kind\x18\x01 \x01(\tR\x04kind\x12\x12\n\x04name\x18\x02 \x01(\tR\x04name\x12\"\n\nsize_bytes\x18\x03 \x01(\x03H\x00R\tsizeBytes\x88\x01\x01\x42\r\n\x0b_size_bytes2\xa4\x05\n\x0eStorageService\x12`\n\x0e\x43reateArtifact\x12#.greenroom.v1.CreateArtifactRequest\x1a$.greenroom.v1.CreateArtifactResponse\"\x03\x90\x02\x02\x12L\n\x0bGetArtifact\x12 .greenroom.v1.GetArtifactRequest\x1a\x16.greenroom.v1.Artifact\"\x03\x90\x02\x01\x12N\n\x0cHoldArtifact\x12!.greenroom.v1.HoldArtifactRequest\x1a\x16.greenroom.v1.Artifact\"\x03\x90\x02\x02\x12V\n\x10ReleaseArtifacts\x12%.greenroom.v1.ReleaseArtifactsRequest\x1a\x16.google.protobuf.Empty\"\x03\x90\x02\x02\x12Q\n\x0e\x43ollectGarbage\x12#.greenroom.v1.CollectGarbageRequest\x1a\x15.greenroom.v1.Garbage\"\x03\x90\x02\x02\x12L\n\x0c\x43reateUpload\x12!.greenroom.v1.CreateUploadRequest\x1a\x14.greenroom.v1.Upload\"\x03\x90\x02\x02\x12I\n\x0bWriteUpload\x12 .greenroom.v1.WriteUploadRequest\x1a\x16.google.protobuf.Empty(\x01\x12N\n\x0c\x46inishUpload\x12!.greenroom.v1.FinishUploadRequest\x1a\x16.greenroom.v1.Artifact\"\x03\x90\x02\x02\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1agreenroom/v1/storage.proto\x12\x0cgreenroom.v1\x1a\x1b\x62uf/validate/validate.proto\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1cgreenroom/v1/resources.proto\"\x9c\x01\n\x15\x43reateArtifactRequest\x12\x31\n\x05\x64raft\x18\x01 \x01(\x0b\x32\x13.greenroom.v1.DraftB\x06\xbaH\x03\xc8\x01\x01R\x05\x64raft\x12\x1f\n\x06holder\x18\x02 \x01(\tB\x07\xbaH\x04r\x02\x10\x01R\x06holder\x12/\n\x07receipt\x18\x03 \x01(\x0b\x32\x15.greenroom.v1.ReceiptR\x07receipt\"d\n\x16\x43reateArtifactResponse\x12\x32\n\x08\x61rtifact\x18\x01 \x01(\x0b\x32\x16.greenroom.v1.ArtifactR\x08\x61rtifact\x12\x16\n\x06\x63\x61\x63hed\x18\x02 \x01(\x08R\x06\x63\x61\x63hed\"J\n\x12GetArtifactRequest\x12\x34\n\x06\x64igest\x18\x01 \x01(\tB\x1c\xbaH\x19r\x17\x32\x15^sha256:[0-9a-f]{64}$R\x06\x64igest\"_\n\x13ReadArtifactRequest\x12\x34\n\x06\x64igest\x18\x01 \x01(\tB\x1c\xbaH\x19r\x17\x32\x15^sha256:[0-9a-f]{64}$R\x06\x64igest\x12\x12\n\x04path\x18\x02 \x01(\tR\x04path\"*\n\x14ReadArtifactResponse\x12\x12\n\x04\x64\x61ta\x18\x01 \x01(\x0cR\x04\x64\x61ta\"l\n\x13HoldArtifactRequest\x12\x34\n\x06\x64igest\x18\x01 \x01(\tB\x1c\xbaH\x19r\x17\x32\x15^sha256:[0-9a-f]{64}$R\x06\x64igest\x12\x1f\n\x06holder\x18\x02 \x01(\tB\x07\xbaH\x04r\x02\x10\x01R\x06holder\":\n\x17ReleaseArtifactsRequest\x12\x1f\n\x06holder\x18\x01 \x01(\tB\x07\xbaH\x04r\x02\x10\x01R\x06holder\"\xae\x01\n\x06Upload\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12N\n\x0ereceived_bytes\x18\x02 \x03(\x0b\x32\'.greenroom.v1.Upload.ReceivedBytesEntryR\rreceivedBytes\x1a@\n\x12ReceivedBytesEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\x03R\x05value:\x02\x38\x01\"L\n\x13\x43reateUploadRequest\x12\x35\n\x05\x66iles\x18\x01 \x03(\x0b\x32\x12.greenroom.v1.FileB\x0b\xbaH\x08\x92\x01\x05\x08\x01\x10\x90NR\x05\x66iles\"\x87\x01\n\x12WriteUploadRequest\x12\x31\n\x04name\x18\x01 \x01(\tB\x1d\xbaH\x1ar\x18\x32\x16^uploads/[0-9a-f]{64}$R\x04name\x12\x12\n\x04path\x18\x02 \x01(\tR\x04path\x12\x16\n\x06offset\x18\x03 \x01(\x03R\x06offset\x12\x12\n\x04\x64\x61ta\x18\x04 \x01(\x0cR\x04\x64\x61ta\"H\n\x13\x46inishUploadRequest\x12\x31\n\x04name\x18\x01 \x01(\tB\x1d\xbaH\x1ar\x18\x32\x16^uploads/[0-9a-f]{64}$R\x04name\"0\n\x15\x43ollectGarbageRequest\x12\x17\n\x07\x64ry_run\x18\x01 \x01(\x08R\x06\x64ryRun\"\x9e\x01\n\x07Garbage\x12\x30\n\x05items\x18\x01 \x03(\x0b\x32\x1a.greenroom.v1.Garbage.ItemR\x05items\x1a\x61\n\x04Item\x12\x12\n\x04kind\x18\x01 \x01(\tR\x04kind\x12\x12\n\x04name\x18\x02 \x01(\tR\x04name\x12\"\n\nsize_bytes\x18\x03 \x01(\x03H\x00R\tsizeBytes\x88\x01\x01\x42\r\n\x0b_size_bytes2\x82\x06\n\x0eStorageService\x12`\n\x0e\x43reateArtifact\x12#.greenroom.v1.CreateArtifactRequest\x1a$.greenroom.v1.CreateArtifactResponse\"\x03\x90\x02\x02\x12L\n\x0bGetArtifact\x12 .greenroom.v1.GetArtifactRequest\x1a\x16.greenroom.v1.Artifact\"\x03\x90\x02\x01\x12\\\n\x0cReadArtifact\x12!.greenroom.v1.ReadArtifactRequest\x1a\".greenroom.v1.ReadArtifactResponse\"\x03\x90\x02\x01\x30\x01\x12N\n\x0cHoldArtifact\x12!.greenroom.v1.HoldArtifactRequest\x1a\x16.greenroom.v1.Artifact\"\x03\x90\x02\x02\x12V\n\x10ReleaseArtifacts\x12%.greenroom.v1.ReleaseArtifactsRequest\x1a\x16.google.protobuf.Empty\"\x03\x90\x02\x02\x12Q\n\x0e\x43ollectGarbage\x12#.greenroom.v1.CollectGarbageRequest\x1a\x15.greenroom.v1.Garbage\"\x03\x90\x02\x02\x12L\n\x0c\x43reateUpload\x12!.greenroom.v1.CreateUploadRequest\x1a\x14.greenroom.v1.Upload\"\x03\x90\x02\x02\x12I\n\x0bWriteUpload\x12 .greenroom.v1.WriteUploadRequest\x1a\x16.google.protobuf.Empty(\x01\x12N\n\x0c\x46inishUpload\x12!.greenroom.v1.FinishUploadRequest\x1a\x16.greenroom.v1.Artifact\"\x03\x90\x02\x02\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -40,6 +40,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CREATEARTIFACTREQUEST'].fields_by_name['holder']._serialized_options = b'\272H\004r\002\020\001'
   _globals['_GETARTIFACTREQUEST'].fields_by_name['digest']._loaded_options = None
   _globals['_GETARTIFACTREQUEST'].fields_by_name['digest']._serialized_options = b'\272H\031r\0272\025^sha256:[0-9a-f]{64}$'
+  _globals['_READARTIFACTREQUEST'].fields_by_name['digest']._loaded_options = None
+  _globals['_READARTIFACTREQUEST'].fields_by_name['digest']._serialized_options = b'\272H\031r\0272\025^sha256:[0-9a-f]{64}$'
   _globals['_HOLDARTIFACTREQUEST'].fields_by_name['digest']._loaded_options = None
   _globals['_HOLDARTIFACTREQUEST'].fields_by_name['digest']._serialized_options = b'\272H\031r\0272\025^sha256:[0-9a-f]{64}$'
   _globals['_HOLDARTIFACTREQUEST'].fields_by_name['holder']._loaded_options = None
@@ -58,6 +60,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_STORAGESERVICE'].methods_by_name['CreateArtifact']._serialized_options = b'\220\002\002'
   _globals['_STORAGESERVICE'].methods_by_name['GetArtifact']._loaded_options = None
   _globals['_STORAGESERVICE'].methods_by_name['GetArtifact']._serialized_options = b'\220\002\001'
+  _globals['_STORAGESERVICE'].methods_by_name['ReadArtifact']._loaded_options = None
+  _globals['_STORAGESERVICE'].methods_by_name['ReadArtifact']._serialized_options = b'\220\002\001'
   _globals['_STORAGESERVICE'].methods_by_name['HoldArtifact']._loaded_options = None
   _globals['_STORAGESERVICE'].methods_by_name['HoldArtifact']._serialized_options = b'\220\002\002'
   _globals['_STORAGESERVICE'].methods_by_name['ReleaseArtifacts']._loaded_options = None
@@ -74,26 +78,30 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CREATEARTIFACTRESPONSE']._serialized_end=391
   _globals['_GETARTIFACTREQUEST']._serialized_start=393
   _globals['_GETARTIFACTREQUEST']._serialized_end=467
-  _globals['_HOLDARTIFACTREQUEST']._serialized_start=469
-  _globals['_HOLDARTIFACTREQUEST']._serialized_end=577
-  _globals['_RELEASEARTIFACTSREQUEST']._serialized_start=579
-  _globals['_RELEASEARTIFACTSREQUEST']._serialized_end=637
-  _globals['_UPLOAD']._serialized_start=640
-  _globals['_UPLOAD']._serialized_end=814
-  _globals['_UPLOAD_RECEIVEDBYTESENTRY']._serialized_start=750
-  _globals['_UPLOAD_RECEIVEDBYTESENTRY']._serialized_end=814
-  _globals['_CREATEUPLOADREQUEST']._serialized_start=816
-  _globals['_CREATEUPLOADREQUEST']._serialized_end=892
-  _globals['_WRITEUPLOADREQUEST']._serialized_start=895
-  _globals['_WRITEUPLOADREQUEST']._serialized_end=1030
-  _globals['_FINISHUPLOADREQUEST']._serialized_start=1032
-  _globals['_FINISHUPLOADREQUEST']._serialized_end=1104
-  _globals['_COLLECTGARBAGEREQUEST']._serialized_start=1106
-  _globals['_COLLECTGARBAGEREQUEST']._serialized_end=1154
-  _globals['_GARBAGE']._serialized_start=1157
-  _globals['_GARBAGE']._serialized_end=1315
-  _globals['_GARBAGE_ITEM']._serialized_start=1218
-  _globals['_GARBAGE_ITEM']._serialized_end=1315
-  _globals['_STORAGESERVICE']._serialized_start=1318
-  _globals['_STORAGESERVICE']._serialized_end=1994
+  _globals['_READARTIFACTREQUEST']._serialized_start=469
+  _globals['_READARTIFACTREQUEST']._serialized_end=564
+  _globals['_READARTIFACTRESPONSE']._serialized_start=566
+  _globals['_READARTIFACTRESPONSE']._serialized_end=608
+  _globals['_HOLDARTIFACTREQUEST']._serialized_start=610
+  _globals['_HOLDARTIFACTREQUEST']._serialized_end=718
+  _globals['_RELEASEARTIFACTSREQUEST']._serialized_start=720
+  _globals['_RELEASEARTIFACTSREQUEST']._serialized_end=778
+  _globals['_UPLOAD']._serialized_start=781
+  _globals['_UPLOAD']._serialized_end=955
+  _globals['_UPLOAD_RECEIVEDBYTESENTRY']._serialized_start=891
+  _globals['_UPLOAD_RECEIVEDBYTESENTRY']._serialized_end=955
+  _globals['_CREATEUPLOADREQUEST']._serialized_start=957
+  _globals['_CREATEUPLOADREQUEST']._serialized_end=1033
+  _globals['_WRITEUPLOADREQUEST']._serialized_start=1036
+  _globals['_WRITEUPLOADREQUEST']._serialized_end=1171
+  _globals['_FINISHUPLOADREQUEST']._serialized_start=1173
+  _globals['_FINISHUPLOADREQUEST']._serialized_end=1245
+  _globals['_COLLECTGARBAGEREQUEST']._serialized_start=1247
+  _globals['_COLLECTGARBAGEREQUEST']._serialized_end=1295
+  _globals['_GARBAGE']._serialized_start=1298
+  _globals['_GARBAGE']._serialized_end=1456
+  _globals['_GARBAGE_ITEM']._serialized_start=1359
+  _globals['_GARBAGE_ITEM']._serialized_end=1456
+  _globals['_STORAGESERVICE']._serialized_start=1459
+  _globals['_STORAGESERVICE']._serialized_end=2229
 # @@protoc_insertion_point(module_scope)

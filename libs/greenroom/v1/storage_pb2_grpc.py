@@ -47,6 +47,11 @@ class StorageServiceStub:
                 request_serializer=greenroom_dot_v1_dot_storage__pb2.GetArtifactRequest.SerializeToString,
                 response_deserializer=greenroom_dot_v1_dot_resources__pb2.Artifact.FromString,
                 _registered_method=True)
+        self.ReadArtifact = channel.unary_stream(
+                '/greenroom.v1.StorageService/ReadArtifact',
+                request_serializer=greenroom_dot_v1_dot_storage__pb2.ReadArtifactRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_storage__pb2.ReadArtifactResponse.FromString,
+                _registered_method=True)
         self.HoldArtifact = channel.unary_unary(
                 '/greenroom.v1.StorageService/HoldArtifact',
                 request_serializer=greenroom_dot_v1_dot_storage__pb2.HoldArtifactRequest.SerializeToString,
@@ -93,6 +98,13 @@ class StorageServiceServicer:
 
     def GetArtifact(self, request, context):
         """Returns an artifact. NOT_FOUND if there is none.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReadArtifact(self, request, context):
+        """Streams one file of an artifact. NOT_FOUND if there is none.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -155,6 +167,11 @@ def add_StorageServiceServicer_to_server(servicer, server):
                     servicer.GetArtifact,
                     request_deserializer=greenroom_dot_v1_dot_storage__pb2.GetArtifactRequest.FromString,
                     response_serializer=greenroom_dot_v1_dot_resources__pb2.Artifact.SerializeToString,
+            ),
+            'ReadArtifact': grpc.unary_stream_rpc_method_handler(
+                    servicer.ReadArtifact,
+                    request_deserializer=greenroom_dot_v1_dot_storage__pb2.ReadArtifactRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_storage__pb2.ReadArtifactResponse.SerializeToString,
             ),
             'HoldArtifact': grpc.unary_unary_rpc_method_handler(
                     servicer.HoldArtifact,
@@ -242,6 +259,33 @@ class StorageService:
             '/greenroom.v1.StorageService/GetArtifact',
             greenroom_dot_v1_dot_storage__pb2.GetArtifactRequest.SerializeToString,
             greenroom_dot_v1_dot_resources__pb2.Artifact.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadArtifact(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/greenroom.v1.StorageService/ReadArtifact',
+            greenroom_dot_v1_dot_storage__pb2.ReadArtifactRequest.SerializeToString,
+            greenroom_dot_v1_dot_storage__pb2.ReadArtifactResponse.FromString,
             options,
             channel_credentials,
             insecure,

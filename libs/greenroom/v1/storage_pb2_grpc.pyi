@@ -41,6 +41,8 @@ class StorageServiceStub:
     """
     GetArtifact: _grpc.UnaryUnaryMultiCallable[_storage_pb2.GetArtifactRequest, _resources_pb2.Artifact]
     """Returns an artifact. NOT_FOUND if there is none."""
+    ReadArtifact: _grpc.UnaryStreamMultiCallable[_storage_pb2.ReadArtifactRequest, _storage_pb2.ReadArtifactResponse]
+    """Streams one file of an artifact. NOT_FOUND if there is none."""
     HoldArtifact: _grpc.UnaryUnaryMultiCallable[_storage_pb2.HoldArtifactRequest, _resources_pb2.Artifact]
     """Keeps an artifact for one more holder. NOT_FOUND if there is none."""
     ReleaseArtifacts: _grpc.UnaryUnaryMultiCallable[_storage_pb2.ReleaseArtifactsRequest, _empty_pb2.Empty]
@@ -71,6 +73,8 @@ class StorageServiceAsyncStub(StorageServiceStub):
     """
     GetArtifact: _aio.UnaryUnaryMultiCallable[_storage_pb2.GetArtifactRequest, _resources_pb2.Artifact]  # type: ignore[assignment]
     """Returns an artifact. NOT_FOUND if there is none."""
+    ReadArtifact: _aio.UnaryStreamMultiCallable[_storage_pb2.ReadArtifactRequest, _storage_pb2.ReadArtifactResponse]  # type: ignore[assignment]
+    """Streams one file of an artifact. NOT_FOUND if there is none."""
     HoldArtifact: _aio.UnaryUnaryMultiCallable[_storage_pb2.HoldArtifactRequest, _resources_pb2.Artifact]  # type: ignore[assignment]
     """Keeps an artifact for one more holder. NOT_FOUND if there is none."""
     ReleaseArtifacts: _aio.UnaryUnaryMultiCallable[_storage_pb2.ReleaseArtifactsRequest, _empty_pb2.Empty]  # type: ignore[assignment]
@@ -110,6 +114,14 @@ class StorageServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_resources_pb2.Artifact, _abc.Awaitable[_resources_pb2.Artifact]]:
         """Returns an artifact. NOT_FOUND if there is none."""
+
+    @_abc_1.abstractmethod
+    def ReadArtifact(
+        self,
+        request: _storage_pb2.ReadArtifactRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_storage_pb2.ReadArtifactResponse], _abc.AsyncIterator[_storage_pb2.ReadArtifactResponse]]:
+        """Streams one file of an artifact. NOT_FOUND if there is none."""
 
     @_abc_1.abstractmethod
     def HoldArtifact(

@@ -349,7 +349,7 @@ class Submission(_message.Message):
     def stress_check(self) -> _stress_checker_pb2.StressCheck: ...
     @_builtins.property
     def lineage(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The submissions that this one was resubmitted from, oldest first."""
+        """Oldest first: the lineage and the id of the job that made it, and the submissions that it was resubmitted from."""
 
     @_builtins.property
     def latencies(self) -> _containers.RepeatedCompositeFieldContainer[Global___Latency]:
@@ -554,7 +554,7 @@ Global___Stage: _TypeAlias = Stage  # noqa: Y015
 
 @_typing.final
 class Failure(_message.Message):
-    """Why a submission failed."""
+    """Why a submission or a job failed."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -637,7 +637,7 @@ Global___Latency: _TypeAlias = Latency  # noqa: Y015
 
 @_typing.final
 class Event(_message.Message):
-    """One line of a submission's log."""
+    """One line of a submission's or a job's log."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -647,6 +647,7 @@ class Event(_message.Message):
     STAGE_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
     TRACE_ID_FIELD_NUMBER: _builtins.int
+    METRICS_FIELD_NUMBER: _builtins.int
     number: _builtins.int
     """Counts from 1, with no gaps."""
     level: _builtins.str
@@ -656,6 +657,10 @@ class Event(_message.Message):
     trace_id: _builtins.str
     @_builtins.property
     def time(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def metrics(self) -> Global___Step:
+        """The figures of a line that reports a training step."""
+
     def __init__(
         self,
         *,
@@ -665,10 +670,11 @@ class Event(_message.Message):
         stage: _builtins.str | None = ...,
         message: _builtins.str = ...,
         trace_id: _builtins.str = ...,
+        metrics: Global___Step | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_stage", b"_stage", "stage", b"stage", "time", b"time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_stage", b"_stage", "metrics", b"metrics", "stage", b"stage", "time", b"time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_stage", b"_stage", "level", b"level", "message", b"message", "number", b"number", "stage", b"stage", "time", b"time", "trace_id", b"trace_id"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_stage", b"_stage", "level", b"level", "message", b"message", "metrics", b"metrics", "number", b"number", "stage", b"stage", "time", b"time", "trace_id", b"trace_id"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__stage: _TypeAlias = _typing.Literal["stage"]  # noqa: Y015
     _WhichOneofArgType__stage: _TypeAlias = _typing.Literal["_stage", b"_stage"]  # noqa: Y015
@@ -677,8 +683,74 @@ class Event(_message.Message):
 Global___Event: _TypeAlias = Event  # noqa: Y015
 
 @_typing.final
+class Step(_message.Message):
+    """One update of a model's weights. Its figures are those of its batch, before the update."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STEP_FIELD_NUMBER: _builtins.int
+    EPOCH_FIELD_NUMBER: _builtins.int
+    LOSS_FIELD_NUMBER: _builtins.int
+    LEARNING_RATE_FIELD_NUMBER: _builtins.int
+    ACCURACY_FIELD_NUMBER: _builtins.int
+    GRADIENT_NORM_FIELD_NUMBER: _builtins.int
+    MARGIN_FIELD_NUMBER: _builtins.int
+    VALIDATION_LOSS_FIELD_NUMBER: _builtins.int
+    VALIDATION_ACCURACY_FIELD_NUMBER: _builtins.int
+    SECONDS_FIELD_NUMBER: _builtins.int
+    step: _builtins.int
+    """Counts from 0."""
+    epoch: _builtins.float
+    """Passes over the data, this step included."""
+    loss: _builtins.float
+    """The mean over reply tokens, or over pairs."""
+    learning_rate: _builtins.float
+    accuracy: _builtins.float
+    """The share of reply tokens that were the likeliest, or of pairs whose chosen reply was ahead."""
+    gradient_norm: _builtins.float
+    """Before clipping."""
+    margin: _builtins.float
+    """The mean reward of chosen replies, less that of rejected ones."""
+    validation_loss: _builtins.float
+    """On the held-out examples, after the update."""
+    validation_accuracy: _builtins.float
+    seconds: _builtins.float
+    def __init__(
+        self,
+        *,
+        step: _builtins.int = ...,
+        epoch: _builtins.float = ...,
+        loss: _builtins.float = ...,
+        learning_rate: _builtins.float = ...,
+        accuracy: _builtins.float = ...,
+        gradient_norm: _builtins.float = ...,
+        margin: _builtins.float | None = ...,
+        validation_loss: _builtins.float | None = ...,
+        validation_accuracy: _builtins.float | None = ...,
+        seconds: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_margin", b"_margin", "_validation_accuracy", b"_validation_accuracy", "_validation_loss", b"_validation_loss", "margin", b"margin", "validation_accuracy", b"validation_accuracy", "validation_loss", b"validation_loss"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_margin", b"_margin", "_validation_accuracy", b"_validation_accuracy", "_validation_loss", b"_validation_loss", "accuracy", b"accuracy", "epoch", b"epoch", "gradient_norm", b"gradient_norm", "learning_rate", b"learning_rate", "loss", b"loss", "margin", b"margin", "seconds", b"seconds", "step", b"step", "validation_accuracy", b"validation_accuracy", "validation_loss", b"validation_loss"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__margin: _TypeAlias = _typing.Literal["margin"]  # noqa: Y015
+    _WhichOneofArgType__margin: _TypeAlias = _typing.Literal["_margin", b"_margin"]  # noqa: Y015
+    _WhichOneofReturnType__validation_accuracy: _TypeAlias = _typing.Literal["validation_accuracy"]  # noqa: Y015
+    _WhichOneofArgType__validation_accuracy: _TypeAlias = _typing.Literal["_validation_accuracy", b"_validation_accuracy"]  # noqa: Y015
+    _WhichOneofReturnType__validation_loss: _TypeAlias = _typing.Literal["validation_loss"]  # noqa: Y015
+    _WhichOneofArgType__validation_loss: _TypeAlias = _typing.Literal["_validation_loss", b"_validation_loss"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__margin) -> _WhichOneofReturnType__margin | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__validation_accuracy) -> _WhichOneofReturnType__validation_accuracy | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__validation_loss) -> _WhichOneofReturnType__validation_loss | None: ...
+
+Global___Step: _TypeAlias = Step  # noqa: Y015
+
+@_typing.final
 class Span(_message.Message):
-    """One timed piece of a submission's trace."""
+    """One timed piece of a trace."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

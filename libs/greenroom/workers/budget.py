@@ -44,13 +44,14 @@ class Budget:
         exclusive: bool = False,
         device: str | None = None,
         background: bool = False,
+        frees_memory: bool = True,
         uses: str | None = None,
     ) -> AsyncIterator[Lease]:
         """Waits for room, and reports why. Exclusive work uses all of a device's cores, one at a time.
 
         A holder that goes silent loses its lease. If it wakes, its block is ended with Unavailable. Background work
-        waits behind all other, and its block is ended with Aborted when other work has to wait for it.
-        The deployment that a lease `uses` is not unloaded.
+        waits behind all other, and its block is ended with Aborted when other work has to wait for it. Work that waits
+        for memory counts only if stopping `frees_memory`. The deployment that a lease `uses` is not unloaded.
         """
         candidates = [d for d in self._devices if device in (None, d.name) and d.memory_bytes >= memory_bytes]
         if not candidates:
@@ -66,11 +67,12 @@ class Budget:
         try:
             await self._database.write(join)
             while isinstance(
-                answer := await self._database.write(lambda c: self._grant(c, tokens[0], candidates)), str
+                answer := await self._database.write(lambda c: self._grant(c, tokens[0], candidates, frees_memory)), str
             ):
                 report(f"waiting for {answer}", 0, 0)
                 await asyncio.sleep(POLL_SECONDS)
-            async with interrupted_by(lambda: self._keep(tokens[0], purpose, answer if background else None)):
+            yields = answer if background else None
+            async with interrupted_by(lambda: self._keep(tokens[0], purpose, yields, frees_memory)):
                 yield Lease(tokens[0], answer)
         finally:
             await self._database.write(lambda c: c.execute(leases.delete().where(leases.c.token.in_(tokens))))
@@ -100,7 +102,9 @@ class Budget:
         update = leases.update().where(leases.c.token == token).values(expire_time=self._expiry(), **values)
         return connection.execute(update).rowcount == 1
 
-    def _grant(self, connection: sa.Connection, token: int, candidates: list[Device]) -> Device | str:
+    def _grant(
+        self, connection: sa.Connection, token: int, candidates: list[Device], frees_memory: bool
+    ) -> Device | str:
         """The device with the most room, or what stands in the way."""
         if not self._renew(connection, token):
             raise Unavailable("a place in the queue for a device expired")
@@ -110,7 +114,7 @@ class Budget:
 
         for device in sorted(candidates, key=lambda device: -_free(device, rows)):
             busy = [row.purpose for row in rows if row.device == device.name and row.exclusive]
-            busy += [row.purpose for row in _held_up(device, rows) if own.background]
+            busy += [row.purpose for row in _held_up(device, rows, frees_memory) if own.background]
             if own.memory_bytes and _free(device, rows) < own.memory_bytes:
                 reason = f"{byte_size(own.memory_bytes)} of memory on {device.name}, until a model there is idle"
             elif own.exclusive and busy:
@@ -121,13 +125,13 @@ class Budget:
         self._renew(connection, token, waiting_for=reason, waiting_on=device.name)
         return reason
 
-    async def _keep(self, token: int, purpose: str, yields: Device | None) -> Exception:
+    async def _keep(self, token: int, purpose: str, yields: Device | None, frees_memory: bool) -> Exception:
         """Renews a lease until it is lost, or until other work needs the device that it `yields`."""
         renewed = time.monotonic()
         while True:
             await asyncio.sleep(YIELD_SECONDS if yields else self._lease_seconds / 4)
             with contextlib.suppress(sa.exc.OperationalError):  # a locked database or a full disk may pass
-                if yields and (others := _held_up(yields, await self.leases())):
+                if yields and (others := _held_up(yields, await self.leases(), frees_memory)):
                     return Aborted(f"{yields.name} is needed for {others[0].purpose}")
                 if not yields or time.monotonic() > renewed + self._lease_seconds / 4:
                     renewed = time.monotonic()
@@ -139,6 +143,7 @@ def _free(device: Device, rows: Sequence[sa.Row[Any]]) -> int:
     return device.memory_bytes - sum(int(row.memory_bytes) for row in rows if row.device == device.name)
 
 
-def _held_up(device: Device, rows: Sequence[sa.Row[Any]]) -> list[sa.Row[Any]]:
+def _held_up(device: Device, rows: Sequence[sa.Row[Any]], frees_memory: bool) -> list[sa.Row[Any]]:
     """The waiting work that background work on a device has to make way for."""
-    return [row for row in rows if row.waiting_on == device.name and not row.background]
+    waiting = [row for row in rows if row.waiting_on == device.name and not row.background]
+    return [row for row in waiting if frees_memory or row.memory_bytes <= max(0, _free(device, rows))]

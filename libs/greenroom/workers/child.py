@@ -15,6 +15,7 @@ from greenroom.core.errors import GreenroomError, explain
 from greenroom.core.settings import Settings
 from greenroom.core.telemetry import Telemetry, log_to
 from greenroom.workers import processes
+from greenroom.workers.launcher import ORDER_VARIABLE
 
 FLUSH_SECONDS = 2
 REPORT_SECONDS = 0.1
@@ -25,11 +26,16 @@ class Child:
         self._channel = os.fdopen(os.dup(1), "w")
         os.dup2(2, 1)  # whatever a library prints goes to the log
         log_to(logging.StreamHandler())
-        order = json.loads(sys.stdin.buffer.readline() or os._exit(1))
+        order = json.loads(os.environ.pop(ORDER_VARIABLE, "") or sys.stdin.buffer.readline() or os._exit(1))
+        self.rank, self.ranks = 0, len(order.get("environments", [None]))
+        if self.ranks > 1:
+            self.rank = int(os.environ["LOCAL_RANK"])
+            os.environ.update(order["environments"][self.rank])
         self.job: dict[str, Any] = order["job"]
         self.device: str = order["device"]
         self.device_bytes: int = order["device_bytes"]
         self.settings = Settings(**order["settings"])
+        self.scratch = processes.scratch_folder(self.settings.home, os.getppid() if self.ranks > 1 else os.getpid())
         self.telemetry = Telemetry(service, self.settings.home)
         context.attach(propagate.extract(order["trace"]))
         self._lock, self._exiting, self._reported = threading.Lock(), threading.Lock(), ("", 0.0)

@@ -2,6 +2,7 @@
 
 The job is one JSON line on the worker's standard input, which then stays open: its end tells the worker that
 its parent is gone. Progress, results and errors come back as JSON lines on standard output.
+Several processes are started by torchrun. They share both pipes, so their job is in a variable instead.
 """
 
 import asyncio
@@ -10,7 +11,7 @@ import json
 import os
 import signal
 import sys
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ from greenroom.workers.devices import Device, environment
 
 MAX_LOG_BYTES = 64 * MIB
 STOP_SECONDS = 5
+ORDER_VARIABLE = "GREENROOM_WORKER_ORDER"
 
 
 class Worker:
@@ -51,19 +53,31 @@ class Worker:
 
 
 @contextlib.asynccontextmanager
-async def launch(service: str, job: dict[str, Any], device: Device, settings: Settings) -> AsyncIterator[Worker]:
-    """Runs the `worker` module of a service for as long as the block lasts."""
+async def launch(
+    service: str, job: dict[str, Any], device: Device, settings: Settings, others: Sequence[Device] = ()
+) -> AsyncIterator[Worker]:
+    """Runs the `worker` module of a service for as long as the block lasts; once more on each of the `others`."""
+    trace: dict[str, str] = {}
+    propagate.inject(trace)
+    order: dict[str, Any] = {"settings": settings.model_dump(mode="json"), "trace": trace, "job": job}
+    order |= {"device": device.kind, "device_bytes": device.memory_bytes}
+    arguments, variables = ["-m", f"greenroom.{service}.worker"], environment(device, settings)
+    if others:
+        order["environments"] = [environment(each, settings) for each in (device, *others)]
+        torchrun = ["-m", "torch.distributed.run", f"--nproc-per-node={1 + len(others)}", "--local-addr=127.0.0.1"]
+        arguments = [*torchrun, "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", *arguments]
+        variables |= {ORDER_VARIABLE: json.dumps(order), "PYTHONSAFEPATH": "1"}
     logs = settings.home / "logs" / "workers"
     logs.mkdir(parents=True, exist_ok=True)
     disk.trim(logs, MAX_LOG_BYTES)
     log = logs / f"{service}-{os.urandom(4).hex()}.log"
     with log.open("ab") as stderr:
         process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", f"greenroom.{service}.worker"),
+            *(sys.executable, "-P", *arguments),
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             stderr=stderr,
-            env=os.environ | environment(device, settings),
+            env=os.environ | variables,
             start_new_session=True,  # a Ctrl-C is for the parent, which ends its workers in order
             limit=16 * MIB,
         )
@@ -72,11 +86,7 @@ async def launch(service: str, job: dict[str, Any], device: Device, settings: Se
     try:
         with contextlib.suppress(psutil.NoSuchProcess):
             processes.remember(record, process.pid)
-        trace: dict[str, str] = {}
-        propagate.inject(trace)
-        order: dict[str, Any] = {"settings": settings.model_dump(mode="json"), "trace": trace, "job": job}
-        order |= {"device": device.kind, "device_bytes": device.memory_bytes}
-        process.stdin.write(json.dumps(order).encode() + b"\n")
+        process.stdin.write(b"" if others else json.dumps(order).encode() + b"\n")
         yield Worker(service, process, log)
     finally:
         process.stdin.close()

@@ -14,6 +14,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 
 from greenroom.core.errors import GreenroomError, WrongState
 from greenroom.core.locks import KeyedLocks
+from greenroom.core.names import is_job
 from greenroom.gateway.attempts import Attempts
 from greenroom.gateway.background import BackgroundStages
 from greenroom.gateway.blends import OWN_STAGES
@@ -56,7 +57,14 @@ class Lifecycle:
         )
 
     async def create(self, new: Case, request_id: str, request_hash: str, hub_token: str) -> Case:
-        origin = f"resubmitted from {new.submission.lineage[-1]}" if new.submission.lineage else "submitted"
+        parent = new.submission.lineage[-1] if new.submission.lineage else ""
+        origin = (
+            f"submitted from job {parent}"
+            if is_job(parent)
+            else f"resubmitted from {parent}"
+            if parent
+            else "submitted"
+        )
         lines = [Event(message=f"pending: {origin}")]
 
         async def create() -> Case:

@@ -15,6 +15,7 @@ from greenroom.formats.profiles import canonical
 from greenroom.prompts.spec import LIKELIHOOD, OWN_ENGINE, with_defaults
 from greenroom.stores.source import locate, short_name
 from greenroom.v1.gateway_pb2 import CreateSubmissionRequest, ResubmitSubmissionRequest
+from greenroom.v1.job_pb2 import Job
 from greenroom.v1.pipeline_pb2 import Case
 from greenroom.v1.predictor_pb2 import PredictRequest
 from greenroom.v1.submission_pb2 import Event, Spec, Stage, Submission
@@ -22,11 +23,25 @@ from greenroom.v1.submission_pb2 import Event, Spec, Stage, Submission
 STAGES = ("preflight", "quantize", "store", "template", "deploy", "stress_check")
 
 
-def first_version(request: CreateSubmissionRequest) -> Case:
-    source, revision = (request.upload, "") if request.upload else locate(request.model)
+def first_version(request: CreateSubmissionRequest, job: Job | None = None) -> Case:
+    """A model that `job` has made is served with the formatter that it was trained on, unless the spec has one."""
+    stored = job.artifact.digest if job else request.upload
+    source, revision = (stored, "") if stored else locate(request.model)
     case = Case(source=source, requested_revision=revision, spec=request.spec)
-    describe(case, request.model if request.upload else source, request.developer_uid)
+    if job and not case.spec.HasField("formatter"):
+        case.spec.MergeFrom(Spec(formatter=given(job.spec, "formatter")))
+    describe(case, job.model_name if job else request.model if stored else source, request.developer_uid)
+    case.submission.lineage.extend([*job.lineage, job.job_id] if job else [])
     return case
+
+
+def take_reward(case: Case, job: Job) -> None:
+    """A reward model that was trained here reads replies as it did then, unless the spec says otherwise."""
+    case.reward_source, case.reward_revision = job.artifact.digest, job.artifact.digest.removeprefix("sha256:")
+    if not case.spec.HasField("reward_formatter"):
+        case.spec.MergeFrom(Spec(reward_formatter=given(job.spec, "formatter")))
+    if not case.spec.HasField("reward_max_input_tokens"):
+        case.spec.MergeFrom(Spec(reward_max_input_tokens=given(job.spec, "max_length")))
 
 
 def next_version(parent: Case, request: ResubmitSubmissionRequest) -> Case:

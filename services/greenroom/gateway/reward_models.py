@@ -8,6 +8,7 @@ from pathlib import Path
 
 from greenroom.core import disk
 from greenroom.core.errors import BadInput, Fault, NotFound
+from greenroom.core.names import is_job
 from greenroom.core.settings import Settings
 from greenroom.formats.checkpoint import Checkpoint
 from greenroom.formats.classifier import files_of, inspect_classifier, reward_faults
@@ -35,7 +36,8 @@ def pin(case: Case, settings: Settings, hub_token: str) -> tuple[Checkpoint | No
     faults = [Fault("reward_model", text) for _, text in classifier.faults] or reward_faults(classifier, record.reward)
     if not faults and not case.reward_revision:
         case.reward_revision = source.revision
-    record.reward_used = f"{case.reward_source}@{(case.reward_revision or source.revision)[:12]}"
+    name = case.spec.reward_model if is_job(case.spec.reward_model) else case.reward_source
+    record.reward_used = f"{name}@{(case.reward_revision or source.revision)[:12]}"
     return classifier, faults
 
 

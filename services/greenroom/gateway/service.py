@@ -12,19 +12,23 @@ from greenroom.core.chores import regularly
 from greenroom.core.database import Database
 from greenroom.core.documents import given
 from greenroom.core.errors import Unavailable, refuse
-from greenroom.core.names import fingerprint, resource_id
+from greenroom.core.names import fingerprint, is_job, resource_id, root_span_id
 from greenroom.gateway import overview, records
 from greenroom.gateway.arena_service import ArenaMethods
 from greenroom.gateway.blends import blend_of
 from greenroom.gateway.cases import Cases
+from greenroom.gateway.job_service import JobMethods
 from greenroom.gateway.preflight import own_faults, preflight
+from greenroom.prompts.spec import reward_source
 from greenroom.protocols.server import serving_http
-from greenroom.rpc.policy import HUB_TOKEN_KEY, page_size
+from greenroom.rpc.jobs import finished_job
+from greenroom.rpc.policy import hub_token, page_size
 from greenroom.rpc.server import Host, Service
 from greenroom.v1 import gateway_pb2 as pb
 from greenroom.v1 import gateway_pb2_grpc as stubs
 from greenroom.v1 import storage_pb2
 from greenroom.v1.generation_pb2 import Reply, ReplyUpdate
+from greenroom.v1.job_pb2 import GetJobRequest
 from greenroom.v1.pipeline_pb2 import Case
 from greenroom.v1.predictor_pb2 import PredictRequest
 from greenroom.v1.resources_pb2 import Artifact
@@ -35,13 +39,15 @@ from greenroom.workers.devices import Hardware, find_hardware
 SETTLE_SECONDS = 30
 
 
-class Gateway(ArenaMethods, stubs.GatewayServiceServicer):
+class Gateway(ArenaMethods, JobMethods, stubs.GatewayServiceServicer):
     def __init__(self, host: Host, database: Database, hardware: Hardware, budget: Budget) -> None:
         super().__init__(host, Cases(database), hardware)
         self._hardware, self._budget, self.http_url = hardware, budget, ""
 
     async def CreateSubmission(self, request: pb.CreateSubmissionRequest, context: Any) -> Submission:
-        return await self._submit(records.first_version(request), request, context)
+        is_trained = is_job(request.model) and not request.upload
+        job = await finished_job(self._host.peers, request.model, "model") if is_trained else None
+        return await self._submit(records.first_version(request, job), request, context)
 
     async def ResubmitSubmission(self, request: pb.ResubmitSubmissionRequest, context: Any) -> Submission:
         return await self._submit(
@@ -56,7 +62,9 @@ class Gateway(ArenaMethods, stubs.GatewayServiceServicer):
     async def _submit(
         self, case: Case, request: pb.CreateSubmissionRequest | pb.ResubmitSubmissionRequest, context: Any
     ) -> Submission:
-        settings, token = self._host.settings, _hub_token(context)
+        settings, token = self._host.settings, hub_token(context)
+        if not case.reward_revision and is_job(reward := reward_source(case.spec, settings)):
+            records.take_reward(case, await finished_job(self._host.peers, reward, "reward_model"))
         if (faults := own_faults(case.spec, settings)) or request.validate_only:
             try:
                 faults = await asyncio.to_thread(preflight, case, settings, self._hardware.devices, token)
@@ -95,7 +103,7 @@ class Gateway(ArenaMethods, stubs.GatewayServiceServicer):
                 return
 
     async def RetrySubmission(self, request: pb.RetrySubmissionRequest, context: Any) -> Submission:
-        return (await self.lifecycle.retry(_id(request.name), _hub_token(context))).submission
+        return (await self.lifecycle.retry(_id(request.name), hub_token(context))).submission
 
     async def CancelSubmission(self, request: pb.CancelSubmissionRequest, context: Any) -> Submission:
         return (await self.lifecycle.cancel(_id(request.name))).submission
@@ -120,14 +128,20 @@ class Gateway(ArenaMethods, stubs.GatewayServiceServicer):
         )
 
     async def GetTrace(self, request: pb.GetTraceRequest, context: Any) -> pb.Trace:
-        case = await self._cases.get(_id(request.name.removesuffix("/trace")))
-        record = case.submission
-        spans = await asyncio.to_thread(self._host.telemetry.traces.read, record.trace_id)
-        if spans and all(span.span_id != case.root_span_id for span in spans):  # it is written when the first run ends
-            root = Span(name="submission", service="gateway", trace_id=record.trace_id, span_id=case.root_span_id)
-            root.start_time.CopyFrom(record.create_time)
+        if (name := request.name.removesuffix("/trace")).startswith("jobs/"):
+            job = await self._host.peers.trainer.GetJob(GetJobRequest(name=name, brief=True))
+            root = Span(
+                name="train" if job.HasField("spec") else "merge", service="trainer", start_time=job.create_time
+            )
+            root.trace_id, root.span_id = job.trace_id, root_span_id(job.trace_id)
+        else:
+            case = await self._cases.get(_id(name))
+            root = Span(name="submission", service="gateway", start_time=case.submission.create_time)
+            root.trace_id, root.span_id = case.submission.trace_id, case.root_span_id
+        spans = await asyncio.to_thread(self._host.telemetry.traces.read, root.trace_id)
+        if spans and all(span.span_id != root.span_id for span in spans):  # it is written when the first run ends
             spans.insert(0, root)
-        return pb.Trace(trace_id=record.trace_id, spans=spans)
+        return pb.Trace(trace_id=root.trace_id, spans=spans)
 
     async def Chat(self, request: pb.ChatRequest, context: Any) -> Reply:
         return await self.chats.predict(await self._predict_request(request))
@@ -171,10 +185,6 @@ class Gateway(ArenaMethods, stubs.GatewayServiceServicer):
 
 def _id(name: str) -> str:
     return resource_id(name, "submissions")
-
-
-def _hub_token(context: Any) -> str:
-    return str(dict(iter(context.invocation_metadata())).get(HUB_TOKEN_KEY, ""))
 
 
 @contextlib.asynccontextmanager

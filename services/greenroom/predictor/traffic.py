@@ -9,15 +9,14 @@ from pathlib import Path
 from greenroom.core.chores import interrupted_by, regularly
 from greenroom.core.errors import Aborted, Unavailable, WrongState
 from greenroom.v1.predictor_pb2 import Load
-from greenroom.workers.turns import device_file
+from greenroom.workers.turns import QUIET_SECONDS, ChatMark
 
-QUIET_SECONDS = 2.0  # without chat, after which background requests are served again
 WATCH_SECONDS = 0.05
 
 
 class Traffic:
     def __init__(self, home: Path) -> None:
-        self._chat = device_file(home, ".chat")  # touched by every predictor on the device
+        self._chat = ChatMark(home)
         self._requests, self._idle_since, self._is_drained = 0, time.monotonic(), False
 
     @contextlib.asynccontextmanager
@@ -40,9 +39,9 @@ class Traffic:
         self._is_drained = True
 
     async def _mark_chat(self) -> None:
-        self._chat.touch()
+        self._chat.set()
 
     async def _any_chat(self) -> Exception:
-        while not (self._chat.exists() and abs(time.time() - self._chat.stat().st_mtime) < QUIET_SECONDS):
+        while not self._chat.is_fresh():
             await asyncio.sleep(WATCH_SECONDS)
         return Aborted("the device is needed for chat")

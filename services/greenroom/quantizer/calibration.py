@@ -12,11 +12,11 @@ from greenroom.core.names import fingerprint
 from greenroom.engine.linear import Quantized
 from greenroom.engine.weights import Modules
 from greenroom.formats.profiles import Profile
+from greenroom.formats.reading import Reading
 from greenroom.formats.tensors import Tensor
 from greenroom.kernels.cpu import floats
 from greenroom.kernels.gptq import gptq
 from greenroom.quantizer.passes import Pass, tokenize
-from greenroom.quantizer.reading import Reading
 from greenroom.quantizer.shards import Block, Converter
 from greenroom.stores.source import Report
 from greenroom.v1.generation_pb2 import Conversation

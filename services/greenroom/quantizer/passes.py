@@ -13,9 +13,9 @@ from greenroom.engine.loading import Reader, load_reader
 from greenroom.engine.weights import Modules, Weights
 from greenroom.formats.checkpoint import Checkpoint
 from greenroom.formats.layout import LAYER
+from greenroom.formats.reading import Reading, check_finite
 from greenroom.prompts.formatter import DEFAULT_FORMATTER
 from greenroom.prompts.prompter import Prompter
-from greenroom.quantizer.reading import Reading, check_finite
 from greenroom.v1.generation_pb2 import Conversation
 
 MAX_TOKENS = 16384

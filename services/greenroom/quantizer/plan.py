@@ -2,12 +2,11 @@
 
 import json
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 
 from greenroom.core.errors import refuse
 from greenroom.core.names import fingerprint
 from greenroom.core.settings import Settings
-from greenroom.formats.checkpoint import WEIGHTS, Checkpoint, inspect, shard_name
+from greenroom.formats.checkpoint import Checkpoint, in_shards, index_of, inspect
 from greenroom.formats.profiles import AUTO, PROFILES, Profile, candidates, name_faults
 from greenroom.formats.tensors import Tensor
 from greenroom.stores.source import Source
@@ -24,15 +23,6 @@ def checked(source: Source, profile: str) -> tuple[Checkpoint, list[Profile]]:
     return checkpoint, profiles
 
 
-def content_of(checkpoint: Checkpoint) -> str:
-    """The same for the same files, wherever they lie."""
-    names = checkpoint.files
-    with ThreadPoolExecutor(4) as pool:
-        content = fingerprint(*zip(names, pool.map(checkpoint.source.content_id, names), strict=True))
-    checkpoint.source.check_unchanged()
-    return content
-
-
 def work_key(content: str, profile: str, calibration: Iterable[Conversation], settings: Settings) -> str:
     is_calibrated = profile == AUTO or PROFILES[profile].calibrated
     texts = [conversation.SerializeToString(deterministic=True) for conversation in calibration if is_calibrated]
@@ -41,24 +31,11 @@ def work_key(content: str, profile: str, calibration: Iterable[Conversation], se
 
 def shards(checkpoint: Checkpoint, profile: Profile, shard_bytes: int) -> dict[str, list[Tensor]]:
     """The source tensors of each new shard, in the order they are stored."""
-    groups: list[list[Tensor]] = [[]]
-    filled = 0
-    for tensor in checkpoint.tensors:
-        size = sum(output.size for output in profile.outputs(tensor))
-        if filled and filled + size > shard_bytes:
-            groups.append([])
-            filled = 0
-        groups[-1].append(tensor)
-        filled += size
-    if len(groups) == 1:
-        return {WEIGHTS: groups[0]}
-    return {shard_name(number, len(groups)): group for number, group in enumerate(groups, 1)}
+    return in_shards(checkpoint.tensors, lambda t: sum(output.size for output in profile.outputs(t)), shard_bytes)
 
 
 def index(shards: dict[str, list[Tensor]], profile: Profile) -> bytes:
-    outputs = [(out, name) for name, tensors in shards.items() for t in tensors for out in profile.outputs(t)]
-    metadata = {"total_size": sum(output.size for output, _ in outputs)}
-    return _json({"metadata": metadata, "weight_map": {output.name: name for output, name in outputs}})
+    return _json(index_of({name: [out for t in own for out in profile.outputs(t)] for name, own in shards.items()}))
 
 
 def config(checkpoint: Checkpoint, profile: Profile) -> bytes:

@@ -9,8 +9,8 @@ from pathlib import Path
 from greenroom.core.settings import Settings
 from greenroom.formats.checkpoint import Checkpoint, inspect
 from greenroom.formats.profiles import Profile
+from greenroom.formats.reading import Reading
 from greenroom.quantizer.journal import Journal
-from greenroom.quantizer.reading import Reading
 from greenroom.quantizer.shards import Converter
 from greenroom.quantizer.streaming import Streaming
 from greenroom.stores.source import Report, open_source

@@ -9,10 +9,10 @@ from greenroom.core.errors import WrongState
 from greenroom.engine.linear import rounds_inputs
 from greenroom.engine.loading import Reader
 from greenroom.engine.weights import Modules
+from greenroom.formats.reading import Reading
 from greenroom.kernels.scheme import Scheme
 from greenroom.prompts import samples
 from greenroom.quantizer.passes import Pass, Text, tokenize
-from greenroom.quantizer.reading import Reading
 from greenroom.stores.source import Report
 from greenroom.v1.resources_pb2 import Receipt
 

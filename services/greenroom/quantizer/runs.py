@@ -13,6 +13,7 @@ from greenroom.core.database import Database
 from greenroom.core.errors import NotFound, refuse
 from greenroom.core.locks import KeyedLocks
 from greenroom.core.names import fingerprint
+from greenroom.formats.checkpoint import content_of
 from greenroom.formats.profiles import canonical, name_faults
 from greenroom.quantizer import plan
 from greenroom.quantizer.tables import contents, quantizations
@@ -68,7 +69,7 @@ class Runs:
 
         def read() -> str:
             source = open_source(request.source, request.revision, self._settings, request.hub_token)
-            return plan.content_of(plan.checked(source, request.profile)[0])
+            return content_of(plan.checked(source, request.profile)[0])
 
         async with self._locks[fingerprint(where)]:
             if known := await self._database.read(lambda c: c.scalar(sa.select(contents.c.content).filter_by(**where))):

@@ -7,10 +7,10 @@ from concurrent.futures import Executor, Future
 import numpy as np
 
 from greenroom.formats.profiles import Profile
+from greenroom.formats.reading import Reading, allocate, check_finite
 from greenroom.formats.tensors import ITEM_BYTES, Tensor, header
 from greenroom.kernels.cpu import quantize as cpu
 from greenroom.kernels.cpu.floats import Array
-from greenroom.quantizer.reading import Reading, allocate, check_finite
 
 CPU_BLOCK_BYTES, GPU_BLOCK_BYTES = 2 * 2**20, 16 * 2**20
 BLOCKS_AHEAD = 4

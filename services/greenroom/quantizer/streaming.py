@@ -14,9 +14,9 @@ from greenroom.core.errors import Aborted
 from greenroom.core.settings import Settings
 from greenroom.formats.checkpoint import CONFIG, INDEX
 from greenroom.formats.profiles import Profile
+from greenroom.formats.reading import Reading
 from greenroom.quantizer import plan
 from greenroom.quantizer.journal import Journal
-from greenroom.quantizer.reading import Reading
 from greenroom.quantizer.shards import Converter, shard
 from greenroom.stores.source import Report
 from greenroom.stores.store import Store

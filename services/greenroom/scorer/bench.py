@@ -9,9 +9,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from greenroom.core.chores import interrupted_by, stop
 from greenroom.core.errors import Unavailable, explain
+from greenroom.core.names import is_job
+from greenroom.rpc.jobs import finished_job
 from greenroom.rpc.server import Host
 from greenroom.scorer.judges.choice import Choice, choose, download
 from greenroom.stores.source import Report
+from greenroom.v1.job_pb2 import Job
 from greenroom.workers.budget import Budget
 from greenroom.workers.launcher import launch
 
@@ -36,7 +39,8 @@ class Bench:
         self._used: dict[str, float] = {}
 
     async def choose(self, name: str) -> Choice:
-        return await asyncio.to_thread(choose, name, self._host.settings)
+        job = await finished_job(self._host.peers, name, "judge") if is_job(name) else Job()
+        return await asyncio.to_thread(choose, name, self._host.settings, job.artifact.digest)
 
     @contextlib.asynccontextmanager
     async def seated(self, choice: Choice, report: Report) -> AsyncIterator[Seat]:

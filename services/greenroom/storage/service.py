@@ -19,7 +19,7 @@ from greenroom.rpc.server import Host, Service
 from greenroom.storage import drafts
 from greenroom.storage.catalog import Catalog
 from greenroom.storage.uploads import Uploads
-from greenroom.stores.artifacts import digest_of
+from greenroom.stores.artifacts import artifact_prefix, digest_of
 from greenroom.stores.store import open_store
 from greenroom.v1 import storage_pb2 as pb
 from greenroom.v1 import storage_pb2_grpc as stubs
@@ -28,6 +28,7 @@ from greenroom.v1.resources_pb2 import Artifact
 DRAFT_SECONDS = 7 * 24 * 3600
 UPLOAD_SECONDS = 24 * 3600  # how long an upload waits to be submitted
 UPLOADER = "(upload)"
+CHUNK_BYTES = 2 * 2**20
 
 
 class Storage(stubs.StorageServiceServicer):
@@ -45,6 +46,17 @@ class Storage(stubs.StorageServiceServicer):
 
     async def GetArtifact(self, request: pb.GetArtifactRequest, context: Any) -> Artifact:
         return await self._catalog.get(request.digest)
+
+    async def ReadArtifact(
+        self, request: pb.ReadArtifactRequest, context: Any
+    ) -> AsyncIterator[pb.ReadArtifactResponse]:
+        sizes = {file.path: file.size_bytes for file in (await self._catalog.get(request.digest)).files}
+        if request.path not in sizes:
+            raise NotFound(f"artifact {request.digest} has no file {request.path!r}")
+        key, size = f"{artifact_prefix(request.digest)}/{request.path}", sizes[request.path]
+        for offset in range(0, size, CHUNK_BYTES):
+            data = await asyncio.to_thread(self._store.read, key, offset, min(CHUNK_BYTES, size - offset))
+            yield pb.ReadArtifactResponse(data=data)
 
     async def HoldArtifact(self, request: pb.HoldArtifactRequest, context: Any) -> Artifact:
         return await self._catalog.hold(request.digest, request.holder)

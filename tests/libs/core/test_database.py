@@ -23,7 +23,7 @@ def upgrade():
 """
 
 
-@pytest.mark.parametrize("owner", ["gateway", "quantizer", "storage", "deployer", "scorer", "workers"])
+@pytest.mark.parametrize("owner", ["gateway", "quantizer", "storage", "deployer", "scorer", "trainer", "workers"])
 def test_migrations_make_the_declared_tables(owner, tmp_path):
     tables = importlib.import_module(f"greenroom.{owner}.tables")
     with Database(tmp_path, Path(tables.__file__).parent).engine.connect() as connection:

@@ -32,18 +32,19 @@ class Choice(NamedTuple):
     label: str = ""  # a classifier's score is its probability; after "!", one less that
 
 
-def choose(name: str, settings: Settings) -> Choice:
+def choose(name: str, settings: Settings, artifact: str = "") -> Choice:
+    """For a job's id, `artifact` is the digest of its result."""
     if endpoint := settings.judges.get(name):
         return Choice(name, ENDPOINT, f"{name} ({endpoint.model}, rubric {fingerprint(endpoint.rubric)[:6]})")
     if name in BUILT_IN:
         head = f", head {HEAD_VERSION}" if name == FAMILY_FRIENDLY else ""
         return Choice(name, name, f"{name} ({BUILT_IN[name][0].partition('/')[2]}{head})", *BUILT_IN[name])
     model, _, label = name.partition("#")
-    if "/" not in model and "\\" not in model:
+    if not artifact and "/" not in model and "\\" not in model:
         known = ", ".join([*BUILT_IN, *settings.judges])
-        raise BadInput.of(Fault("judge", f"{name!r} is unknown; use {known}, or a classifier's repo or folder"))
+        raise BadInput.of(Fault("judge", f"{name!r} is unknown; use {known}, or a classifier's repo, folder or job"))
     try:
-        source, revision = locate(model)
+        source, revision = (artifact, "") if artifact else locate(model)
         classifier = inspect_classifier(open_source(source, revision, settings))
         refuse(classifier.faults)
     except BadInput as error:

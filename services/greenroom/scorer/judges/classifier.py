@@ -10,14 +10,19 @@ from greenroom.engine.rewards import log_odds
 from greenroom.engine.weights import float_type
 from greenroom.formats.checkpoint import Checkpoint
 from greenroom.formats.classifier import as_folder, labels_of, reach_of
+from greenroom.prompts.reward_prompter import RewardPrompter
+from greenroom.prompts.tokenizer import Tokenizer
 from greenroom.scorer.judges.judge import Item, Turn
 from greenroom.scorer.judges.windows import run_unpadded, spans
+from greenroom.v1.generation_pb2 import Conversation
 
 MAX_WINDOW, SLACK = 512, 8  # for special tokens, and words that a cut has split
 
 
 class ClassifierJudge:
-    """A text scores what its worst window does. A reward model, with one output, reads the context too."""
+    """A text scores what its worst window does. A reward model, with one output, reads the context too: through
+    its chat template if it has one, as it was trained.
+    """
 
     def __init__(self, checkpoint: Checkpoint, label: str, device: str, turn: Turn) -> None:
         kind, place = transformers.AutoModelForSequenceClassification, torch.device(device)
@@ -28,6 +33,8 @@ class ClassifierJudge:
         labels = labels_of(checkpoint)
         self._label, self._sign = labels.index(label.removeprefix("!")), -1 if label.startswith("!") else 1
         self._window, self._turn, self._is_reward = min(MAX_WINDOW, reach_of(checkpoint)), turn, len(labels) == 1
+        has_template = self._is_reward and self._tokenizer.chat_template and "tokenizer.json" in checkpoint.source.files
+        self._prompter = RewardPrompter(Tokenizer(checkpoint.source)) if has_template else None
 
     def scores(self, items: Sequence[Item]) -> list[float]:
         if not items:
@@ -40,6 +47,11 @@ class ClassifierJudge:
 
     def _windows(self, item: Item) -> list[list[int]]:
         texts = spans(self._tokenizer, item.text, self._window - SLACK)
+        if self._prompter:
+            asked = [{"sender": "user", "message": item.context}] if item.context else []
+            return self._prompter.inputs(
+                item.conversation or Conversation(chat_history=asked), texts, None, self._window
+            )
         if self._is_reward and item.context and len(texts) == 1:
             texts = [f"{item.context} {item.text}"]
         inputs = self._tokenizer(texts, truncation=True, max_length=self._window, split_special_tokens=True)[

@@ -19,6 +19,7 @@ Turn = Callable[[], contextlib.AbstractContextManager[Any]]
 class Item(NamedTuple):
     text: str
     context: str = ""
+    conversation: Conversation | None = None  # the context, where it is known turn by turn
 
 
 class Judge(Protocol):
@@ -49,7 +50,7 @@ def decide(judge: Judge, battles: Sequence[Battle]) -> tuple[list[Battle.Winner.
         (context_of(battle.conversation), battle.left.text.strip(), battle.right.text.strip()) for battle in battles
     ]
     both = [*pairs, *((context, second, first) for context, first, second in pairs)]
-    answers = judge.preferences(both) if isinstance(judge, PairJudge) else _by_scores(judge, both)
+    answers = judge.preferences(both) if isinstance(judge, PairJudge) else _by_scores(judge, both, battles)
     verdicts = {(1.0, 0.0): Battle.WINNER_LEFT, (0.0, 1.0): Battle.WINNER_RIGHT}
     winners = [
         Battle.WINNER_UNSPECIFIED
@@ -60,8 +61,11 @@ def decide(judge: Judge, battles: Sequence[Battle]) -> tuple[list[Battle.Winner.
     return winners, next((str(answer) for answer in answers if isinstance(answer, Exception)), "")
 
 
-def _by_scores(judge: Judge, pairs: Sequence[tuple[str, str, str]]) -> list[float | Exception]:
-    items = list(dict.fromkeys(Item(text, context) for context, *texts in pairs for text in texts))
-    score = dict(zip(items, judge.scores(items), strict=True))
-    both = [(score[Item(first, context)], score[Item(second, context)]) for context, first, second in pairs]
+def _by_scores(
+    judge: Judge, pairs: Sequence[tuple[str, str, str]], battles: Sequence[Battle]
+) -> list[float | Exception]:
+    conversations = {context: battle.conversation for (context, *_), battle in zip(pairs, battles, strict=False)}
+    keys = list(dict.fromkeys((text, context) for context, *texts in pairs for text in texts))
+    score = dict(zip(keys, judge.scores([Item(*key, conversations[key[1]]) for key in keys]), strict=True))
+    both = [(score[first, context], score[second, context]) for context, first, second in pairs]
     return [0.5 if abs(a - b) <= SAME * max(min(a, b), 1e-30) * (1 - max(a, b)) else float(a > b) for a, b in both]

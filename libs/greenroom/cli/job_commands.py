@@ -1,0 +1,199 @@
+"""Commands that train and merge, and what the commands on an id do with a job's."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from greenroom.cli import output
+from greenroom.cli.options import Changes, Check, Model, NoWait, SpecFile, connect, preflight_faults
+from greenroom.cli.output import Json
+from greenroom.core.errors import BadInput, NotFound
+
+if TYPE_CHECKING:
+    from greenroom.client import Client
+    from greenroom.v1.job_pb2 import Job
+
+Submit = Annotated[bool, typer.Option("--submit", help="Submit the result.")]
+
+
+def train(
+    model: Model,
+    data: Annotated[Path, typer.Argument(help="Rows in JSON Lines, JSON, CSV or Parquet.")],
+    method: Annotated[
+        str | None, typer.Option(metavar="M", help="sft (the default), dpo, ipo, simpo or reward.")
+    ] = None,
+    file: SpecFile = None,
+    changes: Changes = None,
+    no_wait: NoWait = False,
+    check: Check = False,
+    submit: Submit = False,
+    json: Json = False,
+) -> None:
+    """Train a model. The same job again gives its result, or goes on from its last checkpoint."""
+    from greenroom.cli import live
+    from greenroom.client.specs import with_changes
+    from greenroom.core.documents import read_document
+    from greenroom.v1.job_pb2 import TrainSpec
+
+    with preflight_faults():
+        _needs_waiting(no_wait, "--submit" * submit)
+        assignments = [*(changes or []), *([f"method={method}"] if method else [])]
+        spec = with_changes(read_document(file) if file else None, assignments, TrainSpec)
+        if submit and str(spec.get("method")).lower() == "reward":
+            raise BadInput("a reward model is not submitted itself; name its job as a submission's reward_model")
+        client = connect()
+        with live.bar() as report:
+            job = client.train(model, data, spec, wait=False, check=check, on_upload=report)
+    _see_through(client, job, no_wait, check, submit)
+
+
+def merge(
+    models: Annotated[list[str] | None, typer.Argument(metavar="MODEL...", help="Models, or mergekit's YAML.")] = None,
+    method: Annotated[
+        str | None, typer.Option(metavar="M", help="linear, slerp, task_arithmetic, ties, dare_ties or dare_linear.")
+    ] = None,
+    base: Annotated[str | None, typer.Option(metavar="MODEL", help="What the models were made from.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Export the result to this folder.")] = None,
+    file: Annotated[Path | None, typer.Option("--file", "-f", metavar="RECIPE", help="mergekit's YAML.")] = None,
+    changes: Changes = None,
+    no_wait: NoWait = False,
+    check: Check = False,
+    submit: Submit = False,
+    json: Json = False,
+) -> None:
+    """Merge the weights of models."""
+    from greenroom.cli import live
+    from greenroom.cli.recipes import recipe_of
+
+    with preflight_faults():
+        _needs_waiting(no_wait, "--submit" * submit or "--out" * bool(out))
+        recipe = recipe_of(models or [], method, base, file, changes or [])
+        client = connect()
+        with live.bar() as report:
+            job = client.merge(recipe, wait=False, check=check, on_upload=report)
+    _see_through(client, job, no_wait, check, submit, out)
+
+
+def queue(json: Json = False) -> None:
+    """List the queued and running jobs, and the workers."""
+    from greenroom.cli import job_views
+    from greenroom.core.documents import to_document
+
+    found = connect().queue()
+    output.result(to_document(found), lambda: job_views.queue(found))
+
+
+def plot(
+    job_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="A job's id; the latest by default.")] = None,
+    out: Annotated[Path | None, typer.Option("--out", "--png", "-o", metavar="PNG", help="Draw into a file.")] = None,
+    json: Json = False,
+) -> None:
+    """Draw a training job's curves."""
+    from greenroom.cli import plots
+    from greenroom.core.documents import to_document
+
+    client = connect()
+    if not (job_id := job_id or next((job.job_id for job in client.jobs() if job.HasField("spec")), None)):
+        raise NotFound("there are no training jobs yet; make one with `greenroom train MODEL DATA`")
+    job = client.job(job_id)
+    if out:
+        plots.to_file(job, out)
+    document = {"job_id": job.job_id, "history": to_document(job)["history"], "output": out and str(out.absolute())}
+    output.result(document, lambda: output.harmless(f"wrote {out}") if out else plots.in_terminal(job))
+
+
+def export(
+    name: Annotated[str, typer.Argument(metavar="ID", help="A job's or a submission's id.")],
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A new or empty folder.")],
+    adapter: Annotated[bool, typer.Option("--adapter", help="A job's LoRA adapter alone.")] = False,
+    json: Json = False,
+) -> None:
+    """Write weights into a folder: a job's result, a stopped job's last checkpoint, or a submission's artifact."""
+    from greenroom.cli import live
+    from greenroom.core.names import byte_size
+
+    with live.bar() as report:
+        files = connect().export(name, folder, adapter=adapter, on_progress=report)
+    size = sum(file.size_bytes for file in files)
+    document = {"output": str(folder.absolute()), "files": [file.path for file in files], "bytes": size}
+    output.result(document, lambda: output.harmless(f"{folder}: {len(files)} files, {byte_size(size)}"))
+
+
+def worker(
+    device: Annotated[str | None, typer.Option(metavar="D", help="cpu, cuda or cuda:N; all by default.")] = None,
+    json: Json = False,
+) -> None:
+    """Take jobs from the queue until stopped. A job under way then goes back to it."""
+    from greenroom.cli import hosting
+    from greenroom.client import embedded
+    from greenroom.core.settings import load_settings
+
+    def announce(name: str, devices: list[str]) -> None:
+        output.result({"worker": name, "devices": devices}, lambda: f"{name} takes jobs for {', '.join(devices)}")
+
+    settings = load_settings(devices=device)
+    if not settings.trainer_address:
+        if settings.address:
+            raise BadInput("a worker on another machine needs GREENROOM_TRAINER_ADDRESS, and the mesh's S3 store")
+        embedded.start(load_settings())
+    hosting.run_worker(settings, announce)
+
+
+def finish(client: "Client", job_id: str, follow: bool, after_event: int = 0) -> None:
+    """Prints a job's record, after its log if `follow`."""
+    from greenroom.cli import live
+
+    if follow:
+        live.follow_job(client, job_id, after_event)
+    show(job := client.job(job_id))
+    if job.status in (job.STATUS_FAILED, job.STATUS_CANCELLED):
+        raise typer.Exit(1)
+
+
+def show(job: "Job", **more: Any) -> None:
+    from greenroom.cli import job_views
+    from greenroom.core.documents import to_document
+
+    output.result(to_document(job) | more, lambda: job_views.job(job))
+
+
+def _needs_waiting(no_wait: bool, flag: str) -> None:
+    if no_wait and flag:
+        raise BadInput(f"{flag} waits for the result, so it cannot go with --no-wait")
+
+
+def _see_through(
+    client: "Client", job: "Job", no_wait: bool, check: bool, submit: bool, out: Path | None = None
+) -> None:
+    from greenroom.cli import live, views
+    from greenroom.core.documents import to_document
+
+    if check or no_wait or job.status == job.STATUS_DONE:  # otherwise they are in the log
+        for warning in job.data.warnings:
+            output.note(f"warning: {warning}", "yellow")
+    if check:
+        return show(job, status=None, trace_id=None)
+    if job.status == job.STATUS_DONE:
+        output.note("this job was done before")
+    elif not no_wait:
+        lines = [event.message for event in client.job_events(job.job_id)] if job.attempts else []
+        live.follow_job(
+            client, job.job_id, max((n for n, text in enumerate(lines) if text.startswith("queued")), default=0)
+        )
+    if (job := client.job(job.job_id)).status != job.STATUS_DONE:
+        return finish(client, job.job_id, follow=False)
+    if out:
+        with live.bar() as report:
+            client.export(job.job_id, out, on_progress=report)
+        job.output = str(out.absolute())
+    if not submit:
+        return show(job)
+    record = live.follow(client, client.submit(job.job_id, wait=False).submission_id, 0)
+    document = to_document(job) | {"submission_id": record.submission_id, "submission": to_document(record)}
+    output.result(document, lambda: views.submission(record))
+    raise typer.Exit(int(record.status == record.STATUS_FAILED))
+
+
+PANEL = "Training"
+COMMANDS = (train, merge, queue, plot, export, worker)

@@ -1,0 +1,56 @@
+"""An artifact's files, into a folder of the user's."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from greenroom.core import disk
+from greenroom.core.errors import BadInput, Damaged, Exhausted
+from greenroom.core.names import byte_size, location
+from greenroom.core.settings import MIB
+from greenroom.formats.checkpoint import OPTIMIZER
+from greenroom.rpc.status import translated
+from greenroom.v1.gateway_pb2_grpc import GatewayServiceStub
+from greenroom.v1.resources_pb2 import Artifact, File
+from greenroom.v1.storage_pb2 import ReadArtifactRequest
+
+
+def download(
+    artifact: Artifact,
+    folder: Path,
+    gateway: GatewayServiceStub,
+    is_near: bool,
+    report: Callable[[str, int, int], None],
+) -> list[File]:
+    """Nothing is overwritten, and a second call goes on from the first. A store that `is_near` is read directly."""
+    files = {file.path: file for file in artifact.files if file.path != OPTIMIZER}
+    if folder.exists() and not folder.is_dir():
+        raise BadInput(f"{folder} is a file; name a new folder")
+    there = [path for path in folder.glob("*") if not path.name.startswith(".")]
+    if other := next(
+        (p for p in there if p.name not in files or p.is_dir() or disk.sha256(p) != files[p.name].sha256), None
+    ):
+        raise BadInput(f"{folder} holds {other.name} already; name a new folder, so that nothing is overwritten")
+    missing = [file for file in files.values() if not (folder / file.path).exists()]
+    if (total := sum(file.size_bytes for file in missing)) > (free := disk.free_bytes(folder.absolute())):
+        raise Exhausted(f"too little disk: {folder} needs {byte_size(total)}, and {byte_size(free)} is free")
+
+    def chunks(name: str) -> Iterator[bytes]:
+        if is_near and artifact.uri.startswith("file:"):
+            with (Path(location(artifact.uri)) / name).open("rb") as stored:
+                yield from iter(lambda: stored.read(MIB), b"")
+            return
+        with translated():
+            for chunk in gateway.ReadArtifact(ReadArtifactRequest(digest=artifact.digest, path=name)):
+                yield chunk.data
+
+    done = 0
+    for file in missing:
+        with disk.replacing(folder / Path(file.path).name) as partial, partial.open("wb") as out:
+            state = hashlib.sha256()
+            for data in chunks(file.path):
+                state.update(data)
+                report("exporting", done := done + out.write(data), total)
+            if state.hexdigest() != file.sha256:
+                raise Damaged(f"{file.path} of {artifact.uri} does not match its checksum")
+    return [*files.values()]

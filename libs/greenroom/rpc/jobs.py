@@ -1,0 +1,25 @@
+"""A job's id, where a model is named."""
+
+from greenroom.core.documents import word
+from greenroom.core.errors import BadInput, Fault, NotFound
+from greenroom.core.names import SHORT_ID, job_name
+from greenroom.rpc.peers import Peers
+from greenroom.rpc.status import translated
+from greenroom.v1.job_pb2 import GetJobRequest, Job
+
+
+def output_of(job: Job, key: str = "model") -> str:
+    """The digest of its result."""
+    if job.status != Job.STATUS_DONE:
+        raise BadInput.of(Fault(key, f"job {job.job_id[:SHORT_ID]} is {word(job, 'status')}, so it has no result"))
+    return job.artifact.digest
+
+
+async def finished_job(peers: Peers, name: str, key: str) -> Job:
+    try:
+        with translated():
+            job = await peers.trainer.GetJob(GetJobRequest(name=job_name(name), brief=True))
+    except NotFound as error:
+        raise BadInput.of(Fault(key, str(error))) from None
+    output_of(job, key)
+    return job

@@ -1,0 +1,159 @@
+"""Rows as tokens, rendered as the predictor renders them, with the tokens that the loss is on."""
+
+import contextlib
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from greenroom.core.documents import given
+from greenroom.core.errors import BadInput, Fault
+from greenroom.prompts import formatter as templates
+from greenroom.prompts.chat_template import ChatTemplate
+from greenroom.prompts.reward_prompter import RewardPrompter
+from greenroom.prompts.script import Line, Script
+from greenroom.prompts.tokenizer import Tokenizer
+from greenroom.prompts.window import MAX_CHARACTERS_PER_TOKEN, fit
+from greenroom.trainer.data.rows import SYSTEM, USER, Messages, Row
+from greenroom.trainer.specs import REWARD
+from greenroom.v1.generation_pb2 import Conversation, Turn
+from greenroom.v1.job_pb2 import TrainSpec
+
+
+class Tokens(NamedTuple):
+    ids: list[int]
+    is_target: list[bool]
+
+
+def common(a: Sequence[int], b: Sequence[int]) -> int:
+    """How many tokens two sequences start with alike."""
+    return len(os.path.commonprefix([a, b]))  # type: ignore[list-item]  # noqa: RUF071
+
+
+class Encoder:
+    """A prompt and its reply are always tokenized together. The reply starts where that departs from the prompt."""
+
+    def __init__(self, tokenizer: Tokenizer, spec: TrainSpec) -> None:
+        self._tokenizer, self._limit, self._formatter = tokenizer, spec.max_length, given(spec, "formatter")
+        self._reach = spec.max_length * MAX_CHARACTERS_PER_TOKEN
+        self._rewards = RewardPrompter(tokenizer) if spec.method == REWARD else None
+        if self._formatter is None and (template := tokenizer.chat_template):
+            self._opened = ChatTemplate(template, tokenizer.named_tokens).render
+            self._whole = ChatTemplate(template, tokenizer.named_tokens, opens_reply=False).render
+        else:
+            self._formatter = self._formatter or templates.DEFAULT_FORMATTER
+            self._opened = lambda script: templates.render(self._formatter, script)
+        self._end = tokenizer.control_ids.get(tokenizer.named_tokens.get("eos_token", ""))
+        self._end = min(tokenizer.end_ids, default=None) if self._end is None else self._end
+        if self._end is None and not self._rewards:
+            raise BadInput.of(
+                Fault("model", "its tokenizer has no end-of-sequence token, so it could not learn to stop")
+            )
+
+    def encode(self, row: Row) -> tuple[list[Tokens], bool]:
+        """A sequence for each reply, and whether anything was cut."""
+        if self._rewards:
+            return self._for_reward(row, self._rewards)
+        if isinstance(row.prompt, str):
+            whole = [self._verbatim(row.prompt[-self._reach :], str(reply)[: self._reach]) for reply in row.replies]
+        else:
+            whole = [self._chat(self._script(row, reply), len(reply)) for reply in row.replies]
+        if max(len(sequence.ids) for sequence in whole) <= self._limit:
+            return whole, False
+        # The reply keeps all it needs, up to half if the prompt needs the rest.
+        longest = max(len(ids) - _last_reply(is_target) for ids, is_target in whole)
+        room = self._limit - min(longest, self._limit // 2)
+        if not isinstance(row.prompt, str):
+            with contextlib.suppress(BadInput):  # the template alone is too long, so tokens are cut instead
+                whole = [self._chat(self._fitted(self._script(row, reply), room), len(reply)) for reply in row.replies]
+        return [self._cut(sequence, room) for sequence in whole], True
+
+    def _verbatim(self, prompt: str, reply: str) -> Tokens:
+        ids = self._ended(self._tokenizer.encode(prompt + reply), since=-1)
+        start = min(max(1, common(self._tokenizer.encode(prompt), ids)), len(ids) - 1)
+        return Tokens(ids, [at >= start for at in range(len(ids))])
+
+    def _chat(self, script: Script, trained: int) -> Tokens:
+        """The loss is on the bot's turns among the last `trained`."""
+        encode, lines = self._tokenizer.encode, script.lines
+        ids = encode(self._closed(script))
+        end = start = max(1, common(encode(self._opened(replace(script, lines=lines[:-1]))), ids))
+        ids = self._ended(ids, start)
+        is_target = [at >= start for at in range(len(ids))]
+        for turn in reversed(range(max(0, len(lines) - trained), len(lines) - 1)):
+            if len(ids) - end > self._limit:  # what is earlier will be cut
+                break
+            if not lines[turn].from_user:
+                start = max(1, common(encode(self._opened(replace(script, lines=lines[:turn]))), ids))
+                closers = (at + 1 for at in range(start, end) if ids[at] in self._tokenizer.end_ids)
+                end = next(closers, 0) or common(encode(self._closed(replace(script, lines=lines[: turn + 1]))), ids)
+                is_target[start:end], end = [True] * max(0, end - start), start
+        return Tokens(ids, is_target)
+
+    def _closed(self, script: Script) -> str:
+        """A conversation that ends with the bot's turn."""
+        if self._formatter is None:
+            return self._whole(script)
+        return self._opened(replace(script, lines=script.lines[:-1])) + templates.continuation(self._formatter, script)
+
+    def _ended(self, ids: list[int], since: int) -> list[int]:
+        return ids if self._tokenizer.end_ids & {*ids[since:]} or self._end is None else [*ids, self._end]
+
+    def _script(self, row: Row, reply: Messages | str) -> Script:
+        return Script.of(self._conversation(row, reply), self._tokenizer.escape)
+
+    def _conversation(self, row: Row, reply: Messages | str) -> Conversation:
+        assert not isinstance(row.prompt, str) and not isinstance(reply, str)
+        messages = (*row.prompt, *reply)
+        memory = "\n\n".join(content for role, content in messages if role == SYSTEM)[: self._reach]
+        turns = [
+            Turn(sender=USER, message=content[-self._reach :])
+            if role == USER
+            else Turn(sender=f"not {row.user_name}", message=content[: self._reach])
+            for role, content in messages[-self._limit :]
+            if role != SYSTEM
+        ]
+        return Conversation(bot_name=row.bot_name, user_name=row.user_name, memory=memory, chat_history=turns)
+
+    def _fitted(self, script: Script, room: int) -> Script:
+        by_message = self._formatter is None or self._formatter.truncate_by_message
+        context, last = replace(script, lines=script.lines[:-1]), script.lines[-1]
+        kept = fit(
+            context,
+            room,
+            by_message,
+            lambda s: len(self._tokenizer.encode(self._opened(s))),
+            self._tokenizer.boundaries,
+        )
+        if context.lines and not kept.lines:
+            raise BadInput("no turn fits")
+        return replace(kept, lines=(*kept.lines, last))
+
+    def _cut(self, sequence: Tokens, room: int) -> Tokens:
+        """Drops the prompt's start, but for its first token, and the reply's end. A cut reply teaches no stop."""
+        dropped = max(0, _last_reply(sequence.is_target) - room)
+        ids, is_target = sequence
+        end = self._limit + dropped
+        return Tokens(ids[:1] + ids[1 + dropped : end], is_target[:1] + is_target[1 + dropped : end])
+
+    def _for_reward(self, row: Row, prompter: RewardPrompter) -> tuple[list[Tokens], bool]:
+        def read(reply: Messages | str, limit: int) -> list[int]:
+            if isinstance(row.prompt, str):
+                return prompter.inputs(row.prompt, [str(reply)], None, limit)[0] or [self._end or 0]
+            conversation = self._conversation(row, reply)
+            script = replace(
+                Script.of(conversation, str), lines=(Line(False, conversation.chat_history.pop().message),)
+            )
+            text = templates.continuation(self._formatter or templates.DEFAULT_FORMATTER, script).rstrip()
+            text = text if self._formatter else script.lines[0].message
+            return prompter.inputs(conversation, [text], self._formatter, limit)[0]
+
+        sequences = [read(reply, self._limit + 1) for reply in row.replies]
+        if is_cut := max(map(len, sequences)) > self._limit:
+            sequences = [read(reply, self._limit) for reply in row.replies]
+        return [Tokens(ids, [False] * len(ids)) for ids in sequences], is_cut
+
+
+def _last_reply(is_target: list[bool]) -> int:
+    """Where the last run of targets starts."""
+    return len(is_target) - is_target[::-1].index(False)

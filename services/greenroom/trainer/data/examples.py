@@ -1,0 +1,112 @@
+"""Tokenized examples, as they are stored; their split; and which of them each step takes."""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from safetensors.numpy import load_file, save_file
+
+from greenroom.core.names import fingerprint
+from greenroom.trainer.data.encoding import Encoder, common
+from greenroom.trainer.data.rows import Row
+from greenroom.v1.job_pb2 import Dataset, TrainSpec
+
+Array = NDArray[Any]
+FILE = "examples.safetensors"
+MIN_VALIDATION, MAX_VALIDATION = 2, 256
+
+
+@dataclass(frozen=True)
+class Examples:
+    """An example is one sequence, or two: the chosen and the rejected."""
+
+    tokens: Array  # every sequence, end to end
+    is_target: Array
+    bounds: Array  # [examples, sequences + 1]
+    shared: Array  # how many tokens its two sequences start with alike
+    is_held_out: Array
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        return cls(**load_file(folder / FILE))
+
+    def save(self, folder: Path) -> None:
+        save_file({name: getattr(self, name) for name in self.__dataclass_fields__}, folder / FILE)
+
+    @functools.cached_property
+    def costs(self) -> Array:
+        """The tokens that are computed for each."""
+        return np.asarray(self.bounds[:, -1] - self.bounds[:, 0] - self.shared)
+
+    def sequences(self, index: int) -> list[tuple[Array, Array]]:
+        spans = zip(self.bounds[index], self.bounds[index, 1:], strict=False)
+        return [(self.tokens[start:end], self.is_target[start:end]) for start, end in spans]
+
+    def targets(self, indices: Sequence[int]) -> int:
+        return sum(int(is_target.sum()) for index in indices for _, is_target in self.sequences(index))
+
+
+def prepare(rows: list[Row], encoder: Encoder, spec: TrainSpec, facts: Dataset) -> Examples:
+    """Writes what it counts into `facts`."""
+    tokens, is_target, shared, cut = [], [], [], []
+    for row in rows:
+        sequences, is_cut = encoder.encode(row)
+        tokens += [np.array(sequence.ids, np.int32) for sequence in sequences]
+        is_target += [np.array(sequence.is_target, bool) for sequence in sequences]
+        shared.append(common(*(sequence.ids[:-1] for sequence in sequences)) if sequences[1:] else 0)
+        cut += [row.place] * is_cut
+    ends, each = np.cumsum([0, *map(len, tokens)]), len(rows[0].replies)
+    bounds = np.stack([ends[side::each][: len(rows)] for side in range(each + 1)], 1)
+    made = Examples(np.concatenate(tokens), np.concatenate(is_target), bounds, np.array(shared), _held_out(rows, spec))
+    facts.validation_examples, facts.truncated = int(made.is_held_out.sum()), len(cut)
+    facts.training_examples = len(rows) - facts.validation_examples
+    facts.tokens, facts.reply_tokens = int(made.costs.sum()), int(made.is_target.sum())
+    if cut:
+        limit = f"max_length, {spec.max_length} tokens"
+        facts.warnings.append(f"truncated {len(cut)} of {len(rows)} examples to {limit} (the first is {cut[0]})")
+    return made
+
+
+def _held_out(rows: list[Row], spec: TrainSpec) -> Array:
+    """Rows with the same prompt stay on one side."""
+    keys = [fingerprint(spec.seed, row.prompt or row.replies) for row in rows]
+    prompts = sorted(set(keys))
+    count = min(MAX_VALIDATION, int(spec.validation_share * len(prompts)))
+    chosen = set(prompts[:count] if count >= MIN_VALIDATION else [])
+    return np.array([key in chosen for key in keys])
+
+
+class Batches:
+    """Each epoch is a shuffle by the seed and its number, so a step's number says exactly where in the data it is."""
+
+    def __init__(self, examples: Examples, spec: TrainSpec) -> None:
+        self._training, self._size, self._seed = np.flatnonzero(~examples.is_held_out), spec.batch_size, spec.seed
+        self._shuffled = functools.lru_cache(1)(lambda epoch: self._rng(epoch).permutation(self._training))
+        self.per_epoch = math.ceil(len(self._training) / self._size)
+        self.validation: list[int] = np.flatnonzero(examples.is_held_out).tolist()
+
+    def __getitem__(self, step: int) -> list[int]:
+        epoch, place = divmod(step, self.per_epoch)
+        return [*map(int, self._shuffled(epoch)[place * self._size : (place + 1) * self._size])]
+
+    def _rng(self, epoch: int) -> np.random.Generator:
+        return np.random.default_rng([self._seed, epoch])
+
+
+def micro_batches(indices: Sequence[int], costs: Array, most_tokens: int, ranks: int) -> list[list[list[int]]]:
+    """For each rank, equally many pieces of a batch. Some may be empty, and a long example is a piece of its own."""
+    count = min(math.ceil(int(costs[[*indices]].sum()) / most_tokens / ranks), math.ceil(len(indices) / ranks))
+    while True:
+        pieces, sizes = [list[int]() for _ in range(count * ranks)], np.zeros(count * ranks, int)
+        for index in sorted(indices, key=lambda index: -costs[index]):
+            pieces[at := int(sizes.argmin())].append(index)
+            sizes[at] += costs[index]
+        if all(size <= most_tokens or len(piece) == 1 for piece, size in zip(pieces, sizes, strict=True)):
+            used = math.ceil(sum(map(bool, pieces)) / ranks)
+            return [pieces[rank::ranks][:used] for rank in range(ranks)]
+        count += 1 + count // 8

@@ -1,0 +1,1 @@
+"""Weight merges, a tensor at a time and without torch."""

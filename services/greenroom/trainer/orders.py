@@ -1,0 +1,105 @@
+"""Storing orders and their logs, and following them as they change."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable
+
+import sqlalchemy as sa
+from google.protobuf import json_format
+
+from greenroom.core.database import Database
+from greenroom.core.errors import BadInput, NotFound
+from greenroom.core.names import is_job, resource_id
+from greenroom.trainer.records import is_active
+from greenroom.trainer.tables import events, jobs
+from greenroom.v1.submission_pb2 import Event
+from greenroom.v1.trainer_pb2 import Order
+
+POLL_SECONDS = 1.0  # for changes that another process makes
+
+Change = Callable[[Order], list[Event]]
+"""Edits an order, and returns the lines to log."""
+
+
+class Orders:
+    def __init__(self, database: Database) -> None:
+        self._database, self._changed = database, asyncio.Event()
+
+    async def find(self, job_id: str) -> Order | None:
+        return await self._database.read(lambda connection: _load(connection, job_id))
+
+    async def get(self, name: str) -> Order:
+        """By its name, its id or the start of that."""
+        start = resource_id(name, "jobs")
+        query = sa.select(jobs.c.document).where(jobs.c.job_id.between(start, f"{start}g")).limit(2)
+        match await self._database.read(lambda connection: connection.scalars(query).all()) if is_job(name) else []:
+            case [document]:
+                return json_format.Parse(document, Order())
+            case []:
+                raise NotFound(f"there is no job {start}; `greenroom ls` lists them")
+        raise BadInput(f"the ids of several jobs start with {start}; give more of it")
+
+    async def update(self, job_id: str, change: Change) -> Order:
+        """Applies a change and logs it, all or nothing. A new job starts as an empty order."""
+
+        def apply(connection: sa.Connection) -> Order:
+            order = _load(connection, job_id) or Order()
+            is_new, requested = not order.job.job_id, order.job.request_time.ToNanoseconds()
+            lines = change(order)
+            order.job.update_time.GetCurrentTime()
+            row = {"unsettled": is_active(order.job) or order.releasing}
+            row |= {"document": json_format.MessageToJson(order, indent=None)}
+            if order.job.request_time.ToNanoseconds() != requested:
+                row["number"] = 1 + (connection.scalar(sa.select(sa.func.max(jobs.c.number))) or 0)
+            write = jobs.insert().values(job_id=job_id) if is_new else jobs.update().filter_by(job_id=job_id)
+            connection.execute(write.values(row))
+            _append(connection, order, lines)
+            return order
+
+        order = await self._database.write(apply)
+        changed, self._changed = self._changed, asyncio.Event()
+        changed.set()
+        return order
+
+    async def changes(self) -> AsyncIterator[None]:
+        """Yields now, and again whenever any order may have changed."""
+        while True:
+            changed = self._changed
+            yield
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(POLL_SECONDS):
+                    await changed.wait()
+
+    async def newest(self, count: int, before: int) -> list[tuple[int, Order]]:
+        """Orders with their place in the order of requests."""
+        query = jobs.select().order_by(jobs.c.number.desc()).limit(count)
+        query = query.where(jobs.c.number < before) if before else query
+        rows = await self._database.read(lambda connection: connection.execute(query).all())
+        return [(row.number, json_format.Parse(row.document, Order())) for row in rows]
+
+    async def unsettled(self) -> list[Order]:
+        """Oldest first."""
+        query = sa.select(jobs.c.document).where(jobs.c.unsettled).order_by(jobs.c.number)
+        return await self._database.read(lambda c: [json_format.Parse(row, Order()) for row in c.scalars(query)])
+
+    async def log(self, job_id: str, after: int = 0, count: int | None = None) -> list[Event]:
+        query = sa.select(events.c.document).filter_by(job_id=job_id).where(events.c.number > after)
+        query = query.order_by(events.c.number).limit(count)
+        return await self._database.read(lambda connection: [*map(Event.FromString, connection.scalars(query))])
+
+    async def forget_log(self, job_id: str) -> None:
+        await self._database.write(lambda connection: connection.execute(events.delete().filter_by(job_id=job_id)))
+
+
+def _load(connection: sa.Connection, job_id: str) -> Order | None:
+    document = connection.scalar(sa.select(jobs.c.document).filter_by(job_id=job_id))
+    return json_format.Parse(document, Order()) if document else None
+
+
+def _append(connection: sa.Connection, order: Order, lines: list[Event]) -> None:
+    key = {"job_id": order.job.job_id}
+    last = connection.scalar(sa.select(sa.func.max(events.c.number)).filter_by(**key)) or 0
+    for number, line in enumerate(lines, last + 1):
+        line.MergeFrom(Event(number=number, trace_id=order.job.trace_id, level=line.level or "info"))
+        line.time.GetCurrentTime()
+        connection.execute(events.insert().values(**key, number=number, document=line.SerializeToString()))

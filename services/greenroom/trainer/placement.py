@@ -1,0 +1,22 @@
+"""Which of a worker's devices a job can run on."""
+
+from collections.abc import Iterable, Sequence
+
+from greenroom.v1.job_pb2 import Job, Worker
+from greenroom.workers.devices import Device
+
+
+def described(devices: Iterable[Device], busy: Sequence[str] = ()) -> list[Worker.Device]:
+    return [
+        Worker.Device(name=d.name, description=d.description, memory_bytes=d.memory_bytes, busy=d.name in busy)
+        for d in devices
+    ]
+
+
+def devices_for(job: Job, devices: Sequence[Worker.Device]) -> list[str]:
+    """One for each of its processes, or none if there are too few. A CPU can take them all."""
+    count = job.spec.devices or 1
+    if any(d.name == "cpu" and d.memory_bytes >= count * job.memory_bytes["cpu"] for d in devices):
+        return ["cpu"] * count
+    gpus = [d.name for d in devices if d.name != "cpu" and d.memory_bytes >= job.memory_bytes["cuda"]]
+    return gpus[:count] if len(gpus) >= count else []

@@ -1,0 +1,125 @@
+"""TrainerService."""
+
+import asyncio
+import contextlib
+import socket
+import tempfile
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any
+
+from google.protobuf.empty_pb2 import Empty
+
+from greenroom.core.chores import regularly
+from greenroom.core.database import Database
+from greenroom.rpc.policy import hub_token, page_size
+from greenroom.rpc.server import Host, Service
+from greenroom.trainer import preflight
+from greenroom.trainer.agent import Agent
+from greenroom.trainer.claims import Claims
+from greenroom.trainer.inputs import Inputs
+from greenroom.trainer.lifecycle import Lifecycle
+from greenroom.trainer.orders import Orders
+from greenroom.trainer.outbox import Desk
+from greenroom.trainer.placement import described
+from greenroom.trainer.records import is_active
+from greenroom.v1 import job_pb2 as jobs
+from greenroom.v1 import trainer_pb2 as pb
+from greenroom.v1 import trainer_pb2_grpc as stubs
+from greenroom.workers.budget import Budget
+from greenroom.workers.devices import Device, find_hardware
+
+LINES_AT_ONCE = 2000
+
+
+class Trainer(stubs.TrainerServiceServicer):
+    def __init__(self, host: Host, database: Database, devices: list[Device]) -> None:
+        self._settings, self._devices, self._orders = host.settings, devices, Orders(database)
+        self._lifecycle = Lifecycle(host, self._orders)
+        self.claims = Claims(host, self._orders, self._lifecycle)
+
+    async def CreateTrainingJob(self, request: jobs.CreateTrainingJobRequest, context: Any) -> jobs.Job:
+        machines = [described(self._devices), *([*worker.devices] for worker in self.claims.workers)]
+        with tempfile.TemporaryDirectory(dir=self._settings.home / "run") as scratch:
+            arguments = request, self._inputs(request, context), machines, Path(scratch)
+            return await self._create(await asyncio.to_thread(preflight.training, *arguments), request, context)
+
+    async def CreateMergeJob(self, request: jobs.CreateMergeJobRequest, context: Any) -> jobs.Job:
+        arguments = request, self._inputs(request, context), described(self._devices)
+        return await self._create(await asyncio.to_thread(preflight.merge, *arguments), request, context)
+
+    def _inputs(self, request: Any, context: Any) -> Inputs:
+        def job_of(name: str) -> jobs.Job:
+            return asyncio.run_coroutine_threadsafe(self._orders.get(name), loop).result().job
+
+        loop = asyncio.get_running_loop()
+        return Inputs(self._settings, hub_token(context), request.uploads, job_of)
+
+    async def _create(self, checked: preflight.Checked, request: Any, context: Any) -> jobs.Job:
+        order = checked.order if request.validate_only else await self._lifecycle.create(checked, hub_token(context))
+        return order.job
+
+    async def GetJob(self, request: jobs.GetJobRequest, context: Any) -> jobs.Job:
+        job = (await self._orders.get(request.name)).job
+        if not request.brief:
+            job.history.extend(line.metrics for line in await self._orders.log(job.job_id) if line.HasField("metrics"))
+        return job
+
+    async def ListJobs(self, request: jobs.ListJobsRequest, context: Any) -> jobs.ListJobsResponse:
+        size = page_size(request)
+        found = await self._orders.newest(size + 1, int(request.page_token or 0))
+        token = str(found[size - 1][0]) if len(found) > size else ""
+        return jobs.ListJobsResponse(jobs=[order.job for _, order in found[:size]], next_page_token=token)
+
+    async def WatchJob(self, request: jobs.WatchJobRequest, context: Any) -> AsyncIterator[jobs.WatchJobResponse]:
+        after, previous = request.after_event, None
+        async for _ in self._orders.changes():
+            job = (await self._orders.get(request.name)).job
+            while (lines := await self._orders.log(job.job_id, after, LINES_AT_ONCE)) or job != previous:
+                after, previous = after + len(lines), job
+                yield jobs.WatchJobResponse(job=job, events=lines)
+            if request.once or not is_active(job):
+                return
+
+    async def RetryJob(self, request: jobs.RetryJobRequest, context: Any) -> jobs.Job:
+        return (await self._lifecycle.retry(await self._id(request.name), hub_token(context))).job
+
+    async def CancelJob(self, request: jobs.CancelJobRequest, context: Any) -> jobs.Job:
+        return (await self._lifecycle.cancel(await self._id(request.name))).job
+
+    async def TeardownJob(self, request: jobs.TeardownJobRequest, context: Any) -> jobs.Job:
+        return (await self._lifecycle.teardown(await self._id(request.name))).job
+
+    async def GetQueue(self, request: jobs.GetQueueRequest, context: Any) -> jobs.Queue:
+        active = [order.job for order in await self._orders.unsettled() if is_active(order.job)]
+        return jobs.Queue(jobs=active, workers=self.claims.workers)
+
+    async def ClaimJob(self, request: pb.ClaimJobRequest, context: Any) -> pb.Claim:
+        return await self.claims.claim(request)
+
+    async def ReportJob(self, request: pb.ReportJobRequest, context: Any) -> Empty:
+        await self.claims.report(request)
+        return Empty()
+
+    async def _id(self, name: str) -> str:
+        return (await self._orders.get(name)).job.job_id
+
+
+@contextlib.asynccontextmanager
+async def _open(host: Host) -> AsyncIterator[Trainer]:
+    settings, devices = host.settings, find_hardware(host.settings).devices
+    with (
+        contextlib.closing(Database(settings.home, Path(__file__).parent)) as database,
+        contextlib.closing(Budget(settings.home, devices)) as budget,
+    ):
+        trainer = Trainer(host, database, devices)
+        desk = Desk(trainer.claims.claim, trainer.claims.report)
+        agent = Agent(socket.gethostname(), devices, desk, budget, settings, host.telemetry)
+        async with (
+            agent.working() if settings.local_worker else contextlib.nullcontext(),
+            regularly(trainer.claims.settle, settings.job_lease_seconds / 4),
+        ):
+            yield trainer
+
+
+SERVICE = Service("trainer", pb.DESCRIPTOR, stubs.add_TrainerServiceServicer_to_server, _open)

@@ -1,0 +1,22 @@
+"""The trainer's tables. An order is stored whole; the other columns are what it is looked up by."""
+
+import sqlalchemy as sa
+
+metadata = sa.MetaData()
+
+jobs = sa.Table(
+    "jobs",
+    metadata,
+    sa.Column("job_id", sa.Text, primary_key=True),
+    sa.Column("number", sa.Integer, nullable=False, unique=True),  # rises whenever the job is asked for
+    sa.Column("unsettled", sa.Boolean, nullable=False, index=True),  # queued, running or releasing
+    sa.Column("document", sa.Text, nullable=False),  # an Order, as proto JSON
+)
+
+events = sa.Table(
+    "job_events",
+    metadata,
+    sa.Column("job_id", sa.Text, sa.ForeignKey("jobs.job_id"), primary_key=True),
+    sa.Column("number", sa.Integer, primary_key=True),
+    sa.Column("document", sa.LargeBinary, nullable=False),  # an Event. A long history would take seconds as JSON
+)

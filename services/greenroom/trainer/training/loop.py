@@ -1,0 +1,113 @@
+"""The training loop."""
+
+import contextlib
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from greenroom.core.errors import WrongState
+from greenroom.stores.source import Report
+from greenroom.trainer.data.examples import Batches, Examples, micro_batches
+from greenroom.trainer.specs import SFT
+from greenroom.trainer.training import losses
+from greenroom.trainer.training.learner import Learner
+from greenroom.trainer.training.packing import Pack
+from greenroom.trainer.training.ranks import Ranks
+from greenroom.trainer.training.reader import Reading
+from greenroom.trainer.training.schedule import learning_rate
+from greenroom.v1.job_pb2 import TrainSpec
+from greenroom.v1.submission_pb2 import Step
+
+Turn = Callable[[], contextlib.AbstractContextManager[object]]
+"""Held around each use of the device."""
+
+
+class Loop:
+    def __init__(
+        self, learner: Learner, examples: Examples, spec: TrainSpec, ranks: Ranks, turn: Turn = contextlib.nullcontext
+    ) -> None:
+        self._learner, self._examples, self._spec, self._ranks, self._turn = learner, examples, spec, ranks, turn
+        self._batches = Batches(examples, spec)
+        self.reference = torch.zeros(len(examples.bounds), 2)  # in fp32: bf16 would lose the gaps
+
+    def run(self, save: Callable[[dict[str, object]], None]) -> Iterator[Step]:
+        """From where the learner stands. `save` takes the place in the schedule and the data."""
+        spec, learner, first = self._spec, self._learner, self._learner.steps
+        for number in range(first, spec.max_steps):
+            start, rate = time.perf_counter(), learning_rate(number, spec)
+            torch.manual_seed(seed := self._seed(number))
+            loss, accuracy, margin = self._accumulate(self._batches[number])
+            if not math.isfinite(loss + (norm := learner.clip())):
+                what = "gradient" if math.isfinite(loss) else "loss"
+                raise WrongState(f"the {what} became NaN or infinite after {number} steps; lower the learning_rate")
+            if number > first and number % spec.checkpoint_every == 0:  # only now are these weights known to be good
+                epoch, batch = divmod(number, self._batches.per_epoch)
+                save({"learning_rate": rate, "random_seed": seed, "epoch": epoch, "batch": batch})
+            learner.update(rate)
+            step = Step(step=number, loss=loss, learning_rate=rate, accuracy=accuracy, gradient_norm=norm)
+            step.MergeFrom(Step(epoch=learner.steps / self._batches.per_epoch, seconds=time.perf_counter() - start))
+            step.MergeFrom(Step(margin=None if spec.method == SFT else margin))
+            yield self._validated(step)
+
+    def read_reference(self, report: Report) -> None:
+        """Before the first step, when the policy is the reference. In the steps' own pieces, so it rounds alike."""
+        batches = [self._batches[step] for step in range(min(self._spec.max_steps, self._batches.per_epoch))]
+        reference = self.reference.to(self._ranks.device)
+        for done, batch in enumerate([*batches, self._batches.validation]):
+            report("reading the pairs with the reference", done, len(batches) + 1)
+            for piece, pack, _ in self._pieces(batch):
+                with self._turn():
+                    reference[piece] = self._learner.read(pack).values.view(-1, 2)[: len(piece)]
+        self.reference = self._ranks.sum(reference).cpu()
+
+    def _accumulate(self, batch: Sequence[int]) -> list[float]:
+        """Every token or pair weighs the same, however the batch is split."""
+        count, sums = self._count(batch), torch.zeros(3, device=self._ranks.device)
+        for piece, pack, is_last in self._pieces(batch):
+            with self._turn(), self._learner.accumulating(is_last):
+                own = self._sums(self._learner.forward(pack), pack, piece)
+                (own[0] * self._ranks.count / count).backward()  # the ranks' gradients are averaged
+            sums += own.detach()
+        return (self._ranks.sum(sums) / count).tolist()
+
+    def _validated(self, step: Step) -> Step:
+        held_out, done = self._batches.validation, self._learner.steps
+        if held_out and (done % self._spec.validate_every == 0 or done == self._spec.max_steps):
+            sums = torch.zeros(3, device=self._ranks.device)
+            for piece, pack, _ in self._pieces(held_out):
+                with self._turn():
+                    sums += self._sums(self._learner.read(pack), pack, piece)
+            if (means := self._ranks.sum(sums) / self._count(held_out)).isfinite().all():
+                step.validation_loss, step.validation_accuracy, _ = means.tolist()
+        return step
+
+    def _sums(self, reading: Reading, pack: Pack, piece: list[int]) -> Tensor:
+        """Of the loss, the hits and the margins."""
+        if self._spec.method == SFT:
+            sums = torch.stack([-reading.values.sum(), reading.hits, reading.values.new_zeros(())])
+        else:
+            policy = reading.values.view(-1, 2)
+            pairs = losses.Pairs(
+                policy, self.reference[piece or [0]].to(policy), policy.new_tensor(pack.lengths).view(-1, 2)
+            )
+            values, margins = losses.BY_METHOD[self._spec.method](pairs, self._spec)
+            sums = torch.stack([values.sum(), (margins > 0).sum(), margins.sum()])
+        return sums * bool(piece)
+
+    def _pieces(self, batch: Sequence[int]) -> Iterator[tuple[list[int], Pack, bool]]:
+        """This rank's, and whether each is its last. With nothing to do, it reads a stand-in to keep in step."""
+        costs, ranks = self._examples.costs, self._ranks
+        pieces = micro_batches(batch, costs, self._spec.micro_batch_tokens, ranks.count)[ranks.index]
+        for number, piece in enumerate(pieces, 1):
+            yield piece, Pack(self._examples, piece or [int(costs.argmin())], ranks.device), number == len(pieces)
+
+    def _count(self, batch: Sequence[int]) -> int:
+        return self._examples.targets(batch) if self._spec.method == SFT else len(batch)
+
+    def _seed(self, step: int) -> int:
+        """Each step's random state is its own, so a resumed job needs nothing of the steps before."""
+        return int(np.random.SeedSequence([self._spec.seed, step, self._ranks.index]).generate_state(1)[0])

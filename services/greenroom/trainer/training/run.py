@@ -1,0 +1,112 @@
+"""One claim of a training job, from its inputs to its result."""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file, save_file
+
+from greenroom.core.errors import Damaged, Exhausted, NotFound, Unavailable
+from greenroom.stores.artifacts import local_copy
+from greenroom.trainer.data.examples import Examples
+from greenroom.trainer.inputs import describe
+from greenroom.trainer.shift import Shift
+from greenroom.trainer.specs import NEED_REFERENCE, REWARD
+from greenroom.trainer.training.base import Base
+from greenroom.trainer.training.learner import Learner
+from greenroom.trainer.training.loop import Loop
+from greenroom.trainer.training.output import write_output
+from greenroom.trainer.training.ranks import Ranks
+from greenroom.v1.trainer_pb2 import News
+
+REFERENCE = "reference.safetensors"
+
+
+def train(shift: Shift) -> None:
+    order, spec, process = shift.order, shift.order.job.spec, shift.process
+    torch.set_num_threads(max(1, order.job.threads // process.ranks))
+    with _explained():
+        ranks = Ranks(process.rank, process.ranks, torch.device(process.device))
+        with shift.span("load"):
+            base, saved, examples = _fetch(shift, ranks)
+            shift.report("loading the model", 0, 0)
+            learner = Learner(base, spec, ranks, saved)
+        loop = Loop(learner, examples, spec, ranks, shift.turn)
+        if spec.method in NEED_REFERENCE:
+            _provide_reference(shift, loop, ranks)
+        with shift.span("steps"):
+            shift.report("training", learner.steps, spec.max_steps)
+            for step in loop.run(functools.partial(_save, shift, learner, ranks)):
+                shift.send(News(step=step))
+                shift.report("training", learner.steps, spec.max_steps)
+        weights, adapter = learner.weights(), shift.scratch / "adapter" if spec.lora_rank else None
+        if ranks.is_first:
+            with shift.span("output"):
+                shift.report("writing the result", 0, 0)
+                if adapter:
+                    learner.save_weights(adapter, weights)
+                del learner, loop
+                base.lay_out(shift.report)  # again, since a download may have been collected meanwhile
+                if note := write_output(shift.scratch / "model", base, spec, weights, adapter):
+                    shift.send(News(note=note))
+                made = News.Made(model=shift.draft(shift.scratch / "model"), adapter=adapter and shift.draft(adapter))
+            shift.send(News(result=made))
+        ranks.from_first(None)
+
+
+def _fetch(shift: Shift, ranks: Ranks) -> tuple[Base, Path | None, Examples]:
+    order, settings = shift.order, shift.process.settings
+    checkpoint = describe(shift.open(order.inputs[0]), order.job.spec.method == REWARD)
+    base = Base(order.inputs[0].name, checkpoint, shift.scratch / "base", settings.shard_bytes)
+    folders = None
+    if ranks.is_first:
+        base.lay_out(shift.report)
+        folders = _last_checkpoint(shift), local_copy(order.examples, settings)
+    saved, examples = ranks.from_first(folders) or (None, Path())
+    return base, saved, Examples.load(examples)
+
+
+def _last_checkpoint(shift: Shift) -> Path | None:
+    for checkpoint in reversed(shift.order.job.checkpoints):
+        try:
+            folder = local_copy(checkpoint.artifact.digest, shift.process.settings)
+        except (Damaged, NotFound):
+            shift.send(News(note=f"the checkpoint after {checkpoint.steps} steps is damaged, and is not used"))
+        else:
+            shift.send(News(note=f"resuming after {checkpoint.steps} steps"))
+            return folder
+    return None
+
+
+def _provide_reference(shift: Shift, loop: Loop, ranks: Ranks) -> None:
+    if digest := shift.order.reference:
+        loop.reference = load_file(local_copy(digest, shift.process.settings) / REFERENCE)["sums"]
+        return
+    with shift.span("reference"):
+        loop.read_reference(shift.report)
+    if ranks.is_first:
+        (folder := shift.scratch / "reference").mkdir()
+        save_file({"sums": loop.reference}, folder / REFERENCE)
+        shift.send(News(reference=shift.draft(folder)))
+
+
+def _save(shift: Shift, learner: Learner, ranks: Ranks, place: dict[str, object]) -> None:
+    with shift.span("checkpoint"):
+        learner.save(folder := shift.scratch / "checkpoint", place)
+        if ranks.is_first:
+            shift.send(News(checkpoint=News.Saved(steps=learner.steps, draft=shift.draft(folder))))
+
+
+@contextlib.contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        if isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error):
+            advice = "ask for the same job with a smaller micro_batch_tokens or with gradient_checkpointing=true"
+            raise Exhausted(f"the device ran out of memory; {advice}") from None
+        if isinstance(error, torch.distributed.DistError) or "gloo" in str(error):
+            raise Unavailable(f"one of the job's processes was lost ({error})") from None
+        raise

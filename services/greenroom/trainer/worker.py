@@ -1,0 +1,20 @@
+"""The process that runs one claim of a job."""
+
+from greenroom.trainer.shift import Shift
+from greenroom.workers import child
+
+
+def work(process: child.Child) -> None:
+    shift = Shift(process)
+    if shift.order.job.HasField("spec"):
+        from greenroom.trainer.training.run import train
+
+        train(shift)
+    else:
+        from greenroom.trainer.merging.run import merge
+
+        merge(shift)
+
+
+if __name__ == "__main__":
+    child.run("trainer", work)
