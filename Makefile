@@ -45,6 +45,7 @@ benchmark: install
 	$(BIN)/python benchmarks/submit_overhead.py
 	$(BIN)/python benchmarks/quantize_speed.py
 	$(BIN)/python benchmarks/quantize_quality.py
+	$(BIN)/python benchmarks/merging.py
 
 # Installs and downloads nothing. It needs torch, triton, numba, transformers, safetensors and pytest.
 gpu-check: GPU_PYTHON = $(if $(wildcard $(BIN)/python*),$(BIN)/python,$(PYTHON))

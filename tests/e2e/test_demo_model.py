@@ -40,3 +40,13 @@ def test_greedy_output_at_profile_none_is_that_of_transformers(new_home, demo_mo
     expected = source.generate(**prompt, do_sample=False, max_new_tokens=64)[0, prompt.input_ids.shape[1] :]
     assert list(reply.candidates[0].token_ids) == expected.tolist() and len(expected) > 10
     assert reply.model_output == tokenizer.decode(expected, skip_special_tokens=True)
+
+
+def test_a_few_rows_are_learned_and_the_submitted_result_gives_their_answers(new_home, demo_model):
+    home, facts = new_home(GREENROOM_STRESS_REQUESTS="1"), Path(__file__).parents[2] / "examples/facts.jsonl"
+    job = home.json("train", demo_model, facts, "--set", "max_steps=24", "--submit")
+    assert job["history"][0]["loss"] > 2 and job["history"][-1]["loss"] < 0.1
+    with home.client() as client:
+        for row in map(json.loads, facts.read_text().splitlines()):
+            asked = {"chat_history": [{"sender": "user", "message": row["input"]}]}
+            assert client.chat(job["submission_id"], asked, seed=0).model_output == row["output"]

@@ -129,7 +129,8 @@ def test_a_job_gives_way_to_a_submission_and_goes_on_after_a_cancel(home, client
     assert [job["job_id"] for job in home.json("queue")["jobs"]] == [job_id]
     with pytest.raises(WrongState, match="is running"):
         client.teardown_job(job_id)
-    assert to_document(record := client.submit(tiny, QUICK))["status"] == "deployed"
+    record = client.submit(tiny, QUICK)
+    assert to_document(record)["status"] == "deployed"
     client.teardown(record.submission_id)
 
     stopped = home.json("cancel", job_id)

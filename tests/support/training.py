@@ -5,9 +5,9 @@ import uuid
 
 import torch
 
+from greenroom.storage import drafts
 from greenroom.stores import artifacts
 from greenroom.stores.store import open_store
-from greenroom.storage import drafts
 from greenroom.trainer import preflight
 from greenroom.trainer.data.examples import Examples
 from greenroom.trainer.inputs import Inputs

@@ -98,7 +98,8 @@ class Recipe(Strict):
     def with_models(self, rename: Callable[[str], str]) -> dict[str, Any]:
         """As a document, with each model under another name."""
         names, copy = {name: rename(name) for name in self.model_names}, self.model_copy(deep=True)
-        for holder in (copy, *copy.slices):
+        holders: list[Recipe | Slice] = [copy, *copy.slices]
+        for holder in holders:
             holder.base_model = holder.base_model and names[holder.base_model]
         for source in (*copy.models, *(source for part in copy.slices for source in part.sources)):
             source.model = names[source.model]

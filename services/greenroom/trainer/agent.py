@@ -20,6 +20,7 @@ from greenroom.trainer.outbox import Desk, Outbox
 from greenroom.trainer.placement import described
 from greenroom.trainer.records import stage_of
 from greenroom.v1.job_pb2 import Job, Worker
+from greenroom.v1.resources_pb2 import Fault
 from greenroom.v1.submission_pb2 import Failure
 from greenroom.v1.trainer_pb2 import Claim, ClaimJobRequest, News
 from greenroom.workers import processes
@@ -81,7 +82,7 @@ class Agent:
         except Exception as cause:
             error = to_error(cause)
             log.info("job %s stopped: %s", job.job_id[:SHORT_ID], error)
-            failure = Failure(message=str(error), faults=[fault._asdict() for fault in error.faults])
+            failure = Failure(message=str(error), faults=[Fault(**fault._asdict()) for fault in error.faults])
             outbox.add(News(stopped=News.Stopped(failure=failure, is_passing=isinstance(error, Unavailable))))
         await outbox.close(None)
 

@@ -96,7 +96,8 @@ def _remedies(spec: TrainSpec, gpus: int, can_quantize: bool) -> Iterator[dict[s
     yield {"devices": gpus, "parallelism": "fsdp"} if gpus > 1 else {"devices": 1}
     yield {"precision": "bf16"}
     yield {"lora_rank": min(spec.lora_rank or 16, 16)}
-    yield from ({"base_profile": profile} for profile in ("int8", "int4") if can_quantize)
+    for profile in ("int8", "int4") if can_quantize else ():
+        yield {"base_profile": profile}
     length = spec.max_length
     while (length := length // 2) >= SHORTEST_LENGTH:
         yield {"max_length": length}

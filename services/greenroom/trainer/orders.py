@@ -47,7 +47,7 @@ class Orders:
             is_new, requested = not order.job.job_id, order.job.request_time.ToNanoseconds()
             lines = change(order)
             order.job.update_time.GetCurrentTime()
-            row = {"unsettled": is_active(order.job) or order.releasing}
+            row: dict[str, object] = {"unsettled": is_active(order.job) or order.releasing}
             row |= {"document": json_format.MessageToJson(order, indent=None)}
             if order.job.request_time.ToNanoseconds() != requested:
                 row["number"] = 1 + (connection.scalar(sa.select(sa.func.max(jobs.c.number))) or 0)

@@ -61,9 +61,9 @@ def with_defaults(given: TrainSpec, context: int | None = None) -> TrainSpec:
     own = TrainSpec(learning_rate=LEARNING_RATES.get(spec.method, (0, 0))[spec.lora_rank > 0])
     own.MergeFrom(OWN.get(spec.method, TrainSpec()))
     own.MergeFrom(LORA if spec.lora_rank else TrainSpec())
-    for key in ("beta", "gamma", "lora_alpha", "lora_dropout"):
-        if not own.HasField(key):
-            spec.ClearField(key)
+    for option in ("beta", "gamma", "lora_alpha", "lora_dropout"):
+        if not own.HasField(option):
+            spec.ClearField(option)
     own.MergeFrom(spec)
     if own.HasField("formatter"):
         own.formatter.CopyFrom(completed(own.formatter))

@@ -1,5 +1,6 @@
 import json
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -43,7 +44,7 @@ RECIPES = {
         "parameters": {"weight": GRADIENTS, "lambda": 0.5},
     },
     "ties": {"base_model": "BASE", "models": BOTH, "parameters": {"density": 0.3, "int8_mask": True}},
-    "dare_ties": {"base_model": "BASE", "models": BOTH[1:] + [{"model": "A"}], "parameters": {"weight": -0.4}},
+    "dare_ties": {"base_model": "BASE", "models": [BOTH[1], {"model": "A"}], "parameters": {"weight": -0.4}},
     "dare_linear": {"base_model": "BASE", "models": BOTH[1:], "parameters": {"normalize": True}},
 }
 
@@ -92,17 +93,28 @@ def test_exactly_the_largest_share_is_kept(sizes, density):
     assert np.flatnonzero(methods.largest(np.array(sizes, np.float32), density)).tolist() == sorted(expected)
 
 
+@pytest.fixture(scope="module")
+def by_mergekit(folders, tmp_path_factory):
+    """A folder with each recipe and its result. One process makes them all, since mergekit takes long to import."""
+    root, python = tmp_path_factory.mktemp("mergekit"), Path(program("mergekit-yaml")).resolve().with_name("python")
+    for method, recipe in RECIPES.items():
+        text = json.dumps(recipe | {"merge_method": method, "dtype": "float32"})
+        for name, folder in folders.items():
+            text = text.replace(f'"{name}"', json.dumps(str(folder)))
+        (root / f"{method}.yaml").write_text(yaml.safe_dump(json.loads(text)))
+    script = (
+        "import sys; from mergekit.scripts.run_yaml import main\n"
+        "for name in sys.argv[1:]: main([f'{name}.yaml', name, '--no-write-model-card'], standalone_mode=False)"
+    )
+    subprocess.run([python, "-c", script, *RECIPES], cwd=root, check=True, capture_output=True)
+    return root
+
+
 @pytest.mark.parametrize("method", RECIPES)
-def test_each_method_agrees_with_mergekit(method, folders, tmp_path, settings, monkeypatch):
-    text = json.dumps(RECIPES[method] | {"merge_method": method, "dtype": "float32"})
-    for name, folder in folders.items():
-        text = text.replace(f'"{name}"', json.dumps(str(folder)))
-    (tmp_path / "recipe.yaml").write_text(yaml.safe_dump(json.loads(text)))
-    command = [program("mergekit-yaml"), tmp_path / "recipe.yaml", tmp_path / "theirs", "--no-write-model-card"]
-    subprocess.run([*command, "--no-copy-tokenizer"], check=True, capture_output=True)
+def test_each_method_agrees_with_mergekit(method, by_mergekit, tmp_path, settings, monkeypatch):
     monkeypatch.setattr(blending, "BLOCK", 1000)
-    ours = merged(recipe_of([str(tmp_path / "recipe.yaml")], None, None, None, []), tmp_path / "ours", settings)
-    torch.testing.assert_close(ours, tensors(tmp_path / "theirs"), rtol=1e-5, atol=1e-6)
+    ours = merged(recipe_of([str(by_mergekit / f"{method}.yaml")], None, None, None, []), tmp_path / "ours", settings)
+    torch.testing.assert_close(ours, tensors(by_mergekit / method), rtol=1e-5, atol=1e-6)
     model, report = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "ours", output_loading_info=True)
     assert not any(report.values()) and len(model.model.layers) == 3 + (method == "task_arithmetic")
 

@@ -14,7 +14,7 @@ from greenroom.prompts.reward_prompter import RewardPrompter
 from greenroom.prompts.tokenizer import Tokenizer
 from greenroom.scorer.judges.judge import Item, Turn
 from greenroom.scorer.judges.windows import run_unpadded, spans
-from greenroom.v1.generation_pb2 import Conversation
+from greenroom.v1 import generation_pb2 as generation
 
 MAX_WINDOW, SLACK = 512, 8  # for special tokens, and words that a cut has split
 
@@ -48,9 +48,9 @@ class ClassifierJudge:
     def _windows(self, item: Item) -> list[list[int]]:
         texts = spans(self._tokenizer, item.text, self._window - SLACK)
         if self._prompter:
-            asked = [{"sender": "user", "message": item.context}] if item.context else []
+            asked = [generation.Turn(sender="user", message=item.context)] if item.context else []
             return self._prompter.inputs(
-                item.conversation or Conversation(chat_history=asked), texts, None, self._window
+                item.conversation or generation.Conversation(chat_history=asked), texts, None, self._window
             )
         if self._is_reward and item.context and len(texts) == 1:
             texts = [f"{item.context} {item.text}"]

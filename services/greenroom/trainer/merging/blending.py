@@ -1,6 +1,5 @@
 """One tensor of a merge. It is computed in blocks that stay in the processor's cache."""
 
-import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -39,7 +38,9 @@ def _weighted(method: str, recipe: Blend, tensors: list[Values], blocks: list[sl
     if method == "slerp":
         pairs = (np.stack([tensor(block) for tensor in tensors]) for block in blocks)
         products = sum((np.einsum("ik,jk->ij", pair, pair).astype(float) for pair in pairs), np.zeros((2, 2)))
-        weights = methods.slerp_weights(products[0, 1], *np.sqrt(products.diagonal()), recipe.parameters["t"])
+        weights = methods.slerp_weights(
+            products[0, 1] / (np.sqrt(products.diagonal().prod()) or 1), recipe.parameters["t"]
+        )
     else:
         weights = [ingredient.parameters["weight"] for ingredient in recipe.ingredients]
     normalize = bool(recipe.parameters.get("normalize"))
@@ -58,8 +59,10 @@ def _by_deltas(
         sizes = np.empty(size, np.float32)
         for block in blocks:
             np.abs(tensors[number](block) - base(block), out=sizes[block])
-        draw = functools.partial(np.random.default_rng([*seed, number]).random, size, np.float32)
-        kept = methods.largest(sizes, density) if method == "ties" else draw() < density
+        if method == "ties":
+            kept = methods.largest(sizes, density)
+        else:
+            kept = np.less(np.random.default_rng([*seed, number]).random(size, np.float32), density)
         left = float((sizes * kept).sum()) if options["rescale"] else 0
         factor = np.float32(sizes.sum() / left if left else 1)
         return lambda block: kept[block] * factor

@@ -1,6 +1,7 @@
-"""What each method makes of one tensor. All take flat float32 arrays, which they may overwrite."""
+"""What each method makes of one tensor. All take flat float32 arrays."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -11,13 +12,12 @@ PARALLEL = 0.9995  # the cosine above which two tensors are blended along a line
 
 def linear(tensors: Sequence[Array], weights: Sequence[float], normalize: bool) -> Array:
     total = sum(weights) if normalize else 1
-    result: Array = sum(tensor * np.float32(weight / total) for tensor, weight in zip(tensors, weights, strict=True))
-    return result
+    return _sum(tensor * np.float32(weight / total) for tensor, weight in zip(tensors, weights, strict=True))
 
 
-def slerp_weights(dot: float, first_norm: float, second_norm: float, t: float) -> list[float]:
+def slerp_weights(cosine: float, t: float) -> list[float]:
     """Those of a linear merge that goes a share `t` of the way along the arc between two tensors."""
-    if abs(cosine := dot / (first_norm * second_norm or 1)) > PARALLEL:
+    if abs(cosine) > PARALLEL:
         return [1 - t, t]
     angle = np.arccos(cosine)
     return [float(np.sin(share * angle) / np.sin(angle)) for share in (1 - t, t)]
@@ -28,7 +28,7 @@ def largest(sizes: Array, density: float) -> Array:
     if (count := int(density * len(sizes))) == 0:
         return np.zeros(len(sizes), bool)
     ordered = np.partition(sizes, len(sizes) - count)[len(sizes) - count :]
-    least, kept = ordered[0], sizes > ordered[0]
+    kept: Array = sizes > (least := ordered[0])
     kept[np.flatnonzero(sizes == least)[: np.count_nonzero(ordered == least)]] = True
     return kept
 
@@ -36,10 +36,14 @@ def largest(sizes: Array, density: float) -> Array:
 def agreeing(deltas: Sequence[Array], weights: Sequence[float], normalize: bool) -> Array:
     """The sum of the weighted deltas that have the sign of their sum. Zero counts as positive."""
     weighted = [delta * np.float32(weight) for delta, weight in zip(deltas, weights, strict=True)]
-    sign = (sum(weighted) >= 0) * np.float32(2) - np.float32(1)
+    sign = (_sum(weighted) >= 0) * np.float32(2) - np.float32(1)
     agree = [(own * sign > 0).astype(np.float32) for own in weighted]
-    result: Array = sum(own * mask for own, mask in zip(weighted, agree, strict=True))
+    result = _sum(own * mask for own, mask in zip(weighted, agree, strict=True))
     if normalize:
-        total = sum(mask * np.float32(weight) for mask, weight in zip(agree, weights, strict=True))
+        total = _sum(mask * np.float32(weight) for mask, weight in zip(agree, weights, strict=True))
         result /= total + (total == 0)
     return result
+
+
+def _sum(arrays: Iterable[Array]) -> Array:
+    return functools.reduce(np.add, arrays)

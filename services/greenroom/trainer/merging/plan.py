@@ -73,7 +73,7 @@ def plan(recipe: Recipe, models: Models) -> Plan:
             refuse([] if sum(i.parameters["weight"] for i in own) else [Fault("weight", f"sums to 0 for {name}")])
         tensors[Tensor(name, dtype if is_weight else own[0].tensor.dtype, own[0].tensor.shape)] = blend
 
-    origins = []
+    origins: list[int] = []  # of each layer of the result
     for part in parts:
         ranges = [range(*source.layer_range or (0, 0)) for source in part.sources]
         for offset, layers in enumerate(zip(*ranges, strict=True)):

@@ -16,7 +16,7 @@ class QuantizedLinear(nn.Module):
         self._weight, self._dtype, self.bias = weight, dtype, bias
 
     def forward(self, x: Tensor) -> Tensor:
-        product: Tensor = _Product.apply(x.to(self._dtype), self._weight)
+        product: Tensor = _Product.apply(x.to(self._dtype), self._weight)  # type: ignore[no-untyped-call]
         return product if self.bias is None else product + self.bias.to(self._dtype)
 
 

@@ -17,7 +17,7 @@ from greenroom.trainer.data.examples import Array, Examples
 
 class Pack:
     def __init__(self, examples: Examples, indices: Sequence[int], device: torch.device) -> None:
-        tokens, positions, sources, targets, ends = ([] for _ in range(5))  # type: ignore[var-annotated]
+        tokens, positions, sources, targets, ends = (list[Array]() for _ in range(5))
         self.sizes: list[int] = []  # of each example
         self.sequences: list[Array] = []
         self._forks: list[tuple[int, int]] = []  # where an example's shared start ends, and where its first rest does

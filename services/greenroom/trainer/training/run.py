@@ -51,7 +51,9 @@ def train(shift: Shift) -> None:
                 base.lay_out(shift.report)  # again, since a download may have been collected meanwhile
                 if note := write_output(shift.scratch / "model", base, spec, weights, adapter):
                     shift.send(News(note=note))
-                made = News.Made(model=shift.draft(shift.scratch / "model"), adapter=adapter and shift.draft(adapter))
+                made = News.Made(
+                    model=shift.draft(shift.scratch / "model"), adapter=shift.draft(adapter) if adapter else None
+                )
             shift.send(News(result=made))
         ranks.from_first(None)
 
