@@ -1,6 +1,6 @@
-"""Examples end to end, with no padding, and an attention under which they cannot see each other.
+"""Sequences end to end, with no padding, and an attention under which they cannot see each other.
 
-A pair lies as [shared start][rest of the chosen][rest of the rejected]. Both rests see the start, and not each other.
+Whatever sequences start with alike is there once: a pair's prompt, or the system text of every example.
 """
 
 import functools
@@ -12,68 +12,67 @@ import torch
 from torch import Tensor
 from torch.nn.functional import dropout, scaled_dot_product_attention
 
+from greenroom.trainer.data.encoding import common
 from greenroom.trainer.data.examples import Array, Examples
 
 
 class Pack:
     def __init__(self, examples: Examples, indices: Sequence[int], device: torch.device) -> None:
-        tokens, positions, sources, targets, ends = (list[Array]() for _ in range(5))
-        self.sizes: list[int] = []  # of each example
-        self.sequences: list[Array] = []
-        self._forks: list[tuple[int, int]] = []  # where an example's shared start ends, and where its first rest does
-        self._device, total = device, 0
-        for index in indices:
-            start, shared, sequences = total, int(examples.shared[index]), examples.sequences(index)
-            for side, (ids, is_target) in enumerate(sequences):
-                known = shared if side else 0
-                rows = np.concatenate([start + np.arange(known), total + np.arange(len(ids) - known)])
-                tokens.append(ids[known:])
-                positions.append(np.arange(known, len(ids)))
-                sources.append(rows[:-1][is_target[1:]])
-                targets.append(ids[1:][is_target[1:]])
-                ends.append(rows[-1:])
-                self.sequences.append(ids)
-                total += len(ids) - known
-            self.sizes.append(total - start)
-            self._forks.append((shared, len(sequences[0][0])))
-        self.lengths = [len(own) for own in targets]  # how many tokens of each sequence the loss is on
-        self.target_places = [own.tolist() for index in indices for own in _target_places(examples, index)]
-        # `sources` are the rows that predict `targets`, and `ends` those of each sequence's last token.
-        self.tokens, self.positions, self.sources, self.targets, self.ends = (
-            torch.from_numpy(np.concatenate(parts)).to(device, torch.long)
-            for parts in (tokens, positions, sources, targets, ends)
-        )
-        self.masks = functools.cache(self._masks)
+        def joined(parts: Sequence[Array]) -> Tensor:
+            return torch.from_numpy(np.concatenate(parts)).to(device, torch.long)
 
-    def _masks(self, window: int | None) -> list[Tensor | None]:
-        """What each token of each example sees. None stands for all that is before it."""
-        masks: list[Tensor | None] = []
-        for positions, (shared, first) in zip(self.positions.split(self.sizes), self._forks, strict=True):
-            if first == len(positions) and first <= (window or first):
-                masks.append(None)
-                continue
-            visible = torch.ones(len(positions), len(positions), dtype=torch.bool, device=self._device).tril()
-            visible[first:, shared:first] = False
-            masks.append(visible & (positions[:, None] - positions < window) if window else visible)
-        return masks
+        pairs = [sequence for index in indices for sequence in examples.sequences(index)]
+        self.sequences = [ids for ids, _ in pairs]
+        self.target_places = [np.flatnonzero(is_target[1:]) for _, is_target in pairs]  # of the tokens before them
+        self.lengths = [len(places) for places in self.target_places]
+
+        paths, known = _paths([ids.tolist() for ids in self.sequences])
+        self.tokens = joined([self.sequences[at][count:] for at, count in known.items()])
+        self.positions = joined([np.arange(count, len(paths[at])) for at, count in known.items()])
+        # In the order of the rows: how many each sequence adds, and how many, and which, it sees.
+        self.added = [len(paths[at]) - count for at, count in known.items()]
+        self.seen, self.seen_rows = [len(paths[at]) for at in known], joined([paths[at] for at in known])
+
+        self.sources = joined([path[places] for path, places in zip(paths, self.target_places, strict=True)])
+        self.targets = joined([ids[places + 1] for ids, places in zip(self.sequences, self.target_places, strict=True)])
+        self.ends = joined([path[-1:] for path in paths])
+        self.mask = functools.cache(functools.partial(_mask, device))
 
 
-def _target_places(examples: Examples, index: int) -> list[Array]:
-    return [np.flatnonzero(is_target[1:]) for _, is_target in examples.sequences(index)]
+def _paths(sequences: list[list[int]]) -> tuple[list[Array], dict[int, int]]:
+    """The rows of each sequence's tokens; and, in the order that they are laid, how many of them were there before."""
+    paths, known, rows, previous = [np.arange(0)] * len(sequences), {}, 0, None
+    for at in sorted(range(len(sequences)), key=sequences.__getitem__):  # so each follows the one most like it
+        known[at] = 0 if previous is None else common(sequences[previous], sequences[at][:-1])
+        added = len(sequences[at]) - known[at]
+        paths[at] = np.concatenate([paths[previous or 0][: known[at]], np.arange(rows, rows + added)])
+        rows, previous = rows + added, at
+    return paths, known
+
+
+def _mask(device: torch.device, queries: int, keys: int, window: int | None) -> Tensor:
+    """What each of a sequence's last tokens sees."""
+    visible = torch.ones(queries, keys, dtype=torch.bool, device=device).tril(keys - queries)
+    return visible.triu(keys - queries + 1 - window) if window else visible
 
 
 def attend(module: Any, q: Tensor, k: Tensor, v: Tensor, _: None, *, pack: Pack, **options: Any) -> tuple[Tensor, None]:
     """An attention function of `transformers`. It takes [1, heads, tokens, head_dim]."""
-    scale, cap, dropped = options.get("scaling"), options.get("softcap"), options.get("dropout", 0.0)
-    k, v = (part.repeat_interleave(q.shape[1] // part.shape[1], 1) for part in (k, v))
-    parts = (part.to(v.dtype).split(pack.sizes, 2) for part in (q, k, v))
-    results = []
-    for queries, keys, values, visible in zip(*parts, pack.masks(options.get("sliding_window")), strict=True):
+    scale, cap, window = (options.get(name) for name in ("scaling", "softcap", "sliding_window"))
+    dtype = torch.float32 if v.is_cpu else v.dtype  # a CPU's bf16 attention is three times slower backwards
+    seen = (part.to(dtype).index_select(2, pack.seen_rows) for part in (k, v))
+    keys, values = (part.repeat_interleave(q.shape[1] // k.shape[1], 1).split(pack.seen, 2) for part in seen)
+
+    def one(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        sizes, dropped = (query.shape[2], key.shape[2], window), options.get("dropout", 0.0)
         if cap:  # Gemma-2's, which no fused attention has
-            scores = (queries @ keys.mT * (scale or q.shape[-1] ** -0.5) / cap).tanh() * cap
-            hidden = torch.ones_like(scores[0, 0], dtype=torch.bool).triu(1) if visible is None else ~visible
-            result = dropout(scores.masked_fill(hidden, -torch.inf).float().softmax(-1), dropped).to(v.dtype) @ values
-        else:
-            result = scaled_dot_product_attention(queries, keys, values, visible, dropped, visible is None, scale=scale)
-        results.append(result.transpose(1, 2))
-    return torch.cat(results, 1), None
+            scores = (query @ key.mT * (scale or q.shape[-1] ** -0.5) / cap).tanh() * cap
+            shares = scores.masked_fill(~pack.mask(*sizes), -torch.inf).float().softmax(-1)
+            return dropout(shares, dropped).to(dtype) @ value
+        is_plain = sizes[0] == sizes[1] <= (window or sizes[1])
+        visible = None if is_plain else pack.mask(*sizes)
+        return scaled_dot_product_attention(query, key, value, visible, dropped, is_plain, scale=scale)
+
+    with torch.autocast(v.device.type, enabled=False):
+        results = [result.transpose(1, 2) for result in map(one, q.to(dtype).split(pack.added, 2), keys, values)]
+    return torch.cat(results, 1).to(v.dtype), None
