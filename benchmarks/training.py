@@ -20,6 +20,7 @@ from greenroom.stores.source import open_source
 from greenroom.trainer.data import rows
 
 BATCH, MAX_LENGTH, TEMPLATE_TOKENS = 4, 512, 40
+ONE_EPOCH = {"epochs": 1, "validation_share": 0, "checkpoint_every": 100_000}
 TARGETS = {"sft": 1.3, "dpo": 2}
 # `pieces` splits a batch into single rows, which need no padding.
 TRL_OPTIONS = {
@@ -48,7 +49,7 @@ def write_rows(source: Path, path: Path, count: int, model: str) -> str:
 
 def ours(model: str, data: Path, spec: dict) -> tuple[float, ...]:
     with empty_home() as environment:
-        flags = [f"--set={key}={value}" for key, value in (spec | {"epochs": 1, "validation_share": 0}).items()]
+        flags = [f"--set={key}={value}" for key, value in (spec | ONE_EPOCH).items()]
         done = run([*GREENROOM, "train", model, data, *flags, "--json"], environment)
         spans = json.loads(subprocess.check_output([*GREENROOM, "trace", "--json"], env=environment))["spans"]
     training = sum(span["seconds"] for span in spans if span["name"] in ("reference", "steps"))

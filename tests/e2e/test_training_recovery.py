@@ -45,7 +45,9 @@ def assert_same(job, undisturbed):
     assert [(step.step, step.loss) for step in job.history] == [(step.step, step.loss) for step in undisturbed.history]
 
 
-def test_kill_9_of_the_worker_and_of_the_mesh_changes_no_bit_and_no_line(new_home, tiny, data, undisturbed):
+def test_kill_9_of_the_worker_and_the_mesh_and_a_damaged_checkpoint_change_no_bit_and_no_line(
+    new_home, tiny, data, undisturbed
+):
     home = new_home()
     with home.client() as client:
         job_id = client.train(tiny, data, SPEC, wait=False).job_id
@@ -56,6 +58,7 @@ def test_kill_9_of_the_worker_and_of_the_mesh_changes_no_bit_and_no_line(new_hom
         psutil.Process(client.status().pid).kill()
         eventually(lambda: not training_processes(home))
     newest = max(home.path.glob("store/artifacts/*/optimizer.safetensors"), key=lambda path: path.stat().st_mtime)
+    newest.write_bytes(newest.read_bytes()[:-1] + b"!")
     home.environment["GREENROOM_THREADS"] = "1"
     with home.client() as client:
         assert_same(job := client.wait_job(job_id), undisturbed)

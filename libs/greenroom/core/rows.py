@@ -117,7 +117,7 @@ def _csv_rows(text: str, name: str, layouts: list[Collection[str]]) -> Iterator[
         separator = "\x1f"
     lines = io.StringIO(text, None)
     for number, above in enumerate([*itertools.islice(lines, skipped)][:-1], 1):
-        if all(len(layout) > 1 for layout in layouts):  # sorting a sheet can move its header down; a title cannot pass
+        if _fits_several(header, layouts):  # sorting a sheet can move its header down; a title has fewer cells
             yield (
                 f"line {number}{ABOVE}",
                 dict(zip(header, next(csv.reader([above], delimiter=separator), []), strict=False)),
@@ -139,17 +139,24 @@ def _csv_rows(text: str, name: str, layouts: list[Collection[str]]) -> Iterator[
 
 def _header(text: str, name: str, layouts: list[Collection[str]]) -> tuple[str, list[str], int]:
     """The separator, the columns, and the number of the line that names them. Whatever is above it is a title."""
+    widest = dict.fromkeys(SEPARATORS, 0)
     for number, line in enumerate(itertools.islice(io.StringIO(text[: 2**20], None), TITLE_ROWS), 1):
         for separator in SEPARATORS:
             with contextlib.suppress(csv.Error):
                 header = [
                     *map(_column, next(csv.reader([line], delimiter=separator, skipinitialspace=separator != "\t")))
                 ]
-                if any(set(layout) <= set(header) for layout in layouts):
+                is_data = 2 < len(header) <= widest[separator]  # in which one cell may well be a column's name
+                widest[separator] = max(widest[separator], sum(map(bool, header)))
+                if _fits_several(header, layouts) or (not is_data and any({*each} <= {*header} for each in layouts)):
                     if repeated := [column for column in header if column and header.count(column) > 1]:
                         raise BadInput(f"{name}, line {number}: the column {repeated[0]} appears more than once")
                     return separator, header, number
     raise BadInput(f"{name} has no header row with {_wanted(layouts)}")
+
+
+def _fits_several(header: list[str], layouts: list[Collection[str]]) -> bool:
+    return any(len(layout) > 1 and set(layout) <= set(header) for layout in layouts)
 
 
 def _column(name: str) -> str:

@@ -73,3 +73,16 @@ class Weights:
         if name not in self:
             raise BadInput.of(Fault("model", f"the weights lack the tensor {name}"))
         return self._load(name).to(self.device)
+
+
+class RoundedWeights(Weights):
+    """Float weights with int8 products where the device has them, which are three times faster."""
+
+    def product(self, modules: Modules) -> Linear:
+        if not self.rounds_inputs(modules[0]):
+            return super().product(modules)
+        weight = self.joined(modules, "weight").float()
+        return linear.rounded([weight], weight.shape[1])
+
+    def rounds_inputs(self, module: str) -> bool:
+        return linear.rounds_inputs(Scheme(INT8), self.device)

@@ -98,7 +98,7 @@ async def launch(
                 process.kill()
                 await process.wait()
             processes.kill_group(process.pid)
-        record.unlink(missing_ok=True)
-        disk.remove(processes.scratch_folder(settings.home, process.pid))
-        if not log.stat().st_size:
-            log.unlink()
+            record.unlink(missing_ok=True)
+            disk.remove(processes.scratch_folder(settings.home, process.pid))
+            if not log.stat().st_size:
+                log.unlink()

@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from greenroom.core.documents import to_document
@@ -12,29 +13,34 @@ from greenroom.v1.resources_pb2 import Draft, File, Receipt
 
 
 def commit(store: Store, draft: Draft, receipt: Receipt | None = None) -> bool:
-    """Checks the files, puts them in place and writes the manifest. Returns False if the artifact was there."""
+    """Checks the files, puts them in place and writes the manifest. Returns False if the artifact was there.
+
+    One that has been damaged since is mended from the draft.
+    """
     check_names(list(draft.files))
     digest, source = artifacts.digest_of(draft.files), artifacts.draft_prefix(draft.key)
-    target = artifacts.artifact_prefix(digest)
+    target, drafted = artifacts.artifact_prefix(digest), store.list(source)
 
-    def is_intact(file: File) -> bool:
-        try:
-            return store.sha256(f"{source}/{file.path}") == file.sha256
-        except NotFound:
-            return False
+    def unsound(prefix: str, files: Sequence[File]) -> list[File]:
+        def is_intact(file: File) -> bool:
+            try:
+                return store.sha256(f"{prefix}/{file.path}") == file.sha256
+            except NotFound:
+                return False
 
-    if is_new := artifacts.MANIFEST not in store.list(target):
-        with ThreadPoolExecutor(artifacts.PARALLEL_FILES) as pool:
-            verdicts = zip(draft.files, pool.map(is_intact, draft.files), strict=True)
-            if damaged := [file.path for file, intact in verdicts if not intact]:
-                for path in damaged:
-                    store.delete(f"{source}/{path}")
-                raise Damaged(
-                    f"missing or damaged on the way to storage: {', '.join(damaged)}; a retry sends them again"
-                )
-            list(pool.map(lambda file: store.copy(f"{source}/{file.path}", f"{target}/{file.path}"), draft.files))
-        if receipt:
-            store.write(f"{target}/{artifacts.RECEIPT}", json.dumps(to_document(receipt), indent=2).encode())
+        return [file for file, intact in zip(files, pool.map(is_intact, files), strict=True) if not intact]
+
+    is_new = artifacts.MANIFEST not in store.list(target)
+    with ThreadPoolExecutor(artifacts.PARALLEL_FILES) as pool:
+        needed = draft.files if is_new else unsound(target, [file for file in draft.files if file.path in drafted])
+        if damaged := [file.path for file in unsound(source, needed)]:
+            for path in damaged:
+                store.delete(f"{source}/{path}")
+            raise Damaged(f"missing or damaged on the way to storage: {', '.join(damaged)}; a retry sends them again")
+        list(pool.map(lambda file: store.copy(f"{source}/{file.path}", f"{target}/{file.path}"), needed))
+    if receipt and is_new:
+        store.write(f"{target}/{artifacts.RECEIPT}", json.dumps(to_document(receipt), indent=2).encode())
+    if is_new or drafted:
         artifacts.write_manifest(store, draft.files)
     store.delete(source)
     return is_new

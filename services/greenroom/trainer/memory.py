@@ -31,7 +31,9 @@ class Load(NamedTuple):
 
     def _bytes(self, spec: TrainSpec, kind: str) -> int:
         size = 2 if spec.precision == "bf16" or (spec.precision == "auto" and kind == "cuda") else 4
-        return int(RUNTIME_BYTES[kind] + self._weights(spec, size) + self._activations(spec, size))
+        training = self._weights(spec, size) + self._activations(spec, size)
+        result = self.checkpoint.parameters * (2 if spec.output_dtype in ("bf16", "fp16") else 4)  # made on the host
+        return int(RUNTIME_BYTES[kind] + max(training, result / spec.devices if kind == "cpu" else 0))
 
     def _weights(self, spec: TrainSpec, size: int) -> float:
         total, layers = self.checkpoint.parameters, self.checkpoint.config.layers or 1
@@ -79,7 +81,7 @@ def memory_faults(load: Load, spec: TrainSpec, machines: Sequence[Machine], can_
     needed = load.bytes_by_kind(spec)[device.name.partition(":")[0]] * (spec.devices if device.name == "cpu" else 1)
     sizes = f"training takes about {byte_size(needed)} on {device.name}, which has {byte_size(device.memory_bytes)}"
     changes: dict[str, object] = {}
-    for remedy in _remedies(spec, most_gpus, can_quantize):
+    for remedy in _remedies(spec, most_gpus * (load.checkpoint.config.model_type in QUANTIZABLE), can_quantize):
         if fits(changes := changes | remedy):
             for key in [*changes]:
                 if fits(fewer := {other: value for other, value in changes.items() if other != key}):
@@ -89,15 +91,16 @@ def memory_faults(load: Load, spec: TrainSpec, machines: Sequence[Machine], can_
     return [Fault("memory", f"{sizes}; no settings make this model fit")]
 
 
-def _remedies(spec: TrainSpec, gpus: int, can_quantize: bool) -> Iterator[dict[str, object]]:
+def _remedies(spec: TrainSpec, shards: int, can_quantize: bool) -> Iterator[dict[str, object]]:
     """Those that change the result least come first."""
     yield {"gradient_checkpointing": True}
     yield {"micro_batch_tokens": min(spec.micro_batch_tokens, 256)}
-    yield {"devices": gpus, "parallelism": "fsdp"} if gpus > 1 else {"devices": 1}
+    yield {"devices": shards, "parallelism": "fsdp"} if shards > 1 else {"devices": 1}
     yield {"precision": "bf16"}
     yield {"lora_rank": min(spec.lora_rank or 16, 16)}
     for profile in ("int8", "int4") if can_quantize else ():
         yield {"base_profile": profile}
+    yield {"output_dtype": "bf16"}
     length = spec.max_length
     while (length := length // 2) >= SHORTEST_LENGTH:
         yield {"max_length": length}

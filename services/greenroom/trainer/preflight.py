@@ -26,7 +26,7 @@ from greenroom.trainer.inputs import Inputs, Model
 from greenroom.trainer.memory import Load, Machine, memory_faults
 from greenroom.trainer.merging import plan
 from greenroom.trainer.placement import devices_for
-from greenroom.trainer.specs import LEARNING_RATES, REWARD, identity, spec_faults, with_defaults
+from greenroom.trainer.specs import LEARNING_RATES, REWARD, default_interval, identity, spec_faults, with_defaults
 from greenroom.v1.job_pb2 import CreateMergeJobRequest, CreateTrainingJobRequest, DataFile, Dataset, Job, TrainSpec
 from greenroom.v1.trainer_pb2 import Order
 
@@ -49,12 +49,14 @@ def training(request: CreateTrainingJobRequest, inputs: Inputs, machines: Sequen
         faults += checkpoint.faults or _base_faults(checkpoint, spec)
         tokenizer = Tokenizer(checkpoint.source)
     with _gathering(faults, "data"):
-        read = _rows(request.data, inputs)
+        read, notes = rows.without_title(_rows(request.data, inputs))
         chosen, warnings = rows.for_method(read, spec.method) if spec.method in LEARNING_RATES else ([], [])
     refuse(faults)
 
     spec.base_profile = made_with(checkpoint) if spec.lora_rank and made_with(checkpoint) else spec.base_profile
-    dataset = Dataset(name=Path(request.data.name).name or "data", rows=len(read), sha256=rows.digest(read))
+    dataset = Dataset(
+        name=Path(request.data.name).name or "data", rows=len(read), sha256=rows.digest(read), warnings=notes
+    )
     made = examples.prepare(chosen, Encoder(tokenizer, spec), spec, dataset)
     dataset.skipped = sum(count for count, _ in warnings)
     dataset.warnings.extend(f"skipped {count} of {len(read)} rows: {why}" for count, why in warnings)
@@ -63,6 +65,7 @@ def training(request: CreateTrainingJobRequest, inputs: Inputs, machines: Sequen
     if spec.HasField("epochs"):
         spec.max_steps = math.ceil(spec.epochs * math.ceil(dataset.training_examples / spec.batch_size))
         spec.ClearField("epochs")
+    spec.checkpoint_every = spec.checkpoint_every or default_interval(spec.max_steps)
     load = Load(checkpoint, int(made.costs.max()))
     refuse(violations(spec) + memory_faults(load, spec, machines, _can_quantize(checkpoint)))
 
@@ -112,6 +115,10 @@ def _base_faults(checkpoint: Checkpoint, spec: TrainSpec) -> Iterator[Fault]:
         yield Fault("model", "it is quantized in a way that cannot be trained; use the weights that it was made from")
     if spec.base_profile != "none" and not _can_quantize(checkpoint):
         yield Fault("base_profile", f"{config.architecture} cannot be trained over quantized weights; use none")
+    if spec.devices > 1 and spec.parallelism == "fsdp" and config.model_type not in QUANTIZABLE:
+        yield Fault(
+            "parallelism", f"{config.architecture} reads one sequence at a time, so it cannot be sharded; use ddp"
+        )
     if spec.method == REWARD and config.model_type not in classifiers():
         yield Fault("method", f"transformers has no reward model for {config.architecture}")
     if config.context and spec.max_length > reach_of(checkpoint):

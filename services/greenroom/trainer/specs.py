@@ -20,7 +20,6 @@ COMMON = TrainSpec(
     method=SFT,
     max_steps=100,
     batch_size=8,
-    checkpoint_every=100,
     seed=0,
     lora_rank=16,
     base_profile="none",
@@ -69,6 +68,11 @@ def with_defaults(given: TrainSpec, context: int | None = None) -> TrainSpec:
         own.formatter.CopyFrom(completed(own.formatter))
     own.ClearField("formatter_of")
     return own
+
+
+def default_interval(max_steps: int) -> int:
+    """Between checkpoints."""
+    return min(100, max(20, max_steps // 4))
 
 
 def spec_faults(given: TrainSpec) -> list[Fault]:

@@ -19,6 +19,15 @@ from greenroom.v1.job_pb2 import TrainSpec
 from tests.support.models import CHATML, edit_json, save_tokenizer
 from tests.support.training import FACTS, checked
 
+SYSTEM_IN_LAST_TURN = (
+    "{% for m in messages %}{% if m.role == 'user' %}[{{ messages[0].content if loop.last }}{{ m.content }}]"
+    "{% elif m.role == 'assistant' %}{{ m.content }}</s>{% endif %}{% endfor %}"
+)
+DROPS_REASONING = (
+    "{% for m in messages %}<|im_start|>{{ m.content.split('</think>')[-1] }}</s>{% endfor %}"
+    "{% if add_generation_prompt %}{{ '<|im_start|><think>\\n' }}{% endif %}"
+)
+
 
 def prompter_of(folder, **options):
     return Prompter(open_source(str(save_tokenizer(folder, **options)), "", Settings(home=folder / "home")))
@@ -51,6 +60,25 @@ def test_a_template_with_its_own_start_token_gets_no_second_and_one_without_an_e
         prompter_of(tmp_path, chat_template="{{ bos_token }}" + CHATML, adds_bos=True), chat("Hi", "Yes")
     )
     assert (ids.count(1), ids[0], ids.count(2), ids[-1]) == (1, 1, 1, 2)
+
+
+@pytest.mark.parametrize(
+    ("template", "reply", "learned"),
+    [
+        (SYSTEM_IN_LAST_TURN, "Arr.", "Aye.</s>Arr.</s>"),
+        (DROPS_REASONING, "<think>\nHm</think>Arr.", "Aye.</s>Hm</think>Arr.</s>"),
+    ],
+)
+def test_the_served_prompt_is_taught_where_a_template_writes_finished_turns_otherwise(
+    tmp_path, template, reply, learned
+):
+    prompter, row = prompter_of(tmp_path, chat_template=template), chat("Hi", "Aye.", "Two?", reply)
+    ids, targets, _ = encode(prompter, row._replace(prompt=(Message("system", "A pirate."), *row.prompt)))
+    turns = [
+        {"sender": sender, "message": text} for sender, text in (("user", "Hi"), ("bot", "Aye."), ("user", "Two?"))
+    ]
+    served = prompter.prompt(Conversation(memory="A pirate.", chat_history=turns), None, 256)
+    assert ids[: len(served.token_ids)] == served.token_ids and "A pirate." in served.text and targets == learned
 
 
 def test_control_tokens_in_a_row_stay_text(tmp_path):

@@ -34,6 +34,9 @@ def read(tmp_path, *items):
         ({"prompt": "Hi", "chosen": "Hello", "rejected": "Go"}, HI, (HELLO, GO)),
         ({"prompt": [USER], "chosen": [BOT], "rejected": [WORSE]}, HI, (HELLO, GO)),
         ({"prompt": "Hi", "chosen": [USER, BOT], "rejected": [USER, WORSE]}, HI, (HELLO, GO)),
+        ({"question": "Hi", "chosen": "Hello", "rejected": "Go"}, HI, (HELLO, GO)),
+        ({"instruction": "A", "input": "B", "chosen": "Hello", "rejected": "Go"}, (("user", "A\n\nB"),), (HELLO, GO)),
+        ({"messages": repr([USER, BOT])}, HI, (HELLO,)),
         ({"chosen": [USER, BOT], "rejected": [USER, WORSE]}, HI, (HELLO, GO)),
         ({"chosen": "Q: Hi\nA: Sorry", "rejected": "Q: Hi\nA: So"}, "Q: Hi\nA:", (" Sorry", " So")),
     ],
@@ -73,7 +76,7 @@ def test_lists_of_messages_come_from_parquet_json_and_cells_alike(tmp_path):
 def test_every_faulty_row_is_named_by_its_line(tmp_path):
     faulty = {
         "output is empty": {"input": "Hi", "output": " "},
-        "it needs the columns": {"question": "Hi"},
+        "it needs the columns": {"topic": "Hi"},
         "no turn of the assistant's": {"messages": [USER]},
         "the role 'tool'": {"messages": [{"role": "tool", "content": "4"}]},
         "label must be true or false": {"prompt": "Hi", "completion": "Hello", "label": "maybe"},
@@ -97,3 +100,18 @@ def test_labelled_rows_become_pairs_or_good_examples_and_the_rest_are_counted(tm
     assert ([row.place for row in good], skipped[0][0]) == (["line 1", "line 4"], 2)
     with pytest.raises(BadInput, match="line 1 has one reply and no label"):
         rows.for_method(read(tmp_path, *FACTS), "simpo")
+
+
+def test_rows_above_the_header_are_kept_or_named_and_a_cell_is_no_header(tmp_path):
+    def places(text):
+        (tmp_path / "rows.csv").write_text(text)
+        found, warnings = rows.without_title(rows.read(tmp_path / "rows.csv", "rows.csv"))
+        return [row.place[:6] for row in found], warnings
+
+    assert places("apple?,red\nbanana?,yellow\ninput,output\nlime?,green") == (["line 1", "line 2", "line 4"], [])
+    assert places("Fruit, 2026\ninput,output\nlime?,green") == (
+        ["line 3"],
+        ["line 1, above the header, was taken for a title"],
+    )
+    with pytest.raises(BadInput, match="no header row"):
+        places("ask,reply,type\nq1,a1,text\nq2,a2,text")

@@ -79,6 +79,15 @@ def test_every_reply_token_weighs_the_same_however_the_batch_is_split(tiny, sett
     torch.testing.assert_close(gradients, {name: p.grad for name, p in model.named_parameters()}, rtol=1e-3, atol=1e-6)
 
 
+def test_a_shared_start_is_computed_once(tiny, settings):
+    rows = [row | {"system": "A lighthouse keeper's Persona: the storm is coming."} for row in PAIRS]
+    job = Run(tiny, rows, settings, method="simpo")
+    pack = Pack(job.examples, range(4), torch.device("cpu"))
+    starts = {tuple(ids[:end]) for ids in pack.sequences for end in range(1, len(ids) + 1)}
+    assert len(pack.tokens) == len(starts) < 0.5 * sum(map(len, pack.sequences))
+    torch.testing.assert_close(reading(job), sums_alone(plain(tiny), job.examples), rtol=1e-5, atol=1e-4)
+
+
 def test_one_token_at_loss_4_and_nine_at_loss_1_make_1_3(tiny, settings):
     job = Run(tiny, [{"text": "1</s>"}, {"text": "1" + "</s>" * 9}], settings, micro_batch_tokens=1, **ONE_STEP)
     sums = {1: -4.0, 9: -9.0}

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 
 from greenroom.engine.loading import load_reader
-from greenroom.engine.weights import Weights
+from greenroom.engine.weights import RoundedWeights
 from greenroom.formats.checkpoint import Checkpoint
 from greenroom.prompts.tokenizer import Tokenizer
 from greenroom.scorer.judges.judge import Item, Turn
@@ -21,7 +21,7 @@ class Coherence:
 
     def __init__(self, checkpoint: Checkpoint, device: str, turn: Turn) -> None:
         shards = [checkpoint.source.fetch(shard, lambda *_: None) for shard in checkpoint.shards]
-        self._reader = load_reader(checkpoint.raw_config, Weights.of_files(shards, torch.device(device)))
+        self._reader = load_reader(checkpoint.raw_config, RoundedWeights.of_files(shards, torch.device(device)))
         self._tokenizer, self._device, self._turn = Tokenizer(checkpoint.source), device, turn
 
     def scores(self, items: Sequence[Item]) -> list[float]:

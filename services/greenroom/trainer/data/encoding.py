@@ -19,6 +19,8 @@ from greenroom.trainer.specs import REWARD
 from greenroom.v1.generation_pb2 import Conversation, Turn
 from greenroom.v1.job_pb2 import TrainSpec
 
+MARK = "\ufdd2"  # a noncharacter, which stands in for a message to show where a template puts it
+
 
 class Tokens(NamedTuple):
     ids: list[int]
@@ -43,6 +45,9 @@ class Encoder:
         else:
             self._formatter = self._formatter or templates.DEFAULT_FORMATTER
             self._opened = lambda script: templates.render(self._formatter, script)
+        sample = Script("", "", lines=(Line(True, "Hi"), Line(False, MARK)))
+        said = self._whole(sample) if self._formatter is None else templates.continuation(self._formatter, sample)
+        self._closing = said.partition(MARK)[2]  # what follows a turn of the bot's
         self._end = tokenizer.control_ids.get(tokenizer.named_tokens.get("eos_token", ""))
         self._end = min(tokenizer.end_ids, default=None) if self._end is None else self._end
         if self._end is None and not self._rewards:
@@ -75,26 +80,33 @@ class Encoder:
 
     def _chat(self, script: Script, trained: int) -> Tokens:
         """The loss is on the bot's turns among the last `trained`."""
-        encode, lines = self._tokenizer.encode, script.lines
-        ids = encode(self._closed(script))
-        end = start = max(1, common(encode(self._opened(replace(script, lines=lines[:-1]))), ids))
-        ids = self._ended(ids, start)
-        is_target = [at >= start for at in range(len(ids))]
+        encode, lines, (prompt, reply) = self._tokenizer.encode, script.lines, self._rendered(script)
+        ids = encode(prompt + reply)
+        end = max(1, common(encode(prompt), ids))
+        ids = self._ended(ids, end)
+        is_target = [at >= end for at in range(len(ids))]
         for turn in reversed(range(max(0, len(lines) - trained), len(lines) - 1)):
             if len(ids) - end > self._limit:  # what is earlier will be cut
                 break
             if not lines[turn].from_user:
-                start = max(1, common(encode(self._opened(replace(script, lines=lines[:turn]))), ids))
+                marked = (*lines[:turn], Line(False, MARK), *lines[turn + 1 : -1])
+                before, found, after = self._opened(replace(script, lines=marked)).partition(MARK)
+                start = max(1, common(encode(before), ids)) if found else end
                 closers = (at + 1 for at in range(start, end) if ids[at] in self._tokenizer.end_ids)
-                end = next(closers, 0) or common(encode(self._closed(replace(script, lines=lines[: turn + 1]))), ids)
+                end = next(closers, 0) or common(encode(prompt.removesuffix(after) + self._closing), ids[:end])
                 is_target[start:end], end = [True] * max(0, end - start), start
         return Tokens(ids, is_target)
 
-    def _closed(self, script: Script) -> str:
-        """A conversation that ends with the bot's turn."""
-        if self._formatter is None:
-            return self._whole(script)
-        return self._opened(replace(script, lines=script.lines[:-1])) + templates.continuation(self._formatter, script)
+    def _rendered(self, script: Script) -> tuple[str, str]:
+        """The prompt as it is served, and what the model has to write to say the last line."""
+        prompt, message = self._opened(replace(script, lines=script.lines[:-1])), script.lines[-1].message
+        if self._formatter is not None:
+            return prompt, templates.continuation(self._formatter, script)
+        if (whole := self._whole(script)).startswith(prompt) and message in whole[len(prompt) :]:
+            return prompt, whole[len(prompt) :]
+        # Some templates write a finished conversation otherwise: they move the system text, or drop the reasoning.
+        begun = next((size for size in range(min(32, len(message)), 2, -1) if prompt.endswith(message[:size])), 0)
+        return prompt, message[begun:] + self._closing
 
     def _ended(self, ids: list[int], since: int) -> list[int]:
         return ids if self._tokenizer.end_ids & {*ids[since:]} or self._end is None else [*ids, self._end]

@@ -1,5 +1,6 @@
 """The rows of a data file, in one form whatever their columns."""
 
+import ast
 import hashlib
 import itertools
 import json
@@ -9,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from greenroom.core.errors import BadInput, Fault
-from greenroom.core.rows import Cells, read_rows
+from greenroom.core.rows import ABOVE, Cells, read_rows
 from greenroom.trainer.specs import REWARD, SFT
 
 SYSTEM, USER, ASSISTANT = "system", "user", "assistant"
@@ -27,11 +28,13 @@ LAYOUTS = [
     ("chosen", "rejected"),
     ("messages",),
     ("prompt", "completion"),
+    ("prompt", "response"),
+    ("question", "answer"),
     ("instruction", "output"),
     ("input", "output"),
     ("text",),
 ]
-MESSAGE_LIST = re.compile(r'\s*\[\s*\{\s*"(role|content|from|value)"')
+MESSAGE_LIST = re.compile(r"""\s*\[\s*\{\s*(["'])(role|content|from|value)\1""")
 
 
 class Message(NamedTuple):
@@ -57,6 +60,13 @@ def read(path: Path, name: str) -> list[Row]:
     return read_rows(path, [*LAYOUTS], _row, name)
 
 
+def without_title(rows: list[Row]) -> tuple[list[Row], list[str]]:
+    """Several rows above the header are those of a sorted sheet. One alone may be a title, and gets a warning."""
+    if [row.place.endswith(ABOVE) for row in rows[:2]] == [True, False]:
+        return rows[1:], [f"{rows[0].place}, was taken for a title"]
+    return rows, []
+
+
 def digest(rows: list[Row]) -> str:
     state = hashlib.sha256()
     for row in rows:
@@ -66,6 +76,8 @@ def digest(rows: list[Row]) -> str:
 
 def for_method(rows: list[Row], method: str) -> tuple[list[Row], list[tuple[int, str]]]:
     """The rows in the shape that a method trains on, and how many were skipped for each reason."""
+    if method != REWARD and (bare := next((row for row in rows if row.replies[1:] and not row.prompt), None)):
+        raise BadInput.of(Fault("data", f"{bare.place} has no prompt, and its replies have no common start"))
     if method == SFT:
         skipped = {"their label is false": [row for row in rows if row.label is False]}
         kept = [row._replace(replies=row.replies[:1]) for row in rows if row.label is not False]
@@ -73,8 +85,6 @@ def for_method(rows: list[Row], method: str) -> tuple[list[Row], list[tuple[int,
         if lone := next((row for row in rows if len(row.replies) == 1 and row.label is None), None):
             needs = "the columns chosen and rejected, or prompt, completion and label"
             raise BadInput.of(Fault("data", f"{method} needs {needs}; {lone.place} has one reply and no label"))
-        if method != REWARD and (bare := next((row for row in rows if not row.prompt), None)):
-            raise BadInput.of(Fault("data", f"{bare.place} has no prompt, and its replies have no common start"))
         labelled, unpaired = _paired([row for row in rows if len(row.replies) == 1])
         pairs = [row for row in rows if len(row.replies) == 2] + labelled
         same = [row for row in pairs if row.replies[0] == row.replies[1]]
@@ -110,11 +120,8 @@ def _row(cells: Cells, place: str) -> Row:
         case ("text",):
             row = Row("", (_filled(_text(cells["text"], "text"), "text"),))
         case (question, answer):
-            prompt = _turns(cells, question, USER)
-            if question == "instruction" and (detail := _text(cells.get("input"), "input").strip()):
-                prompt = (Message(USER, "\n\n".join([*(message.content for message in prompt), detail])),)
-            row = Row(_filled(prompt, question), (_reply(_filled(_turns(cells, answer, ASSISTANT), answer), answer),))
-            row = row._replace(label=_label(cells) if answer == "completion" else None)
+            reply = _reply(_filled(_turns(cells, answer, ASSISTANT), answer), answer)
+            row = Row(_filled(_prompt(cells, question), question), (reply,), _label(cells, answer == "completion"))
     system, bot, user = (_text(cells.get(column), column).strip() for column in (SYSTEM, "bot_name", "user_name"))
     prompt_now = (Message(SYSTEM, system), *row.prompt) if system and not isinstance(row.prompt, str) else row.prompt
     return row._replace(prompt=prompt_now, bot_name=bot, user_name=user, place=place)
@@ -132,7 +139,7 @@ def _pair(cells: Cells) -> Row:
         raise ValueError(f"{absent[0]} is missing")
     chosen, rejected = _value(cells, "chosen"), _value(cells, "rejected")
     _filled(chosen or rejected, "chosen")
-    prompt = next(filter(None, (_turns(cells, column, USER) for column in ("prompt", "instruction", "input"))), ())
+    prompt = next(filter(None, (_prompt(cells, key) for key in ("prompt", "question", "instruction", "input"))), ())
     if isinstance(chosen, str) and isinstance(rejected, str) and not prompt:
         start = os.path.commonprefix([chosen, rejected])  # noqa: RUF071
         cut = max(0, *map(start.rfind, " \n"))  # so that no word is split
@@ -152,11 +159,19 @@ def _reply(messages: Messages, column: str) -> Messages:
     return messages[: turns[-1] + 1]
 
 
-def _label(cells: Cells) -> bool | None:
+def _prompt(cells: Cells, column: str) -> Messages:
+    prompt = _turns(cells, column, USER)
+    if column == "instruction" and (detail := _text(cells.get("input"), "input").strip()):
+        return (Message(USER, "\n\n".join([*(message.content for message in prompt), detail])),)
+    return prompt
+
+
+def _label(cells: Cells, is_usual: bool) -> bool | None:
+    """Where a label is not usual, it may be a topic or a class, and only true and false count."""
     text = "" if cells.get("label") is None else str(cells["label"]).strip().casefold()
-    if text and text not in LABELS:
+    if text and text not in LABELS and is_usual:
         raise ValueError(f"label must be true or false, not {text[:40]!r}")
-    return LABELS.get(text)
+    return LABELS.get(text) if is_usual or text in ("true", "false") else None
 
 
 def _turns(cells: Cells, column: str, role: str) -> Messages:
@@ -166,11 +181,11 @@ def _turns(cells: Cells, column: str, role: str) -> Messages:
 
 def _value(cells: Cells, column: str) -> Messages | str:
     value = cells.get(column)
-    if isinstance(value, str) and MESSAGE_LIST.match(value):  # a list, in a spreadsheet's cell
+    if isinstance(value, str) and (listed := MESSAGE_LIST.match(value)):  # in a cell, as JSON or as pandas writes it
         try:
-            value = json.loads(value)
-        except (ValueError, RecursionError):
-            raise ValueError(f"{column} starts like a list of messages, but is not JSON") from None
+            value = json.loads(value) if listed[1] == '"' else ast.literal_eval(value.strip())
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            raise ValueError(f"{column} starts like a list of messages, but cannot be read as one") from None
     return tuple(_message(item, column) for item in value) if isinstance(value, list) else _text(value, column)
 
 
