@@ -32,7 +32,7 @@ def run(command: list, environment: dict[str, str] | None = None) -> Run:
             with contextlib.suppress(psutil.Error):
                 family = {process, *process.children(recursive=True)} if tick % 10 == 0 else family
                 peak = max(peak, sum(member.memory_info().rss for member in family))
-            time.sleep(0.02)
+            time.sleep(0.05)
         seconds = time.perf_counter() - start
         out.seek(0), log.seek(0)
         assert process.returncode == 0, log.read()[-2000:]

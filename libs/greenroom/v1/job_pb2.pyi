@@ -69,7 +69,7 @@ class TrainSpec(_message.Message):
     batch_size: _builtins.int
     """The rows of one step, over all devices. Default 8."""
     checkpoint_every: _builtins.int
-    """Default 100."""
+    """By default a quarter of the steps, but from 20 to 100."""
     seed: _builtins.int
     """Of the split, the order, the adapter's start and dropout. Default 0."""
     lora_rank: _builtins.int
@@ -106,7 +106,7 @@ class TrainSpec(_message.Message):
     """"bf16", "fp16", "fp32", or "auto" (the default) for the base's, unless that would round the training away."""
     micro_batch_tokens: _builtins.int
     """These four change where the work is done and not its sums, so they are no part of a job's id.
-    A step is computed in pieces of about this many tokens. Default 1024.
+    A step is computed in pieces of about this many tokens. Default 1024, or 256 on a CPU.
     """
     gradient_checkpointing: _builtins.bool
     """Saves memory by computing each layer twice. Default false."""

@@ -54,14 +54,19 @@ class Worker:
 
 @contextlib.asynccontextmanager
 async def launch(
-    service: str, job: dict[str, Any], device: Device, settings: Settings, others: Sequence[Device] = ()
+    service: str,
+    job: dict[str, Any],
+    device: Device,
+    settings: Settings,
+    others: Sequence[Device] = (),
+    **variables: str,
 ) -> AsyncIterator[Worker]:
     """Runs the `worker` module of a service for as long as the block lasts; once more on each of the `others`."""
     trace: dict[str, str] = {}
     propagate.inject(trace)
     order: dict[str, Any] = {"settings": settings.model_dump(mode="json"), "trace": trace, "job": job}
     order |= {"device": device.kind, "device_bytes": device.memory_bytes}
-    arguments, variables = ["-m", f"greenroom.{service}.worker"], environment(device, settings)
+    arguments, variables = ["-m", f"greenroom.{service}.worker"], variables | environment(device, settings)
     if others:
         order["environments"] = [environment(each, settings) for each in (device, *others)]
         torchrun = ["-m", "torch.distributed.run", f"--nproc-per-node={1 + len(others)}", "--local-addr=127.0.0.1"]

@@ -30,6 +30,8 @@ from greenroom.workers.launcher import launch
 
 log = logging.getLogger(__name__)
 PATIENCE_SECONDS = 5
+# glibc would keep tensors of up to 32 MiB in its heap, where their changing sizes leave a sixth of it unused.
+TIGHT_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(2**20)}
 
 
 class Agent:
@@ -107,7 +109,10 @@ class Agent:
             await started.wait()
             outbox.report("starting", 0, 0)
             order = {"claim": json_format.MessageToDict(claim), "paused": str(paused)}
-            worker = await stack.enter_async_context(launch("trainer", order, first, self._settings, others))
+            variables = TIGHT_HEAP if stage_of(job) == "train" else {}
+            worker = await stack.enter_async_context(
+                launch("trainer", order, first, self._settings, others, **variables)
+            )
             news = News()
             while not news.HasField("result"):
                 outbox.add(news := json_format.ParseDict(await worker.result(outbox.report), News()))

@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,7 +27,15 @@ from greenroom.trainer.inputs import Inputs, Model
 from greenroom.trainer.memory import Load, Machine, memory_faults
 from greenroom.trainer.merging import plan
 from greenroom.trainer.placement import devices_for
-from greenroom.trainer.specs import LEARNING_RATES, REWARD, default_interval, identity, spec_faults, with_defaults
+from greenroom.trainer.specs import (
+    LEARNING_RATES,
+    REWARD,
+    default_interval,
+    fit_to_cpu,
+    identity,
+    spec_faults,
+    with_defaults,
+)
 from greenroom.v1.job_pb2 import CreateMergeJobRequest, CreateTrainingJobRequest, DataFile, Dataset, Job, TrainSpec
 from greenroom.v1.trainer_pb2 import Order
 
@@ -66,6 +75,8 @@ def training(request: CreateTrainingJobRequest, inputs: Inputs, machines: Sequen
         spec.max_steps = math.ceil(spec.epochs * math.ceil(dataset.training_examples / spec.batch_size))
         spec.ClearField("epochs")
     spec.checkpoint_every = spec.checkpoint_every or default_interval(spec.max_steps)
+    if all(device.name == "cpu" for machine in machines for device in machine):
+        fit_to_cpu(spec, request.spec)
     load = Load(checkpoint, int(made.costs.max()))
     refuse(violations(spec) + memory_faults(load, spec, machines, _can_quantize(checkpoint)))
 
@@ -90,7 +101,8 @@ def merge(request: CreateMergeJobRequest, inputs: Inputs, machine: Machine) -> C
             refuse(models[name].checkpoint.faults)
     refuse(faults)
     planned = plan.plan(recipe, {name: model.checkpoint for name, model in models.items()})
-    contents = {name: content_of(model.checkpoint) for name, model in models.items()}
+    with ThreadPoolExecutor(4) as pool:
+        contents = dict(zip(models, pool.map(content_of, (model.checkpoint for model in models.values())), strict=True))
     job_id = fingerprint(VERSION, *planned.identity(contents))
     lineage = [*dict.fromkeys(entry for model in models.values() for entry in model.lineage)]
     job = records.new_job(job_id, recipe.merge_method, models[planned.lead].name, lineage, request.developer_uid)

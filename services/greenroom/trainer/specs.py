@@ -37,6 +37,7 @@ COMMON = TrainSpec(
     devices=1,
     parallelism="ddp",
 )
+CPU_MICRO_BATCH_TOKENS = 256
 CHOICES = {
     "method": [*LEARNING_RATES],
     "base_profile": ["none", "int8", "fp8", "int4"],
@@ -73,6 +74,11 @@ def with_defaults(given: TrainSpec, context: int | None = None) -> TrainSpec:
 def default_interval(max_steps: int) -> int:
     """Between checkpoints."""
     return min(100, max(20, max_steps // 4))
+
+
+def fit_to_cpu(spec: TrainSpec, given: TrainSpec) -> None:
+    """A CPU is no faster on larger pieces."""
+    spec.micro_batch_tokens = given.micro_batch_tokens or CPU_MICRO_BATCH_TOKENS
 
 
 def spec_faults(given: TrainSpec) -> list[Fault]:

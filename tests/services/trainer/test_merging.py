@@ -1,6 +1,7 @@
 import json
 import subprocess
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -66,7 +67,7 @@ def merged(document, out, settings):
 def blend_of(method, deltas, weights, density, **parameters):
     stored = [np.array(values, np.float32).view(np.uint32) for values in ([0] * len(deltas[0]), *deltas)]
     own = [Ingredient("", Tensor("", "F32", ()), {"weight": weight, "density": density}) for weight in (0, *weights)]
-    recipe = Blend(own, {"lambda": 1, "normalize": 0, "rescale": 0} | parameters)
+    recipe = Blend(own, {"lambda": 1.0, "normalize": 0, "rescale": 0} | parameters)
     return blending.blend(method, recipe, stored, "F32", [0]).view(np.float32)
 
 
@@ -87,10 +88,11 @@ def test_dare_drops_at_random_and_keeps_the_l1_norm():
     assert np.ptp(result[kept] / delta[kept]) < 1e-5 and abs(delta[kept]).mean() == pytest.approx(0.8, abs=0.01)
 
 
-@given(st.lists(st.integers(0, 5), min_size=1, max_size=60), st.floats(0, 0.999))
-def test_exactly_the_largest_share_is_kept(sizes, density):
+@given(st.lists(st.integers(0, 5), min_size=1, max_size=60), st.floats(0, 0.999), st.integers(1, 80))
+def test_exactly_the_largest_share_is_kept_however_poor_the_sample(sizes, density, sample):
     expected = sorted(range(len(sizes)), key=lambda at: -sizes[at])[: int(density * len(sizes))]
-    assert np.flatnonzero(methods.largest(np.array(sizes, np.float32), density)).tolist() == sorted(expected)
+    with mock.patch.object(methods, "SAMPLE", sample):
+        assert np.flatnonzero(methods.largest(np.array(sizes, np.float32), density)).tolist() == sorted(expected)
 
 
 @pytest.fixture(scope="module")

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from greenroom.kernels.cpu import floats
+from greenroom.kernels.cpu import merging as kernels
 from greenroom.kernels.cpu.floats import Array
 from greenroom.trainer.merging import methods
 from greenroom.trainer.merging.plan import Blend
@@ -24,7 +25,7 @@ def blend(method: str, recipe: Blend, stored: Sequence[Array], dtype: str, seed:
     elif method in ("linear", "slerp"):
         merged = _weighted(method, recipe, tensors, blocks)
     else:
-        merged = _by_deltas(method, recipe, tensors, blocks, len(result), seed)
+        merged = _by_deltas(method, recipe, [bits.reshape(-1) for bits in stored], seed).__getitem__
     for block in blocks:
         result[block] = floats.narrow(merged(block), dtype)
     return result
@@ -47,33 +48,26 @@ def _weighted(method: str, recipe: Blend, tensors: list[Values], blocks: list[sl
     return lambda block: methods.linear([tensor(block) for tensor in tensors], weights, normalize)
 
 
-def _by_deltas(
-    method: str, recipe: Blend, tensors: list[Values], blocks: list[slice], size: int, seed: Sequence[int]
-) -> Values:
-    base, weights, options = tensors[0], [i.parameters["weight"] for i in recipe.ingredients[1:]], recipe.parameters
-
-    def thinning(number: int) -> Callable[[slice], Array | float]:
-        """What a model's delta is multiplied by."""
-        if (density := recipe.ingredients[number].parameters.get("density", 1)) >= 1:
-            return lambda _: 1.0
-        sizes = np.empty(size, np.float32)
-        for block in blocks:
-            np.abs(tensors[number](block) - base(block), out=sizes[block])
-        if method == "ties":
-            kept = methods.largest(sizes, density)
-        else:
-            kept = np.less(np.random.default_rng([*seed, number]).random(size, np.float32), density)
-        left = float((sizes * kept).sum()) if options["rescale"] else 0
-        factor = np.float32(sizes.sum() / left if left else 1)
-        return lambda block: kept[block] * factor
-
-    factors = [thinning(number) for number in range(1, len(tensors))]
-    combine = methods.agreeing if method.endswith("ties") else methods.linear
-    normalize = bool(options["normalize"]) and (combine is methods.agreeing or abs(sum(weights)) > 1e-8)
-
-    def merged(block: slice) -> Array:
-        start = base(block)
-        deltas = [(tensor(block) - start) * factor(block) for tensor, factor in zip(tensors[1:], factors, strict=True)]
-        return start + np.float32(options["lambda"]) * combine(deltas, weights, normalize)
-
-    return merged
+def _by_deltas(method: str, recipe: Blend, stored: list[Array], seed: Sequence[int]) -> Array:
+    if len({ingredient.tensor.dtype for ingredient in recipe.ingredients}) > 1:
+        pairs = zip(stored, recipe.ingredients, strict=True)
+        stored = [floats.to_float32(bits, own.tensor.dtype).view(np.uint32) for bits, own in pairs]
+    base, models, options = stored[0], np.stack(stored[1:]), recipe.parameters
+    weights = np.array([ingredient.parameters["weight"] for ingredient in recipe.ingredients[1:]], np.float32)
+    kept, factors, sizes = np.ones(models.shape, bool), weights.copy(), np.empty(len(base), np.float32)
+    for number, ingredient in enumerate(recipe.ingredients[1:]):
+        if (density := ingredient.parameters.get("density", 1)) < 1:
+            kernels.delta_sizes(models[number], base, sizes)
+            if method == "ties":
+                kept[number] = methods.largest(sizes, density)
+            else:
+                kept[number] = np.random.default_rng([*seed, number]).random(len(base), np.float32) < density
+            if options["rescale"] and (left := (sizes * kept[number]).sum()):
+                factors[number] *= sizes.sum() / left
+    scale, normalize = options["lambda"], bool(options["normalize"])
+    if method.endswith("ties"):
+        divisors = weights * normalize
+    else:
+        divisors, scale = weights[:0], scale / (float(weights.sum()) if normalize and weights.sum() else 1)
+    kernels.add_deltas(base, models, kept, factors, divisors, scale, result := sizes)
+    return result

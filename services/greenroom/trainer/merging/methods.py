@@ -1,18 +1,20 @@
-"""What each method makes of one tensor. All take flat float32 arrays."""
+"""The parts of the methods that NumPy is quick enough for. All take flat float32 arrays."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from greenroom.kernels.cpu.floats import Array
 
+SAMPLE, DOUBT = 8192, 0.02  # over three standard errors of a quantile's place
 PARALLEL = 0.9995  # the cosine above which two tensors are blended along a line
 
 
 def linear(tensors: Sequence[Array], weights: Sequence[float], normalize: bool) -> Array:
     total = sum(weights) if normalize else 1
-    return _sum(tensor * np.float32(weight / total) for tensor, weight in zip(tensors, weights, strict=True))
+    parts = (tensor * np.float32(weight / total) for tensor, weight in zip(tensors, weights, strict=True))
+    return functools.reduce(np.add, parts)
 
 
 def slerp_weights(cosine: float, t: float) -> list[float]:
@@ -24,26 +26,24 @@ def slerp_weights(cosine: float, t: float) -> list[float]:
 
 
 def largest(sizes: Array, density: float) -> Array:
-    """Which of the sizes are in the largest share. Of equal ones, the first are."""
-    if (count := int(density * len(sizes))) == 0:
-        return np.zeros(len(sizes), bool)
-    ordered = np.partition(sizes, len(sizes) - count)[len(sizes) - count :]
-    kept: Array = sizes > (least := ordered[0])
-    kept[np.flatnonzero(sizes == least)[: np.count_nonzero(ordered == least)]] = True
+    """Which of the sizes are in the largest share. Of equal ones, the first are.
+
+    A sample says about where the share ends, so only the few sizes near there have to be ranked.
+    """
+    count, sample = int(density * len(sizes)), np.sort(sizes[:: len(sizes) // SAMPLE | 1])
+    low, high = (sample[int(np.clip(1 - density + side, 0, 1) * (len(sample) - 1))] for side in (-DOUBT, DOUBT))
+    kept: Array = sizes > high
+    near = np.flatnonzero((sizes >= low) ^ kept)
+    if not 0 <= (missing := count - np.count_nonzero(kept)) <= len(near):  # the sample has misled
+        return _first_largest(sizes, count)
+    kept[near] = _first_largest(sizes[near], missing)
     return kept
 
 
-def agreeing(deltas: Sequence[Array], weights: Sequence[float], normalize: bool) -> Array:
-    """The sum of the weighted deltas that have the sign of their sum. Zero counts as positive."""
-    weighted = [delta * np.float32(weight) for delta, weight in zip(deltas, weights, strict=True)]
-    sign = (_sum(weighted) >= 0) * np.float32(2) - np.float32(1)
-    agree = [(own * sign > 0).astype(np.float32) for own in weighted]
-    result = _sum(own * mask for own, mask in zip(weighted, agree, strict=True))
-    if normalize:
-        total = _sum(mask * np.float32(weight) for mask, weight in zip(agree, weights, strict=True))
-        result /= total + (total == 0)
-    return result
-
-
-def _sum(arrays: Iterable[Array]) -> Array:
-    return functools.reduce(np.add, arrays)
+def _first_largest(sizes: Array, count: int) -> Array:
+    if not count:
+        return np.zeros(len(sizes), bool)
+    top = np.sort(sizes)[len(sizes) - count :]
+    kept: Array = sizes > top[0]
+    kept[np.flatnonzero(sizes == top[0])[: np.count_nonzero(top == top[0])]] = True
+    return kept

@@ -38,7 +38,9 @@ class Plan(NamedTuple):
 
     @property
     def memory_bytes(self) -> int:
-        return RUNTIME_BYTES + THREADS * max(t.elements * (8 + 5 * len(b.ingredients)) for t, b in self.tensors.items())
+        return RUNTIME_BYTES + THREADS * max(
+            t.elements * (10 + 9 * len(b.ingredients)) for t, b in self.tensors.items()
+        )
 
     def identity(self, contents: Mapping[str, str]) -> Iterator[object]:
         """The same for recipes that mean the same, wherever their models lie."""

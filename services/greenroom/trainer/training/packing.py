@@ -61,7 +61,8 @@ def attend(module: Any, q: Tensor, k: Tensor, v: Tensor, _: None, *, pack: Pack,
     scale, cap, window = (options.get(name) for name in ("scaling", "softcap", "sliding_window"))
     dtype = torch.float32 if v.is_cpu else v.dtype  # a CPU's bf16 attention is three times slower backwards
     seen = (part.to(dtype).index_select(2, pack.seen_rows) for part in (k, v))
-    keys, values = (part.repeat_interleave(q.shape[1] // k.shape[1], 1).split(pack.seen, 2) for part in seen)
+    copies = 1 if v.is_cpu and not cap else q.shape[1] // k.shape[1]  # on CUDA, grouped heads rule out a masked kernel
+    keys, values = (part.repeat_interleave(copies, 1).split(pack.seen, 2) for part in seen)
 
     def one(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         sizes, dropped = (query.shape[2], key.shape[2], window), options.get("dropout", 0.0)
@@ -71,7 +72,9 @@ def attend(module: Any, q: Tensor, k: Tensor, v: Tensor, _: None, *, pack: Pack,
             return dropout(shares, dropped).to(dtype) @ value
         is_plain = sizes[0] == sizes[1] <= (window or sizes[1])
         visible = None if is_plain else pack.mask(*sizes)
-        return scaled_dot_product_attention(query, key, value, visible, dropped, is_plain, scale=scale)
+        return scaled_dot_product_attention(
+            query, key, value, visible, dropped, is_plain, scale=scale, enable_gqa=v.is_cpu
+        )
 
     with torch.autocast(v.device.type, enabled=False):
         results = [result.transpose(1, 2) for result in map(one, q.to(dtype).split(pack.added, 2), keys, values)]

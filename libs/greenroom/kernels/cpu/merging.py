@@ -1,0 +1,52 @@
+"""Weight merges, on flat tensors of raw bits. `models` has a row for each model, of the base's type."""
+
+import numpy as np
+from numba import njit
+
+from greenroom.kernels.cpu.floats import Array, widen
+
+RUN = 1024
+f32 = np.float32
+
+
+@njit(nogil=True, cache=True)
+def delta_sizes(model: Array, base: Array, out: Array) -> None:
+    for at in range(len(out)):
+        out[at] = abs(widen(model[at]) - widen(base[at]))
+
+
+@njit(nogil=True, cache=True, error_model="numpy")
+def add_deltas(
+    base: Array, models: Array, kept: Array, factors: Array, weights: Array, scale: float, out: Array
+) -> None:
+    """The base plus `scale` times the sum of the kept deltas, each times its factor.
+
+    With `weights`, only the deltas that have the sign of their sum count, which is positive at zero. They are divided
+    by the sum of their weights, unless that is zero.
+    """
+    # For each sign: the sum of its deltas, and of their weights.
+    ups, downs, up_weights, down_weights = (
+        np.empty(RUN, f32),
+        np.empty(RUN, f32),
+        np.empty(RUN, f32),
+        np.empty(RUN, f32),
+    )
+    for first in range(0, len(out), RUN):
+        start, result = base[first : first + RUN], out[first : first + RUN]
+        for at in range(RUN):
+            ups[at] = downs[at] = up_weights[at] = down_weights[at] = 0
+        for model in range(len(models)):
+            own, is_kept = models[model, first : first + RUN], kept[model, first : first + RUN]
+            factor, weight = factors[model], weights[model] if len(weights) else f32(0)
+            for at in range(len(start)):
+                delta = (widen(own[at]) - widen(start[at])) * factor * f32(is_kept[at])
+                up, down = f32(delta > 0), f32(delta < 0)
+                ups[at] += delta * up
+                downs[at] += delta * down
+                up_weights[at] += weight * up
+                down_weights[at] += weight * down
+        for at in range(len(start)):
+            total, divisor = ups[at] + downs[at], f32(0)
+            if len(weights):
+                total, divisor = (ups[at], up_weights[at]) if total >= 0 else (downs[at], down_weights[at])
+            result[at] = widen(start[at]) + f32(scale) * total / (divisor + f32(divisor == 0))
