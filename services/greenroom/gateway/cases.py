@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import time
 import weakref
 from collections.abc import AsyncIterator, Callable
 
@@ -26,6 +27,7 @@ class Cases:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._changed: weakref.WeakValueDictionary[str, asyncio.Event] = weakref.WeakValueDictionary()
+        self._recent: dict[str, tuple[Case, float]] = {}
 
     async def create(self, case: Case, request_id: str, request_hash: str, log: list[Event]) -> Case:
         """Stores a case as its model's next version, or returns the one that the same request made."""
@@ -52,6 +54,15 @@ class Cases:
     async def get(self, submission_id: str) -> Case:
         return await self._database.read(lambda connection: _load(connection, submission_id))
 
+    async def recent(self, name: str) -> Case:
+        """For chat, which must not edit it. A change by another process takes up to POLL_SECONDS to show."""
+        if name not in (known := self._recent) or known[name][1] < time.monotonic():
+            known[name] = await self.get(name), time.monotonic() + POLL_SECONDS
+        return known[name][0]
+
+    def _forget_recent(self) -> None:
+        self._recent = {}  # a new one, so that a read that is under way fills the old
+
     async def update(self, submission_id: str, change: Change) -> Case:
         """Applies a change and logs it, all or nothing."""
 
@@ -63,6 +74,7 @@ class Cases:
             return case
 
         case = await self._database.write(apply)
+        self._forget_recent()
         if changed := self._changed.pop(submission_id, None):
             changed.set()
         return case

@@ -1,6 +1,7 @@
 """Passing requests to submissions' predictors."""
 
 import contextlib
+import copy
 import random
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import Any, TypeVar
@@ -34,9 +35,11 @@ class Chats:
 
     async def settings(self, name: str, seed: int | None = None) -> PredictRequest:
         """For a blend, those of one member, drawn by the seed."""
-        case = await self._cases.get(name)
+        case = await self._cases.recent(name)
         require(case, "chatted with", Submission.STATUS_DEPLOYED)
-        return random.Random(seed).choice(case.members).request if case.members else predict_request(case.submission)
+        if case.members:
+            return copy.deepcopy(random.Random(seed).choice(case.members).request)
+        return predict_request(case.submission)
 
     async def predict(self, request: PredictRequest) -> Reply:
         reply: Reply = await self._call(request.deployment, lambda predictor: predictor.Predict(request))
