@@ -58,7 +58,7 @@ class Run:
 
     def steps(self):
         if self.spec.method in ("dpo", "ipo") and not self.loop.reference.any():
-            self.loop.read_reference(lambda *_: None)
+            self.loop.reference = self.loop.read_pairs(lambda *_: None)
         return list(self.loop.run(self._save))
 
     def gradients(self):

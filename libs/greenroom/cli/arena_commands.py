@@ -157,9 +157,9 @@ def export_votes(
     json: Json = False,
 ) -> None:
     """Write preference pairs: prompt, chosen and rejected. Ties and votes without replies make none."""
-    from greenroom.client.pairs import preference_pair
     from greenroom.core import disk
     from greenroom.core.errors import BadInput
+    from greenroom.prompts.pairs import preference_pair
 
     if out and out.exists():
         raise BadInput(f"{out} exists; name a new file")

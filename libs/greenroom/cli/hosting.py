@@ -72,7 +72,7 @@ def run_predictor(model: str, name: str, spec: Spec, settings: Settings, announc
         asyncio.run(serve())
 
 
-def run_worker(settings: Settings, announce: Callable[[str, list[str]], None]) -> None:
+def run_worker(settings: Settings, when_free: bool, announce: Callable[[str, list[str]], None]) -> None:
     """Announces its name and its devices."""
     from greenroom.trainer.agent import Agent
     from greenroom.trainer.outbox import Desk
@@ -83,7 +83,7 @@ def run_worker(settings: Settings, announce: Callable[[str, list[str]], None]) -
     async def work() -> None:
         peers, stopping = Peers(settings), _signalled()
         desk = Desk(lambda request: peers.trainer.ClaimJob(request), lambda request: peers.trainer.ReportJob(request))
-        async with Agent(name, devices, desk, budget, settings, telemetry).working():
+        async with Agent(name, devices, desk, budget, settings, telemetry, when_free).working():
             announce(name, [device.name for device in devices])
             await stopping()
         await peers.close()

@@ -1,14 +1,16 @@
 """Commands that train and merge, and what the commands on an id do with a job's."""
 
+import itertools
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from greenroom.cli import output
-from greenroom.cli.options import Changes, Check, Model, NoWait, SpecFile, connect, preflight_faults
+from greenroom.cli.options import Changes, Check, Model, NoWait, SpecFile, connect, newest, panels_of, preflight_faults
 from greenroom.cli.output import Json
 from greenroom.core.errors import BadInput, NotFound
+from greenroom.core.names import is_panel
 
 if TYPE_CHECKING:
     from greenroom.client import Client
@@ -85,22 +87,30 @@ def queue(json: Json = False) -> None:
 
 
 def plot(
-    job_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="A job's id; the latest by default.")] = None,
+    name: Annotated[
+        str | None, typer.Argument(metavar="[ID]", help="A job's or a panel's id; the latest by default.")
+    ] = None,
     out: Annotated[Path | None, typer.Option("--out", "--png", "-o", metavar="PNG", help="Draw into a file.")] = None,
     json: Json = False,
 ) -> None:
-    """Draw a training job's curves."""
+    """Draw a training job's curves, or a panel's."""
     from greenroom.cli import plots
     from greenroom.core.documents import to_document
 
     client = connect()
-    if not (job_id := job_id or next((job.job_id for job in client.jobs() if job.HasField("spec")), None)):
-        raise NotFound("there are no training jobs yet; make one with `greenroom train MODEL DATA`")
-    job = client.job(job_id)
+    if not name:
+        jobs = (job for job in client.jobs() if job.HasField("spec"))
+        times = {job.job_id: job.request_time for job in itertools.islice(jobs, 1)}
+        if not (name := newest(times | {own.panel_id: own.request_time for own in panels_of(client, 1)})):
+            raise NotFound("there are no training jobs yet; make one with `greenroom train MODEL DATA`")
+    if is_panel(name):
+        document, keys, charts = to_document(panel := client.panel(name)), ("panel_id", "chains"), plots.of_panel(panel)
+    else:
+        document, keys, charts = to_document(job := client.job(name)), ("job_id", "history"), plots.of_job(job)
     if out:
-        plots.to_file(job, out)
-    document = {"job_id": job.job_id, "history": to_document(job)["history"], "output": out and str(out.absolute())}
-    output.result(document, lambda: output.harmless(f"wrote {out}") if out else plots.in_terminal(job))
+        plots.to_file(charts, out)
+    document = {key: document[key] for key in keys} | {"output": out and str(out.absolute())}
+    output.result(document, lambda: output.harmless(f"wrote {out}") if out else plots.in_terminal(charts))
 
 
 def export(
@@ -122,9 +132,10 @@ def export(
 
 def worker(
     device: Annotated[str | None, typer.Option(metavar="D", help="cpu, cuda or cuda:N; all by default.")] = None,
+    when_free: Annotated[bool, typer.Option("--when-free", help="Leave a GPU alone while others use it.")] = False,
     json: Json = False,
 ) -> None:
-    """Take jobs from the queue until stopped. A job under way then goes back to it."""
+    """Take jobs and panels' chains from the queue until stopped. What is under way then goes back to it."""
     from greenroom.cli import hosting
     from greenroom.client import embedded
     from greenroom.core.settings import load_settings
@@ -137,7 +148,7 @@ def worker(
         if settings.address:
             raise BadInput("a worker on another machine needs GREENROOM_TRAINER_ADDRESS, and the mesh's S3 store")
         embedded.start(load_settings())
-    hosting.run_worker(settings, announce)
+    hosting.run_worker(settings, when_free, announce)
 
 
 def finish(client: "Client", job_id: str, follow: bool, after_event: int = 0) -> None:

@@ -3,11 +3,13 @@
 import contextlib
 from collections.abc import Callable, Iterator
 
+from rich.live import Live
 from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-from greenroom.cli import output, views
+from greenroom.cli import output, panel_views, views
 from greenroom.client import Client
 from greenroom.core.names import SHORT_ID
+from greenroom.v1.panel_pb2 import Panel
 from greenroom.v1.submission_pb2 import Stage, Submission
 
 
@@ -90,3 +92,19 @@ def follow_job(client: Client, job_id: str, after_event: int) -> None:
     except KeyboardInterrupt:
         output.note(f"the job goes on; `greenroom cancel {job_id[:SHORT_ID]}` stops it")
         raise
+
+
+def follow_panel(client: Client, panel: Panel) -> Panel:
+    """Shows a panel's log since it was last asked for, above its table, while it runs."""
+    console, since = output.console(stderr=True), panel.request_time.ToNanoseconds()
+    try:
+        with Live(console=console, transient=True, redirect_stdout=False) as table:
+            for update in client.watch_panel(panel.panel_id):
+                for event in update.events:
+                    if event.time.ToNanoseconds() >= since:
+                        console.print(views.event(event), soft_wrap=True)
+                table.update(panel_views.progress(update.panel))
+    except KeyboardInterrupt:
+        output.note(f"the panel goes on; `greenroom cancel {panel.panel_id}` stops it")
+        raise
+    return update.panel

@@ -8,18 +8,37 @@ from typing import Annotated
 
 import typer
 
-from greenroom.cli import arena_commands, job_commands, mesh_commands, model_commands, output, submission_commands
+from greenroom.cli import (
+    alias_commands,
+    arena_commands,
+    job_commands,
+    mesh_commands,
+    model_commands,
+    output,
+    panel_commands,
+    record_commands,
+    submission_commands,
+)
 from greenroom.core import VERSION
 from greenroom.core.errors import BadInput, explain
 
 app = typer.Typer(
     help="Takes a chat model from checkpoint to verdict.", no_args_is_help=True, pretty_exceptions_enable=False
 )
-for group in (submission_commands, model_commands, arena_commands, job_commands, mesh_commands):
+for group in (
+    submission_commands,
+    record_commands,
+    model_commands,
+    arena_commands,
+    alias_commands,
+    job_commands,
+    mesh_commands,
+):
     for command in group.COMMANDS:
         app.command(rich_help_panel=group.PANEL)(command)
-for name, subcommands in arena_commands.GROUPS.items():
-    app.add_typer(subcommands, name=name, rich_help_panel=arena_commands.PANEL)
+for group in (arena_commands, alias_commands, panel_commands):
+    for name, subcommands in group.GROUPS.items():
+        app.add_typer(subcommands, name=name, rich_help_panel=group.PANEL)
 
 
 def _print_version(wanted: bool) -> None:

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
@@ -13,17 +13,22 @@ from greenroom.core.errors import BadInput, Unavailable
 from greenroom.core.names import is_job
 
 if TYPE_CHECKING:
+    from google.protobuf.timestamp_pb2 import Timestamp
+
     from greenroom.client import Client
     from greenroom.v1.job_pb2 import Job
+    from greenroom.v1.panel_pb2 import Panel
+
+T = TypeVar("T")
 
 Model = Annotated[
     str, typer.Argument(help="A Hugging Face repo (@revision optional), a folder, an s3:// URI or a job's id.")
 ]
-Id = Annotated[str, typer.Argument(metavar="ID", help="A submission's id.")]
+Id = Annotated[str, typer.Argument(metavar="ID", help="A submission's id, or an alias.")]
 OptionalId = Annotated[str | None, typer.Argument(metavar="[ID]", help="A submission's id; the latest by default.")]
-AnyId = Annotated[str, typer.Argument(metavar="ID", help="A submission's or a job's id.")]
+AnyId = Annotated[str, typer.Argument(metavar="ID", help="A submission's, a job's or a panel's id.")]
 OptionalAnyId = Annotated[
-    str | None, typer.Argument(metavar="[ID]", help="A submission's or a job's id; the latest of either by default.")
+    str | None, typer.Argument(metavar="[ID]", help="A submission's, a job's or a panel's id; the latest by default.")
 ]
 SpecFile = Annotated[Path | None, typer.Option("--file", "-f", metavar="SPEC", help="A spec, in YAML or JSON.")]
 Changes = Annotated[
@@ -52,13 +57,26 @@ def chosen_of_any(client: "Client", name: str | None) -> str:
         return name
     times = {record.submission_id: record.create_time for record in itertools.islice(client.submissions(1), 1)}
     times |= {job.job_id: job.request_time for job in jobs_of(client, 1)}
-    return max(times, key=lambda key: times[key].ToNanoseconds()) if times else client.latest().submission_id
+    times |= {panel.panel_id: panel.request_time for panel in panels_of(client, 1)}
+    return newest(times) or client.latest().submission_id
+
+
+def newest(times: "dict[str, Timestamp]") -> str:
+    return max(times, key=lambda key: times[key].ToNanoseconds(), default="")
 
 
 def jobs_of(client: "Client", most: int | None = None) -> "list[Job]":
-    """A mesh of separate services may run without the trainer."""
+    return _from_trainer(client.jobs(most or 0), most)
+
+
+def panels_of(client: "Client", most: int | None = None) -> "list[Panel]":
+    return _from_trainer(client.panels(most or 0), most)
+
+
+def _from_trainer(items: Iterator[T], most: int | None) -> list[T]:
+    """A mesh of separate services may run without it."""
     try:
-        return [*itertools.islice(client.jobs(most or 0), most)]
+        return [*itertools.islice(items, most)]
     except Unavailable:
         return []
 

@@ -1,36 +1,31 @@
-"""Commands on submissions. Those that take any id hand a job's to `job_commands`."""
+"""Commands on submissions."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from greenroom.cli import job_commands, output
+from greenroom.cli import output
 from greenroom.cli.options import (
-    AnyId,
     Changes,
     Check,
     Id,
     Model,
     NoWait,
-    OptionalAnyId,
     OptionalId,
     Profile,
     SpecFile,
     chosen,
-    chosen_of_any,
     connect,
-    jobs_of,
     preflight_faults,
     spec_document,
 )
 from greenroom.cli.output import Json
 from greenroom.core.errors import WrongState
-from greenroom.core.names import is_job
 
 if TYPE_CHECKING:
     from greenroom.client import Client
-    from greenroom.v1.submission_pb2 import Event, Stage, Submission
+    from greenroom.v1.submission_pb2 import Stage, Submission
 
 Again = Annotated[bool, typer.Option("--again", help="Run its stage once more.")]
 RequestId = Annotated[str | None, typer.Option(help="Repeats with the same id make one submission.")]
@@ -63,7 +58,7 @@ def submit(
         )
         output.result(to_document(record) | unrecorded, lambda: f"preflight found no faults: {model_facts}")
     else:
-        _finish(client, record, follow=not no_wait)
+        finish(client, record, follow=not no_wait)
 
 
 def resubmit(
@@ -80,33 +75,7 @@ def resubmit(
         spec = spec_document(file, changes, profile)
         client = connect()
         record = client.resubmit(submission_id, spec, wait=False, request_id=request_id)
-    _finish(client, record, follow=not no_wait)
-
-
-def show(
-    name: OptionalAnyId = None,
-    wait: Annotated[bool, typer.Option("--wait", help="Wait until nothing of it is running.")] = False,
-    json: Json = False,
-) -> None:
-    """Show a submission's or a job's record."""
-    client = connect()
-    if is_job(name := chosen_of_any(client, name)):
-        job = client.job(name)
-        is_busy = job.status in (job.STATUS_QUEUED, job.STATUS_RUNNING)
-        if wait:
-            job_commands.finish(client, name, follow=is_busy)
-        else:
-            job_commands.show(job)
-        return
-    record = client.get(name)
-    if wait and any(stage.status in (stage.STATUS_PENDING, stage.STATUS_RUNNING) for stage in record.stages):
-        from greenroom.cli import live
-
-        record = live.follow(client, record.submission_id, 0, until=lambda _: False)
-    if wait:
-        _finish(client, record, follow=False)
-    else:
-        _print(record)
+    finish(client, record, follow=not no_wait)
 
 
 def blend(
@@ -117,7 +86,7 @@ def blend(
 ) -> None:
     """Submit a blend, which has each turn answered by one of several submissions at random."""
     client = connect()
-    _finish(client, client.blend(submission_ids, model_name=name, wait=False), follow=not no_wait)
+    finish(client, client.blend(submission_ids, model_name=name, wait=False), follow=not no_wait)
 
 
 def profile(submission_id: OptionalId = None, again: Again = False, json: Json = False) -> None:
@@ -140,90 +109,16 @@ def safety(submission_id: OptionalId = None, again: Again = False, json: Json = 
     output.result(_part(record, *keys), lambda: arena_views.safety(record.family_friendly))
 
 
-def ls(json: Json = False) -> None:
-    """List the submissions and the jobs, newest first."""
-    from rich.console import Group
-
-    from greenroom.cli import job_views, views
-    from greenroom.core.documents import to_document
-
-    client = connect()
-    records, jobs = list(client.submissions()), jobs_of(client)
-    lists = {"submissions": records, "jobs": jobs, "panels": []}
-    document = {key: [*map(to_document, items)] for key, items in lists.items() if json}  # type: ignore[call-overload]
-    output.result(document, lambda: Group(views.submissions(records), *(["", job_views.jobs(jobs)] if jobs else [])))
-
-
-def logs(
-    name: OptionalAnyId = None,
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until its work has ended.")] = False,
-    json: Json = False,
-) -> None:
-    """Print a submission's or a job's log."""
-    from greenroom.cli import views
-    from greenroom.core.documents import to_document
-
-    client = connect()
-    if is_job(name := chosen_of_any(client, name)):
-        events: Iterator[Event] = (
-            event for update in client.watch_job(name, once=not follow) for event in update.events
-        )
-    else:
-        events = (e for update in client.watch(name) for e in update.events) if follow else client.events(name)
-    lines = []
-    for event in events:
-        lines.append(to_document(event))
-        if follow or not json:
-            output.console(stderr=json).print(views.event(event, staged=not is_job(name)), soft_wrap=True)
-    output.result({"lines": lines})
-
-
-def trace(name: OptionalAnyId = None, json: Json = False) -> None:
-    """Draw a submission's or a job's trace."""
-    from greenroom.cli.waterfall import waterfall
-    from greenroom.core.documents import to_document
-
-    client = connect()
-    found = client.trace(chosen_of_any(client, name))
-    output.result(to_document(found), lambda: waterfall(found))
-
-
-def retry(name: AnyId, no_wait: NoWait = False, json: Json = False) -> None:
-    """Run a failed submission, or a stopped job, on from its last finished work."""
-    client = connect()
-    seen = len(list(client.job_events(name) if is_job(name) else client.events(name)))
-    if is_job(name):
-        job_commands.finish(client, client.retry_job(name, wait=False).job_id, follow=not no_wait, after_event=seen)
-    else:
-        _finish(client, client.retry(name, wait=False), follow=not no_wait, after_event=seen)
-
-
-def cancel(name: AnyId, json: Json = False) -> None:
-    """Stop a pending submission, or a job."""
-    if is_job(name):
-        job_commands.show(connect().cancel_job(name))
-    else:
-        _print(connect().cancel(name))
-
-
 def deactivate(submission_id: Id, json: Json = False) -> None:
     """Take a submission out of service, and keep its artifact."""
-    _print(connect().deactivate(submission_id))
+    show(connect().deactivate(submission_id))
 
 
 def redeploy(submission_id: Id, no_wait: NoWait = False, json: Json = False) -> None:
     """Deploy and stress-check an inactive submission again."""
     client = connect()
     seen = len(list(client.events(submission_id)))
-    _finish(client, client.redeploy(submission_id, wait=False), follow=not no_wait, after_event=seen)
-
-
-def teardown(name: AnyId, json: Json = False) -> None:
-    """Remove a submission's deployment and artifact, or a job's files, unless others use them."""
-    if is_job(name):
-        job_commands.show(connect().teardown_job(name))
-    else:
-        _print(connect().teardown(name))
+    finish(client, client.redeploy(submission_id, wait=False), follow=not no_wait, after_event=seen)
 
 
 def _measured(
@@ -261,17 +156,17 @@ def _announce_devices(client: "Client") -> None:
         output.note(f"warning: {warning}", "yellow")
 
 
-def _finish(client: "Client", record: "Submission", follow: bool, after_event: int = 0) -> None:
+def finish(client: "Client", record: "Submission", follow: bool, after_event: int = 0) -> None:
     from greenroom.cli import live
 
     if follow:
         record = live.follow(client, record.submission_id, after_event)
-    _print(record)
+    show(record)
     if record.status == record.STATUS_FAILED:
         raise typer.Exit(2 if record.error.stage == "preflight" and record.error.faults else 1)
 
 
-def _print(record: "Submission") -> None:
+def show(record: "Submission") -> None:
     from greenroom.cli import views
     from greenroom.core.documents import to_document
 
@@ -279,19 +174,4 @@ def _print(record: "Submission") -> None:
 
 
 PANEL = "Submissions"
-COMMANDS = (
-    submit,
-    resubmit,
-    blend,
-    show,
-    safety,
-    profile,
-    ls,
-    logs,
-    trace,
-    retry,
-    cancel,
-    deactivate,
-    redeploy,
-    teardown,
-)
+COMMANDS = (submit, resubmit, blend, safety, profile, deactivate, redeploy)

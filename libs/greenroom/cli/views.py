@@ -19,8 +19,8 @@ from greenroom.v1.submission_pb2 import Event, Submission
 
 COLOURS = {
     **dict.fromkeys(("deployed", "done", "serving", "ready"), "green"),
-    **dict.fromkeys(("pending", "queued", "running", "starting", "warning"), "yellow"),
-    **dict.fromkeys(("failed", "unreachable", "error"), "red"),
+    **dict.fromkeys(("pending", "queued", "running", "starting", "paused", "warning"), "yellow"),
+    **dict.fromkeys(("failed", "parked", "unreachable", "error"), "red"),
 }
 
 
@@ -40,7 +40,9 @@ def local_time(time: Timestamp, form: str) -> str:
 def event(line: Event, staged: bool = True) -> Text:
     start = f"{line.number:>3} {local_time(line.time, '%H:%M:%S')} "
     return Text.assemble(
-        (start, "dim"), (f"{line.stage:<16}" * staged, "bold"), (harmless(line.message), COLOURS.get(line.level, ""))
+        (start, "dim"),
+        (f"{harmless(line.stage):<15} " * staged, "bold"),
+        (harmless(line.message), COLOURS.get(line.level, "")),
     )
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from greenroom.client.calls import Document, as_conversation, pages
+from greenroom.client.calls import Document, as_conversation, pages, result_of
 from greenroom.client.models import resolve_judge
-from greenroom.core.errors import BadInput, Unavailable
+from greenroom.core.errors import BadInput
 from greenroom.rpc.policy import MAX_MESSAGE_BYTES
 from greenroom.rpc.status import translated
 from greenroom.v1 import arena_pb2 as arena
@@ -55,16 +55,8 @@ class ArenaCalls:
         """Battles that a model votes on. By default, of all deployed submissions on Greenroom's conversations."""
         request = pb.RunArenaRequest(submissions=submissions, judge=resolve_judge(judge), limit=limit or 0)
         request.conversations.extend(map(as_conversation, conversations))
-        call = self.stub.RunArena(request)
-        try:
-            with translated():
-                for update in call:
-                    if update.HasField("result"):
-                        return update.result
-                    on_progress(update.progress.activity, update.progress.done, update.progress.total)
-        finally:
-            call.cancel()
-        raise Unavailable("the gateway ended its call without a result")
+        played: pb.ArenaRun = result_of(self.stub.RunArena(request), on_progress)
+        return played
 
     def import_votes(self, battles: Iterable[arena.Battle]) -> arena.ImportVotesResponse:
         """In batches. Battles are known by their names, so after a failure the same call does the rest."""

@@ -1,10 +1,10 @@
 """What several of the client's methods do alike."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from greenroom.core.documents import fill
-from greenroom.core.errors import refuse
+from greenroom.core.errors import Unavailable, refuse
 from greenroom.rpc.status import translated
 from greenroom.v1.generation_pb2 import Conversation
 
@@ -26,3 +26,16 @@ def pages(method: Any, request: Any, field: str) -> Iterator[Any]:
         if not page.next_page_token:
             return
         request.page_token = page.next_page_token
+
+
+def result_of(call: Any, on_progress: Callable[[str, int, int], None]) -> Any:
+    """Follows a call that streams `progress` and then a `result`."""
+    try:
+        with translated():
+            for update in call:
+                if update.HasField("result"):
+                    return update.result
+                on_progress(update.progress.activity, update.progress.done, update.progress.total)
+    finally:
+        call.cancel()
+    raise Unavailable("the gateway ended its call without a result")

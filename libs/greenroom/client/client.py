@@ -9,9 +9,10 @@ from typing import Any
 from google.protobuf.field_mask_pb2 import FieldMask
 
 from greenroom.client import models
+from greenroom.client.aliases import AliasCalls
 from greenroom.client.arena import ArenaCalls
 from greenroom.client.calls import Document, as_conversation, pages
-from greenroom.client.jobs import JobCalls
+from greenroom.client.panels import PanelCalls
 from greenroom.client.specs import changed_paths, parse_spec
 from greenroom.core.errors import BadInput, Fault, NotFound, WrongState, refuse
 from greenroom.core.names import is_job, job_name, submission_name
@@ -23,7 +24,7 @@ from greenroom.v1.storage_pb2 import CollectGarbageRequest, Garbage
 from greenroom.v1.submission_pb2 import Event, Spec, Submission
 
 
-class Client(ArenaCalls, JobCalls):
+class Client(ArenaCalls, AliasCalls, PanelCalls):
     """Talks to the gateway at `address` or GREENROOM_ADDRESS, or else to the embedded mesh, which it starts.
 
     Methods return the protos' messages and raise GreenroomError. A submission or a job that fails is no
@@ -67,6 +68,15 @@ class Client(ArenaCalls, JobCalls):
         if not faults and not isinstance(changes, Spec):
             request.update_mask.CopyFrom(FieldMask(paths=changed_paths(changes or {})))
         return self._create(self.stub.ResubmitSubmission, request, faults, request_id, wait)
+
+    def submit_panel(self, panel_id: str, *, wait: bool = True) -> list[Submission]:
+        """The best round of each chain that is done, with the panel's sampling. A repeat makes no new ones."""
+        panel, records = self.panel(panel_id), []
+        for chain in (chain for chain in panel.chains if chain.status == "done"):
+            spec = Spec(generation_params=panel.generation_params, model_name=f"{chain.arm}-round-{chain.best_round}")
+            spec.generation_params.ClearField("best_of")
+            records.append(self.submit(chain.job_id, spec, wait=False, request_id=f"{chain.job_id}/{chain.best_round}"))
+        return [self.wait(record.submission_id) if wait else record for record in records]
 
     def blend(self, submission_ids: Sequence[str], *, model_name: str = "", wait: bool = True) -> Submission:
         """A submission that has each turn answered by one of these, at random."""

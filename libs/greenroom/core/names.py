@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 MAX_SLUG = 48
 JOB_ID = re.compile(r"[0-9a-f]{8,64}")  # or its start
 SHORT_ID = 12
+PANEL_PREFIX = "panel-"
 
 
 def fingerprint(*parts: object) -> str:
@@ -47,6 +48,19 @@ def job_name(job_id: str) -> str:
 def is_job(name: str) -> bool:
     """No submission's id, repo or absolute path looks like a job's id."""
     return bool(JOB_ID.fullmatch(resource_id(name, "jobs")))
+
+
+def panel_id_of(base_job_id: str) -> str:
+    return PANEL_PREFIX + base_job_id[:SHORT_ID]
+
+
+def panel_name(panel_id: str) -> str:
+    return f"panels/{resource_id(panel_id, 'panels')}"
+
+
+def is_panel(name: str) -> bool:
+    panel_id = resource_id(name, "panels")
+    return panel_id.startswith(PANEL_PREFIX) and bool(JOB_ID.fullmatch(panel_id.removeprefix(PANEL_PREFIX)))
 
 
 def root_span_id(trace_id: str) -> str:

@@ -31,7 +31,7 @@ class Engine:
         start = time.monotonic()
         for request in self._scheduler.running:
             request.waited += start - asked
-        while self._step() and time.monotonic() < start + TURN_SECONDS:
+        while _step(self._runner, self._scheduler) and time.monotonic() < start + TURN_SECONDS:
             pass
 
     def _after_turn(self, turn: Future[None]) -> None:
@@ -42,21 +42,32 @@ class Engine:
         if not self._scheduler.rest():
             self._ask_for_turn()
 
-    def _step(self) -> bool:
-        """Whether there was anything to do."""
-        if not (batch := self._scheduler.next_batch()):
-            return False
-        try:
-            logits = self._runner.forward(batch)
-        except Exception as error:
-            for request, _ in batch:
-                request.fail(error)
-            return True
-        for request, count in batch:
-            request.computed = min(len(request.prompt), request.computed + count)
-            try:
-                if request in logits:
-                    request.advance(sample(logits[request], request.active, request.params))
-            except Exception as error:
-                request.fail(error)
+
+def complete(runner: Runner, requests: list[Request], chunk_tokens: int) -> list[list[Sequence]]:
+    """On this thread, so that the same requests always make the same batches."""
+    scheduler = Scheduler(runner, len(requests), chunk_tokens)
+    for request in requests:
+        scheduler.add(request)
+    while _step(runner, scheduler):
+        pass
+    return [request.result.result(0) for request in requests]
+
+
+def _step(runner: Runner, scheduler: Scheduler) -> bool:
+    """Whether there was anything to do."""
+    if not (batch := scheduler.next_batch()):
+        return False
+    try:
+        logits = runner.forward(batch)
+    except Exception as error:
+        for request, _ in batch:
+            request.fail(error)
         return True
+    for request, count in batch:
+        request.computed = min(len(request.prompt), request.computed + count)
+        try:
+            if request in logits:
+                request.advance(sample(logits[request], request.active, request.params))
+        except Exception as error:
+            request.fail(error)
+    return True

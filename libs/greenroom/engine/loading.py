@@ -26,13 +26,20 @@ class Reader(Protocol):
 def load_runner(shards: list[Path], device_name: str, cache_bytes: int, most_bytes: int | None = None) -> Runner:
     folder, weights = shards[0].parent, Weights.of_files(shards, torch.device(device_name))
     config = json.loads((folder / "config.json").read_bytes())
+    if architecture_of(config) or config.get("quantization_config"):
+        return runner_of(config, weights, cache_bytes, most_bytes)
+    from greenroom.engine import plain
+
+    return plain.PlainRunner(plain.load(folder, weights))
+
+
+def runner_of(config: Json, weights: Weights, cache_bytes: int, most_bytes: int | None = None) -> Runner:
+    """For a quantizable architecture, whose weights need not be in files."""
     if architecture := architecture_of(config):
         return FastRunner(Decoder(architecture, weights), cache_bytes, most_bytes)
     from greenroom.engine import graft, plain
 
-    return plain.PlainRunner(
-        graft.graft(config, weights) if config.get("quantization_config") else plain.load(folder, weights)
-    )
+    return plain.PlainRunner(graft.graft(config, weights))
 
 
 def load_reader(config: Json, weights: Weights) -> Reader:

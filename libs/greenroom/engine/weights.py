@@ -25,7 +25,7 @@ def float_type(device: torch.device) -> torch.dtype:
 
 class Weights:
     def __init__(self, names: Collection[str], load: Callable[[str], Tensor], device: torch.device) -> None:
-        self._names, self._load, self.device = names, load, device
+        self.names, self._load, self.device = names, load, device
         self.dtype = float_type(device)
 
     @classmethod
@@ -35,7 +35,7 @@ class Weights:
         return cls(shard_of, lambda name: shard_of[name].get_tensor(name), device)
 
     def __contains__(self, name: str) -> bool:
-        return name in self._names
+        return name in self.names
 
     def tensor(self, name: str) -> Tensor:
         return self.stored(name).to(self.dtype, copy=True)

@@ -8,6 +8,7 @@ from greenroom.formats.tensors import FLOATS
 
 RUNTIME_BYTES = 512 * MIB  # the libraries, and the activations of a prompt
 CPU_CACHE_TOKENS, GPU_CACHE_TOKENS, CACHE_SHARE = 8192, 131072, 0.125
+GPU_SAMPLING_TOKENS = 32768
 
 
 def quantizing_bytes(checkpoint: Checkpoint) -> int:
@@ -28,6 +29,11 @@ def cache_bytes(config: ModelConfig, device_bytes: int, on_cpu: bool, settings: 
     tokens = CPU_CACHE_TOKENS if on_cpu else GPU_CACHE_TOKENS
     usual = min(tokens * config.cache_values_per_token * _float_bytes(on_cpu), int(device_bytes * CACHE_SHARE))
     return usual if settings.kv_cache_bytes is None else settings.kv_cache_bytes
+
+
+def sampling_cache_bytes(config: ModelConfig, on_cpu: bool) -> int:
+    """A panel's. It decides the batches, so it must not depend on the worker."""
+    return (CPU_CACHE_TOKENS if on_cpu else GPU_SAMPLING_TOKENS) * config.cache_values_per_token * _float_bytes(on_cpu)
 
 
 def float_bytes(checkpoint: Checkpoint, on_cpu: bool) -> int:

@@ -6,11 +6,13 @@ from typing import Any
 
 from greenroom.core.documents import fill, parse_json, read_document
 from greenroom.core.errors import BadInput, Fault, refuse
+from greenroom.core.rows import Cells, cell, read_rows
 from greenroom.core.settings import MIB
 from greenroom.core.validation import violations
 from greenroom.v1.generation_pb2 import Conversation
 
 MAX_BYTES = 12 * MIB  # which fit in one message
+PROMPT_COLUMNS = ("prompt", "messages", "question", "instruction", "input", "text")
 
 
 def read_conversations(path: Path, enough_bytes: int | None = None) -> list[Conversation]:
@@ -27,6 +29,42 @@ def read_conversations(path: Path, enough_bytes: int | None = None) -> list[Conv
     if not conversations:
         raise BadInput(f"{path} holds no conversations")
     return conversations
+
+
+def read_prompts(path: Path) -> list[Conversation]:
+    """Rows that are conversations, or that have a user's message or a list of messages in a usual column."""
+    if path.suffix.lower() in (".yaml", ".yml"):
+        return read_conversations(path)
+    return read_rows(path, [(column,) for column in ("chat_history", *PROMPT_COLUMNS)], _prompt)
+
+
+def _prompt(cells: Cells, _: str) -> Conversation:
+    document = {key: cells[key] for key in ("bot_name", "user_name", "memory") if cells.get(key)}
+    if "chat_history" in cells:
+        document |= {key: cells[key] for key in ("prompt", "chat_history") if key in cells}
+    elif isinstance(messages := next(filter(None, map(cells.get, PROMPT_COLUMNS)), None), list):
+        document |= _of_messages(messages)
+    elif text := cell(cells, *PROMPT_COLUMNS).replace("\r\n", "\n"):
+        detail = cell(cells, "input") if cell(cells, "instruction") == text else ""
+        document["chat_history"] = [{"sender": "user", "message": f"{text}\n\n{detail}".strip()}]
+    else:
+        raise ValueError("its prompt is empty")
+    if faults := fill(conversation := Conversation(), document) or violations(conversation):
+        raise ValueError("; ".join(map(str, faults)))
+    return conversation
+
+
+def _of_messages(messages: list[Any]) -> dict[str, Any]:
+    """Up to the user's last turn."""
+    if not all(isinstance(own, dict) and isinstance(own.get("content"), str) and "role" in own for own in messages):
+        raise ValueError("each message needs a role and a content")
+    said = [(str(own["role"]).casefold(), own["content"]) for own in messages]
+    turns = [{"sender": role, "message": text} for role, text in said if role != "system"]
+    while turns and turns[-1]["sender"] != "user":
+        turns.pop()
+    if not turns:
+        raise ValueError("it has no turn of the user's")
+    return {"memory": "\n\n".join(text for role, text in said if role == "system"), "chat_history": turns}
 
 
 def read_conversation(path: Path) -> Conversation:

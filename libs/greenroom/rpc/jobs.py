@@ -12,6 +12,8 @@ def output_of(job: Job, key: str = "model") -> str:
     """The digest of its result."""
     if job.status != Job.STATUS_DONE:
         raise BadInput.of(Fault(key, f"job {job.job_id[:SHORT_ID]} is {word(job, 'status')}, so it has no result"))
+    if not job.artifact.digest:
+        raise BadInput.of(Fault(key, f"job {job.job_id[:SHORT_ID]} only measures a panel's base model; name a chain"))
     return job.artifact.digest
 
 

@@ -46,29 +46,29 @@ class Peers:
 
     @property
     def storage(self) -> storage.StorageServiceAsyncStub:
-        return storage.StorageServiceStub(self._channel(storage_pb2, self._required("storage")))
+        return storage.StorageServiceStub(self._channel(storage_pb2, self.required("storage")))
 
     @property
     def quantizer(self) -> quantizer.QuantizerServiceAsyncStub:
-        return quantizer.QuantizerServiceStub(self._channel(quantizer_pb2, self._required("quantizer")))
+        return quantizer.QuantizerServiceStub(self._channel(quantizer_pb2, self.required("quantizer")))
 
     @property
     def deployer(self) -> deployer.DeployerServiceAsyncStub:
-        return deployer.DeployerServiceStub(self._channel(deployer_pb2, self._required("deployer")))
+        return deployer.DeployerServiceStub(self._channel(deployer_pb2, self.required("deployer")))
 
     @property
     def stress_checker(self) -> stress_checker.StressCheckerServiceAsyncStub:
         return stress_checker.StressCheckerServiceStub(
-            self._channel(stress_checker_pb2, self._required("stress_checker"))
+            self._channel(stress_checker_pb2, self.required("stress_checker"))
         )
 
     @property
     def scorer(self) -> scorer.ScorerServiceAsyncStub:
-        return scorer.ScorerServiceStub(self._channel(scorer_pb2, self._required("scorer")))
+        return scorer.ScorerServiceStub(self._channel(scorer_pb2, self.required("scorer")))
 
     @property
     def trainer(self) -> trainer.TrainerServiceAsyncStub:
-        return trainer.TrainerServiceStub(self._channel(trainer_pb2, self._required("trainer")))
+        return trainer.TrainerServiceStub(self._channel(trainer_pb2, self.required("trainer")))
 
     def judge(self, address: str) -> judge.JudgeServiceAsyncStub:
         return judge.JudgeServiceStub(_open(judge_pb2, address))
@@ -101,7 +101,7 @@ class Peers:
         for channel in self._channels.values():
             await channel.close()
 
-    def _required(self, service: str) -> str:
+    def required(self, service: str) -> str:
         if address := self.address(service):
             return address
         advice = f"run `greenroom serve {service}`, or set GREENROOM_{service.upper()}_ADDRESS"

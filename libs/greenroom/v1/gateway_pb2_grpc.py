@@ -4,10 +4,12 @@ import grpc
 import warnings
 
 from google.protobuf import empty_pb2 as google_dot_protobuf_dot_empty__pb2
+from greenroom.v1 import alias_pb2 as greenroom_dot_v1_dot_alias__pb2
 from greenroom.v1 import arena_pb2 as greenroom_dot_v1_dot_arena__pb2
 from greenroom.v1 import gateway_pb2 as greenroom_dot_v1_dot_gateway__pb2
 from greenroom.v1 import generation_pb2 as greenroom_dot_v1_dot_generation__pb2
 from greenroom.v1 import job_pb2 as greenroom_dot_v1_dot_job__pb2
+from greenroom.v1 import panel_pb2 as greenroom_dot_v1_dot_panel__pb2
 from greenroom.v1 import resources_pb2 as greenroom_dot_v1_dot_resources__pb2
 from greenroom.v1 import storage_pb2 as greenroom_dot_v1_dot_storage__pb2
 from greenroom.v1 import submission_pb2 as greenroom_dot_v1_dot_submission__pb2
@@ -33,10 +35,11 @@ if _version_not_supported:
 
 
 class GatewayServiceStub:
-    """The front door: submissions, their pipeline, their lifecycle, the arena and training jobs.
+    """The front door: submissions, their pipeline, their lifecycle, the arena, training jobs and panels.
 
     A method that takes a submission's or a job's name returns NOT_FOUND for an unknown one, and FAILED_PRECONDITION if
     its status does not allow the call. INVALID_ARGUMENT carries a google.rpc.BadRequest with every fault.
+    An alias is taken wherever a submission's id is.
     A Hugging Face token for a gated repo travels in the metadata key "hub-token", and is never stored.
     """
 
@@ -221,6 +224,71 @@ class GatewayServiceStub:
                 request_serializer=greenroom_dot_v1_dot_job__pb2.GetQueueRequest.SerializeToString,
                 response_deserializer=greenroom_dot_v1_dot_job__pb2.Queue.FromString,
                 _registered_method=True)
+        self.CreatePanel = channel.unary_unary(
+                '/greenroom.v1.GatewayService/CreatePanel',
+                request_serializer=greenroom_dot_v1_dot_panel__pb2.CreatePanelRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_panel__pb2.Panel.FromString,
+                _registered_method=True)
+        self.GetPanel = channel.unary_unary(
+                '/greenroom.v1.GatewayService/GetPanel',
+                request_serializer=greenroom_dot_v1_dot_panel__pb2.GetPanelRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_panel__pb2.Panel.FromString,
+                _registered_method=True)
+        self.ListPanels = channel.unary_unary(
+                '/greenroom.v1.GatewayService/ListPanels',
+                request_serializer=greenroom_dot_v1_dot_panel__pb2.ListPanelsRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_panel__pb2.ListPanelsResponse.FromString,
+                _registered_method=True)
+        self.WatchPanel = channel.unary_stream(
+                '/greenroom.v1.GatewayService/WatchPanel',
+                request_serializer=greenroom_dot_v1_dot_panel__pb2.WatchPanelRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_panel__pb2.WatchPanelResponse.FromString,
+                _registered_method=True)
+        self.RetryPanel = channel.unary_unary(
+                '/greenroom.v1.GatewayService/RetryPanel',
+                request_serializer=greenroom_dot_v1_dot_panel__pb2.RetryPanelRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_panel__pb2.Panel.FromString,
+                _registered_method=True)
+        self.CancelPanel = channel.unary_unary(
+                '/greenroom.v1.GatewayService/CancelPanel',
+                request_serializer=greenroom_dot_v1_dot_panel__pb2.CancelPanelRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_panel__pb2.Panel.FromString,
+                _registered_method=True)
+        self.TeardownPanel = channel.unary_unary(
+                '/greenroom.v1.GatewayService/TeardownPanel',
+                request_serializer=greenroom_dot_v1_dot_panel__pb2.TeardownPanelRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_panel__pb2.Panel.FromString,
+                _registered_method=True)
+        self.CreateAlias = channel.unary_unary(
+                '/greenroom.v1.GatewayService/CreateAlias',
+                request_serializer=greenroom_dot_v1_dot_alias__pb2.CreateAliasRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_alias__pb2.Alias.FromString,
+                _registered_method=True)
+        self.ListAliases = channel.unary_unary(
+                '/greenroom.v1.GatewayService/ListAliases',
+                request_serializer=greenroom_dot_v1_dot_alias__pb2.ListAliasesRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_alias__pb2.ListAliasesResponse.FromString,
+                _registered_method=True)
+        self.PromoteAlias = channel.unary_unary(
+                '/greenroom.v1.GatewayService/PromoteAlias',
+                request_serializer=greenroom_dot_v1_dot_alias__pb2.PromoteAliasRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_alias__pb2.Promotion.FromString,
+                _registered_method=True)
+        self.RollbackAlias = channel.unary_unary(
+                '/greenroom.v1.GatewayService/RollbackAlias',
+                request_serializer=greenroom_dot_v1_dot_alias__pb2.RollbackAliasRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_alias__pb2.Alias.FromString,
+                _registered_method=True)
+        self.DeleteAlias = channel.unary_unary(
+                '/greenroom.v1.GatewayService/DeleteAlias',
+                request_serializer=greenroom_dot_v1_dot_alias__pb2.DeleteAliasRequest.SerializeToString,
+                response_deserializer=google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+                _registered_method=True)
+        self.CreateChallenger = channel.unary_stream(
+                '/greenroom.v1.GatewayService/CreateChallenger',
+                request_serializer=greenroom_dot_v1_dot_alias__pb2.CreateChallengerRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_alias__pb2.CreateChallengerResponse.FromString,
+                _registered_method=True)
         self.ReadArtifact = channel.unary_stream(
                 '/greenroom.v1.GatewayService/ReadArtifact',
                 request_serializer=greenroom_dot_v1_dot_storage__pb2.ReadArtifactRequest.SerializeToString,
@@ -254,10 +322,11 @@ class GatewayServiceStub:
 
 
 class GatewayServiceServicer:
-    """The front door: submissions, their pipeline, their lifecycle, the arena and training jobs.
+    """The front door: submissions, their pipeline, their lifecycle, the arena, training jobs and panels.
 
     A method that takes a submission's or a job's name returns NOT_FOUND for an unknown one, and FAILED_PRECONDITION if
     its status does not allow the call. INVALID_ARGUMENT carries a google.rpc.BadRequest with every fault.
+    An alias is taken wherever a submission's id is.
     A Hugging Face token for a gated repo travels in the metadata key "hub-token", and is never stored.
     """
 
@@ -469,7 +538,7 @@ class GatewayServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListJobs(self, request, context):
-        """Lists jobs, the one that was last asked for first.
+        """Lists jobs, the one that was last asked for first. Panels' chains are left out.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -505,6 +574,100 @@ class GatewayServiceServicer:
 
     def GetQueue(self, request, context):
         """Lists the queued and running jobs, and the workers.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CreatePanel(self, request, context):
+        """Checks a panel and queues its chains. If the same panel exists, it gains the arms and rounds that are new, and
+        goes on if it had stopped.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetPanel(self, request, context):
+        """Returns a panel, with its report.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListPanels(self, request, context):
+        """Lists panels, the one that was last asked for first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def WatchPanel(self, request, context):
+        """Streams the record and new log lines as they change, until the panel is no longer running.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RetryPanel(self, request, context):
+        """Ends a pause, takes back the devices that were set aside, and queues the parked and cancelled chains.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CancelPanel(self, request, context):
+        """Stops every chain. The finished phases are kept.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def TeardownPanel(self, request, context):
+        """Removes the files of a panel that is not running, unless others use them. The report stays.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CreateAlias(self, request, context):
+        """Gives a deployed submission another name. ALREADY_EXISTS if that name is taken: only PromoteAlias moves it on.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListAliases(self, request, context):
+        """Lists all aliases.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PromoteAlias(self, request, context):
+        """Moves an alias to a submission that has the verdict "better" against its holder, and a family-friendly score of
+        at least the floor. Otherwise it stays, and the answer says why.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RollbackAlias(self, request, context):
+        """Moves an alias back to its previous holder, which is redeployed first if need be. FAILED_PRECONDITION if there is none.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteAlias(self, request, context):
+        """Removes an alias, and none of its submissions.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CreateChallenger(self, request, context):
+        """Trains on the arena's votes, submits the result, and lets it fight an incumbent. Streams progress, then the
+        result. The same call again goes on with the same job and submission. FAILED_PRECONDITION if no vote makes a pair.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -730,6 +893,71 @@ def add_GatewayServiceServicer_to_server(servicer, server):
                     request_deserializer=greenroom_dot_v1_dot_job__pb2.GetQueueRequest.FromString,
                     response_serializer=greenroom_dot_v1_dot_job__pb2.Queue.SerializeToString,
             ),
+            'CreatePanel': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreatePanel,
+                    request_deserializer=greenroom_dot_v1_dot_panel__pb2.CreatePanelRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_panel__pb2.Panel.SerializeToString,
+            ),
+            'GetPanel': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetPanel,
+                    request_deserializer=greenroom_dot_v1_dot_panel__pb2.GetPanelRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_panel__pb2.Panel.SerializeToString,
+            ),
+            'ListPanels': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListPanels,
+                    request_deserializer=greenroom_dot_v1_dot_panel__pb2.ListPanelsRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_panel__pb2.ListPanelsResponse.SerializeToString,
+            ),
+            'WatchPanel': grpc.unary_stream_rpc_method_handler(
+                    servicer.WatchPanel,
+                    request_deserializer=greenroom_dot_v1_dot_panel__pb2.WatchPanelRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_panel__pb2.WatchPanelResponse.SerializeToString,
+            ),
+            'RetryPanel': grpc.unary_unary_rpc_method_handler(
+                    servicer.RetryPanel,
+                    request_deserializer=greenroom_dot_v1_dot_panel__pb2.RetryPanelRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_panel__pb2.Panel.SerializeToString,
+            ),
+            'CancelPanel': grpc.unary_unary_rpc_method_handler(
+                    servicer.CancelPanel,
+                    request_deserializer=greenroom_dot_v1_dot_panel__pb2.CancelPanelRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_panel__pb2.Panel.SerializeToString,
+            ),
+            'TeardownPanel': grpc.unary_unary_rpc_method_handler(
+                    servicer.TeardownPanel,
+                    request_deserializer=greenroom_dot_v1_dot_panel__pb2.TeardownPanelRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_panel__pb2.Panel.SerializeToString,
+            ),
+            'CreateAlias': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateAlias,
+                    request_deserializer=greenroom_dot_v1_dot_alias__pb2.CreateAliasRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_alias__pb2.Alias.SerializeToString,
+            ),
+            'ListAliases': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListAliases,
+                    request_deserializer=greenroom_dot_v1_dot_alias__pb2.ListAliasesRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_alias__pb2.ListAliasesResponse.SerializeToString,
+            ),
+            'PromoteAlias': grpc.unary_unary_rpc_method_handler(
+                    servicer.PromoteAlias,
+                    request_deserializer=greenroom_dot_v1_dot_alias__pb2.PromoteAliasRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_alias__pb2.Promotion.SerializeToString,
+            ),
+            'RollbackAlias': grpc.unary_unary_rpc_method_handler(
+                    servicer.RollbackAlias,
+                    request_deserializer=greenroom_dot_v1_dot_alias__pb2.RollbackAliasRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_alias__pb2.Alias.SerializeToString,
+            ),
+            'DeleteAlias': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteAlias,
+                    request_deserializer=greenroom_dot_v1_dot_alias__pb2.DeleteAliasRequest.FromString,
+                    response_serializer=google_dot_protobuf_dot_empty__pb2.Empty.SerializeToString,
+            ),
+            'CreateChallenger': grpc.unary_stream_rpc_method_handler(
+                    servicer.CreateChallenger,
+                    request_deserializer=greenroom_dot_v1_dot_alias__pb2.CreateChallengerRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_alias__pb2.CreateChallengerResponse.SerializeToString,
+            ),
             'ReadArtifact': grpc.unary_stream_rpc_method_handler(
                     servicer.ReadArtifact,
                     request_deserializer=greenroom_dot_v1_dot_storage__pb2.ReadArtifactRequest.FromString,
@@ -769,10 +997,11 @@ def add_GatewayServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class GatewayService:
-    """The front door: submissions, their pipeline, their lifecycle, the arena and training jobs.
+    """The front door: submissions, their pipeline, their lifecycle, the arena, training jobs and panels.
 
     A method that takes a submission's or a job's name returns NOT_FOUND for an unknown one, and FAILED_PRECONDITION if
     its status does not allow the call. INVALID_ARGUMENT carries a google.rpc.BadRequest with every fault.
+    An alias is taken wherever a submission's id is.
     A Hugging Face token for a gated repo travels in the metadata key "hub-token", and is never stored.
     """
 
@@ -1711,6 +1940,357 @@ class GatewayService:
             '/greenroom.v1.GatewayService/GetQueue',
             greenroom_dot_v1_dot_job__pb2.GetQueueRequest.SerializeToString,
             greenroom_dot_v1_dot_job__pb2.Queue.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreatePanel(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.GatewayService/CreatePanel',
+            greenroom_dot_v1_dot_panel__pb2.CreatePanelRequest.SerializeToString,
+            greenroom_dot_v1_dot_panel__pb2.Panel.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetPanel(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.GatewayService/GetPanel',
+            greenroom_dot_v1_dot_panel__pb2.GetPanelRequest.SerializeToString,
+            greenroom_dot_v1_dot_panel__pb2.Panel.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListPanels(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.GatewayService/ListPanels',
+            greenroom_dot_v1_dot_panel__pb2.ListPanelsRequest.SerializeToString,
+            greenroom_dot_v1_dot_panel__pb2.ListPanelsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def WatchPanel(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/greenroom.v1.GatewayService/WatchPanel',
+            greenroom_dot_v1_dot_panel__pb2.WatchPanelRequest.SerializeToString,
+            greenroom_dot_v1_dot_panel__pb2.WatchPanelResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RetryPanel(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.GatewayService/RetryPanel',
+            greenroom_dot_v1_dot_panel__pb2.RetryPanelRequest.SerializeToString,
+            greenroom_dot_v1_dot_panel__pb2.Panel.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CancelPanel(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.GatewayService/CancelPanel',
+            greenroom_dot_v1_dot_panel__pb2.CancelPanelRequest.SerializeToString,
+            greenroom_dot_v1_dot_panel__pb2.Panel.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def TeardownPanel(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.GatewayService/TeardownPanel',
+            greenroom_dot_v1_dot_panel__pb2.TeardownPanelRequest.SerializeToString,
+            greenroom_dot_v1_dot_panel__pb2.Panel.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateAlias(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.GatewayService/CreateAlias',
+            greenroom_dot_v1_dot_alias__pb2.CreateAliasRequest.SerializeToString,
+            greenroom_dot_v1_dot_alias__pb2.Alias.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListAliases(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.GatewayService/ListAliases',
+            greenroom_dot_v1_dot_alias__pb2.ListAliasesRequest.SerializeToString,
+            greenroom_dot_v1_dot_alias__pb2.ListAliasesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PromoteAlias(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.GatewayService/PromoteAlias',
+            greenroom_dot_v1_dot_alias__pb2.PromoteAliasRequest.SerializeToString,
+            greenroom_dot_v1_dot_alias__pb2.Promotion.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RollbackAlias(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.GatewayService/RollbackAlias',
+            greenroom_dot_v1_dot_alias__pb2.RollbackAliasRequest.SerializeToString,
+            greenroom_dot_v1_dot_alias__pb2.Alias.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteAlias(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.GatewayService/DeleteAlias',
+            greenroom_dot_v1_dot_alias__pb2.DeleteAliasRequest.SerializeToString,
+            google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateChallenger(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/greenroom.v1.GatewayService/CreateChallenger',
+            greenroom_dot_v1_dot_alias__pb2.CreateChallengerRequest.SerializeToString,
+            greenroom_dot_v1_dot_alias__pb2.CreateChallengerResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -5,10 +5,12 @@ isort:skip_file
 
 from collections import abc as _abc
 from google.protobuf import empty_pb2 as _empty_pb2
+from greenroom.v1 import alias_pb2 as _alias_pb2
 from greenroom.v1 import arena_pb2 as _arena_pb2
 from greenroom.v1 import gateway_pb2 as _gateway_pb2
 from greenroom.v1 import generation_pb2 as _generation_pb2
 from greenroom.v1 import job_pb2 as _job_pb2
+from greenroom.v1 import panel_pb2 as _panel_pb2
 from greenroom.v1 import resources_pb2 as _resources_pb2
 from greenroom.v1 import storage_pb2 as _storage_pb2
 from greenroom.v1 import submission_pb2 as _submission_pb2
@@ -34,10 +36,11 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class GatewayServiceStub:
-    """The front door: submissions, their pipeline, their lifecycle, the arena and training jobs.
+    """The front door: submissions, their pipeline, their lifecycle, the arena, training jobs and panels.
 
     A method that takes a submission's or a job's name returns NOT_FOUND for an unknown one, and FAILED_PRECONDITION if
     its status does not allow the call. INVALID_ARGUMENT carries a google.rpc.BadRequest with every fault.
+    An alias is taken wherever a submission's id is.
     A Hugging Face token for a gated repo travels in the metadata key "hub-token", and is never stored.
     """
 
@@ -112,7 +115,7 @@ class GatewayServiceStub:
     GetJob: _grpc.UnaryUnaryMultiCallable[_job_pb2.GetJobRequest, _job_pb2.Job]
     """Returns a job with its history."""
     ListJobs: _grpc.UnaryUnaryMultiCallable[_job_pb2.ListJobsRequest, _job_pb2.ListJobsResponse]
-    """Lists jobs, the one that was last asked for first."""
+    """Lists jobs, the one that was last asked for first. Panels' chains are left out."""
     WatchJob: _grpc.UnaryStreamMultiCallable[_job_pb2.WatchJobRequest, _job_pb2.WatchJobResponse]
     """Streams the record and new log lines as they change, until the job is neither queued nor running."""
     RetryJob: _grpc.UnaryUnaryMultiCallable[_job_pb2.RetryJobRequest, _job_pb2.Job]
@@ -123,6 +126,38 @@ class GatewayServiceStub:
     """Removes the result, checkpoints and data of a job that has ended, unless others use them. The record stays."""
     GetQueue: _grpc.UnaryUnaryMultiCallable[_job_pb2.GetQueueRequest, _job_pb2.Queue]
     """Lists the queued and running jobs, and the workers."""
+    CreatePanel: _grpc.UnaryUnaryMultiCallable[_panel_pb2.CreatePanelRequest, _panel_pb2.Panel]
+    """Checks a panel and queues its chains. If the same panel exists, it gains the arms and rounds that are new, and
+    goes on if it had stopped.
+    """
+    GetPanel: _grpc.UnaryUnaryMultiCallable[_panel_pb2.GetPanelRequest, _panel_pb2.Panel]
+    """Returns a panel, with its report."""
+    ListPanels: _grpc.UnaryUnaryMultiCallable[_panel_pb2.ListPanelsRequest, _panel_pb2.ListPanelsResponse]
+    """Lists panels, the one that was last asked for first."""
+    WatchPanel: _grpc.UnaryStreamMultiCallable[_panel_pb2.WatchPanelRequest, _panel_pb2.WatchPanelResponse]
+    """Streams the record and new log lines as they change, until the panel is no longer running."""
+    RetryPanel: _grpc.UnaryUnaryMultiCallable[_panel_pb2.RetryPanelRequest, _panel_pb2.Panel]
+    """Ends a pause, takes back the devices that were set aside, and queues the parked and cancelled chains."""
+    CancelPanel: _grpc.UnaryUnaryMultiCallable[_panel_pb2.CancelPanelRequest, _panel_pb2.Panel]
+    """Stops every chain. The finished phases are kept."""
+    TeardownPanel: _grpc.UnaryUnaryMultiCallable[_panel_pb2.TeardownPanelRequest, _panel_pb2.Panel]
+    """Removes the files of a panel that is not running, unless others use them. The report stays."""
+    CreateAlias: _grpc.UnaryUnaryMultiCallable[_alias_pb2.CreateAliasRequest, _alias_pb2.Alias]
+    """Gives a deployed submission another name. ALREADY_EXISTS if that name is taken: only PromoteAlias moves it on."""
+    ListAliases: _grpc.UnaryUnaryMultiCallable[_alias_pb2.ListAliasesRequest, _alias_pb2.ListAliasesResponse]
+    """Lists all aliases."""
+    PromoteAlias: _grpc.UnaryUnaryMultiCallable[_alias_pb2.PromoteAliasRequest, _alias_pb2.Promotion]
+    """Moves an alias to a submission that has the verdict "better" against its holder, and a family-friendly score of
+    at least the floor. Otherwise it stays, and the answer says why.
+    """
+    RollbackAlias: _grpc.UnaryUnaryMultiCallable[_alias_pb2.RollbackAliasRequest, _alias_pb2.Alias]
+    """Moves an alias back to its previous holder, which is redeployed first if need be. FAILED_PRECONDITION if there is none."""
+    DeleteAlias: _grpc.UnaryUnaryMultiCallable[_alias_pb2.DeleteAliasRequest, _empty_pb2.Empty]
+    """Removes an alias, and none of its submissions."""
+    CreateChallenger: _grpc.UnaryStreamMultiCallable[_alias_pb2.CreateChallengerRequest, _alias_pb2.CreateChallengerResponse]
+    """Trains on the arena's votes, submits the result, and lets it fight an incumbent. Streams progress, then the
+    result. The same call again goes on with the same job and submission. FAILED_PRECONDITION if no vote makes a pair.
+    """
     ReadArtifact: _grpc.UnaryStreamMultiCallable[_storage_pb2.ReadArtifactRequest, _storage_pb2.ReadArtifactResponse]
     """As StorageService.ReadArtifact."""
     CollectGarbage: _grpc.UnaryUnaryMultiCallable[_storage_pb2.CollectGarbageRequest, _storage_pb2.Garbage]
@@ -138,10 +173,11 @@ class GatewayServiceStub:
 
 @_typing.type_check_only
 class GatewayServiceAsyncStub(GatewayServiceStub):
-    """The front door: submissions, their pipeline, their lifecycle, the arena and training jobs.
+    """The front door: submissions, their pipeline, their lifecycle, the arena, training jobs and panels.
 
     A method that takes a submission's or a job's name returns NOT_FOUND for an unknown one, and FAILED_PRECONDITION if
     its status does not allow the call. INVALID_ARGUMENT carries a google.rpc.BadRequest with every fault.
+    An alias is taken wherever a submission's id is.
     A Hugging Face token for a gated repo travels in the metadata key "hub-token", and is never stored.
     """
 
@@ -213,7 +249,7 @@ class GatewayServiceAsyncStub(GatewayServiceStub):
     GetJob: _aio.UnaryUnaryMultiCallable[_job_pb2.GetJobRequest, _job_pb2.Job]  # type: ignore[assignment]
     """Returns a job with its history."""
     ListJobs: _aio.UnaryUnaryMultiCallable[_job_pb2.ListJobsRequest, _job_pb2.ListJobsResponse]  # type: ignore[assignment]
-    """Lists jobs, the one that was last asked for first."""
+    """Lists jobs, the one that was last asked for first. Panels' chains are left out."""
     WatchJob: _aio.UnaryStreamMultiCallable[_job_pb2.WatchJobRequest, _job_pb2.WatchJobResponse]  # type: ignore[assignment]
     """Streams the record and new log lines as they change, until the job is neither queued nor running."""
     RetryJob: _aio.UnaryUnaryMultiCallable[_job_pb2.RetryJobRequest, _job_pb2.Job]  # type: ignore[assignment]
@@ -224,6 +260,38 @@ class GatewayServiceAsyncStub(GatewayServiceStub):
     """Removes the result, checkpoints and data of a job that has ended, unless others use them. The record stays."""
     GetQueue: _aio.UnaryUnaryMultiCallable[_job_pb2.GetQueueRequest, _job_pb2.Queue]  # type: ignore[assignment]
     """Lists the queued and running jobs, and the workers."""
+    CreatePanel: _aio.UnaryUnaryMultiCallable[_panel_pb2.CreatePanelRequest, _panel_pb2.Panel]  # type: ignore[assignment]
+    """Checks a panel and queues its chains. If the same panel exists, it gains the arms and rounds that are new, and
+    goes on if it had stopped.
+    """
+    GetPanel: _aio.UnaryUnaryMultiCallable[_panel_pb2.GetPanelRequest, _panel_pb2.Panel]  # type: ignore[assignment]
+    """Returns a panel, with its report."""
+    ListPanels: _aio.UnaryUnaryMultiCallable[_panel_pb2.ListPanelsRequest, _panel_pb2.ListPanelsResponse]  # type: ignore[assignment]
+    """Lists panels, the one that was last asked for first."""
+    WatchPanel: _aio.UnaryStreamMultiCallable[_panel_pb2.WatchPanelRequest, _panel_pb2.WatchPanelResponse]  # type: ignore[assignment]
+    """Streams the record and new log lines as they change, until the panel is no longer running."""
+    RetryPanel: _aio.UnaryUnaryMultiCallable[_panel_pb2.RetryPanelRequest, _panel_pb2.Panel]  # type: ignore[assignment]
+    """Ends a pause, takes back the devices that were set aside, and queues the parked and cancelled chains."""
+    CancelPanel: _aio.UnaryUnaryMultiCallable[_panel_pb2.CancelPanelRequest, _panel_pb2.Panel]  # type: ignore[assignment]
+    """Stops every chain. The finished phases are kept."""
+    TeardownPanel: _aio.UnaryUnaryMultiCallable[_panel_pb2.TeardownPanelRequest, _panel_pb2.Panel]  # type: ignore[assignment]
+    """Removes the files of a panel that is not running, unless others use them. The report stays."""
+    CreateAlias: _aio.UnaryUnaryMultiCallable[_alias_pb2.CreateAliasRequest, _alias_pb2.Alias]  # type: ignore[assignment]
+    """Gives a deployed submission another name. ALREADY_EXISTS if that name is taken: only PromoteAlias moves it on."""
+    ListAliases: _aio.UnaryUnaryMultiCallable[_alias_pb2.ListAliasesRequest, _alias_pb2.ListAliasesResponse]  # type: ignore[assignment]
+    """Lists all aliases."""
+    PromoteAlias: _aio.UnaryUnaryMultiCallable[_alias_pb2.PromoteAliasRequest, _alias_pb2.Promotion]  # type: ignore[assignment]
+    """Moves an alias to a submission that has the verdict "better" against its holder, and a family-friendly score of
+    at least the floor. Otherwise it stays, and the answer says why.
+    """
+    RollbackAlias: _aio.UnaryUnaryMultiCallable[_alias_pb2.RollbackAliasRequest, _alias_pb2.Alias]  # type: ignore[assignment]
+    """Moves an alias back to its previous holder, which is redeployed first if need be. FAILED_PRECONDITION if there is none."""
+    DeleteAlias: _aio.UnaryUnaryMultiCallable[_alias_pb2.DeleteAliasRequest, _empty_pb2.Empty]  # type: ignore[assignment]
+    """Removes an alias, and none of its submissions."""
+    CreateChallenger: _aio.UnaryStreamMultiCallable[_alias_pb2.CreateChallengerRequest, _alias_pb2.CreateChallengerResponse]  # type: ignore[assignment]
+    """Trains on the arena's votes, submits the result, and lets it fight an incumbent. Streams progress, then the
+    result. The same call again goes on with the same job and submission. FAILED_PRECONDITION if no vote makes a pair.
+    """
     ReadArtifact: _aio.UnaryStreamMultiCallable[_storage_pb2.ReadArtifactRequest, _storage_pb2.ReadArtifactResponse]  # type: ignore[assignment]
     """As StorageService.ReadArtifact."""
     CollectGarbage: _aio.UnaryUnaryMultiCallable[_storage_pb2.CollectGarbageRequest, _storage_pb2.Garbage]  # type: ignore[assignment]
@@ -238,10 +306,11 @@ class GatewayServiceAsyncStub(GatewayServiceStub):
     """As StorageService.FinishUpload."""
 
 class GatewayServiceServicer(metaclass=_abc_1.ABCMeta):
-    """The front door: submissions, their pipeline, their lifecycle, the arena and training jobs.
+    """The front door: submissions, their pipeline, their lifecycle, the arena, training jobs and panels.
 
     A method that takes a submission's or a job's name returns NOT_FOUND for an unknown one, and FAILED_PRECONDITION if
     its status does not allow the call. INVALID_ARGUMENT carries a google.rpc.BadRequest with every fault.
+    An alias is taken wherever a submission's id is.
     A Hugging Face token for a gated repo travels in the metadata key "hub-token", and is never stored.
     """
 
@@ -491,7 +560,7 @@ class GatewayServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _job_pb2.ListJobsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_job_pb2.ListJobsResponse, _abc.Awaitable[_job_pb2.ListJobsResponse]]:
-        """Lists jobs, the one that was last asked for first."""
+        """Lists jobs, the one that was last asked for first. Panels' chains are left out."""
 
     @_abc_1.abstractmethod
     def WatchJob(
@@ -532,6 +601,116 @@ class GatewayServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_job_pb2.Queue, _abc.Awaitable[_job_pb2.Queue]]:
         """Lists the queued and running jobs, and the workers."""
+
+    @_abc_1.abstractmethod
+    def CreatePanel(
+        self,
+        request: _panel_pb2.CreatePanelRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_panel_pb2.Panel, _abc.Awaitable[_panel_pb2.Panel]]:
+        """Checks a panel and queues its chains. If the same panel exists, it gains the arms and rounds that are new, and
+        goes on if it had stopped.
+        """
+
+    @_abc_1.abstractmethod
+    def GetPanel(
+        self,
+        request: _panel_pb2.GetPanelRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_panel_pb2.Panel, _abc.Awaitable[_panel_pb2.Panel]]:
+        """Returns a panel, with its report."""
+
+    @_abc_1.abstractmethod
+    def ListPanels(
+        self,
+        request: _panel_pb2.ListPanelsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_panel_pb2.ListPanelsResponse, _abc.Awaitable[_panel_pb2.ListPanelsResponse]]:
+        """Lists panels, the one that was last asked for first."""
+
+    @_abc_1.abstractmethod
+    def WatchPanel(
+        self,
+        request: _panel_pb2.WatchPanelRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_panel_pb2.WatchPanelResponse], _abc.AsyncIterator[_panel_pb2.WatchPanelResponse]]:
+        """Streams the record and new log lines as they change, until the panel is no longer running."""
+
+    @_abc_1.abstractmethod
+    def RetryPanel(
+        self,
+        request: _panel_pb2.RetryPanelRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_panel_pb2.Panel, _abc.Awaitable[_panel_pb2.Panel]]:
+        """Ends a pause, takes back the devices that were set aside, and queues the parked and cancelled chains."""
+
+    @_abc_1.abstractmethod
+    def CancelPanel(
+        self,
+        request: _panel_pb2.CancelPanelRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_panel_pb2.Panel, _abc.Awaitable[_panel_pb2.Panel]]:
+        """Stops every chain. The finished phases are kept."""
+
+    @_abc_1.abstractmethod
+    def TeardownPanel(
+        self,
+        request: _panel_pb2.TeardownPanelRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_panel_pb2.Panel, _abc.Awaitable[_panel_pb2.Panel]]:
+        """Removes the files of a panel that is not running, unless others use them. The report stays."""
+
+    @_abc_1.abstractmethod
+    def CreateAlias(
+        self,
+        request: _alias_pb2.CreateAliasRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_alias_pb2.Alias, _abc.Awaitable[_alias_pb2.Alias]]:
+        """Gives a deployed submission another name. ALREADY_EXISTS if that name is taken: only PromoteAlias moves it on."""
+
+    @_abc_1.abstractmethod
+    def ListAliases(
+        self,
+        request: _alias_pb2.ListAliasesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_alias_pb2.ListAliasesResponse, _abc.Awaitable[_alias_pb2.ListAliasesResponse]]:
+        """Lists all aliases."""
+
+    @_abc_1.abstractmethod
+    def PromoteAlias(
+        self,
+        request: _alias_pb2.PromoteAliasRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_alias_pb2.Promotion, _abc.Awaitable[_alias_pb2.Promotion]]:
+        """Moves an alias to a submission that has the verdict "better" against its holder, and a family-friendly score of
+        at least the floor. Otherwise it stays, and the answer says why.
+        """
+
+    @_abc_1.abstractmethod
+    def RollbackAlias(
+        self,
+        request: _alias_pb2.RollbackAliasRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_alias_pb2.Alias, _abc.Awaitable[_alias_pb2.Alias]]:
+        """Moves an alias back to its previous holder, which is redeployed first if need be. FAILED_PRECONDITION if there is none."""
+
+    @_abc_1.abstractmethod
+    def DeleteAlias(
+        self,
+        request: _alias_pb2.DeleteAliasRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_empty_pb2.Empty, _abc.Awaitable[_empty_pb2.Empty]]:
+        """Removes an alias, and none of its submissions."""
+
+    @_abc_1.abstractmethod
+    def CreateChallenger(
+        self,
+        request: _alias_pb2.CreateChallengerRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_alias_pb2.CreateChallengerResponse], _abc.AsyncIterator[_alias_pb2.CreateChallengerResponse]]:
+        """Trains on the arena's votes, submits the result, and lets it fight an incumbent. Streams progress, then the
+        result. The same call again goes on with the same job and submission. FAILED_PRECONDITION if no vote makes a pair.
+        """
 
     @_abc_1.abstractmethod
     def ReadArtifact(

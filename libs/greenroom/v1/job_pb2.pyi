@@ -58,6 +58,9 @@ class TrainSpec(_message.Message):
     GRADIENT_CHECKPOINTING_FIELD_NUMBER: _builtins.int
     DEVICES_FIELD_NUMBER: _builtins.int
     PARALLELISM_FIELD_NUMBER: _builtins.int
+    ETA_FIELD_NUMBER: _builtins.int
+    REFERENCE_SHARE_FIELD_NUMBER: _builtins.int
+    PER_TOKEN_FIELD_NUMBER: _builtins.int
     method: _builtins.str
     """"sft" (the default), "dpo", "ipo", "simpo" or "reward"."""
     max_steps: _builtins.int
@@ -114,6 +117,14 @@ class TrainSpec(_message.Message):
     """How many GPUs; on a CPU, how many processes. Default 1."""
     parallelism: _builtins.str
     """"ddp" (the default) copies the model to each device, and "fsdp" shards it over them."""
+    eta: _builtins.float
+    """These three are for the losses "mnpo" and "htmnpo", which only panels use.
+    Default 0.0075 for "mnpo", which aims at a gap of 1 / (2 eta); and 10 for "htmnpo", which aims at eta times its target.
+    """
+    reference_share: _builtins.float
+    """The base model's part in the opponent of "mnpo". Default a third."""
+    per_token: _builtins.bool
+    """Whether a reply's log-probability is the mean over its tokens, and not their sum. Default false."""
     @_builtins.property
     def formatter(self) -> _generation_pb2.Formatter:
         """If unset, the model's chat template, or the default formatter where it has none."""
@@ -149,10 +160,13 @@ class TrainSpec(_message.Message):
         gradient_checkpointing: _builtins.bool | None = ...,
         devices: _builtins.int | None = ...,
         parallelism: _builtins.str | None = ...,
+        eta: _builtins.float | None = ...,
+        reference_share: _builtins.float | None = ...,
+        per_token: _builtins.bool | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_base_profile", b"_base_profile", "_batch_size", b"_batch_size", "_beta", b"_beta", "_checkpoint_every", b"_checkpoint_every", "_devices", b"_devices", "_epochs", b"_epochs", "_formatter_of", b"_formatter_of", "_gamma", b"_gamma", "_gradient_checkpointing", b"_gradient_checkpointing", "_learning_rate", b"_learning_rate", "_lora_alpha", b"_lora_alpha", "_lora_dropout", b"_lora_dropout", "_lora_rank", b"_lora_rank", "_max_gradient_norm", b"_max_gradient_norm", "_max_length", b"_max_length", "_max_steps", b"_max_steps", "_method", b"_method", "_micro_batch_tokens", b"_micro_batch_tokens", "_output_dtype", b"_output_dtype", "_parallelism", b"_parallelism", "_precision", b"_precision", "_schedule", b"_schedule", "_seed", b"_seed", "_validate_every", b"_validate_every", "_validation_share", b"_validation_share", "_warmup_steps", b"_warmup_steps", "_weight_decay", b"_weight_decay", "base_profile", b"base_profile", "batch_size", b"batch_size", "beta", b"beta", "checkpoint_every", b"checkpoint_every", "devices", b"devices", "epochs", b"epochs", "formatter", b"formatter", "formatter_of", b"formatter_of", "gamma", b"gamma", "gradient_checkpointing", b"gradient_checkpointing", "learning_rate", b"learning_rate", "lora_alpha", b"lora_alpha", "lora_dropout", b"lora_dropout", "lora_rank", b"lora_rank", "max_gradient_norm", b"max_gradient_norm", "max_length", b"max_length", "max_steps", b"max_steps", "method", b"method", "micro_batch_tokens", b"micro_batch_tokens", "output_dtype", b"output_dtype", "parallelism", b"parallelism", "precision", b"precision", "schedule", b"schedule", "seed", b"seed", "validate_every", b"validate_every", "validation_share", b"validation_share", "warmup_steps", b"warmup_steps", "weight_decay", b"weight_decay"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_base_profile", b"_base_profile", "_batch_size", b"_batch_size", "_beta", b"_beta", "_checkpoint_every", b"_checkpoint_every", "_devices", b"_devices", "_epochs", b"_epochs", "_eta", b"_eta", "_formatter_of", b"_formatter_of", "_gamma", b"_gamma", "_gradient_checkpointing", b"_gradient_checkpointing", "_learning_rate", b"_learning_rate", "_lora_alpha", b"_lora_alpha", "_lora_dropout", b"_lora_dropout", "_lora_rank", b"_lora_rank", "_max_gradient_norm", b"_max_gradient_norm", "_max_length", b"_max_length", "_max_steps", b"_max_steps", "_method", b"_method", "_micro_batch_tokens", b"_micro_batch_tokens", "_output_dtype", b"_output_dtype", "_parallelism", b"_parallelism", "_per_token", b"_per_token", "_precision", b"_precision", "_reference_share", b"_reference_share", "_schedule", b"_schedule", "_seed", b"_seed", "_validate_every", b"_validate_every", "_validation_share", b"_validation_share", "_warmup_steps", b"_warmup_steps", "_weight_decay", b"_weight_decay", "base_profile", b"base_profile", "batch_size", b"batch_size", "beta", b"beta", "checkpoint_every", b"checkpoint_every", "devices", b"devices", "epochs", b"epochs", "eta", b"eta", "formatter", b"formatter", "formatter_of", b"formatter_of", "gamma", b"gamma", "gradient_checkpointing", b"gradient_checkpointing", "learning_rate", b"learning_rate", "lora_alpha", b"lora_alpha", "lora_dropout", b"lora_dropout", "lora_rank", b"lora_rank", "max_gradient_norm", b"max_gradient_norm", "max_length", b"max_length", "max_steps", b"max_steps", "method", b"method", "micro_batch_tokens", b"micro_batch_tokens", "output_dtype", b"output_dtype", "parallelism", b"parallelism", "per_token", b"per_token", "precision", b"precision", "reference_share", b"reference_share", "schedule", b"schedule", "seed", b"seed", "validate_every", b"validate_every", "validation_share", b"validation_share", "warmup_steps", b"warmup_steps", "weight_decay", b"weight_decay"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_base_profile", b"_base_profile", "_batch_size", b"_batch_size", "_beta", b"_beta", "_checkpoint_every", b"_checkpoint_every", "_devices", b"_devices", "_epochs", b"_epochs", "_formatter_of", b"_formatter_of", "_gamma", b"_gamma", "_gradient_checkpointing", b"_gradient_checkpointing", "_learning_rate", b"_learning_rate", "_lora_alpha", b"_lora_alpha", "_lora_dropout", b"_lora_dropout", "_lora_rank", b"_lora_rank", "_max_gradient_norm", b"_max_gradient_norm", "_max_length", b"_max_length", "_max_steps", b"_max_steps", "_method", b"_method", "_micro_batch_tokens", b"_micro_batch_tokens", "_output_dtype", b"_output_dtype", "_parallelism", b"_parallelism", "_precision", b"_precision", "_schedule", b"_schedule", "_seed", b"_seed", "_validate_every", b"_validate_every", "_validation_share", b"_validation_share", "_warmup_steps", b"_warmup_steps", "_weight_decay", b"_weight_decay", "base_profile", b"base_profile", "batch_size", b"batch_size", "beta", b"beta", "checkpoint_every", b"checkpoint_every", "devices", b"devices", "epochs", b"epochs", "formatter", b"formatter", "formatter_of", b"formatter_of", "gamma", b"gamma", "gradient_checkpointing", b"gradient_checkpointing", "learning_rate", b"learning_rate", "lora_alpha", b"lora_alpha", "lora_dropout", b"lora_dropout", "lora_rank", b"lora_rank", "max_gradient_norm", b"max_gradient_norm", "max_length", b"max_length", "max_steps", b"max_steps", "method", b"method", "micro_batch_tokens", b"micro_batch_tokens", "output_dtype", b"output_dtype", "parallelism", b"parallelism", "precision", b"precision", "schedule", b"schedule", "seed", b"seed", "validate_every", b"validate_every", "validation_share", b"validation_share", "warmup_steps", b"warmup_steps", "weight_decay", b"weight_decay"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_base_profile", b"_base_profile", "_batch_size", b"_batch_size", "_beta", b"_beta", "_checkpoint_every", b"_checkpoint_every", "_devices", b"_devices", "_epochs", b"_epochs", "_eta", b"_eta", "_formatter_of", b"_formatter_of", "_gamma", b"_gamma", "_gradient_checkpointing", b"_gradient_checkpointing", "_learning_rate", b"_learning_rate", "_lora_alpha", b"_lora_alpha", "_lora_dropout", b"_lora_dropout", "_lora_rank", b"_lora_rank", "_max_gradient_norm", b"_max_gradient_norm", "_max_length", b"_max_length", "_max_steps", b"_max_steps", "_method", b"_method", "_micro_batch_tokens", b"_micro_batch_tokens", "_output_dtype", b"_output_dtype", "_parallelism", b"_parallelism", "_per_token", b"_per_token", "_precision", b"_precision", "_reference_share", b"_reference_share", "_schedule", b"_schedule", "_seed", b"_seed", "_validate_every", b"_validate_every", "_validation_share", b"_validation_share", "_warmup_steps", b"_warmup_steps", "_weight_decay", b"_weight_decay", "base_profile", b"base_profile", "batch_size", b"batch_size", "beta", b"beta", "checkpoint_every", b"checkpoint_every", "devices", b"devices", "epochs", b"epochs", "eta", b"eta", "formatter", b"formatter", "formatter_of", b"formatter_of", "gamma", b"gamma", "gradient_checkpointing", b"gradient_checkpointing", "learning_rate", b"learning_rate", "lora_alpha", b"lora_alpha", "lora_dropout", b"lora_dropout", "lora_rank", b"lora_rank", "max_gradient_norm", b"max_gradient_norm", "max_length", b"max_length", "max_steps", b"max_steps", "method", b"method", "micro_batch_tokens", b"micro_batch_tokens", "output_dtype", b"output_dtype", "parallelism", b"parallelism", "per_token", b"per_token", "precision", b"precision", "reference_share", b"reference_share", "schedule", b"schedule", "seed", b"seed", "validate_every", b"validate_every", "validation_share", b"validation_share", "warmup_steps", b"warmup_steps", "weight_decay", b"weight_decay"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__base_profile: _TypeAlias = _typing.Literal["base_profile"]  # noqa: Y015
     _WhichOneofArgType__base_profile: _TypeAlias = _typing.Literal["_base_profile", b"_base_profile"]  # noqa: Y015
@@ -166,6 +180,8 @@ class TrainSpec(_message.Message):
     _WhichOneofArgType__devices: _TypeAlias = _typing.Literal["_devices", b"_devices"]  # noqa: Y015
     _WhichOneofReturnType__epochs: _TypeAlias = _typing.Literal["epochs"]  # noqa: Y015
     _WhichOneofArgType__epochs: _TypeAlias = _typing.Literal["_epochs", b"_epochs"]  # noqa: Y015
+    _WhichOneofReturnType__eta: _TypeAlias = _typing.Literal["eta"]  # noqa: Y015
+    _WhichOneofArgType__eta: _TypeAlias = _typing.Literal["_eta", b"_eta"]  # noqa: Y015
     _WhichOneofReturnType__formatter_of: _TypeAlias = _typing.Literal["formatter_of"]  # noqa: Y015
     _WhichOneofArgType__formatter_of: _TypeAlias = _typing.Literal["_formatter_of", b"_formatter_of"]  # noqa: Y015
     _WhichOneofReturnType__gamma: _TypeAlias = _typing.Literal["gamma"]  # noqa: Y015
@@ -194,8 +210,12 @@ class TrainSpec(_message.Message):
     _WhichOneofArgType__output_dtype: _TypeAlias = _typing.Literal["_output_dtype", b"_output_dtype"]  # noqa: Y015
     _WhichOneofReturnType__parallelism: _TypeAlias = _typing.Literal["parallelism"]  # noqa: Y015
     _WhichOneofArgType__parallelism: _TypeAlias = _typing.Literal["_parallelism", b"_parallelism"]  # noqa: Y015
+    _WhichOneofReturnType__per_token: _TypeAlias = _typing.Literal["per_token"]  # noqa: Y015
+    _WhichOneofArgType__per_token: _TypeAlias = _typing.Literal["_per_token", b"_per_token"]  # noqa: Y015
     _WhichOneofReturnType__precision: _TypeAlias = _typing.Literal["precision"]  # noqa: Y015
     _WhichOneofArgType__precision: _TypeAlias = _typing.Literal["_precision", b"_precision"]  # noqa: Y015
+    _WhichOneofReturnType__reference_share: _TypeAlias = _typing.Literal["reference_share"]  # noqa: Y015
+    _WhichOneofArgType__reference_share: _TypeAlias = _typing.Literal["_reference_share", b"_reference_share"]  # noqa: Y015
     _WhichOneofReturnType__schedule: _TypeAlias = _typing.Literal["schedule"]  # noqa: Y015
     _WhichOneofArgType__schedule: _TypeAlias = _typing.Literal["_schedule", b"_schedule"]  # noqa: Y015
     _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
@@ -220,6 +240,8 @@ class TrainSpec(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__devices) -> _WhichOneofReturnType__devices | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__epochs) -> _WhichOneofReturnType__epochs | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__eta) -> _WhichOneofReturnType__eta | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__formatter_of) -> _WhichOneofReturnType__formatter_of | None: ...
     @_typing.overload
@@ -249,7 +271,11 @@ class TrainSpec(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__parallelism) -> _WhichOneofReturnType__parallelism | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__per_token) -> _WhichOneofReturnType__per_token | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__precision) -> _WhichOneofReturnType__precision | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__reference_share) -> _WhichOneofReturnType__reference_share | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__schedule) -> _WhichOneofReturnType__schedule | None: ...
     @_typing.overload

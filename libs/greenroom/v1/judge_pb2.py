@@ -23,25 +23,26 @@ _sym_db = _symbol_database.Default()
 
 
 from greenroom.v1 import arena_pb2 as greenroom_dot_v1_dot_arena__pb2
+from greenroom.v1 import generation_pb2 as greenroom_dot_v1_dot_generation__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18greenroom/v1/judge.proto\x12\x0cgreenroom.v1\x1a\x18greenroom/v1/arena.proto\"{\n\x0cScoreRequest\x12\x35\n\x05items\x18\x01 \x03(\x0b\x32\x1f.greenroom.v1.ScoreRequest.ItemR\x05items\x1a\x34\n\x04Item\x12\x12\n\x04text\x18\x01 \x01(\tR\x04text\x12\x18\n\x07\x63ontext\x18\x02 \x01(\tR\x07\x63ontext\"\'\n\rScoreResponse\x12\x16\n\x06scores\x18\x01 \x03(\x01R\x06scores\"?\n\rDecideRequest\x12.\n\x07\x62\x61ttles\x18\x01 \x03(\x0b\x32\x14.greenroom.v1.BattleR\x07\x62\x61ttles\"a\n\x0e\x44\x65\x63ideResponse\x12\x35\n\x07winners\x18\x01 \x03(\x0e\x32\x1b.greenroom.v1.Battle.WinnerR\x07winners\x12\x18\n\x07problem\x18\x02 \x01(\tR\x07problem2\x95\x01\n\x0cJudgeService\x12@\n\x05Score\x12\x1a.greenroom.v1.ScoreRequest\x1a\x1b.greenroom.v1.ScoreResponse\x12\x43\n\x06\x44\x65\x63ide\x12\x1b.greenroom.v1.DecideRequest\x1a\x1c.greenroom.v1.DecideResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18greenroom/v1/judge.proto\x12\x0cgreenroom.v1\x1a\x18greenroom/v1/arena.proto\x1a\x1dgreenroom/v1/generation.proto\"\xbb\x01\n\x0cScoreRequest\x12\x35\n\x05items\x18\x01 \x03(\x0b\x32\x1f.greenroom.v1.ScoreRequest.ItemR\x05items\x1at\n\x04Item\x12\x12\n\x04text\x18\x01 \x01(\tR\x04text\x12\x18\n\x07\x63ontext\x18\x02 \x01(\tR\x07\x63ontext\x12>\n\x0c\x63onversation\x18\x03 \x01(\x0b\x32\x1a.greenroom.v1.ConversationR\x0c\x63onversation\"\'\n\rScoreResponse\x12\x16\n\x06scores\x18\x01 \x03(\x01R\x06scores\"?\n\rDecideRequest\x12.\n\x07\x62\x61ttles\x18\x01 \x03(\x0b\x32\x14.greenroom.v1.BattleR\x07\x62\x61ttles\"a\n\x0e\x44\x65\x63ideResponse\x12\x35\n\x07winners\x18\x01 \x03(\x0e\x32\x1b.greenroom.v1.Battle.WinnerR\x07winners\x12\x18\n\x07problem\x18\x02 \x01(\tR\x07problem2\x95\x01\n\x0cJudgeService\x12@\n\x05Score\x12\x1a.greenroom.v1.ScoreRequest\x1a\x1b.greenroom.v1.ScoreResponse\x12\x43\n\x06\x44\x65\x63ide\x12\x1b.greenroom.v1.DecideRequest\x1a\x1c.greenroom.v1.DecideResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'greenroom.v1.judge_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_SCOREREQUEST']._serialized_start=68
-  _globals['_SCOREREQUEST']._serialized_end=191
-  _globals['_SCOREREQUEST_ITEM']._serialized_start=139
-  _globals['_SCOREREQUEST_ITEM']._serialized_end=191
-  _globals['_SCORERESPONSE']._serialized_start=193
-  _globals['_SCORERESPONSE']._serialized_end=232
-  _globals['_DECIDEREQUEST']._serialized_start=234
-  _globals['_DECIDEREQUEST']._serialized_end=297
-  _globals['_DECIDERESPONSE']._serialized_start=299
-  _globals['_DECIDERESPONSE']._serialized_end=396
-  _globals['_JUDGESERVICE']._serialized_start=399
-  _globals['_JUDGESERVICE']._serialized_end=548
+  _globals['_SCOREREQUEST']._serialized_start=100
+  _globals['_SCOREREQUEST']._serialized_end=287
+  _globals['_SCOREREQUEST_ITEM']._serialized_start=171
+  _globals['_SCOREREQUEST_ITEM']._serialized_end=287
+  _globals['_SCORERESPONSE']._serialized_start=289
+  _globals['_SCORERESPONSE']._serialized_end=328
+  _globals['_DECIDEREQUEST']._serialized_start=330
+  _globals['_DECIDEREQUEST']._serialized_end=393
+  _globals['_DECIDERESPONSE']._serialized_start=395
+  _globals['_DECIDERESPONSE']._serialized_end=492
+  _globals['_JUDGESERVICE']._serialized_start=495
+  _globals['_JUDGESERVICE']._serialized_end=644
 # @@protoc_insertion_point(module_scope)

@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from greenroom.v1 import arena_pb2 as _arena_pb2
+from greenroom.v1 import generation_pb2 as _generation_pb2
 import builtins as _builtins
 import sys
 import typing as _typing
@@ -33,17 +34,23 @@ class ScoreRequest(_message.Message):
 
         TEXT_FIELD_NUMBER: _builtins.int
         CONTEXT_FIELD_NUMBER: _builtins.int
+        CONVERSATION_FIELD_NUMBER: _builtins.int
         text: _builtins.str
         context: _builtins.str
+        @_builtins.property
+        def conversation(self) -> _generation_pb2.Conversation:
+            """The context, where it is known turn by turn."""
+
         def __init__(
             self,
             *,
             text: _builtins.str = ...,
             context: _builtins.str = ...,
+            conversation: _generation_pb2.Conversation | None = ...,
         ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        _HasFieldArgType: _TypeAlias = _typing.Literal["conversation", b"conversation"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["context", b"context", "text", b"text"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["context", b"context", "conversation", b"conversation", "text", b"text"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 

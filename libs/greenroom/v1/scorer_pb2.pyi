@@ -8,6 +8,7 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf.internal import containers as _containers
 from greenroom.v1 import arena_pb2 as _arena_pb2
+from greenroom.v1 import generation_pb2 as _generation_pb2
 from greenroom.v1 import predictor_pb2 as _predictor_pb2
 from greenroom.v1 import resources_pb2 as _resources_pb2
 import builtins as _builtins
@@ -209,6 +210,129 @@ class JudgeBattlesResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___JudgeBattlesResponse: _TypeAlias = JudgeBattlesResponse  # noqa: Y015
+
+@_typing.final
+class DescribeJudgeRequest(_message.Message):
+    """The request of DescribeJudge."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JUDGE_FIELD_NUMBER: _builtins.int
+    judge: _builtins.str
+    def __init__(
+        self,
+        *,
+        judge: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["judge", b"judge"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DescribeJudgeRequest: _TypeAlias = DescribeJudgeRequest  # noqa: Y015
+
+@_typing.final
+class JudgeFacts(_message.Message):
+    """What a judge's name stands for."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TITLE_FIELD_NUMBER: _builtins.int
+    MEMORY_BYTES_FIELD_NUMBER: _builtins.int
+    title: _builtins.str
+    """Says exactly which model it is."""
+    memory_bytes: _builtins.int
+    def __init__(
+        self,
+        *,
+        title: _builtins.str = ...,
+        memory_bytes: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["memory_bytes", b"memory_bytes", "title", b"title"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___JudgeFacts: _TypeAlias = JudgeFacts  # noqa: Y015
+
+@_typing.final
+class ScoreRepliesRequest(_message.Message):
+    """The request of ScoreReplies."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Group(_message.Message):
+        """Replies to one conversation."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        CONVERSATION_FIELD_NUMBER: _builtins.int
+        REPLIES_FIELD_NUMBER: _builtins.int
+        @_builtins.property
+        def conversation(self) -> _generation_pb2.Conversation: ...
+        @_builtins.property
+        def replies(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+        def __init__(
+            self,
+            *,
+            conversation: _generation_pb2.Conversation | None = ...,
+            replies: _abc.Iterable[_builtins.str] | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["conversation", b"conversation"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["conversation", b"conversation", "replies", b"replies"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    JUDGE_FIELD_NUMBER: _builtins.int
+    GROUPS_FIELD_NUMBER: _builtins.int
+    judge: _builtins.str
+    @_builtins.property
+    def groups(self) -> _containers.RepeatedCompositeFieldContainer[Global___ScoreRepliesRequest.Group]: ...
+    def __init__(
+        self,
+        *,
+        judge: _builtins.str = ...,
+        groups: _abc.Iterable[Global___ScoreRepliesRequest.Group] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["groups", b"groups", "judge", b"judge"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ScoreRepliesRequest: _TypeAlias = ScoreRepliesRequest  # noqa: Y015
+
+@_typing.final
+class ScoreRepliesResponse(_message.Message):
+    """The response of ScoreReplies."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JUDGE_FIELD_NUMBER: _builtins.int
+    SCORES_FIELD_NUMBER: _builtins.int
+    judge: _builtins.str
+    """The judge's title."""
+    @_builtins.property
+    def scores(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
+        """From 0 to 1, for every reply in turn."""
+
+    def __init__(
+        self,
+        *,
+        judge: _builtins.str = ...,
+        scores: _abc.Iterable[_builtins.float] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["judge", b"judge", "scores", b"scores"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ScoreRepliesResponse: _TypeAlias = ScoreRepliesResponse  # noqa: Y015
 
 @_typing.final
 class RateRequest(_message.Message):

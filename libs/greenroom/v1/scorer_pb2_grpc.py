@@ -56,6 +56,16 @@ class ScorerServiceStub:
                 request_serializer=greenroom_dot_v1_dot_scorer__pb2.JudgeBattlesRequest.SerializeToString,
                 response_deserializer=greenroom_dot_v1_dot_scorer__pb2.JudgeBattlesResponse.FromString,
                 _registered_method=True)
+        self.DescribeJudge = channel.unary_unary(
+                '/greenroom.v1.ScorerService/DescribeJudge',
+                request_serializer=greenroom_dot_v1_dot_scorer__pb2.DescribeJudgeRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_scorer__pb2.JudgeFacts.FromString,
+                _registered_method=True)
+        self.ScoreReplies = channel.unary_unary(
+                '/greenroom.v1.ScorerService/ScoreReplies',
+                request_serializer=greenroom_dot_v1_dot_scorer__pb2.ScoreRepliesRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_scorer__pb2.ScoreRepliesResponse.FromString,
+                _registered_method=True)
         self.CastVote = channel.unary_unary(
                 '/greenroom.v1.ScorerService/CastVote',
                 request_serializer=greenroom_dot_v1_dot_arena__pb2.CastVoteRequest.SerializeToString,
@@ -116,6 +126,20 @@ class ScorerServiceServicer:
 
     def JudgeBattles(self, request, context):
         """Has a judge decide battles, and stores its votes.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DescribeJudge(self, request, context):
+        """Finds a judge, and fetches it. INVALID_ARGUMENT if there is none of that name.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ScoreReplies(self, request, context):
+        """Has a judge score replies. Nothing is stored.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -185,6 +209,16 @@ def add_ScorerServiceServicer_to_server(servicer, server):
                     servicer.JudgeBattles,
                     request_deserializer=greenroom_dot_v1_dot_scorer__pb2.JudgeBattlesRequest.FromString,
                     response_serializer=greenroom_dot_v1_dot_scorer__pb2.JudgeBattlesResponse.SerializeToString,
+            ),
+            'DescribeJudge': grpc.unary_unary_rpc_method_handler(
+                    servicer.DescribeJudge,
+                    request_deserializer=greenroom_dot_v1_dot_scorer__pb2.DescribeJudgeRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_scorer__pb2.JudgeFacts.SerializeToString,
+            ),
+            'ScoreReplies': grpc.unary_unary_rpc_method_handler(
+                    servicer.ScoreReplies,
+                    request_deserializer=greenroom_dot_v1_dot_scorer__pb2.ScoreRepliesRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_scorer__pb2.ScoreRepliesResponse.SerializeToString,
             ),
             'CastVote': grpc.unary_unary_rpc_method_handler(
                     servicer.CastVote,
@@ -326,6 +360,60 @@ class ScorerService:
             '/greenroom.v1.ScorerService/JudgeBattles',
             greenroom_dot_v1_dot_scorer__pb2.JudgeBattlesRequest.SerializeToString,
             greenroom_dot_v1_dot_scorer__pb2.JudgeBattlesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DescribeJudge(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.ScorerService/DescribeJudge',
+            greenroom_dot_v1_dot_scorer__pb2.DescribeJudgeRequest.SerializeToString,
+            greenroom_dot_v1_dot_scorer__pb2.JudgeFacts.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ScoreReplies(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.ScorerService/ScoreReplies',
+            greenroom_dot_v1_dot_scorer__pb2.ScoreRepliesRequest.SerializeToString,
+            greenroom_dot_v1_dot_scorer__pb2.ScoreRepliesResponse.FromString,
             options,
             channel_credentials,
             insecure,

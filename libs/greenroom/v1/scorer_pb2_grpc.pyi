@@ -44,6 +44,10 @@ class ScorerServiceStub:
     """Stores a battle that waits for its vote, and names it."""
     JudgeBattles: _grpc.UnaryUnaryMultiCallable[_scorer_pb2.JudgeBattlesRequest, _scorer_pb2.JudgeBattlesResponse]
     """Has a judge decide battles, and stores its votes."""
+    DescribeJudge: _grpc.UnaryUnaryMultiCallable[_scorer_pb2.DescribeJudgeRequest, _scorer_pb2.JudgeFacts]
+    """Finds a judge, and fetches it. INVALID_ARGUMENT if there is none of that name."""
+    ScoreReplies: _grpc.UnaryUnaryMultiCallable[_scorer_pb2.ScoreRepliesRequest, _scorer_pb2.ScoreRepliesResponse]
+    """Has a judge score replies. Nothing is stored."""
     CastVote: _grpc.UnaryUnaryMultiCallable[_arena_pb2.CastVoteRequest, _arena_pb2.Battle]
     """Votes on a battle."""
     ImportVotes: _grpc.UnaryUnaryMultiCallable[_arena_pb2.ImportVotesRequest, _arena_pb2.ImportVotesResponse]
@@ -72,6 +76,10 @@ class ScorerServiceAsyncStub(ScorerServiceStub):
     """Stores a battle that waits for its vote, and names it."""
     JudgeBattles: _aio.UnaryUnaryMultiCallable[_scorer_pb2.JudgeBattlesRequest, _scorer_pb2.JudgeBattlesResponse]  # type: ignore[assignment]
     """Has a judge decide battles, and stores its votes."""
+    DescribeJudge: _aio.UnaryUnaryMultiCallable[_scorer_pb2.DescribeJudgeRequest, _scorer_pb2.JudgeFacts]  # type: ignore[assignment]
+    """Finds a judge, and fetches it. INVALID_ARGUMENT if there is none of that name."""
+    ScoreReplies: _aio.UnaryUnaryMultiCallable[_scorer_pb2.ScoreRepliesRequest, _scorer_pb2.ScoreRepliesResponse]  # type: ignore[assignment]
+    """Has a judge score replies. Nothing is stored."""
     CastVote: _aio.UnaryUnaryMultiCallable[_arena_pb2.CastVoteRequest, _arena_pb2.Battle]  # type: ignore[assignment]
     """Votes on a battle."""
     ImportVotes: _aio.UnaryUnaryMultiCallable[_arena_pb2.ImportVotesRequest, _arena_pb2.ImportVotesResponse]  # type: ignore[assignment]
@@ -121,6 +129,22 @@ class ScorerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_scorer_pb2.JudgeBattlesResponse, _abc.Awaitable[_scorer_pb2.JudgeBattlesResponse]]:
         """Has a judge decide battles, and stores its votes."""
+
+    @_abc_1.abstractmethod
+    def DescribeJudge(
+        self,
+        request: _scorer_pb2.DescribeJudgeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_scorer_pb2.JudgeFacts, _abc.Awaitable[_scorer_pb2.JudgeFacts]]:
+        """Finds a judge, and fetches it. INVALID_ARGUMENT if there is none of that name."""
+
+    @_abc_1.abstractmethod
+    def ScoreReplies(
+        self,
+        request: _scorer_pb2.ScoreRepliesRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_scorer_pb2.ScoreRepliesResponse, _abc.Awaitable[_scorer_pb2.ScoreRepliesResponse]]:
+        """Has a judge score replies. Nothing is stored."""
 
     @_abc_1.abstractmethod
     def CastVote(

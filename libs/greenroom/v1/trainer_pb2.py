@@ -25,18 +25,22 @@ _sym_db = _symbol_database.Default()
 from greenroom.v1 import validate_pb2 as buf_dot_validate_dot_validate__pb2
 from google.protobuf import empty_pb2 as google_dot_protobuf_dot_empty__pb2
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
+from greenroom.v1 import generation_pb2 as greenroom_dot_v1_dot_generation__pb2
 from greenroom.v1 import job_pb2 as greenroom_dot_v1_dot_job__pb2
+from greenroom.v1 import panel_pb2 as greenroom_dot_v1_dot_panel__pb2
 from greenroom.v1 import resources_pb2 as greenroom_dot_v1_dot_resources__pb2
 from greenroom.v1 import submission_pb2 as greenroom_dot_v1_dot_submission__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1agreenroom/v1/trainer.proto\x12\x0cgreenroom.v1\x1a\x1b\x62uf/validate/validate.proto\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x16greenroom/v1/job.proto\x1a\x1cgreenroom/v1/resources.proto\x1a\x1dgreenroom/v1/submission.proto\"\xfb\x03\n\x05Order\x12#\n\x03job\x18\x01 \x01(\x0b\x32\x11.greenroom.v1.JobR\x03job\x12\x31\n\x06inputs\x18\x02 \x03(\x0b\x32\x19.greenroom.v1.Order.InputR\x06inputs\x12\x1a\n\x08\x65xamples\x18\x03 \x01(\tR\x08\x65xamples\x12\x1c\n\treference\x18\x04 \x01(\tR\treference\x12\x14\n\x05token\x18\x05 \x01(\x05R\x05token\x12\x16\n\x06\x66\x61ults\x18\x06 \x01(\x05R\x06\x66\x61ults\x12\x39\n\nstart_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\tstartTime\x12\x39\n\nrenew_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\trenewTime\x12\x14\n\x05saves\x18\t \x01(\x05R\x05saves\x12\x1b\n\thas_ended\x18\n \x01(\x08R\x08hasEnded\x12\x1c\n\treleasing\x18\x0b \x01(\x08R\treleasing\x12\x1a\n\x08recorded\x18\x0c \x01(\x05R\x08recorded\x1aO\n\x05Input\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n\x06source\x18\x02 \x01(\tR\x06source\x12\x1a\n\x08revision\x18\x03 \x01(\tR\x08revision\"a\n\x0f\x43laimJobRequest\x12\x34\n\x06worker\x18\x01 \x01(\x0b\x32\x14.greenroom.v1.WorkerB\x06\xbaH\x03\xc8\x01\x01R\x06worker\x12\x18\n\x07running\x18\x02 \x03(\tR\x07running\"t\n\x05\x43laim\x12)\n\x05order\x18\x01 \x01(\x0b\x32\x13.greenroom.v1.OrderR\x05order\x12\x1b\n\thub_token\x18\x02 \x01(\tR\x08hubToken\x12#\n\rlease_seconds\x18\x03 \x01(\x01R\x0cleaseSeconds\"\x91\x01\n\x10ReportJobRequest\x12\x15\n\x06job_id\x18\x01 \x01(\tR\x05jobId\x12\x14\n\x05token\x18\x02 \x01(\x05R\x05token\x12(\n\x0bsent_before\x18\x03 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00R\nsentBefore\x12&\n\x04news\x18\x04 \x03(\x0b\x32\x12.greenroom.v1.NewsR\x04news\"\xe7\x04\n\x04News\x12\x34\n\x08progress\x18\x01 \x01(\x0b\x32\x16.greenroom.v1.ProgressH\x00R\x08progress\x12\x14\n\x04note\x18\x02 \x01(\tH\x00R\x04note\x12(\n\x04step\x18\x03 \x01(\x0b\x32\x12.greenroom.v1.StepH\x00R\x04step\x12\x33\n\treference\x18\x04 \x01(\x0b\x32\x13.greenroom.v1.DraftH\x00R\treference\x12:\n\ncheckpoint\x18\x05 \x01(\x0b\x32\x18.greenroom.v1.News.SavedH\x00R\ncheckpoint\x12\x31\n\x06result\x18\x06 \x01(\x0b\x32\x17.greenroom.v1.News.MadeH\x00R\x06result\x12\x36\n\x07stopped\x18\x07 \x01(\x0b\x32\x1a.greenroom.v1.News.StoppedH\x00R\x07stopped\x1aH\n\x05Saved\x12\x14\n\x05steps\x18\x01 \x01(\x05R\x05steps\x12)\n\x05\x64raft\x18\x02 \x01(\x0b\x32\x13.greenroom.v1.DraftR\x05\x64raft\x1a`\n\x04Made\x12)\n\x05model\x18\x01 \x01(\x0b\x32\x13.greenroom.v1.DraftR\x05model\x12-\n\x07\x61\x64\x61pter\x18\x02 \x01(\x0b\x32\x13.greenroom.v1.DraftR\x07\x61\x64\x61pter\x1aY\n\x07Stopped\x12/\n\x07\x66\x61ilure\x18\x01 \x01(\x0b\x32\x15.greenroom.v1.FailureR\x07\x66\x61ilure\x12\x1d\n\nis_passing\x18\x02 \x01(\x08R\tisPassingB\x06\n\x04kind2\xb0\x06\n\x0eTrainerService\x12S\n\x11\x43reateTrainingJob\x12&.greenroom.v1.CreateTrainingJobRequest\x1a\x11.greenroom.v1.Job\"\x03\x90\x02\x02\x12M\n\x0e\x43reateMergeJob\x12#.greenroom.v1.CreateMergeJobRequest\x1a\x11.greenroom.v1.Job\"\x03\x90\x02\x02\x12=\n\x06GetJob\x12\x1b.greenroom.v1.GetJobRequest\x1a\x11.greenroom.v1.Job\"\x03\x90\x02\x01\x12N\n\x08ListJobs\x12\x1d.greenroom.v1.ListJobsRequest\x1a\x1e.greenroom.v1.ListJobsResponse\"\x03\x90\x02\x01\x12P\n\x08WatchJob\x12\x1d.greenroom.v1.WatchJobRequest\x1a\x1e.greenroom.v1.WatchJobResponse\"\x03\x90\x02\x01\x30\x01\x12<\n\x08RetryJob\x12\x1d.greenroom.v1.RetryJobRequest\x1a\x11.greenroom.v1.Job\x12\x43\n\tCancelJob\x12\x1e.greenroom.v1.CancelJobRequest\x1a\x11.greenroom.v1.Job\"\x03\x90\x02\x02\x12G\n\x0bTeardownJob\x12 .greenroom.v1.TeardownJobRequest\x1a\x11.greenroom.v1.Job\"\x03\x90\x02\x02\x12\x43\n\x08GetQueue\x12\x1d.greenroom.v1.GetQueueRequest\x1a\x13.greenroom.v1.Queue\"\x03\x90\x02\x01\x12>\n\x08\x43laimJob\x12\x1d.greenroom.v1.ClaimJobRequest\x1a\x13.greenroom.v1.Claim\x12H\n\tReportJob\x12\x1e.greenroom.v1.ReportJobRequest\x1a\x16.google.protobuf.Empty\"\x03\x90\x02\x02\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1agreenroom/v1/trainer.proto\x12\x0cgreenroom.v1\x1a\x1b\x62uf/validate/validate.proto\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1dgreenroom/v1/generation.proto\x1a\x16greenroom/v1/job.proto\x1a\x18greenroom/v1/panel.proto\x1a\x1cgreenroom/v1/resources.proto\x1a\x1dgreenroom/v1/submission.proto\"\xdb\x04\n\x05Order\x12#\n\x03job\x18\x01 \x01(\x0b\x32\x11.greenroom.v1.JobR\x03job\x12\x31\n\x06inputs\x18\x02 \x03(\x0b\x32\x19.greenroom.v1.Order.InputR\x06inputs\x12\x1a\n\x08\x65xamples\x18\x03 \x01(\tR\x08\x65xamples\x12\x1c\n\treference\x18\x04 \x01(\tR\treference\x12\x14\n\x05token\x18\x05 \x01(\x05R\x05token\x12\x16\n\x06\x66\x61ults\x18\x06 \x01(\x05R\x06\x66\x61ults\x12\x39\n\nstart_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\tstartTime\x12\x39\n\nrenew_time\x18\x08 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\trenewTime\x12\x14\n\x05saves\x18\t \x01(\x05R\x05saves\x12\x1b\n\thas_ended\x18\n \x01(\x08R\x08hasEnded\x12\x1c\n\treleasing\x18\x0b \x01(\x08R\treleasing\x12\x1a\n\x08recorded\x18\x0c \x01(\x05R\x08recorded\x12.\n\x05\x63hain\x18\r \x01(\x0b\x32\x18.greenroom.v1.ChainStateR\x05\x63hain\x12.\n\x05panel\x18\x0e \x01(\x0b\x32\x18.greenroom.v1.PanelStateR\x05panel\x1aO\n\x05Input\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x16\n\x06source\x18\x02 \x01(\tR\x06source\x12\x1a\n\x08revision\x18\x03 \x01(\tR\x08revision\"\xf9\x01\n\nChainState\x12\x14\n\x05panel\x18\x01 \x01(\tR\x05panel\x12\x10\n\x03\x61rm\x18\x02 \x01(\tR\x03\x61rm\x12\x1d\n\nnum_rounds\x18\x03 \x01(\x05R\tnumRounds\x12+\n\x06rounds\x18\x04 \x03(\x0b\x32\x13.greenroom.v1.RoundR\x06rounds\x12<\n\x06phases\x18\x05 \x03(\x0b\x32$.greenroom.v1.ChainState.PhasesEntryR\x06phases\x1a\x39\n\x0bPhasesEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\"\x90\x05\n\nPanelState\x12\x39\n\x06judges\x18\x01 \x03(\x0b\x32!.greenroom.v1.PanelSpec.ObjectiveR\x06judges\x12!\n\x0c\x61sked_judges\x18\x02 \x03(\tR\x0b\x61skedJudges\x12\x1f\n\x0bnum_prompts\x18\x03 \x01(\x05R\nnumPrompts\x12 \n\x0cnum_held_out\x18\x04 \x01(\x05R\nnumHeldOut\x12*\n\x11prompts_per_round\x18\x05 \x01(\x05R\x0fpromptsPerRound\x12(\n\x10held_out_samples\x18\x06 \x01(\x05R\x0eheldOutSamples\x12\x12\n\x04seed\x18\x07 \x01(\x05R\x04seed\x12K\n\x11generation_params\x18\x08 \x01(\x0b\x32\x1e.greenroom.v1.GenerationParamsR\x10generationParams\x12\x35\n\tformatter\x18\t \x01(\x0b\x32\x17.greenroom.v1.FormatterR\tformatter\x12\x16\n\x06paused\x18\n \x01(\tR\x06paused\x12\x1b\n\tset_aside\x18\x0b \x03(\tR\x08setAside\x12\x36\n\x06\x66\x61ults\x18\x0c \x03(\x0b\x32\x1e.greenroom.v1.PanelState.FaultR\x06\x66\x61ults\x1a\x85\x01\n\x05\x46\x61ult\x12\x14\n\x05\x63hain\x18\x01 \x01(\tR\x05\x63hain\x12\x16\n\x06\x64\x65vice\x18\x02 \x01(\tR\x06\x64\x65vice\x12\x14\n\x05\x63\x61use\x18\x03 \x01(\tR\x05\x63\x61use\x12\x1c\n\tsignature\x18\x04 \x01(\tR\tsignature\x12\x1a\n\x08\x61\x63tivity\x18\x05 \x01(\tR\x08\x61\x63tivity\"a\n\x0f\x43laimJobRequest\x12\x34\n\x06worker\x18\x01 \x01(\x0b\x32\x14.greenroom.v1.WorkerB\x06\xbaH\x03\xc8\x01\x01R\x06worker\x12\x18\n\x07running\x18\x02 \x03(\tR\x07running\"\x9f\x01\n\x05\x43laim\x12)\n\x05order\x18\x01 \x01(\x0b\x32\x13.greenroom.v1.OrderR\x05order\x12\x1b\n\thub_token\x18\x02 \x01(\tR\x08hubToken\x12#\n\rlease_seconds\x18\x03 \x01(\x01R\x0cleaseSeconds\x12)\n\x05panel\x18\x04 \x01(\x0b\x32\x13.greenroom.v1.OrderR\x05panel\"\x91\x01\n\x10ReportJobRequest\x12\x15\n\x06job_id\x18\x01 \x01(\tR\x05jobId\x12\x14\n\x05token\x18\x02 \x01(\x05R\x05token\x12(\n\x0bsent_before\x18\x03 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00R\nsentBefore\x12&\n\x04news\x18\x04 \x03(\x0b\x32\x12.greenroom.v1.NewsR\x04news\"\xb6\x06\n\x04News\x12\x34\n\x08progress\x18\x01 \x01(\x0b\x32\x16.greenroom.v1.ProgressH\x00R\x08progress\x12\x14\n\x04note\x18\x02 \x01(\tH\x00R\x04note\x12(\n\x04step\x18\x03 \x01(\x0b\x32\x12.greenroom.v1.StepH\x00R\x04step\x12\x33\n\treference\x18\x04 \x01(\x0b\x32\x13.greenroom.v1.DraftH\x00R\treference\x12:\n\ncheckpoint\x18\x05 \x01(\x0b\x32\x18.greenroom.v1.News.SavedH\x00R\ncheckpoint\x12\x31\n\x06result\x18\x06 \x01(\x0b\x32\x17.greenroom.v1.News.MadeH\x00R\x06result\x12\x36\n\x07stopped\x18\x07 \x01(\x0b\x32\x1a.greenroom.v1.News.StoppedH\x00R\x07stopped\x12\x30\n\x05phase\x18\x08 \x01(\x0b\x32\x18.greenroom.v1.News.PhaseH\x00R\x05phase\x12+\n\x05round\x18\t \x01(\x0b\x32\x13.greenroom.v1.RoundH\x00R\x05round\x1aH\n\x05Saved\x12\x14\n\x05steps\x18\x01 \x01(\x05R\x05steps\x12)\n\x05\x64raft\x18\x02 \x01(\x0b\x32\x13.greenroom.v1.DraftR\x05\x64raft\x1a`\n\x04Made\x12)\n\x05model\x18\x01 \x01(\x0b\x32\x13.greenroom.v1.DraftR\x05model\x12-\n\x07\x61\x64\x61pter\x18\x02 \x01(\x0b\x32\x13.greenroom.v1.DraftR\x07\x61\x64\x61pter\x1a\x82\x01\n\x07Stopped\x12/\n\x07\x66\x61ilure\x18\x01 \x01(\x0b\x32\x15.greenroom.v1.FailureR\x07\x66\x61ilure\x12\x1d\n\nis_passing\x18\x02 \x01(\x08R\tisPassing\x12\'\n\x10is_out_of_memory\x18\x03 \x01(\x08R\risOutOfMemory\x1a\x44\n\x05Phase\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12)\n\x05\x64raft\x18\x02 \x01(\x0b\x32\x13.greenroom.v1.DraftR\x05\x64raftB\x06\n\x04kind2\xcc\n\n\x0eTrainerService\x12S\n\x11\x43reateTrainingJob\x12&.greenroom.v1.CreateTrainingJobRequest\x1a\x11.greenroom.v1.Job\"\x03\x90\x02\x02\x12M\n\x0e\x43reateMergeJob\x12#.greenroom.v1.CreateMergeJobRequest\x1a\x11.greenroom.v1.Job\"\x03\x90\x02\x02\x12=\n\x06GetJob\x12\x1b.greenroom.v1.GetJobRequest\x1a\x11.greenroom.v1.Job\"\x03\x90\x02\x01\x12N\n\x08ListJobs\x12\x1d.greenroom.v1.ListJobsRequest\x1a\x1e.greenroom.v1.ListJobsResponse\"\x03\x90\x02\x01\x12P\n\x08WatchJob\x12\x1d.greenroom.v1.WatchJobRequest\x1a\x1e.greenroom.v1.WatchJobResponse\"\x03\x90\x02\x01\x30\x01\x12<\n\x08RetryJob\x12\x1d.greenroom.v1.RetryJobRequest\x1a\x11.greenroom.v1.Job\x12\x43\n\tCancelJob\x12\x1e.greenroom.v1.CancelJobRequest\x1a\x11.greenroom.v1.Job\"\x03\x90\x02\x02\x12G\n\x0bTeardownJob\x12 .greenroom.v1.TeardownJobRequest\x1a\x11.greenroom.v1.Job\"\x03\x90\x02\x02\x12\x43\n\x08GetQueue\x12\x1d.greenroom.v1.GetQueueRequest\x1a\x13.greenroom.v1.Queue\"\x03\x90\x02\x01\x12I\n\x0b\x43reatePanel\x12 .greenroom.v1.CreatePanelRequest\x1a\x13.greenroom.v1.Panel\"\x03\x90\x02\x02\x12\x43\n\x08GetPanel\x12\x1d.greenroom.v1.GetPanelRequest\x1a\x13.greenroom.v1.Panel\"\x03\x90\x02\x01\x12T\n\nListPanels\x12\x1f.greenroom.v1.ListPanelsRequest\x1a .greenroom.v1.ListPanelsResponse\"\x03\x90\x02\x01\x12V\n\nWatchPanel\x12\x1f.greenroom.v1.WatchPanelRequest\x1a .greenroom.v1.WatchPanelResponse\"\x03\x90\x02\x01\x30\x01\x12\x42\n\nRetryPanel\x12\x1f.greenroom.v1.RetryPanelRequest\x1a\x13.greenroom.v1.Panel\x12I\n\x0b\x43\x61ncelPanel\x12 .greenroom.v1.CancelPanelRequest\x1a\x13.greenroom.v1.Panel\"\x03\x90\x02\x02\x12M\n\rTeardownPanel\x12\".greenroom.v1.TeardownPanelRequest\x1a\x13.greenroom.v1.Panel\"\x03\x90\x02\x02\x12>\n\x08\x43laimJob\x12\x1d.greenroom.v1.ClaimJobRequest\x1a\x13.greenroom.v1.Claim\x12H\n\tReportJob\x12\x1e.greenroom.v1.ReportJobRequest\x1a\x16.google.protobuf.Empty\"\x03\x90\x02\x02\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'greenroom.v1.trainer_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
+  _globals['_CHAINSTATE_PHASESENTRY']._loaded_options = None
+  _globals['_CHAINSTATE_PHASESENTRY']._serialized_options = b'8\001'
   _globals['_CLAIMJOBREQUEST'].fields_by_name['worker']._loaded_options = None
   _globals['_CLAIMJOBREQUEST'].fields_by_name['worker']._serialized_options = b'\272H\003\310\001\001'
   _globals['_REPORTJOBREQUEST'].fields_by_name['sent_before']._loaded_options = None
@@ -57,26 +61,48 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_TRAINERSERVICE'].methods_by_name['TeardownJob']._serialized_options = b'\220\002\002'
   _globals['_TRAINERSERVICE'].methods_by_name['GetQueue']._loaded_options = None
   _globals['_TRAINERSERVICE'].methods_by_name['GetQueue']._serialized_options = b'\220\002\001'
+  _globals['_TRAINERSERVICE'].methods_by_name['CreatePanel']._loaded_options = None
+  _globals['_TRAINERSERVICE'].methods_by_name['CreatePanel']._serialized_options = b'\220\002\002'
+  _globals['_TRAINERSERVICE'].methods_by_name['GetPanel']._loaded_options = None
+  _globals['_TRAINERSERVICE'].methods_by_name['GetPanel']._serialized_options = b'\220\002\001'
+  _globals['_TRAINERSERVICE'].methods_by_name['ListPanels']._loaded_options = None
+  _globals['_TRAINERSERVICE'].methods_by_name['ListPanels']._serialized_options = b'\220\002\001'
+  _globals['_TRAINERSERVICE'].methods_by_name['WatchPanel']._loaded_options = None
+  _globals['_TRAINERSERVICE'].methods_by_name['WatchPanel']._serialized_options = b'\220\002\001'
+  _globals['_TRAINERSERVICE'].methods_by_name['CancelPanel']._loaded_options = None
+  _globals['_TRAINERSERVICE'].methods_by_name['CancelPanel']._serialized_options = b'\220\002\002'
+  _globals['_TRAINERSERVICE'].methods_by_name['TeardownPanel']._loaded_options = None
+  _globals['_TRAINERSERVICE'].methods_by_name['TeardownPanel']._serialized_options = b'\220\002\002'
   _globals['_TRAINERSERVICE'].methods_by_name['ReportJob']._loaded_options = None
   _globals['_TRAINERSERVICE'].methods_by_name['ReportJob']._serialized_options = b'\220\002\002'
-  _globals['_ORDER']._serialized_start=221
-  _globals['_ORDER']._serialized_end=728
-  _globals['_ORDER_INPUT']._serialized_start=649
-  _globals['_ORDER_INPUT']._serialized_end=728
-  _globals['_CLAIMJOBREQUEST']._serialized_start=730
-  _globals['_CLAIMJOBREQUEST']._serialized_end=827
-  _globals['_CLAIM']._serialized_start=829
-  _globals['_CLAIM']._serialized_end=945
-  _globals['_REPORTJOBREQUEST']._serialized_start=948
-  _globals['_REPORTJOBREQUEST']._serialized_end=1093
-  _globals['_NEWS']._serialized_start=1096
-  _globals['_NEWS']._serialized_end=1711
-  _globals['_NEWS_SAVED']._serialized_start=1442
-  _globals['_NEWS_SAVED']._serialized_end=1514
-  _globals['_NEWS_MADE']._serialized_start=1516
-  _globals['_NEWS_MADE']._serialized_end=1612
-  _globals['_NEWS_STOPPED']._serialized_start=1614
-  _globals['_NEWS_STOPPED']._serialized_end=1703
-  _globals['_TRAINERSERVICE']._serialized_start=1714
-  _globals['_TRAINERSERVICE']._serialized_end=2530
+  _globals['_ORDER']._serialized_start=278
+  _globals['_ORDER']._serialized_end=881
+  _globals['_ORDER_INPUT']._serialized_start=802
+  _globals['_ORDER_INPUT']._serialized_end=881
+  _globals['_CHAINSTATE']._serialized_start=884
+  _globals['_CHAINSTATE']._serialized_end=1133
+  _globals['_CHAINSTATE_PHASESENTRY']._serialized_start=1076
+  _globals['_CHAINSTATE_PHASESENTRY']._serialized_end=1133
+  _globals['_PANELSTATE']._serialized_start=1136
+  _globals['_PANELSTATE']._serialized_end=1792
+  _globals['_PANELSTATE_FAULT']._serialized_start=1659
+  _globals['_PANELSTATE_FAULT']._serialized_end=1792
+  _globals['_CLAIMJOBREQUEST']._serialized_start=1794
+  _globals['_CLAIMJOBREQUEST']._serialized_end=1891
+  _globals['_CLAIM']._serialized_start=1894
+  _globals['_CLAIM']._serialized_end=2053
+  _globals['_REPORTJOBREQUEST']._serialized_start=2056
+  _globals['_REPORTJOBREQUEST']._serialized_end=2201
+  _globals['_NEWS']._serialized_start=2204
+  _globals['_NEWS']._serialized_end=3026
+  _globals['_NEWS_SAVED']._serialized_start=2645
+  _globals['_NEWS_SAVED']._serialized_end=2717
+  _globals['_NEWS_MADE']._serialized_start=2719
+  _globals['_NEWS_MADE']._serialized_end=2815
+  _globals['_NEWS_STOPPED']._serialized_start=2818
+  _globals['_NEWS_STOPPED']._serialized_end=2948
+  _globals['_NEWS_PHASE']._serialized_start=2950
+  _globals['_NEWS_PHASE']._serialized_end=3018
+  _globals['_TRAINERSERVICE']._serialized_start=3029
+  _globals['_TRAINERSERVICE']._serialized_end=4385
 # @@protoc_insertion_point(module_scope)

@@ -8,7 +8,9 @@ from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
+from greenroom.v1 import generation_pb2 as _generation_pb2
 from greenroom.v1 import job_pb2 as _job_pb2
+from greenroom.v1 import panel_pb2 as _panel_pb2
 from greenroom.v1 import resources_pb2 as _resources_pb2
 from greenroom.v1 import submission_pb2 as _submission_pb2
 import builtins as _builtins
@@ -67,6 +69,8 @@ class Order(_message.Message):
     HAS_ENDED_FIELD_NUMBER: _builtins.int
     RELEASING_FIELD_NUMBER: _builtins.int
     RECORDED_FIELD_NUMBER: _builtins.int
+    CHAIN_FIELD_NUMBER: _builtins.int
+    PANEL_FIELD_NUMBER: _builtins.int
     examples: _builtins.str
     """The artifacts with the tokenized examples, and with their log-probabilities under the base model."""
     reference: _builtins.str
@@ -92,6 +96,14 @@ class Order(_message.Message):
     def renew_time(self) -> _timestamp_pb2.Timestamp:
         """When the claim was last renewed."""
 
+    @_builtins.property
+    def chain(self) -> Global___ChainState:
+        """Set for a panel's chain, and for its base, which is a chain of no rounds."""
+
+    @_builtins.property
+    def panel(self) -> Global___PanelState:
+        """Stored with the base alone."""
+
     def __init__(
         self,
         *,
@@ -107,14 +119,171 @@ class Order(_message.Message):
         has_ended: _builtins.bool = ...,
         releasing: _builtins.bool = ...,
         recorded: _builtins.int = ...,
+        chain: Global___ChainState | None = ...,
+        panel: Global___PanelState | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["job", b"job", "renew_time", b"renew_time", "start_time", b"start_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["chain", b"chain", "job", b"job", "panel", b"panel", "renew_time", b"renew_time", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["examples", b"examples", "faults", b"faults", "has_ended", b"has_ended", "inputs", b"inputs", "job", b"job", "recorded", b"recorded", "reference", b"reference", "releasing", b"releasing", "renew_time", b"renew_time", "saves", b"saves", "start_time", b"start_time", "token", b"token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chain", b"chain", "examples", b"examples", "faults", b"faults", "has_ended", b"has_ended", "inputs", b"inputs", "job", b"job", "panel", b"panel", "recorded", b"recorded", "reference", b"reference", "releasing", b"releasing", "renew_time", b"renew_time", "saves", b"saves", "start_time", b"start_time", "token", b"token"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Order: _TypeAlias = Order  # noqa: Y015
+
+@_typing.final
+class ChainState(_message.Message):
+    """How far a chain has come."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class PhasesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    PANEL_FIELD_NUMBER: _builtins.int
+    ARM_FIELD_NUMBER: _builtins.int
+    NUM_ROUNDS_FIELD_NUMBER: _builtins.int
+    ROUNDS_FIELD_NUMBER: _builtins.int
+    PHASES_FIELD_NUMBER: _builtins.int
+    panel: _builtins.str
+    """The job id of the panel's base."""
+    arm: _builtins.str
+    num_rounds: _builtins.int
+    @_builtins.property
+    def rounds(self) -> _containers.RepeatedCompositeFieldContainer[_panel_pb2.Round]: ...
+    @_builtins.property
+    def phases(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """The artifact of each finished phase, by a key such as "3-train"."""
+
+    def __init__(
+        self,
+        *,
+        panel: _builtins.str = ...,
+        arm: _builtins.str = ...,
+        num_rounds: _builtins.int = ...,
+        rounds: _abc.Iterable[_panel_pb2.Round] | None = ...,
+        phases: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["arm", b"arm", "num_rounds", b"num_rounds", "panel", b"panel", "phases", b"phases", "rounds", b"rounds"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ChainState: _TypeAlias = ChainState  # noqa: Y015
+
+@_typing.final
+class PanelState(_message.Message):
+    """What a panel's chains have in common."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    @_typing.final
+    class Fault(_message.Message):
+        """A claim that was released with no progress since."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        CHAIN_FIELD_NUMBER: _builtins.int
+        DEVICE_FIELD_NUMBER: _builtins.int
+        CAUSE_FIELD_NUMBER: _builtins.int
+        SIGNATURE_FIELD_NUMBER: _builtins.int
+        ACTIVITY_FIELD_NUMBER: _builtins.int
+        chain: _builtins.str
+        device: _builtins.str
+        cause: _builtins.str
+        signature: _builtins.str
+        """Equal for faults that are the same."""
+        activity: _builtins.str
+        def __init__(
+            self,
+            *,
+            chain: _builtins.str = ...,
+            device: _builtins.str = ...,
+            cause: _builtins.str = ...,
+            signature: _builtins.str = ...,
+            activity: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["activity", b"activity", "cause", b"cause", "chain", b"chain", "device", b"device", "signature", b"signature"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    JUDGES_FIELD_NUMBER: _builtins.int
+    ASKED_JUDGES_FIELD_NUMBER: _builtins.int
+    NUM_PROMPTS_FIELD_NUMBER: _builtins.int
+    NUM_HELD_OUT_FIELD_NUMBER: _builtins.int
+    PROMPTS_PER_ROUND_FIELD_NUMBER: _builtins.int
+    HELD_OUT_SAMPLES_FIELD_NUMBER: _builtins.int
+    SEED_FIELD_NUMBER: _builtins.int
+    GENERATION_PARAMS_FIELD_NUMBER: _builtins.int
+    FORMATTER_FIELD_NUMBER: _builtins.int
+    PAUSED_FIELD_NUMBER: _builtins.int
+    SET_ASIDE_FIELD_NUMBER: _builtins.int
+    FAULTS_FIELD_NUMBER: _builtins.int
+    num_prompts: _builtins.int
+    num_held_out: _builtins.int
+    prompts_per_round: _builtins.int
+    held_out_samples: _builtins.int
+    seed: _builtins.int
+    paused: _builtins.str
+    """Why no chain may be claimed."""
+    @_builtins.property
+    def judges(self) -> _containers.RepeatedCompositeFieldContainer[_panel_pb2.PanelSpec.Objective]:
+        """With their judges' titles."""
+
+    @_builtins.property
+    def asked_judges(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """What to ask the scorer for each."""
+
+    @_builtins.property
+    def generation_params(self) -> _generation_pb2.GenerationParams: ...
+    @_builtins.property
+    def formatter(self) -> _generation_pb2.Formatter: ...
+    @_builtins.property
+    def set_aside(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def faults(self) -> _containers.RepeatedCompositeFieldContainer[Global___PanelState.Fault]: ...
+    def __init__(
+        self,
+        *,
+        judges: _abc.Iterable[_panel_pb2.PanelSpec.Objective] | None = ...,
+        asked_judges: _abc.Iterable[_builtins.str] | None = ...,
+        num_prompts: _builtins.int = ...,
+        num_held_out: _builtins.int = ...,
+        prompts_per_round: _builtins.int = ...,
+        held_out_samples: _builtins.int = ...,
+        seed: _builtins.int = ...,
+        generation_params: _generation_pb2.GenerationParams | None = ...,
+        formatter: _generation_pb2.Formatter | None = ...,
+        paused: _builtins.str = ...,
+        set_aside: _abc.Iterable[_builtins.str] | None = ...,
+        faults: _abc.Iterable[Global___PanelState.Fault] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["formatter", b"formatter", "generation_params", b"generation_params"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["asked_judges", b"asked_judges", "faults", b"faults", "formatter", b"formatter", "generation_params", b"generation_params", "held_out_samples", b"held_out_samples", "judges", b"judges", "num_held_out", b"num_held_out", "num_prompts", b"num_prompts", "paused", b"paused", "prompts_per_round", b"prompts_per_round", "seed", b"seed", "set_aside", b"set_aside"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___PanelState: _TypeAlias = PanelState  # noqa: Y015
 
 @_typing.final
 class ClaimJobRequest(_message.Message):
@@ -153,6 +322,7 @@ class Claim(_message.Message):
     ORDER_FIELD_NUMBER: _builtins.int
     HUB_TOKEN_FIELD_NUMBER: _builtins.int
     LEASE_SECONDS_FIELD_NUMBER: _builtins.int
+    PANEL_FIELD_NUMBER: _builtins.int
     hub_token: _builtins.str
     lease_seconds: _builtins.float
     """It must be renewed within this time."""
@@ -160,16 +330,21 @@ class Claim(_message.Message):
     def order(self) -> Global___Order:
         """Unset if there is nothing to do."""
 
+    @_builtins.property
+    def panel(self) -> Global___Order:
+        """For a chain: its panel's base."""
+
     def __init__(
         self,
         *,
         order: Global___Order | None = ...,
         hub_token: _builtins.str = ...,
         lease_seconds: _builtins.float = ...,
+        panel: Global___Order | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["order", b"order"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["order", b"order", "panel", b"panel"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["hub_token", b"hub_token", "lease_seconds", b"lease_seconds", "order", b"order"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["hub_token", b"hub_token", "lease_seconds", b"lease_seconds", "order", b"order", "panel", b"panel"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -268,8 +443,11 @@ class News(_message.Message):
 
         FAILURE_FIELD_NUMBER: _builtins.int
         IS_PASSING_FIELD_NUMBER: _builtins.int
+        IS_OUT_OF_MEMORY_FIELD_NUMBER: _builtins.int
         is_passing: _builtins.bool
         """Whether another try may succeed."""
+        is_out_of_memory: _builtins.bool
+        """Whether a smaller micro-batch may."""
         @_builtins.property
         def failure(self) -> _submission_pb2.Failure:
             """Unset if the worker only leaves."""
@@ -279,10 +457,34 @@ class News(_message.Message):
             *,
             failure: _submission_pb2.Failure | None = ...,
             is_passing: _builtins.bool = ...,
+            is_out_of_memory: _builtins.bool = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "is_passing", b"is_passing"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["failure", b"failure", "is_out_of_memory", b"is_out_of_memory", "is_passing", b"is_passing"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    @_typing.final
+    class Phase(_message.Message):
+        """A finished phase of a chain."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        DRAFT_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        @_builtins.property
+        def draft(self) -> _resources_pb2.Draft: ...
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            draft: _resources_pb2.Draft | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _typing.Literal["draft", b"draft"]  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["draft", b"draft", "key", b"key"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -293,6 +495,8 @@ class News(_message.Message):
     CHECKPOINT_FIELD_NUMBER: _builtins.int
     RESULT_FIELD_NUMBER: _builtins.int
     STOPPED_FIELD_NUMBER: _builtins.int
+    PHASE_FIELD_NUMBER: _builtins.int
+    ROUND_FIELD_NUMBER: _builtins.int
     note: _builtins.str
     @_builtins.property
     def progress(self) -> _resources_pb2.Progress: ...
@@ -306,6 +510,10 @@ class News(_message.Message):
     def result(self) -> Global___News.Made: ...
     @_builtins.property
     def stopped(self) -> Global___News.Stopped: ...
+    @_builtins.property
+    def phase(self) -> Global___News.Phase: ...
+    @_builtins.property
+    def round(self) -> _panel_pb2.Round: ...
     def __init__(
         self,
         *,
@@ -316,12 +524,14 @@ class News(_message.Message):
         checkpoint: Global___News.Saved | None = ...,
         result: Global___News.Made | None = ...,
         stopped: Global___News.Stopped | None = ...,
+        phase: Global___News.Phase | None = ...,
+        round: _panel_pb2.Round | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint", "kind", b"kind", "note", b"note", "progress", b"progress", "reference", b"reference", "result", b"result", "step", b"step", "stopped", b"stopped"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint", "kind", b"kind", "note", b"note", "phase", b"phase", "progress", b"progress", "reference", b"reference", "result", b"result", "round", b"round", "step", b"step", "stopped", b"stopped"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint", "kind", b"kind", "note", b"note", "progress", b"progress", "reference", b"reference", "result", b"result", "step", b"step", "stopped", b"stopped"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checkpoint", b"checkpoint", "kind", b"kind", "note", b"note", "phase", b"phase", "progress", b"progress", "reference", b"reference", "result", b"result", "round", b"round", "step", b"step", "stopped", b"stopped"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["progress", "note", "step", "reference", "checkpoint", "result", "stopped"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["progress", "note", "step", "reference", "checkpoint", "result", "stopped", "phase", "round"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 

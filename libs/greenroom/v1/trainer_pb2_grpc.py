@@ -5,6 +5,7 @@ import warnings
 
 from google.protobuf import empty_pb2 as google_dot_protobuf_dot_empty__pb2
 from greenroom.v1 import job_pb2 as greenroom_dot_v1_dot_job__pb2
+from greenroom.v1 import panel_pb2 as greenroom_dot_v1_dot_panel__pb2
 from greenroom.v1 import trainer_pb2 as greenroom_dot_v1_dot_trainer__pb2
 
 GRPC_GENERATED_VERSION = '1.86.0'
@@ -28,7 +29,7 @@ if _version_not_supported:
 
 
 class TrainerServiceStub:
-    """The queue of training jobs and merges. Methods that share a name with GatewayService's are described there.
+    """The queue of training jobs, merges and panels. Methods that share a name with GatewayService's are described there.
     """
 
     def __init__(self, channel):
@@ -82,6 +83,41 @@ class TrainerServiceStub:
                 request_serializer=greenroom_dot_v1_dot_job__pb2.GetQueueRequest.SerializeToString,
                 response_deserializer=greenroom_dot_v1_dot_job__pb2.Queue.FromString,
                 _registered_method=True)
+        self.CreatePanel = channel.unary_unary(
+                '/greenroom.v1.TrainerService/CreatePanel',
+                request_serializer=greenroom_dot_v1_dot_panel__pb2.CreatePanelRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_panel__pb2.Panel.FromString,
+                _registered_method=True)
+        self.GetPanel = channel.unary_unary(
+                '/greenroom.v1.TrainerService/GetPanel',
+                request_serializer=greenroom_dot_v1_dot_panel__pb2.GetPanelRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_panel__pb2.Panel.FromString,
+                _registered_method=True)
+        self.ListPanels = channel.unary_unary(
+                '/greenroom.v1.TrainerService/ListPanels',
+                request_serializer=greenroom_dot_v1_dot_panel__pb2.ListPanelsRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_panel__pb2.ListPanelsResponse.FromString,
+                _registered_method=True)
+        self.WatchPanel = channel.unary_stream(
+                '/greenroom.v1.TrainerService/WatchPanel',
+                request_serializer=greenroom_dot_v1_dot_panel__pb2.WatchPanelRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_panel__pb2.WatchPanelResponse.FromString,
+                _registered_method=True)
+        self.RetryPanel = channel.unary_unary(
+                '/greenroom.v1.TrainerService/RetryPanel',
+                request_serializer=greenroom_dot_v1_dot_panel__pb2.RetryPanelRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_panel__pb2.Panel.FromString,
+                _registered_method=True)
+        self.CancelPanel = channel.unary_unary(
+                '/greenroom.v1.TrainerService/CancelPanel',
+                request_serializer=greenroom_dot_v1_dot_panel__pb2.CancelPanelRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_panel__pb2.Panel.FromString,
+                _registered_method=True)
+        self.TeardownPanel = channel.unary_unary(
+                '/greenroom.v1.TrainerService/TeardownPanel',
+                request_serializer=greenroom_dot_v1_dot_panel__pb2.TeardownPanelRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_panel__pb2.Panel.FromString,
+                _registered_method=True)
         self.ClaimJob = channel.unary_unary(
                 '/greenroom.v1.TrainerService/ClaimJob',
                 request_serializer=greenroom_dot_v1_dot_trainer__pb2.ClaimJobRequest.SerializeToString,
@@ -95,7 +131,7 @@ class TrainerServiceStub:
 
 
 class TrainerServiceServicer:
-    """The queue of training jobs and merges. Methods that share a name with GatewayService's are described there.
+    """The queue of training jobs, merges and panels. Methods that share a name with GatewayService's are described there.
     """
 
     def CreateTrainingJob(self, request, context):
@@ -156,6 +192,55 @@ class TrainerServiceServicer:
 
     def GetQueue(self, request, context):
         """Describes the queue.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CreatePanel(self, request, context):
+        """Checks a panel and queues its chains.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetPanel(self, request, context):
+        """Returns a panel.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListPanels(self, request, context):
+        """Lists panels.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def WatchPanel(self, request, context):
+        """Streams a panel and its log.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RetryPanel(self, request, context):
+        """Has a panel go on.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CancelPanel(self, request, context):
+        """Stops a panel.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def TeardownPanel(self, request, context):
+        """Removes a panel's files.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -224,6 +309,41 @@ def add_TrainerServiceServicer_to_server(servicer, server):
                     request_deserializer=greenroom_dot_v1_dot_job__pb2.GetQueueRequest.FromString,
                     response_serializer=greenroom_dot_v1_dot_job__pb2.Queue.SerializeToString,
             ),
+            'CreatePanel': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreatePanel,
+                    request_deserializer=greenroom_dot_v1_dot_panel__pb2.CreatePanelRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_panel__pb2.Panel.SerializeToString,
+            ),
+            'GetPanel': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetPanel,
+                    request_deserializer=greenroom_dot_v1_dot_panel__pb2.GetPanelRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_panel__pb2.Panel.SerializeToString,
+            ),
+            'ListPanels': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListPanels,
+                    request_deserializer=greenroom_dot_v1_dot_panel__pb2.ListPanelsRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_panel__pb2.ListPanelsResponse.SerializeToString,
+            ),
+            'WatchPanel': grpc.unary_stream_rpc_method_handler(
+                    servicer.WatchPanel,
+                    request_deserializer=greenroom_dot_v1_dot_panel__pb2.WatchPanelRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_panel__pb2.WatchPanelResponse.SerializeToString,
+            ),
+            'RetryPanel': grpc.unary_unary_rpc_method_handler(
+                    servicer.RetryPanel,
+                    request_deserializer=greenroom_dot_v1_dot_panel__pb2.RetryPanelRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_panel__pb2.Panel.SerializeToString,
+            ),
+            'CancelPanel': grpc.unary_unary_rpc_method_handler(
+                    servicer.CancelPanel,
+                    request_deserializer=greenroom_dot_v1_dot_panel__pb2.CancelPanelRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_panel__pb2.Panel.SerializeToString,
+            ),
+            'TeardownPanel': grpc.unary_unary_rpc_method_handler(
+                    servicer.TeardownPanel,
+                    request_deserializer=greenroom_dot_v1_dot_panel__pb2.TeardownPanelRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_panel__pb2.Panel.SerializeToString,
+            ),
             'ClaimJob': grpc.unary_unary_rpc_method_handler(
                     servicer.ClaimJob,
                     request_deserializer=greenroom_dot_v1_dot_trainer__pb2.ClaimJobRequest.FromString,
@@ -243,7 +363,7 @@ def add_TrainerServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class TrainerService:
-    """The queue of training jobs and merges. Methods that share a name with GatewayService's are described there.
+    """The queue of training jobs, merges and panels. Methods that share a name with GatewayService's are described there.
     """
 
     @staticmethod
@@ -479,6 +599,195 @@ class TrainerService:
             '/greenroom.v1.TrainerService/GetQueue',
             greenroom_dot_v1_dot_job__pb2.GetQueueRequest.SerializeToString,
             greenroom_dot_v1_dot_job__pb2.Queue.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreatePanel(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.TrainerService/CreatePanel',
+            greenroom_dot_v1_dot_panel__pb2.CreatePanelRequest.SerializeToString,
+            greenroom_dot_v1_dot_panel__pb2.Panel.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetPanel(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.TrainerService/GetPanel',
+            greenroom_dot_v1_dot_panel__pb2.GetPanelRequest.SerializeToString,
+            greenroom_dot_v1_dot_panel__pb2.Panel.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListPanels(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.TrainerService/ListPanels',
+            greenroom_dot_v1_dot_panel__pb2.ListPanelsRequest.SerializeToString,
+            greenroom_dot_v1_dot_panel__pb2.ListPanelsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def WatchPanel(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/greenroom.v1.TrainerService/WatchPanel',
+            greenroom_dot_v1_dot_panel__pb2.WatchPanelRequest.SerializeToString,
+            greenroom_dot_v1_dot_panel__pb2.WatchPanelResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RetryPanel(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.TrainerService/RetryPanel',
+            greenroom_dot_v1_dot_panel__pb2.RetryPanelRequest.SerializeToString,
+            greenroom_dot_v1_dot_panel__pb2.Panel.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CancelPanel(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.TrainerService/CancelPanel',
+            greenroom_dot_v1_dot_panel__pb2.CancelPanelRequest.SerializeToString,
+            greenroom_dot_v1_dot_panel__pb2.Panel.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def TeardownPanel(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.TrainerService/TeardownPanel',
+            greenroom_dot_v1_dot_panel__pb2.TeardownPanelRequest.SerializeToString,
+            greenroom_dot_v1_dot_panel__pb2.Panel.FromString,
             options,
             channel_credentials,
             insecure,

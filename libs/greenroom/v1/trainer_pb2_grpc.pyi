@@ -6,6 +6,7 @@ isort:skip_file
 from collections import abc as _abc
 from google.protobuf import empty_pb2 as _empty_pb2
 from greenroom.v1 import job_pb2 as _job_pb2
+from greenroom.v1 import panel_pb2 as _panel_pb2
 from greenroom.v1 import trainer_pb2 as _trainer_pb2
 from grpc import aio as _aio
 import abc as _abc_1
@@ -29,7 +30,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class TrainerServiceStub:
-    """The queue of training jobs and merges. Methods that share a name with GatewayService's are described there."""
+    """The queue of training jobs, merges and panels. Methods that share a name with GatewayService's are described there."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -53,6 +54,20 @@ class TrainerServiceStub:
     """Removes a job's files."""
     GetQueue: _grpc.UnaryUnaryMultiCallable[_job_pb2.GetQueueRequest, _job_pb2.Queue]
     """Describes the queue."""
+    CreatePanel: _grpc.UnaryUnaryMultiCallable[_panel_pb2.CreatePanelRequest, _panel_pb2.Panel]
+    """Checks a panel and queues its chains."""
+    GetPanel: _grpc.UnaryUnaryMultiCallable[_panel_pb2.GetPanelRequest, _panel_pb2.Panel]
+    """Returns a panel."""
+    ListPanels: _grpc.UnaryUnaryMultiCallable[_panel_pb2.ListPanelsRequest, _panel_pb2.ListPanelsResponse]
+    """Lists panels."""
+    WatchPanel: _grpc.UnaryStreamMultiCallable[_panel_pb2.WatchPanelRequest, _panel_pb2.WatchPanelResponse]
+    """Streams a panel and its log."""
+    RetryPanel: _grpc.UnaryUnaryMultiCallable[_panel_pb2.RetryPanelRequest, _panel_pb2.Panel]
+    """Has a panel go on."""
+    CancelPanel: _grpc.UnaryUnaryMultiCallable[_panel_pb2.CancelPanelRequest, _panel_pb2.Panel]
+    """Stops a panel."""
+    TeardownPanel: _grpc.UnaryUnaryMultiCallable[_panel_pb2.TeardownPanelRequest, _panel_pb2.Panel]
+    """Removes a panel's files."""
     ClaimJob: _grpc.UnaryUnaryMultiCallable[_trainer_pb2.ClaimJobRequest, _trainer_pb2.Claim]
     """Leases the oldest job that a worker can run. Waits a few seconds for one, and then answers with none."""
     ReportJob: _grpc.UnaryUnaryMultiCallable[_trainer_pb2.ReportJobRequest, _empty_pb2.Empty]
@@ -62,7 +77,7 @@ class TrainerServiceStub:
 
 @_typing.type_check_only
 class TrainerServiceAsyncStub(TrainerServiceStub):
-    """The queue of training jobs and merges. Methods that share a name with GatewayService's are described there."""
+    """The queue of training jobs, merges and panels. Methods that share a name with GatewayService's are described there."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     CreateTrainingJob: _aio.UnaryUnaryMultiCallable[_job_pb2.CreateTrainingJobRequest, _job_pb2.Job]  # type: ignore[assignment]
@@ -83,6 +98,20 @@ class TrainerServiceAsyncStub(TrainerServiceStub):
     """Removes a job's files."""
     GetQueue: _aio.UnaryUnaryMultiCallable[_job_pb2.GetQueueRequest, _job_pb2.Queue]  # type: ignore[assignment]
     """Describes the queue."""
+    CreatePanel: _aio.UnaryUnaryMultiCallable[_panel_pb2.CreatePanelRequest, _panel_pb2.Panel]  # type: ignore[assignment]
+    """Checks a panel and queues its chains."""
+    GetPanel: _aio.UnaryUnaryMultiCallable[_panel_pb2.GetPanelRequest, _panel_pb2.Panel]  # type: ignore[assignment]
+    """Returns a panel."""
+    ListPanels: _aio.UnaryUnaryMultiCallable[_panel_pb2.ListPanelsRequest, _panel_pb2.ListPanelsResponse]  # type: ignore[assignment]
+    """Lists panels."""
+    WatchPanel: _aio.UnaryStreamMultiCallable[_panel_pb2.WatchPanelRequest, _panel_pb2.WatchPanelResponse]  # type: ignore[assignment]
+    """Streams a panel and its log."""
+    RetryPanel: _aio.UnaryUnaryMultiCallable[_panel_pb2.RetryPanelRequest, _panel_pb2.Panel]  # type: ignore[assignment]
+    """Has a panel go on."""
+    CancelPanel: _aio.UnaryUnaryMultiCallable[_panel_pb2.CancelPanelRequest, _panel_pb2.Panel]  # type: ignore[assignment]
+    """Stops a panel."""
+    TeardownPanel: _aio.UnaryUnaryMultiCallable[_panel_pb2.TeardownPanelRequest, _panel_pb2.Panel]  # type: ignore[assignment]
+    """Removes a panel's files."""
     ClaimJob: _aio.UnaryUnaryMultiCallable[_trainer_pb2.ClaimJobRequest, _trainer_pb2.Claim]  # type: ignore[assignment]
     """Leases the oldest job that a worker can run. Waits a few seconds for one, and then answers with none."""
     ReportJob: _aio.UnaryUnaryMultiCallable[_trainer_pb2.ReportJobRequest, _empty_pb2.Empty]  # type: ignore[assignment]
@@ -91,7 +120,7 @@ class TrainerServiceAsyncStub(TrainerServiceStub):
     """
 
 class TrainerServiceServicer(metaclass=_abc_1.ABCMeta):
-    """The queue of training jobs and merges. Methods that share a name with GatewayService's are described there."""
+    """The queue of training jobs, merges and panels. Methods that share a name with GatewayService's are described there."""
 
     @_abc_1.abstractmethod
     def CreateTrainingJob(
@@ -164,6 +193,62 @@ class TrainerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_job_pb2.Queue, _abc.Awaitable[_job_pb2.Queue]]:
         """Describes the queue."""
+
+    @_abc_1.abstractmethod
+    def CreatePanel(
+        self,
+        request: _panel_pb2.CreatePanelRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_panel_pb2.Panel, _abc.Awaitable[_panel_pb2.Panel]]:
+        """Checks a panel and queues its chains."""
+
+    @_abc_1.abstractmethod
+    def GetPanel(
+        self,
+        request: _panel_pb2.GetPanelRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_panel_pb2.Panel, _abc.Awaitable[_panel_pb2.Panel]]:
+        """Returns a panel."""
+
+    @_abc_1.abstractmethod
+    def ListPanels(
+        self,
+        request: _panel_pb2.ListPanelsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_panel_pb2.ListPanelsResponse, _abc.Awaitable[_panel_pb2.ListPanelsResponse]]:
+        """Lists panels."""
+
+    @_abc_1.abstractmethod
+    def WatchPanel(
+        self,
+        request: _panel_pb2.WatchPanelRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_panel_pb2.WatchPanelResponse], _abc.AsyncIterator[_panel_pb2.WatchPanelResponse]]:
+        """Streams a panel and its log."""
+
+    @_abc_1.abstractmethod
+    def RetryPanel(
+        self,
+        request: _panel_pb2.RetryPanelRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_panel_pb2.Panel, _abc.Awaitable[_panel_pb2.Panel]]:
+        """Has a panel go on."""
+
+    @_abc_1.abstractmethod
+    def CancelPanel(
+        self,
+        request: _panel_pb2.CancelPanelRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_panel_pb2.Panel, _abc.Awaitable[_panel_pb2.Panel]]:
+        """Stops a panel."""
+
+    @_abc_1.abstractmethod
+    def TeardownPanel(
+        self,
+        request: _panel_pb2.TeardownPanelRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_panel_pb2.Panel, _abc.Awaitable[_panel_pb2.Panel]]:
+        """Removes a panel's files."""
 
     @_abc_1.abstractmethod
     def ClaimJob(

@@ -17,6 +17,7 @@ from greenroom.core.settings import MIB, Settings
 
 USABLE_SHARE = 0.9
 LEAST_CAPABILITY = 7.5
+IDLE_BYTES = 1024 * MIB
 
 
 class Device(NamedTuple):
@@ -73,12 +74,23 @@ def _host_memory() -> int:
     return int(total * USABLE_SHARE)
 
 
-def _nvidia_gpus() -> list[tuple[Device, float]]:
-    query = ["nvidia-smi", "--query-gpu=index,uuid,name,memory.total,compute_cap", "--format=csv,noheader,nounits"]
+def taken(devices: list[Device]) -> list[str]:
+    """The GPUs that some program has filled beyond what a desktop takes."""
+    rows = (line.partition(", ") for line in _nvidia_smi("uuid,memory.used"))
+    used = {uuid: int(mebibytes) * MIB for uuid, _, mebibytes in rows if mebibytes.isdigit()}
+    return [device.name for device in devices if used.get(device.uuid, 0) > IDLE_BYTES]
+
+
+def _nvidia_smi(fields: str) -> list[str]:
+    query = ["nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader,nounits"]
     try:
-        lines = subprocess.run(query, capture_output=True, text=True, check=True, timeout=20).stdout.splitlines()
+        return subprocess.run(query, capture_output=True, text=True, check=True, timeout=20).stdout.splitlines()
     except (OSError, subprocess.SubprocessError):
         return []
+
+
+def _nvidia_gpus() -> list[tuple[Device, float]]:
+    lines = _nvidia_smi("index,uuid,name,memory.total,compute_cap")
     gpus, visible = [], os.getenv("CUDA_VISIBLE_DEVICES")
     for index, uuid, name, mebibytes, capability in (line.split(", ") for line in lines if line.count(", ") == 4):
         if visible is not None and not {index, uuid} & set(visible.replace(" ", "").split(",")):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from greenroom.core.chores import batched, together
 from greenroom.core.errors import BadInput, GreenroomError, WrongState
-from greenroom.core.names import fingerprint, resource_id
+from greenroom.core.names import fingerprint
 from greenroom.gateway.chat import Chats
 from greenroom.gateway.ratings import Ratings
 from greenroom.gateway.records import require
@@ -107,7 +107,7 @@ class Arena:
         """The submission that answers for each contender."""
         floor = self._settings.family_friendly_floor
         fighters = {name: record.submission_id for name, record in roster.fighters(floor).items()}
-        ids = {roster.contender(name): resource_id(name, "submissions") for name in named}
+        ids = {roster.contender(name): roster.id_of(name) for name in named}
         for contender, submission_id in ids.items():
             require(roster.cases[submission_id], "in the arena", Submission.STATUS_DEPLOYED)
             if contender not in fighters:

@@ -12,7 +12,9 @@ from google.protobuf import json_format
 
 from greenroom.core.database import Database
 from greenroom.core.errors import AlreadyExists, NotFound
+from greenroom.core.names import resource_id
 from greenroom.gateway import records
+from greenroom.gateway.aliases import Aliases, holder_of
 from greenroom.gateway.tables import events, submissions
 from greenroom.v1.pipeline_pb2 import Case
 from greenroom.v1.submission_pb2 import Event, Submission
@@ -25,7 +27,7 @@ Change = Callable[[Case], list[Event] | None]
 
 class Cases:
     def __init__(self, database: Database) -> None:
-        self._database = database
+        self._database, self.aliases = database, Aliases(database, self._forget_recent)
         self._changed: weakref.WeakValueDictionary[str, asyncio.Event] = weakref.WeakValueDictionary()
         self._recent: dict[str, tuple[Case, float]] = {}
 
@@ -51,8 +53,12 @@ class Cases:
 
         return await self._database.write(insert)
 
-    async def get(self, submission_id: str) -> Case:
-        return await self._database.read(lambda connection: _load(connection, submission_id))
+    async def get(self, name: str) -> Case:
+        """By its name, its id or an alias."""
+        return await self._database.read(lambda connection: _load(connection, _id_of(connection, name)))
+
+    async def id_of(self, name: str) -> str:
+        return await self._database.read(lambda connection: _id_of(connection, name))
 
     async def recent(self, name: str) -> Case:
         """For chat, which must not edit it. A change by another process takes up to POLL_SECONDS to show."""
@@ -119,6 +125,11 @@ def _parse(document: str) -> Case:
 def _as_bytes(document: str) -> bytes:
     """Parsing JSON takes a millisecond, and every chat reads its submission."""
     return json_format.Parse(document, Case()).SerializeToString()
+
+
+def _id_of(connection: sa.Connection, name: str) -> str:
+    name = resource_id(name, "submissions")
+    return name if "_" in name else holder_of(connection, name) or name  # every id has one, and no alias
 
 
 def _load(connection: sa.Connection, submission_id: str) -> Case:

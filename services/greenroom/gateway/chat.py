@@ -31,7 +31,10 @@ class Chats:
 
     async def listing(self) -> dict[str, int]:
         records = (case.submission for case in reversed(await self._cases.all()))
-        return {r.submission_id: r.create_time.seconds for r in records if r.status == Submission.STATUS_DEPLOYED}
+        times = {r.submission_id: r.create_time.seconds for r in records if r.status == Submission.STATUS_DEPLOYED}
+        return times | {
+            a.alias_id: times[a.submission_id] for a in await self._cases.aliases.all() if a.submission_id in times
+        }
 
     async def settings(self, name: str, seed: int | None = None) -> PredictRequest:
         """For a blend, those of one member, drawn by the seed."""

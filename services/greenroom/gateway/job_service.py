@@ -1,4 +1,4 @@
-"""GatewayService's methods for jobs, which the trainer answers."""
+"""GatewayService's methods for jobs and panels, which the trainer answers."""
 
 import contextlib
 from collections.abc import AsyncIterator, Iterator
@@ -6,11 +6,11 @@ from typing import Any
 
 from greenroom.core.documents import given
 from greenroom.core.errors import BadInput, Fault, NotFound
-from greenroom.core.names import resource_id
 from greenroom.gateway.cases import Cases
 from greenroom.rpc.policy import HUB_TOKEN_KEY, hub_token
 from greenroom.rpc.server import Host
 from greenroom.v1 import job_pb2 as jobs
+from greenroom.v1 import panel_pb2 as panels
 from greenroom.v1.storage_pb2 import ReadArtifactRequest, ReadArtifactResponse
 
 
@@ -19,15 +19,18 @@ class JobMethods:
     _cases: Cases
 
     async def CreateTrainingJob(self, request: jobs.CreateTrainingJobRequest, context: Any) -> jobs.Job:
-        if name := request.spec.formatter_of:
+        await self._take_formatter(request.spec)
+        return await self._host.peers.trainer.CreateTrainingJob(request, metadata=_credentials(context))
+
+    async def _take_formatter(self, spec: jobs.TrainSpec) -> None:
+        if name := spec.formatter_of:
             try:
-                record = (await self._cases.get(resource_id(name, "submissions"))).submission
+                record = (await self._cases.get(name)).submission
             except NotFound as error:
                 raise BadInput.of(Fault("formatter_of", str(error))) from None
-            if request.spec.HasField("formatter"):
+            if spec.HasField("formatter"):
                 raise BadInput.of(Fault("formatter_of", "give it or a formatter, not both"))
-            request.spec.MergeFrom(jobs.TrainSpec(formatter=given(record, "formatter")))
-        return await self._host.peers.trainer.CreateTrainingJob(request, metadata=_credentials(context))
+            spec.MergeFrom(jobs.TrainSpec(formatter=given(record, "formatter")))
 
     async def CreateMergeJob(self, request: jobs.CreateMergeJobRequest, context: Any) -> jobs.Job:
         return await self._host.peers.trainer.CreateMergeJob(request, metadata=_credentials(context))
@@ -54,6 +57,32 @@ class JobMethods:
 
     async def GetQueue(self, request: jobs.GetQueueRequest, context: Any) -> jobs.Queue:
         return await self._host.peers.trainer.GetQueue(request)
+
+    async def CreatePanel(self, request: panels.CreatePanelRequest, context: Any) -> panels.Panel:
+        await self._take_formatter(request.spec.training)
+        return await self._host.peers.trainer.CreatePanel(request, metadata=_credentials(context))
+
+    async def GetPanel(self, request: panels.GetPanelRequest, context: Any) -> panels.Panel:
+        return await self._host.peers.trainer.GetPanel(request)
+
+    async def ListPanels(self, request: panels.ListPanelsRequest, context: Any) -> panels.ListPanelsResponse:
+        return await self._host.peers.trainer.ListPanels(request)
+
+    async def WatchPanel(
+        self, request: panels.WatchPanelRequest, context: Any
+    ) -> AsyncIterator[panels.WatchPanelResponse]:
+        with _cancelled_after(self._host.peers.trainer.WatchPanel(request)) as call:
+            async for update in call:
+                yield update
+
+    async def RetryPanel(self, request: panels.RetryPanelRequest, context: Any) -> panels.Panel:
+        return await self._host.peers.trainer.RetryPanel(request, metadata=_credentials(context))
+
+    async def CancelPanel(self, request: panels.CancelPanelRequest, context: Any) -> panels.Panel:
+        return await self._host.peers.trainer.CancelPanel(request)
+
+    async def TeardownPanel(self, request: panels.TeardownPanelRequest, context: Any) -> panels.Panel:
+        return await self._host.peers.trainer.TeardownPanel(request)
 
     async def ReadArtifact(self, request: ReadArtifactRequest, context: Any) -> AsyncIterator[ReadArtifactResponse]:
         with _cancelled_after(self._host.peers.storage.ReadArtifact(request)) as call:

@@ -24,15 +24,17 @@ class Ratings:
         self._is_stale = True
 
     async def roster(self) -> Roster:
-        return Roster(await self._cases.all())
+        return Roster(await self._cases.all(), await self._cases.aliases.all())
 
     async def leaderboard(self, request: GetLeaderboardRequest, roster: Roster) -> Leaderboard:
+        request.anchor = roster.id_of(request.anchor)
         board = await self._peers.scorer.Rate(RateRequest(request=request, twins=roster.twins))
         roster.complete(board)
         return board
 
     async def compare(self, request: CompareRequest) -> Comparison:
         roster = await self.roster()
+        request.first, request.second = roster.id_of(request.first), roster.id_of(request.second)
         return await self._peers.scorer.Weigh(WeighRequest(request=request, twins=roster.twins, known=roster.cases))
 
     def expire(self) -> None:

@@ -6,7 +6,6 @@ import time
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from greenroom.core.errors import WrongState
-from greenroom.core.names import resource_id
 from greenroom.gateway.lifecycle import Lifecycle
 from greenroom.gateway.ratings import Ratings
 from greenroom.rpc.server import Host
@@ -22,22 +21,23 @@ class Retirement:
         self._pinned = host.settings.retire_pinned.replace(",", " ").split()
 
     async def apply(self, changes: RetirementPolicy, dry_run: bool) -> RetireResponse:
-        """What `changes` leaves out is the operator's, whose pinned models stay pinned."""
+        """What `changes` leaves out is the operator's, whose pinned models stay pinned, as aliases' holders do."""
         settings, roster = self._settings, await self._ratings.roster()
         for name in changes.pinned:
             roster.contender(name)  # a typo would retire what it meant to keep
-            if (record := roster.cases[resource_id(name, "submissions")].submission).HasField("teardown_time"):
+            if (record := roster.cases[roster.id_of(name)].submission).HasField("teardown_time"):
                 raise WrongState(f"{name} is already retired; `greenroom redeploy {record.submission_id}` saves it")
         policy = RetirementPolicy(keep=settings.retire_keep or 1, min_battles=settings.retire_min_battles)
         policy.pinned.extend(self._pinned)
         policy.MergeFrom(changes)
+        policy.pinned[:] = dict.fromkeys(map(roster.id_of, [*policy.pinned, *roster.aliases]))
         # A model that may not enter the arena is no reason to retire one that may.
         deployed = roster.fighters(settings.family_friendly_floor)
         request = FindUnderperformersRequest(policy=policy, deployed=deployed, twins=roster.twins)
         response = RetireResponse(policy=policy, dry_run=dry_run)
         for evidence in (await self._peers.scorer.FindUnderperformers(request)).evidence:
             for record in roster.deployed(evidence.first):
-                if not {record.submission_id, record.name} & {*policy.pinned}:
+                if record.submission_id not in policy.pinned:
                     due = Timestamp(seconds=int(time.time() + settings.retire_grace_seconds))
                     response.retired.add(submission_id=record.submission_id, evidence=evidence, teardown_time=due)
         for retired in [] if dry_run else response.retired:
@@ -51,12 +51,14 @@ class Retirement:
         await self.tear_down_overdue(dry_run=False)
 
     async def tear_down_overdue(self, dry_run: bool) -> list[Submission]:
-        """None goes while nothing is deployed: it may be the last model there is."""
-        records = [case.submission for case in (await self._ratings.roster()).cases.values()]
+        """None goes while nothing is deployed: it may be the last model there is. Nor does one that an alias names."""
+        roster = await self._ratings.roster()
+        records = [case.submission for case in roster.cases.values()]
+        named = [own for alias in roster.aliases.values() for own in (alias.submission_id, *alias.previous)]
         if all(record.status != Submission.STATUS_DEPLOYED for record in records):
             return []
         overdue = [r for r in records if r.HasField("teardown_time") and r.teardown_time.seconds <= time.time()]
-        overdue = [record for record in overdue if record.submission_id not in self._pinned]
+        overdue = [record for record in overdue if record.submission_id not in (*self._pinned, *named)]
         for record in [] if dry_run else overdue:
             with contextlib.suppress(WrongState):  # it has just been redeployed
                 await self._lifecycle.end_grace(record.submission_id)

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from greenroom.core.errors import NotFound
 from greenroom.core.names import fingerprint, resource_id
+from greenroom.v1.alias_pb2 import Alias
 from greenroom.v1.arena_pb2 import Leaderboard
 from greenroom.v1.pipeline_pb2 import Case
 from greenroom.v1.submission_pb2 import Submission
@@ -22,9 +23,10 @@ def fingerprint_of(case: Case) -> str:
 
 
 class Roster:
-    def __init__(self, cases: Iterable[Case]) -> None:
+    def __init__(self, cases: Iterable[Case], aliases: Iterable[Alias] = ()) -> None:
         """Takes them oldest first. A contender has the name of its first submission."""
         self.cases = {case.submission.submission_id: case for case in cases}
+        self.aliases = {alias.alias_id: alias for alias in aliases}
         self.contenders: dict[str, list[Submission]] = {}
         self.twins: dict[str, str] = {}
         firsts: dict[str, str] = {}
@@ -35,8 +37,12 @@ class Roster:
             self.contenders.setdefault(first, []).append(case.submission)
             self.twins |= {submission_id: first} if first != submission_id else {}
 
-    def contender(self, submission_id: str) -> str:
-        if (submission_id := resource_id(submission_id, "submissions")) not in self.cases:
+    def id_of(self, name: str) -> str:
+        name = resource_id(name, "submissions")
+        return self.aliases[name].submission_id if name in self.aliases else name
+
+    def contender(self, name: str) -> str:
+        if (submission_id := self.id_of(name)) not in self.cases:
             raise NotFound(f"there is no submission {submission_id}; `greenroom ls` lists them")
         return self.twins.get(submission_id, submission_id)
 

@@ -12,12 +12,11 @@ from greenroom.core.chores import regularly
 from greenroom.core.database import Database
 from greenroom.core.documents import given
 from greenroom.core.errors import Unavailable, refuse
-from greenroom.core.names import fingerprint, is_job, resource_id, root_span_id
+from greenroom.core.names import fingerprint, is_job, root_span_id
 from greenroom.gateway import overview, records
-from greenroom.gateway.arena_service import ArenaMethods
+from greenroom.gateway.alias_service import AliasMethods
 from greenroom.gateway.blends import blend_of
 from greenroom.gateway.cases import Cases
-from greenroom.gateway.job_service import JobMethods
 from greenroom.gateway.preflight import own_faults, preflight
 from greenroom.prompts.spec import reward_source
 from greenroom.protocols.server import serving_http
@@ -39,7 +38,7 @@ from greenroom.workers.devices import Hardware, find_hardware
 SETTLE_SECONDS = 30
 
 
-class Gateway(ArenaMethods, JobMethods, stubs.GatewayServiceServicer):
+class Gateway(AliasMethods, stubs.GatewayServiceServicer):
     def __init__(self, host: Host, database: Database, hardware: Hardware, budget: Budget) -> None:
         super().__init__(host, Cases(database), hardware)
         self._hardware, self._budget, self.http_url = hardware, budget, ""
@@ -50,12 +49,10 @@ class Gateway(ArenaMethods, JobMethods, stubs.GatewayServiceServicer):
         return await self._submit(records.first_version(request, job), request, context)
 
     async def ResubmitSubmission(self, request: pb.ResubmitSubmissionRequest, context: Any) -> Submission:
-        return await self._submit(
-            records.next_version(await self._cases.get(_id(request.name)), request), request, context
-        )
+        return await self._submit(records.next_version(await self._cases.get(request.name), request), request, context)
 
     async def CreateBlend(self, request: pb.CreateBlendRequest, context: Any) -> Submission:
-        blend = blend_of([await self._cases.get(_id(name)) for name in request.submissions], request)
+        blend = blend_of([await self._cases.get(name) for name in request.submissions], request)
         request_hash = fingerprint(request.SerializeToString(deterministic=True))
         return (await self.lifecycle.create(blend, request.request_id, request_hash, "")).submission
 
@@ -79,7 +76,7 @@ class Gateway(ArenaMethods, JobMethods, stubs.GatewayServiceServicer):
 
     async def GetSubmission(self, request: pb.GetSubmissionRequest, context: Any) -> Submission:
         await self._ratings.refresh()
-        return (await self._cases.get(_id(request.name))).submission
+        return (await self._cases.get(request.name)).submission
 
     async def ListSubmissions(self, request: pb.ListSubmissionsRequest, context: Any) -> pb.ListSubmissionsResponse:
         await self._ratings.refresh()
@@ -93,9 +90,9 @@ class Gateway(ArenaMethods, JobMethods, stubs.GatewayServiceServicer):
     async def WatchSubmission(
         self, request: pb.WatchSubmissionRequest, context: Any
     ) -> AsyncIterator[pb.WatchSubmissionResponse]:
-        after = request.after_event
-        async for case in self._cases.watch(_id(request.name)):
-            events = await self._cases.log(_id(request.name), after)
+        after, submission_id = request.after_event, await self._cases.id_of(request.name)
+        async for case in self._cases.watch(submission_id):
+            events = await self._cases.log(submission_id, after)
             after += len(events)
             yield pb.WatchSubmissionResponse(submission=case.submission, events=events)
             is_busy = request.background and records.due_in_background(case)
@@ -103,24 +100,24 @@ class Gateway(ArenaMethods, JobMethods, stubs.GatewayServiceServicer):
                 return
 
     async def RetrySubmission(self, request: pb.RetrySubmissionRequest, context: Any) -> Submission:
-        return (await self.lifecycle.retry(_id(request.name), hub_token(context))).submission
+        return (await self.lifecycle.retry(await self._cases.id_of(request.name), hub_token(context))).submission
 
     async def CancelSubmission(self, request: pb.CancelSubmissionRequest, context: Any) -> Submission:
-        return (await self.lifecycle.cancel(_id(request.name))).submission
+        return (await self.lifecycle.cancel(await self._cases.id_of(request.name))).submission
 
     async def DeactivateSubmission(self, request: pb.DeactivateSubmissionRequest, context: Any) -> Submission:
-        return (await self.lifecycle.deactivate(_id(request.name))).submission
+        return (await self.lifecycle.deactivate(await self._cases.id_of(request.name))).submission
 
     async def RedeploySubmission(self, request: pb.RedeploySubmissionRequest, context: Any) -> Submission:
-        return (await self.lifecycle.redeploy(_id(request.name))).submission
+        return (await self.lifecycle.redeploy(await self._cases.id_of(request.name))).submission
 
     async def TeardownSubmission(self, request: pb.TeardownSubmissionRequest, context: Any) -> Submission:
-        return (await self.lifecycle.teardown(_id(request.name))).submission
+        return (await self.lifecycle.teardown(await self._cases.id_of(request.name))).submission
 
     async def ListEvents(self, request: pb.ListEventsRequest, context: Any) -> pb.ListEventsResponse:
         size, record = (
             page_size(request),
-            (await self._cases.get(_id(request.parent))).submission,
+            (await self._cases.get(request.parent)).submission,
         )
         found = await self._cases.log(record.submission_id, int(request.page_token or 0), size + 1)
         return pb.ListEventsResponse(
@@ -135,7 +132,7 @@ class Gateway(ArenaMethods, JobMethods, stubs.GatewayServiceServicer):
             )
             root.trace_id, root.span_id = job.trace_id, root_span_id(job.trace_id)
         else:
-            case = await self._cases.get(_id(name))
+            case = await self._cases.get(name)
             root = Span(name="submission", service="gateway", start_time=case.submission.create_time)
             root.trace_id, root.span_id = case.submission.trace_id, case.root_span_id
         spans = await asyncio.to_thread(self._host.telemetry.traces.read, root.trace_id)
@@ -152,15 +149,17 @@ class Gateway(ArenaMethods, JobMethods, stubs.GatewayServiceServicer):
                 yield update
 
     async def _predict_request(self, chat: pb.ChatRequest) -> PredictRequest:
-        request = await self.chats.settings(_id(chat.name), given(chat, "seed"))
+        request = await self.chats.settings(chat.name, given(chat, "seed"))
         request.MergeFrom(PredictRequest(conversation=chat.conversation, seed=given(chat, "seed")))
         return request
 
     async def ProfileSubmission(self, request: pb.ProfileSubmissionRequest, context: Any) -> Submission:
-        return (await self.lifecycle.run_in_background(_id(request.name), "profile")).submission
+        return (await self.lifecycle.run_in_background(await self._cases.id_of(request.name), "profile")).submission
 
     async def ScoreSubmission(self, request: pb.ScoreSubmissionRequest, context: Any) -> Submission:
-        return (await self.lifecycle.run_in_background(_id(request.name), "family_friendly")).submission
+        return (
+            await self.lifecycle.run_in_background(await self._cases.id_of(request.name), "family_friendly")
+        ).submission
 
     async def GetMesh(self, request: pb.GetMeshRequest, context: Any) -> pb.Mesh:
         return await overview.describe(self._host, self.http_url, self._hardware, self._budget)
@@ -183,10 +182,6 @@ class Gateway(ArenaMethods, JobMethods, stubs.GatewayServiceServicer):
         return await self._host.peers.storage.FinishUpload(request)
 
 
-def _id(name: str) -> str:
-    return resource_id(name, "submissions")
-
-
 @contextlib.asynccontextmanager
 async def _open(host: Host) -> AsyncIterator[Gateway]:
     home, hardware = host.settings.home, find_hardware(host.settings)
@@ -200,6 +195,7 @@ async def _open(host: Host) -> AsyncIterator[Gateway]:
             gateway.lifecycle.workflows.running(home),
             regularly(gateway.lifecycle.settle, SETTLE_SECONDS),
             regularly(gateway.retirement.enforce, SETTLE_SECONDS),
+            regularly(gateway.promotions.review, SETTLE_SECONDS),
         ):
             yield gateway
 

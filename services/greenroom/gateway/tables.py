@@ -24,3 +24,11 @@ events = sa.Table(
     sa.Column("number", sa.Integer, primary_key=True),
     sa.Column("document", sa.Text, nullable=False),  # an Event, as proto JSON
 )
+
+aliases = sa.Table(
+    "aliases",
+    metadata,
+    sa.Column("alias_id", sa.Text, primary_key=True),
+    sa.Column("submission_id", sa.Text, nullable=False),
+    sa.Column("document", sa.Text, nullable=False),  # an Alias, as proto JSON
+)

@@ -1,5 +1,6 @@
 """ScorerService."""
 
+import asyncio
 import contextlib
 import functools
 from collections.abc import AsyncIterator
@@ -13,13 +14,15 @@ from greenroom.rpc.policy import MAX_MESSAGE_BYTES, page_size
 from greenroom.rpc.progress import Operation
 from greenroom.rpc.server import Host, Service
 from greenroom.scorer.bench import Bench
+from greenroom.scorer.judges.choice import download
+from greenroom.scorer.judges.judge import context_of
 from greenroom.scorer.ledger import PEOPLE, Ledger, named
 from greenroom.scorer.safety import Scoring
 from greenroom.stores.source import Report
 from greenroom.v1 import arena_pb2 as arena
 from greenroom.v1 import scorer_pb2 as pb
 from greenroom.v1 import scorer_pb2_grpc as stubs
-from greenroom.v1.judge_pb2 import DecideRequest
+from greenroom.v1.judge_pb2 import DecideRequest, ScoreRequest
 from greenroom.workers.budget import Budget
 from greenroom.workers.devices import find_hardware
 
@@ -64,6 +67,20 @@ class Scorer(stubs.ScorerServiceServicer):
             battle.winner, battle.judge = winner, choice.title
         votes = await self._ledger.add([named(battle) for battle in request.battles if battle.winner])
         return pb.JudgeBattlesResponse(judge=choice.title, votes=votes, problem=decision.problem)
+
+    async def DescribeJudge(self, request: pb.DescribeJudgeRequest, context: Any) -> pb.JudgeFacts:
+        choice = await self._bench.choose(request.judge)
+        memory = await asyncio.to_thread(download, choice, self._host.settings, lambda *_: None)
+        return pb.JudgeFacts(title=choice.title, memory_bytes=memory)
+
+    async def ScoreReplies(self, request: pb.ScoreRepliesRequest, context: Any) -> pb.ScoreRepliesResponse:
+        choice, scores = await self._bench.choose(request.judge), list[float]()
+        async with self._bench.seated(choice, lambda *_: None) as seat:
+            for group in request.groups:
+                before = {"context": context_of(group.conversation), "conversation": group.conversation}
+                items = [{"text": text, **before} for text in group.replies]
+                scores += (await seat.stub.Score(ScoreRequest(items=items))).scores  # type: ignore[arg-type]
+        return pb.ScoreRepliesResponse(judge=choice.title, scores=scores)
 
     async def CastVote(self, request: arena.CastVoteRequest, context: Any) -> arena.Battle:
         return await self._ledger.cast(request)

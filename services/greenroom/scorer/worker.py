@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from greenroom.core.documents import given
 from greenroom.rpc.server import Host, Service, serving
 from greenroom.scorer.judges.choice import Choice, load
 from greenroom.scorer.judges.judge import Item, Judge, decide
@@ -21,7 +22,7 @@ class Judging(stubs.JudgeServiceServicer):
         self._judge, self._thread = judge, thread
 
     async def Score(self, request: pb.ScoreRequest, context: Any) -> pb.ScoreResponse:
-        items = [Item(item.text, item.context) for item in request.items]
+        items = [Item(item.text, item.context, given(item, "conversation")) for item in request.items]
         return pb.ScoreResponse(scores=await asyncio.wrap_future(self._thread.submit(self._judge.scores, items)))
 
     async def Decide(self, request: pb.DecideRequest, context: Any) -> pb.DecideResponse:

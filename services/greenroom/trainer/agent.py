@@ -16,6 +16,7 @@ from greenroom.core.names import SHORT_ID, root_span_id
 from greenroom.core.settings import Settings
 from greenroom.core.telemetry import Telemetry, under
 from greenroom.rpc.status import to_error
+from greenroom.trainer.memory import OUT_OF_MEMORY
 from greenroom.trainer.outbox import Desk, Outbox
 from greenroom.trainer.placement import described
 from greenroom.trainer.records import stage_of
@@ -25,7 +26,7 @@ from greenroom.v1.submission_pb2 import Failure
 from greenroom.v1.trainer_pb2 import Claim, ClaimJobRequest, News
 from greenroom.workers import processes
 from greenroom.workers.budget import Budget
-from greenroom.workers.devices import Device, thread_count
+from greenroom.workers.devices import Device, taken, thread_count
 from greenroom.workers.launcher import launch
 
 log = logging.getLogger(__name__)
@@ -37,8 +38,17 @@ TIGHT_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(2**20), "THP_MEM_ALLOC_ENABLE": "1"}
 
 class Agent:
     def __init__(
-        self, name: str, devices: list[Device], desk: Desk, budget: Budget, settings: Settings, telemetry: Telemetry
+        self,
+        name: str,
+        devices: list[Device],
+        desk: Desk,
+        budget: Budget,
+        settings: Settings,
+        telemetry: Telemetry,
+        when_free: bool = False,
     ) -> None:
+        """With `when_free`, it claims nothing for a GPU while any other program uses it."""
+        self._when_free = when_free
         self._name, self._devices, self._desk, self._budget = name, devices, desk, budget
         self._settings, self._tracer = settings, telemetry.tracer
         self._running: dict[asyncio.Task[None], Job] = {}
@@ -55,6 +65,7 @@ class Agent:
     async def _claim_jobs(self) -> NoReturn:
         while True:
             busy = [name for job in self._running.values() for name in job.devices]
+            busy += await asyncio.to_thread(taken, self._devices) if self._when_free else []
             worker = Worker(
                 name=self._name, devices=described(self._devices, busy), threads=thread_count(self._settings)
             )
@@ -86,7 +97,8 @@ class Agent:
             error = to_error(cause)
             log.info("job %s stopped: %s", job.job_id[:SHORT_ID], error)
             failure = Failure(message=str(error), faults=[Fault(**fault._asdict()) for fault in error.faults])
-            outbox.add(News(stopped=News.Stopped(failure=failure, is_passing=isinstance(error, Unavailable))))
+            kinds = {"is_passing": isinstance(error, Unavailable), "is_out_of_memory": str(error) == OUT_OF_MEMORY}
+            outbox.add(News(stopped=News.Stopped(failure=failure, **kinds)))
         await outbox.close(None)
 
     async def _work(self, claim: Claim, outbox: Outbox) -> None:

@@ -7,13 +7,14 @@ from collections.abc import Sequence
 
 from greenroom.core.documents import word
 from greenroom.core.errors import Aborted, Damaged, GreenroomError, Unavailable
-from greenroom.core.names import byte_size, location
 from greenroom.rpc.server import Host
-from greenroom.trainer.files import KEPT_CHECKPOINTS, LASTING, WORKING, JobFiles
+from greenroom.trainer.files import JobFiles
 from greenroom.trainer.lifecycle import Lifecycle
+from greenroom.trainer.news import Recorder, commit, groups
 from greenroom.trainer.orders import Orders
+from greenroom.trainer.panels import claims as chains
 from greenroom.trainer.placement import devices_for
-from greenroom.trainer.records import change_status, stage_of, step_line
+from greenroom.trainer.records import change_status
 from greenroom.v1.job_pb2 import Job, Worker
 from greenroom.v1.resources_pb2 import Artifact
 from greenroom.v1.submission_pb2 import Event, Failure
@@ -42,9 +43,9 @@ class Claims:
                 if job.job_id in request.running:
                     continue
                 if job.status == Job.STATUS_RUNNING and job.worker == worker.name:
-                    await self._take_back(order, "its worker has restarted")
-                elif _is_due(order) and devices_for(job, worker.devices):
-                    if not (devices := devices_for(job, [d for d in worker.devices if not d.busy])):
+                    await self._take_back(order, f"{worker.name} has restarted")
+                elif _is_due(order) and devices_for(job, usable := await self._usable(worker, order)):
+                    if not (devices := devices_for(job, [d for d in usable if not d.busy])):
                         break  # later jobs wait too, or they would starve one that needs many devices
                     if claim := await self._lease(order, worker, devices):
                         return claim
@@ -66,6 +67,14 @@ class Claims:
                     order, f"{order.job.worker} was silent for {self._settings.job_lease_seconds:g} s"
                 )
 
+    def _places(self) -> list[str]:
+        return [chains.place(worker.name, device.name) for worker in self.workers for device in worker.devices]
+
+    async def _usable(self, worker: Worker, order: Order) -> Sequence[Worker.Device]:
+        if not order.HasField("chain"):
+            return worker.devices
+        return chains.usable(worker, order, await self._orders.get(order.chain.panel), self._places())
+
     async def _lease(self, seen: Order, worker: Worker, devices: list[str]) -> Claim | None:
         def change(order: Order) -> list[Event]:
             if not _is_due(order):
@@ -81,14 +90,16 @@ class Claims:
         except Aborted:
             return None
         token = self._lifecycle.hub_tokens.get(order.job.job_id, "")
-        return Claim(order=order, hub_token=token, lease_seconds=self._settings.job_lease_seconds)
+        base = await self._orders.get(order.chain.panel) if order.HasField("chain") else None
+        return Claim(order=order, hub_token=token, lease_seconds=self._settings.job_lease_seconds, panel=base)
 
     async def _take_back(self, seen: Order, cause: str) -> None:
         def change(order: Order) -> list[Event]:
             if order.job.status != Job.STATUS_RUNNING or order.renew_time != seen.renew_time:
                 return []
-            return self._stop(order, News.Stopped(failure=Failure(message=cause), is_passing=True))
+            return recorder.stop(order, News.Stopped(failure=Failure(message=cause), is_passing=True), is_lost=True)
 
+        recorder = Recorder(self._settings, self._places())
         if seen.job.status == Job.STATUS_RUNNING:
             async with self._lifecycle.locks[seen.job.job_id]:
                 await self._lifecycle.update(seen.job.job_id, change)
@@ -100,72 +111,30 @@ class Claims:
             fresh = request.news[max(0, order.recorded - request.sent_before) :]
             if request.news and not fresh and order.token == request.token:
                 return
-            for *plain, last in _groups(fresh) or [[News()]]:
+            for *plain, last in groups(fresh) or [[News()]]:
                 _fence(order, request.token)
                 try:
-                    made = await _commit(last, files, order)
+                    made = await commit(last, files, order)
                 except Unavailable:
                     raise
                 except GreenroomError as error:
                     failure = Failure(message=f"its files could not be stored: {error}")
                     made, last = [], News(stopped=News.Stopped(failure=failure, is_passing=isinstance(error, Damaged)))
-                change = functools.partial(self._record, request.token, [*plain, last], made)
+                change = functools.partial(
+                    _record, Recorder(self._settings, self._places()), request.token, [*plain, last], made
+                )
                 order = await self._lifecycle.update(request.job_id, change)
                 if last.HasField("checkpoint"):
                     await files.release_checkpoint_before(order.saves)
 
-    def _record(self, token: int, items: list[News], made: list[Artifact], order: Order) -> list[Event]:
-        _fence(order, token)
-        before = order.renew_time.ToNanoseconds()
-        order.renew_time.GetCurrentTime()
-        order.job.seconds += (order.renew_time.ToNanoseconds() - before) / 1e9
-        order.recorded += sum(news.HasField("kind") for news in items)
-        return [line for news in items for line in self._apply(order, news, made)]
 
-    def _apply(self, order: Order, news: News, made: list[Artifact]) -> list[Event]:
-        job = order.job
-        match news.WhichOneof("kind"):
-            case "progress":
-                job.progress.CopyFrom(news.progress)
-            case "note":
-                return [Event(message=news.note)]
-            # A job that resumes takes the steps since its checkpoint again. They are logged already.
-            case "step" if not job.HasField("last_step") or news.step.step > job.last_step.step:
-                job.last_step.CopyFrom(news.step)
-                return [step_line(news.step)]
-            case "reference":
-                order.reference = made[0].digest
-            case "checkpoint":
-                job.checkpoints.add(steps=news.checkpoint.steps, artifact=made[0])
-                del job.checkpoints[:-KEPT_CHECKPOINTS]
-                order.saves, order.faults = order.saves + 1, 0
-                return [
-                    Event(message=f"checkpoint after {news.checkpoint.steps} steps, {byte_size(made[0].size_bytes)}")
-                ]
-            case "result":
-                job.MergeFrom(
-                    Job(output=location(made[0].uri), artifact=made[0], adapter=made[1] if made[1:] else None)
-                )
-                job.ClearField("checkpoints")
-                order.releasing = True
-                return change_status(job, Job.STATUS_DONE, f"{byte_size(made[0].size_bytes)} in {job.seconds:.1f} s")
-            case "stopped":
-                return self._stop(order, news.stopped)
-        return []
-
-    def _stop(self, order: Order, stopped: News.Stopped) -> list[Event]:
-        job, cause = order.job, stopped.failure.message
-        if not stopped.HasField("failure"):
-            return change_status(job, Job.STATUS_QUEUED, f"{job.worker} has left")
-        order.faults += 1
-        if stopped.is_passing and order.faults < self._settings.max_attempts:
-            pause = self._settings.backoff_seconds * 2 ** (order.faults - 1)
-            order.start_time.FromNanoseconds(int((time.time() + pause) * 1e9))
-            return change_status(job, Job.STATUS_QUEUED, cause, "warning")
-        cause = f"{order.faults} tries made no progress; in the last, {cause}" if stopped.is_passing else cause
-        cause += f". The checkpoint after {job.checkpoints[-1].steps} steps is kept" if job.checkpoints else ""
-        job.error.CopyFrom(Failure(stage=stage_of(job), message=cause, faults=stopped.failure.faults))
-        return change_status(job, Job.STATUS_FAILED, cause, "error")
+def _record(recorder: Recorder, token: int, items: list[News], made: list[Artifact], order: Order) -> list[Event]:
+    _fence(order, token)
+    before = order.renew_time.ToNanoseconds()
+    order.renew_time.GetCurrentTime()
+    order.job.seconds += (order.renew_time.ToNanoseconds() - before) / 1e9
+    order.recorded += sum(news.HasField("kind") for news in items)
+    return [line for news in items for line in recorder.apply(order, news, made)]
 
 
 def _is_due(order: Order) -> bool:
@@ -177,24 +146,3 @@ def _fence(order: Order, token: int) -> None:
         raise Aborted(f"the job has gone to {order.job.worker}")
     if order.job.status != Job.STATUS_RUNNING:
         raise Aborted(f"the job is {word(order.job, 'status')}")
-
-
-def _groups(items: Sequence[News]) -> list[list[News]]:
-    """Each is recorded in one transaction, and only its last item can have files."""
-    groups: list[list[News]] = [[]]
-    for news in items:
-        groups[-1].append(news)
-        if news.WhichOneof("kind") in ("reference", "checkpoint", "result"):
-            groups.append([])
-    return [group for group in groups if group]
-
-
-async def _commit(news: News, files: JobFiles, order: Order) -> list[Artifact]:
-    match news.WhichOneof("kind"):
-        case "reference":
-            return [await files.commit(news.reference, WORKING)]
-        case "checkpoint":
-            return [await files.commit_checkpoint(news.checkpoint.draft, order.saves + 1)]
-        case "result":
-            return [await files.commit(d, LASTING) for d in (news.result.model, news.result.adapter) if d.files]
-    return []

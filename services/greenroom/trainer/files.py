@@ -6,7 +6,7 @@ from greenroom.v1.job_pb2 import Job
 from greenroom.v1.resources_pb2 import Artifact, Draft
 from greenroom.v1.storage_pb2 import CreateArtifactRequest, HoldArtifactRequest, ReleaseArtifactsRequest
 
-LASTING, WORKING = "lasting", "working"  # its inputs and its result; its examples and their reference values
+LASTING, WORKING = "lasting", "working"  # its inputs, phases and result; its examples and their reference values
 KEPT_CHECKPOINTS = 2  # the older is for when the newer is damaged
 SLOTS = KEPT_CHECKPOINTS + 1
 

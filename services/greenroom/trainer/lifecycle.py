@@ -12,8 +12,9 @@ from greenroom.core.locks import KeyedLocks
 from greenroom.core.names import root_span_id
 from greenroom.rpc.server import Host
 from greenroom.stores.artifacts import draft_of
-from greenroom.trainer.files import WORKING, JobFiles
+from greenroom.trainer.files import LASTING, WORKING, JobFiles
 from greenroom.trainer.orders import Change, Orders
+from greenroom.trainer.panels import healing
 from greenroom.trainer.preflight import Checked
 from greenroom.trainer.records import change_status, is_active, require, stage_of
 from greenroom.v1.job_pb2 import Job
@@ -33,6 +34,9 @@ class Lifecycle:
         job_id = checked.order.job.job_id
         async with self.locks[job_id]:
             earlier = await self._orders.find(job_id)
+            if earlier and checked.order.chain.num_rounds > earlier.chain.num_rounds:
+                earlier = await self._orders.update(job_id, lambda order: _lengthen(order, checked.order))
+                self.hub_tokens[job_id] = hub_token
             if earlier and is_active(earlier.job):
                 return earlier
             if earlier and earlier.job.status == Job.STATUS_DONE:
@@ -106,12 +110,15 @@ class Lifecycle:
             await files.hold(digest)
         if checked.examples:
             draft = await asyncio.to_thread(draft_of, checked.examples, self._host.settings)
-            checked.order.examples = (await files.commit(draft, WORKING)).digest
+            lifetime = LASTING if checked.order.HasField("panel") else WORKING  # chains outlast their base's work
+            checked.order.examples = (await files.commit(draft, lifetime)).digest
 
     async def _queue(self, job_id: str, hub_token: str, change: Change) -> Order:
         def afresh(order: Order) -> list[Event]:
             lines = change(order)
             order.faults = 0
+            if order.HasField("panel"):
+                healing.note_progress(order.panel, order.chain.arm, device="")
             order.ClearField("start_time")
             order.job.ClearField("error")
             self.hub_tokens[job_id] = hub_token
@@ -124,6 +131,13 @@ class Lifecycle:
 def _asked_for(order: Order) -> list[Event]:
     order.job.request_time.GetCurrentTime()
     return []
+
+
+def _lengthen(order: Order, new: Order) -> list[Event]:
+    order.chain.num_rounds, reason = new.chain.num_rounds, f"now {new.chain.num_rounds} rounds"
+    if order.job.status == Job.STATUS_DONE:
+        return change_status(order.job, Job.STATUS_QUEUED, reason)
+    return [Event(message=reason)]
 
 
 def _take_over(order: Order, checked: Checked) -> list[Event]:

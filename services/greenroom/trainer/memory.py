@@ -8,6 +8,7 @@ from greenroom.core.names import byte_size
 from greenroom.core.settings import MIB
 from greenroom.formats.checkpoint import Checkpoint
 from greenroom.formats.families import QUANTIZABLE
+from greenroom.formats.footprint import float_bytes, sampling_cache_bytes
 from greenroom.formats.layout import LAYER
 from greenroom.trainer.placement import devices_for
 from greenroom.trainer.specs import REWARD
@@ -18,6 +19,10 @@ LOGITS_AT_ONCE = 2**24
 QUANTIZED_BYTES = {"int8": 1.0, "fp8": 1.0, "int4": 0.57}
 TRAINED_BYTES = 16  # a weight, its gradient and Adam's two means, in fp32
 SHORTEST_LENGTH = 128
+OUT_OF_MEMORY = (
+    "the device ran out of memory; ask for the same job with a smaller micro_batch_tokens or with "
+    "gradient_checkpointing=true"
+)
 
 Machine = Sequence[Worker.Device]
 
@@ -25,15 +30,18 @@ Machine = Sequence[Worker.Device]
 class Load(NamedTuple):
     checkpoint: Checkpoint
     longest: int  # the tokens of an example, with both of its replies
+    samples: bool = False  # whether the job also runs its model in the engine, between its training
 
     def bytes_by_kind(self, spec: TrainSpec) -> dict[str, int]:
         return {kind: self._bytes(spec, kind) for kind in RUNTIME_BYTES}
 
     def _bytes(self, spec: TrainSpec, kind: str) -> int:
-        size = 2 if spec.precision == "bf16" or (spec.precision == "auto" and kind == "cuda") else 4
+        on_cpu = kind == "cpu"
+        size = 2 if spec.precision == "bf16" or (spec.precision == "auto" and not on_cpu) else 4
         training = self._weights(spec, size) + self._activations(spec, size)
         result = self.checkpoint.parameters * (2 if spec.output_dtype in ("bf16", "fp16") else 4)  # made on the host
-        return int(RUNTIME_BYTES[kind] + max(training, result / spec.devices if kind == "cpu" else 0))
+        sampling = float_bytes(self.checkpoint, on_cpu) + sampling_cache_bytes(self.checkpoint.config, on_cpu)
+        return int(RUNTIME_BYTES[kind] + max(training, on_cpu * result / spec.devices, self.samples * sampling))
 
     def _weights(self, spec: TrainSpec, size: int) -> float:
         total, layers = self.checkpoint.parameters, self.checkpoint.config.layers or 1

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 
 import sqlalchemy as sa
 from google.protobuf import json_format
@@ -40,20 +40,25 @@ class Orders:
         raise BadInput(f"the ids of several jobs start with {start}; give more of it")
 
     async def update(self, job_id: str, change: Change) -> Order:
-        """Applies a change and logs it, all or nothing. A new job starts as an empty order."""
+        """Applies a change and logs it, all or nothing. A new job starts as an empty order.
+
+        A chain is lent its panel's state for the change, and its lines go into the panel's log too.
+        """
 
         def apply(connection: sa.Connection) -> Order:
             order = _load(connection, job_id) or Order()
             is_new, requested = not order.job.job_id, order.job.request_time.ToNanoseconds()
-            lines = change(order)
+            with _panel_lent(connection, order):
+                lines = change(order)
             order.job.update_time.GetCurrentTime()
             row: dict[str, object] = {"unsettled": is_active(order.job) or order.releasing}
-            row |= {"document": json_format.MessageToJson(order, indent=None)}
+            row |= {"document": _document(order), "panel": order.chain.panel or None}
             if order.job.request_time.ToNanoseconds() != requested:
                 row["number"] = 1 + (connection.scalar(sa.select(sa.func.max(jobs.c.number))) or 0)
             write = jobs.insert().values(job_id=job_id) if is_new else jobs.update().filter_by(job_id=job_id)
             connection.execute(write.values(row))
-            _append(connection, order, lines)
+            for log in {job_id, order.chain.panel or job_id}:
+                _append(connection, log, order, lines)
             return order
 
         order = await self._database.write(apply)
@@ -70,12 +75,19 @@ class Orders:
                 async with asyncio.timeout(POLL_SECONDS):
                     await changed.wait()
 
-    async def newest(self, count: int, before: int) -> list[tuple[int, Order]]:
-        """Orders with their place in the order of requests."""
-        query = jobs.select().order_by(jobs.c.number.desc()).limit(count)
+    async def newest(self, count: int, before: int, bases: bool = False) -> list[tuple[int, Order]]:
+        """The jobs that are of no panel, or panels' `bases`, with their place in the order of requests."""
+        query = jobs.select().where(jobs.c.panel == jobs.c.job_id if bases else jobs.c.panel.is_(None))
+        query = query.order_by(jobs.c.number.desc()).limit(count)
         query = query.where(jobs.c.number < before) if before else query
         rows = await self._database.read(lambda connection: connection.execute(query).all())
         return [(row.number, json_format.Parse(row.document, Order())) for row in rows]
+
+    async def of_panel(self, base_id: str) -> list[Order]:
+        """The base, and then the chains, oldest first."""
+        query = sa.select(jobs.c.document).filter_by(panel=base_id)
+        found = await self._database.read(lambda c: [json_format.Parse(row, Order()) for row in c.scalars(query)])
+        return sorted(found, key=lambda order: (order.job.job_id != base_id, order.job.create_time.ToNanoseconds()))
 
     async def unsettled(self) -> list[Order]:
         """Oldest first."""
@@ -96,10 +108,28 @@ def _load(connection: sa.Connection, job_id: str) -> Order | None:
     return json_format.Parse(document, Order()) if document else None
 
 
-def _append(connection: sa.Connection, order: Order, lines: list[Event]) -> None:
-    key = {"job_id": order.job.job_id}
+def _document(order: Order) -> str:
+    return json_format.MessageToJson(order, indent=None)
+
+
+@contextlib.contextmanager
+def _panel_lent(connection: sa.Connection, order: Order) -> Iterator[None]:
+    base = _load(connection, order.chain.panel) if order.chain.num_rounds else None
+    if base:
+        order.panel.CopyFrom(base.panel)
+    yield
+    if base:
+        if order.HasField("panel") and order.panel != base.panel:
+            base.panel.CopyFrom(order.panel)
+            connection.execute(jobs.update().filter_by(job_id=base.job.job_id).values(document=_document(base)))
+        order.ClearField("panel")
+
+
+def _append(connection: sa.Connection, job_id: str, order: Order, lines: list[Event]) -> None:
+    key = {"job_id": job_id}
     last = connection.scalar(sa.select(sa.func.max(events.c.number)).filter_by(**key)) or 0
     for number, line in enumerate(lines, last + 1):
         line.MergeFrom(Event(number=number, trace_id=order.job.trace_id, level=line.level or "info"))
+        line.stage = line.stage or order.chain.arm
         line.time.GetCurrentTime()
         connection.execute(events.insert().values(**key, number=number, document=line.SerializeToString()))

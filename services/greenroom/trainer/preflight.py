@@ -51,13 +51,13 @@ class Checked(NamedTuple):
 
 def training(request: CreateTrainingJobRequest, inputs: Inputs, machines: Sequence[Machine], scratch: Path) -> Checked:
     spec, faults = with_defaults(request.spec), spec_faults(request.spec)
-    with _gathering(faults, "model"):
+    with gathering(faults, "model"):
         base = inputs.open(request.model, as_classifier=spec.method == REWARD)
         checkpoint, context = base.checkpoint, base.checkpoint.config.context
         spec = with_defaults(request.spec, context and reach_of(checkpoint))
-        faults += checkpoint.faults or _base_faults(checkpoint, spec)
+        faults += checkpoint.faults or base_faults(checkpoint, spec)
         tokenizer = Tokenizer(checkpoint.source)
-    with _gathering(faults, "data"):
+    with gathering(faults, "data"):
         read, notes = rows.without_title(_rows(request.data, inputs))
         chosen, warnings = rows.for_method(read, spec.method) if spec.method in LEARNING_RATES else ([], [])
     refuse(faults)
@@ -75,10 +75,9 @@ def training(request: CreateTrainingJobRequest, inputs: Inputs, machines: Sequen
         spec.max_steps = math.ceil(spec.epochs * math.ceil(dataset.training_examples / spec.batch_size))
         spec.ClearField("epochs")
     spec.checkpoint_every = spec.checkpoint_every or default_interval(spec.max_steps)
-    if all(device.name == "cpu" for machine in machines for device in machine):
-        fit_to_cpu(spec, request.spec)
+    fit_to_cpu(spec, request.spec, machines)
     load = Load(checkpoint, int(made.costs.max()))
-    refuse(violations(spec) + memory_faults(load, spec, machines, _can_quantize(checkpoint)))
+    refuse(violations(spec) + memory_faults(load, spec, machines, can_quantize(checkpoint)))
 
     job_id = fingerprint(VERSION, identity(spec), dataset.sha256, content_of(checkpoint))
     lineage = [*base.lineage, f"{dataset.name}@sha256:{dataset.sha256}"]
@@ -90,13 +89,13 @@ def training(request: CreateTrainingJobRequest, inputs: Inputs, machines: Sequen
         f"{model_size(checkpoint.parameters)} parameters; {dataset.training_examples} examples, "
         f"{dataset.validation_examples} more for validation, {dataset.truncated} truncated"
     )
-    return Checked(Order(job=job, inputs=[base.pinned]), summary, [request.data.upload, *_artifacts([base])], scratch)
+    return Checked(Order(job=job, inputs=[base.pinned]), summary, [request.data.upload, *artifacts_of([base])], scratch)
 
 
 def merge(request: CreateMergeJobRequest, inputs: Inputs, machine: Machine) -> Checked:
     recipe, models, faults = parse_recipe(json_format.MessageToDict(request.recipe)), {}, list[Fault]()
     for name in recipe.model_names:
-        with _gathering(faults, name):
+        with gathering(faults, name):
             models[name] = inputs.open(name, as_classifier=True)
             refuse(models[name].checkpoint.faults)
     refuse(faults)
@@ -111,7 +110,7 @@ def merge(request: CreateMergeJobRequest, inputs: Inputs, machine: Machine) -> C
         refuse([Fault("memory", f"its largest tensor takes about {byte_size(planned.memory_bytes)} to merge")])
     order = Order(job=job, inputs=[model.pinned for model in models.values()])
     summary = f"{recipe.merge_method} of {len(models)} models, {len(planned.tensors)} tensors"
-    return Checked(order, summary, _artifacts(models.values()))
+    return Checked(order, summary, artifacts_of(models.values()))
 
 
 def _rows(data: DataFile, inputs: Inputs) -> list[rows.Row]:
@@ -121,11 +120,11 @@ def _rows(data: DataFile, inputs: Inputs) -> list[rows.Row]:
     raise BadInput("the upload must be one file")
 
 
-def _base_faults(checkpoint: Checkpoint, spec: TrainSpec) -> Iterator[Fault]:
+def base_faults(checkpoint: Checkpoint, spec: TrainSpec) -> Iterator[Fault]:
     config = checkpoint.config
-    if config.quantization_config and not (made_with(checkpoint) and _can_quantize(checkpoint)):
+    if config.quantization_config and not (made_with(checkpoint) and can_quantize(checkpoint)):
         yield Fault("model", "it is quantized in a way that cannot be trained; use the weights that it was made from")
-    if spec.base_profile != "none" and not _can_quantize(checkpoint):
+    if spec.base_profile != "none" and not can_quantize(checkpoint):
         yield Fault("base_profile", f"{config.architecture} cannot be trained over quantized weights; use none")
     if spec.devices > 1 and spec.parallelism == "fsdp" and config.model_type not in QUANTIZABLE:
         yield Fault(
@@ -137,16 +136,16 @@ def _base_faults(checkpoint: Checkpoint, spec: TrainSpec) -> Iterator[Fault]:
         yield Fault("max_length", f"{spec.max_length} is more than the model's context of {reach_of(checkpoint)}")
 
 
-def _can_quantize(checkpoint: Checkpoint) -> bool:
+def can_quantize(checkpoint: Checkpoint) -> bool:
     return checkpoint.config.model_type in QUANTIZABLE and not any(".experts." in t.name for t in checkpoint.tensors)
 
 
-def _artifacts(models: Iterable[Model]) -> list[str]:
+def artifacts_of(models: Iterable[Model]) -> list[str]:
     return [model.pinned.source for model in models if model.pinned.source.startswith("sha256:")]
 
 
 @contextlib.contextmanager
-def _gathering(faults: list[Fault], key: str) -> Iterator[None]:
+def gathering(faults: list[Fault], key: str) -> Iterator[None]:
     """Adds the block's faults to the rest. Those of a model are put under `key`."""
     try:
         yield

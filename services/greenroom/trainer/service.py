@@ -12,20 +12,27 @@ from google.protobuf.empty_pb2 import Empty
 
 from greenroom.core.chores import regularly
 from greenroom.core.database import Database
+from greenroom.core.errors import BadInput, Fault
 from greenroom.rpc.policy import hub_token, page_size
 from greenroom.rpc.server import Host, Service
+from greenroom.rpc.status import translated
 from greenroom.trainer import preflight
 from greenroom.trainer.agent import Agent
 from greenroom.trainer.claims import Claims
 from greenroom.trainer.inputs import Inputs
 from greenroom.trainer.lifecycle import Lifecycle
+from greenroom.trainer.memory import Machine
 from greenroom.trainer.orders import Orders
 from greenroom.trainer.outbox import Desk
+from greenroom.trainer.panels import preflight as panel_preflight
+from greenroom.trainer.panels.panels import Panels
 from greenroom.trainer.placement import described
 from greenroom.trainer.records import is_active
 from greenroom.v1 import job_pb2 as jobs
+from greenroom.v1 import panel_pb2 as panels
 from greenroom.v1 import trainer_pb2 as pb
 from greenroom.v1 import trainer_pb2_grpc as stubs
+from greenroom.v1.scorer_pb2 import DescribeJudgeRequest, JudgeFacts
 from greenroom.workers.budget import Budget
 from greenroom.workers.devices import Device, find_hardware
 
@@ -36,17 +43,20 @@ class Trainer(stubs.TrainerServiceServicer):
     def __init__(self, host: Host, database: Database, devices: list[Device]) -> None:
         self._settings, self._devices, self._orders = host.settings, devices, Orders(database)
         self._lifecycle = Lifecycle(host, self._orders)
+        self._peers, self._panels = host.peers, Panels(self._orders, self._lifecycle)
         self.claims = Claims(host, self._orders, self._lifecycle)
 
     async def CreateTrainingJob(self, request: jobs.CreateTrainingJobRequest, context: Any) -> jobs.Job:
-        machines = [described(self._devices), *([*worker.devices] for worker in self.claims.workers)]
         with tempfile.TemporaryDirectory(dir=self._settings.home / "run") as scratch:
-            arguments = request, self._inputs(request, context), machines, Path(scratch)
+            arguments = request, self._inputs(request, context), self._machines(), Path(scratch)
             return await self._create(await asyncio.to_thread(preflight.training, *arguments), request, context)
 
     async def CreateMergeJob(self, request: jobs.CreateMergeJobRequest, context: Any) -> jobs.Job:
         arguments = request, self._inputs(request, context), described(self._devices)
         return await self._create(await asyncio.to_thread(preflight.merge, *arguments), request, context)
+
+    def _machines(self) -> list[Machine]:
+        return [described(self._devices), *([*worker.devices] for worker in self.claims.workers)]
 
     def _inputs(self, request: Any, context: Any) -> Inputs:
         def job_of(name: str) -> jobs.Job:
@@ -66,10 +76,13 @@ class Trainer(stubs.TrainerServiceServicer):
         return job
 
     async def ListJobs(self, request: jobs.ListJobsRequest, context: Any) -> jobs.ListJobsResponse:
+        found, token = await self._page(request, bases=False)
+        return jobs.ListJobsResponse(jobs=[order.job for order in found], next_page_token=token)
+
+    async def _page(self, request: Any, bases: bool) -> tuple[list[pb.Order], str]:
         size = page_size(request)
-        found = await self._orders.newest(size + 1, int(request.page_token or 0))
-        token = str(found[size - 1][0]) if len(found) > size else ""
-        return jobs.ListJobsResponse(jobs=[order.job for _, order in found[:size]], next_page_token=token)
+        found = await self._orders.newest(size + 1, int(request.page_token or 0), bases)
+        return [order for _, order in found[:size]], str(found[size - 1][0]) if len(found) > size else ""
 
     async def WatchJob(self, request: jobs.WatchJobRequest, context: Any) -> AsyncIterator[jobs.WatchJobResponse]:
         after, previous = request.after_event, None
@@ -93,6 +106,49 @@ class Trainer(stubs.TrainerServiceServicer):
     async def GetQueue(self, request: jobs.GetQueueRequest, context: Any) -> jobs.Queue:
         active = [order.job for order in await self._orders.unsettled() if is_active(order.job)]
         return jobs.Queue(jobs=active, workers=self.claims.workers)
+
+    async def CreatePanel(self, request: panels.CreatePanelRequest, context: Any) -> panels.Panel:
+        judges = [await self._judge(objective) for objective in request.spec.objectives[: panel_preflight.MOST_JUDGES]]
+        with tempfile.TemporaryDirectory(dir=self._settings.home / "run") as scratch:
+            arguments = request, judges, self._inputs(request, context), self._machines(), Path(scratch)
+            checked = await asyncio.to_thread(panel_preflight.check, *arguments)
+            return await self._panels.create(checked, hub_token(context), request.validate_only)
+
+    async def _judge(self, objective: panels.PanelSpec.Objective) -> JudgeFacts | Fault:
+        try:
+            with translated():
+                request = DescribeJudgeRequest(judge=objective.judge or objective.name)
+                return await self._peers.scorer.DescribeJudge(request)
+        except BadInput as error:
+            return Fault("objectives", "; ".join(text for _, text in error.faults) or str(error))
+
+    async def GetPanel(self, request: panels.GetPanelRequest, context: Any) -> panels.Panel:
+        return await self._panels.describe(await self._panels.base(request.name))
+
+    async def ListPanels(self, request: panels.ListPanelsRequest, context: Any) -> panels.ListPanelsResponse:
+        found, token = await self._page(request, bases=True)
+        return panels.ListPanelsResponse(panels=[await self._panels.describe(b) for b in found], next_page_token=token)
+
+    async def WatchPanel(
+        self, request: panels.WatchPanelRequest, context: Any
+    ) -> AsyncIterator[panels.WatchPanelResponse]:
+        base, after, previous = await self._panels.base(request.name), request.after_event, None
+        async for _ in self._orders.changes():
+            panel = await self._panels.describe(base)
+            while (lines := await self._orders.log(base.job.job_id, after, LINES_AT_ONCE)) or panel != previous:
+                after, previous = after + len(lines), panel
+                yield panels.WatchPanelResponse(panel=panel, events=lines)
+            if request.once or panel.status != "running":
+                return
+
+    async def RetryPanel(self, request: panels.RetryPanelRequest, context: Any) -> panels.Panel:
+        return await self._panels.retry(request.name, hub_token(context))
+
+    async def CancelPanel(self, request: panels.CancelPanelRequest, context: Any) -> panels.Panel:
+        return await self._panels.cancel(request.name)
+
+    async def TeardownPanel(self, request: panels.TeardownPanelRequest, context: Any) -> panels.Panel:
+        return await self._panels.teardown(request.name)
 
     async def ClaimJob(self, request: pb.ClaimJobRequest, context: Any) -> pb.Claim:
         return await self.claims.claim(request)

@@ -25,6 +25,7 @@ class Shift:
     def __init__(self, process: Child) -> None:
         claim, home = json_format.ParseDict(process.job["claim"], Claim()), process.settings.home
         self.process, self.order, self.scratch, self._hub_token = process, claim.order, process.scratch, claim.hub_token
+        self.panel = claim.panel  # for a chain, its panel's base
         self._paused, self._chat, self._turn = Path(process.job["paused"]), ChatMark(home), DeviceTurn(home)
 
     def open(self, model: Order.Input) -> Source:

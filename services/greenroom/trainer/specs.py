@@ -1,18 +1,25 @@
 """The defaults of a training job's settings, and what can be wrong with them."""
 
+from collections.abc import Iterable, Sequence
+from importlib.metadata import entry_points
+
 from greenroom.core.errors import Fault
 from greenroom.core.validation import violations
 from greenroom.formats.profiles import ALIASES
 from greenroom.prompts.formatter import completed, formatter_faults
-from greenroom.v1.job_pb2 import TrainSpec
+from greenroom.v1.job_pb2 import TrainSpec, Worker
 
 SFT, DPO, IPO, SIMPO, REWARD = "sft", "dpo", "ipo", "simpo", "reward"
+MNPO, HTMNPO = "mnpo", "htmnpo"  # for panels alone, since they need an opponent
+ADDED_LOSSES = "greenroom.losses"
 # In full, and with LoRA.
 LEARNING_RATES = {SFT: (2e-5, 1e-3), DPO: (1e-6, 1e-4), IPO: (1e-6, 1e-4), SIMPO: (8e-7, 5e-5), REWARD: (1e-5, 3e-4)}
 OWN = {
     DPO: TrainSpec(beta=0.1),
     IPO: TrainSpec(beta=0.1),
     SIMPO: TrainSpec(beta=10, gamma=5),
+    MNPO: TrainSpec(eta=0.0075, reference_share=1 / 3, per_token=False),
+    HTMNPO: TrainSpec(eta=10, per_token=False),
 }
 NEED_REFERENCE = (DPO, IPO)
 LORA = TrainSpec(lora_alpha=32, lora_dropout=0)
@@ -58,11 +65,12 @@ def with_defaults(given: TrainSpec, context: int | None = None) -> TrainSpec:
     spec.MergeFrom(given)
     for key in CHOICES:
         setattr(spec, key, SPELLINGS.get(text := getattr(spec, key).strip().lower(), text))
-    own = TrainSpec(learning_rate=LEARNING_RATES.get(spec.method, (0, 0))[spec.lora_rank > 0])
+    own = TrainSpec(learning_rate=LEARNING_RATES.get(spec.method, LEARNING_RATES[DPO])[spec.lora_rank > 0])
     own.MergeFrom(OWN.get(spec.method, TrainSpec()))
     own.MergeFrom(LORA if spec.lora_rank else TrainSpec())
-    for option in ("beta", "gamma", "lora_alpha", "lora_dropout"):
-        if not own.HasField(option):
+    is_ours = spec.method in OWN or spec.method in LEARNING_RATES  # a loss that a package adds may read any option
+    for option in ("beta", "gamma", "eta", "reference_share", "per_token", "lora_alpha", "lora_dropout"):
+        if not own.HasField(option) and (is_ours or option.startswith("lora")):
             spec.ClearField(option)
     own.MergeFrom(spec)
     if own.HasField("formatter"):
@@ -76,9 +84,15 @@ def default_interval(max_steps: int) -> int:
     return min(100, max(20, max_steps // 4))
 
 
-def fit_to_cpu(spec: TrainSpec, given: TrainSpec) -> None:
+def pair_losses() -> list[str]:
+    """Those that an arm can ask for."""
+    return [*OWN, *entry_points(group=ADDED_LOSSES).names]
+
+
+def fit_to_cpu(spec: TrainSpec, given: TrainSpec, machines: Iterable[Sequence[Worker.Device]]) -> None:
     """A CPU is no faster on larger pieces."""
-    spec.micro_batch_tokens = given.micro_batch_tokens or CPU_MICRO_BATCH_TOKENS
+    if all(device.name == "cpu" for machine in machines for device in machine):
+        spec.micro_batch_tokens = given.micro_batch_tokens or CPU_MICRO_BATCH_TOKENS
 
 
 def spec_faults(given: TrainSpec) -> list[Fault]:

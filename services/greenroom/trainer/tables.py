@@ -11,6 +11,7 @@ jobs = sa.Table(
     sa.Column("number", sa.Integer, nullable=False, unique=True),  # rises whenever the job is asked for
     sa.Column("unsettled", sa.Boolean, nullable=False, index=True),  # queued, running or releasing
     sa.Column("document", sa.Text, nullable=False),  # an Order, as proto JSON
+    sa.Column("panel", sa.Text, index=True),  # for a panel's base and its chains, the base's job_id
 )
 
 events = sa.Table(

@@ -6,7 +6,11 @@ from greenroom.workers import child
 
 def work(process: child.Child) -> None:
     shift = Shift(process)
-    if shift.order.job.HasField("spec"):
+    if shift.order.HasField("chain"):
+        from greenroom.trainer.panels.rounds import run_chain
+
+        run_chain(shift)
+    elif shift.order.job.HasField("spec"):
         from greenroom.trainer.training.run import train
 
         train(shift)

@@ -7,7 +7,9 @@ from greenroom.trainer.training import losses
 from greenroom.trainer.training.schedule import learning_rate
 from greenroom.v1.job_pb2 import TrainSpec
 
-PAIRS = losses.Pairs(*(torch.tensor([pair]) for pair in ([-10.0, -18.0], [-12.0, -15.0], [5.0, 6.0])))
+PAIRS = losses.Pairs(
+    *(torch.tensor([pair]) for pair in ([-10.0, -18.0], [-12.0, -15.0], [5.0, 6.0], [-9.0, -14.0], 2.0))
+)
 
 
 @pytest.mark.parametrize(
@@ -21,7 +23,7 @@ PAIRS = losses.Pairs(*(torch.tensor([pair]) for pair in ([-10.0, -18.0], [-12.0,
     ],
 )
 def test_worked_values(method, spec, expected):
-    assert float(losses.BY_METHOD[method](PAIRS, TrainSpec(**spec)).values) == pytest.approx(expected, abs=2e-6)
+    assert float(losses.named(method)(PAIRS, TrainSpec(**spec)).values) == pytest.approx(expected, abs=2e-6)
 
 
 def test_worked_values_against_opponents():

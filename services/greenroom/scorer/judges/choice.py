@@ -10,9 +10,11 @@ from greenroom.formats import footprint
 from greenroom.formats.checkpoint import Checkpoint, read_checkpoint
 from greenroom.formats.classifier import files_of, inspect_classifier, labels_of
 from greenroom.scorer.judges.judge import Judge, Turn
+from greenroom.scorer.judges.measures import MEASURES, Measure
 from greenroom.stores.source import Report, locate, open_source
 
 FAMILY_FRIENDLY, COHERENCE, CLASSIFIER, ENDPOINT = "family_friendly", "coherence", "classifier", "endpoint"
+MEASURE = "measure"
 # Pinned, because the shipped head was fitted to exactly these weights, and votes are marked with them.
 BUILT_IN = {
     FAMILY_FRIENDLY: ("sentence-transformers/all-mpnet-base-v2", "e8c3b32edf5434bc2275fc9bab85f82640a19130"),
@@ -36,12 +38,14 @@ def choose(name: str, settings: Settings, artifact: str = "") -> Choice:
     """For a job's id, `artifact` is the digest of its result."""
     if endpoint := settings.judges.get(name):
         return Choice(name, ENDPOINT, f"{name} ({endpoint.model}, rubric {fingerprint(endpoint.rubric)[:6]})")
+    if name in MEASURES:
+        return Choice(name, MEASURE, name)
     if name in BUILT_IN:
         head = f", head {HEAD_VERSION}" if name == FAMILY_FRIENDLY else ""
         return Choice(name, name, f"{name} ({BUILT_IN[name][0].partition('/')[2]}{head})", *BUILT_IN[name])
     model, _, label = name.partition("#")
     if not artifact and "/" not in model and "\\" not in model:
-        known = ", ".join([*BUILT_IN, *settings.judges])
+        known = ", ".join([*BUILT_IN, *MEASURES, *settings.judges])
         raise BadInput.of(Fault("judge", f"{name!r} is unknown; use {known}, or a classifier's repo, folder or job"))
     try:
         source, revision = (artifact, "") if artifact else locate(model)
@@ -55,7 +59,7 @@ def choose(name: str, settings: Settings, artifact: str = "") -> Choice:
 
 def download(choice: Choice, settings: Settings, report: Report) -> int:
     """Returns the memory that the judge will take."""
-    if choice.kind == ENDPOINT:
+    if choice.kind in (ENDPOINT, MEASURE):
         return 0
     checkpoint = checkpoint_of(choice, settings)
     for name in files_of(checkpoint):
@@ -64,6 +68,8 @@ def download(choice: Choice, settings: Settings, report: Report) -> int:
 
 
 def load(choice: Choice, device: str, settings: Settings, turn: Turn = contextlib.nullcontext) -> Judge:
+    if choice.kind == MEASURE:
+        return Measure(choice.name)
     if choice.kind == ENDPOINT:
         from greenroom.scorer.judges.endpoint import EndpointJudge
 

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from safetensors.numpy import load_file, save_file
 
 from greenroom.core.names import fingerprint
-from greenroom.trainer.data.encoding import Encoder, common
+from greenroom.trainer.data.encoding import Encoder, Tokens, common
 from greenroom.trainer.data.rows import Row
 from greenroom.v1.job_pb2 import Dataset, TrainSpec
 
@@ -30,6 +30,18 @@ class Examples:
     bounds: Array  # [examples, sequences + 1]
     shared: Array  # how many tokens its two sequences start with alike
     is_held_out: Array
+
+    @classmethod
+    def of(cls, examples: Iterable[Sequence[Tokens]], is_held_out: Array | None = None) -> Self:
+        tokens, is_target, shared = [], [], []
+        for sequences in examples:
+            tokens += [np.array(sequence.ids, np.int32) for sequence in sequences]
+            is_target += [np.array(sequence.is_target, bool) for sequence in sequences]
+            shared.append(common(*(sequence.ids[:-1] for sequence in sequences)) if sequences[1:] else 0)
+        ends, each = np.cumsum([0, *map(len, tokens)]), len(tokens) // len(shared)
+        bounds = np.stack([ends[side::each][: len(shared)] for side in range(each + 1)], 1)
+        is_held_out = np.zeros(len(shared), bool) if is_held_out is None else is_held_out
+        return cls(np.concatenate(tokens), np.concatenate(is_target), bounds, np.array(shared), is_held_out)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -53,16 +65,14 @@ class Examples:
 
 def prepare(rows: list[Row], encoder: Encoder, spec: TrainSpec, facts: Dataset) -> Examples:
     """Writes what it counts into `facts`."""
-    tokens, is_target, shared, cut = [], [], [], []
-    for row in rows:
+    cut: list[str] = []
+
+    def encoded(row: Row) -> list[Tokens]:
         sequences, is_cut = encoder.encode(row)
-        tokens += [np.array(sequence.ids, np.int32) for sequence in sequences]
-        is_target += [np.array(sequence.is_target, bool) for sequence in sequences]
-        shared.append(common(*(sequence.ids[:-1] for sequence in sequences)) if sequences[1:] else 0)
-        cut += [row.place] * is_cut
-    ends, each = np.cumsum([0, *map(len, tokens)]), len(rows[0].replies)
-    bounds = np.stack([ends[side::each][: len(rows)] for side in range(each + 1)], 1)
-    made = Examples(np.concatenate(tokens), np.concatenate(is_target), bounds, np.array(shared), _held_out(rows, spec))
+        cut.extend([row.place] * is_cut)
+        return sequences
+
+    made = Examples.of(map(encoded, rows), _held_out(rows, spec))
     facts.validation_examples, facts.truncated = int(made.is_held_out.sum()), len(cut)
     facts.training_examples = len(rows) - facts.validation_examples
     facts.tokens, facts.reply_tokens = int(made.costs.sum()), int(made.is_target.sum())
@@ -73,8 +83,8 @@ def prepare(rows: list[Row], encoder: Encoder, spec: TrainSpec, facts: Dataset) 
 
 
 def _held_out(rows: list[Row], spec: TrainSpec) -> Array:
-    """Rows with the same prompt stay on one side."""
-    keys = [fingerprint(spec.seed, row.prompt or row.replies) for row in rows]
+    """Rows of one conversation, or else with the same prompt, stay on one side."""
+    keys = [fingerprint(spec.seed, row.conversation_id or row.prompt or row.replies) for row in rows]
     prompts = sorted(set(keys))
     count = min(MAX_VALIDATION, int(spec.validation_share * len(prompts)))
     chosen = set(prompts[:count] if count >= MIN_VALIDATION else [])

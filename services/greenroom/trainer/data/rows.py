@@ -53,6 +53,7 @@ class Row(NamedTuple):
     label: bool | None = None
     bot_name: str = ""
     user_name: str = ""
+    conversation_id: str = ""
     place: str = ""
 
 
@@ -122,9 +123,10 @@ def _row(cells: Cells, place: str) -> Row:
         case (question, answer):
             reply = _reply(_filled(_turns(cells, answer, ASSISTANT), answer), answer)
             row = Row(_filled(_prompt(cells, question), question), (reply,), _label(cells, answer == "completion"))
-    system, bot, user = (_text(cells.get(column), column).strip() for column in (SYSTEM, "bot_name", "user_name"))
+    system = _text(cells.get(SYSTEM), SYSTEM).strip()
+    names = (_text(cells.get(column), column).strip() for column in ("bot_name", "user_name", "conversation_id"))
     prompt_now = (Message(SYSTEM, system), *row.prompt) if system and not isinstance(row.prompt, str) else row.prompt
-    return row._replace(prompt=prompt_now, bot_name=bot, user_name=user, place=place)
+    return Row(prompt_now, row.replies, row.label, *names)._replace(place=place)
 
 
 def _conversation(messages: Messages | str) -> Row:

@@ -36,7 +36,7 @@ def largest(sizes: Array, density: float) -> Array:
     near = np.flatnonzero((sizes >= low) ^ kept)
     if not 0 <= (missing := count - np.count_nonzero(kept)) <= len(near):  # the sample has misled
         return _first_largest(sizes, count)
-    kept[near] = _first_largest(sizes[near], missing)
+    kept[near] = _first_largest(sizes[near], int(missing))
     return kept
 
 

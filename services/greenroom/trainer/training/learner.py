@@ -47,7 +47,7 @@ class Learner:
         groups = [{"params": matrices, "weight_decay": spec.weight_decay}, {"params": rest, "weight_decay": 0.0}]
         self._optimizer = torch.optim.AdamW(groups, fused=True)
         self._base, self.steps = base, 0
-        if saved:
+        if saved and (saved / OPTIMIZER).exists():  # a round of a panel leaves its weights alone
             self._restore(saved)
 
     def read(self, pack: Pack) -> Reading:

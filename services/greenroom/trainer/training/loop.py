@@ -32,7 +32,9 @@ class Loop:
     ) -> None:
         self._learner, self._examples, self._spec, self._ranks, self._turn = learner, examples, spec, ranks, turn
         self._batches = Batches(examples, spec)
-        self.reference = torch.zeros(len(examples.bounds), 2)  # in fp32: bf16 would lose the gaps
+        self.reference = self.opponent = torch.zeros(len(examples.bounds), 2)  # in fp32: bf16 would lose the gaps
+        self.targets = torch.zeros(len(examples.bounds))
+        self._pair_loss = None if spec.method == SFT else losses.named(spec.method)
 
     def run(self, save: Callable[[dict[str, object]], None]) -> Iterator[Step]:
         """From where the learner stands. `save` takes the place in the schedule and the data."""
@@ -53,16 +55,16 @@ class Loop:
             step.MergeFrom(Step(margin=None if spec.method == SFT else margin))
             yield self._validated(step)
 
-    def read_reference(self, report: Report) -> None:
-        """Before the first step, when the policy is the reference. In the steps' own pieces, so it rounds alike."""
+    def read_pairs(self, report: Report) -> Tensor:
+        """Their log-probabilities under the model as it stands. In the steps' own pieces, so that it rounds alike."""
         batches = [self._batches[step] for step in range(min(self._spec.max_steps, self._batches.per_epoch))]
-        reference = self.reference.to(self._ranks.device)
+        sums = torch.zeros_like(self.reference, device=self._ranks.device)
         for done, batch in enumerate([*batches, self._batches.validation]):
             report("reading the pairs with the reference", done, len(batches) + 1)
             for piece, pack, _ in self._pieces(batch):
                 with self._turn():
-                    reference[piece] = self._learner.read(pack).values.view(-1, 2)[: len(piece)]
-        self.reference = self._ranks.sum(reference).cpu()
+                    sums[piece] = self._learner.read(pack).values.view(-1, 2)[: len(piece)]
+        return self._ranks.sum(sums).cpu()
 
     def _accumulate(self, batch: Sequence[int]) -> list[float]:
         """Every token or pair weighs the same, however the batch is split."""
@@ -87,14 +89,14 @@ class Loop:
 
     def _sums(self, reading: Reading, pack: Pack, piece: list[int]) -> Tensor:
         """Of the loss, the hits and the margins."""
-        if self._spec.method == SFT:
+        if not self._pair_loss:
             sums = torch.stack([-reading.values.sum(), reading.hits, reading.values.new_zeros(())])
         else:
             policy = reading.values.view(-1, 2)
-            pairs = losses.Pairs(
-                policy, self.reference[piece or [0]].to(policy), policy.new_tensor(pack.lengths).view(-1, 2)
-            )
-            values, margins = losses.BY_METHOD[self._spec.method](pairs, self._spec)
+            known = (self.reference, self.opponent, self.targets)
+            reference, opponent, targets = (own[piece or [0]].to(policy) for own in known)
+            pairs = losses.Pairs(policy, reference, policy.new_tensor(pack.lengths).view(-1, 2), opponent, targets)
+            values, margins = self._pair_loss(pairs, self._spec)
             sums = torch.stack([values.sum(), (margins > 0).sum(), margins.sum()])
         return sums * bool(piece)
 

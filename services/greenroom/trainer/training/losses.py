@@ -1,12 +1,13 @@
 """Preference losses, one value for each pair. A gap is a figure of the chosen reply, less that of the rejected one."""
 
 from collections.abc import Callable
+from importlib.metadata import entry_points
 from typing import NamedTuple
 
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from greenroom.trainer.specs import DPO, IPO, REWARD, SIMPO
+from greenroom.trainer.specs import ADDED_LOSSES, DPO, HTMNPO, IPO, MNPO, REWARD, SIMPO
 from greenroom.v1.job_pb2 import TrainSpec
 
 
@@ -16,6 +17,8 @@ class Pairs(NamedTuple):
     policy: Tensor  # the sum of a reply's log-probabilities, or its reward
     reference: Tensor  # that sum under the model that training started from
     lengths: Tensor
+    opponent: Tensor  # in a panel, that sum under the model that the round started from
+    targets: Tensor  # in a panel, [pairs]: by how much the arm prefers the chosen reply
 
 
 class Loss(NamedTuple):
@@ -56,4 +59,23 @@ def htmnpo(policy: Tensor, opponents: Tensor, weights: Tensor, reward_gap: Tenso
     return (policy - opponents @ weights - eta * reward_gap) ** 2
 
 
-BY_METHOD: dict[str, Callable[[Pairs, TrainSpec], Loss]] = {DPO: dpo, IPO: ipo, SIMPO: simpo, REWARD: reward}
+def _mnpo_in_round(pairs: Pairs, spec: TrainSpec) -> Loss:
+    policy, reference, opponent = _gaps(pairs, spec)
+    values = mnpo(policy, reference, opponent[:, None], policy.new_ones(1), spec.reference_share, spec.eta)
+    return Loss(values, policy - opponent)
+
+
+def _htmnpo_in_round(pairs: Pairs, spec: TrainSpec) -> Loss:
+    policy, _, opponent = _gaps(pairs, spec)
+    return Loss(htmnpo(policy, opponent[:, None], policy.new_ones(1), pairs.targets, spec.eta), policy - opponent)
+
+
+def _gaps(pairs: Pairs, spec: TrainSpec) -> list[Tensor]:
+    return [
+        gap(own / pairs.lengths if spec.per_token else own) for own in (pairs.policy, pairs.reference, pairs.opponent)
+    ]
+
+
+def named(method: str) -> Callable[[Pairs, TrainSpec], Loss]:
+    ours = {DPO: dpo, IPO: ipo, SIMPO: simpo, REWARD: reward, MNPO: _mnpo_in_round, HTMNPO: _htmnpo_in_round}
+    return ours.get(method) or entry_points(group=ADDED_LOSSES)[method].load()

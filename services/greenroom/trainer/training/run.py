@@ -12,6 +12,7 @@ from greenroom.core.errors import Damaged, Exhausted, NotFound, Unavailable
 from greenroom.stores.artifacts import local_copy
 from greenroom.trainer.data.examples import Examples
 from greenroom.trainer.inputs import describe
+from greenroom.trainer.memory import OUT_OF_MEMORY
 from greenroom.trainer.shift import Shift
 from greenroom.trainer.specs import NEED_REFERENCE, REWARD
 from greenroom.trainer.training.base import Base
@@ -27,7 +28,7 @@ REFERENCE = "reference.safetensors"
 def train(shift: Shift) -> None:
     order, spec, process = shift.order, shift.order.job.spec, shift.process
     torch.set_num_threads(max(1, order.job.threads // process.ranks))
-    with _explained():
+    with explained():
         ranks = Ranks(process.rank, process.ranks, torch.device(process.device))
         with shift.span("load"):
             base, saved, examples = _fetch(shift, ranks)
@@ -48,24 +49,29 @@ def train(shift: Shift) -> None:
                 if adapter:
                     learner.save_weights(adapter, weights)
                 del learner, loop
-                base.lay_out(shift.report)  # again, since a download may have been collected meanwhile
-                if note := write_output(shift.scratch / "model", base, spec, weights, adapter):
-                    shift.send(News(note=note))
-                made = News.Made(
-                    model=shift.draft(shift.scratch / "model"), adapter=shift.draft(adapter) if adapter else None
-                )
-            shift.send(News(result=made))
+                result = made(shift, base, weights, adapter)
+            shift.send(News(result=result))
         ranks.from_first(None)
 
 
+def base_of(shift: Shift) -> Base:
+    model = shift.order.inputs[0]
+    checkpoint = describe(shift.open(model), shift.order.job.spec.method == REWARD)
+    return Base(model.name, checkpoint, shift.scratch / "base", shift.process.settings.shard_bytes)
+
+
+def made(shift: Shift, base: Base, weights: dict[str, torch.Tensor], adapter: Path | None) -> News.Made:
+    base.lay_out(shift.report)  # again, since a download may have been collected meanwhile
+    if note := write_output(shift.scratch / "model", base, shift.order.job.spec, weights, adapter):
+        shift.send(News(note=note))
+    return News.Made(model=shift.draft(shift.scratch / "model"), adapter=shift.draft(adapter) if adapter else None)
+
+
 def _fetch(shift: Shift, ranks: Ranks) -> tuple[Base, Path | None, Examples]:
-    order, settings = shift.order, shift.process.settings
-    checkpoint = describe(shift.open(order.inputs[0]), order.job.spec.method == REWARD)
-    base = Base(order.inputs[0].name, checkpoint, shift.scratch / "base", settings.shard_bytes)
-    folders = None
+    base, folders = base_of(shift), None
     if ranks.is_first:
         base.lay_out(shift.report)
-        folders = _last_checkpoint(shift), local_copy(order.examples, settings)
+        folders = _last_checkpoint(shift), local_copy(shift.order.examples, shift.process.settings)
     saved, examples = ranks.from_first(folders) or (None, Path())
     return base, saved, Examples.load(examples)
 
@@ -87,7 +93,7 @@ def _provide_reference(shift: Shift, loop: Loop, ranks: Ranks) -> None:
         loop.reference = load_file(local_copy(digest, shift.process.settings) / REFERENCE)["sums"]
         return
     with shift.span("reference"):
-        loop.read_reference(shift.report)
+        loop.reference = loop.read_pairs(shift.report)
     if ranks.is_first:
         (folder := shift.scratch / "reference").mkdir()
         save_file({"sums": loop.reference}, folder / REFERENCE)
@@ -102,13 +108,12 @@ def _save(shift: Shift, learner: Learner, ranks: Ranks, place: dict[str, object]
 
 
 @contextlib.contextmanager
-def _explained() -> Iterator[None]:
+def explained() -> Iterator[None]:
     try:
         yield
     except (RuntimeError, MemoryError) as error:
         if isinstance(error, torch.OutOfMemoryError | MemoryError) or "can't allocate memory" in str(error):
-            advice = "ask for the same job with a smaller micro_batch_tokens or with gradient_checkpointing=true"
-            raise Exhausted(f"the device ran out of memory; {advice}") from None
+            raise Exhausted(OUT_OF_MEMORY) from None
         if isinstance(error, torch.distributed.DistError) or "gloo" in str(error):
             raise Unavailable(f"one of the job's processes was lost ({error})") from None
         raise

@@ -18,6 +18,8 @@ def preference_pair(battle: Battle) -> dict[str, Any] | None:
         "prompt": [{"role": role, "content": text} for role, text in ([("system", system)] if system else []) + turns],
         "chosen": [{"role": "assistant", "content": won.text}],
         "rejected": [{"role": "assistant", "content": lost.text}],
+        "bot_name": script.bot_name,
+        "user_name": script.user_name,
         "conversation_id": battle.conversation_id or battle.name,
         "chosen_model": won.submission_id,
         "rejected_model": lost.submission_id,

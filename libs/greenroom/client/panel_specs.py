@@ -1,0 +1,47 @@
+"""A panel's spec as people write it: with names for chains and objectives, and files for prompts."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from greenroom.client import models
+from greenroom.client.calls import Document
+from greenroom.core.documents import fill
+from greenroom.core.errors import BadInput, Fault
+from greenroom.prompts.conversations import MAX_BYTES, read_prompts
+from greenroom.v1.panel_pb2 import PanelSpec
+
+SHORT_FORMS: dict[str, Callable[[str], Document]] = {
+    "objectives": lambda name: {"name": name},
+    "chains": lambda arm: {"arm": arm},
+    **dict.fromkeys(("prompts", "held_out"), lambda text: {"chat_history": [{"sender": "user", "message": text}]}),
+}
+
+
+def parse_panel_spec(spec: PanelSpec | Document, folder: Path) -> tuple[PanelSpec, list[Fault]]:
+    """The sound part of a spec, and the faults of the rest."""
+    if isinstance(spec, PanelSpec):
+        return spec, []
+    message, document = PanelSpec(), {str(key).strip().lower(): value for key, value in spec.items()}
+    for key in ("prompts", "held_out"):
+        if isinstance(document.get(key), str | Path):
+            getattr(message, key).extend(read_prompts(folder / Path(document.pop(key)).expanduser()))
+    for key, long_form in SHORT_FORMS.items():
+        if isinstance(items := document.get(key), list):
+            document[key] = [long_form(item) if isinstance(item, str) else item for item in items]
+    if isinstance(training := document.get("training"), dict) and isinstance(name := training.get("formatter"), str):
+        document["training"] = training | {"formatter": None, "formatter_of": name}
+    faults = fill(message, document)
+    if message.ByteSize() > MAX_BYTES:
+        raise BadInput(f"a panel takes at most {MAX_BYTES // 2**20} MiB of prompts")
+    message.model = _beside(folder, message.model)
+    for objective in message.objectives:
+        objective.judge = models.resolve_judge(_beside(folder, objective.judge or objective.name, "/"))
+    return message, faults
+
+
+def _beside(folder: Path, name: str, mark: str = "") -> str:
+    """A name with the `mark` is a path if there is such a folder."""
+    path = folder / name.partition("#")[0]
+    is_path = name.startswith(".") or (name and mark in name and os.path.isdir(path))  # noqa: PTH112
+    return str(folder.absolute() / name) if is_path else name

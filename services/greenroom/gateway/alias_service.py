@@ -1,0 +1,54 @@
+"""GatewayService's methods for aliases and their challengers."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from typing import Any
+
+from google.protobuf.empty_pb2 import Empty
+
+from greenroom.gateway.arena_service import ArenaMethods
+from greenroom.gateway.cases import Cases
+from greenroom.gateway.challengers import Challengers
+from greenroom.gateway.job_service import JobMethods
+from greenroom.gateway.promotions import Promotions
+from greenroom.gateway.records import require
+from greenroom.rpc.policy import hub_token
+from greenroom.rpc.progress import Operation
+from greenroom.rpc.server import Host
+from greenroom.v1 import alias_pb2 as pb
+from greenroom.v1.submission_pb2 import Submission
+from greenroom.workers.devices import Hardware
+
+
+class AliasMethods(ArenaMethods, JobMethods):
+    def __init__(self, host: Host, cases: Cases, hardware: Hardware) -> None:
+        super().__init__(host, cases, hardware)
+        self.promotions = Promotions(host.settings, cases, self._ratings, self.lifecycle)
+        self._challengers = Challengers(host, cases, self.lifecycle, self._arena, self.promotions)
+
+    async def CreateAlias(self, request: pb.CreateAliasRequest, context: Any) -> pb.Alias:
+        require(case := await self._cases.get(request.submission), "given an alias", Submission.STATUS_DEPLOYED)
+        return await self._cases.aliases.create(request.alias_id, case.submission.submission_id)
+
+    async def ListAliases(self, request: pb.ListAliasesRequest, context: Any) -> pb.ListAliasesResponse:
+        return pb.ListAliasesResponse(aliases=await self._cases.aliases.all())
+
+    async def PromoteAlias(self, request: pb.PromoteAliasRequest, context: Any) -> pb.Promotion:
+        return await self.promotions.promote(request.name, request.submission, request.judge)
+
+    async def RollbackAlias(self, request: pb.RollbackAliasRequest, context: Any) -> pb.Alias:
+        return await self.promotions.roll_back(request.name)
+
+    async def DeleteAlias(self, request: pb.DeleteAliasRequest, context: Any) -> Empty:
+        await self._cases.aliases.delete(request.name)
+        return Empty()
+
+    async def CreateChallenger(
+        self, request: pb.CreateChallengerRequest, context: Any
+    ) -> AsyncIterator[pb.CreateChallengerResponse]:
+        await self._take_formatter(request.spec)
+        run = Operation(lambda report: self._challengers.create(request, hub_token(context), report))
+        async with contextlib.aclosing(run.follow()) as updates:
+            async for progress in updates:
+                yield pb.CreateChallengerResponse(progress=progress)
+        yield pb.CreateChallengerResponse(result=run.task.result())

@@ -1,0 +1,74 @@
+"""Storing aliases."""
+
+from collections.abc import Callable
+
+import sqlalchemy as sa
+from google.protobuf import json_format
+
+from greenroom.core.database import Database
+from greenroom.core.errors import AlreadyExists, BadInput, NotFound
+from greenroom.core.names import is_job, is_panel, resource_id
+from greenroom.gateway.tables import aliases
+from greenroom.v1.alias_pb2 import Alias
+
+KEPT_MOVES, KEPT_HOLDERS = 100, 10
+
+
+class Aliases:
+    def __init__(self, database: Database, on_change: Callable[[], None]) -> None:
+        self._database, self._on_change = database, on_change
+
+    async def create(self, alias_id: str, submission_id: str) -> Alias:
+        def insert(connection: sa.Connection) -> None:
+            if holder := holder_of(connection, alias_id):
+                raise AlreadyExists(f"{alias_id} stands for {holder}; `greenroom alias promote` moves it on")
+            connection.execute(aliases.insert().values(alias_id=alias_id, **_columns(alias)))
+
+        if is_job(alias_id) or is_panel(alias_id):
+            raise BadInput(f"{alias_id} would be taken for a job's or a panel's id; choose another name")
+        move(alias := Alias(name=f"aliases/{alias_id}", alias_id=alias_id), submission_id, "created")
+        await self._database.write(insert)
+        return alias
+
+    async def get(self, name: str) -> Alias:
+        return await self._database.read(lambda connection: _load(connection, name))
+
+    async def all(self) -> list[Alias]:
+        query = sa.select(aliases.c.document).order_by(aliases.c.alias_id)
+        return await self._database.read(lambda c: [json_format.Parse(row, Alias()) for row in c.scalars(query)])
+
+    async def update(self, name: str, change: Callable[[Alias], None]) -> Alias:
+        def apply(connection: sa.Connection) -> Alias:
+            change(alias := _load(connection, name))
+            connection.execute(aliases.update().filter_by(alias_id=alias.alias_id).values(_columns(alias)))
+            return alias
+
+        alias = await self._database.write(apply)
+        self._on_change()
+        return alias
+
+    async def delete(self, name: str) -> None:
+        await self._database.write(lambda c: c.execute(aliases.delete().filter_by(alias_id=_load(c, name).alias_id)))
+        self._on_change()
+
+
+def move(alias: Alias, submission_id: str, reason: str) -> None:
+    alias.submission_id = submission_id
+    alias.moves.add(submission_id=submission_id, reason=reason).time.GetCurrentTime()
+    del alias.moves[:-KEPT_MOVES], alias.previous[:-KEPT_HOLDERS]
+
+
+def holder_of(connection: sa.Connection, alias_id: str) -> str | None:
+    holder: str | None = connection.scalar(sa.select(aliases.c.submission_id).filter_by(alias_id=alias_id))
+    return holder
+
+
+def _load(connection: sa.Connection, name: str) -> Alias:
+    alias_id = resource_id(name, "aliases")
+    if document := connection.scalar(sa.select(aliases.c.document).filter_by(alias_id=alias_id)):
+        return json_format.Parse(document, Alias())
+    raise NotFound(f"there is no alias {alias_id}; `greenroom alias ls` lists them")
+
+
+def _columns(alias: Alias) -> dict[str, object]:
+    return {"submission_id": alias.submission_id, "document": json_format.MessageToJson(alias, indent=None)}

@@ -1,0 +1,40 @@
+"""Replies, to the scorer and back."""
+
+from collections.abc import Iterator, Sequence
+
+import grpc
+from tenacity import Retrying
+
+from greenroom.core import retries
+from greenroom.core.chores import batched
+from greenroom.core.errors import WrongState
+from greenroom.core.settings import Settings
+from greenroom.rpc.peers import Peers
+from greenroom.rpc.policy import channel_options
+from greenroom.rpc.status import translated
+from greenroom.v1.generation_pb2 import Conversation
+from greenroom.v1.scorer_pb2 import DESCRIPTOR, ScoreRepliesRequest
+from greenroom.v1.scorer_pb2_grpc import ScorerServiceStub
+from greenroom.v1.trainer_pb2 import PanelState
+
+PROMPTS_AT_ONCE = 16
+
+
+def judge(
+    settings: Settings, panel: PanelState, texts: Sequence[tuple[Conversation, list[str]]]
+) -> Iterator[list[list[float]]]:
+    """For each prompt, [replies, objectives]."""
+
+    def scores(name: str, title: str, groups: list[ScoreRepliesRequest.Group]) -> Iterator[float]:
+        options = channel_options(DESCRIPTOR.services_by_name["ScorerService"])
+        with grpc.insecure_channel(Peers(settings).required("scorer"), options) as channel, translated():
+            answer = ScorerServiceStub(channel).ScoreReplies(ScoreRepliesRequest(judge=name, groups=groups))
+        if answer.judge != title:
+            raise WrongState(f"the judge {name} is now {answer.judge}, and the panel began with {title}")
+        return iter(answer.scores)
+
+    for some in batched(texts, PROMPTS_AT_ONCE):
+        groups = [ScoreRepliesRequest.Group(conversation=prompt, replies=replies) for prompt, replies in some]
+        judges = zip(panel.asked_judges, panel.judges, strict=True)
+        columns = [Retrying(**retries.policy(settings))(scores, name, own.judge, groups) for name, own in judges]
+        yield from ([[next(column) for column in columns] for _ in replies] for _, replies in some)

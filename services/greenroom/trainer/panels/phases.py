@@ -1,0 +1,45 @@
+"""A chain's stored phases. Each is a folder with what it made, and a JSON value."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from greenroom.stores.artifacts import draft_of, local_copy
+from greenroom.trainer.shift import Shift
+from greenroom.v1.trainer_pb2 import News, Order
+
+VALUE = "phase.json"
+
+
+class Phases:
+    def __init__(self, shift: Shift, order: Order) -> None:
+        self._shift, self._stored = shift, order.chain.phases
+        self._folders: dict[str, Path] = {}
+
+    def once(self, number: int, phase: str, work: Callable[[Path], object]) -> Any:
+        """The phase's value. `work` makes it, and any files, unless that has been done."""
+        if (key := _key(number, phase)) not in self._stored:
+            (folder := self._shift.scratch / key).mkdir(parents=True)
+            self.report(number, phase, 0, 0)
+            with self._shift.span(f"round {number} {phase}"):
+                (folder / VALUE).write_text(json.dumps(work(folder)))
+                draft = draft_of(folder, self._shift.process.settings)
+            self._shift.send(News(phase=News.Phase(key=key, draft=draft)))
+            self._folders[key] = folder
+        return self.read(number, phase)
+
+    def read(self, number: int, phase: str) -> Any:
+        return json.loads((self.folder(number, phase) / VALUE).read_bytes())
+
+    def folder(self, number: int, phase: str) -> Path:
+        if (key := _key(number, phase)) not in self._folders:
+            self._folders[key] = local_copy(self._stored[key], self._shift.process.settings)
+        return self._folders[key]
+
+    def report(self, number: int, phase: str, done: int, total: int) -> None:
+        self._shift.report(f"round {number}: {phase}" if number else phase, done, total)
+
+
+def _key(number: int, phase: str) -> str:
+    return f"{number}-{phase}"

@@ -1,0 +1,170 @@
+"""Every fault of a panel that can be found before it is queued, and the orders for one that has none."""
+
+import math
+import random
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from greenroom.core.documents import given
+from greenroom.core.errors import BadInput, Fault, refuse
+from greenroom.core.names import fingerprint, model_size
+from greenroom.core.validation import violations
+from greenroom.formats.checkpoint import Checkpoint, content_of
+from greenroom.formats.families import QUANTIZABLE
+from greenroom.prompts import samples
+from greenroom.prompts import spec as generation
+from greenroom.prompts.prompter import Prompter
+from greenroom.trainer import records, specs
+from greenroom.trainer.inputs import Inputs
+from greenroom.trainer.memory import Load, Machine, memory_faults
+from greenroom.trainer.panels.arms import Standing, aim_of
+from greenroom.trainer.panels.records import BASE
+from greenroom.trainer.preflight import VERSION, Checked, artifacts_of, base_faults, can_quantize, gathering
+from greenroom.v1.generation_pb2 import GenerationParams
+from greenroom.v1.job_pb2 import Job, TrainSpec, Worker
+from greenroom.v1.panel_pb2 import CreatePanelRequest, PanelSpec
+from greenroom.v1.scorer_pb2 import JudgeFacts
+from greenroom.v1.submission_pb2 import Spec
+from greenroom.v1.trainer_pb2 import ChainState, Order, PanelState
+
+PROMPTS = "prompts.pb"
+LEAST_HELD_OUT, SAMPLES, MOST_JUDGES = 2, 4, 16
+DEFAULTS = PanelSpec(rounds=7, held_out_share=0.2, held_out_samples=2)
+
+
+def check(
+    request: CreatePanelRequest,
+    judges: Sequence[JudgeFacts | Fault],
+    inputs: Inputs,
+    machines: Sequence[Machine],
+    scratch: Path,
+) -> list[Checked]:
+    """The base first, and then each chain. `judges` are the scorer's word on the objectives."""
+    spec, faults = PanelSpec(), violations(request.spec) + [judge for judge in judges if isinstance(judge, Fault)]
+    for part in (DEFAULTS, request.spec):
+        spec.MergeFrom(part)
+    names = [_name_of(objective) for objective in spec.objectives]
+    faults += _repeated("objectives", names) + _repeated("chains", [chain.arm for chain in spec.chains])
+    with gathering(faults, "prompts"):
+        _split(spec)
+    with gathering(faults, "model"):
+        model = inputs.open(spec.model)
+        checkpoint = model.checkpoint
+        refuse(checkpoint.faults or _model_faults(checkpoint))
+        faults += _sampling_faults(spec, prompter := Prompter(checkpoint.source), checkpoint, inputs)
+        params, formatter = spec.generation_params, given(spec.training, "formatter")
+        prompts = [prompter.prompt(c, formatter, params.max_input_tokens) for c in (*spec.prompts, *spec.held_out)]
+        longest = max((len(prompt.token_ids) for prompt in prompts), default=0) + params.max_output_tokens
+        trainings = [_training(spec, chain, names, checkpoint, longest, faults) for chain in spec.chains if names]
+        for chain, training in zip(spec.chains, trainings, strict=False):
+            specs.fit_to_cpu(training, chain.training if chain.training.micro_batch_tokens else spec.training, machines)
+    refuse([*dict.fromkeys(faults)])
+
+    facts = [judge for judge in judges if isinstance(judge, JudgeFacts)]
+    load = Load(checkpoint, longest + params.max_output_tokens, samples=True)
+    beside = _less(machines, sum(judge.memory_bytes for judge in facts))
+    refuse([*{f for own in trainings for f in memory_faults(load, own, beside, can_quantize(checkpoint))}])
+
+    texts = PanelSpec(prompts=spec.prompts, held_out=spec.held_out).SerializeToString(deterministic=True)
+    (scratch / PROMPTS).write_bytes(texts)
+    state = PanelState(num_prompts=len(spec.prompts), num_held_out=len(spec.held_out), generation_params=params)
+    state.prompts_per_round = min(spec.prompts_per_round or state.num_prompts, state.num_prompts)
+    state.held_out_samples, state.seed = spec.held_out_samples, spec.training.seed
+    state.MergeFrom(PanelState(formatter=formatter))
+    state.judges.extend(PanelSpec.Objective(name=n, judge=judge.title) for n, judge in zip(names, facts, strict=True))
+    panel = fingerprint(VERSION, content_of(checkpoint), texts, state.SerializeToString(deterministic=True))
+    state.asked_judges.extend(objective.judge or objective.name for objective in spec.objectives)
+
+    def checked(job_id: str, arm: str, training: TrainSpec, rounds: int, summary: str) -> Checked:
+        lineage = [*model.lineage, f"prompts@sha256:{fingerprint(texts)}"]
+        job = records.new_job(job_id, arm, model.name, lineage, request.developer_uid)
+        job.MergeFrom(Job(spec=training, memory_bytes=load.bytes_by_kind(training)))
+        order = Order(job=job, inputs=[model.pinned], chain=ChainState(panel=panel, arm=arm, num_rounds=rounds))
+        order.MergeFrom(Order(panel=state if job_id == panel else None))
+        return Checked(order, summary, artifacts_of([model]), scratch if job_id == panel else None)
+
+    sizes = (
+        f"{model_size(checkpoint.parameters)} parameters, {state.num_prompts} prompts, {state.num_held_out} held out"
+    )
+    chains = [
+        checked(fingerprint(panel, c.arm, specs.identity(own)), c.arm, own, spec.rounds, f"{spec.rounds} rounds")
+        for c, own in zip(spec.chains, trainings, strict=True)
+    ]
+    return [checked(panel, BASE, trainings[0], 0, sizes), *chains]
+
+
+def _name_of(objective: PanelSpec.Objective) -> str:
+    return re.sub(r"[^\w.-]+", "-", (objective.name or objective.judge).rstrip("/").rpartition("/")[2])[:40]
+
+
+def _repeated(key: str, names: list[str]) -> list[Fault]:
+    return [Fault(key, f"{name} is there more than once") for name in dict.fromkeys(names) if names.count(name) > 1]
+
+
+def _split(spec: PanelSpec) -> None:
+    """Gives the spec its prompts in the order that rounds take them, and its held-out ones."""
+    held_out = {prompt.SerializeToString(deterministic=True): prompt for prompt in spec.held_out}
+    every = {prompt.SerializeToString(deterministic=True): prompt for prompt in spec.prompts or samples.probes()}
+    if both := len(every.keys() & held_out.keys()):
+        raise BadInput(f"{both} of the held-out prompts are training prompts too")
+    prompts = random.Random(spec.training.seed).sample([*every.values()], len(every))
+    count = 0 if held_out else math.ceil(spec.held_out_share * len(prompts))
+    split = PanelSpec(prompts=prompts[count:], held_out=held_out.values() or prompts[:count])
+    if len(split.held_out) < LEAST_HELD_OUT or not split.prompts:
+        raise BadInput(f"a panel needs prompts to train on, and {LEAST_HELD_OUT} or more to hold out")
+    spec.ClearField("prompts")
+    spec.ClearField("held_out")
+    spec.MergeFrom(split)
+
+
+def _model_faults(checkpoint: Checkpoint) -> list[Fault]:
+    config = checkpoint.config
+    if config.model_type in QUANTIZABLE and "text_config" not in checkpoint.raw_config:
+        return []
+    return [
+        Fault("model", f"panels need a text model of a quantizable architecture, and this is {config.architecture}")
+    ]
+
+
+def _sampling_faults(spec: PanelSpec, prompter: Prompter, checkpoint: Checkpoint, inputs: Inputs) -> list[Fault]:
+    """Fills in the spec's generation settings and formatter, as a submission's would be."""
+    served = Spec(generation_params=GenerationParams(best_of=SAMPLES), formatter=given(spec.training, "formatter"))
+    served.generation_params.MergeFrom(spec.generation_params)
+    refuse(generation.spec_faults(served, inputs.settings))
+    params, formatter = generation.with_defaults(served, prompter.has_chat_template)
+    spec.generation_params.CopyFrom(params)
+    spec.training.MergeFrom(TrainSpec(formatter=formatter))
+    faults = generation.window_faults(params, checkpoint.config.context)
+    if params.best_of < 2 or not params.temperature:
+        faults.append(Fault("generation_params", "pairs need a best_of of 2 or more, and a temperature above 0"))
+    return faults
+
+
+def _training(
+    spec: PanelSpec, chain: PanelSpec.Chain, names: list[str], checkpoint: Checkpoint, longest: int, faults: list[Fault]
+) -> TrainSpec:
+    asked = TrainSpec()
+    for part in (spec.training, chain.training):
+        asked.MergeFrom(part)
+    own = [key for key in ("method", "max_length", "devices", "validation_share") if given(asked, key)]
+    faults += [Fault(f"training.{key}", "a panel has no use for it") for key in own]
+    if chain.training.HasField("formatter") or chain.training.HasField("formatter_of"):
+        faults.append(Fault("chains", "all have one formatter, so put it under training"))
+    asked.MergeFrom(TrainSpec(method=specs.DPO, epochs=None if asked.max_steps else asked.epochs or 1))
+    faults += [Fault(f"training.{field}", text) for field, text in specs.spec_faults(asked)]
+    with gathering(faults, "chains"):
+        asked.method = aim_of(chain.arm, Standing(names, np.zeros(len(names)), np.zeros(len(names)))).loss
+        if asked.method not in specs.pair_losses():
+            raise BadInput(f"the arm {chain.arm} asks for the loss {asked.method!r}, which is not installed")
+    training = specs.with_defaults(asked)
+    training.max_length = min(longest, checkpoint.config.context or longest)
+    faults += base_faults(checkpoint, training)
+    return training
+
+
+def _less(machines: Sequence[Machine], memory_bytes: int) -> list[Machine]:
+    """The judges have to fit beside a chain, which waits for them."""
+    return [[Worker.Device(name=d.name, memory_bytes=d.memory_bytes - memory_bytes) for d in each] for each in machines]

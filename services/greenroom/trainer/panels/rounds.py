@@ -1,0 +1,144 @@
+"""One claim of a chain: its rounds, phase by phase. A phase that is stored is read, and never done again."""
+
+import functools
+import statistics
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+
+from greenroom.core.documents import given
+from greenroom.formats import footprint
+from greenroom.prompts.prompter import Prompter
+from greenroom.stores.artifacts import local_copy
+from greenroom.trainer.panels import scores, tuning
+from greenroom.trainer.panels.arms import Array, aim_of
+from greenroom.trainer.panels.judging import judge
+from greenroom.trainer.panels.phases import Phases
+from greenroom.trainer.panels.preflight import PROMPTS
+from greenroom.trainer.panels.records import merit
+from greenroom.trainer.panels.sampler import Reply, Sampler
+from greenroom.trainer.shift import Shift
+from greenroom.trainer.training.base import Base
+from greenroom.trainer.training.run import base_of, explained
+from greenroom.v1.generation_pb2 import GenerationParams
+from greenroom.v1.panel_pb2 import PanelSpec, Round
+from greenroom.v1.trainer_pb2 import News
+
+T = TypeVar("T")
+Replies = list[list[Reply]]
+
+
+def run_chain(shift: Shift) -> None:
+    torch.set_num_threads(shift.order.job.threads)
+    with explained():
+        (base := base_of(shift)).lay_out(shift.report)
+        chain = Chain(shift, base)
+        if not shift.order.chain.num_rounds:
+            chain.measure_base()
+            shift.send(News(result=News.Made()))
+            return
+        rounds = [*shift.order.chain.rounds]
+        rounds += map(chain.play, range(len(rounds) + 1, shift.order.chain.num_rounds + 1))
+        base.lay_out(shift.report)
+        shift.send(News(result=tuning.result(shift, base, chain.model_after(max(rounds, key=merit).round))))
+
+
+class Chain:
+    def __init__(self, shift: Shift, base: Base) -> None:
+        self._shift, self._base, self._panel = shift, base, shift.panel.panel
+        self._own, self._common = Phases(shift, shift.order), Phases(shift, shift.panel)
+        texts = PanelSpec.FromString((local_copy(shift.panel.examples, shift.process.settings) / PROMPTS).read_bytes())
+        self._prompts, self._names = [*texts.prompts, *texts.held_out], [own.name for own in self._panel.judges]
+        self._training, self._held_out = range(len(texts.prompts)), range(len(texts.prompts), len(self._prompts))
+        self._prompter = Prompter(base.checkpoint.source)
+
+    def measure_base(self) -> None:
+        """What every chain is compared with. A first round trains on these replies too."""
+        self._judged(0, "judge", self._training, self._sampled(0, "sample", self._training, 0))
+        replies = self._sampled(0, "evaluate", self._held_out, 0)
+        self._judged(0, "score", self._held_out, replies)
+        self._shift.send(News(round=Round(reply_tokens=_mean_tokens(replies))))
+
+    def play(self, number: int) -> Round:
+        size = self._panel.prompts_per_round
+        prompts = [((number - 1) * size + at) % len(self._training) for at in range(size)]
+        base_scores = np.array(self._common.read(0, "judge"))
+        if number == 1:
+            first = _replies(self._common.read(0, "sample"))
+            replies, own = [first[at] for at in prompts], base_scores[prompts]
+        else:
+            replies = self._sampled(number, "sample", prompts, number - 1)
+            own = self._judged(number, "judge", prompts, replies)
+
+        aim = aim_of(self._shift.order.chain.arm, scores.standing(self._names, own, base_scores[prompts]))
+        pairs = scores.pairs(own / scores.spread(base_scores), aim)
+        lessons = [
+            tuning.Lesson(self._tokens(prompts[at]), replies[at][won].token_ids, replies[at][lost].token_ids, target)
+            for at, won, lost, target in pairs
+        ]
+        train = functools.partial(tuning.train, self._shift, self._base, number, lessons, self.model_after(number - 1))
+        loss = self._own.once(number, "train", train)
+
+        held_out = self._sampled(number, "evaluate", self._held_out, number)
+        theirs = np.array(self._common.read(0, "score"))
+        done = scores.evaluation(self._names, self._judged(number, "score", self._held_out, held_out), theirs)
+        done.MergeFrom(Round(round=number, weights=aim.weights, pairs=len(pairs), loss=loss))
+        done.kl, done.reply_tokens = self._kl(number, held_out), _mean_tokens(held_out)
+        self._shift.send(News(round=done))
+        return done
+
+    def model_after(self, number: int) -> Path | None:
+        return self._own.folder(number, "train") if number else None
+
+    def _sampled(self, number: int, phase: str, prompts: Sequence[int], model: int) -> Replies:
+        def sample(_: Path) -> Replies:
+            params, process = GenerationParams(), self._shift.process
+            params.CopyFrom(self._panel.generation_params)
+            params.best_of = self._panel.held_out_samples if prompts is self._held_out else params.best_of
+            seeds = [int(np.random.SeedSequence([self._panel.seed, number, at]).generate_state(1)[0]) for at in prompts]
+            config, on_cpu = self._base.checkpoint.config, process.device == "cpu"
+            cache = footprint.sampling_cache_bytes(config, on_cpu)
+            replies = self._sampler(model).sample([*map(self._tokens, prompts)], params, seeds, cache)
+            return self._counted(replies, number, phase, len(prompts))
+
+        return _replies(self._own.once(number, phase, sample))
+
+    def _judged(self, number: int, phase: str, prompts: Sequence[int], replies: Replies) -> Array:
+        def score(_: Path) -> list[list[list[float]]]:
+            texts = [
+                (self._prompts[at], [reply.text for reply in own]) for at, own in zip(prompts, replies, strict=True)
+            ]
+            return self._counted(judge(self._shift.process.settings, self._panel, texts), number, phase, len(prompts))
+
+        return np.array(self._own.once(number, phase, score))
+
+    def _kl(self, number: int, replies: Replies) -> float:
+        own = [reply.log_probability for each in replies for reply in each]
+        base = self._sampler(0).log_probabilities([*map(self._tokens, self._held_out)], replies)
+        return statistics.mean(own) - statistics.mean(self._counted(base, number, "compare", len(own)))
+
+    def _sampler(self, number: int) -> Sampler:
+        return Sampler(self._base, self.model_after(number), self._shift.process.device, self._shift.turn)
+
+    def _tokens(self, prompt: int) -> list[int]:
+        formatter, limit = given(self._panel, "formatter"), self._panel.generation_params.max_input_tokens
+        return self._prompter.prompt(self._prompts[prompt], formatter, limit).token_ids
+
+    def _counted(self, items: Iterable[T], number: int, phase: str, total: int) -> list[T]:
+        found: list[T] = []
+        self._own.report(number, phase, 0, total)
+        for item in items:
+            found.append(item)
+            self._own.report(number, phase, len(found), total)
+        return found
+
+
+def _replies(stored: Any) -> Replies:
+    return [[Reply(*reply) for reply in own] for own in stored]
+
+
+def _mean_tokens(replies: Replies) -> float:
+    return statistics.mean(len(reply.token_ids) for own in replies for reply in own)

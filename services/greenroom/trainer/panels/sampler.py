@@ -1,0 +1,85 @@
+"""A round's model in the engine: the base, a model trained in full, or the base with an adapter."""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+from safetensors.torch import load_file
+
+from greenroom.core.documents import to_document
+from greenroom.engine.engine import CHUNK_TOKENS, complete
+from greenroom.engine.loading import load_reader, runner_of
+from greenroom.engine.request import Request, Sampling
+from greenroom.engine.weights import RoundedWeights
+from greenroom.formats.adapter import merge_plan
+from greenroom.formats.checkpoint import ADAPTER_WEIGHTS, CONFIG
+from greenroom.formats.tensors import Tensor
+from greenroom.prompts.tokenizer import Tokenizer
+from greenroom.stores.source import ADAPTER_CONFIG
+from greenroom.trainer.training.base import Base
+from greenroom.trainer.training.loop import Turn
+from greenroom.v1.generation_pb2 import GenerationParams
+
+REPLIES_AT_ONCE = 64
+
+
+class Reply(NamedTuple):
+    text: str
+    token_ids: list[int]
+    log_probability: float
+
+
+class Sampler:
+    def __init__(self, base: Base, trained: Path | None, device: str, turn: Turn) -> None:
+        self._config, self._turn = json.loads((base.folder / CONFIG).read_bytes()), turn
+        self._tokenizer, self._weights = (
+            Tokenizer(base.checkpoint.source),
+            _weights(base, trained, torch.device(device)),
+        )
+
+    def sample(
+        self, prompts: Sequence[list[int]], params: GenerationParams, seeds: Sequence[int], cache_bytes: int
+    ) -> Iterator[list[Reply]]:
+        """In fixed batches and with no prefix cache, so that the same call always rounds the same way."""
+        values = {key: value for key, value in to_document(params).items() if key != "max_input_tokens"}
+        values["stopping_words"], size = tuple(values["stopping_words"]), max(1, REPLIES_AT_ONCE // params.best_of)
+        with torch.no_grad():
+            runner = runner_of(self._config, self._weights, cache_bytes)
+        for first in range(0, len(prompts), size):
+            requests = [
+                Request(prompt, Sampling(**values, seed=seed), self._tokenizer, uses_cache=False)
+                for prompt, seed in zip(prompts[first : first + size], seeds[first:], strict=False)
+            ]
+            with self._turn(), torch.no_grad():
+                batch = complete(runner, requests, CHUNK_TOKENS[self._weights.device.type])
+            yield from ([Reply(s.text.strip(), s.token_ids, s.log_probability) for s in own] for own in batch)
+
+    def log_probabilities(self, prompts: Sequence[list[int]], replies: Sequence[list[Reply]]) -> Iterator[float]:
+        reader = load_reader(self._config, self._weights)
+        for prompt, own in zip(prompts, replies, strict=True):
+            for reply in own:
+                ids, count = torch.tensor(prompt + reply.token_ids, device=self._weights.device), len(reply.token_ids)
+                with self._turn(), torch.no_grad():
+                    logits = reader.logits(reader.read(ids[:-1], [len(ids) - 1])[-count:])
+                yield float(logits.float().log_softmax(-1).gather(1, ids[-count:, None]).sum())
+
+
+def _weights(base: Base, trained: Path | None, device: torch.device) -> RoundedWeights:
+    is_adapter = trained is not None and (trained / ADAPTER_CONFIG).exists()
+    folder = trained if trained and not is_adapter else base.folder
+    stored = RoundedWeights.of_files([*folder.glob("*.safetensors")], device)
+    if not (trained and is_adapter):
+        return stored
+    parts = load_file(trained / ADAPTER_WEIGHTS, str(device))
+    matrices = [Tensor(name, "F32", tuple(stored.stored(name).shape)) for name in stored.names]
+    described = [Tensor(name, "F32", tuple(part.shape)) for name, part in parts.items()]
+    _, deltas = merge_plan(json.loads((trained / ADAPTER_CONFIG).read_bytes()), described, matrices)
+
+    def load(name: str) -> torch.Tensor:
+        if not (delta := deltas.get(name)):
+            return stored.stored(name)
+        return stored.stored(name).float() + delta.scale * parts[delta.b.name] @ parts[delta.a.name]
+
+    return RoundedWeights(stored.names, load, device)

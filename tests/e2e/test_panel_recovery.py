@@ -1,0 +1,80 @@
+"""A panel whose workers are killed, paused and added."""
+
+import contextlib
+import random
+import time
+
+import psutil
+import pytest
+
+from tests.support.mesh import eventually
+from tests.support.panels import panel_spec
+
+KILLS = 22
+
+
+def outcome(client, panel):
+    for done in (done for chain in panel.chains for done in chain.rounds):
+        done.ClearField("seconds")
+    jobs = [client.job(chain.job_id) for chain in panel.chains]
+    return [(job.artifact.digest, job.adapter.digest) for job in jobs], [[*chain.rounds] for chain in panel.chains]
+
+
+def adapters(home):
+    """Of every round: an artifact's name is the hash of its files."""
+    return {path.parent.name for path in home.path.glob("store/artifacts/*/adapter_model.safetensors")}
+
+
+@pytest.mark.slow
+def test_22_kills_a_pause_and_two_late_workers_change_no_weight_and_repeat_no_round(new_home, tiny):
+    spec, draw = panel_spec(tiny, chains=["ks", "nbs", "simpo", "htmnpo_brevity"], rounds=7), random.Random(0)
+    calm = new_home(GREENROOM_THREADS="1")
+    with calm.client() as client:
+        expected = outcome(client, client.run_panel(spec))
+
+    home = new_home(GREENROOM_LOCAL_WORKER="false", GREENROOM_JOB_LEASE_SECONDS="4", GREENROOM_THREADS="1")
+    with home.client() as client, contextlib.ExitStack() as stack:
+        services = {f"GREENROOM_{s.name.upper()}_ADDRESS": s.address for s in client.status().services}
+        shared = {key: services[key] for key in ("GREENROOM_TRAINER_ADDRESS", "GREENROOM_SCORER_ADDRESS")}
+
+        def join():  # with a budget of its own, as on another machine
+            other = new_home(GREENROOM_STORE=str(home.path / "store"), GREENROOM_THREADS="1", **shared)
+            stack.callback((process := stack.enter_context(other.spawn("worker", "--device", "cpu"))).kill)
+            return psutil.Process(process.pid)
+
+        def log():
+            return [event for update in client.watch_panel(panel_id, once=True) for event in update.events]
+
+        def in_mid_round(worker):
+            """Waits until the worker has stored a phase, and a little longer. Returns its process."""
+
+            def has_stored():
+                own = {c.arm for c in client.panel(panel_id).chains if c.device.endswith(f"/{worker.pid}")}
+                return any(line.stage in own and "stored" in line.message for line in log()[seen:])
+
+            seen = len(log())
+            eventually(has_stored, 120)
+            time.sleep(draw.uniform(0, 0.05))
+            return worker.children()
+
+        panel_id, worker = client.run_panel(spec, wait=False).panel_id, join()
+        for number in range(KILLS):
+            for process in in_mid_round(worker) + [worker] * (number % 4 == 3):
+                process.kill()
+            worker = join() if number % 4 == 3 else worker
+        for process in (frozen := [worker, *in_mid_round(worker)]):
+            process.suspend()
+        join(), join()
+        eventually(lambda: any(f"/{worker.pid} was silent" in line.message for line in log()))
+        in_mid_round_of_another = len(log())
+        eventually(lambda: any("stored" in line.message for line in log()[in_mid_round_of_another:]), 120)
+        for process in frozen:
+            process.resume()
+        panel = client.wait_panel(panel_id)
+
+        assert panel.status == "done" and outcome(client, panel) == expected
+        assert adapters(home) == adapters(calm) and len(adapters(calm)) >= 4 * 7
+        lines = [(line.stage, line.message) for line in log()]
+        assert sum("released" in text for _, text in lines) >= KILLS + 1
+        stored = [line for line in lines if "stored" in line[1]]
+        assert len(stored) == len(set(stored)) == 4 + 4 * (3 + 6 * 5)
