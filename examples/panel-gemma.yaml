@@ -9,7 +9,7 @@ chains:
   - htmnpo_coherence
 rounds: 7
 
-# prompts: train.jsonl      # Greenroom's own few hundred by default; a model of this size wants thousands
+# prompts: train.jsonl      # Greenroom's own 120 by default; a model of this size wants thousands
 # held_out: held-out.jsonl
 generation_params: {best_of: 5, temperature: 0.8, max_input_tokens: 1024, max_output_tokens: 256}
 training: {batch_size: 32, lora_rank: 32, learning_rate: 0.00002, gradient_checkpointing: true}

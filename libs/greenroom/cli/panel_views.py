@@ -87,14 +87,17 @@ def _report(found: Panel) -> list[RenderableType]:
     )
     names = [objective.name for objective in found.objectives]
     headings = ("arm", "best", *names, "worst", "Nash", "tokens", "KL", "job")
-    leads = "wins" if found.status in ("done", "torndown") else "leads"
-    verdict = (
-        f"{found.winner} {leads}, by the Nash product."
-        if found.winner
-        else "No round beats the base on every objective."
-    )
     method = f"Win rates against the base, whose replies have {found.base_reply_tokens:.1f} tokens, with 95% intervals."
-    return ["", table(headings, rows), "", Text(harmless(verdict), "bold"), Text(method, "dim")]
+    return ["", table(headings, rows), "", Text(harmless(_verdict(found)), "bold"), Text(method, "dim")]
+
+
+def _verdict(found: Panel) -> str:
+    if not (winner := next((chain for chain in found.chains if chain.arm == found.winner), None)):
+        return "No round beats the base on every objective."
+    leads = "wins" if found.status in ("done", "torndown") else "leads"
+    unsure = [rate.objective for rate in winner.rounds[winner.best_round - 1].win_rates if rate.lower <= 0.5]
+    doubt = f", but its lead over the base on {' and '.join(unsure)} could be chance" * bool(unsure)
+    return f"{winner.arm} {leads} by the Nash product{doubt}."
 
 
 def _rate(rate: Round.WinRate) -> str:
@@ -104,10 +107,6 @@ def _rate(rate: Round.WinRate) -> str:
 def _duration(seconds: float | None) -> str:
     if seconds is None:
         return ""
-    return (
-        f"{seconds:.0f} s"
-        if seconds < 90
-        else f"{seconds / 60:.0f} min"
-        if seconds < 5400
-        else f"{seconds / 3600:.1f} h"
-    )
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"

@@ -40,3 +40,10 @@ def test_gpus_that_the_user_has_hidden_stay_hidden(monkeypatch, visible, name):
 def test_naming_a_device_that_cannot_be_used_is_bad_input():
     with pytest.raises(BadInput, match="cuda:1 cannot be used"):
         devices.find_hardware(Settings(devices="cuda:1"))
+
+
+def test_a_gpu_is_taken_when_another_program_fills_it(monkeypatch):
+    gpus = [devices.Device(f"cuda:{at}", "L40S", 2**35, f"GPU-{at}") for at in range(3)]
+    used = "GPU-0, 40000\nGPU-1, 3\nGPU-2, [N/A]\nGPU-9, 40000\n"
+    monkeypatch.setattr(subprocess, "run", lambda *_, **__: SimpleNamespace(stdout=used))
+    assert devices.taken(gpus) == ["cuda:0"]

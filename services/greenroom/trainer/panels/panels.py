@@ -77,8 +77,10 @@ class Panels:
             was_held = bool(order.panel.paused or order.panel.set_aside)
             for field in ("paused", "faults", "set_aside"):
                 order.panel.ClearField(field)
-            order.panel.asked_judges[:] = [*(asked or order).panel.asked_judges]
-            order.job.request_time.GetCurrentTime()
+            if asked:
+                order.panel.asked_judges[:] = asked.panel.asked_judges
+            else:
+                order.job.request_time.GetCurrentTime()
             return [Event(message="going on, with every device")] * was_held
 
         return await self._orders.update(base.job.job_id, change)
