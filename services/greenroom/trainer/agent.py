@@ -32,8 +32,8 @@ from greenroom.workers.launcher import launch
 log = logging.getLogger(__name__)
 PATIENCE_SECONDS = 5
 # glibc would keep tensors of up to 32 MiB in its heap, where their changing sizes leave a sixth of it unused.
-# Mapped instead, they cost page faults, which torch's huge pages make few.
-TIGHT_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(2**20), "THP_MEM_ALLOC_ENABLE": "1"}
+# Mapped instead, they cost page faults, which torch's huge pages make few. The heap's top is kept between steps.
+TIGHT_HEAP = {"MALLOC_MMAP_THRESHOLD_": str(2**20), "MALLOC_TRIM_THRESHOLD_": str(2**28), "THP_MEM_ALLOC_ENABLE": "1"}
 
 
 class Agent:

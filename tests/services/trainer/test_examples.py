@@ -138,6 +138,15 @@ def test_validation_holds_out_whole_prompts_and_needs_enough_of_them(tiny, setti
     assert checked(tiny, FACTS, settings).order.job.data.validation_examples == 0
 
 
+def test_validation_holds_out_whole_conversations(tiny, settings):
+    rows = [
+        {"prompt": f"Turn {number}", "chosen": "Yes", "rejected": "No", "conversation_id": f"c{number % 60}"}
+        for number in range(180)
+    ]
+    held_out = np.flatnonzero(Examples.load(checked(tiny, rows, settings, method="dpo").examples).is_held_out)
+    assert len(held_out) == 9 and len({*(held_out % 60)}) == 3
+
+
 def test_what_was_truncated_is_counted(tiny, settings):
     data = checked(tiny, [*FACTS, {"text": "one two " * 99}], settings, max_length=80).order.job.data
     assert (data.rows, data.truncated) == (5, 1) and "line 5" in data.warnings[0]

@@ -20,6 +20,9 @@ PAIRS = losses.Pairs(
         ("simpo", {"beta": 2, "gamma": 0.5}, 0.201413),
         ("simpo", {"beta": 10, "gamma": 5}, 0.006715),
         ("reward", {}, 0.000335),
+        ("mnpo", {"reference_share": 1 / 3, "eta": 0.5}, 64 / 9),
+        ("htmnpo", {"eta": 0.5}, 4),
+        ("htmnpo", {"eta": 0.5, "per_token": True}, (1 - 8 / 15 - 1) ** 2),
     ],
 )
 def test_worked_values(method, spec, expected):

@@ -8,7 +8,7 @@ from greenroom.core.errors import Exhausted, WrongState
 from greenroom.engine.rewards import Classifier
 from greenroom.quantizer.folder import quantize_to_folder
 from greenroom.stores.source import open_source
-from greenroom.trainer.training import reader, run
+from greenroom.trainer.training import learner, reader, run
 from greenroom.trainer.training.output import write_output
 from greenroom.trainer.training.packing import Pack
 from greenroom.v1.submission_pb2 import Spec
@@ -158,7 +158,7 @@ def test_a_nan_stops_the_run_and_no_checkpoint_holds_it(tiny, settings):
 
 
 def test_running_out_of_memory_says_what_to_change():
-    with pytest.raises(Exhausted, match="micro_batch_tokens"), run._explained():
+    with pytest.raises(Exhausted, match="micro_batch_tokens"), run.explained():
         torch.empty(2**60, dtype=torch.uint8)
 
 
@@ -200,3 +200,13 @@ def test_a_reward_is_read_at_the_last_token_also_when_that_is_the_padding_token(
     assert served._model.config.pad_token_id is None
     with torch.no_grad():
         assert [served.score(ids.tolist(), 0) for ids in sequences] == pytest.approx(reading(job).tolist(), abs=1e-3)
+
+
+@pytest.mark.parametrize("onednn", [False, True] if torch.backends.mkldnn.is_available() else [False])
+def test_tied_weights_get_the_plain_gradient_from_either_library(onednn, tmp_path, settings, monkeypatch):
+    monkeypatch.setattr(learner, "is_onednn_faster", lambda: onednn)
+    folder = save_model(tmp_path / "model", dtype=torch.float32, tie_word_embeddings=True)
+    job, model = Run(folder, FACTS, settings, lora_rank=0, micro_batch_tokens=64, **ONE_STEP), plain(folder)
+    (-sums_alone(model, job.examples).sum() / job.examples.is_target.sum()).backward()
+    expected = {name: parameter.grad for name, parameter in model.named_parameters()}
+    torch.testing.assert_close(job.gradients()[1], expected, atol=1e-5, rtol=1e-3)

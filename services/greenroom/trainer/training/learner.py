@@ -15,7 +15,7 @@ from greenroom.trainer.specs import REWARD
 from greenroom.trainer.training import models
 from greenroom.trainer.training.base import Base
 from greenroom.trainer.training.packing import Pack
-from greenroom.trainer.training.products import use_onednn
+from greenroom.trainer.training.products import is_onednn_faster, use_onednn
 from greenroom.trainer.training.ranks import Ranks, placed_like, whole
 from greenroom.trainer.training.reader import Reader, Reading
 from greenroom.v1.job_pb2 import TrainSpec
@@ -37,8 +37,10 @@ class Learner:
             if quantize:
                 models.quantize_base(self._model, quantize, dtype)
             models.settle(self._model, spec, dtype)
-            if (ranks.device.type, dtype) == ("cpu", torch.float32):
+            if (ranks.device.type, dtype) == ("cpu", torch.float32) and is_onednn_faster():
                 use_onednn(self._model)
+            if (ranks.device.type, ranks.count) == ("cpu", 1):
+                models.add_tied_gradient_in_place(self._model)
             self._reader = Reader(self._model, spec.method == REWARD, dtype)
             self._spread = ranks.spread(self._reader, models.layers_of(self._model), spec.parallelism)
         self._kept = {n: p for n, p in self._savable.named_parameters() if p.requires_grad or not spec.lora_rank}

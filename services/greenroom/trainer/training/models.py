@@ -99,6 +99,13 @@ def settle(model: Any, spec: TrainSpec, dtype: torch.dtype) -> None:
         model.activation_checkpointing_enable()
 
 
+def add_tied_gradient_in_place(model: Any) -> None:
+    """The rows that were looked up are added to the head's gradient, which saves two more matrices of that size."""
+    embedding, head = model.get_input_embeddings(), model.get_output_embeddings()
+    if head is not None and head.weight is embedding.weight:
+        embedding.sparse = True
+
+
 def set_mode(model: Any, spec: TrainSpec, is_training: bool) -> None:
     """Dropout would blur the difference between two replies, so only `sft` has any."""
     model.train(is_training and spec.method == SFT)

@@ -1,4 +1,4 @@
-"""Float32 products on an x86 CPU through oneDNN. torch would use MKL, which takes 1.4 times as long on AMD's."""
+"""Float32 products through oneDNN on AMD's CPUs, where torch's MKL takes 1.4 times as long. On Intel's, MKL wins."""
 
 from typing import Any
 
@@ -6,11 +6,14 @@ import torch
 from torch import Tensor, nn
 
 
+def is_onednn_faster() -> bool:
+    return bool(torch.backends.mkldnn.is_available()) and "AMD" in torch.cpu.get_capabilities()["cpu_name"]
+
+
 def use_onednn(model: nn.Module) -> None:
-    if torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX"):
-        for module in model.modules():
-            if type(module) is nn.Linear:
-                module.__class__ = _Linear
+    for module in model.modules():
+        if type(module) is nn.Linear:
+            module.__class__ = _Linear
 
 
 class _Linear(nn.Linear):
