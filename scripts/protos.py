@@ -10,8 +10,8 @@ import os
 import shutil
 import subprocess
 import sys
-import tarfile
 import tempfile
+import zipfile
 from pathlib import Path
 
 import protovalidate
@@ -68,9 +68,9 @@ def generate(image: Path, scratch: Path) -> Path:
 
 
 def released_protos(revision: str, scratch: Path) -> Path:
-    archive = subprocess.run(["git", "archive", revision, "protos"], cwd=ROOT, check=True, stdout=subprocess.PIPE)
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as tar:
-        tar.extractall(scratch, filter="data")
+    archive = subprocess.check_output(["git", "archive", "--format=zip", revision, "protos"], cwd=ROOT)
+    with zipfile.ZipFile(io.BytesIO(archive)) as files:
+        files.extractall(scratch)
     return scratch / "protos"
 
 
