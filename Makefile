@@ -15,7 +15,7 @@ demo: install
 	@echo "The mesh is still up. Try '$(BIN)/greenroom chat'; '$(BIN)/greenroom down' stops it."
 
 test: install
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(if $(SLOW),,-m "not slow")
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(if $(SLOW),,-m "not slow")
 
 install: $(VENV)/installed-test
 

@@ -1,4 +1,4 @@
-"""From votes to a promotion, with a simulated voter who likes the letter e."""
+"""From votes to a promotion, with a simulated voter who likes lower-case letters."""
 
 from types import SimpleNamespace
 
@@ -12,6 +12,7 @@ from greenroom.v1.submission_pb2 import Submission
 from tests.support.mesh import Home, eventually
 from tests.support.panels import PROMPTS
 
+pytestmark = pytest.mark.slow
 SPEC = {"profile": "none", "generation_params": {"max_input_tokens": 64, "max_output_tokens": 12, "best_of": 1}}
 LEARN = ["--set=learning_rate=0.01", "--set=max_steps=40"]
 
@@ -20,10 +21,14 @@ def talk(number):
     return {"chat_history": [{"sender": "user", "message": PROMPTS[number % len(PROMPTS)]}]}
 
 
+def taste(text):
+    return sum("a" <= character <= "z" for character in text)
+
+
 def vote(client, pair, count, tag):
     for number in range(count):
         battle = client.battle(talk(number), conversation_id=f"{tag}-{number // 2}", among=pair)
-        lead = battle.left.text.count("e") - battle.right.text.count("e")
+        lead = taste(battle.left.text) - taste(battle.right.text)
         client.vote(battle.name, "left" if lead > 0 else "right" if lead else "tie", f"{tag}-{number // 2}")
 
 

@@ -20,7 +20,7 @@ from tests.support.models import save_model
 
 CRASHING = [str(Path(__file__).parents[1] / "support/crashing_mesh.py")]
 CONVERSATION = Path(__file__).parents[2] / "examples/conversation.json"
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")]
 
 
 def test_a_kill_in_every_stage_repeats_no_finished_one(new_home, tiny):

@@ -22,11 +22,14 @@ def parse_spec(spec: Spec | Document | None) -> tuple[Spec, list[Fault]]:
     """The sound part of a spec, and the faults of the rest. `calibration` may name a file."""
     if isinstance(spec, Spec):
         return spec, []
-    message = Spec()
+    message, faults = Spec(), list[Fault]()
     if isinstance(spec, dict) and isinstance(path := spec.get("calibration"), str | Path):
-        message.calibration.extend(read_conversations(Path(path).expanduser(), CALIBRATION_BYTES))
+        try:
+            message.calibration.extend(read_conversations(Path(path).expanduser(), CALIBRATION_BYTES))
+        except (BadInput, RuntimeError) as error:  # the latter for a ~user who does not exist
+            faults.append(Fault("calibration", str(error)))
         spec = spec | {"calibration": None}
-    return message, fill(message, {} if spec is None else spec)
+    return message, faults + fill(message, {} if spec is None else spec)
 
 
 def parse_train_spec(spec: TrainSpec | Document | None) -> tuple[TrainSpec, list[Fault]]:

@@ -114,11 +114,12 @@ def read_document(path: Path) -> Any:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_DOCUMENT_BYTES + 1)
-        if len(data) > MAX_DOCUMENT_BYTES:
-            raise BadInput(f"{path} is over the limit of {MAX_DOCUMENT_BYTES // MIB} MiB")
+    except (OSError, ValueError) as error:
+        raise BadInput(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+    if len(data) > MAX_DOCUMENT_BYTES:
+        raise BadInput(f"{path} is over the limit of {MAX_DOCUMENT_BYTES // MIB} MiB")
+    try:
         return parse_json(data) if path.suffix.lower() in (".json", ".jsonl") else yaml.load(data, _Loader)
-    except OSError as error:
-        raise BadInput(f"cannot read {path}: {error.strerror}") from None
     except RecursionError:
         raise BadInput(f"{path} is nested too deeply") from None
     except (ValueError, yaml.YAMLError) as error:

@@ -16,7 +16,7 @@ from greenroom.workers.launcher import Worker, launch
 
 log = logging.getLogger(__name__)
 STEADY_SECONDS = 60  # a predictor that ran this long starts with a clean slate
-PROBE_SECONDS, MISSED_PROBES = 10, 6
+PROBE_SECONDS, MISSED_PROBES, DYING_SECONDS = 10, 6, 5
 
 
 class Supervisor:
@@ -37,6 +37,10 @@ class Supervisor:
                 raise NotFound(f"{deployment.name} has been removed")
             if deployment.state == Deployment.STATE_FAILED:
                 raise WrongState(f"the predictor cannot start: {deployment.reason}")
+            if deployment.state == Deployment.STATE_READY and not await self._host.peers.is_serving(deployment.address):
+                with contextlib.suppress(TimeoutError):  # one that is dying closes its port some time before it exits
+                    await asyncio.wait_for(changed.wait(), DYING_SECONDS)
+                    continue
             yield deployment
             if deployment.state == Deployment.STATE_READY:
                 return

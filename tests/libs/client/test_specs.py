@@ -79,6 +79,12 @@ def test_any_document_gives_a_spec_or_faults(document):
     assert isinstance(spec, Spec) and (faults or document is None or isinstance(document, dict))
 
 
+@pytest.mark.parametrize("path", ["absent.jsonl", "", "a\0b", "~no-such-user/texts.jsonl"])
+def test_a_calibration_file_that_cannot_be_read_is_one_fault_among_the_others(path):
+    _, faults = parse_spec({"calibration": path, "generation_params": {"top_k": "many"}})
+    assert [fault.field for fault in faults] == ["calibration", "generation_params.top_k"]
+
+
 def test_documents_have_numbers_words_and_nulls():
     record = Submission(model_num_parameters=2**40, status=Submission.STATUS_TORNDOWN, stages=[Stage(name="store")])
     document = to_document(record)

@@ -23,7 +23,7 @@ from greenroom.v1 import gateway_pb2
 
 def test_every_service_has_health_and_reflection(client):
     services = client.status().services
-    assert len(services) == 5
+    assert len(services) == 7
     for service in services:
         name = f"greenroom.v1.{service.name.title().replace('_', '')}Service"
         with grpc.insecure_channel(service.address) as channel:

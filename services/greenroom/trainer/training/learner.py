@@ -89,7 +89,9 @@ class Learner:
     def save_weights(self, folder: Path, weights: dict[str, Tensor]) -> None:
         """As an adapter or a model, which PEFT or `transformers` loads."""
         if self._spec.lora_rank:
-            self._savable.peft_config["default"].base_model_name_or_path = self._base.name
+            config = self._savable.peft_config["default"]
+            config.base_model_name_or_path = self._base.name
+            config.target_modules = sorted(config.target_modules)  # a set's order would change the artifact's digest
             self._savable.save_pretrained(folder, state_dict=weights, save_embedding_layers=False)
             (folder / "README.md").unlink(missing_ok=True)
         else:
