@@ -1,3 +1,4 @@
+import json
 import math
 
 import pytest
@@ -210,3 +211,10 @@ def test_tied_weights_get_the_plain_gradient_from_either_library(onednn, tmp_pat
     (-sums_alone(model, job.examples).sum() / job.examples.is_target.sum()).backward()
     expected = {name: parameter.grad for name, parameter in model.named_parameters()}
     torch.testing.assert_close(job.gradients()[1], expected, atol=1e-5, rtol=1e-3)
+
+
+def test_an_adapter_names_its_modules_in_one_order(tiny, settings, tmp_path):
+    job = Run(tiny, FACTS, settings, **ONE_STEP)
+    job.learner.save_weights(tmp_path / "adapter", job.learner.weights())
+    names = json.loads((tmp_path / "adapter/adapter_config.json").read_bytes())["target_modules"]
+    assert len(names) >= 7 and names == sorted(names)
