@@ -5,8 +5,9 @@ chains: [ks, nbs, simpo, htmnpo_coherence]
 rounds: 7
 
 # With no `prompts` file, Greenroom's own role-play openings are used.
-held_out_share: 0.3
+held_out_share: 0.25
 held_out_samples: 1
-prompts_per_round: 24
-generation_params: {best_of: 4, max_output_tokens: 32}
-training: {batch_size: 4, learning_rate: 0.0002}
+prompts_per_round: 14
+# One sentence a reply: a hundred pairs can teach how to begin, but not much more.
+generation_params: {best_of: 4, max_output_tokens: 16, stopping_words: [".", "!", "?"]}
+training: {batch_size: 2, learning_rate: 0.0008}
