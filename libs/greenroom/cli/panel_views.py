@@ -88,7 +88,16 @@ def _report(found: Panel) -> list[RenderableType]:
     names = [objective.name for objective in found.objectives]
     headings = ("arm", "best", *names, "worst", "Nash", "tokens", "KL", "job")
     method = f"Win rates against the base, whose replies have {found.base_reply_tokens:.1f} tokens, with 95% intervals."
-    return ["", table(headings, rows), "", Text(harmless(_verdict(found)), "bold"), Text(method, "dim")]
+    collapsed = (
+        Text(
+            harmless(
+                f'{chain.arm} has collapsed: {best.commonest_share:.0%} of its replies are "{best.commonest_reply}".'
+            )
+        )
+        for chain, best in bests
+        if best.commonest_share > 0.5
+    )
+    return ["", table(headings, rows), "", Text(harmless(_verdict(found)), "bold"), *collapsed, Text(method, "dim")]
 
 
 def _verdict(found: Panel) -> str:

@@ -107,7 +107,7 @@ def to_file(charts: Charts, path: Path) -> None:
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.grid(alpha=0.3)
         if at == 1 and curves[1:]:
-            axes.legend(fontsize="small")
+            figure.legend(loc="outside lower center", ncols=4, frameon=False)
     try:
         figure.savefig(path, format=path.suffix[1:].lower() or "png")
     except (OSError, ValueError) as error:

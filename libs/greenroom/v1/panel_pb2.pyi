@@ -379,6 +379,8 @@ class Round(_message.Message):
     PAIRS_FIELD_NUMBER: _builtins.int
     LOSS_FIELD_NUMBER: _builtins.int
     SECONDS_FIELD_NUMBER: _builtins.int
+    COMMONEST_REPLY_FIELD_NUMBER: _builtins.int
+    COMMONEST_SHARE_FIELD_NUMBER: _builtins.int
     round: _builtins.int
     """Counts from 1."""
     worst_objective: _builtins.str
@@ -390,6 +392,9 @@ class Round(_message.Message):
     pairs: _builtins.int
     loss: _builtins.float
     seconds: _builtins.float
+    commonest_reply: _builtins.str
+    """The held-out reply that came most often, and its share of them all. A high share means that the model has collapsed."""
+    commonest_share: _builtins.float
     @_builtins.property
     def win_rates(self) -> _containers.RepeatedCompositeFieldContainer[Global___Round.WinRate]: ...
     @_builtins.property
@@ -414,10 +419,12 @@ class Round(_message.Message):
         pairs: _builtins.int = ...,
         loss: _builtins.float | None = ...,
         seconds: _builtins.float = ...,
+        commonest_reply: _builtins.str = ...,
+        commonest_share: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_loss", b"_loss", "loss", b"loss", "mean", b"mean"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_loss", b"_loss", "kl", b"kl", "loss", b"loss", "mean", b"mean", "nash_product", b"nash_product", "pairs", b"pairs", "reply_tokens", b"reply_tokens", "round", b"round", "seconds", b"seconds", "weights", b"weights", "win_rates", b"win_rates", "worst_objective", b"worst_objective"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_loss", b"_loss", "commonest_reply", b"commonest_reply", "commonest_share", b"commonest_share", "kl", b"kl", "loss", b"loss", "mean", b"mean", "nash_product", b"nash_product", "pairs", b"pairs", "reply_tokens", b"reply_tokens", "round", b"round", "seconds", b"seconds", "weights", b"weights", "win_rates", b"win_rates", "worst_objective", b"worst_objective"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__loss: _TypeAlias = _typing.Literal["loss"]  # noqa: Y015
     _WhichOneofArgType__loss: _TypeAlias = _typing.Literal["_loss", b"_loss"]  # noqa: Y015

@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 
+from greenroom.cli import panel_views
 from greenroom.core.errors import BadInput
 from greenroom.trainer.panels import arms, scores
 from greenroom.trainer.panels.arms import Aim, Standing, aim_of
+from greenroom.v1.panel_pb2 import Panel, Round
 
 NAMES = ["coherence", "brevity"]
 STANDING = Standing(NAMES, np.array([0.10, 0.02]), np.array([0.4, 0.2]))
@@ -75,3 +77,13 @@ def test_the_nash_product_is_of_surpluses_and_0_if_one_is_negative():
     done = scores.evaluation(NAMES, own, base)
     assert (done.nash_product, done.worst_objective) == (0.25 * 0.375, "coherence")
     assert scores.evaluation(NAMES, -own, base).nash_product == 0
+
+
+def test_the_report_names_an_arm_that_gives_one_reply_to_most_prompts():
+    def chain(arm, texts):
+        reply, share = scores.commonest(texts)
+        return {"arm": arm, "best_round": 1, "rounds": [Round(round=1, commonest_reply=reply, commonest_share=share)]}
+
+    found = Panel(chains=[chain("ks", ["No", "Yes", "No", "No"]), chain("nbs", ["No", "Yes", "No", "Why"])])
+    lines = [part.plain for part in panel_views._report(found) if "collapsed" in getattr(part, "plain", "")]
+    assert lines == ['ks has collapsed: 75% of its replies are "No".']

@@ -87,6 +87,7 @@ class Chain:
         done = scores.evaluation(self._names, self._judged(number, "score", self._held_out, held_out), theirs)
         done.MergeFrom(Round(round=number, weights=aim.weights, pairs=len(pairs), loss=loss))
         done.kl, done.reply_tokens = self._kl(number, held_out), _mean_tokens(held_out)
+        done.commonest_reply, done.commonest_share = scores.commonest([r.text for own in held_out for r in own])
         self._shift.send(News(round=done))
         return done
 

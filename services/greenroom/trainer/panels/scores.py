@@ -1,5 +1,6 @@
 """From judges' scores to pairs and to a round's figures. Scores are [prompts, replies, objectives]."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -46,6 +47,12 @@ def pairs(scores: Array, aim: Aim) -> list[Pair]:
         if totals[best] - totals[worst] > TIE:
             found.append(Pair(prompt, best, worst, target))
     return found
+
+
+def commonest(texts: Sequence[str]) -> tuple[str, float]:
+    """With its share. Judges can be won by one stock reply, which no win rate shows."""
+    ((text, count),) = Counter(texts).most_common(1)
+    return text, count / len(texts)
 
 
 def evaluation(objectives: Sequence[str], own: Array, base: Array) -> Round:
