@@ -27,7 +27,7 @@ def parse_spec(spec: Spec | Document | None) -> tuple[Spec, list[Fault]]:
         try:
             message.calibration.extend(read_conversations(Path(path).expanduser(), CALIBRATION_BYTES))
         except (BadInput, RuntimeError) as error:  # the latter for a ~user who does not exist
-            faults.append(Fault("calibration", str(error)))
+            faults += getattr(error, "faults", None) or [Fault("calibration", str(error))]
         spec = spec | {"calibration": None}
     return message, faults + fill(message, {} if spec is None else spec)
 

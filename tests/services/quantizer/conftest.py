@@ -1,6 +1,7 @@
 import pytest
 
 from greenroom.client.specs import parse_spec
+from greenroom.core.errors import refuse
 from greenroom.quantizer.folder import quantize_to_folder
 from greenroom.stores.source import open_source
 
@@ -13,7 +14,7 @@ def quantize(settings, tmp_path, monkeypatch):
     def run(folder, profile="int8", out="out", report=lambda *_: None, measure=False, **changes):
         small = settings.model_copy(update={"shard_bytes": 40_000})
         spec, faults = parse_spec({"profile": profile, **changes})
-        assert not faults
+        refuse(faults)
         run.receipt = quantize_to_folder(
             open_source(str(folder), "", small), spec, tmp_path / out, small, report, measure
         )
