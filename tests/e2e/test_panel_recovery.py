@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+import re
 import time
 
 import psutil
@@ -46,18 +47,23 @@ def test_22_kills_a_pause_and_two_late_workers_change_no_weight_and_repeat_no_ro
             return [event for update in client.watch_panel(panel_id, once=True) for event in update.events]
 
         def in_mid_round(worker):
-            """Waits until the worker has stored a phase, and a little longer. Returns its process."""
+            """Waits until a claim not yet disturbed has stored a phase, with a round to go. Returns its process."""
 
             def has_stored():
-                own = {c.arm for c in client.panel(panel_id).chains if c.device.endswith(f"/{worker.pid}")}
-                return any(line.stage in own and "stored" in line.message for line in log()[seen:])
+                lines = log()
+                claims = [at for at, line in enumerate(lines) if line.message.endswith(f"/{worker.pid}")]
+                if not claims or (claim := claims[-1]) in disturbed:
+                    return False
+                own = [line.message for line in lines[claim:] if line.stage == lines[claim].stage]
+                if is_ready := any(re.match("round [1-6]: stored", text) for text in own):
+                    disturbed.add(claim)
+                return is_ready
 
-            seen = len(log())
             eventually(has_stored, 120)
             time.sleep(draw.uniform(0, 0.05))
             return worker.children()
 
-        panel_id, worker = client.run_panel(spec, wait=False).panel_id, join()
+        panel_id, worker, disturbed = client.run_panel(spec, wait=False).panel_id, join(), set()
         for number in range(KILLS):
             for process in in_mid_round(worker) + [worker] * (number % 4 == 3):
                 process.kill()
