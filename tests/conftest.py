@@ -1,19 +1,17 @@
 import os
 import shutil
-import subprocess
-import urllib.request
-import uuid
 
 import hypothesis
-import minio
 import pytest
 
 from greenroom.core.errors import GreenroomError
 from greenroom.core.settings import Settings
 from greenroom.stores.source import open_source
-from tests.support.mesh import Home, eventually, free_port, program, unavailable
+from tests.support.mesh import Home, unavailable
 from tests.support.models import save_model
+from tests.support.postgres import Postgres
 from tests.support.proxy import Proxy
+from tests.support.s3 import new_bucket, running_minio
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
@@ -23,7 +21,6 @@ os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 os.environ["OMP_WAIT_POLICY"] = "passive"  # two tests run at once, and spinning threads would starve the other
 
 DEMO_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-S3_KEYS = {"s3_access_key": "greenroom", "s3_secret_key": "a-secret-of-the-tests"}
 
 
 @pytest.fixture
@@ -83,24 +80,22 @@ def client(home):
 
 @pytest.fixture(scope="session")
 def minio_url(tmp_path_factory):
-    address = f"127.0.0.1:{free_port()}"
-    variables = {"MINIO_ROOT_USER": S3_KEYS["s3_access_key"], "MINIO_ROOT_PASSWORD": S3_KEYS["s3_secret_key"]}
-    command = [program("minio"), "server", "--quiet", "--address", address, tmp_path_factory.mktemp("minio")]
+    with running_minio(tmp_path_factory.mktemp("minio")) as url:
+        yield url
 
-    def is_ready():
-        try:
-            return urllib.request.urlopen(f"http://{address}/minio/health/cluster").status == 200
-        except OSError:
-            return False
 
-    with subprocess.Popen(
-        command, env=os.environ | variables | {"MINIO_BROWSER": "off", "MINIO_UPDATE": "off"}
-    ) as server:
-        try:
-            eventually(is_ready)
-            yield f"http://{address}"
-        finally:
-            server.kill()
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def either(request, settings):
+    """Settings for each kind of database."""
+    if request.param == "sqlite":
+        return settings
+    return settings.model_copy(update={"database": request.getfixturevalue("postgres").new_database()})
 
 
 @pytest.fixture
@@ -113,7 +108,4 @@ def proxy(minio_url):
 @pytest.fixture
 def s3(minio_url, proxy):
     """The settings of a store in a new bucket, reached through the proxy."""
-    bucket = uuid.uuid4().hex
-    keys = {"access_key": S3_KEYS["s3_access_key"], "secret_key": S3_KEYS["s3_secret_key"]}
-    minio.Minio(minio_url.removeprefix("http://"), secure=False, **keys).make_bucket(bucket)
-    return {"store": f"s3://{bucket}/root", "s3_endpoint": proxy.url, "s3_part_bytes": 5 * 2**20, **S3_KEYS}
+    return new_bucket(minio_url) | {"s3_endpoint": proxy.url}

@@ -5,17 +5,18 @@ import contextlib
 import importlib
 import logging.handlers
 import os
-import signal
 import socket
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from greenroom.client.models import resolve
-from greenroom.core.chores import interrupted_by
+from greenroom.core.chores import interrupted_by, signalled
 from greenroom.core.settings import MIB, Settings
-from greenroom.core.telemetry import Telemetry, log_to
+from greenroom.core.telemetry import Telemetry, exposing_metrics, log_to
 from greenroom.prompts.spec import LIKELIHOOD, reward_source, server_of
 from greenroom.rpc import directory
+from greenroom.rpc.credentials import ServiceGate
 from greenroom.rpc.peers import Peers
 from greenroom.rpc.server import Service, serving
 from greenroom.stores.artifacts import local_copy
@@ -24,6 +25,9 @@ from greenroom.v1.submission_pb2 import Spec
 from greenroom.workers import processes
 from greenroom.workers.budget import Budget
 from greenroom.workers.devices import confine_to_first_device, find_hardware
+
+if TYPE_CHECKING:
+    from greenroom.core.cluster.replica import Replica
 
 Announce = Callable[[str], None]
 
@@ -36,8 +40,9 @@ def run_mesh(settings: Settings, announce: Announce) -> None:
         log_to(logging.handlers.RotatingFileHandler(settings.home / "logs" / "mesh.log", "a", 16 * MIB, 2, "utf-8"))
         # No other service runs in this home, so its workers and leases are what a dead mesh left.
         processes.reap_workers(settings.home)
-        with contextlib.closing(Budget(settings.home, [])) as budget:
-            asyncio.run(budget.clear())
+        if not settings.database:
+            with contextlib.closing(Budget(settings, [])) as budget:
+                asyncio.run(budget.clear())
         asyncio.run(_run([_declared(name) for name in directory.CONTROL_SERVICES], settings, announce))
 
 
@@ -54,6 +59,7 @@ def run_predictor(model: str, name: str, spec: Spec, settings: Settings, announc
     from greenroom.predictor.alone import Alone
     from greenroom.predictor.model import Model
     from greenroom.predictor.service import service
+    from greenroom.protocols.routes import routes
     from greenroom.protocols.server import serving_http
 
     def opened(name: str) -> Source:
@@ -62,7 +68,8 @@ def run_predictor(model: str, name: str, spec: Spec, settings: Settings, announc
         return open_source(*locate(resolve(name)), settings)
 
     async def serve() -> None:
-        async with interrupted_by(loaded.failure), serving_http(Alone(loaded, name, spec), settings) as url:
+        own = routes(Alone(loaded, name, spec), lambda token, _: ServiceGate(settings.inside_token).enter(token))
+        async with interrupted_by(loaded.failure), serving_http(own, settings, bool(settings.inside_token)) as url:
             await _run([service(loaded)], settings, lambda address: announce(address, url))
 
     reward = None if (classifier := reward_source(spec, settings)) == LIKELIHOOD else opened(classifier)
@@ -78,33 +85,31 @@ def run_worker(settings: Settings, when_free: bool, announce: Callable[[str, lis
     from greenroom.trainer.outbox import Desk
 
     log_to(logging.StreamHandler())
+    settings = settings.model_copy(update={"runtime": "process"})  # it lends this machine's devices
     name, devices = f"{socket.gethostname()}/{os.getpid()}", find_hardware(settings).devices
 
     async def work() -> None:
-        peers, stopping = Peers(settings), _signalled()
-        desk = Desk(lambda request: peers.trainer.ClaimJob(request), lambda request: peers.trainer.ReportJob(request))
-        async with Agent(name, devices, desk, budget, settings, telemetry, when_free).working():
-            announce(name, [device.name for device in devices])
-            await stopping()
-        await peers.close()
+        stopping = signalled()
+        async with _joined(settings, f"worker {name}") as replica:
+            peers = Peers(settings, replica)
+            desk = Desk(lambda asked: peers.trainer.ClaimJob(asked), lambda news: peers.trainer.ReportJob(news))
+            async with Agent(name, devices, desk, budget, settings, telemetry, when_free).working():
+                announce(name, [device.name for device in devices])
+                await stopping()
+            await peers.close()
 
-    telemetry = Telemetry("trainer", settings.home)
-    with contextlib.closing(Budget(settings.home, devices)) as budget:
+    telemetry = Telemetry("trainer", settings)
+    with contextlib.closing(Budget(settings, devices)) as budget:
         asyncio.run(work())
     telemetry.shutdown()
 
 
-def _signalled() -> Callable[[], Awaitable[None]]:
-    """From now on, Ctrl-C and SIGTERM only end the wait that it returns."""
-    stopping, loop = asyncio.Event(), asyncio.get_running_loop()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: loop.call_soon_threadsafe(stopping.set))
+def _joined(settings: Settings, service: str) -> "contextlib.AbstractAsyncContextManager[Replica | None]":
+    if not settings.database or service == "predictor":
+        return contextlib.nullcontext()
+    from greenroom.core.cluster.replica import joined
 
-    async def wait() -> None:
-        while not stopping.is_set():  # a signal that lands on one of gRPC's threads does not wake the loop
-            await asyncio.sleep(0.1)
-
-    return wait
+    return joined(settings, service)
 
 
 def _declared(name: str) -> Service:
@@ -114,12 +119,14 @@ def _declared(name: str) -> Service:
 
 async def _run(services: list[Service], settings: Settings, announce: Announce) -> None:
     """Starts the services in order, the last on the configured port, and stops them in reverse."""
-    stopping = _signalled()
+    stopping = signalled()
     async with contextlib.AsyncExitStack() as stack:
+        stack.enter_context(exposing_metrics(settings))
         for service in services:
             port = settings.grpc_port if service is services[-1] else 0
-            address = await stack.enter_async_context(serving(service, settings, port))
+            replica = await stack.enter_async_context(_joined(settings, service.name))
+            host = await stack.enter_async_context(serving(service, settings, port, replica=replica))
             if service.name in directory.CONTROL_SERVICES:
-                stack.enter_context(directory.listed(settings.home, service.name, address))
-        await asyncio.to_thread(announce, address)
+                stack.enter_context(directory.listed(settings.home, service.name, host.local_address))
+        await asyncio.to_thread(announce, host.address)
         await stopping()

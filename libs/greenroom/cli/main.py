@@ -18,6 +18,7 @@ from greenroom.cli import (
     panel_commands,
     record_commands,
     submission_commands,
+    token_commands,
 )
 from greenroom.core import VERSION
 from greenroom.core.errors import BadInput, explain
@@ -36,7 +37,7 @@ for group in (
 ):
     for command in group.COMMANDS:
         app.command(rich_help_panel=group.PANEL)(command)
-for group in (arena_commands, alias_commands, panel_commands):
+for group in (arena_commands, alias_commands, panel_commands, token_commands):
     for name, subcommands in group.GROUPS.items():
         app.add_typer(subcommands, name=name, rich_help_panel=group.PANEL)
 

@@ -28,17 +28,18 @@ def up(
     from greenroom.core.settings import load_settings
 
     settings = load_settings(grpc_port=grpc_port, http_port=http_port)
-    if address := embedded.find(settings):
+    own = settings.model_copy(update={"address": "", "token": ""})
+    if embedded.find(settings):
         output.note(
             "the mesh is already running" + (", on the ports it started with" if grpc_port or http_port else "")
         )
-        _describe(address, settings)
+        _describe(own)
     elif detach:
-        _describe(embedded.start(settings), settings)
+        _describe(own)
     else:
         from greenroom.cli import hosting
 
-        hosting.run_mesh(settings, lambda address: _describe(address, settings))
+        hosting.run_mesh(settings, lambda _: _describe(own))
 
 
 def down(json: Json = False) -> None:
@@ -56,8 +57,8 @@ def status(json: Json = False) -> None:
     from greenroom.core.settings import load_settings
 
     settings = load_settings()
-    if address := settings.address or embedded.find(settings):
-        _describe(address, settings)
+    if settings.address or embedded.find(settings):
+        _describe(settings)
     else:
         nothing: dict[str, object] = {
             "running": False,
@@ -77,6 +78,27 @@ def gc(dry_run: DryRun = False, json: Json = False) -> None:
     garbage = connect().collect_garbage(dry_run=dry_run)
     total = sum(item.size_bytes for item in garbage.items)
     output.result({"dry_run": dry_run, "bytes": total, **to_document(garbage)}, lambda: views.garbage(garbage, dry_run))
+
+
+def move(
+    database: Annotated[
+        str, typer.Option(metavar="URL", help="An empty PostgreSQL database. Its password can be in PGPASSWORD.")
+    ],
+    store: Annotated[str, typer.Option(metavar="URI", help="Such as s3://bucket/greenroom.")],
+    json: Json = False,
+) -> None:
+    """Copy this home's records to PostgreSQL and its artifacts to S3, and verify both. The home stays as it is."""
+    import dataclasses
+
+    from greenroom.cli import live, moving
+    from greenroom.core.names import byte_size
+    from greenroom.core.settings import load_settings
+
+    with live.bar() as report:
+        moved = moving.move(load_settings(), load_settings(database=database, store=store), report)
+    counts = f"{sum(moved.rows.values()):,} rows, {moved.files:,} files ({byte_size(moved.bytes)})"
+    advice = "set `database` and `store` to these, wherever the mesh runs next"
+    output.result({"verified": True, **dataclasses.asdict(moved)}, lambda: f"copied and verified {counts}; {advice}")
 
 
 def serve(
@@ -117,14 +139,14 @@ def serve(
         raise BadInput("a predictor serves one model: give --model FOLDER, or --model sha256:DIGEST")
 
 
-def _describe(address: str, settings: "Settings") -> None:
+def _describe(settings: "Settings") -> None:
     from greenroom.cli import views
     from greenroom.client import Client, to_document
 
-    with Client(address, settings=settings) as client:
+    with Client(settings=settings) as client:
         mesh = client.status()
     output.result({"running": True, **to_document(mesh)}, lambda: views.mesh(mesh))
 
 
 PANEL = "Mesh"
-COMMANDS = (up, down, status, gc, serve)
+COMMANDS = (up, down, status, gc, move, serve)

@@ -1,5 +1,6 @@
 """Commands that take any id: a submission's, a job's or a panel's."""
 
+import itertools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
@@ -36,7 +37,10 @@ def show(
     return submission_commands.finish(client, record, follow=False) if wait else submission_commands.show(record)
 
 
-def ls(json: Json = False) -> None:
+def ls(
+    limit: Annotated[int | None, typer.Option(metavar="N", min=1, help="Only the newest N of each.")] = None,
+    json: Json = False,
+) -> None:
     """List the submissions, the jobs and the panels, newest first."""
     from rich.console import Group
 
@@ -48,7 +52,11 @@ def ls(json: Json = False) -> None:
         return Group(views.submissions(records), *more)
 
     client = connect()
-    records, jobs, panels = list(client.submissions()), jobs_of(client), panels_of(client)
+    records, jobs, panels = (
+        [*itertools.islice(client.submissions(), limit)],
+        jobs_of(client, limit),
+        panels_of(client, limit),
+    )
     lists = {"submissions": records, "jobs": jobs, "panels": panels}
     output.result({key: [*map(to_document, items)] for key, items in lists.items() if json}, view)  # type: ignore[call-overload]
 

@@ -10,7 +10,6 @@ from greenroom.cli.options import (
     Changes,
     Check,
     Id,
-    Model,
     NoWait,
     OptionalId,
     Profile,
@@ -28,11 +27,15 @@ if TYPE_CHECKING:
     from greenroom.v1.submission_pb2 import Stage, Submission
 
 Again = Annotated[bool, typer.Option("--again", help="Run its stage once more.")]
+Submitted = Annotated[
+    str,
+    typer.Argument(help="A Hugging Face repo (@revision optional), a folder, an s3:// URI, a job's id or an endpoint."),
+]
 RequestId = Annotated[str | None, typer.Option(help="Repeats with the same id make one submission.")]
 
 
 def submit(
-    model: Model,
+    model: Submitted,
     file: SpecFile = None,
     profile: Profile = None,
     changes: Changes = None,
@@ -56,7 +59,8 @@ def submit(
         model_facts = (
             f"{record.model_architecture}, {record.model_size} parameters, revision {record.model_revision[:12]}"
         )
-        output.result(to_document(record) | unrecorded, lambda: f"preflight found no faults: {model_facts}")
+        found = model_facts if record.model_size else f"it serves {record.language_model}"
+        output.result(to_document(record) | unrecorded, lambda: f"preflight found no faults: {found}")
     else:
         finish(client, record, follow=not no_wait)
 

@@ -50,6 +50,7 @@ def submission(record: Submission) -> RenderableType:
     params = to_document(record.generation_params)
     check, receipt, safety = record.stress_check, record.receipt, record.family_friendly
     percentiles = ", ".join(f"p{p} {check.percentiles.get(p, 0):.2f} s" for p in ("50", "90", "99"))
+    rating = f"{record.celo_rating:.0f}, " if record.HasField("celo_rating") else ""
     is_profiled = any(stage.name == "profile" and stage.status == stage.STATUS_DONE for stage in record.stages)
     facts = {
         "submission": record.submission_id,
@@ -70,7 +71,7 @@ def submission(record: Submission) -> RenderableType:
         "family friendly": safety.replies
         and f"{safety.score:.3f} ± {safety.standard_error:.3f} of {safety.replies} replies, by {safety.judge}",
         "rating": record.num_battles
-        and f"{record.celo_rating:.0f}, {record.win_ratio:.1%} of {record.num_battles} won, by {record.rated_by}",
+        and f"{rating}{record.win_ratio:.1%} of {record.num_battles} won, by {record.rated_by}",
         "teardown": record.HasField("teardown_time") and local_time(record.teardown_time, "after %Y-%m-%d %H:%M"),
         "throughput": is_profiled and throughput(record),
         "lineage": ", ".join(record.lineage),
@@ -126,7 +127,9 @@ def garbage(found: Garbage, dry_run: bool) -> RenderableType:
 
 def mesh(state: Mesh) -> RenderableType:
     tables: dict[tuple[str, ...], list[tuple[object, ...]]] = {
-        ("service", "status", "address"): [(s.name, s.status, s.address or None) for s in state.services],
+        ("service", "status", "replicas", "address"): [
+            (s.name, s.status, s.replicas, s.address or None) for s in state.services
+        ],
         ("device", "description", "memory"): [
             (d.name, d.description, byte_size(d.memory_bytes)) for d in state.devices
         ],
@@ -138,7 +141,7 @@ def mesh(state: Mesh) -> RenderableType:
             (
                 w.purpose,
                 byte_size(w.memory_bytes) if w.memory_bytes else None,
-                w.device or f"waiting for {w.waiting_for}",
+                f"{w.device} of {w.machine}".removesuffix(" of ") if w.device else f"waiting for {w.waiting_for}",
             )
             for w in state.leases
         ],

@@ -7,6 +7,26 @@ with Client() as greenroom:
 
 from greenroom.client.client import Client
 from greenroom.core.documents import to_document
-from greenroom.core.errors import BadInput, GreenroomError, NotFound, Unavailable, WrongState
+from greenroom.core.errors import (
+    BadInput,
+    Exhausted,
+    Forbidden,
+    GreenroomError,
+    NotFound,
+    Unauthenticated,
+    Unavailable,
+    WrongState,
+)
 
-__all__ = ["BadInput", "Client", "GreenroomError", "NotFound", "Unavailable", "WrongState", "to_document"]
+__all__ = [
+    "BadInput",
+    "Client",
+    "Exhausted",
+    "Forbidden",
+    "GreenroomError",
+    "NotFound",
+    "Unauthenticated",
+    "Unavailable",
+    "WrongState",
+    "to_document",
+]

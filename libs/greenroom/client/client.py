@@ -14,6 +14,7 @@ from greenroom.client.arena import ArenaCalls
 from greenroom.client.calls import Document, as_conversation, pages
 from greenroom.client.panels import PanelCalls
 from greenroom.client.specs import changed_paths, parse_spec
+from greenroom.client.tokens import TokenCalls
 from greenroom.core.errors import BadInput, Fault, NotFound, WrongState, refuse
 from greenroom.core.names import is_job, job_name, submission_name
 from greenroom.rpc.status import translated
@@ -24,7 +25,7 @@ from greenroom.v1.storage_pb2 import CollectGarbageRequest, Garbage
 from greenroom.v1.submission_pb2 import Event, Spec, Submission
 
 
-class Client(ArenaCalls, AliasCalls, PanelCalls):
+class Client(ArenaCalls, AliasCalls, PanelCalls, TokenCalls):
     """Talks to the gateway at `address` or GREENROOM_ADDRESS, or else to the embedded mesh, which it starts.
 
     Methods return the protos' messages and raise GreenroomError. A submission or a job that fails is no
@@ -41,7 +42,7 @@ class Client(ArenaCalls, AliasCalls, PanelCalls):
         request_id: str | None = None,
         on_upload: Callable[[str, int, int], None] = lambda *_: None,
     ) -> Submission:
-        """Submits a Hub repo, a folder, an s3:// URI or a job's result. `check` runs the preflight alone."""
+        """Takes a Hub repo, a folder, an s3:// URI, an endpoint or a job's result. `check` is the preflight alone."""
         message, faults = parse_spec(spec)
         request = pb.CreateSubmissionRequest(model=models.resolve(model), spec=message, validate_only=check)
         if not self._remote and os.path.isabs(request.model) and not os.path.isdir(request.model):  # noqa: PTH112, PTH117

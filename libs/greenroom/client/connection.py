@@ -7,8 +7,10 @@ from typing import Any, Self
 import grpc
 
 from greenroom.client import embedded, models
+from greenroom.client.target import target_of
 from greenroom.core.errors import Unavailable
 from greenroom.core.settings import Settings, load_settings
+from greenroom.rpc.credentials import with_token
 from greenroom.rpc.policy import HUB_TOKEN_KEY, channel_options
 from greenroom.rpc.status import translated
 from greenroom.v1.gateway_pb2 import DESCRIPTOR
@@ -18,8 +20,8 @@ RECONNECT_SECONDS = 15
 
 
 class Connection:
-    def __init__(self, address: str | None = None, *, settings: Settings | None = None) -> None:
-        self._settings = settings or load_settings()
+    def __init__(self, address: str | None = None, *, token: str = "", settings: Settings | None = None) -> None:
+        self._settings, self._token = settings or load_settings(), token
         self._remote = address or self._settings.address
         self._connect(self._remote or embedded.start(self._settings))
 
@@ -33,11 +35,13 @@ class Connection:
         self._channel.close()
 
     def _connect(self, address: str) -> None:
-        self._channel = grpc.insecure_channel(address, channel_options(DESCRIPTOR.services_by_name["GatewayService"]))
-        self.stub = GatewayServiceStub(self._channel)
+        address, tls, token = target_of(address, self._settings, self._token, is_embedded=not self._remote)
+        options = channel_options(DESCRIPTOR.services_by_name["GatewayService"])
+        self._channel = grpc.secure_channel(address, tls, options) if tls else grpc.insecure_channel(address, options)
+        self.stub = GatewayServiceStub(with_token(self._channel, token))
 
     def _credentials(self) -> tuple[tuple[str, str], ...]:
-        """The user's Hub token, for the embedded mesh only: the way to a remote one is not encrypted."""
+        """The user's Hub token, for the embedded mesh only. A remote one uses its own."""
         return () if self._remote or not (token := models.hub_token()) else ((HUB_TOKEN_KEY, token),)
 
     def _follow(self, watch: Callable[[Any], Iterator[Any]], request: Any, name: str) -> Iterator[Any]:

@@ -1,7 +1,6 @@
 """Starting and stopping the mesh of a home, from outside it."""
 
 import contextlib
-import json
 import os
 import subprocess
 import sys
@@ -12,7 +11,7 @@ from filelock import FileLock
 
 from greenroom.core import VERSION
 from greenroom.core.errors import BadInput, WrongState
-from greenroom.core.settings import Settings
+from greenroom.core.settings import Settings, as_variables
 from greenroom.rpc import directory
 from greenroom.workers import processes
 
@@ -35,10 +34,7 @@ def start(settings: Settings) -> str:
     with _turn(settings):
         if address := find(settings):
             return address
-        environment = os.environ | {
-            f"GREENROOM_{name.upper()}": value if isinstance(value, str) else json.dumps(value)
-            for name, value in settings.model_dump(mode="json", exclude_unset=True, exclude_none=True).items()
-        }
+        environment = os.environ | as_variables(settings.model_dump(mode="json", exclude_unset=True, exclude_none=True))
         output = settings.home / "logs" / "start.log"
         output.parent.mkdir(exist_ok=True)
         with output.open("wb") as file:

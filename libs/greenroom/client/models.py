@@ -12,7 +12,7 @@ Model = str | os.PathLike[str]
 def resolve(model: Model, key: str = "model") -> str:
     """A folder's absolute path, which is what a mesh needs; anything else as it is."""
     name = os.fspath(model)
-    if name.startswith("s3://") or not name:
+    if name.startswith(("s3://", "http://", "https://")) or not name:
         return name
     path = Path(os.path.expanduser(name))  # noqa: PTH111  Path.expanduser raises for an unknown user
     if os.path.isfile(path):  # noqa: PTH113  and Path.is_file for a name that is too long

@@ -7,7 +7,7 @@ from pathlib import Path
 from tenacity import Retrying
 
 from greenroom.core import disk, retries
-from greenroom.core.errors import BadInput, Fault, NotFound, refuse
+from greenroom.core.errors import Aborted, BadInput, Fault, NotFound, refuse
 from greenroom.core.rows import MAX_BYTES
 from greenroom.core.settings import GIB, MIB, Settings
 from greenroom.formats.checkpoint import inspect
@@ -73,4 +73,5 @@ def _send_files(
             return gateway.FinishUpload(FinishUploadRequest(name=state.name)).digest
 
     # NotFound: another client has just finished the same upload, as the next try learns.
-    return Retrying(**retries.policy(settings, NotFound))(resume)
+    # It and Aborted also follow the death of the replica that had the first part.
+    return Retrying(**retries.policy(settings, NotFound, Aborted))(resume)

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import contextvars
 import logging
+import signal
 import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Sequence
 from typing import Any, TypeVar
@@ -82,3 +83,16 @@ async def together(work: Iterable[Coroutine[Any, Any, T]], context: contextvars.
 
 def batched(items: Sequence[T], size: int) -> list[Sequence[T]]:
     return [items[first : first + size] for first in range(0, len(items), size)]
+
+
+def signalled() -> Callable[[], Awaitable[None]]:
+    """From now on, Ctrl-C and SIGTERM only end the wait that it returns."""
+    stopping, loop = asyncio.Event(), asyncio.get_running_loop()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: loop.call_soon_threadsafe(stopping.set))
+
+    async def wait() -> None:
+        while not stopping.is_set():  # a signal that lands on one of gRPC's threads does not wake the loop
+            await asyncio.sleep(0.1)
+
+    return wait

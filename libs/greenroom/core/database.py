@@ -2,42 +2,54 @@
 
 import asyncio
 import contextlib
-import sqlite3
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Protocol, TypeVar
 
 import sqlalchemy as sa
 from alembic import command
 from alembic.config import Config
 from alembic.runtime.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from filelock import FileLock
 
 from greenroom.core.errors import WrongState
+from greenroom.core.settings import Settings
 
 T = TypeVar("T")
+READERS = 3
+
+
+class Backend(Protocol):
+    engine: sa.Engine
+    title: str
+
+    def transact(self, work: Callable[[sa.Connection], T], writes: bool) -> T:
+        """One that writes overlaps no other of its owner's that does. `work` may be run again after a rollback."""
+
+    def migrating(self) -> contextlib.AbstractContextManager[object]:
+        """Keeps other processes from migrating."""
+
+    def back_up(self, label: str) -> None: ...
 
 
 class Database:
-    """Opens the database of a home, and brings the tables of the package at `owner` up to date."""
+    """Opens the mesh's database, and brings the tables of the package at `owner` up to date."""
 
-    def __init__(self, home: Path, owner: Path) -> None:
-        home.mkdir(parents=True, exist_ok=True)
-        self.path = home / "greenroom.db"
-        self.engine = sa.create_engine(sqlite_url(self.path), connect_args={"timeout": 30})
-        sa.event.listen(self.engine, "connect", _configure)
-        sa.event.listen(self.engine, "begin", _begin)
-        self._writer = self.engine.execution_options(writes=True)
-        with FileLock(home / "migrations.lock"):
+    def __init__(self, settings: Settings, owner: Path) -> None:
+        self._backend = backend_of(settings, owner.name)
+        self.engine, self.transact = self._backend.engine, self._backend.transact
+        # Threads of its own, so that a heartbeat never waits behind a download.
+        self._readers, self._writer = ThreadPoolExecutor(READERS), ThreadPoolExecutor(1)
+        with self._backend.migrating():
             self._migrate(owner)
 
     async def read(self, query: Callable[[sa.Connection], T]) -> T:
-        return await asyncio.to_thread(_transact, self.engine, query)
+        return await asyncio.wrap_future(self._readers.submit(self.transact, query, False))
 
     async def write(self, change: Callable[[sa.Connection], T]) -> T:
-        """Runs `change` in a transaction that no other writer overlaps."""
-        work = asyncio.ensure_future(asyncio.to_thread(_transact, self._writer, change))
+        """Runs `change` in a transaction that no other writer of these tables overlaps, in any process."""
+        work = asyncio.wrap_future(self._writer.submit(self.transact, change, True))
         try:
             return await asyncio.shield(work)
         except asyncio.CancelledError:
@@ -53,40 +65,30 @@ class Database:
         config.set_main_option("path_separator", "newline")
         for option, folder in (("script_location", Path(__file__).parent), ("version_locations", owner)):
             config.set_main_option(option, str(folder / "migrations").replace("%", "%%"))
-        known = [script.revision for script in ScriptDirectory.from_config(config).walk_revisions()]
-        with self.engine.connect() as connection:
-            current = MigrationContext.configure(connection, opts=config.attributes).get_current_revision()
-        if current == known[0]:
-            return
-        if current and current not in known:
-            raise WrongState(f"{self.path} was written by a newer Greenroom; upgrade this one")
-        if current:
-            self._back_up(self.path.with_name(f"greenroom.{owner.name}-{current}.backup.db"))
-        with self._writer.begin() as connection:
+
+        def upgrade(connection: sa.Connection) -> None:
             config.attributes["connection"] = connection
             command.upgrade(config, "head")
 
-    def _back_up(self, target: Path) -> None:
-        with contextlib.closing(sqlite3.connect(self.path)) as source:  # noqa: SIM117
-            with contextlib.closing(sqlite3.connect(target)) as copy:
-                source.backup(copy)
+        known = [script.revision for script in ScriptDirectory.from_config(config).walk_revisions()]
+        current = self.transact(
+            lambda connection: MigrationContext.configure(connection, opts=config.attributes).get_current_revision(),
+            False,
+        )
+        if current == known[0]:
+            return
+        if current and current not in known:
+            raise WrongState(f"{self._backend.title} was written by a newer Greenroom; upgrade this one")
+        if current:
+            self._backend.back_up(f"{owner.name}-{current}")
+        self.transact(upgrade, True)
 
 
-def sqlite_url(path: Path) -> str:
-    return sa.URL.create("sqlite", database=str(path)).render_as_string()
+def backend_of(settings: Settings, owner: str) -> Backend:
+    if settings.database:
+        from greenroom.core.postgres import Postgres
 
+        return Postgres(settings.database, owner)
+    from greenroom.core.sqlite import Sqlite
 
-def _transact(engine: sa.Engine, work: Callable[[sa.Connection], T]) -> T:
-    with engine.begin() as connection:
-        return work(connection)
-
-
-def _configure(connection: sqlite3.Connection, _: Any) -> None:
-    connection.isolation_level = None  # _begin opens transactions, not the driver
-    connection.execute("PRAGMA journal_mode=WAL")
-    connection.execute("PRAGMA foreign_keys=ON")
-
-
-def _begin(connection: sa.Connection) -> None:
-    # A deferred transaction that reads and then writes fails at once if another wrote in between.
-    connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.get_execution_options().get("writes") else "BEGIN")
+    return Sqlite(settings.home)

@@ -4,6 +4,8 @@ import errno
 from collections.abc import Iterable
 from typing import ClassVar, NamedTuple
 
+from greenroom.core.secrets import scrubbed
+
 
 class Fault(NamedTuple):
     """What is wrong with one part of the input."""
@@ -21,8 +23,8 @@ class GreenroomError(Exception):
     status: ClassVar[str] = "INTERNAL"
 
     def __init__(self, message: str, faults: Iterable[Fault] = ()) -> None:
-        super().__init__(message)
-        self.faults = list(faults)
+        super().__init__(scrubbed(message))
+        self.faults = [Fault(field, scrubbed(description)) for field, description in faults]
 
     @staticmethod
     def of_status(status: str, message: str, faults: Iterable[Fault] = ()) -> "GreenroomError":
@@ -54,6 +56,14 @@ class WrongState(GreenroomError):
     """Something has to change before the same request can succeed."""
 
     status = "FAILED_PRECONDITION"
+
+
+class Unauthenticated(GreenroomError):
+    status = "UNAUTHENTICATED"
+
+
+class Forbidden(GreenroomError):
+    status = "PERMISSION_DENIED"
 
 
 class Aborted(GreenroomError):

@@ -1,10 +1,14 @@
 """Every setting and its default: from flags, then GREENROOM_* variables, then config.toml in the home."""
 
 import difflib
+import hashlib
+import json
 import os
+import socket
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
+from urllib.parse import unquote, urlsplit
 
 import platformdirs
 from pydantic import (
@@ -16,16 +20,22 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    StringConstraints,
     ValidationError,
 )
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
+from greenroom.core import secrets
 from greenroom.core.errors import BadInput, Fault
 
 Port = Annotated[int, Field(ge=0, le=65535)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
 MIB, GIB = 2**20, 2**30
+Secret = Annotated[str, Field(repr=False)]
+# 16 characters or more that a header can hold. A file that it is read from may end in a line break.
+Token = Annotated[Secret, StringConstraints(strip_whitespace=True, pattern=r"^([!-~]{16,512})?$")]
+SECRETS = ("database", "token", "admin_token", "service_token", "s3_access_key", "s3_secret_key")
 
 
 class Server(BaseModel, extra="forbid"):
@@ -47,6 +57,26 @@ class Endpoint(BaseModel, extra="forbid"):
     json_schema: bool = True  # whether the server can hold its answers to one
 
 
+class Kubernetes(BaseModel, extra="forbid"):
+    """Where and how predictors and Jobs run, under the kubernetes runtime."""
+
+    namespace: str = "default"
+    mesh: str = Field(default="greenroom", pattern=r"^[a-z0-9]([a-z0-9-]{0,51}[a-z0-9])?$")  # labels what is ours
+    image: str = ""
+    image_pull_secrets: list[str] = []
+    service_account: str = "default"
+    secret: str = "greenroom"
+    gpu: str = "nvidia.com/gpu"  # the resource's name; empty for CPUs
+    device_bytes: ByteSize = ByteSize(40 * GIB)
+    cpus: PositiveFloat = 4
+    host_bytes: ByteSize = ByteSize(32 * GIB)  # of a pod that has a GPU
+    jobs: PositiveInt = 4
+    replicas: PositiveInt = 1
+    node_selector: dict[str, str] = {}
+    tolerations: list[dict[str, Any]] = []
+    start_seconds: PositiveFloat = 1800
+
+
 VLLM = Server(command=["vllm", "serve", "{model}", "--host", "127.0.0.1", "--port", "{port}"])
 
 
@@ -58,8 +88,31 @@ class Settings(BaseSettings):
     home: Folder = platformdirs.user_data_path("greenroom", appauthor=False)
     address: str = ""
 
+    token: Token = ""
+    tls_ca: Path | None = None
+
     host: str = "127.0.0.1"
+    advertise_host: str = ""
+    allowed_hosts: str = ""
+    admin_token: Token = ""
+    service_token: Token = ""
+    tls_certificate: Path | None = None
+    tls_key: Path | None = None
+    plaintext: bool = False
     insecure: bool = False
+    allowed_sources: str = ""
+    allowed_endpoints: str = ""
+    endpoint_keys: dict[str, str] = {}
+    quota_submissions: NonNegativeInt = 20
+    quota_jobs: NonNegativeInt = 8
+
+    database: Secret = ""
+    machine: str = ""
+    takeover_seconds: float = Field(default=30, ge=1)
+    runtime: Literal["process", "kubernetes"] = "process"
+    kubernetes: Kubernetes = Kubernetes()
+
+    metrics_port: Port = 0
     grpc_port: Port = 0
     http_port: Port = 0
     quantizer_address: str = ""
@@ -72,8 +125,8 @@ class Settings(BaseSettings):
     store: str = ""
     s3_endpoint: str = Field(default_factory=lambda: os.getenv("AWS_ENDPOINT_URL", "https://s3.amazonaws.com"))
     s3_region: str = Field(default_factory=lambda: os.getenv("AWS_REGION", ""))
-    s3_access_key: str = Field(default="", repr=False)
-    s3_secret_key: str = Field(default="", repr=False)
+    s3_access_key: Secret = ""
+    s3_secret_key: Secret = ""
     s3_part_bytes: ByteSize = Field(default=ByteSize(16 * MIB), ge=5 * MIB)
     shard_bytes: ByteSize = ByteSize(512 * MIB)
     cache_bytes: ByteSize = ByteSize(100 * GIB)
@@ -122,6 +175,22 @@ class Settings(BaseSettings):
     max_attempts: PositiveInt = 4
     backoff_seconds: PositiveFloat = 0.5
 
+    def model_post_init(self, _: Any) -> None:
+        password = urlsplit(self.database).password or ""
+        secrets.hide(password, unquote(password), self.inside_token, self.token, self.admin_token)
+        secrets.hide(self.s3_secret_key, *map(os.getenv, [*secrets.VARIABLES, *self.endpoint_keys.values()]))
+
+    @property
+    def inside_token(self) -> str:
+        """What services show one another. Whoever knows it does not learn the admin's from it."""
+        derived = self.admin_token and hashlib.sha256(f"service {self.admin_token}".encode()).hexdigest()
+        return self.service_token or derived
+
+    @property
+    def own_machine(self) -> str:
+        """A database in the home has only one, which needs no name."""
+        return self.machine or (socket.gethostname() if self.database else "")
+
     @property
     def servers(self) -> dict[str, Server]:
         return {"vllm": VLLM} | self.engines
@@ -142,9 +211,25 @@ def load_settings(**flags: Any) -> Settings:
         return Settings(**_read_config(overrides.home / "config.toml") | chosen)
     except ValidationError as error:
         places = [(".".join(map(str, problem["loc"])), problem) for problem in error.errors()]
-        raise BadInput.of(*(Fault(f"setting {at}", f"{e['msg']}, not {e['input']!r}") for at, e in places)) from None
+        raise BadInput.of(*(Fault(f"setting {at}", _problem(at, problem)) for at, problem in places)) from None
     except SettingsError as error:
         raise BadInput(f"{error}: it must be JSON") from None
+
+
+def as_variables(values: dict[str, Any]) -> dict[str, str]:
+    """Dumped settings, as another process reads them."""
+    return {f"GREENROOM_{name.upper()}": v if isinstance(v, str) else json.dumps(v) for name, v in values.items()}
+
+
+def listed(text: str) -> list[str]:
+    """The items of a setting that has commas between them."""
+    return [item.strip() for item in text.split(",") if item.strip()]
+
+
+def _problem(name: str, problem: Any) -> str:
+    if name.endswith("token"):
+        return "must be 16 to 512 characters without spaces; `openssl rand -hex 32` makes one"
+    return str(problem["msg"]) + ("" if name in SECRETS or not name else f", not {problem['input']!r}")
 
 
 def _read_config(path: Path) -> dict[str, Any]:

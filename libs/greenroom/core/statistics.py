@@ -1,5 +1,6 @@
 """Percentiles, as records give them."""
 
+import math
 import statistics
 from collections.abc import Sequence
 
@@ -10,3 +11,8 @@ def percentiles(seconds: Sequence[float]) -> dict[str, float]:
     """By linear interpolation between the sorted values."""
     cuts = statistics.quantiles(seconds, n=100, method="inclusive") if len(seconds) > 1 else [*seconds] * 99
     return {str(percent): cuts[percent - 1] for percent in PERCENTILES}
+
+
+def standing(text: str, is_finished: bool, mean_log_probability: float) -> float:
+    """2 for a finished reply, 1 for a cut-off one and 0 for an empty one, plus its mean token probability."""
+    return (0 if not text.strip() else 2 if is_finished else 1) + math.exp(min(0, mean_log_probability))

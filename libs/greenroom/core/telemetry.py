@@ -1,39 +1,46 @@
 """Traces, metrics and log lines of one logical service, whichever process it shares with others."""
 
+import contextlib
 import logging
 import os
 from contextvars import ContextVar
 from importlib.metadata import entry_points
-from pathlib import Path
 from typing import Any
 
 from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.sdk.metrics import MeterProvider
-from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
+from opentelemetry.sdk.metrics.export import MetricReader, PeriodicExportingMetricReader
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 
 from greenroom.core import VERSION
-from greenroom.core.traces import LocalTraces
+from greenroom.core.secrets import scrubbed
+from greenroom.core.settings import Settings
+from greenroom.core.traces import LocalTraces, Traces
 
+SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)  # histograms' buckets
 _pinned: ContextVar[tuple[int, int] | None] = ContextVar("pinned", default=None)
 
 
 class Telemetry:
-    def __init__(self, service: str, home: Path) -> None:
+    def __init__(self, service: str, settings: Settings) -> None:
         resource = Resource.create(
             {"service.name": service, "service.namespace": "greenroom", "service.version": VERSION}
         )
-        self.traces = LocalTraces(home)
+        self.traces = _traces(settings)
         self.tracer_provider = TracerProvider(resource=resource, id_generator=_Ids(), shutdown_on_exit=False)
         self.tracer_provider.add_span_processor(self.traces)
         if exporter := _otlp_exporter("traces"):
             self.tracer_provider.add_span_processor(BatchSpanProcessor(exporter))
         exporter = _otlp_exporter("metrics")
-        readers = [PeriodicExportingMetricReader(exporter)] if exporter else []
+        readers: list[MetricReader] = [PeriodicExportingMetricReader(exporter)] if exporter else []
+        if settings.metrics_port:
+            from greenroom.core import metrics
+
+            readers.append(metrics.reader())
         self._meter_provider = MeterProvider(readers, resource, shutdown_on_exit=False)
         self.tracer = self.tracer_provider.get_tracer("greenroom")
         self.meter = self._meter_provider.get_meter("greenroom")
@@ -50,6 +57,27 @@ class Telemetry:
     def shutdown(self) -> None:
         self.tracer_provider.shutdown()
         self._meter_provider.shutdown()
+
+
+def exposing_metrics(settings: Settings) -> contextlib.AbstractContextManager[None]:
+    if not settings.metrics_port:
+        return contextlib.nullcontext()
+    from greenroom.core import metrics
+
+    return metrics.exposed(settings)
+
+
+def _traces(settings: Settings) -> Traces:
+    if not settings.database:
+        return LocalTraces(settings.home)
+    from greenroom.core.cluster.traces import SharedTraces
+
+    return SharedTraces(settings)
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return scrubbed(super().format(record))
 
 
 class _Ids(RandomIdGenerator):
@@ -88,6 +116,6 @@ def log_to(handler: logging.Handler) -> None:
         return True
 
     handler.addFilter(add_trace_id)
-    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s trace=%(trace_id)s %(message)s"))
+    handler.setFormatter(_Formatter("%(asctime)s %(levelname)s %(name)s trace=%(trace_id)s %(message)s"))
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.getLogger("greenroom").setLevel(logging.INFO)

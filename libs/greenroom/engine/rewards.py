@@ -1,6 +1,5 @@
 """What picks the best of N replies."""
 
-import math
 from pathlib import Path
 from typing import Any
 
@@ -8,14 +7,13 @@ import torch
 from torch import Tensor
 
 from greenroom.core.errors import WrongState
+from greenroom.core.statistics import standing
 from greenroom.engine.request import Sequence
 from greenroom.engine.weights import float_type
 
 
 def likelihood(reply: Sequence) -> float:
-    """2 for a finished reply, 1 for a cut-off one and 0 for an empty one, plus its mean token probability."""
-    rank = 0 if not reply.text.strip() else 2 if reply.stopped else 1
-    return rank + math.exp(reply.log_probability / max(1, len(reply.token_ids)))
+    return standing(reply.text, bool(reply.stopped), reply.log_probability / max(1, len(reply.token_ids)))
 
 
 class Classifier:

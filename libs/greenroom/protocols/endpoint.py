@@ -15,6 +15,7 @@ from starlette.types import Receive, Scope, Send
 from greenroom.core.chores import stop
 from greenroom.core.errors import BadInput, Fault, GreenroomError
 from greenroom.core.settings import MIB
+from greenroom.rpc import credentials
 from greenroom.rpc.policy import MAX_MESSAGE_BYTES
 from greenroom.rpc.status import MAX_FAULTS, to_error
 
@@ -23,11 +24,15 @@ Json = dict[str, Any]
 Events = AsyncGenerator[Json, None]
 Handler = Callable[[Json, bytes], Awaitable[Json | Events]]
 """Takes the path's parameters and the body."""
+Enter = Callable[[str, bool], Awaitable[None]]
+"""Takes the bearer token, and whether the caller is on this machine. Raises to keep it out."""
 Body = TypeVar("Body", bound=BaseModel)
 
 STATUS_CODES = {
     "INVALID_ARGUMENT": 400,
     "FAILED_PRECONDITION": 400,
+    "UNAUTHENTICATED": 401,
+    "PERMISSION_DENIED": 403,
     "NOT_FOUND": 404,
     "ABORTED": 409,
     "ALREADY_EXISTS": 409,
@@ -35,6 +40,7 @@ STATUS_CODES = {
     "UNAVAILABLE": 503,
     "DEADLINE_EXCEEDED": 504,
 }
+ERROR_HEADERS = {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": "1"}, 503: {"retry-after": "1"}}
 EVENT_HEADERS = [
     (b"content-type", b"text/event-stream"),
     (b"cache-control", b"no-cache"),
@@ -43,19 +49,24 @@ EVENT_HEADERS = [
 
 
 class Endpoint:
-    def __init__(self, handler: Handler, describe: Callable[[GreenroomError], Json]) -> None:
-        self._handler, self._describe = handler, describe
+    def __init__(self, handler: Handler, describe: Callable[[GreenroomError], Json], enter: Enter | None) -> None:
+        self._handler, self._describe, self._enter = handler, describe, enter
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        body = bytearray()
+        body, request = bytearray(), Request(scope, receive)
         try:
-            async for chunk in Request(scope, receive).stream():
+            if self._enter:
+                is_local = bool(request.client and credentials.is_loopback(request.client.host))
+                await self._enter(credentials.bearer(request.headers.get(credentials.KEY, "")), is_local)
+            async for chunk in request.stream():
                 body += chunk
                 if len(body) > MAX_MESSAGE_BYTES:
                     error = BadInput(f"the request is over the limit of {MAX_MESSAGE_BYTES // MIB} MiB")
                     return await JSONResponse(self._describe(error), 413)(scope, receive, send)
         except ClientDisconnect:
             return None
+        except GreenroomError as refusal:
+            return await self._refusal(refusal)(scope, receive, send)
         # With the body read, all that can still arrive is word that the client has gone.
         tasks = asyncio.create_task(self._respond(scope, bytes(body), receive, send)), asyncio.ensure_future(receive())
         try:
@@ -72,10 +83,11 @@ class Endpoint:
                 first = await anext(result)  # before the headers, so that a refusal has its own status
                 await self._send_events(first, result, send)
         except Exception as cause:
-            error = _explained(cause)
-            code = STATUS_CODES.get(error.status, 500)
-            headers = {"retry-after": "1"} if code in (429, 503) else None
-            await JSONResponse(self._describe(error), code, headers)(scope, receive, send)
+            await self._refusal(_explained(cause))(scope, receive, send)
+
+    def _refusal(self, error: GreenroomError) -> JSONResponse:
+        code = STATUS_CODES.get(error.status, 500)
+        return JSONResponse(self._describe(error), code, ERROR_HEADERS.get(code))
 
     async def _send_events(self, first: Json, rest: Events, send: Send) -> None:
         async def write(data: str, more: bool = True) -> None:

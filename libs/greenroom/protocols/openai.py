@@ -14,7 +14,13 @@ from greenroom.v1.generation_pb2 import Candidate, Reply, ReplyUpdate
 from greenroom.v1.predictor_pb2 import PredictRequest
 
 NAMES = {"generation_params.best_of": "n or best_of", "generation_params.max_output_tokens": "max_tokens"}
-ERROR_TYPES = {400: "invalid_request_error", 404: "invalid_request_error", 429: "rate_limit_error"}
+ERROR_TYPES = {
+    401: "authentication_error",
+    403: "permission_error",
+    400: "invalid_request_error",
+    404: "invalid_request_error",
+    429: "rate_limit_error",
+}
 
 
 def describe(error: GreenroomError) -> Json:

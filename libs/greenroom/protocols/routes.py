@@ -6,12 +6,12 @@ from starlette.routing import Route
 
 from greenroom.core import VERSION
 from greenroom.protocols import kserve, openai
-from greenroom.protocols.endpoint import Endpoint, Handler, Json
+from greenroom.protocols.endpoint import Endpoint, Enter, Handler, Json
 from greenroom.protocols.models import Models
 from greenroom.protocols.openai_requests import Chat, Completion
 
 
-def routes(models: Models) -> list[Route]:
+def routes(models: Models, enter: Enter) -> list[Route]:
     async def health(path: Json, body: bytes) -> Json:
         return {"status": "serving", "version": VERSION}
 
@@ -30,14 +30,14 @@ def routes(models: Models) -> list[Route]:
         ("GET", "/v1/models/{name:path}", model),
     ]
     return [
-        Route("/health", Endpoint(health, kserve.describe), methods=["GET"]),
+        Route("/health", Endpoint(health, kserve.describe, None), methods=["GET"]),
         Route(
             "/v1/models/{name:path}:predict",
-            Endpoint(partial(kserve.predict, models), kserve.describe),
+            Endpoint(partial(kserve.predict, models), kserve.describe, enter),
             methods=["POST"],
         ),
         *(
-            Route(prefix + path, Endpoint(handler, openai.describe), methods=[method])
+            Route(prefix + path, Endpoint(handler, openai.describe, enter), methods=[method])
             for prefix in ("", "/openai")  # where KServe has them
             for method, path, handler in openai_routes
         ),

@@ -27,7 +27,7 @@ class Background:
         self._purpose, self._host, self._budget, self._report = purpose, host, budget, report
 
     async def at(self, device: str, work: Callable[[], Awaitable[T]]) -> T:
-        return await self._persist(lambda: self._alone(device, self._purpose, work))
+        return await self._persist(lambda: self._alone(self._purpose, work, device))
 
     async def on(self, name: str, work: Callable[[str], Awaitable[T]]) -> T:
         """`work` takes the address of a deployment's predictor."""
@@ -42,14 +42,15 @@ class Background:
                     raise Aborted("the model was unloaded meanwhile")
                 return await work(deployment.address)
 
-            return await self._alone(
-                deployment.device, f"{self._purpose} {deployment.template.deployment_id}", if_loaded
-            )
+            purpose = f"{self._purpose} {deployment.template.deployment_id}"
+            return await self._alone(purpose, if_loaded, deployment.device, deployment.machine)
 
         return await self._persist(attempt)
 
-    async def _alone(self, device: str, purpose: str, work: Callable[[], Awaitable[T]]) -> T:
-        async with self._budget.lease(purpose, self._report, exclusive=True, device=device, background=True):
+    async def _alone(self, purpose: str, work: Callable[[], Awaitable[T]], device: str, machine: str = "") -> T:
+        async with self._budget.lease(
+            purpose, self._report, exclusive=True, device=device, machine=machine, background=True
+        ):
             return await work()
 
     async def _spare_others(self, name: str) -> None:
@@ -57,7 +58,7 @@ class Background:
         peers, patience = self._host.peers, PATIENCE * self._host.settings.idle_seconds
         deployments = (await peers.deployer.ListDeployments(ListDeploymentsRequest())).deployments
         if any(own.name == name and own.state == Deployment.STATE_IDLE for own in deployments):
-            for other in (other for other in deployments if other.state != Deployment.STATE_IDLE):
+            for other in (d for d in deployments if d.state != Deployment.STATE_IDLE and not d.template.endpoint):
                 with contextlib.suppress(grpc.RpcError):
                     is_ready = other.state == Deployment.STATE_READY
                     load = await peers.predictor(other.address).GetLoad(GetLoadRequest()) if is_ready else None

@@ -1,4 +1,4 @@
-"""What happens around every method of ours: validation, error details and metrics."""
+"""What happens around every method of ours: access, validation, error details and metrics."""
 
 import contextlib
 import logging
@@ -7,49 +7,67 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 import grpc
+from google.protobuf import descriptor_pool
 from opentelemetry.metrics import Meter
 
 from greenroom.core.errors import GreenroomError, refuse
+from greenroom.core.telemetry import SECONDS
 from greenroom.core.validation import violations
+from greenroom.rpc import credentials
 from greenroom.rpc.status import to_error, to_status
 
 log = logging.getLogger(__name__)
-OURS = "/greenroom."
+OURS, HEALTH = "/greenroom.", "/grpc.health."
 
 
 class Guard(grpc.aio.ServerInterceptor):
-    def __init__(self, meter: Meter) -> None:
+    def __init__(self, meter: Meter, gate: credentials.Gate) -> None:
+        self.gate = gate
         self._requests = meter.create_counter("greenroom.requests", "{request}", "Calls, by method and status")
-        self._duration = meter.create_histogram("greenroom.request.duration", "s", "How long calls took")
+        self._duration = meter.create_histogram(
+            "greenroom.request.duration", "s", "How long calls took", explicit_bucket_boundaries_advisory=SECONDS
+        )
 
     async def intercept_service(self, continuation: Any, handler_call_details: Any) -> Any:
         handler, method = await continuation(handler_call_details), handler_call_details.method
-        if handler is None or not method.startswith(OURS):
+        if handler is None or method.startswith(HEALTH):  # probes have no token
             return handler
+
+        async def admitted(request: Any) -> Any:
+            await self.gate.admit(_described(method), _valid(request))
+            return request
 
         async def unary_unary(request: Any, context: Any) -> Any:
             async with self._guarded(method, context):
-                return await handler.unary_unary(_valid(request), context)
+                return await handler.unary_unary(await admitted(request), context)
 
         async def stream_unary(requests: Any, context: Any) -> Any:
             async with self._guarded(method, context):
-                return await handler.stream_unary((_valid(request) async for request in requests), context)
+                return await handler.stream_unary((await admitted(request) async for request in requests), context)
 
         async def unary_stream(request: Any, context: Any) -> AsyncIterator[Any]:
             async with (
                 self._guarded(method, context),
-                contextlib.aclosing(handler.unary_stream(_valid(request), context)) as responses,
+                contextlib.aclosing(handler.unary_stream(await admitted(request), context)) as responses,
             ):
                 async for response in responses:
                     yield response
 
-        wrappers = (unary_unary, stream_unary, unary_stream)
+        async def stream_stream(requests: Any, context: Any) -> AsyncIterator[Any]:  # only reflection is one
+            async with self._guarded(method, context):
+                async for response in handler.stream_stream(requests, context):
+                    yield response
+
+        wrappers = (unary_unary, stream_unary, unary_stream, stream_stream)
         return handler._replace(**{w.__name__: w for w in wrappers if getattr(handler, w.__name__)})
 
     @contextlib.asynccontextmanager
     async def _guarded(self, method: str, context: Any) -> AsyncIterator[None]:
         start, status = time.monotonic(), "CANCELLED"
         try:
+            token = credentials.bearer(dict(iter(context.invocation_metadata())).get(credentials.KEY, ""))
+            is_local = credentials.is_loopback(credentials.host_of(context.peer()))
+            await self.gate.enter(token, _described(method) if method.startswith(OURS) else None, is_local)
             yield
             status = "OK"
         except Exception as cause:
@@ -62,6 +80,10 @@ class Guard(grpc.aio.ServerInterceptor):
             labels = {"method": method.removeprefix("/"), "status": status}
             self._requests.add(1, labels)
             self._duration.record(time.monotonic() - start, labels)
+
+
+def _described(method: str) -> Any:
+    return descriptor_pool.Default().FindMethodByName(method.removeprefix("/").replace("/", "."))
 
 
 def _valid(request: Any) -> Any:

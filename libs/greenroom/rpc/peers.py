@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import grpc
 from google.protobuf.descriptor import ServiceDescriptor
@@ -12,7 +12,8 @@ from opentelemetry import propagate
 from greenroom.core.errors import Unavailable
 from greenroom.core.settings import Settings
 from greenroom.rpc import directory
-from greenroom.rpc.policy import channel_options
+from greenroom.rpc.credentials import Metadata, is_loopback, showing
+from greenroom.rpc.policy import PINGS, channel_options
 from greenroom.v1 import (
     deployer_pb2,
     judge_pb2,
@@ -32,60 +33,101 @@ from greenroom.v1 import storage_pb2_grpc as storage
 from greenroom.v1 import stress_checker_pb2_grpc as stress_checker
 from greenroom.v1 import trainer_pb2_grpc as trainer
 
+if TYPE_CHECKING:
+    from greenroom.core.cluster.replica import Replica
+    from greenroom.v1.storage_pb2_grpc import StorageServiceAsyncStub
+
 HEALTH_SECONDS = 2
-MAX_PREDICTORS = 64
+MAX_CHANNELS = 128
 
 
 class Peers:
     """Addresses are looked up at each use, so services can start in any order and restart on other ports."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, replica: Replica | None = None) -> None:
+        self._settings, self._replica, self.credentials = settings, replica, showing(settings.inside_token)
         self._channels: dict[tuple[str, str], grpc.aio.Channel] = {}
-        self._predictors: dict[str, predictor.PredictorServiceAsyncStub] = {}
 
     @property
-    def storage(self) -> storage.StorageServiceAsyncStub:
-        return storage.StorageServiceStub(self._channel(storage_pb2, self.required("storage")))
+    def storage(self) -> StorageServiceAsyncStub:
+        return self.storage_at(self.required("storage"))
 
     @property
     def quantizer(self) -> quantizer.QuantizerServiceAsyncStub:
-        return quantizer.QuantizerServiceStub(self._channel(quantizer_pb2, self.required("quantizer")))
+        return quantizer.QuantizerServiceStub(self.channel(quantizer_pb2, self.required("quantizer")))
 
     @property
     def deployer(self) -> deployer.DeployerServiceAsyncStub:
-        return deployer.DeployerServiceStub(self._channel(deployer_pb2, self.required("deployer")))
+        """Where predictors are its child processes, the oldest replica has them all."""
+        most = 1 if self._settings.runtime == "process" else None
+        return deployer.DeployerServiceStub(self.channel(deployer_pb2, self.required("deployer", most)))
 
     @property
     def stress_checker(self) -> stress_checker.StressCheckerServiceAsyncStub:
         return stress_checker.StressCheckerServiceStub(
-            self._channel(stress_checker_pb2, self.required("stress_checker"))
+            self.channel(stress_checker_pb2, self.required("stress_checker"))
         )
 
     @property
     def scorer(self) -> scorer.ScorerServiceAsyncStub:
-        return scorer.ScorerServiceStub(self._channel(scorer_pb2, self.required("scorer")))
+        return scorer.ScorerServiceStub(self.channel(scorer_pb2, self.required("scorer")))
 
     @property
     def trainer(self) -> trainer.TrainerServiceAsyncStub:
-        return trainer.TrainerServiceStub(self._channel(trainer_pb2, self.required("trainer")))
+        return trainer.TrainerServiceStub(self.channel(trainer_pb2, self.required("trainer")))
+
+    def storage_at(self, address: str) -> StorageServiceAsyncStub:
+        return storage.StorageServiceStub(self.channel(storage_pb2, address))
 
     def judge(self, address: str) -> judge.JudgeServiceAsyncStub:
-        return judge.JudgeServiceStub(_open(judge_pb2, address))
+        return judge.JudgeServiceStub(self.channel(judge_pb2, address))
 
     def predictor(self, address: str) -> predictor.PredictorServiceAsyncStub:
-        """The stubs that were used last are kept. A channel closes once its last call has let go of it."""
-        stub = self._predictors.pop(address, None) or predictor.PredictorServiceStub(_open(predictor_pb2, address))
-        self._predictors[address] = stub
-        if len(self._predictors) > MAX_PREDICTORS:
-            del self._predictors[next(iter(self._predictors))]
-        return stub
+        return predictor.PredictorServiceStub(self.channel(predictor_pb2, address))
 
-    def address(self, service: str) -> str | None:
+    def channel(self, protos: Any, target: str) -> grpc.aio.Channel:
+        """Those that were used last are kept. Another closes once its last call has let go of it."""
+        service: ServiceDescriptor = next(iter(protos.DESCRIPTOR.services_by_name.values()))
+        if not (channel := self._channels.pop((service.name, target), None)):
+            options = channel_options(service, "round_robin") + (PINGS if self._is_spread else [])
+            interceptors: list[Any] = [_Call(self.credentials), _Stream(self.credentials)]
+            channel = grpc.aio.insecure_channel(target, options, interceptors=interceptors)
+        self._channels[service.name, target] = channel
+        if len(self._channels) > MAX_CHANNELS:
+            del self._channels[next(iter(self._channels))]
+        return channel
+
+    def addresses(self, service: str) -> list[str]:
+        """Of each replica, oldest first."""
         if configured := getattr(self._settings, f"{service}_address", ""):
-            return str(configured)
+            return [configured]
+        if self._replica:
+            return self._replica.addresses(service)
+        if self._settings.database:
+            from greenroom.core.cluster.replica import look_up
+
+            return look_up(self._settings, service)
         listing = directory.look_up(self._settings.home, service)
-        return listing.address if listing else None
+        return [listing.address] if listing else []
+
+    def required(self, service: str, most: int | None = None) -> str:
+        """A target that gRPC spreads calls over."""
+        match self.addresses(service)[:most]:
+            case []:
+                advice = f"run `greenroom serve {service}`, or set GREENROOM_{service.upper()}_ADDRESS"
+                raise Unavailable(f"the {service} service is not running; {advice}")
+            case [address]:
+                return address
+            case several:
+                return f"{'ipv6' if several[0].startswith('[') else 'ipv4'}:{','.join(several)}"
+
+    async def oldest_serving(self, service: str) -> str:
+        """The replica that all callers agree on, for work that stays on one disk."""
+        *older, newest = self.addresses(service) or [""]
+        for address in older:
+            if await self.is_serving(address):
+                return address
+        return newest or self.required(service)
 
     async def is_serving(self, address: str) -> bool:
         async with grpc.aio.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
@@ -98,39 +140,31 @@ class Peers:
                 return False
 
     async def close(self) -> None:
-        for channel in self._channels.values():
+        for channel in [*self._channels.values()]:
             await channel.close()
 
-    def required(self, service: str) -> str:
-        if address := self.address(service):
-            return address
-        advice = f"run `greenroom serve {service}`, or set GREENROOM_{service.upper()}_ADDRESS"
-        raise Unavailable(f"the {service} service is not running; {advice}")
-
-    def _channel(self, protos: Any, address: str) -> grpc.aio.Channel:
-        if (key := (protos.DESCRIPTOR.name, address)) not in self._channels:
-            self._channels[key] = _open(protos, address)
-        return self._channels[key]
-
-
-def _open(protos: Any, address: str) -> grpc.aio.Channel:
-    service: ServiceDescriptor = next(iter(protos.DESCRIPTOR.services_by_name.values()))
-    interceptors: list[Any] = [_TracedCall(), _TracedStream()]
-    return grpc.aio.insecure_channel(address, channel_options(service), interceptors=interceptors)
+    @property
+    def _is_spread(self) -> bool:
+        """A laptop that wakes from sleep must not take its own services for dead."""
+        return not is_loopback(self._settings.host)
 
 
 # OpenTelemetry's own aio client interceptors wait for the call inside the interceptor, where a
-# cancellation no longer reaches the server. These only pass the trace on.
-async def _with_trace(self: object, continuation: Any, client_call_details: Any, request: Any) -> Any:
-    carrier: dict[str, str] = {}
-    propagate.inject(carrier)
-    metadata = grpc.aio.Metadata(*(client_call_details.metadata or ()), *carrier.items())
-    return await continuation(client_call_details._replace(metadata=metadata), request)
+# cancellation no longer reaches the server. These only pass the trace on, with the service token.
+class _Outgoing:
+    def __init__(self, credentials: Metadata) -> None:
+        self._credentials = credentials
+
+    async def intercept(self, continuation: Any, client_call_details: Any, request: Any) -> Any:
+        carrier = dict(self._credentials)
+        propagate.inject(carrier)
+        metadata = grpc.aio.Metadata(*(client_call_details.metadata or ()), *carrier.items())
+        return await continuation(client_call_details._replace(metadata=metadata), request)
 
 
-class _TracedCall(grpc.aio.UnaryUnaryClientInterceptor):
-    intercept_unary_unary = _with_trace
+class _Call(_Outgoing, grpc.aio.UnaryUnaryClientInterceptor):
+    intercept_unary_unary = _Outgoing.intercept
 
 
-class _TracedStream(grpc.aio.UnaryStreamClientInterceptor):
-    intercept_unary_stream = _with_trace
+class _Stream(_Outgoing, grpc.aio.UnaryStreamClientInterceptor):
+    intercept_unary_stream = _Outgoing.intercept

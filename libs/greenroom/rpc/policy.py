@@ -1,11 +1,13 @@
 """Deadlines, retries and size limits of every channel, derived from what the protos say of each method."""
 
 import json
+import re
 from typing import Any
 
 from google.protobuf.descriptor import ServiceDescriptor
 from google.protobuf.descriptor_pb2 import MethodOptions
 
+from greenroom.core.errors import BadInput
 from greenroom.rpc.status import MAX_METADATA_BYTES
 
 HUB_TOKEN_KEY = "hub-token"
@@ -23,6 +25,16 @@ LIMITS: list[tuple[str, Any]] = [
     ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
     ("grpc.max_metadata_size", MAX_METADATA_BYTES),
 ]
+PING_SECONDS = 30  # a machine that vanishes closes no connection
+PINGS: list[tuple[str, Any]] = [
+    ("grpc.keepalive_time_ms", 1000 * PING_SECONDS),
+    ("grpc.http2.max_pings_without_data", 0),
+]
+SERVER_OPTIONS: list[tuple[str, Any]] = [
+    *LIMITS,
+    ("grpc.so_reuseport", 0),  # or two meshes could share a port unawares
+    ("grpc.http2.min_ping_interval_without_data_ms", 1000 * PING_SECONDS // 2),
+]
 
 
 def page_size(request: Any) -> int:
@@ -30,10 +42,13 @@ def page_size(request: Any) -> int:
 
 
 def hub_token(context: Any) -> str:
-    return str(dict(iter(context.invocation_metadata())).get(HUB_TOKEN_KEY, ""))
+    token = str(dict(iter(context.invocation_metadata())).get(HUB_TOKEN_KEY, ""))
+    if not re.fullmatch(r"[!-~]*", token):  # an HTTP library would refuse it, and quote it
+        raise BadInput("the Hugging Face token has spaces in it")
+    return token
 
 
-def channel_options(service: ServiceDescriptor) -> list[tuple[str, Any]]:
+def channel_options(service: ServiceDescriptor, balancing: str = "pick_first") -> list[tuple[str, Any]]:
     methods = []
     for method in service.methods:
         level = method.GetOptions().idempotency_level
@@ -42,11 +57,13 @@ def channel_options(service: ServiceDescriptor) -> list[tuple[str, Any]]:
             STREAM_SECONDS if streams else READ_SECONDS if level == MethodOptions.NO_SIDE_EFFECTS else CALL_SECONDS
         )
         config = {"name": [{"service": service.full_name, "method": method.name}], "timeout": f"{seconds}s"}
+        if method.name == "Attach":  # it lasts as long as a training job
+            continue
         # The caller of a stream decides how to go on: gRPC would start its work over unseen.
         methods.append(config | ({"retryPolicy": RETRY} if level and not streams else {}))
     return [
         *LIMITS,
-        ("grpc.service_config", json.dumps({"methodConfig": methods})),
+        ("grpc.service_config", json.dumps({"methodConfig": methods, "loadBalancingConfig": [{balancing: {}}]})),
         ("grpc.enable_http_proxy", 0),
         ("grpc.initial_reconnect_backoff_ms", 100),
         ("grpc.max_reconnect_backoff_ms", 2000),

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterator
 from typing import Any, Generic, TypeVar
 
 from greenroom.core.chores import cancel_once
@@ -51,8 +51,7 @@ class Operation(Generic[T]):
 async def final_update(call: Any, on_progress: Callable[[Progress], Awaitable[None]]) -> Any:
     """Follows a call that streams `progress` and then a `result`, and returns the message with the result."""
     final = None
-    with contextlib.ExitStack() as stack:
-        stack.callback(call.cancel)
+    with cancelled_after(call):
         async for update in call:
             if update.HasField("result"):
                 final = update
@@ -61,3 +60,12 @@ async def final_update(call: Any, on_progress: Callable[[Progress], Awaitable[No
     if final is None:
         raise Unavailable("a service ended its call without a result")
     return final
+
+
+@contextlib.contextmanager
+def cancelled_after(call: T) -> Iterator[T]:
+    """A streaming call goes on until it is cancelled, even if nobody reads it."""
+    try:
+        yield call
+    finally:
+        call.cancel()  # type: ignore[attr-defined]

@@ -2,10 +2,9 @@
 
 import asyncio
 import contextlib
-import ipaddress
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import grpc
 from google.protobuf.descriptor import FileDescriptor
@@ -13,12 +12,18 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 from opentelemetry.instrumentation.grpc import aio_server_interceptor
 
-from greenroom.core.errors import BadInput, Fault, WrongState
+from greenroom.core.errors import WrongState
+from greenroom.core.locks import KeyedLocks
 from greenroom.core.settings import Settings
 from greenroom.core.telemetry import Telemetry
+from greenroom.rpc.credentials import ServiceGate
 from greenroom.rpc.guard import OURS, Guard
+from greenroom.rpc.listening import advertised, check_exposure, endpoint
 from greenroom.rpc.peers import Peers
-from greenroom.rpc.policy import LIMITS
+from greenroom.rpc.policy import SERVER_OPTIONS
+
+if TYPE_CHECKING:
+    from greenroom.core.cluster.replica import Replica
 
 GRACE_SECONDS = 2
 
@@ -31,6 +36,13 @@ class Host:
     telemetry: Telemetry
     peers: Peers
     address: str
+    local_address: str  # for callers in the same home. Where `address` has TLS, it is another port, on loopback
+    replica: "Replica | None"  # on PostgreSQL
+
+    def locks(self, subject: str) -> KeyedLocks:
+        """They hold across replicas."""
+        replica = self.replica
+        return KeyedLocks(lambda key: replica.lock(f"{subject}/{key}")) if replica else KeyedLocks()
 
 
 @dataclass(frozen=True)
@@ -41,56 +53,69 @@ class Service:
     proto: FileDescriptor
     add_to_server: Callable[[Any, Any], None]
     open: Callable[[Host], contextlib.AbstractAsyncContextManager[Any]]  # yields the servicer
+    is_front: bool = False  # people call it: it has TLS, and its servicer a `gate`
+    more_protos: tuple[FileDescriptor, ...] = ()
+    options: tuple[tuple[str, Any], ...] = ()
 
     @property
-    def full_name(self) -> str:
-        return str(next(iter(self.proto.services_by_name.values())).full_name)
+    def full_names(self) -> list[str]:
+        protos = (self.proto, *self.more_protos)
+        return [service.full_name for proto in protos for service in proto.services_by_name.values()]
 
 
 @contextlib.asynccontextmanager
 async def serving(
-    service: Service, settings: Settings, port: int = 0, telemetry: Telemetry | None = None
-) -> AsyncIterator[str]:
-    """Serves for as long as the block lasts, and yields the address."""
-    check_host(settings)
+    service: Service,
+    settings: Settings,
+    port: int = 0,
+    telemetry: Telemetry | None = None,
+    replica: "Replica | None" = None,
+) -> AsyncIterator[Host]:
+    """Serves for as long as the block lasts."""
+    if service.is_front:
+        check_exposure(settings, bool(settings.admin_token), "admin_token", is_front=True)
+    else:
+        check_exposure(settings, bool(settings.inside_token), "service_token", is_front=False)
     async with contextlib.AsyncExitStack() as stack:
         if telemetry is None:
-            telemetry = Telemetry(service.name, settings.home)
+            telemetry = Telemetry(service.name, settings)
             stack.push_async_callback(asyncio.to_thread, telemetry.shutdown)
         tracing = aio_server_interceptor(telemetry.tracer_provider, lambda call: call.method.startswith(OURS))
-        options = [*LIMITS, ("grpc.so_reuseport", 0)]  # or two meshes could share a port unawares
-        server = grpc.aio.server(interceptors=[tracing, Guard(telemetry.meter)], options=options)
-        try:
-            address = endpoint(settings.host, server.add_insecure_port(endpoint(settings.host, port)))
-        except RuntimeError:
-            raise WrongState(f"cannot listen on {endpoint(settings.host, port)}; is the port in use?") from None
+        guard = Guard(telemetry.meter, ServiceGate(settings.inside_token))
+        server = grpc.aio.server(interceptors=[tracing, guard], options=[*SERVER_OPTIONS, *service.options])
+        peers = Peers(settings, replica)
+        host = Host(settings, telemetry, peers, *_listen(server, settings, port, service.is_front), replica)
 
-        peers = Peers(settings)
         stack.push_async_callback(peers.close)
-        servicer = await stack.enter_async_context(service.open(Host(settings, telemetry, peers, address)))
+        servicer = await stack.enter_async_context(service.open(host))
         service.add_to_server(servicer, server)
+        guard.gate = servicer.gate if service.is_front else guard.gate
+
         checks = health.aio.HealthServicer()
-        await checks.set(service.full_name, health_pb2.HealthCheckResponse.SERVING)
+        for name in service.full_names:
+            await checks.set(name, health_pb2.HealthCheckResponse.SERVING)
         health_pb2_grpc.add_HealthServicer_to_server(checks, server)
-        reflection.enable_server_reflection([service.full_name, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
+        reflection.enable_server_reflection([*service.full_names, health.SERVICE_NAME, reflection.SERVICE_NAME], server)
 
         await server.start()
         stack.push_async_callback(server.stop, GRACE_SECONDS)
         stack.push_async_callback(checks.enter_graceful_shutdown)
-        yield address
+        if replica:
+            await replica.publish(host.address)
+            stack.push_async_callback(replica.publish, None)
+        yield host
 
 
-def endpoint(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-
-
-def is_loopback(host: str) -> bool:
-    with contextlib.suppress(ValueError):
-        return ipaddress.ip_address(host).is_loopback
-    return host == "localhost"
-
-
-def check_host(settings: Settings) -> None:
-    if not (settings.insecure or is_loopback(settings.host)):
-        problem = f"{settings.host} is open to other machines, and there are no tokens or TLS yet"
-        raise BadInput.of(Fault("setting host", f"{problem}; set GREENROOM_INSECURE=true on a network you trust"))
+def _listen(server: grpc.aio.Server, settings: Settings, port: int, is_front: bool) -> tuple[str, str]:
+    """Returns its address, and its local one."""
+    wanted = endpoint(settings.host, port)
+    try:
+        if not (is_front and settings.tls_certificate and settings.tls_key):
+            address = advertised(settings, server.add_insecure_port(wanted))
+            return address, address
+        keys = grpc.ssl_server_credentials([(settings.tls_key.read_bytes(), settings.tls_certificate.read_bytes())])
+        address = advertised(settings, server.add_secure_port(wanted, keys))
+        return address, endpoint("127.0.0.1", server.add_insecure_port("127.0.0.1:0"))
+    except RuntimeError:
+        or_keys = ", or is tls_key not that of tls_certificate" if is_front and settings.tls_key else ""
+        raise WrongState(f"cannot listen on {wanted}; is the port in use{or_keys}?") from None

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from greenroom.core.errors import BadInput, Fault
-from greenroom.stores.source import ADAPTER_CONFIG, CHECKPOINT_FILE, HUB_REPO, Report, Source, locate
+from greenroom.stores.source import ADAPTER_CONFIG, CHECKPOINT_FILE, HUB_REPO, OUTWARD, Report, Source, locate
 
 
 class AdaptedSource:
@@ -23,10 +23,9 @@ class AdaptedSource:
             ) from None
         if not HUB_REPO.fullmatch(name) and not Path(where).is_absolute():  # a download must not name local files
             raise BadInput.of(Fault("model", f"the adapter's base model {name} is not a Hugging Face repo"))
-        self._adapter, self._base = (
-            adapter,
-            open_base(name, base_revision or revision or str(config.get("revision") or "")),
-        )
+        if OUTWARD.search(revision := base_revision or revision or str(config.get("revision") or "")):
+            raise BadInput.of(Fault("model", f"{ADAPTER_CONFIG} names the revision {revision!r}, which cannot be one"))
+        self._adapter, self._base = adapter, open_base(name, revision)
         self._own = {name: entry for name, entry in adapter.files.items() if CHECKPOINT_FILE.fullmatch(name)}
         self.files, self.revision = self._base.files | self._own, f"{adapter.revision}+{self._base.revision}"
 

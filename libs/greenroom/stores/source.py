@@ -6,6 +6,7 @@ from pathlib import Path, PurePath
 from typing import Protocol
 
 from greenroom.core import disk
+from greenroom.core.endpoints import HUB
 from greenroom.core.errors import BadInput, Fault, NotFound, WrongState
 from greenroom.core.names import fingerprint
 from greenroom.core.settings import Settings
@@ -14,6 +15,7 @@ from greenroom.stores.store import Entry, open_store
 
 ADAPTER_CONFIG = "adapter_config.json"
 HUB_REPO = re.compile(r"(?P<repo>\w[\w.-]*(/\w[\w.-]*)?)(@(?P<revision>.+))?", re.ASCII)
+OUTWARD = re.compile(r"^[/\\]|\.\.|:")  # no revision has these, and the Hub's client makes a path of one
 CHECKPOINT_FILE = re.compile(
     r"[\w.+-]+\.safetensors|(generation_|tokenizer_|adapter_|(pre)?processor_)?config\.json|model\.safetensors\.index\.json|tokenizer\.(json|model)"
     r"|special_tokens_map\.json|added_tokens\.json|vocab\.json|merges\.txt|chat_template\.jinja",
@@ -47,7 +49,7 @@ def locate(model: str) -> tuple[str, str]:
     """The source and the revision that a model's name stands for."""
     if model.startswith("s3://") or PurePath(model).is_absolute():
         return model.rstrip("/") or model, ""
-    if match := HUB_REPO.fullmatch(model.removeprefix("https://huggingface.co/")):
+    if (match := HUB_REPO.fullmatch(model.removeprefix(HUB))) and not OUTWARD.search(match["revision"] or ""):
         return match["repo"], match["revision"] or ""
     raise BadInput.of(Fault("model", f"{model!r} is not a folder, a Hugging Face repo or an s3:// URI"))
 

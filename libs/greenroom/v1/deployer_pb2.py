@@ -27,7 +27,7 @@ from google.protobuf import empty_pb2 as google_dot_protobuf_dot_empty__pb2
 from greenroom.v1 import resources_pb2 as greenroom_dot_v1_dot_resources__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bgreenroom/v1/deployer.proto\x12\x0cgreenroom.v1\x1a\x1b\x62uf/validate/validate.proto\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1cgreenroom/v1/resources.proto\"\x8e\x02\n\x08Template\x12M\n\rdeployment_id\x18\x01 \x01(\tB(\xbaH%r#2!^[a-z]([a-z0-9-]{0,61}[a-z0-9])?$R\x0c\x64\x65ploymentId\x12\x45\n\x0f\x61rtifact_digest\x18\x02 \x01(\tB\x1c\xbaH\x19r\x17\x32\x15^sha256:[0-9a-f]{64}$R\x0e\x61rtifactDigest\x12(\n\x07runtime\x18\x03 \x01(\tB\x0e\xbaH\x0br\t\n\x07processR\x07runtime\x12*\n\x0cmemory_bytes\x18\x04 \x01(\x03\x42\x07\xbaH\x04\"\x02(\x00R\x0bmemoryBytes\x12\x16\n\x06\x65ngine\x18\x05 \x01(\tR\x06\x65ngine\"\xc1\x03\n\nDeployment\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x32\n\x08template\x18\x02 \x01(\x0b\x32\x16.greenroom.v1.TemplateR\x08template\x12\x34\n\x05state\x18\x03 \x01(\x0e\x32\x1e.greenroom.v1.Deployment.StateR\x05state\x12\x1b\n\x06reason\x18\x04 \x01(\tH\x00R\x06reason\x88\x01\x01\x12\x1d\n\x07\x61\x64\x64ress\x18\x05 \x01(\tH\x01R\x07\x61\x64\x64ress\x88\x01\x01\x12\x1b\n\x06\x64\x65vice\x18\x06 \x01(\tH\x02R\x06\x64\x65vice\x88\x01\x01\x12\x15\n\x03pid\x18\x07 \x01(\x05H\x03R\x03pid\x88\x01\x01\x12\x1a\n\x08restarts\x18\x08 \x01(\x05R\x08restarts\x12\x18\n\x07holders\x18\t \x03(\tR\x07holders\"e\n\x05State\x12\x15\n\x11STATE_UNSPECIFIED\x10\x00\x12\x12\n\x0eSTATE_STARTING\x10\x01\x12\x0f\n\x0bSTATE_READY\x10\x02\x12\x10\n\x0cSTATE_FAILED\x10\x03\x12\x0e\n\nSTATE_IDLE\x10\x04\x42\t\n\x07_reasonB\n\n\x08_addressB\t\n\x07_deviceB\x06\n\x04_pid\"\xc3\x01\n\x15RenderTemplateRequest\x12\x45\n\x0f\x61rtifact_digest\x18\x01 \x01(\tB\x1c\xbaH\x19r\x17\x32\x15^sha256:[0-9a-f]{64}$R\x0e\x61rtifactDigest\x12\x1f\n\x06holder\x18\x02 \x01(\tB\x07\xbaH\x04r\x02\x10\x01R\x06holder\x12*\n\x0cmemory_bytes\x18\x03 \x01(\x03\x42\x07\xbaH\x04\"\x02(\x00R\x0bmemoryBytes\x12\x16\n\x06\x65ngine\x18\x04 \x01(\tR\x06\x65ngine\"v\n\x17\x43reateDeploymentRequest\x12:\n\x08template\x18\x01 \x01(\x0b\x32\x16.greenroom.v1.TemplateB\x06\xbaH\x03\xc8\x01\x01R\x08template\x12\x1f\n\x06holder\x18\x02 \x01(\tB\x07\xbaH\x04r\x02\x10\x01R\x06holder\"\xa6\x01\n\x18\x43reateDeploymentResponse\x12\x34\n\x08progress\x18\x01 \x01(\x0b\x32\x16.greenroom.v1.ProgressH\x00R\x08progress\x12\x32\n\x06result\x18\x02 \x01(\x0b\x32\x18.greenroom.v1.DeploymentH\x00R\x06result\x12\x16\n\x06\x63\x61\x63hed\x18\x03 \x01(\x08R\x06\x63\x61\x63hedB\x08\n\x06update\"@\n\x15WaitDeploymentRequest\x12\'\n\x04name\x18\x01 \x01(\tB\x13\xbaH\x10r\x0e:\x0c\x64\x65ployments/R\x04name\"\x18\n\x16ListDeploymentsRequest\"U\n\x17ListDeploymentsResponse\x12:\n\x0b\x64\x65ployments\x18\x01 \x03(\x0b\x32\x18.greenroom.v1.DeploymentR\x0b\x64\x65ployments\";\n\x18ReleaseDeploymentRequest\x12\x1f\n\x06holder\x18\x01 \x01(\tB\x07\xbaH\x04r\x02\x10\x01R\x06holder2\xe4\x03\n\x0f\x44\x65ployerService\x12R\n\x0eRenderTemplate\x12#.greenroom.v1.RenderTemplateRequest\x1a\x16.greenroom.v1.Template\"\x03\x90\x02\x01\x12h\n\x10\x43reateDeployment\x12%.greenroom.v1.CreateDeploymentRequest\x1a&.greenroom.v1.CreateDeploymentResponse\"\x03\x90\x02\x02\x30\x01\x12T\n\x0eWaitDeployment\x12#.greenroom.v1.WaitDeploymentRequest\x1a\x18.greenroom.v1.Deployment\"\x03\x90\x02\x02\x12\x63\n\x0fListDeployments\x12$.greenroom.v1.ListDeploymentsRequest\x1a%.greenroom.v1.ListDeploymentsResponse\"\x03\x90\x02\x01\x12X\n\x11ReleaseDeployment\x12&.greenroom.v1.ReleaseDeploymentRequest\x1a\x16.google.protobuf.Empty\"\x03\x90\x02\x02\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bgreenroom/v1/deployer.proto\x12\x0cgreenroom.v1\x1a\x1b\x62uf/validate/validate.proto\x1a\x1bgoogle/protobuf/empty.proto\x1a\x1cgreenroom/v1/resources.proto\"\xc3\x02\n\x08Template\x12M\n\rdeployment_id\x18\x01 \x01(\tB(\xbaH%r#2!^[a-z]([a-z0-9-]{0,61}[a-z0-9])?$R\x0c\x64\x65ploymentId\x12H\n\x0f\x61rtifact_digest\x18\x02 \x01(\tB\x1f\xbaH\x1cr\x1a\x32\x18^(sha256:[0-9a-f]{64})?$R\x0e\x61rtifactDigest\x12>\n\x07runtime\x18\x03 \x01(\tB$\xbaH!r\x1fR\x07processR\nkubernetesR\x08\x65ndpointR\x07runtime\x12*\n\x0cmemory_bytes\x18\x04 \x01(\x03\x42\x07\xbaH\x04\"\x02(\x00R\x0bmemoryBytes\x12\x16\n\x06\x65ngine\x18\x05 \x01(\tR\x06\x65ngine\x12\x1a\n\x08\x65ndpoint\x18\x06 \x01(\tR\x08\x65ndpoint\"\xec\x03\n\nDeployment\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x32\n\x08template\x18\x02 \x01(\x0b\x32\x16.greenroom.v1.TemplateR\x08template\x12\x34\n\x05state\x18\x03 \x01(\x0e\x32\x1e.greenroom.v1.Deployment.StateR\x05state\x12\x1b\n\x06reason\x18\x04 \x01(\tH\x00R\x06reason\x88\x01\x01\x12\x1d\n\x07\x61\x64\x64ress\x18\x05 \x01(\tH\x01R\x07\x61\x64\x64ress\x88\x01\x01\x12\x1b\n\x06\x64\x65vice\x18\x06 \x01(\tH\x02R\x06\x64\x65vice\x88\x01\x01\x12\x15\n\x03pid\x18\x07 \x01(\x05H\x03R\x03pid\x88\x01\x01\x12\x1a\n\x08restarts\x18\x08 \x01(\x05R\x08restarts\x12\x18\n\x07holders\x18\t \x03(\tR\x07holders\x12\x1d\n\x07machine\x18\n \x01(\tH\x04R\x07machine\x88\x01\x01\"e\n\x05State\x12\x15\n\x11STATE_UNSPECIFIED\x10\x00\x12\x12\n\x0eSTATE_STARTING\x10\x01\x12\x0f\n\x0bSTATE_READY\x10\x02\x12\x10\n\x0cSTATE_FAILED\x10\x03\x12\x0e\n\nSTATE_IDLE\x10\x04\x42\t\n\x07_reasonB\n\n\x08_addressB\t\n\x07_deviceB\x06\n\x04_pidB\n\n\x08_machine\"\x83\x02\n\x15RenderTemplateRequest\x12\x45\n\x0f\x61rtifact_digest\x18\x01 \x01(\tB\x1c\xbaH\x19r\x17\x32\x15^sha256:[0-9a-f]{64}$R\x0e\x61rtifactDigest\x12\x1f\n\x06holder\x18\x02 \x01(\tB\x07\xbaH\x04r\x02\x10\x01R\x06holder\x12*\n\x0cmemory_bytes\x18\x03 \x01(\x03\x42\x07\xbaH\x04\"\x02(\x00R\x0bmemoryBytes\x12\x16\n\x06\x65ngine\x18\x04 \x01(\tR\x06\x65ngine\x12\x1a\n\x08\x65ndpoint\x18\x05 \x01(\tR\x08\x65ndpoint:\"\xbaH\x1f\"\x1d\n\x0f\x61rtifact_digest\n\x08\x65ndpoint\x10\x01\"v\n\x17\x43reateDeploymentRequest\x12:\n\x08template\x18\x01 \x01(\x0b\x32\x16.greenroom.v1.TemplateB\x06\xbaH\x03\xc8\x01\x01R\x08template\x12\x1f\n\x06holder\x18\x02 \x01(\tB\x07\xbaH\x04r\x02\x10\x01R\x06holder\"\xa6\x01\n\x18\x43reateDeploymentResponse\x12\x34\n\x08progress\x18\x01 \x01(\x0b\x32\x16.greenroom.v1.ProgressH\x00R\x08progress\x12\x32\n\x06result\x18\x02 \x01(\x0b\x32\x18.greenroom.v1.DeploymentH\x00R\x06result\x12\x16\n\x06\x63\x61\x63hed\x18\x03 \x01(\x08R\x06\x63\x61\x63hedB\x08\n\x06update\"@\n\x15WaitDeploymentRequest\x12\'\n\x04name\x18\x01 \x01(\tB\x13\xbaH\x10r\x0e:\x0c\x64\x65ployments/R\x04name\"\x18\n\x16ListDeploymentsRequest\"U\n\x17ListDeploymentsResponse\x12:\n\x0b\x64\x65ployments\x18\x01 \x03(\x0b\x32\x18.greenroom.v1.DeploymentR\x0b\x64\x65ployments\"O\n\x18ReleaseDeploymentRequest\x12\x1f\n\x06holder\x18\x01 \x01(\tB\x07\xbaH\x04r\x02\x10\x01R\x06holder\x12\x12\n\x04park\x18\x02 \x01(\x08R\x04park2\xe4\x03\n\x0f\x44\x65ployerService\x12R\n\x0eRenderTemplate\x12#.greenroom.v1.RenderTemplateRequest\x1a\x16.greenroom.v1.Template\"\x03\x90\x02\x01\x12h\n\x10\x43reateDeployment\x12%.greenroom.v1.CreateDeploymentRequest\x1a&.greenroom.v1.CreateDeploymentResponse\"\x03\x90\x02\x02\x30\x01\x12T\n\x0eWaitDeployment\x12#.greenroom.v1.WaitDeploymentRequest\x1a\x18.greenroom.v1.Deployment\"\x03\x90\x02\x02\x12\x63\n\x0fListDeployments\x12$.greenroom.v1.ListDeploymentsRequest\x1a%.greenroom.v1.ListDeploymentsResponse\"\x03\x90\x02\x01\x12X\n\x11ReleaseDeployment\x12&.greenroom.v1.ReleaseDeploymentRequest\x1a\x16.google.protobuf.Empty\"\x03\x90\x02\x02\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,9 +37,9 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_TEMPLATE'].fields_by_name['deployment_id']._loaded_options = None
   _globals['_TEMPLATE'].fields_by_name['deployment_id']._serialized_options = b'\272H%r#2!^[a-z]([a-z0-9-]{0,61}[a-z0-9])?$'
   _globals['_TEMPLATE'].fields_by_name['artifact_digest']._loaded_options = None
-  _globals['_TEMPLATE'].fields_by_name['artifact_digest']._serialized_options = b'\272H\031r\0272\025^sha256:[0-9a-f]{64}$'
+  _globals['_TEMPLATE'].fields_by_name['artifact_digest']._serialized_options = b'\272H\034r\0322\030^(sha256:[0-9a-f]{64})?$'
   _globals['_TEMPLATE'].fields_by_name['runtime']._loaded_options = None
-  _globals['_TEMPLATE'].fields_by_name['runtime']._serialized_options = b'\272H\013r\t\n\007process'
+  _globals['_TEMPLATE'].fields_by_name['runtime']._serialized_options = b'\272H!r\037R\007processR\nkubernetesR\010endpoint'
   _globals['_TEMPLATE'].fields_by_name['memory_bytes']._loaded_options = None
   _globals['_TEMPLATE'].fields_by_name['memory_bytes']._serialized_options = b'\272H\004\"\002(\000'
   _globals['_RENDERTEMPLATEREQUEST'].fields_by_name['artifact_digest']._loaded_options = None
@@ -48,6 +48,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_RENDERTEMPLATEREQUEST'].fields_by_name['holder']._serialized_options = b'\272H\004r\002\020\001'
   _globals['_RENDERTEMPLATEREQUEST'].fields_by_name['memory_bytes']._loaded_options = None
   _globals['_RENDERTEMPLATEREQUEST'].fields_by_name['memory_bytes']._serialized_options = b'\272H\004\"\002(\000'
+  _globals['_RENDERTEMPLATEREQUEST']._loaded_options = None
+  _globals['_RENDERTEMPLATEREQUEST']._serialized_options = b'\272H\037\"\035\n\017artifact_digest\n\010endpoint\020\001'
   _globals['_CREATEDEPLOYMENTREQUEST'].fields_by_name['template']._loaded_options = None
   _globals['_CREATEDEPLOYMENTREQUEST'].fields_by_name['template']._serialized_options = b'\272H\003\310\001\001'
   _globals['_CREATEDEPLOYMENTREQUEST'].fields_by_name['holder']._loaded_options = None
@@ -67,25 +69,25 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_DEPLOYERSERVICE'].methods_by_name['ReleaseDeployment']._loaded_options = None
   _globals['_DEPLOYERSERVICE'].methods_by_name['ReleaseDeployment']._serialized_options = b'\220\002\002'
   _globals['_TEMPLATE']._serialized_start=134
-  _globals['_TEMPLATE']._serialized_end=404
-  _globals['_DEPLOYMENT']._serialized_start=407
-  _globals['_DEPLOYMENT']._serialized_end=856
-  _globals['_DEPLOYMENT_STATE']._serialized_start=713
-  _globals['_DEPLOYMENT_STATE']._serialized_end=814
-  _globals['_RENDERTEMPLATEREQUEST']._serialized_start=859
-  _globals['_RENDERTEMPLATEREQUEST']._serialized_end=1054
-  _globals['_CREATEDEPLOYMENTREQUEST']._serialized_start=1056
-  _globals['_CREATEDEPLOYMENTREQUEST']._serialized_end=1174
-  _globals['_CREATEDEPLOYMENTRESPONSE']._serialized_start=1177
-  _globals['_CREATEDEPLOYMENTRESPONSE']._serialized_end=1343
-  _globals['_WAITDEPLOYMENTREQUEST']._serialized_start=1345
-  _globals['_WAITDEPLOYMENTREQUEST']._serialized_end=1409
-  _globals['_LISTDEPLOYMENTSREQUEST']._serialized_start=1411
-  _globals['_LISTDEPLOYMENTSREQUEST']._serialized_end=1435
-  _globals['_LISTDEPLOYMENTSRESPONSE']._serialized_start=1437
-  _globals['_LISTDEPLOYMENTSRESPONSE']._serialized_end=1522
-  _globals['_RELEASEDEPLOYMENTREQUEST']._serialized_start=1524
-  _globals['_RELEASEDEPLOYMENTREQUEST']._serialized_end=1583
-  _globals['_DEPLOYERSERVICE']._serialized_start=1586
-  _globals['_DEPLOYERSERVICE']._serialized_end=2070
+  _globals['_TEMPLATE']._serialized_end=457
+  _globals['_DEPLOYMENT']._serialized_start=460
+  _globals['_DEPLOYMENT']._serialized_end=952
+  _globals['_DEPLOYMENT_STATE']._serialized_start=797
+  _globals['_DEPLOYMENT_STATE']._serialized_end=898
+  _globals['_RENDERTEMPLATEREQUEST']._serialized_start=955
+  _globals['_RENDERTEMPLATEREQUEST']._serialized_end=1214
+  _globals['_CREATEDEPLOYMENTREQUEST']._serialized_start=1216
+  _globals['_CREATEDEPLOYMENTREQUEST']._serialized_end=1334
+  _globals['_CREATEDEPLOYMENTRESPONSE']._serialized_start=1337
+  _globals['_CREATEDEPLOYMENTRESPONSE']._serialized_end=1503
+  _globals['_WAITDEPLOYMENTREQUEST']._serialized_start=1505
+  _globals['_WAITDEPLOYMENTREQUEST']._serialized_end=1569
+  _globals['_LISTDEPLOYMENTSREQUEST']._serialized_start=1571
+  _globals['_LISTDEPLOYMENTSREQUEST']._serialized_end=1595
+  _globals['_LISTDEPLOYMENTSRESPONSE']._serialized_start=1597
+  _globals['_LISTDEPLOYMENTSRESPONSE']._serialized_end=1682
+  _globals['_RELEASEDEPLOYMENTREQUEST']._serialized_start=1684
+  _globals['_RELEASEDEPLOYMENTREQUEST']._serialized_end=1763
+  _globals['_DEPLOYERSERVICE']._serialized_start=1766
+  _globals['_DEPLOYERSERVICE']._serialized_end=2250
 # @@protoc_insertion_point(module_scope)

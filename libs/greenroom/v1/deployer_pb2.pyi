@@ -31,15 +31,21 @@ class Template(_message.Message):
     RUNTIME_FIELD_NUMBER: _builtins.int
     MEMORY_BYTES_FIELD_NUMBER: _builtins.int
     ENGINE_FIELD_NUMBER: _builtins.int
+    ENDPOINT_FIELD_NUMBER: _builtins.int
     deployment_id: _builtins.str
     """A DNS label."""
     artifact_digest: _builtins.str
+    """Empty for an endpoint."""
     runtime: _builtins.str
-    """"process": a child process of the deployer."""
+    """"process": a child process of the deployer. "kubernetes": a KServe InferenceService. "endpoint": a relay.
+    Between the first two, the deployer's settings decide when it starts the predictor.
+    """
     memory_bytes: _builtins.int
     """What the loaded model takes of its device."""
     engine: _builtins.str
     """The name of a server that the operator has configured. Empty for Greenroom's own engine."""
+    endpoint: _builtins.str
+    """An outside server that answers in place of an artifact: its base URL, "#" and its model's name."""
     def __init__(
         self,
         *,
@@ -48,10 +54,11 @@ class Template(_message.Message):
         runtime: _builtins.str = ...,
         memory_bytes: _builtins.int = ...,
         engine: _builtins.str = ...,
+        endpoint: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["artifact_digest", b"artifact_digest", "deployment_id", b"deployment_id", "engine", b"engine", "memory_bytes", b"memory_bytes", "runtime", b"runtime"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["artifact_digest", b"artifact_digest", "deployment_id", b"deployment_id", "endpoint", b"endpoint", "engine", b"engine", "memory_bytes", b"memory_bytes", "runtime", b"runtime"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -99,6 +106,7 @@ class Deployment(_message.Message):
     PID_FIELD_NUMBER: _builtins.int
     RESTARTS_FIELD_NUMBER: _builtins.int
     HOLDERS_FIELD_NUMBER: _builtins.int
+    MACHINE_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """"deployments/{deployment_id}"."""
     state: Global___Deployment.State.ValueType
@@ -109,6 +117,8 @@ class Deployment(_message.Message):
     device: _builtins.str
     pid: _builtins.int
     restarts: _builtins.int
+    machine: _builtins.str
+    """Where `device` is, in a mesh on several machines."""
     @_builtins.property
     def template(self) -> Global___Template: ...
     @_builtins.property
@@ -125,15 +135,18 @@ class Deployment(_message.Message):
         pid: _builtins.int | None = ...,
         restarts: _builtins.int = ...,
         holders: _abc.Iterable[_builtins.str] | None = ...,
+        machine: _builtins.str | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_address", b"_address", "_device", b"_device", "_pid", b"_pid", "_reason", b"_reason", "address", b"address", "device", b"device", "pid", b"pid", "reason", b"reason", "template", b"template"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_address", b"_address", "_device", b"_device", "_machine", b"_machine", "_pid", b"_pid", "_reason", b"_reason", "address", b"address", "device", b"device", "machine", b"machine", "pid", b"pid", "reason", b"reason", "template", b"template"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_address", b"_address", "_device", b"_device", "_pid", b"_pid", "_reason", b"_reason", "address", b"address", "device", b"device", "holders", b"holders", "name", b"name", "pid", b"pid", "reason", b"reason", "restarts", b"restarts", "state", b"state", "template", b"template"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_address", b"_address", "_device", b"_device", "_machine", b"_machine", "_pid", b"_pid", "_reason", b"_reason", "address", b"address", "device", b"device", "holders", b"holders", "machine", b"machine", "name", b"name", "pid", b"pid", "reason", b"reason", "restarts", b"restarts", "state", b"state", "template", b"template"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__address: _TypeAlias = _typing.Literal["address"]  # noqa: Y015
     _WhichOneofArgType__address: _TypeAlias = _typing.Literal["_address", b"_address"]  # noqa: Y015
     _WhichOneofReturnType__device: _TypeAlias = _typing.Literal["device"]  # noqa: Y015
     _WhichOneofArgType__device: _TypeAlias = _typing.Literal["_device", b"_device"]  # noqa: Y015
+    _WhichOneofReturnType__machine: _TypeAlias = _typing.Literal["machine"]  # noqa: Y015
+    _WhichOneofArgType__machine: _TypeAlias = _typing.Literal["_machine", b"_machine"]  # noqa: Y015
     _WhichOneofReturnType__pid: _TypeAlias = _typing.Literal["pid"]  # noqa: Y015
     _WhichOneofArgType__pid: _TypeAlias = _typing.Literal["_pid", b"_pid"]  # noqa: Y015
     _WhichOneofReturnType__reason: _TypeAlias = _typing.Literal["reason"]  # noqa: Y015
@@ -142,6 +155,8 @@ class Deployment(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__address) -> _WhichOneofReturnType__address | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__device) -> _WhichOneofReturnType__device | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__machine) -> _WhichOneofReturnType__machine | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__pid) -> _WhichOneofReturnType__pid | None: ...
     @_typing.overload
@@ -159,13 +174,15 @@ class RenderTemplateRequest(_message.Message):
     HOLDER_FIELD_NUMBER: _builtins.int
     MEMORY_BYTES_FIELD_NUMBER: _builtins.int
     ENGINE_FIELD_NUMBER: _builtins.int
+    ENDPOINT_FIELD_NUMBER: _builtins.int
     artifact_digest: _builtins.str
     holder: _builtins.str
     """The submission that the deployment is named after."""
     memory_bytes: _builtins.int
     """What preflight estimated for the loaded model."""
     engine: _builtins.str
-    """As in Template."""
+    """These two are as in Template."""
+    endpoint: _builtins.str
     def __init__(
         self,
         *,
@@ -173,10 +190,11 @@ class RenderTemplateRequest(_message.Message):
         holder: _builtins.str = ...,
         memory_bytes: _builtins.int = ...,
         engine: _builtins.str = ...,
+        endpoint: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["artifact_digest", b"artifact_digest", "engine", b"engine", "holder", b"holder", "memory_bytes", b"memory_bytes"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["artifact_digest", b"artifact_digest", "endpoint", b"endpoint", "engine", b"engine", "holder", b"holder", "memory_bytes", b"memory_bytes"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -306,15 +324,19 @@ class ReleaseDeploymentRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     HOLDER_FIELD_NUMBER: _builtins.int
+    PARK_FIELD_NUMBER: _builtins.int
     holder: _builtins.str
+    park: _builtins.bool
+    """The holder may come back: an InferenceService is scaled down, and not deleted."""
     def __init__(
         self,
         *,
         holder: _builtins.str = ...,
+        park: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["holder", b"holder"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["holder", b"holder", "park", b"park"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -27,7 +27,7 @@ if _version_not_supported:
 
 
 class DeployerServiceStub:
-    """Starts, watches and removes predictors. A deployment is keyed by its artifact, runtime and engine,
+    """Starts, watches and removes predictors. A deployment is keyed by its artifact and engine, or by its endpoint,
     and lives for as long as something holds it.
     """
 
@@ -65,7 +65,7 @@ class DeployerServiceStub:
 
 
 class DeployerServiceServicer:
-    """Starts, watches and removes predictors. A deployment is keyed by its artifact, runtime and engine,
+    """Starts, watches and removes predictors. A deployment is keyed by its artifact and engine, or by its endpoint,
     and lives for as long as something holds it.
     """
 
@@ -143,7 +143,7 @@ def add_DeployerServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class DeployerService:
-    """Starts, watches and removes predictors. A deployment is keyed by its artifact, runtime and engine,
+    """Starts, watches and removes predictors. A deployment is keyed by its artifact and engine, or by its endpoint,
     and lives for as long as something holds it.
     """
 

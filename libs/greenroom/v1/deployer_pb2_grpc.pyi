@@ -28,7 +28,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class DeployerServiceStub:
-    """Starts, watches and removes predictors. A deployment is keyed by its artifact, runtime and engine,
+    """Starts, watches and removes predictors. A deployment is keyed by its artifact and engine, or by its endpoint,
     and lives for as long as something holds it.
     """
 
@@ -53,7 +53,7 @@ class DeployerServiceStub:
 
 @_typing.type_check_only
 class DeployerServiceAsyncStub(DeployerServiceStub):
-    """Starts, watches and removes predictors. A deployment is keyed by its artifact, runtime and engine,
+    """Starts, watches and removes predictors. A deployment is keyed by its artifact and engine, or by its endpoint,
     and lives for as long as something holds it.
     """
 
@@ -74,7 +74,7 @@ class DeployerServiceAsyncStub(DeployerServiceStub):
     """Drops a holder's hold, and stops the predictor if nothing else holds it."""
 
 class DeployerServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Starts, watches and removes predictors. A deployment is keyed by its artifact, runtime and engine,
+    """Starts, watches and removes predictors. A deployment is keyed by its artifact and engine, or by its endpoint,
     and lives for as long as something holds it.
     """
 

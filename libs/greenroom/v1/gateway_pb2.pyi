@@ -39,6 +39,7 @@ class CreateSubmissionRequest(_message.Message):
     DEVELOPER_UID_FIELD_NUMBER: _builtins.int
     model: _builtins.str
     """A Hugging Face repo with an optional "@revision", an absolute folder on the server, an s3:// URI or a job's id.
+    Or an OpenAI-compatible endpoint: its base URL, and after "#" its model's name, if it has several.
     With `upload`, only a name for the model.
     """
     request_id: _builtins.str
@@ -50,7 +51,7 @@ class CreateSubmissionRequest(_message.Message):
     upload: _builtins.str
     """The digest that FinishUpload returned, if the model was uploaded."""
     developer_uid: _builtins.str
-    """Who submits."""
+    """Who submits. With a token that is not an admin's, always that token's user."""
     @_builtins.property
     def spec(self) -> _submission_pb2.Spec:
         """The method checks it, so that its faults and the checkpoint's are reported together."""
@@ -851,20 +852,24 @@ class Mesh(_message.Message):
         NAME_FIELD_NUMBER: _builtins.int
         ADDRESS_FIELD_NUMBER: _builtins.int
         STATUS_FIELD_NUMBER: _builtins.int
+        REPLICAS_FIELD_NUMBER: _builtins.int
         name: _builtins.str
         address: _builtins.str
         status: _builtins.str
         """"serving" or "unreachable"."""
+        replicas: _builtins.int
+        """How many of its replicas answer. `address` is that of the oldest."""
         def __init__(
             self,
             *,
             name: _builtins.str = ...,
             address: _builtins.str | None = ...,
             status: _builtins.str = ...,
+            replicas: _builtins.int = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _typing.Literal["_address", b"_address", "address", b"address"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["_address", b"_address", "address", b"address", "name", b"name", "status", b"status"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["_address", b"_address", "address", b"address", "name", b"name", "replicas", b"replicas", "status", b"status"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         _WhichOneofReturnType__address: _TypeAlias = _typing.Literal["address"]  # noqa: Y015
         _WhichOneofArgType__address: _TypeAlias = _typing.Literal["_address", b"_address"]  # noqa: Y015
@@ -907,12 +912,15 @@ class Mesh(_message.Message):
         DEVICE_FIELD_NUMBER: _builtins.int
         MEMORY_BYTES_FIELD_NUMBER: _builtins.int
         WAITING_FOR_FIELD_NUMBER: _builtins.int
+        MACHINE_FIELD_NUMBER: _builtins.int
         purpose: _builtins.str
         device: _builtins.str
         """Unset while it waits."""
         memory_bytes: _builtins.int
         waiting_for: _builtins.str
         """Why it waits."""
+        machine: _builtins.str
+        """Whose device it is, in a mesh on several machines."""
         def __init__(
             self,
             *,
@@ -920,17 +928,22 @@ class Mesh(_message.Message):
             device: _builtins.str | None = ...,
             memory_bytes: _builtins.int = ...,
             waiting_for: _builtins.str | None = ...,
+            machine: _builtins.str | None = ...,
         ) -> None: ...
-        _HasFieldArgType: _TypeAlias = _typing.Literal["_device", b"_device", "_waiting_for", b"_waiting_for", "device", b"device", "waiting_for", b"waiting_for"]  # noqa: Y015
+        _HasFieldArgType: _TypeAlias = _typing.Literal["_device", b"_device", "_machine", b"_machine", "_waiting_for", b"_waiting_for", "device", b"device", "machine", b"machine", "waiting_for", b"waiting_for"]  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["_device", b"_device", "_waiting_for", b"_waiting_for", "device", b"device", "memory_bytes", b"memory_bytes", "purpose", b"purpose", "waiting_for", b"waiting_for"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["_device", b"_device", "_machine", b"_machine", "_waiting_for", b"_waiting_for", "device", b"device", "machine", b"machine", "memory_bytes", b"memory_bytes", "purpose", b"purpose", "waiting_for", b"waiting_for"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         _WhichOneofReturnType__device: _TypeAlias = _typing.Literal["device"]  # noqa: Y015
         _WhichOneofArgType__device: _TypeAlias = _typing.Literal["_device", b"_device"]  # noqa: Y015
+        _WhichOneofReturnType__machine: _TypeAlias = _typing.Literal["machine"]  # noqa: Y015
+        _WhichOneofArgType__machine: _TypeAlias = _typing.Literal["_machine", b"_machine"]  # noqa: Y015
         _WhichOneofReturnType__waiting_for: _TypeAlias = _typing.Literal["waiting_for"]  # noqa: Y015
         _WhichOneofArgType__waiting_for: _TypeAlias = _typing.Literal["_waiting_for", b"_waiting_for"]  # noqa: Y015
         @_typing.overload
         def WhichOneof(self, oneof_group: _WhichOneofArgType__device) -> _WhichOneofReturnType__device | None: ...
+        @_typing.overload
+        def WhichOneof(self, oneof_group: _WhichOneofArgType__machine) -> _WhichOneofReturnType__machine | None: ...
         @_typing.overload
         def WhichOneof(self, oneof_group: _WhichOneofArgType__waiting_for) -> _WhichOneofReturnType__waiting_for | None: ...
 

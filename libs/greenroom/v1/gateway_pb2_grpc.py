@@ -4,6 +4,7 @@ import grpc
 import warnings
 
 from google.protobuf import empty_pb2 as google_dot_protobuf_dot_empty__pb2
+from greenroom.v1 import access_pb2 as greenroom_dot_v1_dot_access__pb2
 from greenroom.v1 import alias_pb2 as greenroom_dot_v1_dot_alias__pb2
 from greenroom.v1 import arena_pb2 as greenroom_dot_v1_dot_arena__pb2
 from greenroom.v1 import gateway_pb2 as greenroom_dot_v1_dot_gateway__pb2
@@ -41,6 +42,10 @@ class GatewayServiceStub:
     its status does not allow the call. INVALID_ARGUMENT carries a google.rpc.BadRequest with every fault.
     An alias is taken wherever a submission's id is.
     A Hugging Face token for a gated repo travels in the metadata key "hub-token", and is never stored.
+
+    Where the operator has set an admin token, every call needs "authorization: Bearer SECRET". It is UNAUTHENTICATED
+    without one, PERMISSION_DENIED if the method's `access` is beyond the token, and RESOURCE_EXHAUSTED over a quota.
+    A folder, an s3:// URI or an endpoint that the operator has not opened to the caller is PERMISSION_DENIED too.
     """
 
     def __init__(self, channel):
@@ -289,6 +294,21 @@ class GatewayServiceStub:
                 request_serializer=greenroom_dot_v1_dot_alias__pb2.CreateChallengerRequest.SerializeToString,
                 response_deserializer=greenroom_dot_v1_dot_alias__pb2.CreateChallengerResponse.FromString,
                 _registered_method=True)
+        self.CreateToken = channel.unary_unary(
+                '/greenroom.v1.GatewayService/CreateToken',
+                request_serializer=greenroom_dot_v1_dot_access__pb2.CreateTokenRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_access__pb2.Token.FromString,
+                _registered_method=True)
+        self.ListTokens = channel.unary_unary(
+                '/greenroom.v1.GatewayService/ListTokens',
+                request_serializer=greenroom_dot_v1_dot_access__pb2.ListTokensRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_access__pb2.ListTokensResponse.FromString,
+                _registered_method=True)
+        self.DeleteToken = channel.unary_unary(
+                '/greenroom.v1.GatewayService/DeleteToken',
+                request_serializer=greenroom_dot_v1_dot_access__pb2.DeleteTokenRequest.SerializeToString,
+                response_deserializer=google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+                _registered_method=True)
         self.ReadArtifact = channel.unary_stream(
                 '/greenroom.v1.GatewayService/ReadArtifact',
                 request_serializer=greenroom_dot_v1_dot_storage__pb2.ReadArtifactRequest.SerializeToString,
@@ -328,6 +348,10 @@ class GatewayServiceServicer:
     its status does not allow the call. INVALID_ARGUMENT carries a google.rpc.BadRequest with every fault.
     An alias is taken wherever a submission's id is.
     A Hugging Face token for a gated repo travels in the metadata key "hub-token", and is never stored.
+
+    Where the operator has set an admin token, every call needs "authorization: Bearer SECRET". It is UNAUTHENTICATED
+    without one, PERMISSION_DENIED if the method's `access` is beyond the token, and RESOURCE_EXHAUSTED over a quota.
+    A folder, an s3:// URI or an endpoint that the operator has not opened to the caller is PERMISSION_DENIED too.
     """
 
     def CreateSubmission(self, request, context):
@@ -673,6 +697,27 @@ class GatewayServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def CreateToken(self, request, context):
+        """Makes an API token. FAILED_PRECONDITION while the mesh has no admin token, and so asks for none.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListTokens(self, request, context):
+        """Lists all tokens, oldest first, without their secrets.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteToken(self, request, context):
+        """Revokes a token. Other gateways refuse it within a second.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ReadArtifact(self, request, context):
         """As StorageService.ReadArtifact.
         """
@@ -958,6 +1003,21 @@ def add_GatewayServiceServicer_to_server(servicer, server):
                     request_deserializer=greenroom_dot_v1_dot_alias__pb2.CreateChallengerRequest.FromString,
                     response_serializer=greenroom_dot_v1_dot_alias__pb2.CreateChallengerResponse.SerializeToString,
             ),
+            'CreateToken': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateToken,
+                    request_deserializer=greenroom_dot_v1_dot_access__pb2.CreateTokenRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_access__pb2.Token.SerializeToString,
+            ),
+            'ListTokens': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListTokens,
+                    request_deserializer=greenroom_dot_v1_dot_access__pb2.ListTokensRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_access__pb2.ListTokensResponse.SerializeToString,
+            ),
+            'DeleteToken': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteToken,
+                    request_deserializer=greenroom_dot_v1_dot_access__pb2.DeleteTokenRequest.FromString,
+                    response_serializer=google_dot_protobuf_dot_empty__pb2.Empty.SerializeToString,
+            ),
             'ReadArtifact': grpc.unary_stream_rpc_method_handler(
                     servicer.ReadArtifact,
                     request_deserializer=greenroom_dot_v1_dot_storage__pb2.ReadArtifactRequest.FromString,
@@ -1003,6 +1063,10 @@ class GatewayService:
     its status does not allow the call. INVALID_ARGUMENT carries a google.rpc.BadRequest with every fault.
     An alias is taken wherever a submission's id is.
     A Hugging Face token for a gated repo travels in the metadata key "hub-token", and is never stored.
+
+    Where the operator has set an admin token, every call needs "authorization: Bearer SECRET". It is UNAUTHENTICATED
+    without one, PERMISSION_DENIED if the method's `access` is beyond the token, and RESOURCE_EXHAUSTED over a quota.
+    A folder, an s3:// URI or an endpoint that the operator has not opened to the caller is PERMISSION_DENIED too.
     """
 
     @staticmethod
@@ -2291,6 +2355,87 @@ class GatewayService:
             '/greenroom.v1.GatewayService/CreateChallenger',
             greenroom_dot_v1_dot_alias__pb2.CreateChallengerRequest.SerializeToString,
             greenroom_dot_v1_dot_alias__pb2.CreateChallengerResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateToken(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.GatewayService/CreateToken',
+            greenroom_dot_v1_dot_access__pb2.CreateTokenRequest.SerializeToString,
+            greenroom_dot_v1_dot_access__pb2.Token.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListTokens(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.GatewayService/ListTokens',
+            greenroom_dot_v1_dot_access__pb2.ListTokensRequest.SerializeToString,
+            greenroom_dot_v1_dot_access__pb2.ListTokensResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteToken(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.GatewayService/DeleteToken',
+            greenroom_dot_v1_dot_access__pb2.DeleteTokenRequest.SerializeToString,
+            google_dot_protobuf_dot_empty__pb2.Empty.FromString,
             options,
             channel_credentials,
             insecure,

@@ -5,6 +5,7 @@ isort:skip_file
 
 from collections import abc as _abc
 from google.protobuf import empty_pb2 as _empty_pb2
+from greenroom.v1 import access_pb2 as _access_pb2
 from greenroom.v1 import alias_pb2 as _alias_pb2
 from greenroom.v1 import arena_pb2 as _arena_pb2
 from greenroom.v1 import gateway_pb2 as _gateway_pb2
@@ -42,6 +43,10 @@ class GatewayServiceStub:
     its status does not allow the call. INVALID_ARGUMENT carries a google.rpc.BadRequest with every fault.
     An alias is taken wherever a submission's id is.
     A Hugging Face token for a gated repo travels in the metadata key "hub-token", and is never stored.
+
+    Where the operator has set an admin token, every call needs "authorization: Bearer SECRET". It is UNAUTHENTICATED
+    without one, PERMISSION_DENIED if the method's `access` is beyond the token, and RESOURCE_EXHAUSTED over a quota.
+    A folder, an s3:// URI or an endpoint that the operator has not opened to the caller is PERMISSION_DENIED too.
     """
 
     @_typing.overload
@@ -158,6 +163,12 @@ class GatewayServiceStub:
     """Trains on the arena's votes, submits the result, and lets it fight an incumbent. Streams progress, then the
     result. The same call again goes on with the same job and submission. FAILED_PRECONDITION if no vote makes a pair.
     """
+    CreateToken: _grpc.UnaryUnaryMultiCallable[_access_pb2.CreateTokenRequest, _access_pb2.Token]
+    """Makes an API token. FAILED_PRECONDITION while the mesh has no admin token, and so asks for none."""
+    ListTokens: _grpc.UnaryUnaryMultiCallable[_access_pb2.ListTokensRequest, _access_pb2.ListTokensResponse]
+    """Lists all tokens, oldest first, without their secrets."""
+    DeleteToken: _grpc.UnaryUnaryMultiCallable[_access_pb2.DeleteTokenRequest, _empty_pb2.Empty]
+    """Revokes a token. Other gateways refuse it within a second."""
     ReadArtifact: _grpc.UnaryStreamMultiCallable[_storage_pb2.ReadArtifactRequest, _storage_pb2.ReadArtifactResponse]
     """As StorageService.ReadArtifact."""
     CollectGarbage: _grpc.UnaryUnaryMultiCallable[_storage_pb2.CollectGarbageRequest, _storage_pb2.Garbage]
@@ -179,6 +190,10 @@ class GatewayServiceAsyncStub(GatewayServiceStub):
     its status does not allow the call. INVALID_ARGUMENT carries a google.rpc.BadRequest with every fault.
     An alias is taken wherever a submission's id is.
     A Hugging Face token for a gated repo travels in the metadata key "hub-token", and is never stored.
+
+    Where the operator has set an admin token, every call needs "authorization: Bearer SECRET". It is UNAUTHENTICATED
+    without one, PERMISSION_DENIED if the method's `access` is beyond the token, and RESOURCE_EXHAUSTED over a quota.
+    A folder, an s3:// URI or an endpoint that the operator has not opened to the caller is PERMISSION_DENIED too.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
@@ -292,6 +307,12 @@ class GatewayServiceAsyncStub(GatewayServiceStub):
     """Trains on the arena's votes, submits the result, and lets it fight an incumbent. Streams progress, then the
     result. The same call again goes on with the same job and submission. FAILED_PRECONDITION if no vote makes a pair.
     """
+    CreateToken: _aio.UnaryUnaryMultiCallable[_access_pb2.CreateTokenRequest, _access_pb2.Token]  # type: ignore[assignment]
+    """Makes an API token. FAILED_PRECONDITION while the mesh has no admin token, and so asks for none."""
+    ListTokens: _aio.UnaryUnaryMultiCallable[_access_pb2.ListTokensRequest, _access_pb2.ListTokensResponse]  # type: ignore[assignment]
+    """Lists all tokens, oldest first, without their secrets."""
+    DeleteToken: _aio.UnaryUnaryMultiCallable[_access_pb2.DeleteTokenRequest, _empty_pb2.Empty]  # type: ignore[assignment]
+    """Revokes a token. Other gateways refuse it within a second."""
     ReadArtifact: _aio.UnaryStreamMultiCallable[_storage_pb2.ReadArtifactRequest, _storage_pb2.ReadArtifactResponse]  # type: ignore[assignment]
     """As StorageService.ReadArtifact."""
     CollectGarbage: _aio.UnaryUnaryMultiCallable[_storage_pb2.CollectGarbageRequest, _storage_pb2.Garbage]  # type: ignore[assignment]
@@ -312,6 +333,10 @@ class GatewayServiceServicer(metaclass=_abc_1.ABCMeta):
     its status does not allow the call. INVALID_ARGUMENT carries a google.rpc.BadRequest with every fault.
     An alias is taken wherever a submission's id is.
     A Hugging Face token for a gated repo travels in the metadata key "hub-token", and is never stored.
+
+    Where the operator has set an admin token, every call needs "authorization: Bearer SECRET". It is UNAUTHENTICATED
+    without one, PERMISSION_DENIED if the method's `access` is beyond the token, and RESOURCE_EXHAUSTED over a quota.
+    A folder, an s3:// URI or an endpoint that the operator has not opened to the caller is PERMISSION_DENIED too.
     """
 
     @_abc_1.abstractmethod
@@ -711,6 +736,30 @@ class GatewayServiceServicer(metaclass=_abc_1.ABCMeta):
         """Trains on the arena's votes, submits the result, and lets it fight an incumbent. Streams progress, then the
         result. The same call again goes on with the same job and submission. FAILED_PRECONDITION if no vote makes a pair.
         """
+
+    @_abc_1.abstractmethod
+    def CreateToken(
+        self,
+        request: _access_pb2.CreateTokenRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_access_pb2.Token, _abc.Awaitable[_access_pb2.Token]]:
+        """Makes an API token. FAILED_PRECONDITION while the mesh has no admin token, and so asks for none."""
+
+    @_abc_1.abstractmethod
+    def ListTokens(
+        self,
+        request: _access_pb2.ListTokensRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_access_pb2.ListTokensResponse, _abc.Awaitable[_access_pb2.ListTokensResponse]]:
+        """Lists all tokens, oldest first, without their secrets."""
+
+    @_abc_1.abstractmethod
+    def DeleteToken(
+        self,
+        request: _access_pb2.DeleteTokenRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_empty_pb2.Empty, _abc.Awaitable[_empty_pb2.Empty]]:
+        """Revokes a token. Other gateways refuse it within a second."""
 
     @_abc_1.abstractmethod
     def ReadArtifact(

@@ -89,7 +89,7 @@ class Case(_message.Message):
     BACKGROUND_RUNS_FIELD_NUMBER: _builtins.int
     MEMBERS_FIELD_NUMBER: _builtins.int
     source: _builtins.str
-    """Where the weights are read: a repo, a folder, an s3:// URI or an artifact's digest."""
+    """Where the weights are read: a repo, a folder, an s3:// URI or an artifact's digest. Or an endpoint."""
     requested_revision: _builtins.str
     """The branch, tag or commit that was asked for."""
     inherited_artifact: _builtins.str

@@ -361,9 +361,14 @@ class RateRequest(_message.Message):
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     REQUEST_FIELD_NUMBER: _builtins.int
+    NAMES_FIELD_NUMBER: _builtins.int
     TWINS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def request(self) -> _arena_pb2.GetLeaderboardRequest: ...
+    @_builtins.property
+    def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """If set, only the rows of these. One that is too old to be rated then has a row too, without a rating."""
+
     @_builtins.property
     def twins(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
         """For each submission that repeats an earlier one's weights and settings, that one."""
@@ -372,11 +377,12 @@ class RateRequest(_message.Message):
         self,
         *,
         request: _arena_pb2.GetLeaderboardRequest | None = ...,
+        names: _abc.Iterable[_builtins.str] | None = ...,
         twins: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["request", b"request"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["request", b"request", "twins", b"twins"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["names", b"names", "request", b"request", "twins", b"twins"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

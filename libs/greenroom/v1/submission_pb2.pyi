@@ -268,7 +268,7 @@ class Submission(_message.Message):
     model_size: _builtins.str
     """Such as "135M" or "24B"."""
     submission_type: _builtins.str
-    """"basic" or "blend"."""
+    """"basic", "blend" or "endpoint"."""
     ranking_group: _builtins.str
     """"single" or "blended"."""
     profile: _builtins.str

@@ -15,7 +15,7 @@ from greenroom.core.errors import GreenroomError, explain
 from greenroom.core.settings import Settings
 from greenroom.core.telemetry import Telemetry, log_to
 from greenroom.workers import processes
-from greenroom.workers.launcher import ORDER_VARIABLE
+from greenroom.workers.launcher import ORDER_VARIABLE, as_message
 
 FLUSH_SECONDS = 2
 REPORT_SECONDS = 0.1
@@ -34,9 +34,9 @@ class Child:
         self.job: dict[str, Any] = order["job"]
         self.device: str = order["device"]
         self.device_bytes: int = order["device_bytes"]
-        self.settings = Settings(**order["settings"])
+        self.settings = Settings(**order["settings"] | {"metrics_port": 0})
         self.scratch = processes.scratch_folder(self.settings.home, os.getppid() if self.ranks > 1 else os.getpid())
-        self.telemetry = Telemetry(service, self.settings.home)
+        self.telemetry = Telemetry(service, self.settings)
         context.attach(propagate.extract(order["trace"]))
         self._lock, self._exiting, self._reported = threading.Lock(), threading.Lock(), ("", 0.0)
 
@@ -76,7 +76,6 @@ def run(service: str, work: Callable[[Child], None]) -> NoReturn:
     except Exception as cause:
         if not isinstance(cause, GreenroomError):
             logging.getLogger(__name__).exception("the %s worker failed", service)
-        error = explain(cause)
-        child.send(error=[error.status, str(error), error.faults])
+        child.send(**as_message(explain(cause)))
         child.exit(1)
     child.exit(0)

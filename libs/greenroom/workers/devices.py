@@ -61,6 +61,15 @@ def find_hardware(settings: Settings) -> Hardware:
     return Hardware(chosen, warnings)
 
 
+def working_hardware(settings: Settings) -> Hardware:
+    """What predictors, quantizing and jobs run on. On Kubernetes, a device is a place for one of a replica's Jobs."""
+    if settings.runtime == "process":
+        return find_hardware(settings)
+    cluster = settings.kubernetes
+    names = [f"cuda:{index}" for index in range(cluster.jobs)] if cluster.gpu else ["cpu"]
+    return Hardware([Device(name, cluster.gpu or "a pod", cluster.device_bytes) for name in names], [])
+
+
 def thread_count(settings: Settings) -> int:
     return settings.threads or (
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

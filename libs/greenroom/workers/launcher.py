@@ -5,13 +5,14 @@ its parent is gone. Progress, results and errors come back as JSON lines on stan
 Several processes are started by torchrun. They share both pipes, so their job is in a variable instead.
 """
 
+import abc
 import asyncio
 import contextlib
 import json
 import os
 import signal
 import sys
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -30,26 +31,45 @@ STOP_SECONDS = 5
 ORDER_VARIABLE = "GREENROOM_WORKER_ORDER"
 
 
-class Worker:
-    def __init__(self, name: str, process: asyncio.subprocess.Process, log: Path) -> None:
-        self._name, self._process, self._log = name, process, log
-        self.pid = process.pid
+Message = dict[str, Any]
+
+
+class Speaker(abc.ABC):
+    """A worker, wherever it runs."""
+
+    @abc.abstractmethod
+    async def message(self) -> Message:
+        """The next. Raises Unavailable if the worker has died."""
 
     async def result(self, report: Report) -> Any:
-        """The worker's next result. Raises its error, or Unavailable if it dies."""
-        assert self._process.stdout
-        async for line in self._process.stdout:
-            match json.loads(line) if line.endswith(b"\n") else None:
+        """The worker's next result. Raises its error."""
+        while True:
+            match await self.message():
                 case {"progress": [activity, done, total]}:
                     report(activity, done, total)
                 case {"result": result}:
                     return result
                 case {"error": [status, message, faults]}:
                     raise GreenroomError.of_status(status, message, [Fault(*fault) for fault in faults])
+
+
+class Worker(Speaker):
+    def __init__(self, name: str, process: asyncio.subprocess.Process, log: Path | None) -> None:
+        self._name, self._process, self._log = name, process, log
+        self.pid = process.pid
+
+    async def message(self) -> Message:
+        assert self._process.stdout
+        if (line := await self._process.stdout.readline()).endswith(b"\n"):
+            return dict(json.loads(line))
         code = await self._process.wait()
         how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
         hint = " (as happens when memory runs out)" if code == -9 else ""
-        raise Unavailable(f"the {self._name} worker {how}{hint}; its log is {self._log}")
+        raise Unavailable(f"the {self._name} worker {how}{hint}" + (f"; its log is {self._log}" if self._log else ""))
+
+
+def as_message(error: GreenroomError) -> Message:
+    return {"error": [error.status, str(error), error.faults]}
 
 
 @contextlib.asynccontextmanager
@@ -59,14 +79,15 @@ async def launch(
     device: Device,
     settings: Settings,
     others: Sequence[Device] = (),
-    **variables: str,
+    variables: Mapping[str, str] = {},
+    own_log: bool = True,
 ) -> AsyncIterator[Worker]:
     """Runs the `worker` module of a service for as long as the block lasts; once more on each of the `others`."""
     trace: dict[str, str] = {}
     propagate.inject(trace)
     order: dict[str, Any] = {"settings": settings.model_dump(mode="json"), "trace": trace, "job": job}
     order |= {"device": device.kind, "device_bytes": device.memory_bytes}
-    arguments, variables = ["-m", f"greenroom.{service}.worker"], variables | environment(device, settings)
+    arguments, variables = ["-m", f"greenroom.{service}.worker"], {**variables, **environment(device, settings)}
     if others:
         order["environments"] = [environment(each, settings) for each in (device, *others)]
         torchrun = ["-m", "torch.distributed.run", f"--nproc-per-node={1 + len(others)}", "--local-addr=127.0.0.1"]
@@ -81,7 +102,7 @@ async def launch(
             *(sys.executable, "-P", *arguments),
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
-            stderr=stderr,
+            stderr=stderr if own_log else None,
             env=os.environ | variables,
             start_new_session=True,  # a Ctrl-C is for the parent, which ends its workers in order
             limit=16 * MIB,
@@ -92,7 +113,7 @@ async def launch(
         with contextlib.suppress(psutil.NoSuchProcess):
             processes.remember(record, process.pid)
         process.stdin.write(b"" if others else json.dumps(order).encode() + b"\n")
-        yield Worker(service, process, log)
+        yield Worker(service, process, log if own_log else None)
     finally:
         process.stdin.close()
         try:

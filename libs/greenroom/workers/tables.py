@@ -17,5 +17,6 @@ leases = sa.Table(
     sa.Column("waiting_on", sa.Text),  # the device that `waiting_for` speaks of
     sa.Column("background", sa.Boolean, nullable=False, server_default=sa.false()),
     sa.Column("uses", sa.Text),  # a deployment's name
+    sa.Column("machine", sa.Text, nullable=False, server_default=""),
     sqlite_autoincrement=True,
 )

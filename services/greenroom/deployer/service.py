@@ -1,5 +1,6 @@
 """DeployerService."""
 
+import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -7,13 +8,19 @@ from typing import Any
 
 from google.protobuf.empty_pb2 import Empty
 
+from greenroom.core import endpoints
 from greenroom.core.chores import regularly
 from greenroom.core.database import Database
-from greenroom.deployer.fleet import Fleet, render
+from greenroom.deployer import templater
+from greenroom.deployer.fleet import Fleet
+from greenroom.deployer.holds import Holds
+from greenroom.deployer.relay import Relay
+from greenroom.deployer.runtime import Runtime
 from greenroom.deployer.unloading import CHECK_SECONDS
 from greenroom.rpc.server import Host, Service
 from greenroom.v1 import deployer_pb2 as pb
 from greenroom.v1 import deployer_pb2_grpc as stubs
+from greenroom.v1 import predictor_pb2, predictor_pb2_grpc
 from greenroom.v1.resources_pb2 import Progress
 from greenroom.v1.storage_pb2 import GetArtifactRequest
 from greenroom.workers.budget import Budget
@@ -21,49 +28,86 @@ from greenroom.workers.devices import find_hardware
 
 
 class Deployer(stubs.DeployerServiceServicer):
-    def __init__(self, host: Host, fleet: Fleet) -> None:
-        self._peers, self._fleet = host.peers, fleet
+    def __init__(self, host: Host, holds: Holds, runtime: Runtime) -> None:
+        self._host, self._holds, self._runtime, self.relay = host, holds, runtime, Relay(host.settings, holds)
 
     async def RenderTemplate(self, request: pb.RenderTemplateRequest, context: Any) -> pb.Template:
-        artifact = await self._peers.storage.GetArtifact(GetArtifactRequest(digest=request.artifact_digest))
-        template = render(artifact.digest, request.holder, request.memory_bytes, request.engine)
-        existing = self._fleet.find(template)
-        return existing.template if existing else template
+        if not request.endpoint:
+            await self._host.peers.storage.GetArtifact(GetArtifactRequest(digest=request.artifact_digest))
+        return await self._holds.like(templater.template(request, self._host.settings))
 
     async def CreateDeployment(
         self, request: pb.CreateDeploymentRequest, context: Any
     ) -> AsyncIterator[pb.CreateDeploymentResponse]:
-        supervisor, shared = await self._fleet.hold(request.template, request.holder)
-        async for deployment in supervisor.until_ready():
+        template, is_shared = await self._holds.hold(request.template, request.holder)
+        await self._runtime.reconcile([template.deployment_id])
+        async for deployment in self._until_ready(template):
             if deployment.state == pb.Deployment.STATE_READY:
-                yield pb.CreateDeploymentResponse(result=deployment, cached=shared)
+                yield pb.CreateDeploymentResponse(result=deployment, cached=is_shared)
             else:
                 yield pb.CreateDeploymentResponse(progress=Progress(activity=deployment.reason))
 
     async def WaitDeployment(self, request: pb.WaitDeploymentRequest, context: Any) -> pb.Deployment:
-        return [deployment async for deployment in self._fleet.get(request.name).until_ready()][-1]
+        return [deployment async for deployment in self._until_ready(await self._holds.running(request.name))][-1]
 
     async def ListDeployments(self, request: pb.ListDeploymentsRequest, context: Any) -> pb.ListDeploymentsResponse:
-        return pb.ListDeploymentsResponse(deployments=await self._fleet.describe())
+        states, listed = await self._runtime.describe(), pb.ListDeploymentsResponse()
+        for deployment_id, (template, holders) in (await self._holds.wanted()).items():
+            if holders and (state := self._relayed(template) if template.endpoint else states.get(deployment_id)):
+                listed.deployments.add(holders=sorted(holders)).MergeFrom(state)
+        return listed
 
     async def ReleaseDeployment(self, request: pb.ReleaseDeploymentRequest, context: Any) -> Empty:
-        await self._fleet.release(request.holder)
+        async def release() -> None:
+            park = request.park and self._host.settings.runtime == "kubernetes"
+            await self._runtime.reconcile(await self._holds.release(request.holder, park))
+
+        await asyncio.shield(release())
         return Empty()
+
+    async def _until_ready(self, template: pb.Template) -> AsyncIterator[pb.Deployment]:
+        if template.endpoint:
+            endpoints.allowed(template.endpoint, self._host.settings)
+            yield self._relayed(template)
+        else:
+            async for deployment in self._runtime.until_ready(template):
+                yield deployment
+
+    def _relayed(self, template: pb.Template) -> pb.Deployment:
+        return pb.Deployment(
+            name=f"deployments/{template.deployment_id}",
+            template=template,
+            state=pb.Deployment.STATE_READY,
+            address=self._host.address,
+            device="endpoint",
+            machine=endpoints.parse(template.endpoint).origin,
+        )
 
 
 @contextlib.asynccontextmanager
 async def _open(host: Host) -> AsyncIterator[Deployer]:
-    with (
-        contextlib.closing(Database(host.settings.home, Path(__file__).parent)) as database,
-        contextlib.closing(Budget(host.settings.home, find_hardware(host.settings).devices)) as budget,
-    ):
-        fleet = Fleet(host, database, budget)
-        try:
-            await fleet.restore()
-            async with regularly(fleet.make_room, CHECK_SECONDS):
-                yield Deployer(host, fleet)
-        finally:
-            await fleet.close()
+    settings = host.settings
+    async with contextlib.AsyncExitStack() as stack:
+        holds = Holds(stack.enter_context(contextlib.closing(Database(settings, Path(__file__).parent))))
+        runtime: Runtime
+        if settings.runtime == "kubernetes":
+            from greenroom.deployer.kserve import KServe
+
+            runtime = KServe(host, holds)
+        else:
+            budget = stack.enter_context(contextlib.closing(Budget(settings, find_hardware(settings).devices)))
+            runtime = fleet = await stack.enter_async_context(contextlib.aclosing(Fleet(host, holds, budget)))
+            await fleet.reconcile()
+            await stack.enter_async_context(regularly(fleet.make_room, CHECK_SECONDS))
+        await stack.enter_async_context(regularly(runtime.reconcile, settings.takeover_seconds / 2))
+        deployer = Deployer(host, holds, runtime)
+        async with contextlib.aclosing(deployer.relay):
+            yield deployer
 
 
-SERVICE = Service("deployer", pb.DESCRIPTOR, stubs.add_DeployerServiceServicer_to_server, _open)
+def _add_to_server(deployer: Deployer, server: Any) -> None:
+    stubs.add_DeployerServiceServicer_to_server(deployer, server)
+    predictor_pb2_grpc.add_PredictorServiceServicer_to_server(deployer.relay, server)
+
+
+SERVICE = Service("deployer", pb.DESCRIPTOR, _add_to_server, _open, more_protos=(predictor_pb2.DESCRIPTOR,))

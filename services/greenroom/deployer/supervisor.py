@@ -6,6 +6,7 @@ import logging
 import time
 from collections.abc import AsyncIterator
 
+from greenroom.core import retries
 from greenroom.core.chores import cancel_once, stop
 from greenroom.core.errors import GreenroomError, NotFound, Unavailable, WrongState, explain
 from greenroom.rpc.server import Host
@@ -96,7 +97,7 @@ class Supervisor:
                 return error
             self._restarts += 1
             self._starting(f"restarting: {error}")
-            await asyncio.sleep(settings.backoff_seconds * 2 ** (failures - 1))
+            await asyncio.sleep(retries.pause(settings, failures))
 
     async def _run(self, device: Device) -> None:
         """Ends only with an error."""
@@ -112,7 +113,9 @@ class Supervisor:
                 self._starting(f"loading on {device.name}")
                 worker = await stack.enter_async_context(launch("predictor", job, device, self._host.settings))
                 address = await worker.result(self._starting)
-            self._become(Deployment(state=Deployment.STATE_READY, address=address, device=device.name, pid=worker.pid))
+            ready = Deployment(state=Deployment.STATE_READY, address=address, device=device.name, pid=worker.pid)
+            ready.MergeFrom(Deployment(machine=self._host.settings.own_machine or None))
+            self._become(ready)
             await self._watch(worker, address)
 
     async def _watch(self, worker: Worker, address: str) -> None:

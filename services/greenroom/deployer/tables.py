@@ -10,6 +10,7 @@ deployments = sa.Table(
     sa.Column("deployment_id", sa.Text, primary_key=True),
     sa.Column("template", sa.Text, nullable=False),  # as proto JSON
     sa.Column("create_time", sa.Float, nullable=False),
+    sa.Column("key", sa.Text, nullable=False, server_default="", index=True),  # of what it serves
 )
 
 holds = sa.Table(
@@ -17,4 +18,5 @@ holds = sa.Table(
     metadata,
     sa.Column("holder", sa.Text, primary_key=True),
     sa.Column("deployment_id", sa.Text, sa.ForeignKey("deployments.deployment_id"), nullable=False),
+    sa.Column("parked", sa.Boolean, nullable=False, server_default=sa.false()),  # its holder needs no predictor now
 )

@@ -9,6 +9,7 @@ from google.protobuf.empty_pb2 import Empty
 from greenroom.gateway.arena_service import ArenaMethods
 from greenroom.gateway.cases import Cases
 from greenroom.gateway.challengers import Challengers
+from greenroom.gateway.job_quota import JobQuota
 from greenroom.gateway.job_service import JobMethods
 from greenroom.gateway.promotions import Promotions
 from greenroom.gateway.records import require
@@ -24,7 +25,8 @@ class AliasMethods(ArenaMethods, JobMethods):
     def __init__(self, host: Host, cases: Cases, hardware: Hardware) -> None:
         super().__init__(host, cases, hardware)
         self.promotions = Promotions(host.settings, cases, self._ratings, self.lifecycle)
-        self._challengers = Challengers(host, cases, self.lifecycle, self._arena, self.promotions)
+        self._quota = JobQuota(host)
+        self._challengers = Challengers(host, cases, self.lifecycle, self._arena, self.promotions, self._quota)
 
     async def CreateAlias(self, request: pb.CreateAliasRequest, context: Any) -> pb.Alias:
         require(case := await self._cases.get(request.submission), "given an alias", Submission.STATUS_DEPLOYED)

@@ -34,8 +34,8 @@ class Aliases:
         return await self._database.read(lambda connection: _load(connection, name))
 
     async def all(self) -> list[Alias]:
-        query = sa.select(aliases.c.document).order_by(aliases.c.alias_id)
-        return await self._database.read(lambda c: [json_format.Parse(row, Alias()) for row in c.scalars(query)])
+        found = await self._database.read(lambda connection: connection.scalars(sa.select(aliases.c.document)).all())
+        return sorted((json_format.Parse(row, Alias()) for row in found), key=lambda alias: alias.alias_id)
 
     async def update(self, name: str, change: Callable[[Alias], None]) -> Alias:
         def apply(connection: sa.Connection) -> Alias:

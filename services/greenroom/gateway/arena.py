@@ -66,7 +66,6 @@ class Arena:
             tables = [random.sample([*run.submissions], min(len(fighters), MOST_AT_A_TABLE)) for _ in some]
             battles = await self._play(some, tables, run)
             judged = await self._peers.scorer.JudgeBattles(JudgeBattlesRequest(battles=battles, judge=request.judge))
-            self._ratings.expire()
             run.num_battles += judged.votes
             run.failed += sum(len(table) * (len(table) - 1) // 2 for table in tables) - judged.votes
             run.problem = run.problem or judged.problem

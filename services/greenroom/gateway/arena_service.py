@@ -20,8 +20,9 @@ from greenroom.workers.devices import Hardware
 
 class ArenaMethods:
     def __init__(self, host: Host, cases: Cases, hardware: Hardware) -> None:
-        self._host, self._cases, self._ratings, self.chats = host, cases, Ratings(host, cases), Chats(host, cases)
-        self.lifecycle = Lifecycle(host, cases, hardware, self._ratings.expire)
+        self._host, self._cases, self._ratings = host, cases, Ratings(host, cases)
+        self.chats = Chats(host, cases, self._ratings)
+        self.lifecycle = Lifecycle(host, cases, hardware)
         self._arena = Arena(host, self.chats, self._ratings)
         self.retirement = Retirement(host, self._ratings, self.lifecycle)
 
@@ -32,10 +33,7 @@ class ArenaMethods:
         return await self._arena.chat(request)
 
     async def CastVote(self, request: arena.CastVoteRequest, context: Any) -> arena.Battle:
-        try:
-            return await self._host.peers.scorer.CastVote(request)
-        finally:
-            self._ratings.expire()
+        return await self._host.peers.scorer.CastVote(request)
 
     async def RunArena(self, request: pb.RunArenaRequest, context: Any) -> AsyncIterator[pb.RunArenaResponse]:
         run = Operation(lambda report: self._arena.run(request, report))
@@ -45,10 +43,7 @@ class ArenaMethods:
         yield pb.RunArenaResponse(result=run.task.result())
 
     async def ImportVotes(self, request: arena.ImportVotesRequest, context: Any) -> arena.ImportVotesResponse:
-        try:
-            return await self._host.peers.scorer.ImportVotes(request)
-        finally:
-            self._ratings.expire()
+        return await self._host.peers.scorer.ImportVotes(request)
 
     async def ListBattles(self, request: arena.ListBattlesRequest, context: Any) -> arena.ListBattlesResponse:
         return await self._host.peers.scorer.ListBattles(request)

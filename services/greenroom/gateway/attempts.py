@@ -7,9 +7,10 @@ import time
 
 import grpc
 
+from greenroom.core import retries
 from greenroom.core.chores import stop
 from greenroom.core.errors import Aborted, GreenroomError, Unavailable
-from greenroom.core.telemetry import under
+from greenroom.core.telemetry import SECONDS, under
 from greenroom.gateway.background import BackgroundStages
 from greenroom.gateway.cases import Cases
 from greenroom.gateway.records import STAGES, is_current, stage
@@ -27,7 +28,9 @@ class Attempts:
     def __init__(self, host: Host, cases: Cases, stages: Stages, background: BackgroundStages) -> None:
         self._settings, self._tracer, self._cases = host.settings, host.telemetry.tracer, cases
         self._stages, self._background = stages, background
-        self._duration = host.telemetry.meter.create_histogram("greenroom.stage.duration", "s", "How long stages took")
+        self._duration = host.telemetry.meter.create_histogram(
+            "greenroom.stage.duration", "s", "How long stages took", explicit_bucket_boundaries_advisory=SECONDS
+        )
 
     async def run(self, submission_id: str, name: str) -> bool:
         """Whether the stage is done. If not, the record has the error."""
@@ -36,7 +39,7 @@ class Attempts:
         for attempt in range(1, self._settings.max_attempts + 1):
             if status in (Stage.STATUS_DONE, Stage.STATUS_FAILED):
                 break
-            await asyncio.sleep(self._settings.backoff_seconds * 2 ** (attempt - 1) if attempt > 1 else 0)
+            await asyncio.sleep(retries.pause(self._settings, attempt) if attempt > 1 else 0)
             status = await self._attempt(submission_id, name, is_last=attempt == self._settings.max_attempts)
         return status == Stage.STATUS_DONE
 

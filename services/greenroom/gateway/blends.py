@@ -5,9 +5,7 @@ from greenroom.gateway import records
 from greenroom.gateway.roster import fingerprint_of
 from greenroom.v1.gateway_pb2 import CreateBlendRequest
 from greenroom.v1.pipeline_pb2 import Case, Member
-from greenroom.v1.submission_pb2 import Spec, Stage, Submission
-
-OWN_STAGES = ("store", "deploy")  # which hold its members' artifacts and deployments
+from greenroom.v1.submission_pb2 import Spec, Submission
 
 
 def blend_of(members: list[Case], request: CreateBlendRequest) -> Case:
@@ -18,9 +16,6 @@ def blend_of(members: list[Case], request: CreateBlendRequest) -> Case:
     for field in ("profile", "generation_params", "best_of", "max_input_tokens", "max_output_tokens", "engine"):
         record.ClearField(field)
     record.reward_model = record.reward_used = ""
-    for row in record.stages:
-        if row.name not in OWN_STAGES:
-            row.MergeFrom(Stage(status=Stage.STATUS_DONE, cached=True, seconds=0))
     for member in members:
         name = member.submission.submission_id
         if member.members:
@@ -31,4 +26,5 @@ def blend_of(members: list[Case], request: CreateBlendRequest) -> Case:
             Member(submission_id=name, fingerprint=fingerprint_of(member), template=member.template, request=settings)
         )
         record.members.append(name)
+    records.skip_foreign_stages(case)
     return case

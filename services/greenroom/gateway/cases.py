@@ -2,16 +2,16 @@
 
 import asyncio
 import contextlib
-import functools
 import time
 import weakref
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
+from typing import TypeVar
 
 import sqlalchemy as sa
 from google.protobuf import json_format
 
 from greenroom.core.database import Database
-from greenroom.core.errors import AlreadyExists, NotFound
+from greenroom.core.errors import AlreadyExists, Exhausted, NotFound
 from greenroom.core.names import resource_id
 from greenroom.gateway import records
 from greenroom.gateway.aliases import Aliases, holder_of
@@ -19,6 +19,7 @@ from greenroom.gateway.tables import events, submissions
 from greenroom.v1.pipeline_pb2 import Case
 from greenroom.v1.submission_pb2 import Event, Submission
 
+T = TypeVar("T")
 POLL_SECONDS = 1.0  # for changes that another process makes
 
 Change = Callable[[Case], list[Event] | None]
@@ -31,7 +32,9 @@ class Cases:
         self._changed: weakref.WeakValueDictionary[str, asyncio.Event] = weakref.WeakValueDictionary()
         self._recent: dict[str, tuple[Case, float]] = {}
 
-    async def create(self, case: Case, request_id: str, request_hash: str, log: list[Event]) -> Case:
+    async def create(
+        self, case: Case, request_id: str, request_hash: str, log: list[Event], quota: int | None = None
+    ) -> Case:
         """Stores a case as its model's next version, or returns the one that the same request made."""
 
         def insert(connection: sa.Connection) -> Case:
@@ -41,13 +44,16 @@ class Cases:
                     raise AlreadyExists(
                         f"request_id {request_id} was used for another request: {earlier.submission_id}"
                     )
-                return _parse(earlier.document)
+                return Case.FromString(earlier.packed)
             slug = records.slug_of(case)
             version = 1 + (connection.scalar(sa.select(sa.func.max(submissions.c.version)).filter_by(slug=slug)) or 0)
             records.identify(case, version)
             keys = {"submission_id": case.submission.submission_id, "slug": slug, "version": version}
             request = {"request_id": request_id or None, "request_hash": request_hash}
-            connection.execute(submissions.insert().values(**keys, **request, **_columns(case)))
+            _check_quota(connection, case, quota)
+            connection.execute(
+                submissions.insert().values(**keys, **request, **_columns(case, _next_change(connection)))
+            )
             _append(connection, case, log)
             return case
 
@@ -55,7 +61,7 @@ class Cases:
 
     async def get(self, name: str) -> Case:
         """By its name, its id or an alias."""
-        return await self._database.read(lambda connection: _load(connection, _id_of(connection, name)))
+        return await self._database.read(lambda connection: _load_all(connection, [_id_of(connection, name)])[0])
 
     async def id_of(self, name: str) -> str:
         return await self._database.read(lambda connection: _id_of(connection, name))
@@ -69,21 +75,30 @@ class Cases:
     def _forget_recent(self) -> None:
         self._recent = {}  # a new one, so that a read that is under way fills the old
 
-    async def update(self, submission_id: str, change: Change) -> Case:
+    async def update(self, submission_id: str, change: Change, quota: int | None = None) -> Case:
         """Applies a change and logs it, all or nothing."""
+        return (await self.update_all({submission_id: change}, quota))[0]
 
-        def apply(connection: sa.Connection) -> Case:
-            case = _load(connection, submission_id)
-            _append(connection, case, change(case) or [])
-            case.submission.update_time.GetCurrentTime()
-            connection.execute(submissions.update().filter_by(submission_id=submission_id).values(_columns(case)))
-            return case
+    async def update_all(self, changes: Mapping[str, Change], quota: int | None = None) -> list[Case]:
+        def apply(connection: sa.Connection) -> list[Case]:
+            cases, number = _load_all(connection, [*changes]), _next_change(connection)
+            for case, change in zip(cases, changes.values(), strict=True):
+                _append(connection, case, change(case) or [])
+                _check_quota(connection, case, quota)
+                case.submission.update_time.GetCurrentTime()
+            rows = [_columns(case, number) | {"id": case.submission.submission_id} for case in cases]
+            connection.execute(submissions.update().where(submissions.c.submission_id == sa.bindparam("id")), rows)
+            return cases
 
-        case = await self._database.write(apply)
-        self._forget_recent()
-        if changed := self._changed.pop(submission_id, None):
-            changed.set()
-        return case
+        if not changes:
+            return []
+        try:
+            return await self._database.write(apply)
+        finally:
+            self._forget_recent()
+            for submission_id in changes:
+                if changed := self._changed.pop(submission_id, None):
+                    changed.set()
 
     async def watch(self, submission_id: str) -> AsyncIterator[Case]:
         """The case now, and again after each change."""
@@ -100,12 +115,20 @@ class Cases:
         """Cases with their place in the order of creation."""
         query = submissions.select().order_by(submissions.c.number.desc()).limit(count)
         query = query.where(submissions.c.number < before) if before else query
-        return await self._database.read(lambda c: [(row.number, _parse(row.document)) for row in c.execute(query)])
+        return await self._database.read(
+            lambda c: [(row.number, Case.FromString(row.packed)) for row in c.execute(query)]
+        )
 
-    async def all(self) -> list[Case]:
-        """Oldest first."""
-        query = sa.select(submissions.c.document).order_by(submissions.c.number)
-        return await self._database.read(lambda connection: [*map(_parse, connection.scalars(query))])
+    async def changed_since(self, change: int, digest: Callable[[Case], T]) -> tuple[dict[str, T], int]:
+        """What `digest` keeps of each, oldest first, and the change to ask from next time."""
+
+        def read(connection: sa.Connection) -> tuple[dict[str, T], int]:
+            query = sa.select(*submissions.c["number", "submission_id", "packed", "change"])
+            rows = sorted(connection.execute(query.where(submissions.c.change > change)), key=lambda row: row.number)
+            digests = {row.submission_id: digest(Case.FromString(row.packed)) for row in rows}
+            return digests, max((row.change for row in rows), default=change)
+
+        return await self._database.read(read)
 
     async def unsettled(self) -> list[str]:
         query = sa.select(submissions.c.submission_id).where(submissions.c.unsettled)
@@ -117,34 +140,44 @@ class Cases:
         return [json_format.Parse(document, Event()) for document in documents]
 
 
-def _parse(document: str) -> Case:
-    return Case.FromString(_as_bytes(document))
-
-
-@functools.lru_cache(4096)
-def _as_bytes(document: str) -> bytes:
-    """Parsing JSON takes a millisecond, and every chat reads its submission."""
-    return json_format.Parse(document, Case()).SerializeToString()
-
-
 def _id_of(connection: sa.Connection, name: str) -> str:
     name = resource_id(name, "submissions")
     return name if "_" in name else holder_of(connection, name) or name  # every id has one, and no alias
 
 
-def _load(connection: sa.Connection, submission_id: str) -> Case:
-    if document := connection.scalar(sa.select(submissions.c.document).filter_by(submission_id=submission_id)):
-        return _parse(document)
-    raise NotFound(f"there is no submission {submission_id}; `greenroom ls` lists them")
+def _load_all(connection: sa.Connection, ids: list[str]) -> list[Case]:
+    query = sa.select(submissions.c.submission_id, submissions.c.packed).where(submissions.c.submission_id.in_(ids))
+    found = {row.submission_id: row.packed for row in connection.execute(query)}
+    if missing := [submission_id for submission_id in ids if submission_id not in found]:
+        raise NotFound(f"there is no submission {missing[0]}; `greenroom ls` lists them")
+    return [Case.FromString(found[submission_id]) for submission_id in ids]
 
 
-def _columns(case: Case) -> dict[str, object]:
-    unsettled = case.releasing or case.submission.status == Submission.STATUS_PENDING
-    unsettled |= bool(records.due_in_background(case))
-    return {"unsettled": unsettled, "document": json_format.MessageToJson(case, indent=None)}
+def _next_change(connection: sa.Connection) -> int:
+    return 1 + (connection.scalar(sa.select(sa.func.max(submissions.c.change))) or 0)
+
+
+def _columns(case: Case, change: int) -> dict[str, object]:
+    record = case.submission
+    is_pending, is_deployed = record.status == Submission.STATUS_PENDING, record.status == Submission.STATUS_DEPLOYED
+    return {
+        "unsettled": case.releasing or is_pending or bool(records.due_in_background(case)),
+        "charged_to": record.developer_uid if is_pending or is_deployed else None,
+        "packed": case.SerializeToString(),
+        "change": change,
+    }
+
+
+def _check_quota(connection: sa.Connection, case: Case, quota: int | None) -> None:
+    developer = case.submission.developer_uid
+    others = submissions.c.charged_to == developer, submissions.c.submission_id != case.submission.submission_id
+    if quota is not None and (connection.scalar(sa.select(sa.func.count()).where(*others)) or 0) >= quota:
+        raise Exhausted(f"{developer} may have {quota} submissions pending or deployed; deactivate one first")
 
 
 def _append(connection: sa.Connection, case: Case, lines: list[Event]) -> None:
+    if not lines:
+        return
     key = {"submission_id": case.submission.submission_id}
     last = connection.scalar(sa.select(sa.func.max(events.c.number)).filter_by(**key)) or 0
     for number, line in enumerate(lines, last + 1):

@@ -15,10 +15,12 @@ from greenroom.core.names import SHORT_ID, fingerprint, resource_id
 from greenroom.gateway import records
 from greenroom.gateway.arena import Arena
 from greenroom.gateway.cases import Cases
+from greenroom.gateway.job_quota import JobQuota
 from greenroom.gateway.lifecycle import Lifecycle
 from greenroom.gateway.promotions import Promotions
 from greenroom.prompts.pairs import preference_pair
 from greenroom.rpc.policy import HUB_TOKEN_KEY, MAX_PAGE
+from greenroom.rpc.progress import cancelled_after
 from greenroom.rpc.server import Host
 from greenroom.stores.artifacts import draft_of
 from greenroom.stores.source import HUB_REPO, Report, open_source
@@ -41,6 +43,7 @@ class Challengers:
     lifecycle: Lifecycle
     arena: Arena
     promotions: Promotions
+    quota: JobQuota
 
     async def create(self, request: CreateChallengerRequest, hub_token: str, report: Report) -> Challenge:
         incumbent = await self.cases.get(request.incumbent)
@@ -66,11 +69,10 @@ class Challengers:
         if not request.model:
             await asyncio.to_thread(self._name_weights, asked, incumbent, hub_token)
         report("reading the votes", 0, 0)
-        async with self._pairs(request.votes_of) as asked.data.upload:
+        async with self._pairs(request.votes_of) as asked.data.upload, self.quota.room():
             asked.data.name = DATA
             job = await self.host.peers.trainer.CreateTrainingJob(asked, metadata=((HUB_TOKEN_KEY, hub_token),))
-        with contextlib.ExitStack() as stack:
-            stack.callback((call := self.host.peers.trainer.WatchJob(WatchJobRequest(name=job.name))).cancel)
+        with cancelled_after(self.host.peers.trainer.WatchJob(WatchJobRequest(name=job.name))) as call:
             async for update in call:
                 job, progress = update.job, update.job.progress
                 report(f"job {job.job_id[:SHORT_ID]}: {progress.activity or 'queued'}", progress.done, progress.total)
@@ -149,6 +151,8 @@ def _require_fit(incumbent: Case, spec: TrainSpec) -> None:
     records.require(incumbent, "challenged", Submission.STATUS_DEPLOYED)
     if incumbent.members:
         raise BadInput(f"{name} is a blend, which has no weights of its own; challenge a member")
+    if incumbent.template.endpoint:
+        raise BadInput(f"{name} is an outside endpoint, which has no weights to train")
     if spec.method.strip().lower() == "reward" and incumbent.submission.best_of < 2:
         raise BadInput(f"{name} has a best_of of 1, so a reward model would have nothing to choose from")
 

@@ -11,6 +11,7 @@ from tenacity import AsyncRetrying
 from greenroom.core import retries
 from greenroom.core.errors import Unavailable
 from greenroom.gateway.cases import Cases
+from greenroom.gateway.ratings import Ratings
 from greenroom.gateway.records import predict_request, require
 from greenroom.rpc.server import Host
 from greenroom.rpc.status import translated
@@ -25,12 +26,12 @@ T = TypeVar("T")
 class Chats:
     """`Models`, which are the deployed submissions."""
 
-    def __init__(self, host: Host, cases: Cases) -> None:
-        self._host, self._cases = host, cases
+    def __init__(self, host: Host, cases: Cases, ratings: Ratings) -> None:
+        self._host, self._cases, self._ratings = host, cases, ratings
         self._addresses: dict[str, str] = {}  # by deployment, until a call there fails
 
     async def listing(self) -> dict[str, int]:
-        records = (case.submission for case in reversed(await self._cases.all()))
+        records = (case.submission for case in reversed((await self._ratings.roster()).cases.values()))
         times = {r.submission_id: r.create_time.seconds for r in records if r.status == Submission.STATUS_DEPLOYED}
         return times | {
             a.alias_id: times[a.submission_id] for a in await self._cases.aliases.all() if a.submission_id in times

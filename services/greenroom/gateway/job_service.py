@@ -1,13 +1,14 @@
 """GatewayService's methods for jobs and panels, which the trainer answers."""
 
-import contextlib
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from typing import Any
 
 from greenroom.core.documents import given
 from greenroom.core.errors import BadInput, Fault, NotFound
 from greenroom.gateway.cases import Cases
+from greenroom.gateway.job_quota import JobQuota
 from greenroom.rpc.policy import HUB_TOKEN_KEY, hub_token
+from greenroom.rpc.progress import cancelled_after
 from greenroom.rpc.server import Host
 from greenroom.v1 import job_pb2 as jobs
 from greenroom.v1 import panel_pb2 as panels
@@ -17,10 +18,12 @@ from greenroom.v1.storage_pb2 import ReadArtifactRequest, ReadArtifactResponse
 class JobMethods:
     _host: Host
     _cases: Cases
+    _quota: JobQuota
 
     async def CreateTrainingJob(self, request: jobs.CreateTrainingJobRequest, context: Any) -> jobs.Job:
         await self._take_formatter(request.spec)
-        return await self._host.peers.trainer.CreateTrainingJob(request, metadata=_credentials(context))
+        async with self._quota.room(0 if request.validate_only else 1):
+            return await self._host.peers.trainer.CreateTrainingJob(request, metadata=_credentials(context))
 
     async def _take_formatter(self, spec: jobs.TrainSpec) -> None:
         if name := spec.formatter_of:
@@ -33,7 +36,8 @@ class JobMethods:
             spec.MergeFrom(jobs.TrainSpec(formatter=given(record, "formatter")))
 
     async def CreateMergeJob(self, request: jobs.CreateMergeJobRequest, context: Any) -> jobs.Job:
-        return await self._host.peers.trainer.CreateMergeJob(request, metadata=_credentials(context))
+        async with self._quota.room(0 if request.validate_only else 1):
+            return await self._host.peers.trainer.CreateMergeJob(request, metadata=_credentials(context))
 
     async def GetJob(self, request: jobs.GetJobRequest, context: Any) -> jobs.Job:
         return await self._host.peers.trainer.GetJob(request)
@@ -42,12 +46,13 @@ class JobMethods:
         return await self._host.peers.trainer.ListJobs(request)
 
     async def WatchJob(self, request: jobs.WatchJobRequest, context: Any) -> AsyncIterator[jobs.WatchJobResponse]:
-        with _cancelled_after(self._host.peers.trainer.WatchJob(request)) as call:
+        with cancelled_after(self._host.peers.trainer.WatchJob(request)) as call:
             async for update in call:
                 yield update
 
     async def RetryJob(self, request: jobs.RetryJobRequest, context: Any) -> jobs.Job:
-        return await self._host.peers.trainer.RetryJob(request, metadata=_credentials(context))
+        async with self._quota.room():
+            return await self._host.peers.trainer.RetryJob(request, metadata=_credentials(context))
 
     async def CancelJob(self, request: jobs.CancelJobRequest, context: Any) -> jobs.Job:
         return await self._host.peers.trainer.CancelJob(request)
@@ -60,7 +65,8 @@ class JobMethods:
 
     async def CreatePanel(self, request: panels.CreatePanelRequest, context: Any) -> panels.Panel:
         await self._take_formatter(request.spec.training)
-        return await self._host.peers.trainer.CreatePanel(request, metadata=_credentials(context))
+        async with self._quota.room(0 if request.validate_only else len(request.spec.chains)):
+            return await self._host.peers.trainer.CreatePanel(request, metadata=_credentials(context))
 
     async def GetPanel(self, request: panels.GetPanelRequest, context: Any) -> panels.Panel:
         return await self._host.peers.trainer.GetPanel(request)
@@ -71,12 +77,13 @@ class JobMethods:
     async def WatchPanel(
         self, request: panels.WatchPanelRequest, context: Any
     ) -> AsyncIterator[panels.WatchPanelResponse]:
-        with _cancelled_after(self._host.peers.trainer.WatchPanel(request)) as call:
+        with cancelled_after(self._host.peers.trainer.WatchPanel(request)) as call:
             async for update in call:
                 yield update
 
     async def RetryPanel(self, request: panels.RetryPanelRequest, context: Any) -> panels.Panel:
-        return await self._host.peers.trainer.RetryPanel(request, metadata=_credentials(context))
+        async with self._quota.room():
+            return await self._host.peers.trainer.RetryPanel(request, metadata=_credentials(context))
 
     async def CancelPanel(self, request: panels.CancelPanelRequest, context: Any) -> panels.Panel:
         return await self._host.peers.trainer.CancelPanel(request)
@@ -85,18 +92,10 @@ class JobMethods:
         return await self._host.peers.trainer.TeardownPanel(request)
 
     async def ReadArtifact(self, request: ReadArtifactRequest, context: Any) -> AsyncIterator[ReadArtifactResponse]:
-        with _cancelled_after(self._host.peers.storage.ReadArtifact(request)) as call:
+        with cancelled_after(self._host.peers.storage.ReadArtifact(request)) as call:
             async for chunk in call:
                 yield chunk
 
 
 def _credentials(context: Any) -> tuple[tuple[str, str], ...]:
     return ((HUB_TOKEN_KEY, hub_token(context)),)
-
-
-@contextlib.contextmanager
-def _cancelled_after(call: Any) -> Iterator[Any]:
-    try:
-        yield call
-    finally:
-        call.cancel()

@@ -8,22 +8,22 @@ create ► pending ► deployed    failed ─┐
 import asyncio
 import contextlib
 import functools
-from collections.abc import Callable
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
-from greenroom.core.errors import GreenroomError, WrongState
-from greenroom.core.locks import KeyedLocks
+from greenroom.core.endpoints import is_endpoint
+from greenroom.core.errors import GreenroomError, Unavailable, WrongState
 from greenroom.core.names import is_job
 from greenroom.gateway.attempts import Attempts
 from greenroom.gateway.background import BackgroundStages
-from greenroom.gateway.blends import OWN_STAGES
+from greenroom.gateway.callers import limited_to
 from greenroom.gateway.cases import Cases
 from greenroom.gateway.records import (
     STAGES,
     change_status,
     deployment_holders,
     due_in_background,
+    has_stage,
     is_current,
     require,
     schedule,
@@ -48,9 +48,8 @@ RESULTS = {
 
 
 class Lifecycle:
-    def __init__(self, host: Host, cases: Cases, hardware: Hardware, on_concluded: Callable[[], None]) -> None:
-        self._on_concluded = on_concluded
-        self._host, self._cases, self._locks = host, cases, KeyedLocks()
+    def __init__(self, host: Host, cases: Cases, hardware: Hardware) -> None:
+        self._host, self._cases, self._locks = host, cases, host.locks("submissions")
         self._stages = Stages(host, hardware)
         self.workflows = Workflows(
             Attempts(host, cases, self._stages, BackgroundStages(host, cases)).run, self._conclude
@@ -68,7 +67,7 @@ class Lifecycle:
         lines = [Event(message=f"pending: {origin}")]
 
         async def create() -> Case:
-            case = await self._cases.create(new, request_id, request_hash, lines)
+            case = await self._cases.create(new, request_id, request_hash, lines, self._quota())
             async with self._locks[case.submission.submission_id]:
                 return await self._start(case, hub_token)
 
@@ -81,7 +80,7 @@ class Lifecycle:
             return _reopen(case, GO_BACK_TO.get(failed, failed), "retried")
 
         async with self._locks[submission_id]:
-            return await self._start(await self._cases.update(submission_id, change), hub_token)
+            return await self._start(await self._cases.update(submission_id, change, self._quota()), hub_token)
 
     async def redeploy(self, submission_id: str) -> Case:
         def change(case: Case) -> list[Event]:
@@ -89,7 +88,7 @@ class Lifecycle:
             return _reopen(case, "deploy", "redeployed")
 
         async with self._locks[submission_id]:
-            return await self._start(await self._cases.update(submission_id, change), "")
+            return await self._start(await self._cases.update(submission_id, change, self._quota()), "")
 
     async def cancel(self, submission_id: str) -> Case:
         def change(case: Case) -> None:
@@ -102,7 +101,7 @@ class Lifecycle:
     async def run_in_background(self, submission_id: str, name: str) -> Case:
         def change(case: Case) -> None:
             require(case, "measured", Submission.STATUS_DEPLOYED)
-            if not _has_stage(case, name):
+            if not has_stage(case, name):
                 raise WrongState(f"{submission_id} is a blend, which has no latency curve; its members have")
             if name not in due_in_background(case):
                 schedule(case, name)
@@ -133,17 +132,23 @@ class Lifecycle:
     async def settle(self) -> None:
         """Finishes what a crash or an unreachable service left half done."""
         for submission_id in await self._cases.unsettled():
-            async with self._locks[submission_id]:
-                case = await self._cases.get(submission_id)
-                if case.submission.status != Submission.STATUS_PENDING:
-                    await self._start_background(await self._release(case))
-                elif not await self.workflows.start(submission_id, case.run):
-                    await self._conclude(submission_id)
+            with contextlib.suppress(Unavailable):  # the next time, then
+                async with self._locks[submission_id]:
+                    await self._settle(await self._cases.get(submission_id))
+
+    async def _settle(self, case: Case) -> None:
+        if case.submission.status != Submission.STATUS_PENDING:
+            await self._start_background(await self._release(case))
+        elif not await self.workflows.start(case.submission.submission_id, case.run):
+            await self._conclude(case.submission.submission_id)
+
+    def _quota(self) -> int | None:
+        return limited_to(self._host.settings.quota_submissions)
 
     async def _start(self, case: Case, hub_token: str) -> Case:
         if case.submission.status == Submission.STATUS_PENDING:
             self._stages.hub_tokens[case.submission.submission_id] = hub_token
-            self._host.telemetry.traces.keep(case.submission.trace_id)
+            await asyncio.to_thread(self._host.telemetry.traces.keep, case.submission.trace_id)
             await self.workflows.start(case.submission.submission_id, case.run)
         return case
 
@@ -172,18 +177,19 @@ class Lifecycle:
             self._host.telemetry.end_root(*root, error=record.error.message)
 
         def change(stored: Case) -> list[Event]:
+            if (stored.run, stored.submission.status) != (case.run, Submission.STATUS_PENDING):
+                return []
             stored.cancelled, stored.releasing = False, case.releasing
             if not unfinished:
                 done = [row.name for row in stored.submission.stages if row.status == Stage.STATUS_DONE]
                 for name in self._host.settings.background_stages.split(","):
-                    if name not in ("none", "", *done) and _has_stage(stored, name):
+                    if name not in ("none", "", *done) and _runs_unasked(stored, name):
                         schedule(stored, name)
                 return change_status(stored, Submission.STATUS_DEPLOYED, "every stage passed")
             stored.submission.error.CopyFrom(record.error)
             return change_status(stored, Submission.STATUS_FAILED, f"{record.error.stage} did not finish")
 
         await self._start_background(await self._cases.update(submission_id, change))
-        self._on_concluded()
 
     async def _withdraw(
         self,
@@ -211,11 +217,12 @@ class Lifecycle:
     async def _release(self, case: Case) -> Case:
         """Lets go of what a submission no longer needs. What others use stays."""
         holder, for_good = case.submission.submission_id, case.submission.status == Submission.STATUS_TORNDOWN
+        park = case.submission.status == Submission.STATUS_INACTIVE
         if not case.releasing:
             return case
         with translated():
             for own in deployment_holders(case):
-                await self._host.peers.deployer.ReleaseDeployment(ReleaseDeploymentRequest(holder=own))
+                await self._host.peers.deployer.ReleaseDeployment(ReleaseDeploymentRequest(holder=own, park=park))
             if for_good:
                 await self._host.peers.storage.ReleaseArtifacts(ReleaseArtifactsRequest(holder=holder))
 
@@ -226,8 +233,9 @@ class Lifecycle:
         return await self._cases.update(holder, change)
 
 
-def _has_stage(case: Case, name: str) -> bool:
-    return not case.members or name in (*OWN_STAGES, "family_friendly")
+def _runs_unasked(case: Case, name: str) -> bool:
+    """A load test could run up the bill of an outside endpoint."""
+    return has_stage(case, name) and not (name == "profile" and is_endpoint(case.source))
 
 
 def _schedule_if_lost(seen: Case, name: str, case: Case) -> None:
@@ -237,7 +245,7 @@ def _schedule_if_lost(seen: Case, name: str, case: Case) -> None:
 
 def _reopen(case: Case, first_stage: str, verb: str) -> list[Event]:
     for name in STAGES[STAGES.index(first_stage) :]:
-        if _has_stage(case, name):
+        if has_stage(case, name):
             row = stage(case, name)
             row.CopyFrom(Stage(name=name, status=Stage.STATUS_PENDING, attempts=row.attempts))
     case.submission.ClearField("teardown_time")

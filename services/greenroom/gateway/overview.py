@@ -17,9 +17,14 @@ from greenroom.workers.devices import Hardware
 
 async def describe(host: Host, http_url: str, hardware: Hardware, budget: Budget) -> Mesh:
     async def probe(name: str) -> Mesh.Service:
-        address = host.address if name == "gateway" else host.peers.address(name)
-        is_serving = address is not None and await host.peers.is_serving(address)
-        return Mesh.Service(name=name, address=address, status="serving" if is_serving else "unreachable")
+        if name == "gateway":  # its peers may have TLS, and their heartbeats say enough
+            return Mesh.Service(
+                name=name, address=host.address, status="serving", replicas=len(host.peers.addresses(name)) or 1
+            )
+        addresses = host.peers.addresses(name)
+        serving = sum(await asyncio.gather(*map(host.peers.is_serving, addresses)))
+        status = "serving" if serving else "unreachable"
+        return Mesh.Service(name=name, address=next(iter(addresses), None), status=status, replicas=serving)
 
     mesh = Mesh(
         version=VERSION, grpc_address=host.address, http_url=http_url, pid=os.getpid(), warnings=hardware.warnings
@@ -29,7 +34,11 @@ async def describe(host: Host, http_url: str, hardware: Hardware, budget: Budget
         mesh.devices.add(name=device.name, description=device.description, memory_bytes=device.memory_bytes)
     for row in await budget.leases():
         mesh.leases.add(
-            purpose=row.purpose, device=row.device, memory_bytes=row.memory_bytes, waiting_for=row.waiting_for
+            purpose=row.purpose,
+            device=row.device,
+            memory_bytes=row.memory_bytes,
+            waiting_for=row.waiting_for,
+            machine=row.machine or None,
         )
     with contextlib.suppress(GreenroomError), translated():  # `services` says that it is unreachable
         mesh.deployments.extend((await host.peers.deployer.ListDeployments(ListDeploymentsRequest())).deployments)

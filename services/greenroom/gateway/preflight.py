@@ -1,24 +1,25 @@
 """Every fault of a submission that its config, tokenizer and tensor headers can show, found in one go."""
 
+import asyncio
 import contextlib
 from collections.abc import Iterator
 
 from greenroom.core import disk
 from greenroom.core.documents import given
+from greenroom.core.endpoints import is_endpoint
 from greenroom.core.errors import BadInput, Fault, NotFound
 from greenroom.core.names import byte_size, model_size
 from greenroom.core.settings import Settings
 from greenroom.formats import footprint
 from greenroom.formats.checkpoint import Checkpoint, inspect
 from greenroom.formats.profiles import Profile, candidates, name_faults
-from greenroom.gateway import records, reward_models
+from greenroom.gateway import outsiders, records, reward_models
 from greenroom.prompts.prompter import Prompter
 from greenroom.prompts.spec import server_of, spec_faults, window_faults
 from greenroom.stores.source import Source, open_source
 from greenroom.stores.store import open_store
 from greenroom.v1.generation_pb2 import Conversation, Turn
 from greenroom.v1.pipeline_pb2 import Case
-from greenroom.v1.submission_pb2 import Spec
 from greenroom.workers.devices import Device
 
 SAMPLE = Conversation(
@@ -26,14 +27,21 @@ SAMPLE = Conversation(
 )
 
 
-def own_faults(spec: Spec, settings: Settings) -> list[Fault]:
+def own_faults(case: Case, settings: Settings) -> list[Fault]:
     """The faults that need no look at the model."""
-    return spec_faults(spec, settings) + name_faults(spec.profile)
+    by_kind = outsiders.spec_faults(case.spec) if is_endpoint(case.source) else name_faults(case.spec.profile)
+    return spec_faults(case.spec, settings) + by_kind
+
+
+async def faults_of(case: Case, settings: Settings, devices: list[Device], hub_token: str) -> list[Fault]:
+    if is_endpoint(case.source):
+        return own_faults(case, settings) + await outsiders.preflight(case, settings)
+    return await asyncio.to_thread(preflight, case, settings, devices, hub_token)
 
 
 def preflight(case: Case, settings: Settings, devices: list[Device], hub_token: str) -> list[Fault]:
     """Writes what it learns into the case, and pins the revision if nothing is wrong."""
-    record, faults = case.submission, own_faults(case.spec, settings)
+    record, faults = case.submission, own_faults(case, settings)
     classifier, reward_faults = reward_models.pin(case, settings, hub_token)
     faults += reward_faults
     try:
@@ -52,7 +60,11 @@ def preflight(case: Case, settings: Settings, devices: list[Device], hub_token: 
         record.model_architecture = checkpoint.config.architecture
     if checkpoint.tensors and profiles:
         faults += _memory_faults(case, checkpoint, classifier, profiles, devices, settings)
-        faults += [] if inherited else _disk_faults(checkpoint, profiles[0], settings)
+        faults += (
+            []
+            if inherited or settings.database or settings.runtime != "process"
+            else _disk_faults(checkpoint, profiles[0], settings)
+        )
     if not checkpoint.faults:
         record.model_num_parameters, record.model_size = (checkpoint.parameters, model_size(checkpoint.parameters))
     if not faults:
@@ -104,6 +116,7 @@ def _memory_faults(
 
 
 def _disk_faults(checkpoint: Checkpoint, profile: Profile, settings: Settings) -> Iterator[Fault]:
+    """Only a mesh in one home does its work on this disk."""
     # With S3, the predictor's copy takes the artifact's size in the home instead.
     store = open_store(settings.store_uri, settings).folder("") or settings.home
     needs = {settings.home: footprint.download_bytes(checkpoint)}

@@ -6,9 +6,10 @@ import functools
 
 import grpc
 
+from greenroom.core.documents import given
 from greenroom.core.errors import GreenroomError
 from greenroom.gateway.cases import Cases
-from greenroom.gateway.roster import Roster
+from greenroom.gateway.roster import Entry, Roster
 from greenroom.rpc.server import Host
 from greenroom.v1.arena_pb2 import CompareRequest, Comparison, GetLeaderboardRequest, Leaderboard
 from greenroom.v1.pipeline_pb2 import Case
@@ -16,15 +17,26 @@ from greenroom.v1.scorer_pb2 import RateRequest, WeighRequest
 from greenroom.v1.submission_pb2 import Submission
 
 FIELDS = ("num_battles", "num_wins", "win_ratio", "celo_rating", "rated_by")
+PATIENCE_SECONDS = 5  # of a reader of records, with a scorer that is busy
 
 
 class Ratings:
     def __init__(self, host: Host, cases: Cases) -> None:
         self._peers, self._cases, self._lock = host.peers, cases, asyncio.Lock()
-        self._is_stale = True
+        self._entries: dict[str, Entry] = {}
+        self._roster, self._read_up_to = Roster({}), 0
 
     async def roster(self) -> Roster:
-        return Roster(await self._cases.all(), await self._cases.aliases.all())
+        """As of now. Only the cases that any replica has written since the last time are read."""
+        async with self._lock:
+            changes, latest = await self._cases.changed_since(self._read_up_to, Entry.of)
+            aliases = await self._cases.aliases.all()
+            news = {key: entry for key, entry in changes.items() if entry != self._entries.get(key)}
+            self._entries |= news
+            self._read_up_to = latest
+            if news or aliases != [*self._roster.aliases.values()]:
+                self._roster = Roster(self._entries, aliases)
+            return self._roster
 
     async def leaderboard(self, request: GetLeaderboardRequest, roster: Roster) -> Leaderboard:
         request.anchor = roster.id_of(request.anchor)
@@ -35,35 +47,39 @@ class Ratings:
     async def compare(self, request: CompareRequest) -> Comparison:
         roster = await self.roster()
         request.first, request.second = roster.id_of(request.first), roster.id_of(request.second)
-        return await self._peers.scorer.Weigh(WeighRequest(request=request, twins=roster.twins, known=roster.cases))
+        known = [roster.contender(name) for name in (request.first, request.second) if name in roster.cases]
+        known += [*roster.cases] * (len(known) < 2)  # to suggest the name that was meant
+        return await self._peers.scorer.Weigh(WeighRequest(request=request, twins=roster.twins, known=known))
 
-    def expire(self) -> None:
-        """After a vote, or a new submission."""
-        self._is_stale = True
+    async def rated(self, cases: list[Case]) -> list[Submission]:
+        """Their records, with the latest figures, which are stored. While the scorer is away, they stay as they are."""
+        records = {case.submission.submission_id: case.submission for case in cases}
+        with contextlib.suppress(GreenroomError, grpc.RpcError):
+            figures = await self._figures([*records]) if records else {}
+            stale = {key: functools.partial(_set, new) for key, new in figures.items() if _differ(new, records[key])}
+            records |= {case.submission.submission_id: case.submission for case in await self._cases.update_all(stale)}
+        return [*records.values()]
 
-    async def refresh(self) -> None:
-        """Updates the records before they are read. While the scorer is away, they stay as they are."""
-        async with self._lock:
-            if not self._is_stale:
-                return
-            self._is_stale, is_done = False, False
-            try:
-                with contextlib.suppress(GreenroomError, grpc.RpcError):
-                    await self._write(await self.roster())
-                    is_done = True
-            finally:
-                self._is_stale |= not is_done
+    async def _figures(self, submission_ids: list[str]) -> dict[str, Submission]:
+        roster = await self.roster()
+        names = {submission_id: roster.contender(submission_id) for submission_id in submission_ids}
+        request = RateRequest(twins=roster.twins, names=names.values())
+        board = await self._peers.scorer.Rate(request, timeout=PATIENCE_SECONDS)
+        figures = {
+            row.name: Submission(
+                num_battles=row.num_battles,
+                num_wins=row.num_wins,
+                win_ratio=row.win_ratio,
+                celo_rating=given(row, "rating"),
+                rated_by=board.judge,
+            )
+            for row in board.rows
+        }
+        return {submission_id: figures.get(name, Submission()) for submission_id, name in names.items()}
 
-    async def _write(self, roster: Roster) -> None:
-        board = await self._peers.scorer.Rate(RateRequest(twins=roster.twins))
-        rows = {row.name: row for row in board.rows}
-        for submission_id, case in roster.cases.items():
-            figures = Submission()
-            if row := rows.get(roster.contender(submission_id)):
-                figures = Submission(num_battles=row.num_battles, num_wins=row.num_wins, rated_by=board.judge)
-                figures.win_ratio, figures.celo_rating = row.win_ratio, row.rating
-            if any(getattr(figures, field) != getattr(case.submission, field) for field in FIELDS):
-                await self._cases.update(submission_id, functools.partial(_set, figures))
+
+def _differ(figures: Submission, record: Submission) -> bool:
+    return any(getattr(figures, field) != getattr(record, field) for field in FIELDS)
 
 
 def _set(figures: Submission, case: Case) -> None:

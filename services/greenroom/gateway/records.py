@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 from google.protobuf.field_mask_pb2 import FieldMask
 from google.protobuf.message import Message
 
-from greenroom.core import names
+from greenroom.core import endpoints, names
 from greenroom.core.documents import given, is_ours, word
 from greenroom.core.errors import BadInput, Fault, WrongState
 from greenroom.formats.profiles import canonical
@@ -21,18 +21,24 @@ from greenroom.v1.predictor_pb2 import PredictRequest
 from greenroom.v1.submission_pb2 import Event, Spec, Stage, Submission
 
 STAGES = ("preflight", "quantize", "store", "template", "deploy", "stress_check")
+OF_BLENDS = ("store", "deploy", "family_friendly")  # the first two hold its members' artifacts and deployments
+NOT_OF_ENDPOINTS = ("quantize", "store")
 
 
 def first_version(request: CreateSubmissionRequest, job: Job | None = None) -> Case:
     """A model that `job` has made is served with the formatter that it was trained on, unless the spec has one."""
     stored = job.artifact.digest if job else request.upload
-    source, revision = (stored, "") if stored else locate(request.model)
+    source, revision = (stored, "") if stored else _located(request.model)
     case = Case(source=source, requested_revision=revision, spec=request.spec)
     if job and not case.spec.HasField("formatter"):
         case.spec.MergeFrom(Spec(formatter=given(job.spec, "formatter")))
     describe(case, job.model_name if job else request.model if stored else source, request.developer_uid)
     case.submission.lineage.extend([*job.lineage, job.job_id] if job else [])
     return case
+
+
+def _located(model: str) -> tuple[str, str]:
+    return (str(endpoints.parse(model)), "") if endpoints.is_endpoint(model) else locate(model)
 
 
 def take_reward(case: Case, job: Job) -> None:
@@ -108,6 +114,19 @@ def describe(case: Case, repo: str, developer: str) -> None:
         time.FromDatetime(now)
     case.MergeFrom(Case(submission=record, root_span_id=os.urandom(8).hex(), run=1))
     fill_in_settings(case, has_chat_template=True)  # until preflight has seen the tokenizer
+    if endpoints.is_endpoint(case.source):
+        case.submission.submission_type, case.submission.profile, case.submission.engine = "endpoint", "", ""
+        skip_foreign_stages(case)
+
+
+def has_stage(case: Case, name: str) -> bool:
+    return name in OF_BLENDS if case.members else not (endpoints.is_endpoint(case.source) and name in NOT_OF_ENDPOINTS)
+
+
+def skip_foreign_stages(case: Case) -> None:
+    for row in case.submission.stages:
+        if not has_stage(case, row.name):
+            row.MergeFrom(Stage(status=Stage.STATUS_DONE, cached=True, seconds=0))
 
 
 def pacific_date(moment: datetime) -> str:
@@ -117,6 +136,8 @@ def pacific_date(moment: datetime) -> str:
 def fill_in_settings(case: Case, has_chat_template: bool) -> None:
     record = case.submission
     params, formatter = with_defaults(case.spec, has_chat_template)
+    if endpoints.is_endpoint(case.source):  # each candidate is a request there, and not all of them know top_k
+        params.best_of, params.top_k = case.spec.generation_params.best_of or 1, case.spec.generation_params.top_k
     record.generation_params.CopyFrom(params)
     record.ClearField("formatter")
     record.MergeFrom(Submission(formatter=formatter))
@@ -125,6 +146,9 @@ def fill_in_settings(case: Case, has_chat_template: bool) -> None:
 
 
 def slug_of(case: Case) -> str:
+    if endpoints.is_endpoint(case.source):
+        outside = endpoints.parse(case.submission.model_repo)
+        return names.slug(outside.model or outside.host)
     return names.slug(short_name(case.submission.model_repo))
 
 

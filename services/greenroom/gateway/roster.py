@@ -1,13 +1,19 @@
 """Submissions as the arena sees them. Those with the same weights and settings are one contender."""
 
+import functools
 from collections.abc import Iterable
+from typing import NamedTuple
 
+from greenroom.core.documents import given, word
 from greenroom.core.errors import NotFound
 from greenroom.core.names import fingerprint, resource_id
 from greenroom.v1.alias_pb2 import Alias
 from greenroom.v1.arena_pb2 import Leaderboard
 from greenroom.v1.pipeline_pb2 import Case
 from greenroom.v1.submission_pb2 import Submission
+
+MEASURED = ("family_friendly_score", "throughput_3p7s")
+STATUSES = {status: word(Submission(status=status), "status") for status in Submission.Status.values()}
 
 
 def fingerprint_of(case: Case) -> str:
@@ -19,23 +25,38 @@ def fingerprint_of(case: Case) -> str:
         part.SerializeToString(deterministic=True)
         for part in (record.generation_params, record.formatter, record.reward)
     )
-    return fingerprint(record.artifact.digest or record.submission_id, case.template.engine, *settings)
+    weights = record.artifact.digest or case.template.endpoint or record.submission_id
+    return fingerprint(weights, case.template.engine, *settings)
+
+
+class Entry(NamedTuple):
+    """The little that the arena needs of a case, so that thousands can be kept in memory."""
+
+    brief: Case
+    fingerprint: str | None  # None until its settings are whole
+
+    @classmethod
+    def of(cls, case: Case) -> "Entry":
+        record = case.submission
+        brief = Submission(**{name: given(record, name) for name in ("create_time", "teardown_time", *MEASURED)})
+        brief.submission_id, brief.status = record.submission_id, record.status
+        return cls(Case(submission=brief), fingerprint_of(case) if case.members or case.HasField("template") else None)
 
 
 class Roster:
-    def __init__(self, cases: Iterable[Case], aliases: Iterable[Alias] = ()) -> None:
+    def __init__(self, entries: dict[str, Entry], aliases: Iterable[Alias] = ()) -> None:
         """Takes them oldest first. A contender has the name of its first submission."""
-        self.cases = {case.submission.submission_id: case for case in cases}
+        self.cases = {submission_id: entry.brief for submission_id, entry in entries.items()}
         self.aliases = {alias.alias_id: alias for alias in aliases}
         self.contenders: dict[str, list[Submission]] = {}
         self.twins: dict[str, str] = {}
         firsts: dict[str, str] = {}
-        for submission_id, case in self.cases.items():
-            if not case.members and not case.HasField("template"):  # its settings are not yet whole
-                continue
-            first = firsts.setdefault(fingerprint_of(case), submission_id)
-            self.contenders.setdefault(first, []).append(case.submission)
-            self.twins |= {submission_id: first} if first != submission_id else {}
+        for submission_id, entry in entries.items():
+            if entry.fingerprint:
+                first = firsts.setdefault(entry.fingerprint, submission_id)
+                self.contenders.setdefault(first, []).append(entry.brief.submission)
+                if first != submission_id:
+                    self.twins[submission_id] = first
 
     def id_of(self, name: str) -> str:
         name = resource_id(name, "submissions")
@@ -47,36 +68,49 @@ class Roster:
         return self.twins.get(submission_id, submission_id)
 
     def deployed(self, contender: str) -> list[Submission]:
-        return [record for record in self.contenders.get(contender, []) if record.status == Submission.STATUS_DEPLOYED]
+        return self._deployed.get(contender, [])
 
     def fighters(self, floor: float | None) -> dict[str, Submission]:
         """A deployed submission of each contender that may enter. With a floor, one without a score may not."""
         return {
             name: record
-            for name in self.contenders
-            for record in self.deployed(name)
+            for name, records in self._deployed.items()
+            for record in records
             if floor is None or (record.HasField("family_friendly_score") and record.family_friendly_score >= floor)
         }
 
     def complete(self, board: Leaderboard) -> None:
         """Adds deployed contenders that have no votes, what the records know, and the frontier."""
         rated = {row.name for row in board.rows}
-        board.rows.extend(Leaderboard.Row(name=n) for n in self.contenders if n not in rated and self.deployed(n))
+        board.rows.extend(Leaderboard.Row(name=name) for name in self._deployed if name not in rated)
         for row in board.rows:
             if records := self.contenders.get(row.name):
-                row.submissions.extend(record.submission_id for record in records)
-                status = (self.deployed(row.name) or records)[-1].status
-                row.status = Submission.Status.Name(status).removeprefix("STATUS_").lower()
-                for field in ("family_friendly_score", "throughput_3p7s"):
-                    if known := [getattr(record, field) for record in records if record.HasField(field)]:
-                        setattr(row, field, known[-1])
+                row.status = STATUSES[(self.deployed(row.name) or records)[-1].status]
+                for record in records:
+                    row.submissions.append(record.submission_id)
+                    for field in MEASURED:
+                        if record.HasField(field):  # type: ignore[arg-type]
+                            setattr(row, field, getattr(record, field))
         mark_frontier(board)
+
+    @functools.cached_property
+    def _deployed(self) -> dict[str, list[Submission]]:
+        found: dict[str, list[Submission]] = {}
+        deployed = Submission.STATUS_DEPLOYED
+        for name, records in self.contenders.items():
+            for record in records:
+                if record.status == deployed:
+                    found.setdefault(name, []).append(record)
+        return found
 
 
 def mark_frontier(board: Leaderboard) -> None:
     """A figure that is missing neither beats nor is beaten, so a row that lacks one is left unmarked."""
-    fields = ("rating", "family_friendly_score", "throughput_3p7s")
-    whole = [(row, [getattr(row, f) for f in fields]) for row in board.rows if all(map(row.HasField, fields))]  # type: ignore[arg-type]
-    for row, own in whole:
-        rivals = (theirs for other, theirs in whole if other.group == row.group and theirs != own)
-        row.frontier = not any(all(a >= b for a, b in zip(theirs, own, strict=True)) for theirs in rivals)
+    whole = [row for row in board.rows if all(map(row.HasField, ("rating", *MEASURED)))]  # type: ignore[arg-type]
+    figures = [(row.rating, row.family_friendly_score, row.throughput_3p7s) for row in whole]
+    frontiers: dict[int, list[tuple[float, float, float]]] = {}
+    # From the best rating down, so that whatever beats a row has come before it.
+    for own, row in sorted(zip(figures, whole, strict=True), key=lambda pair: pair[0], reverse=True):
+        frontier = frontiers.setdefault(row.group, [])
+        row.frontier = not any(best[1] >= own[1] and best[2] >= own[2] and best != own for best in reversed(frontier))
+        frontier += [own] * row.frontier

@@ -4,21 +4,26 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from google.protobuf.empty_pb2 import Empty
 
 from greenroom.core.chores import regularly
 from greenroom.core.database import Database
 from greenroom.core.documents import given
+from greenroom.core.endpoints import is_endpoint
 from greenroom.core.errors import Unavailable, refuse
 from greenroom.core.names import fingerprint, is_job, root_span_id
 from greenroom.gateway import overview, records
 from greenroom.gateway.alias_service import AliasMethods
 from greenroom.gateway.blends import blend_of
 from greenroom.gateway.cases import Cases
-from greenroom.gateway.preflight import own_faults, preflight
+from greenroom.gateway.gate import Gate
+from greenroom.gateway.preflight import faults_of, own_faults
+from greenroom.gateway.token_service import TokenMethods
+from greenroom.gateway.tokens import Tokens
 from greenroom.prompts.spec import reward_source
+from greenroom.protocols.routes import routes
 from greenroom.protocols.server import serving_http
 from greenroom.rpc.jobs import finished_job
 from greenroom.rpc.policy import hub_token, page_size
@@ -33,15 +38,20 @@ from greenroom.v1.predictor_pb2 import PredictRequest
 from greenroom.v1.resources_pb2 import Artifact
 from greenroom.v1.submission_pb2 import Span, Stage, Submission
 from greenroom.workers.budget import Budget
-from greenroom.workers.devices import Hardware, find_hardware
+from greenroom.workers.devices import Hardware, working_hardware
+
+if TYPE_CHECKING:
+    from greenroom.v1.storage_pb2_grpc import StorageServiceAsyncStub
 
 SETTLE_SECONDS = 30
 
 
-class Gateway(AliasMethods, stubs.GatewayServiceServicer):
+class Gateway(AliasMethods, TokenMethods, stubs.GatewayServiceServicer):
     def __init__(self, host: Host, database: Database, hardware: Hardware, budget: Budget) -> None:
         super().__init__(host, Cases(database), hardware)
         self._hardware, self._budget, self.http_url = hardware, budget, ""
+        self._tokens = Tokens(database)
+        self.gate = Gate(host, self._cases, self._tokens)
 
     async def CreateSubmission(self, request: pb.CreateSubmissionRequest, context: Any) -> Submission:
         is_trained = is_job(request.model) and not request.upload
@@ -60,11 +70,12 @@ class Gateway(AliasMethods, stubs.GatewayServiceServicer):
         self, case: Case, request: pb.CreateSubmissionRequest | pb.ResubmitSubmissionRequest, context: Any
     ) -> Submission:
         settings, token = self._host.settings, hub_token(context)
-        if not case.reward_revision and is_job(reward := reward_source(case.spec, settings)):
+        reward = reward_source(case.spec, settings)
+        if is_job(reward) and not (case.reward_revision or is_endpoint(case.source)):
             records.take_reward(case, await finished_job(self._host.peers, reward, "reward_model"))
-        if (faults := own_faults(case.spec, settings)) or request.validate_only:
+        if (faults := own_faults(case, settings)) or request.validate_only:
             try:
-                faults = await asyncio.to_thread(preflight, case, settings, self._hardware.devices, token)
+                faults = await faults_of(case, settings, self._hardware.devices, token)
             except Unavailable:
                 refuse(faults)
                 raise
@@ -75,16 +86,14 @@ class Gateway(AliasMethods, stubs.GatewayServiceServicer):
         return (await self.lifecycle.create(case, request.request_id, request_hash, token)).submission
 
     async def GetSubmission(self, request: pb.GetSubmissionRequest, context: Any) -> Submission:
-        await self._ratings.refresh()
-        return (await self._cases.get(request.name)).submission
+        return (await self._ratings.rated([await self._cases.get(request.name)]))[0]
 
     async def ListSubmissions(self, request: pb.ListSubmissionsRequest, context: Any) -> pb.ListSubmissionsResponse:
-        await self._ratings.refresh()
         size = page_size(request)
         found = await self._cases.newest(size + 1, int(request.page_token or 0))
         token = str(found[size - 1][0]) if len(found) > size else ""
         return pb.ListSubmissionsResponse(
-            submissions=[case.submission for _, case in found[:size]], next_page_token=token
+            submissions=await self._ratings.rated([case for _, case in found[:size]]), next_page_token=token
         )
 
     async def WatchSubmission(
@@ -165,10 +174,10 @@ class Gateway(AliasMethods, stubs.GatewayServiceServicer):
         return await overview.describe(self._host, self.http_url, self._hardware, self._budget)
 
     async def CreateUpload(self, request: storage_pb2.CreateUploadRequest, context: Any) -> storage_pb2.Upload:
-        return await self._host.peers.storage.CreateUpload(request)
+        return await (await self._uploads()).CreateUpload(request)
 
     async def WriteUpload(self, request_iterator: AsyncIterator[storage_pb2.WriteUploadRequest], context: Any) -> Empty:
-        call = self._host.peers.storage.WriteUpload()
+        call = (await self._uploads()).WriteUpload(metadata=self._host.peers.credentials)
         try:
             with contextlib.suppress(asyncio.InvalidStateError):  # storage has answered, with an error
                 async for chunk in request_iterator:
@@ -179,25 +188,31 @@ class Gateway(AliasMethods, stubs.GatewayServiceServicer):
             call.cancel()
 
     async def FinishUpload(self, request: storage_pb2.FinishUploadRequest, context: Any) -> Artifact:
-        return await self._host.peers.storage.FinishUpload(request)
+        return await (await self._uploads()).FinishUpload(request)
+
+    async def _uploads(self) -> "StorageServiceAsyncStub":
+        """An upload is gathered on one replica's disk."""
+        return self._host.peers.storage_at(await self._host.peers.oldest_serving("storage"))
 
 
 @contextlib.asynccontextmanager
 async def _open(host: Host) -> AsyncIterator[Gateway]:
-    home, hardware = host.settings.home, find_hardware(host.settings)
+    settings, hardware = host.settings, working_hardware(host.settings)
     with (
-        contextlib.closing(Database(home, Path(__file__).parent)) as database,
-        contextlib.closing(Budget(home, hardware.devices)) as budget,
+        contextlib.closing(Database(settings, Path(__file__).parent)) as database,
+        contextlib.closing(Budget(settings, hardware.devices)) as budget,
     ):
         gateway = Gateway(host, database, hardware, budget)
         async with (
-            serving_http(gateway.chats, host.settings) as gateway.http_url,
-            gateway.lifecycle.workflows.running(home),
-            regularly(gateway.lifecycle.settle, SETTLE_SECONDS),
+            serving_http(
+                routes(gateway.chats, gateway.gate.enter_models), settings, bool(settings.admin_token)
+            ) as gateway.http_url,
+            gateway.lifecycle.workflows.running(host),
+            regularly(gateway.lifecycle.settle, min(SETTLE_SECONDS, settings.takeover_seconds)),
             regularly(gateway.retirement.enforce, SETTLE_SECONDS),
             regularly(gateway.promotions.review, SETTLE_SECONDS),
         ):
             yield gateway
 
 
-SERVICE = Service("gateway", pb.DESCRIPTOR, stubs.add_GatewayServiceServicer_to_server, _open)
+SERVICE = Service("gateway", pb.DESCRIPTOR, stubs.add_GatewayServiceServicer_to_server, _open, is_front=True)

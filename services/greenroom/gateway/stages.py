@@ -1,15 +1,15 @@
 """What each stage does. All are safe to run again, and write their results into the case they are given."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from greenroom.core.documents import given
+from greenroom.core.endpoints import is_endpoint
 from greenroom.core.errors import WrongState, refuse
 from greenroom.core.names import byte_size, summary_of
 from greenroom.formats.profiles import kl_limit, over_limit
 from greenroom.gateway import reward_models
-from greenroom.gateway.preflight import preflight
+from greenroom.gateway.preflight import faults_of
 from greenroom.gateway.records import deployment_holders
 from greenroom.prompts.spec import server_of
 from greenroom.rpc.progress import final_update
@@ -40,7 +40,9 @@ class Stages:
         record, token = case.submission, self.hub_tokens.get(case.submission.submission_id, "")
         if case.source.startswith("sha256:"):  # an upload, which `retry` and `resubmit` will need again
             await self._peers.storage.HoldArtifact(HoldArtifactRequest(digest=case.source, holder=record.submission_id))
-        refuse(await asyncio.to_thread(preflight, case, self._settings, self._devices, token))
+        refuse(await faults_of(case, self._settings, self._devices, token))
+        if is_endpoint(case.source):
+            return Outcome(f"it serves {record.language_model}")
         return Outcome(
             f"{record.model_architecture}, {record.model_size} parameters, revision {record.model_revision[:12]}"
         )
@@ -81,6 +83,10 @@ class Stages:
 
     async def template(self, case: Case, _: OnProgress) -> Outcome:
         record = case.submission
+        if is_endpoint(case.source):
+            request = RenderTemplateRequest(endpoint=case.source, holder=record.submission_id)
+            case.template.CopyFrom(await self._peers.deployer.RenderTemplate(request))
+            return Outcome(f"{case.template.deployment_id}, a relay")
         request = RenderTemplateRequest(
             artifact_digest=record.artifact.digest,
             holder=record.submission_id,
@@ -98,8 +104,10 @@ class Stages:
         update = await final_update(self._peers.deployer.CreateDeployment(request), on_progress)
         record.deployment, record.device = update.result.name, update.result.device
         record.gpu_counts.clear()
-        record.gpu_counts.update({d.description: 1 for d in self._devices if d.uuid and d.name == record.device})
-        return Outcome(f"predictor {update.result.pid} on {record.device}", update.cached)
+        record.gpu_counts.update(
+            {d.description: 1 for d in self._devices if d.kind == "cuda" and d.name == record.device}
+        )
+        return Outcome(f"predictor {update.result.pid or update.result.machine} on {record.device}", update.cached)
 
     async def stress_check(self, case: Case, on_progress: OnProgress) -> Outcome:
         record, check = case.submission, case.submission.stress_check

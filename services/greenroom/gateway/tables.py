@@ -14,7 +14,9 @@ submissions = sa.Table(
     sa.Column("request_id", sa.Text, unique=True),
     sa.Column("request_hash", sa.Text, nullable=False),
     sa.Column("unsettled", sa.Boolean, nullable=False, index=True),  # pending, releasing, or busy in the background
-    sa.Column("document", sa.Text, nullable=False),  # a Case, as proto JSON
+    sa.Column("packed", sa.LargeBinary, nullable=False, server_default=""),  # a Case. JSON takes 100 times as long
+    sa.Column("charged_to", sa.Text, index=True),  # its developer, while it counts against their quota
+    sa.Column("change", sa.BigInteger, nullable=False, server_default="0", index=True),  # rises with every write
 )
 
 events = sa.Table(
@@ -31,4 +33,12 @@ aliases = sa.Table(
     sa.Column("alias_id", sa.Text, primary_key=True),
     sa.Column("submission_id", sa.Text, nullable=False),
     sa.Column("document", sa.Text, nullable=False),  # an Alias, as proto JSON
+)
+
+tokens = sa.Table(
+    "tokens",
+    metadata,
+    sa.Column("token_id", sa.Text, primary_key=True),
+    sa.Column("secret_hash", sa.Text, nullable=False, unique=True),
+    sa.Column("document", sa.LargeBinary, nullable=False),  # a Token, without its secret
 )

@@ -7,17 +7,21 @@ import logging
 from collections.abc import AsyncIterator, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 from typing import Any
 
 from dbos import DBOS, DBOSPortableJSONSerializer, SetWorkflowID
+from tenacity import retry, retry_if_exception_type, wait_fixed
 
+from greenroom.core import sqlite
 from greenroom.core.chores import regularly, stop
-from greenroom.core.database import sqlite_url
+from greenroom.core.errors import Unavailable
 from greenroom.gateway.records import STAGES
+from greenroom.rpc.server import Host
 
 # Pinned: DBOS only recovers workflows of its own version, and would derive a new one from each release's code.
 APPLICATION_VERSION = "1"
+ADOPT_SECONDS = 2
+CONNECTIONS = 5
 HISTORY = timedelta(days=7)
 ENDED = ["SUCCESS", "ERROR", "CANCELLED", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
 
@@ -31,6 +35,9 @@ class Workflows:
         conclude: Callable[[str], Coroutine[Any, Any, None]],
     ) -> None:
         self._tasks: set[asyncio.Task[Any]] = set()
+        # A stage counts its own passing faults. What is left is the database being away, which is waited out.
+        patient = retry(retry=retry_if_exception_type(Unavailable), wait=wait_fixed(1))
+        run_stage, conclude = patient(run_stage), patient(conclude)
 
         @DBOS.workflow(name="pipeline")
         async def pipeline(submission_id: str) -> None:
@@ -60,12 +67,22 @@ class Workflows:
             task.add_done_callback(self._tasks.discard)
 
     @contextlib.asynccontextmanager
-    async def running(self, home: Path) -> AsyncIterator[None]:
+    async def running(self, host: Host) -> AsyncIterator[None]:
         """Takes up the workflows that an earlier process left, and leaves its own to the next."""
+
+        async def adopt() -> None:
+            """The workflows first: a replica that starts one meanwhile is then among the living."""
+            if host.replica:
+                pending = await DBOS.list_workflows_async(status="PENDING", load_input=False, load_output=False)
+                if dead := {flow.executor_id or "" for flow in pending} - await host.replica.living():
+                    await DBOS.recover_workflows_async([*dead])
+
         DBOS(
             config={
                 "name": "greenroom",
-                "system_database_url": sqlite_url(home / "workflows.db"),
+                "system_database_url": _url(host),
+                "sys_db_pool_size": CONNECTIONS if host.replica else None,
+                "executor_id": host.replica.id if host.replica else None,
                 "application_version": APPLICATION_VERSION,
                 "serializer": DBOSPortableJSONSerializer(),
                 "log_level": "ERROR",
@@ -73,7 +90,7 @@ class Workflows:
         )
         try:
             DBOS.launch()
-            async with regularly(_forget_old):
+            async with regularly(_forget_old), regularly(adopt, ADOPT_SECONDS):
                 yield
         finally:
             logging.getLogger("dbos").setLevel(logging.CRITICAL)  # it reports each cancelled task
@@ -81,6 +98,14 @@ class Workflows:
             DBOS.destroy(destroy_registry=True)
             # DBOS made its pool the loop's default, and has shut it down. Other services still need one.
             asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor())
+
+
+def _url(host: Host) -> str:
+    if not host.settings.database:
+        return sqlite.url_of(host.settings.home / "workflows.db")
+    from greenroom.core import postgres
+
+    return postgres.url_of(host.settings.database).render_as_string(hide_password=False)
 
 
 async def _start(workflow_id: str, workflow: Callable[..., Coroutine[Any, Any, None]], *arguments: str) -> bool:

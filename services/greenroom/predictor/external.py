@@ -1,54 +1,23 @@
-"""Replies from another OpenAI-compatible server, such as vLLM or llama-server, started on the artifact."""
+"""Replies from another OpenAI-compatible server, such as vLLM or llama-server, that has loaded the artifact."""
 
 import asyncio
 import json
-import os
-import socket
-import subprocess
-import time
-from pathlib import Path
 from typing import Any
 
 import httpx2
 
-from greenroom.core import disk
-from greenroom.core.errors import BadInput, Exhausted, GreenroomError, Unavailable, WrongState
-from greenroom.core.settings import Server, Settings
+from greenroom.core.errors import BadInput, Exhausted, GreenroomError, Unavailable
 from greenroom.engine.request import News, Request, Sequence
-from greenroom.workers import processes
-
-LAST_WORDS_BYTES = 600
-WATCH_SECONDS = 0.2
+from greenroom.predictor.servers import LAST_WORDS_BYTES, WATCH_SECONDS
 
 
 class External:
     """Takes requests as an Engine does. The server gets token ids, so the prompt is exactly ours."""
 
-    def __init__(self, name: str, folder: Path, settings: Settings) -> None:
-        if not (server := settings.servers.get(name)):
-            raise WrongState(f"the engine {name!r} is no longer configured; add it to `engines` in config.toml")
-        self._name, self._max_waiting, self._requests = name, settings.max_waiting, 0
-        scratch = processes.scratch_folder(settings.home, os.getpid())
-        scratch.mkdir(parents=True, exist_ok=True)
-        self._log = scratch / "server.log"
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
-        self._values = {"{model}": str(folder), "{port}": str(port), "{scratch}": str(scratch)}
-        try:
-            self._start(server, port)
-        except BaseException:
-            self.close()
-            raise
-
-    def _start(self, server: Server, port: int) -> None:
-        if server.prepare and self._spawn(server.prepare).wait():
-            raise WrongState(f"preparing the model for {self._name} failed: {self._last_words()}")
-        self._process = self._spawn(server.command)
-        options: dict[str, Any] = {"base_url": f"http://127.0.0.1:{port}", "trust_env": False}
-        with httpx2.Client(**options) as client:
-            self._wait_until_ready(client, server)
-            self._model = client.get("/v1/models").json()["data"][0]["id"]
-        self._client = httpx2.AsyncClient(**options, timeout=None, limits=httpx2.Limits())
+    def __init__(self, name: str, url: str, max_waiting: int) -> None:
+        self._name, self._max_waiting, self._requests = name, max_waiting, 0
+        self._model = httpx2.get(f"{url}/v1/models", trust_env=False).json()["data"][0]["id"]
+        self._client = httpx2.AsyncClient(base_url=url, trust_env=False, timeout=None, limits=httpx2.Limits())
 
     async def generate(self, request: Request) -> list[Sequence]:
         if self._requests >= self._max_waiting:
@@ -69,18 +38,6 @@ class External:
         if not all(sequence.finished for sequence in request.sequences):
             raise Unavailable(f"{self._name} ended its answer early")
         return request.replies
-
-    async def watch(self) -> GreenroomError:
-        """Returns once the server has died. It keeps the server's log short meanwhile."""
-        while self._process.poll() is None:
-            await asyncio.sleep(WATCH_SECONDS)
-            if self._log.stat().st_size > 2**24:
-                os.truncate(self._log, 0)
-        return Unavailable(f"{self._name} exited with code {self._process.returncode}: {self._last_words()}")
-
-    def close(self) -> None:
-        processes.kill_children()
-        disk.remove(self._log.parent)
 
     def _body(self, request: Request) -> dict[str, Any]:
         params = request.params
@@ -121,28 +78,3 @@ class External:
     def _refusal(self, status: int, text: str) -> GreenroomError:
         kind = {400: BadInput, 429: Exhausted, 503: Unavailable}.get(status, GreenroomError)
         return kind(f"{self._name} answered {status}: {text[:LAST_WORDS_BYTES]}")
-
-    def _spawn(self, command: list[str]) -> subprocess.Popen[bytes]:
-        for placeholder, value in self._values.items():
-            command = [argument.replace(placeholder, value) for argument in command]
-        try:
-            with self._log.open("ab") as output:
-                return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
-        except OSError as error:
-            advice = f"install it, or set the command of [engines.{self._name}] in config.toml"
-            raise WrongState(f"cannot run {command[0]} ({error.strerror}); {advice}") from None
-
-    def _wait_until_ready(self, client: httpx2.Client, server: Server) -> None:
-        deadline = time.monotonic() + server.start_seconds
-        while self._process.poll() is None and time.monotonic() < deadline:
-            try:
-                if client.get(server.health_path).is_success:
-                    return
-            except httpx2.TransportError:
-                pass
-            time.sleep(0.1)
-        how = "exited" if self._process.poll() is not None else f"was not ready in {server.start_seconds:g} s"
-        raise WrongState(f"{self._name} {how}: {self._last_words()}")
-
-    def _last_words(self) -> str:
-        return self._log.read_bytes()[-LAST_WORDS_BYTES:].decode(errors="replace").strip()

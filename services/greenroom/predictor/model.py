@@ -18,6 +18,7 @@ from greenroom.formats import footprint, profiles
 from greenroom.formats.checkpoint import ADAPTER_WEIGHTS, inspect
 from greenroom.predictor.external import External
 from greenroom.predictor.rewards import Rewards
+from greenroom.predictor.servers import Child, answers
 from greenroom.predictor.traffic import Traffic
 from greenroom.prompts.prompter import Prompt, Prompter
 from greenroom.prompts.spec import spec_faults, with_defaults
@@ -44,8 +45,12 @@ class Model:
         engine: str = "",
         reward: Source | None = None,
         leased_bytes: int = 0,
+        engine_url: str = "",
     ) -> None:
-        """`engine` names a server of the operator's, and `reward` is for requests that name no artifact."""
+        """`engine` names a server of the operator's, which is started unless it has an `engine_url`.
+
+        `reward` is for requests that name no artifact.
+        """
         checkpoint = inspect(source)
         refuse(checkpoint.faults or profiles.candidates(profiles.AUTO, checkpoint)[1])
         if ADAPTER_WEIGHTS in checkpoint.shards:
@@ -55,8 +60,12 @@ class Model:
         self.traffic = Traffic(settings.home)
         self._thread = DeviceThread(DeviceTurn(settings.home).held)
         self._rewards = Rewards(self._thread, device, settings, reward)
-        shards = [source.fetch(shard, lambda *_: None) for shard in checkpoint.shards]
-        self._external = External(engine, shards[0].parent, settings) if engine else None
+        shards = [source.fetch(shard, lambda *_: None) for shard in checkpoint.shards if not engine_url]
+        self._server = Child(engine, shards[0].parent, settings) if engine and not engine_url else None
+        if engine_url:
+            answers(f"{engine_url}/v1/models", lambda: True)  # the pod's startup probe ends the wait
+        url = self._server.url if self._server else engine_url
+        self._external = External(engine, url, settings.max_waiting) if engine else None
         if not engine:
             cache_bytes = footprint.cache_bytes(self._config, device_bytes, device == "cpu", settings)
             most_bytes = max(leased_bytes, device_bytes // 4)
@@ -109,12 +118,12 @@ class Model:
 
     async def failure(self) -> Exception:
         """Waits until the model can no longer answer, which only another server's death brings about."""
-        return await (self._external.watch() if self._external else asyncio.Future[Exception]())
+        return await (self._server.watch() if self._server else asyncio.Future[Exception]())
 
     def close(self) -> None:
         self._thread.close()
-        if self._external:
-            self._external.close()
+        if self._server:
+            self._server.close()
 
     async def _generate(self, request: Request) -> list[Sequence]:
         if self._external:

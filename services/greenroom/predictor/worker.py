@@ -30,8 +30,8 @@ def work(process: child.Child) -> None:
 async def _serve(model: "Model", process: child.Child) -> None:
     from greenroom.predictor.service import service
 
-    async with serving(service(model, process.job["name"]), process.settings, telemetry=process.telemetry) as address:
-        process.send(result=address)
+    async with serving(service(model, process.job["name"]), process.settings, telemetry=process.telemetry) as host:
+        process.send(result=host.address)
         raise await model.failure()
 
 

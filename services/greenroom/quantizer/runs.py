@@ -11,10 +11,10 @@ from greenroom.core import disk
 from greenroom.core.chores import stop
 from greenroom.core.database import Database
 from greenroom.core.errors import NotFound, refuse
-from greenroom.core.locks import KeyedLocks
 from greenroom.core.names import fingerprint
 from greenroom.formats.checkpoint import content_of
 from greenroom.formats.profiles import canonical, name_faults
+from greenroom.kube.launching import launcher
 from greenroom.quantizer import plan
 from greenroom.quantizer.tables import contents, quantizations
 from greenroom.rpc.progress import Operation
@@ -27,7 +27,6 @@ from greenroom.v1.quantizer_pb2 import Quantization, QuantizeRequest
 from greenroom.v1.resources_pb2 import Progress
 from greenroom.v1.storage_pb2 import HoldArtifactRequest
 from greenroom.workers.budget import Budget
-from greenroom.workers.launcher import launch
 
 
 class Runs:
@@ -35,7 +34,7 @@ class Runs:
         self._settings, self._peers, self._database, self._budget = (host.settings, host.peers, database, budget)
         self._store = open_store(host.settings.store_uri, host.settings)
         self._running: dict[str, Operation[Quantization]] = {}
-        self._locks = KeyedLocks()
+        self._locks = host.locks("quantizations")
         self._bytes = host.telemetry.meter.create_counter("greenroom.quantizer.bytes", "By", "Bytes of weights")
 
     async def quantize(self, request: QuantizeRequest) -> AsyncIterator[Progress | Quantization]:
@@ -80,7 +79,8 @@ class Runs:
 
     async def _run(self, key: str, request: QuantizeRequest, report: Report) -> Quantization:
         try:
-            return await self._earlier(key, request) or await self._in_worker(key, request, report)
+            async with self._locks[key]:  # another replica may be at it
+                return await self._earlier(key, request) or await self._in_worker(key, request, report)
         finally:
             del self._running[key]
 
@@ -103,12 +103,11 @@ class Runs:
         return None
 
     async def _in_worker(self, key: str, request: QuantizeRequest, report: Report) -> Quantization:
-        scratch = await asyncio.to_thread(disk.claim, self._settings.home / "scratch", key, self._settings.cache_bytes)
-        job = {"request": json_format.MessageToDict(request), "key": key, "scratch": str(scratch)}
+        job = {"request": json_format.MessageToDict(request), "key": key}
         purpose = f"quantizing {short_name(request.source)}"
         async with (
             self._budget.lease(purpose, report, memory_bytes=request.memory_bytes, exclusive=True) as lease,
-            launch("quantizer", job, lease.device, self._settings) as worker,
+            launcher(self._settings)("quantizer", job, lease.device, self._settings) as worker,
         ):
             report(f"starting on {lease.device.name}", 0, 0)
             result = json_format.ParseDict(await worker.result(report), Quantization())
@@ -118,7 +117,7 @@ class Runs:
             connection.execute(quantizations.insert().values(key=key, result=json_format.MessageToJson(result)))
 
         await self._database.write(remember)
-        disk.remove(scratch)
+        disk.remove(self._settings.home / "scratch" / key)
         self._bytes.add(result.receipt.bytes_in, {"direction": "in"})
         self._bytes.add(result.receipt.bytes_out, {"direction": "out"})
         return result

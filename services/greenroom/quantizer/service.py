@@ -11,7 +11,7 @@ from greenroom.rpc.server import Host, Service
 from greenroom.v1 import quantizer_pb2 as pb
 from greenroom.v1 import quantizer_pb2_grpc as stubs
 from greenroom.workers.budget import Budget
-from greenroom.workers.devices import find_hardware
+from greenroom.workers.devices import working_hardware
 
 
 class Quantizer(stubs.QuantizerServiceServicer):
@@ -29,8 +29,8 @@ class Quantizer(stubs.QuantizerServiceServicer):
 @contextlib.asynccontextmanager
 async def _open(host: Host) -> AsyncIterator[Quantizer]:
     with (
-        contextlib.closing(Database(host.settings.home, Path(__file__).parent)) as database,
-        contextlib.closing(Budget(host.settings.home, find_hardware(host.settings).devices)) as budget,
+        contextlib.closing(Database(host.settings, Path(__file__).parent)) as database,
+        contextlib.closing(Budget(host.settings, working_hardware(host.settings).devices)) as budget,
     ):
         runs = Runs(host, database, budget)
         try:

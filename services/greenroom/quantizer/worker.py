@@ -1,9 +1,8 @@
 """The process that quantizes one checkpoint into a draft."""
 
-from pathlib import Path
-
 from google.protobuf import json_format
 
+from greenroom.core import disk
 from greenroom.quantizer import plan
 from greenroom.quantizer.quantize import Job, quantize
 from greenroom.stores.artifacts import draft_prefix
@@ -21,7 +20,8 @@ def work(process: child.Child) -> None:
         source = open_source(request.source, request.revision, settings, request.hub_token)
         checkpoint, (profile,) = plan.checked(source, request.profile)
         target = f"{settings.store_uri.rstrip('/')}/{draft_prefix(key)}"
-        job = Job(checkpoint, profile, target, Path(process.job["scratch"]), process.device, request.calibration)
+        scratch = disk.claim(settings.home / "scratch", key, settings.cache_bytes)
+        job = Job(checkpoint, profile, target, scratch, process.device, request.calibration)
         files, receipt = quantize(job, settings, process.report)
     process.send(result=json_format.MessageToDict(Quantization(draft=Draft(key=key, files=files), receipt=receipt)))
 

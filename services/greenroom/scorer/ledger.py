@@ -109,7 +109,11 @@ class Ledger:
         query = sa.select(votes, battles.c.document).outerjoin_from(
             votes, battles, votes.c.battle_id == battles.c.battle_id
         )
-        query = query.where(votes.c.judge == judge, votes.c.number > after).order_by(votes.c.number).limit(count)
+        query = (
+            query.where(votes.c.judge == judge, votes.c.number > min(after, 2**31 - 1))
+            .order_by(votes.c.number)
+            .limit(count)
+        )
         return await self._database.read(lambda c: [(row.number, _battle(row)) for row in c.execute(query)])
 
     async def between(self, judge: str, first: Collection[str], second: Collection[str], count: int) -> list[Battle]:

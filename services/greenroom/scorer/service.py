@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 from greenroom.core.chores import regularly
 from greenroom.core.database import Database
-from greenroom.core.locks import KeyedLocks
 from greenroom.rpc.policy import MAX_MESSAGE_BYTES, page_size
 from greenroom.rpc.progress import Operation
 from greenroom.rpc.server import Host, Service
@@ -33,7 +32,7 @@ if TYPE_CHECKING:
 class Scorer(stubs.ScorerServiceServicer):
     def __init__(self, host: Host, database: Database, budget: Budget, ledger: Ledger, bench: Bench) -> None:
         self._host, self._database, self._budget, self._ledger, self._bench = host, database, budget, ledger, bench
-        self._scoring = KeyedLocks()
+        self._scoring = host.locks("scores")
 
     @functools.cached_property
     def _standings(self) -> "Standings":
@@ -102,7 +101,7 @@ class Scorer(stubs.ScorerServiceServicer):
     async def Rate(self, request: pb.RateRequest, context: Any) -> arena.Leaderboard:
         if not (request.request.judge or request.request.anchor or await self._ledger.has_votes()):
             return arena.Leaderboard(judge=PEOPLE)
-        return await self._standings.rate(request.request, request.twins)
+        return await self._standings.rate(request.request, dict(request.twins), request.names)
 
     async def Weigh(self, request: pb.WeighRequest, context: Any) -> arena.Comparison:
         return await self._standings.compare(request.request, request.twins, [*request.known])
@@ -112,19 +111,24 @@ class Scorer(stubs.ScorerServiceServicer):
     ) -> pb.FindUnderperformersResponse:
         return pb.FindUnderperformersResponse(evidence=await self._standings.underperformers(request))
 
+    async def aclose(self) -> None:
+        if "_standings" in vars(self):
+            await self._standings.close()
+        await self._bench.close()
+
 
 @contextlib.asynccontextmanager
 async def _open(host: Host) -> AsyncIterator[Scorer]:
     with (
-        contextlib.closing(Database(host.settings.home, Path(__file__).parent)) as database,
-        contextlib.closing(Budget(host.settings.home, find_hardware(host.settings).devices)) as budget,
+        contextlib.closing(Database(host.settings, Path(__file__).parent)) as database,
+        contextlib.closing(Budget(host.settings, find_hardware(host.settings).devices)) as budget,
     ):
         ledger, bench = Ledger(database, host.settings.votes_per_minute), Bench(host, budget)
-        try:
-            async with regularly(ledger.forget_unvoted):
-                yield Scorer(host, database, budget, ledger, bench)
-        finally:
-            await bench.close()
+        async with (
+            contextlib.aclosing(Scorer(host, database, budget, ledger, bench)) as scorer,
+            regularly(ledger.forget_unvoted),
+        ):
+            yield scorer
 
 
 SERVICE = Service("scorer", pb.DESCRIPTOR, stubs.add_ScorerServiceServicer_to_server, _open)

@@ -3,21 +3,27 @@
 import asyncio
 import collections
 import random
-from collections.abc import Mapping
+import time
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import sqlalchemy as sa
 
+from greenroom.core.chores import stop
 from greenroom.core.database import Database
 from greenroom.scorer.ledger import PEOPLE, Ledger
 from greenroom.scorer.ratings import matchmaking, reports, retirement
+from greenroom.scorer.ratings.fit import Fit, fit
 from greenroom.scorer.ratings.votes import Collector, Row, Votes
 from greenroom.scorer.tables import votes
 from greenroom.v1.arena_pb2 import CompareRequest, Comparison, GetLeaderboardRequest, Leaderboard
 from greenroom.v1.scorer_pb2 import FindUnderperformersRequest
 
 EXPLAINED_BATTLES = 1000
-STALE_SHARE = 0.01  # of the votes may be newer than the ratings that matchmaking goes by
+EXACT_VOTES = 20_000  # up to which a leaderboard has every vote in it
+STALE_SHARE = 0.01  # of the votes may be newer than the fit, beyond that, and for matchmaking
+REST = 3  # times as long as a fit took, before one that nobody waits for
+MOST_CANDIDATES = 100  # of whose pairs one is drawn
 
 
 class Standings:
@@ -25,18 +31,24 @@ class Standings:
         self._database, self._ledger, self._lock = database, ledger, asyncio.Lock()
         self._collectors: dict[str, Collector] = collections.defaultdict(Collector)
         self._read_up_to: dict[str, int] = collections.Counter()
-        self._for_matchmaking = Leaderboard()
+        self._fits: dict[str, Fit] = {}
+        self._fitting: dict[str, asyncio.Task[None]] = {}
+        self._rested = 0.0
 
-    async def rate(self, request: GetLeaderboardRequest, twins: Mapping[str, str]) -> Leaderboard:
+    async def rate(self, request: GetLeaderboardRequest, twins: Mapping[str, str], names: Sequence[str]) -> Leaderboard:
         judge = await self._ledger.whose(request.judge)
-        pooled, anchor = await self._votes(judge, twins), twins.get(request.anchor, request.anchor)
-        board = await asyncio.to_thread(reports.leaderboard, pooled, anchor, request.control_length)
+        if request.anchor or request.control_length:
+            anchor = twins.get(request.anchor, request.anchor)
+            found = await asyncio.to_thread(fit, await self._votes(judge), twins, anchor, request.control_length)
+        else:
+            found = await self._fit(judge, twins, EXACT_VOTES)
+        board = found.of(names)
         board.judge = judge or PEOPLE
         return board
 
     async def compare(self, request: CompareRequest, twins: Mapping[str, str], known: list[str]) -> Comparison:
         judge = await self._ledger.whose(request.judge)
-        pooled, names = await self._votes(judge, twins), [twins.get(n, n) for n in (request.first, request.second)]
+        pooled, names = await self._pooled(judge, twins), [twins.get(n, n) for n in (request.first, request.second)]
         for name in names:
             reports.require_known(name, [*pooled.names, *known])
         first, second = ({name, *(twin for twin in twins if twins[twin] == name)} for name in names)
@@ -46,36 +58,76 @@ class Standings:
         return result
 
     async def pick(self, candidates: list[str], twins: Mapping[str, str]) -> list[str]:
-        pooled = await self._votes("", twins)
-        if abs(len(pooled) - self._for_matchmaking.num_votes) > STALE_SHARE * len(pooled):
-            self._for_matchmaking = await asyncio.to_thread(reports.leaderboard, pooled)
-        size = len(pooled.names)
-        met = np.bincount(pooled.left * size + pooled.right, minlength=size * size).reshape(size, size)
-        places = {name: place for place, name in enumerate(pooled.names) if name in candidates}
-        meetings = {frozenset((a, b)): met[i, j] + met[j, i] for a, i in places.items() for b, j in places.items()}
-        return matchmaking.draw(matchmaking.pair_weights(candidates, self._for_matchmaking, meetings), random.Random())
+        some = random.sample(candidates, min(len(candidates), MOST_CANDIDATES))
+        found = await self._fit("", twins, exact_votes=0)
+
+        def draw() -> list[str]:
+            size = len((met := found.votes.among({*some})).names)
+            counts = np.bincount(met.left * size + met.right, minlength=size * size).reshape(size, size)
+            places = [*enumerate(met.names)]
+            meetings = {frozenset((a, b)): counts[i, j] + counts[j, i] for i, a in places for j, b in places}
+            return matchmaking.draw(matchmaking.pair_weights(some, found.board, meetings), random.Random())
+
+        return await asyncio.to_thread(draw)
 
     async def underperformers(self, request: FindUnderperformersRequest) -> list[Comparison]:
         judge, policy = await self._ledger.whose(request.policy.judge), request.policy
-        pooled = await self._votes(judge, request.twins)
-
-        def find() -> list[Comparison]:
-            board = reports.leaderboard(pooled)
-            return retirement.underperformers(pooled, board, {*request.deployed}, policy.keep, policy.min_battles)
-
-        found = await asyncio.to_thread(find)
+        board = (await self._fit(judge, request.twins, EXACT_VOTES)).board
+        deployed = {*request.deployed}
+        met = (await self._pooled(judge, request.twins)).among(deployed)
+        found = await asyncio.to_thread(
+            retirement.underperformers, met, board, deployed, policy.keep, policy.min_battles
+        )
         for evidence in found:
             evidence.judge = judge or PEOPLE
         return found
 
-    async def _votes(self, judge: str, twins: Mapping[str, str]) -> Votes:
+    async def close(self) -> None:
+        await stop(*self._fitting.values())
+
+    async def _fit(self, judge: str, twins: Mapping[str, str], exact_votes: int) -> Fit:
+        """A million votes take seconds. A fit that lacks few of them answers at once, while the next is made."""
+        count, twins = len(await self._votes(judge)), dict(twins)
+        while True:
+            last = self._fits.get(judge)
+            if last and last.counted >= count and last.is_pooled_as(twins):
+                return last
+            if last and count > exact_votes and last.counted >= (1 - STALE_SHARE) * count:
+                if time.monotonic() > self._rested:
+                    self._refit(judge, twins)
+                return last
+            is_own = judge not in self._fitting
+            await asyncio.shield(self._refit(judge, twins))
+            if is_own:
+                return self._fits[judge]
+
+    def _refit(self, judge: str, twins: Mapping[str, str]) -> asyncio.Task[None]:
+        async def refit() -> None:
+            try:
+                unpooled, start = await self._votes(judge), time.monotonic()
+                self._fits[judge] = await asyncio.to_thread(fit, unpooled, twins)
+                self._rested = time.monotonic() + REST * (time.monotonic() - start)
+            finally:
+                del self._fitting[judge]
+
+        if judge not in self._fitting:
+            self._fitting[judge] = asyncio.create_task(refit())
+        return self._fitting[judge]
+
+    async def _pooled(self, judge: str, twins: Mapping[str, str]) -> Votes:
+        return await asyncio.to_thread((await self._votes(judge)).pooled, twins)
+
+    async def _votes(self, judge: str) -> Votes:
+        """Writers take turns, so no vote can appear behind one that has been read."""
+
         def read(connection: sa.Connection) -> Votes:
-            columns = votes.c[("number", *Row._fields)]
-            new = sa.select(*columns).where(votes.c.judge == judge, votes.c.number > self._read_up_to[judge])
-            for rows in connection.execute(new.order_by(votes.c.number)).partitions(100_000):
+            columns = sa.select(*votes.c[("number", *Row._fields)]).order_by(votes.c.number).limit(100_000)
+            while rows := connection.execute(
+                columns.where(votes.c.judge == judge, votes.c.number > self._read_up_to[judge])
+            ).all():
                 self._collectors[judge].add(Row(*row[1:]) for row in rows)
                 self._read_up_to[judge] = rows[-1].number
-            return self._collectors[judge].votes.pooled(twins)
+            return self._collectors[judge].votes
 
         async def alone() -> Votes:
             async with self._lock:

@@ -40,8 +40,8 @@ def work(process: child.Child) -> None:
 
     async def serve() -> None:
         service = Service("scorer", pb.DESCRIPTOR, stubs.add_JudgeServiceServicer_to_server, open_judge)
-        async with serving(service, process.settings, telemetry=process.telemetry) as address:
-            process.send(result=address)
+        async with serving(service, process.settings, telemetry=process.telemetry) as host:
+            process.send(result=host.address)
             await asyncio.Event().wait()
 
     contextvars.Context().run(asyncio.run, serve())

@@ -15,8 +15,8 @@ from greenroom.v1.resources_pb2 import Artifact, Draft, Receipt
 
 
 class Catalog:
-    def __init__(self, database: Database, store: Store) -> None:
-        self._database, self._store, self._locks = database, store, KeyedLocks()
+    def __init__(self, database: Database, store: Store, locks: KeyedLocks) -> None:
+        self._database, self._store, self._locks = database, store, locks
 
     async def get(self, digest: str) -> Artifact:
         return await asyncio.to_thread(artifacts.read_artifact, self._store, digest)

@@ -34,7 +34,7 @@ CHUNK_BYTES = 2 * 2**20
 class Storage(stubs.StorageServiceServicer):
     def __init__(self, host: Host, database: Database) -> None:
         self._store = open_store(host.settings.store_uri, host.settings)
-        self._catalog, self._uploads = Catalog(database, self._store), Uploads(host.settings)
+        self._catalog, self._uploads = Catalog(database, self._store, host.locks("artifacts")), Uploads(host.settings)
         self._locks, self._home = KeyedLocks(), host.settings.home
         self._bytes = host.telemetry.meter.create_counter("greenroom.storage.bytes", "By", "Bytes of new artifacts")
 
@@ -112,7 +112,7 @@ class Storage(stubs.StorageServiceServicer):
 
 @contextlib.asynccontextmanager
 async def _open(host: Host) -> AsyncIterator[Storage]:
-    with contextlib.closing(Database(host.settings.home, Path(__file__).parent)) as database:
+    with contextlib.closing(Database(host.settings, Path(__file__).parent)) as database:
         storage = Storage(host, database)
         async with regularly(storage.sweep):
             yield storage

@@ -21,7 +21,9 @@ async def run(request: RunStressCheckRequest, host: Host, budget: Budget, report
     deployment = await host.peers.deployer.WaitDeployment(WaitDeploymentRequest(name=request.deployment))
     purpose = f"stress-checking {deployment.template.deployment_id}"
     check, errors = StressCheck(requests=host.settings.stress_requests), []
-    async with budget.lease(purpose, report, exclusive=True, device=deployment.device, uses=deployment.name):
+    async with budget.lease(
+        purpose, report, exclusive=True, device=deployment.device, machine=deployment.machine, uses=deployment.name
+    ):
         for number in range(check.requests):
             report("requests", number, check.requests)
             try:

@@ -36,7 +36,7 @@ class StressChecker(stubs.StressCheckerServiceServicer):
 
 @contextlib.asynccontextmanager
 async def _open(host: Host) -> AsyncIterator[StressChecker]:
-    with contextlib.closing(Budget(host.settings.home, find_hardware(host.settings).devices)) as budget:
+    with contextlib.closing(Budget(host.settings, find_hardware(host.settings).devices)) as budget:
         yield StressChecker(host, budget)
 
 

@@ -15,6 +15,7 @@ from greenroom.core.errors import Aborted, Unavailable
 from greenroom.core.names import SHORT_ID, root_span_id
 from greenroom.core.settings import Settings
 from greenroom.core.telemetry import Telemetry, under
+from greenroom.kube.launching import launcher
 from greenroom.rpc.status import to_error
 from greenroom.trainer.memory import OUT_OF_MEMORY
 from greenroom.trainer.outbox import Desk, Outbox
@@ -27,7 +28,6 @@ from greenroom.v1.trainer_pb2 import Claim, ClaimJobRequest, News
 from greenroom.workers import processes
 from greenroom.workers.budget import Budget
 from greenroom.workers.devices import Device, taken, thread_count
-from greenroom.workers.launcher import launch
 
 log = logging.getLogger(__name__)
 PATIENCE_SECONDS = 5
@@ -124,7 +124,7 @@ class Agent:
             order = {"claim": json_format.MessageToDict(claim), "paused": str(paused)}
             variables = TIGHT_HEAP if stage_of(job) == "train" else {}
             worker = await stack.enter_async_context(
-                launch("trainer", order, first, self._settings, others, **variables)
+                launcher(self._settings)("trainer", order, first, self._settings, others, variables)
             )
             news = News()
             while not news.HasField("result"):

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from greenroom.core.documents import word
 from greenroom.core.errors import Aborted, Damaged, GreenroomError, Unavailable
 from greenroom.rpc.server import Host
+from greenroom.trainer.crew import Crew
 from greenroom.trainer.files import JobFiles
 from greenroom.trainer.lifecycle import Lifecycle
 from greenroom.trainer.news import Recorder, commit, groups
@@ -24,18 +25,13 @@ WAIT_SECONDS = 1.5
 
 
 class Claims:
-    def __init__(self, host: Host, orders: Orders, lifecycle: Lifecycle) -> None:
+    def __init__(self, host: Host, orders: Orders, lifecycle: Lifecycle, crew: Crew) -> None:
         self._peers, self._settings, self._orders, self._lifecycle = host.peers, host.settings, orders, lifecycle
-        self._seen: dict[str, tuple[Worker, float]] = {}
-
-    @property
-    def workers(self) -> list[Worker]:
-        self._seen = {name: seen for name, seen in self._seen.items() if seen[1] > time.time() - 4 * WAIT_SECONDS}
-        return [worker for worker, _ in self._seen.values()]
+        self._crew = crew
 
     async def claim(self, request: ClaimJobRequest) -> Claim:
         worker, deadline, changes = request.worker, time.time() + WAIT_SECONDS, self._orders.changes()
-        self._seen[worker.name] = worker, time.time()
+        await self._crew.note(worker)
         while time.time() < deadline:
             await anext(changes)
             for order in await self._orders.unsettled():
@@ -57,23 +53,25 @@ class Claims:
     async def settle(self) -> None:
         """Takes back the jobs of silent workers, and finishes what a crash left half done."""
         for order in await self._orders.unsettled():
-            if (lock := self._lifecycle.locks[order.job.job_id]).locked():
+            if self._lifecycle.locks.is_held_here(order.job.job_id):
                 continue
             if order.releasing:
-                async with lock:
+                async with self._lifecycle.locks[order.job.job_id]:
                     await self._lifecycle.update(order.job.job_id, lambda _: [])
             elif time.time() > order.renew_time.ToNanoseconds() / 1e9 + self._settings.job_lease_seconds:
                 await self._take_back(
                     order, f"{order.job.worker} was silent for {self._settings.job_lease_seconds:g} s"
                 )
 
-    def _places(self) -> list[str]:
-        return [chains.place(worker.name, device.name) for worker in self.workers for device in worker.devices]
+    async def _places(self) -> list[str]:
+        return [
+            chains.place(worker.name, device.name) for worker in await self._crew.present() for device in worker.devices
+        ]
 
     async def _usable(self, worker: Worker, order: Order) -> Sequence[Worker.Device]:
         if not order.HasField("chain"):
             return worker.devices
-        return chains.usable(worker, order, await self._orders.get(order.chain.panel), self._places())
+        return chains.usable(worker, order, await self._orders.get(order.chain.panel), await self._places())
 
     async def _lease(self, seen: Order, worker: Worker, devices: list[str]) -> Claim | None:
         def change(order: Order) -> list[Event]:
@@ -99,8 +97,8 @@ class Claims:
                 return []
             return recorder.stop(order, News.Stopped(failure=Failure(message=cause), is_passing=True), is_lost=True)
 
-        recorder = Recorder(self._settings, self._places())
         if seen.job.status == Job.STATUS_RUNNING:
+            recorder = Recorder(self._settings, await self._places())
             async with self._lifecycle.locks[seen.job.job_id]:
                 await self._lifecycle.update(seen.job.job_id, change)
 
@@ -121,7 +119,7 @@ class Claims:
                     failure = Failure(message=f"its files could not be stored: {error}")
                     made, last = [], News(stopped=News.Stopped(failure=failure, is_passing=isinstance(error, Damaged)))
                 change = functools.partial(
-                    _record, Recorder(self._settings, self._places()), request.token, [*plain, last], made
+                    _record, Recorder(self._settings, await self._places()), request.token, [*plain, last], made
                 )
                 order = await self._lifecycle.update(request.job_id, change)
                 if last.HasField("checkpoint"):

@@ -8,7 +8,6 @@ import asyncio
 import contextlib
 
 from greenroom.core.errors import Unavailable
-from greenroom.core.locks import KeyedLocks
 from greenroom.core.names import root_span_id
 from greenroom.rpc.server import Host
 from greenroom.stores.artifacts import draft_of
@@ -27,7 +26,7 @@ STOPPED = (Job.STATUS_FAILED, Job.STATUS_CANCELLED)
 class Lifecycle:
     def __init__(self, host: Host, orders: Orders) -> None:
         self._host, self._orders = host, orders
-        self.locks = KeyedLocks()
+        self.locks = host.locks("jobs")
         self.hub_tokens: dict[str, str] = {}  # by job, while it is active, and in memory only
 
     async def create(self, checked: Checked, hub_token: str) -> Order:

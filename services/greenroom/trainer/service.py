@@ -19,6 +19,7 @@ from greenroom.rpc.status import translated
 from greenroom.trainer import preflight
 from greenroom.trainer.agent import Agent
 from greenroom.trainer.claims import Claims
+from greenroom.trainer.crew import Crew
 from greenroom.trainer.inputs import Inputs
 from greenroom.trainer.lifecycle import Lifecycle
 from greenroom.trainer.memory import Machine
@@ -34,7 +35,7 @@ from greenroom.v1 import trainer_pb2 as pb
 from greenroom.v1 import trainer_pb2_grpc as stubs
 from greenroom.v1.scorer_pb2 import DescribeJudgeRequest, JudgeFacts
 from greenroom.workers.budget import Budget
-from greenroom.workers.devices import Device, find_hardware
+from greenroom.workers.devices import Device, working_hardware
 
 LINES_AT_ONCE = 2000
 
@@ -44,19 +45,20 @@ class Trainer(stubs.TrainerServiceServicer):
         self._settings, self._devices, self._orders = host.settings, devices, Orders(database)
         self._lifecycle = Lifecycle(host, self._orders)
         self._peers, self._panels = host.peers, Panels(self._orders, self._lifecycle)
-        self.claims = Claims(host, self._orders, self._lifecycle)
+        self._crew = Crew(database)
+        self.claims = Claims(host, self._orders, self._lifecycle, self._crew)
 
     async def CreateTrainingJob(self, request: jobs.CreateTrainingJobRequest, context: Any) -> jobs.Job:
         with tempfile.TemporaryDirectory(dir=self._settings.home / "run") as scratch:
-            arguments = request, self._inputs(request, context), self._machines(), Path(scratch)
+            arguments = request, self._inputs(request, context), await self._machines(), Path(scratch)
             return await self._create(await asyncio.to_thread(preflight.training, *arguments), request, context)
 
     async def CreateMergeJob(self, request: jobs.CreateMergeJobRequest, context: Any) -> jobs.Job:
         arguments = request, self._inputs(request, context), described(self._devices)
         return await self._create(await asyncio.to_thread(preflight.merge, *arguments), request, context)
 
-    def _machines(self) -> list[Machine]:
-        return [described(self._devices), *([*worker.devices] for worker in self.claims.workers)]
+    async def _machines(self) -> list[Machine]:
+        return [described(self._devices), *[[*worker.devices] for worker in await self._crew.present()]]
 
     def _inputs(self, request: Any, context: Any) -> Inputs:
         def job_of(name: str) -> jobs.Job:
@@ -105,12 +107,12 @@ class Trainer(stubs.TrainerServiceServicer):
 
     async def GetQueue(self, request: jobs.GetQueueRequest, context: Any) -> jobs.Queue:
         active = [order.job for order in await self._orders.unsettled() if is_active(order.job)]
-        return jobs.Queue(jobs=active, workers=self.claims.workers)
+        return jobs.Queue(jobs=active, workers=await self._crew.present())
 
     async def CreatePanel(self, request: panels.CreatePanelRequest, context: Any) -> panels.Panel:
         judges = [await self._judge(objective) for objective in request.spec.objectives[: panel_preflight.MOST_JUDGES]]
         with tempfile.TemporaryDirectory(dir=self._settings.home / "run") as scratch:
-            arguments = request, judges, self._inputs(request, context), self._machines(), Path(scratch)
+            arguments = request, judges, self._inputs(request, context), await self._machines(), Path(scratch)
             checked = await asyncio.to_thread(panel_preflight.check, *arguments)
             return await self._panels.create(checked, hub_token(context), request.validate_only)
 
@@ -163,14 +165,15 @@ class Trainer(stubs.TrainerServiceServicer):
 
 @contextlib.asynccontextmanager
 async def _open(host: Host) -> AsyncIterator[Trainer]:
-    settings, devices = host.settings, find_hardware(host.settings).devices
+    settings, devices = host.settings, working_hardware(host.settings).devices
     with (
-        contextlib.closing(Database(settings.home, Path(__file__).parent)) as database,
-        contextlib.closing(Budget(settings.home, devices)) as budget,
+        contextlib.closing(Database(settings, Path(__file__).parent)) as database,
+        contextlib.closing(Budget(settings, devices)) as budget,
     ):
         trainer = Trainer(host, database, devices)
         desk = Desk(trainer.claims.claim, trainer.claims.report)
-        agent = Agent(socket.gethostname(), devices, desk, budget, settings, host.telemetry)
+        name = socket.gethostname() + (f"/{host.replica.id[:8]}" if host.replica else "")  # replicas may share a host
+        agent = Agent(name, devices, desk, budget, settings, host.telemetry)
         async with (
             agent.working() if settings.local_worker else contextlib.nullcontext(),
             regularly(trainer.claims.settle, settings.job_lease_seconds / 4),

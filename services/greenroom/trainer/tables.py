@@ -21,3 +21,11 @@ events = sa.Table(
     sa.Column("number", sa.Integer, primary_key=True),
     sa.Column("document", sa.LargeBinary, nullable=False),  # an Event. A long history would take seconds as JSON
 )
+
+workers = sa.Table(
+    "job_workers",
+    metadata,
+    sa.Column("name", sa.Text, primary_key=True),
+    sa.Column("seen_time", sa.Float, nullable=False),
+    sa.Column("document", sa.LargeBinary, nullable=False),  # a Worker
+)

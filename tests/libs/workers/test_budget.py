@@ -26,9 +26,9 @@ async def wait_reason(budget, **needs):
     return asyncio.create_task(ask()), await reason
 
 
-def test_work_goes_where_there_is_most_room_and_waits_for_the_rest(tmp_path):
+def test_work_goes_where_there_is_most_room_and_waits_for_the_rest(either):
     async def scenario():
-        budget, other_process = Budget(tmp_path, GPUS), Budget(tmp_path, GPUS)
+        budget, other_process = Budget(either, GPUS), Budget(either, GPUS)
         async with budget.lease("a", quiet, memory_bytes=60) as a, budget.lease("b", quiet, memory_bytes=60) as b:
             assert (a.device.name, b.device.name) == ("cuda:0", "cuda:1") and a.token < b.token
             task, reason = await wait_reason(other_process, memory_bytes=50)
@@ -40,9 +40,9 @@ def test_work_goes_where_there_is_most_room_and_waits_for_the_rest(tmp_path):
     asyncio.run(scenario())
 
 
-def test_exclusive_work_runs_alone_and_a_waiter_can_leave(tmp_path):
+def test_exclusive_work_runs_alone_and_a_waiter_can_leave(either):
     async def scenario():
-        budget = Budget(tmp_path, GPUS[:1])
+        budget = Budget(either, GPUS[:1])
         async with budget.lease("quantizing", quiet, exclusive=True), budget.lease("resident", quiet, memory_bytes=9):
             task, reason = await wait_reason(budget, exclusive=True)
             assert reason == "waiting for cuda:0, which is busy with quantizing"
@@ -54,14 +54,17 @@ def test_exclusive_work_runs_alone_and_a_waiter_can_leave(tmp_path):
     asyncio.run(scenario())
 
 
-def test_work_that_can_never_fit_is_refused(tmp_path):
+def test_work_that_can_never_fit_is_refused(either):
     with pytest.raises(Exhausted):
-        asyncio.run(Budget(tmp_path, GPUS).lease("huge", quiet, memory_bytes=101).__aenter__())
+        asyncio.run(Budget(either, GPUS).lease("huge", quiet, memory_bytes=101).__aenter__())
 
 
-def test_a_silent_holder_loses_its_lease_and_is_fenced_out(tmp_path):
+def test_a_silent_holder_loses_its_lease_and_is_fenced_out(either):
     async def scenario():
-        sleeper, successor = Budget(tmp_path, GPUS[:1], lease_seconds=0.2), Budget(tmp_path, GPUS[:1])
+        sleeper, successor = (
+            Budget(either.model_copy(update={"takeover_seconds": 0.2}), GPUS[:1]),
+            Budget(either, GPUS[:1]),
+        )
 
         async def take_over():
             async with successor.lease("successor", quiet, exclusive=True) as lease:
@@ -76,9 +79,9 @@ def test_a_silent_holder_loses_its_lease_and_is_fenced_out(tmp_path):
     asyncio.run(scenario())
 
 
-def test_background_work_makes_way_and_comes_back_last(tmp_path):
+def test_background_work_makes_way_and_comes_back_last(either):
     async def scenario():
-        budget = Budget(tmp_path, GPUS[:1])
+        budget = Budget(either, GPUS[:1])
         with pytest.raises(Aborted, match="needed for newcomer"):
             async with budget.lease("profiling", quiet, exclusive=True, background=True):
                 task, _ = await wait_reason(budget, exclusive=True)
@@ -90,5 +93,17 @@ def test_background_work_makes_way_and_comes_back_last(tmp_path):
             patient, reason = await wait_reason(budget, exclusive=True, background=True)
             assert "busy with newcomer" in reason and await budget.shortages() == ["cuda:0"]
         await asyncio.gather(hungry, patient)
+
+    asyncio.run(scenario())
+
+
+def test_each_machine_has_its_own_devices_and_lends_their_cores(either):
+    async def scenario():
+        here, there = (Budget(either.model_copy(update={"machine": name}), GPUS[:1]) for name in "ab")
+        whole = {"memory_bytes": 100, "exclusive": True}
+        async with here.lease("ours", quiet, **whole), there.lease("theirs", quiet, **whole):
+            task, reason = await wait_reason(here, exclusive=True, device="cuda:0", machine="b")
+            assert reason == "waiting for cuda:0, which is busy with theirs"
+        await task
 
     asyncio.run(scenario())

@@ -1,6 +1,7 @@
 """Votes as arrays."""
 
-from collections.abc import Iterable, Mapping
+import itertools
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -42,6 +43,14 @@ class Votes:
         moved = np.array([places[twins.get(name, name)] for name in self.names], int)
         votes = replace(self, names=names, left=moved[self.left], right=moved[self.right])
         return votes.where(votes.left != votes.right)
+
+    def among(self, kept: Collection[str]) -> "Votes":
+        """The battles of these with one another."""
+        is_kept = np.array([name in kept for name in self.names], bool)
+        met, moved = self.where(is_kept[self.left] & is_kept[self.right]), np.cumsum(is_kept) - 1
+        return replace(
+            met, names=[*itertools.compress(self.names, is_kept)], left=moved[met.left], right=moved[met.right]
+        )
 
     def tally(self) -> tuple[Array, Array, Array]:
         """Each model's battles, wins and ties."""

@@ -24,11 +24,13 @@ def judge(
     settings: Settings, panel: PanelState, texts: Sequence[tuple[Conversation, list[str]]]
 ) -> Iterator[list[list[float]]]:
     """For each prompt, [replies, objectives]."""
+    peers = Peers(settings)
 
     def scores(name: str, title: str, groups: list[ScoreRepliesRequest.Group]) -> Iterator[float]:
-        options = channel_options(DESCRIPTOR.services_by_name["ScorerService"])
-        with grpc.insecure_channel(Peers(settings).required("scorer"), options) as channel, translated():
-            answer = ScorerServiceStub(channel).ScoreReplies(ScoreRepliesRequest(judge=name, groups=groups))
+        options = channel_options(DESCRIPTOR.services_by_name["ScorerService"], "round_robin")
+        request = ScoreRepliesRequest(judge=name, groups=groups)
+        with grpc.insecure_channel(peers.required("scorer"), options) as channel, translated():
+            answer = ScorerServiceStub(channel).ScoreReplies(request, metadata=peers.credentials)
         if answer.judge != title:
             raise WrongState(f"the judge {name} is now {answer.judge}, and the panel began with {title}")
         return iter(answer.scores)

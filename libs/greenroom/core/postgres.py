@@ -1,0 +1,115 @@
+"""The database of a mesh whose services share no disk."""
+
+import contextlib
+import zlib
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import psycopg
+import sqlalchemy as sa
+from psycopg.abc import Buffer
+from psycopg.types.string import StrDumperUnknown, TextLoader
+from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_exponential
+
+from greenroom.core.errors import BadInput, Fault, Unavailable
+
+T = TypeVar("T")
+PATIENCE_SECONDS = 10  # as long as a restart or a failover takes
+STALLED_SECONDS = 60  # after which a process that hangs inside a transaction loses its locks
+# libpq's names. A server that vanishes is noticed in half a minute, and not after TCP's two hours.
+CONNECTION = {"connect_timeout": 5, "keepalives_idle": 15, "keepalives_interval": 5, "tcp_user_timeout": 30_000}
+# PostgreSQL's text cannot hold NUL, and users' and models' can. It is stored after a non-character.
+ESCAPE = "\uffff"
+
+
+class _RolledBack(Unavailable):
+    """Nothing was committed, so the transaction can be run again."""
+
+
+class Postgres:
+    def __init__(self, url: str, owner: str) -> None:
+        self.engine = sa.create_engine(url_of(url), connect_args=CONNECTION, pool_size=4, hide_parameters=True)
+        sa.event.listen(self.engine, "connect", _configure)
+        self.title = f"the database {self.engine.url.database} at {self.engine.url.host or 'its socket'}"
+        self._owner = owner
+
+    def transact(self, work: Callable[[sa.Connection], T], writes: bool) -> T:
+        return _patiently(lambda: self._transact(work, writes))
+
+    @contextlib.contextmanager
+    def migrating(self) -> Iterator[None]:
+        with _patiently(self._connect) as connection, self._explained(Unavailable):
+            connection.exec_driver_sql(f"SET LOCAL idle_in_transaction_session_timeout = 0; {_lock('migrations')}")
+            yield
+
+    def back_up(self, label: str) -> None:
+        """Into a schema of its own."""
+
+        def copy(connection: sa.Connection) -> None:
+            quote = connection.dialect.identifier_preparer.quote
+            schema = quote(f"backup_{label.replace('-', '_')}")
+            connection.exec_driver_sql(f"DROP SCHEMA IF EXISTS {schema} CASCADE; CREATE SCHEMA {schema}")
+            for table in map(quote, sa.inspect(connection).get_table_names()):
+                connection.exec_driver_sql(f"CREATE TABLE {schema}.{table} AS TABLE {table}")
+
+        self.transact(copy, writes=True)
+
+    def _transact(self, work: Callable[[sa.Connection], T], writes: bool) -> T:
+        with self._connect() as connection:
+            with self._explained(_RolledBack):
+                if writes:
+                    connection.exec_driver_sql(_lock(self._owner))
+                result = work(connection)
+            with self._explained(Unavailable if writes else _RolledBack):  # it may have been committed
+                connection.commit()
+        return result
+
+    def _connect(self) -> sa.Connection:
+        with self._explained(_RolledBack):
+            return self.engine.connect()
+
+    @contextlib.contextmanager
+    def _explained(self, kind: type[Unavailable]) -> Iterator[None]:
+        try:
+            yield
+        except sa.exc.DBAPIError as error:
+            cause = str(error.orig).partition("\n")[0]
+            if isinstance(error, sa.exc.OperationalError) or error.connection_invalidated:
+                raise kind(f"{self.title} cannot be used: {cause}") from None
+            if isinstance(error, sa.exc.DataError):
+                raise BadInput(f"the database refuses a value: {cause}") from None
+            raise
+
+
+def url_of(setting: str) -> sa.URL:
+    with contextlib.suppress(sa.exc.ArgumentError, ValueError):
+        if (url := sa.make_url(setting)).get_backend_name() in ("postgres", "postgresql"):
+            return url.set(drivername="postgresql+psycopg")
+    raise BadInput.of(Fault("setting database", "must be such as postgresql://user:password@host:5432/greenroom"))
+
+
+def _patiently(attempt: Callable[[], T]) -> T:
+    wait, stop = wait_exponential(0.02, max=1), stop_after_delay(PATIENCE_SECONDS)
+    return Retrying(retry=retry_if_exception_type(_RolledBack), wait=wait, stop=stop, reraise=True)(attempt)
+
+
+def _lock(name: str) -> str:
+    return f"SELECT pg_advisory_xact_lock({zlib.crc32(f'greenroom {name}'.encode())})"
+
+
+class _Dumper(StrDumperUnknown):
+    def dump(self, obj: str) -> Buffer | None:
+        return super().dump(obj.replace(ESCAPE, f"{ESCAPE}1").replace("\0", f"{ESCAPE}0"))
+
+
+class _Loader(TextLoader):
+    def load(self, data: Buffer) -> str:
+        text = str(data, "utf-8")
+        return text.replace(f"{ESCAPE}0", "\0").replace(f"{ESCAPE}1", ESCAPE) if ESCAPE in text else text
+
+
+def _configure(connection: psycopg.Connection, _: Any) -> None:
+    connection.adapters.register_dumper(str, _Dumper)
+    connection.adapters.register_loader("text", _Loader)
+    connection.execute(f"SET client_encoding = UTF8; SET idle_in_transaction_session_timeout = '{STALLED_SECONDS}s'")
+    connection.commit()

@@ -1,0 +1,87 @@
+"""The few calls that the mesh makes to the API server, on plain documents. Errors are in the cluster's words."""
+
+import asyncio
+import contextlib
+import json
+import os
+from typing import Any, NamedTuple
+
+import urllib3
+from kubernetes import client, config
+
+from greenroom.core.errors import NotFound, Unavailable, WrongState
+from greenroom.core.settings import Settings
+
+Manifest = dict[str, Any]
+MANAGER = "greenroom"
+TIMEOUT_SECONDS = 30
+
+
+class Kind(NamedTuple):
+    version: str
+    plural: str
+
+
+POD = Kind("v1", "pods")
+JOB = Kind("batch/v1", "jobs")
+INFERENCE_SERVICE = Kind("serving.kserve.io/v1beta1", "inferenceservices")
+
+
+class Api:
+    """In a pod it uses the pod's account, and elsewhere the kubeconfig."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._namespace, configuration = settings.kubernetes.namespace, client.Configuration()
+        try:
+            if os.getenv("KUBERNETES_SERVICE_HOST") and not os.getenv("KUBECONFIG"):
+                config.load_incluster_config(configuration)
+            else:
+                config.load_kube_config(client_configuration=configuration)
+        except config.ConfigException as error:
+            raise WrongState(f"the runtime is kubernetes, and no cluster is configured: {error}") from None
+        self._client = client.ApiClient(configuration)
+
+    async def apply(self, kind: Kind, manifest: Manifest) -> Manifest:
+        """Server-side, so that a repeat changes nothing, and whatever others have changed of it is put back."""
+        query = {"fieldManager": MANAGER, "fieldValidation": "Strict", "force": "true"}
+        try:
+            return await self._call("PATCH", kind, manifest["metadata"]["name"], query, manifest)
+        except NotFound as error:
+            raise WrongState(f"{error}; are the namespace {self._namespace} and KServe there?") from None
+
+    async def get(self, kind: Kind, name: str) -> Manifest | None:
+        with contextlib.suppress(NotFound):
+            return await self._call("GET", kind, name, {})
+        return None
+
+    async def list(self, kind: Kind, labels: dict[str, str]) -> list[Manifest]:
+        selector = ",".join(f"{key}={value}" for key, value in labels.items())
+        return [*(await self._call("GET", kind, "", {"labelSelector": selector}))["items"]]
+
+    async def delete(self, kind: Kind, name: str) -> None:
+        with contextlib.suppress(NotFound):
+            await self._call("DELETE", kind, name, {"propagationPolicy": "Background"})
+
+    async def _call(self, method: str, kind: Kind, name: str, query: dict[str, str], body: Any = None) -> Manifest:
+        root = "apis" if "/" in kind.version else "api"
+        path = f"/{root}/{kind.version}/namespaces/{self._namespace}/{kind.plural}/{name}".rstrip("/")
+        headers = {"Accept": "application/json"} | ({"Content-Type": "application/apply-patch+yaml"} if body else {})
+
+        def call() -> tuple[int, bytes]:
+            request = self._client.param_serialize(
+                method, path, None, [*query.items()], headers, body, auth_settings=["BearerToken"]
+            )
+            response = self._client.call_api(*request, _request_timeout=TIMEOUT_SECONDS)
+            return response.status, response.read()
+
+        try:
+            status, answer = await asyncio.to_thread(call)
+        except (urllib3.exceptions.HTTPError, client.ApiException) as error:
+            raise Unavailable(f"the cluster cannot be reached: {error}") from None
+        if status < 300:
+            return dict(json.loads(answer))
+        reason = json.loads(answer).get("message") if answer.startswith(b"{") else answer.decode(errors="replace")
+        kind_of_error = (
+            NotFound if status == 404 else Unavailable if status in (409, 429) or status >= 500 else WrongState
+        )
+        raise kind_of_error(f"the cluster answered {status}: {str(reason).strip()}")

@@ -1,0 +1,45 @@
+"""Where a server may listen, and the address at which others find it."""
+
+import socket
+
+from greenroom.core.errors import BadInput, Fault, refuse
+from greenroom.core.settings import Settings
+from greenroom.rpc.credentials import is_loopback
+
+EVERYWHERE = ("0.0.0.0", "::")
+
+
+def endpoint(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def advertised(settings: Settings, port: int) -> str:
+    """Replicas are called by their IP addresses."""
+    host = settings.advertise_host or settings.host
+    if not (settings.database or settings.runtime == "kubernetes"):
+        return endpoint(host, port)
+    name = socket.gethostname() if host in EVERYWHERE else host
+    try:
+        found = socket.getaddrinfo(name, port, socket.AF_INET6 if ":" in name + settings.host else socket.AF_INET)
+    except OSError as error:
+        raise BadInput.of(Fault("setting advertise_host", f"{name} has no address ({error})")) from None
+    return endpoint(str(found[0][4][0]), port)
+
+
+def check_exposure(settings: Settings, has_tokens: bool, token_setting: str, is_front: bool) -> None:
+    """Other machines need a token. At the front, where people's travel, they need TLS too."""
+    faults = []
+    if bool(settings.tls_certificate) != bool(settings.tls_key):
+        faults.append(Fault("setting tls_certificate", "it and tls_key go together"))
+    for name in ("tls_certificate", "tls_key") if is_front else ():
+        if (path := getattr(settings, name)) and not path.is_file():
+            faults.append(Fault(f"setting {name}", f"{path} is not a file"))
+    if not (settings.insecure or is_loopback(settings.host)):
+        problem = f"{settings.host} is open to other machines"
+        if not has_tokens:
+            advice = f"set GREENROOM_{token_setting.upper()}, or GREENROOM_INSECURE=true on a network you trust"
+            faults.append(Fault("setting host", f"{problem}, and no token is asked for; {advice}"))
+        if is_front and not (settings.tls_certificate or settings.plaintext):
+            advice = "set GREENROOM_TLS_CERTIFICATE and GREENROOM_TLS_KEY, or GREENROOM_PLAINTEXT=true behind a proxy"
+            faults.append(Fault("setting host", f"{problem}, and there is no TLS; {advice}"))
+    refuse(faults)

@@ -1,0 +1,111 @@
+"""Predictors as KServe InferenceServices. All state is in the database and the cluster, so any replica can act."""
+
+import asyncio
+import logging
+import time
+from collections.abc import AsyncIterator, Collection
+from typing import Any
+from urllib.parse import urlsplit
+
+from greenroom.core.errors import GreenroomError, WrongState
+from greenroom.deployer.holds import Holds, Wanted
+from greenroom.deployer.templater import inference_service, object_name
+from greenroom.kube import pods
+from greenroom.kube.api import INFERENCE_SERVICE, POD, Api, Manifest
+from greenroom.rpc.listening import endpoint
+from greenroom.rpc.server import Host
+from greenroom.v1.deployer_pb2 import Deployment, Template
+
+log = logging.getLogger(__name__)
+POLL_SECONDS = 1.0
+FINAL = ("BlockedByFailedLoad", "InvalidSpec")
+
+
+class KServe:
+    def __init__(self, host: Host, holds: Holds) -> None:
+        pods.check(host.settings)
+        self._settings, self._holds, self._api = host.settings, holds, Api(host.settings)
+        self._locks = host.locks("deployer")
+
+    async def reconcile(self, ids: Collection[str] | None = None) -> None:
+        async with self._locks["cluster"]:  # or a replica could apply what another has just released
+            found = await self._holds.wanted(ids)
+            wanted = {object_name(key): own for key, own in found.items() if not own.template.endpoint}
+            live = await self._live(ids)
+            for name in dict.fromkeys([*live, *wanted]):
+                try:
+                    await self._mend(name, wanted.get(name), live.get(name))
+                except GreenroomError as error:
+                    if ids is not None:
+                        raise
+                    log.warning("cannot reconcile %s: %s", name, error)
+
+    async def until_ready(self, template: Template) -> AsyncIterator[Deployment]:
+        name, deadline = object_name(template.deployment_id), time.monotonic() + self._settings.kubernetes.start_seconds
+        previous = None
+        while True:
+            if not (live := await self._api.get(INFERENCE_SERVICE, name)):
+                await self._holds.running(template.deployment_id)
+                await self.reconcile([template.deployment_id])
+            deployment = self._described(template, live or {})
+            if deployment.state != Deployment.STATE_READY:
+                await self._holds.running(template.deployment_id)
+                own = await self._api.list(POD, {"serving.kserve.io/inferenceservice": name})
+                reason = (
+                    "; ".join(filter(None, [deployment.reason, pods.trouble(own)])) or "KServe has not reported yet"
+                )
+                if deployment.state == Deployment.STATE_FAILED:
+                    raise WrongState(f"the InferenceService {name} has failed: {reason}")
+                if time.monotonic() > deadline:
+                    raise WrongState(f"the InferenceService {name} was not ready in time: {reason}")
+                deployment.reason = f"waiting for the InferenceService {name}: {reason}"
+            if deployment != previous:
+                yield (previous := deployment)
+            if deployment.state == Deployment.STATE_READY:
+                return
+            await asyncio.sleep(POLL_SECONDS)
+
+    async def describe(self) -> dict[str, Deployment]:
+        live, wanted = await self._live(None), await self._holds.wanted()
+        return {key: self._described(own.template, live.get(object_name(key), {})) for key, own in wanted.items()}
+
+    async def _live(self, ids: Collection[str] | None) -> dict[str, Manifest]:
+        if ids is None:
+            found = await self._api.list(INFERENCE_SERVICE, pods.labels(self._settings, "predictor"))
+        else:
+            found = [own for key in ids if (own := await self._api.get(INFERENCE_SERVICE, object_name(key)))]
+        return {own["metadata"]["name"]: own for own in found}
+
+    async def _mend(self, name: str, wanted: Wanted | None, live: Manifest | None) -> None:
+        if not wanted:
+            log.info("deleting the InferenceService %s, which nothing holds", name)
+            await self._api.delete(INFERENCE_SERVICE, name)
+        elif not contains(live, manifest := inference_service(wanted.template, bool(wanted.holders), self._settings)):
+            await self._api.apply(INFERENCE_SERVICE, manifest)
+
+    def _described(self, template: Template, live: Manifest) -> Deployment:
+        deployment = Deployment(name=f"deployments/{template.deployment_id}", template=template)
+        deployment.state, status = Deployment.STATE_STARTING, live.get("status", {})
+        if not status or status.get("observedGeneration") != live["metadata"]["generation"]:
+            return deployment
+        model = status.get("modelStatus", {})
+        ready: Manifest = next((each for each in status.get("conditions", []) if each["type"] == "Ready"), {})
+        if ready.get("status") == "True" and (url := urlsplit(status.get("address", {}).get("url", ""))).hostname:
+            deployment.state, deployment.address = Deployment.STATE_READY, endpoint(url.hostname, url.port or 80)
+            deployment.device = "cuda:0" if self._settings.kubernetes.gpu else "cpu"
+            deployment.machine = live["metadata"]["name"]
+        elif model.get("transitionStatus") in FINAL:
+            deployment.state = Deployment.STATE_FAILED
+            deployment.reason = pods.worded(model.get("lastFailureInfo", {})) or model["transitionStatus"]
+        else:
+            deployment.reason = pods.worded(ready)
+        return deployment
+
+
+def contains(live: Any, wanted: Any) -> bool:
+    """Whether a live object has all that was asked for. The cluster adds defaults of its own."""
+    if isinstance(wanted, dict):
+        return isinstance(live, dict) and all(contains(live.get(key), value) for key, value in wanted.items())
+    if isinstance(wanted, list):
+        return isinstance(live, list) and len(live) == len(wanted) and all(map(contains, live, wanted))
+    return bool(live == wanted)

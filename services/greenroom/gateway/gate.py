@@ -1,0 +1,79 @@
+"""Who may ask the gateway for what. Each method's own rule stands beside it in gateway.proto."""
+
+from typing import Any
+
+from google.protobuf.descriptor import MethodDescriptor
+
+from greenroom.core.errors import Forbidden, Unauthenticated
+from greenroom.core.names import resource_id
+from greenroom.gateway import sources
+from greenroom.gateway.callers import CALLER, Caller
+from greenroom.gateway.cases import Cases
+from greenroom.gateway.tokens import Tokens
+from greenroom.rpc.credentials import matches
+from greenroom.rpc.server import Host
+from greenroom.v1.access_pb2 import ROLE_ADMIN, ROLE_DEVELOPER, ROLE_VOTER, Access, Role, access
+from greenroom.v1.alias_pb2 import CreateChallengerRequest
+from greenroom.v1.job_pb2 import GetJobRequest
+from greenroom.v1.panel_pb2 import GetPanelRequest
+
+SIGNED = ("developer_uid", "voter")  # only an admin may act in another's name
+
+
+class Gate:
+    def __init__(self, host: Host, cases: Cases, tokens: Tokens) -> None:
+        self._settings, self._peers, self._cases, self._tokens = host.settings, host.peers, cases, tokens
+
+    async def enter(self, token: str, method: MethodDescriptor | None, is_local: bool) -> None:
+        least = (_rule(method).role or ROLE_ADMIN) if method else ROLE_VOTER
+        await self._require(least, token, is_local)
+
+    async def enter_models(self, token: str, is_local: bool) -> None:
+        """For OpenAI's and KServe's routes."""
+        await self._require(ROLE_DEVELOPER, token, is_local)
+
+    async def admit(self, method: MethodDescriptor, request: Any) -> None:
+        caller = CALLER.get()
+        sources.check(request, self._settings, may_read_anything=caller.is_admin and caller.is_local)
+        for field in SIGNED:
+            if hasattr(request, field) and not (caller.is_admin and getattr(request, field)):
+                setattr(request, field, caller.user)
+        if caller.is_admin:
+            return
+        if _rule(method).own and (owner := await self._owner(request.name)) != caller.user:
+            raise Forbidden(f"{request.name} belongs to {owner or 'an admin'}, and you are {caller.user}")
+        if isinstance(request, CreateChallengerRequest) and "_" not in resource_id(request.incumbent, "submissions"):
+            raise Forbidden("a challenger can move an alias, which takes an admin; name the submission instead")
+
+    async def _require(self, least: Role.ValueType, token: str, is_local: bool) -> None:
+        caller = await self._identify(token, is_local)
+        if caller.role < least:
+            raise Forbidden(f"this takes the role {_word(least)}, and {caller.user}'s token has {_word(caller.role)}")
+        CALLER.set(caller)
+
+    async def _identify(self, secret: str, is_local: bool) -> Caller:
+        if not self._settings.admin_token:
+            return Caller("", ROLE_ADMIN, is_local)
+        if not secret:
+            raise Unauthenticated("this mesh asks for a token; set GREENROOM_TOKEN, or send it as a bearer token")
+        if matches(secret, self._settings.admin_token):
+            return Caller("", ROLE_ADMIN, is_local)
+        token = await self._tokens.of_secret(secret)
+        return Caller(token.user, token.role, is_local)
+
+    async def _owner(self, name: str) -> str:
+        if name.startswith("jobs/"):
+            return (await self._peers.trainer.GetJob(GetJobRequest(name=name, brief=True))).developer_uid
+        if name.startswith("panels/"):
+            return await self._owner(
+                f"jobs/{(await self._peers.trainer.GetPanel(GetPanelRequest(name=name))).base.job_id}"
+            )
+        return (await self._cases.get(name)).submission.developer_uid
+
+
+def _rule(method: MethodDescriptor) -> Access:
+    return method.GetOptions().Extensions[access]
+
+
+def _word(role: Role.ValueType) -> str:
+    return Role.Name(role).removeprefix("ROLE_").lower()

@@ -1,0 +1,61 @@
+"""The folders, buckets and hosts that a request would have the mesh reach, and whether its caller may."""
+
+import os
+from pathlib import PurePath
+
+from google.protobuf import json_format
+from google.protobuf.message import Message
+
+from greenroom.core import endpoints
+from greenroom.core.errors import Forbidden
+from greenroom.core.settings import Settings, listed
+from greenroom.formats.recipe import parse_recipe
+from greenroom.v1.alias_pb2 import CreateChallengerRequest
+from greenroom.v1.gateway_pb2 import CreateSubmissionRequest, ResubmitSubmissionRequest, RunArenaRequest
+from greenroom.v1.job_pb2 import CreateMergeJobRequest, CreateTrainingJobRequest
+from greenroom.v1.panel_pb2 import CreatePanelRequest
+
+
+def check(request: Message, settings: Settings, may_read_anything: bool) -> None:
+    if isinstance(request, CreateSubmissionRequest) and not request.upload and endpoints.is_endpoint(request.model):
+        endpoints.allowed(request.model, settings)
+    for name in [] if may_read_anything else _named(request):
+        if _is_private(name) and not any(_lies_in(name, root) for root in listed(settings.allowed_sources)):
+            advice = "upload it, or have the operator add it to GREENROOM_ALLOWED_SOURCES"
+            raise Forbidden(f"{name} is not open to callers of this mesh; {advice}")
+
+
+def _named(request: Message) -> list[str]:
+    """Every model that a request would have opened, less those that came with it."""
+    match request:
+        case CreateSubmissionRequest():
+            return [request.spec.reward_model, *([] if request.upload else [request.model])]
+        case ResubmitSubmissionRequest():
+            return [request.spec.reward_model]
+        case RunArenaRequest():
+            return [_model_of(request.judge)]
+        case CreateChallengerRequest():
+            return [request.model, _model_of(request.judge)]
+        case CreateTrainingJobRequest():
+            return [*{request.model} - {*request.uploads}]
+        case CreateMergeJobRequest():
+            return [*{*parse_recipe(json_format.MessageToDict(request.recipe)).model_names} - {*request.uploads}]
+        case CreatePanelRequest():
+            judges = [_model_of(objective.judge or objective.name) for objective in request.spec.objectives]
+            return [*judges, *{request.spec.model} - {*request.uploads}]
+    return []
+
+
+def _model_of(judge: str) -> str:
+    return judge.partition("#")[0]
+
+
+def _is_private(name: str) -> bool:
+    """Whether it is read with the server's own rights. These are the two that `locate` does not send to the Hub."""
+    return name.startswith("s3://") or PurePath(name).is_absolute()
+
+
+def _lies_in(name: str, root: str) -> bool:
+    if name.startswith("s3://") or root.startswith("s3://"):
+        return f"{name}/".startswith(f"{root.rstrip('/')}/") and ".." not in name.split("/")
+    return "\0" not in name and PurePath(os.path.realpath(name)).is_relative_to(os.path.realpath(root))

@@ -1,0 +1,27 @@
+"""GatewayService's methods for API tokens."""
+
+from typing import Any
+
+from google.protobuf.empty_pb2 import Empty
+
+from greenroom.core.errors import WrongState
+from greenroom.gateway.tokens import Tokens
+from greenroom.rpc.server import Host
+from greenroom.v1 import access_pb2 as pb
+
+
+class TokenMethods:
+    _host: Host
+    _tokens: Tokens
+
+    async def CreateToken(self, request: pb.CreateTokenRequest, context: Any) -> pb.Token:
+        if not self._host.settings.admin_token:
+            raise WrongState("this mesh asks for no token; set GREENROOM_ADMIN_TOKEN, and restart it")
+        return await self._tokens.create(request)
+
+    async def ListTokens(self, request: pb.ListTokensRequest, context: Any) -> pb.ListTokensResponse:
+        return pb.ListTokensResponse(tokens=await self._tokens.all())
+
+    async def DeleteToken(self, request: pb.DeleteTokenRequest, context: Any) -> Empty:
+        await self._tokens.delete(request.name)
+        return Empty()
