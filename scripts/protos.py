@@ -6,6 +6,7 @@ buf works on an image that is built from installed wheels, so nothing here needs
 import argparse
 import filecmp
 import io
+import json
 import os
 import shutil
 import subprocess
@@ -63,8 +64,24 @@ def generate(image: Path, scratch: Path) -> Path:
         stub.write_text(text)
         if "_grpc" in stub.name and "_to_server" not in text:
             stub.unlink()
+    (stubs / "comments.json").write_text(json.dumps(comments(image), indent=0, sort_keys=True) + "\n")
+    (stubs / "py.typed").touch()
     (stubs / "__init__.py").write_text('"""Generated from protos/ by `make protos`."""\n')
     return stubs
+
+
+def comments(image: Path) -> dict[str, str]:
+    """By full name, for the OpenAPI document. Descriptors in the stubs have none."""
+    found = {}
+    for file in descriptor_pb2.FileDescriptorSet.FromString(image.read_bytes()).file:
+        for place in file.source_code_info.location:
+            if file.package == "greenroom.v1" and place.leading_comments and len(place.path) % 2 == 0:
+                element, names = file, [file.package]
+                for number, index in zip(place.path[::2], place.path[1::2], strict=True):
+                    element = getattr(element, element.DESCRIPTOR.fields_by_number[number].name)[index]
+                    names.append(element.name)
+                found[".".join(names)] = "\n".join(map(str.strip, place.leading_comments.strip().splitlines()))
+    return found
 
 
 def released_protos(revision: str, scratch: Path) -> Path:

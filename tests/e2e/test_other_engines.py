@@ -6,25 +6,13 @@ from pathlib import Path
 
 import psutil
 import pytest
-from safetensors.torch import save_file
-from tokenizers import Tokenizer
 
 from greenroom.core.errors import BadInput
 from tests.support.mesh import QUICK, eventually, program
-from tests.support.models import VOCABULARY, save_classifier, save_model, tensors
+from tests.support.models import ascii_model, save_classifier
 
 HELLO = {"chat_history": [{"sender": "user", "message": "Hello"}]}
 CONVERTER = Path(__file__).parents[1] / "support" / "to_gguf.py"
-
-
-def ascii_model(folder):
-    """llama-server fails on the broken UTF-8 that random weights write."""
-    weights, tokenizer = tensors(save_model(folder)), Tokenizer.from_file(str(folder / "tokenizer.json"))
-    weights["lm_head.weight"][[i for i in range(VOCABULARY) if not tokenizer.decode([i]).isascii()]] = 0
-    save_file(
-        {name: tensor.clone() for name, tensor in weights.items()}, folder / "model.safetensors", {"format": "pt"}
-    )
-    return folder
 
 
 def test_another_server_computes_the_replies_and_the_rest_stays_ours(new_home, tmp_path):

@@ -6,7 +6,7 @@ import json
 import tokenizers
 import torch
 import transformers
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 CHATML = (
     "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
@@ -121,3 +121,13 @@ def edit_json(path, **changes):
 
 def tensors(folder):
     return {name: tensor for path in folder.glob("*.safetensors") for name, tensor in load_file(path).items()}
+
+
+def ascii_model(folder):
+    """llama-server fails on the broken UTF-8 that random weights write."""
+    weights, tokenizer = tensors(save_model(folder)), tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    weights["lm_head.weight"][[i for i in range(VOCABULARY) if not tokenizer.decode([i]).isascii()]] = 0
+    save_file(
+        {name: tensor.clone() for name, tensor in weights.items()}, folder / "model.safetensors", {"format": "pt"}
+    )
+    return folder

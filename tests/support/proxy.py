@@ -14,6 +14,7 @@ class Proxy(http.server.ThreadingHTTPServer):
     def __init__(self, upstream):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.upstream, self.parts, self.fault = urlsplit(upstream).netloc, [], lambda method, part: None
+        self.any_fault = lambda: None  # for the requests that are of no multipart upload
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -26,7 +27,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         query = parse_qs(urlsplit(self.path).query)
         part = int(query.get("partNumber", [0])[0])
-        fault = self.server.fault(self.command, part) if "uploadId" in query else None
+        fault = self.server.fault(self.command, part) if "uploadId" in query else self.server.any_fault()
         if isinstance(fault, int):
             self.send_error(fault)
             return

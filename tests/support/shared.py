@@ -4,7 +4,9 @@ from pathlib import Path
 
 import pytest
 
+SHARED = Path(__file__).parents[3] / "shared" / "data"
+
 
 def data(name):
-    path = Path(__file__).parents[3] / "shared" / "data" / name
+    path = SHARED / name
     return path if path.exists() else pytest.skip(f"{name} is not here")

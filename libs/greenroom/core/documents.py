@@ -1,7 +1,9 @@
 """Messages as the JSON documents that users read and write."""
 
+import base64
 import collections
 import json
+import math
 import reprlib
 from collections.abc import Iterable
 from pathlib import Path
@@ -36,11 +38,22 @@ def to_document(message: Message) -> dict[str, Any]:
 
 def _plain(field: Any, value: Any) -> Any:
     if field.enum_type:
-        prefix = field.enum_type.values[0].name.removesuffix("UNSPECIFIED")
-        return field.enum_type.values_by_number[value].name.removeprefix(prefix).lower()
+        return _word(field.enum_type, value)
     if field.message_type:
         return to_document(value) if is_ours(field) else json_format.MessageToDict(value)
-    return value
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _word(enum: Any, number: int) -> str:
+    prefix = enum.values[0].name.removesuffix("UNSPECIFIED")
+    return str(enum.values_by_number[number].name.removeprefix(prefix).lower())
+
+
+def enum_words(enum: Any) -> dict[str, str]:
+    """Each value's name, by the word that documents have for it."""
+    return {_word(enum, value.number): value.name for value in enum.values}
 
 
 def word(message: Message, field: str) -> str:

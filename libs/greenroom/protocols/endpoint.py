@@ -22,8 +22,8 @@ from greenroom.rpc.status import MAX_FAULTS, to_error
 log = logging.getLogger(__name__)
 Json = dict[str, Any]
 Events = AsyncGenerator[Json, None]
-Handler = Callable[[Json, bytes], Awaitable[Json | Events]]
-"""Takes the path's parameters and the body."""
+Handler = Callable[[Request, bytes], Awaitable[Json | Events]]
+"""Takes the request and its body."""
 Enter = Callable[[str, bool], Awaitable[None]]
 """Takes the bearer token, and whether the caller is on this machine. Raises to keep it out."""
 Body = TypeVar("Body", bound=BaseModel)
@@ -76,11 +76,11 @@ class Endpoint:
 
     async def _respond(self, scope: Scope, body: bytes, receive: Receive, send: Send) -> None:
         try:
-            result = await self._handler(scope["path_params"], body)
+            result = await self._handler(Request(scope), body)
             if isinstance(result, dict):
                 return await JSONResponse(result)(scope, receive, send)
             async with contextlib.aclosing(result):
-                first = await anext(result)  # before the headers, so that a refusal has its own status
+                first = await anext(result, None)  # before the headers, so that a refusal has its own status
                 await self._send_events(first, result, send)
         except Exception as cause:
             await self._refusal(_explained(cause))(scope, receive, send)
@@ -89,13 +89,14 @@ class Endpoint:
         code = STATUS_CODES.get(error.status, 500)
         return JSONResponse(self._describe(error), code, ERROR_HEADERS.get(code))
 
-    async def _send_events(self, first: Json, rest: Events, send: Send) -> None:
+    async def _send_events(self, first: Json | None, rest: Events, send: Send) -> None:
         async def write(data: str, more: bool = True) -> None:
             await send({"type": "http.response.body", "body": f"data: {data}\n\n".encode(), "more_body": more})
 
         await send({"type": "http.response.start", "status": 200, "headers": EVENT_HEADERS})
         try:
-            await write(json.dumps(first))
+            if first is not None:
+                await write(json.dumps(first))
             async for event in rest:
                 await write(json.dumps(event))
             await write("[DONE]", more=False)

@@ -3,6 +3,7 @@
 from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
+from starlette.requests import Request
 
 from greenroom.core.chores import together
 from greenroom.core.documents import fill, to_document
@@ -25,9 +26,9 @@ def describe(error: GreenroomError) -> Json:
     return {"error": str(error)}
 
 
-async def predict(models: Models, path: Json, body: bytes) -> Json:
+async def predict(models: Models, call: Request, body: bytes) -> Json:
     asked, changes = parse(Predict, body), GenerationParams()
-    settings = await models.settings(path["name"], asked.seed)
+    settings = await models.settings(call.path_params["name"], asked.seed)
     faults = fill(changes, asked.generation_params, "generation_params.")
     if changes.HasField("stopping_words"):
         settings.generation_params.ClearField("stopping_words")  # or the lists would be joined

@@ -31,7 +31,7 @@ def describe(error: GreenroomError) -> Json:
     return {"error": {"message": message, "type": kind, "param": param or None, "code": error.status.lower()}}
 
 
-async def answer(models: Models, kind: type[Chat] | type[Completion], _: Json, body: bytes) -> Json | Events:
+async def answer(models: Models, kind: type[Chat] | type[Completion], _: object, body: bytes) -> Json | Events:
     asked = parse(kind, body)
     assert isinstance(asked, Chat | Completion)
     requests = asked.requests(await models.settings(asked.model, asked.seed))

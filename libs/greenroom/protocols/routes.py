@@ -2,6 +2,7 @@
 
 from functools import partial
 
+from starlette.requests import Request
 from starlette.routing import Route
 
 from greenroom.core import VERSION
@@ -12,15 +13,15 @@ from greenroom.protocols.openai_requests import Chat, Completion
 
 
 def routes(models: Models, enter: Enter) -> list[Route]:
-    async def health(path: Json, body: bytes) -> Json:
+    async def health(request: Request, body: bytes) -> Json:
         return {"status": "serving", "version": VERSION}
 
-    async def listing(path: Json, body: bytes) -> Json:
+    async def listing(request: Request, body: bytes) -> Json:
         found = await models.listing()
         return {"object": "list", "data": [_model(*item) for item in found.items()], "models": list(found)}
 
-    async def model(path: Json, body: bytes) -> Json:
-        await models.settings(name := path["name"])
+    async def model(request: Request, body: bytes) -> Json:
+        await models.settings(name := request.path_params["name"])
         return _model(name, (await models.listing()).get(name, 0)) | {"name": name, "ready": True}
 
     openai_routes: list[tuple[str, str, Handler]] = [

@@ -8,12 +8,23 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 import uvicorn
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
-from starlette.routing import BaseRoute
+from starlette.requests import Request
+from starlette.responses import JSONResponse
+from starlette.routing import BaseRoute, Match
 
-from greenroom.core.errors import WrongState
+from greenroom.core.errors import BadInput, NotFound, WrongState
 from greenroom.core.settings import Settings
 from greenroom.protocols.doorman import Doorman
+from greenroom.protocols.transcoding import describe
 from greenroom.rpc.listening import advertised, check_exposure, endpoint
+
+
+async def _no_route(request: Request, _: Exception) -> JSONResponse:
+    """Starlette's own answer is not JSON, and names the methods of one route where several share a path."""
+    same_path = [route for route in request.app.routes if route.matches(request.scope)[0] != Match.NONE]
+    if allowed := ", ".join(sorted({method for route in same_path for method in route.methods})):
+        return JSONResponse(describe(BadInput(f"this path takes {allowed}")), 405, {"allow": allowed})
+    return JSONResponse(describe(NotFound("there is no such route; /openapi.json lists them")), 404)
 
 
 class _Server(uvicorn.Server):
@@ -34,8 +45,11 @@ async def serving_http(routes: Sequence[BaseRoute], settings: Settings, has_toke
             f"cannot listen on {endpoint(settings.host, settings.http_port)}; is the port in use?"
         ) from None
 
+    handlers = dict.fromkeys((404, 405), _no_route)
+    app = Starlette(routes=routes, middleware=[Middleware(Doorman, settings, has_tokens)], exception_handlers=handlers)
+    app.router.redirect_slashes = False
     config = uvicorn.Config(
-        Starlette(routes=routes, middleware=[Middleware(Doorman, settings, has_tokens)]),
+        app,
         log_config=None,
         lifespan="off",
         access_log=False,

@@ -29,7 +29,7 @@ from google.protobuf import descriptor_pb2 as google_dot_protobuf_dot_descriptor
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19greenroom/v1/access.proto\x12\x0cgreenroom.v1\x1a\x1b\x62uf/validate/validate.proto\x1a\x1fgoogle/api/field_behavior.proto\x1a\x19google/api/resource.proto\x1a google/protobuf/descriptor.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"B\n\x06\x41\x63\x63\x65ss\x12&\n\x04role\x18\x01 \x01(\x0e\x32\x12.greenroom.v1.RoleR\x04role\x12\x10\n\x03own\x18\x02 \x01(\x08R\x03own\"\xd4\x02\n\x05Token\x12\x18\n\x04name\x18\x01 \x01(\tB\x04\xe2\x41\x01\x08R\x04name\x12\x19\n\x08token_id\x18\x02 \x01(\tR\x07tokenId\x12\x12\n\x04user\x18\x03 \x01(\tR\x04user\x12&\n\x04role\x18\x04 \x01(\x0e\x32\x12.greenroom.v1.RoleR\x04role\x12;\n\x0b\x63reate_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\ncreateTime\x12;\n\x0b\x65xpire_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\nexpireTime\x12 \n\x06secret\x18\x07 \x01(\tB\x03\x80\x01\x01H\x00R\x06secret\x88\x01\x01:3\xea\x41\x30\n\x0fgreenroom/Token\x12\x0etokens/{token}*\x06tokens2\x05tokenB\t\n\x07_secret\"\xa3\x01\n\x12\x43reateTokenRequest\x12\x1e\n\x04user\x18\x01 \x01(\tB\n\xbaH\x07r\x05\x10\x01\x18\x80\x02R\x04user\x12\x32\n\x04role\x18\x02 \x01(\x0e\x32\x12.greenroom.v1.RoleB\n\xbaH\x07\x82\x01\x04\x10\x01 \x00R\x04role\x12\x30\n\x04\x64\x61ys\x18\x03 \x01(\x01\x42\x17\xbaH\x14\x12\x12\x19\x00\x00\x00\x00\x80\xd2\xe1@!\x00\x00\x00\x00\x00\x00\x00\x00H\x00R\x04\x64\x61ys\x88\x01\x01\x42\x07\n\x05_days\"\x13\n\x11ListTokensRequest\"A\n\x12ListTokensResponse\x12+\n\x06tokens\x18\x01 \x03(\x0b\x32\x13.greenroom.v1.TokenR\x06tokens\"8\n\x12\x44\x65leteTokenRequest\x12\"\n\x04name\x18\x01 \x01(\tB\x0e\xbaH\x0br\t:\x07tokens/R\x04name*P\n\x04Role\x12\x14\n\x10ROLE_UNSPECIFIED\x10\x00\x12\x0e\n\nROLE_VOTER\x10\x01\x12\x12\n\x0eROLE_DEVELOPER\x10\x02\x12\x0e\n\nROLE_ADMIN\x10\x03:N\n\x06\x61\x63\x63\x65ss\x12\x1e.google.protobuf.MethodOptions\x18\xb8\x8e\x03 \x01(\x0b\x32\x14.greenroom.v1.AccessR\x06\x61\x63\x63\x65ssb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19greenroom/v1/access.proto\x12\x0cgreenroom.v1\x1a\x1b\x62uf/validate/validate.proto\x1a\x1fgoogle/api/field_behavior.proto\x1a\x19google/api/resource.proto\x1a google/protobuf/descriptor.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"B\n\x06\x41\x63\x63\x65ss\x12&\n\x04role\x18\x01 \x01(\x0e\x32\x12.greenroom.v1.RoleR\x04role\x12\x10\n\x03own\x18\x02 \x01(\x08R\x03own\"\xd4\x02\n\x05Token\x12\x18\n\x04name\x18\x01 \x01(\tB\x04\xe2\x41\x01\x08R\x04name\x12\x19\n\x08token_id\x18\x02 \x01(\tR\x07tokenId\x12\x12\n\x04user\x18\x03 \x01(\tR\x04user\x12&\n\x04role\x18\x04 \x01(\x0e\x32\x12.greenroom.v1.RoleR\x04role\x12;\n\x0b\x63reate_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\ncreateTime\x12;\n\x0b\x65xpire_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.TimestampR\nexpireTime\x12 \n\x06secret\x18\x07 \x01(\tB\x03\x80\x01\x01H\x00R\x06secret\x88\x01\x01:3\xea\x41\x30\n\x0fgreenroom/Token\x12\x0etokens/{token}*\x06tokens2\x05tokenB\t\n\x07_secret\"\xa3\x01\n\x12\x43reateTokenRequest\x12\x1e\n\x04user\x18\x01 \x01(\tB\n\xbaH\x07r\x05\x10\x01\x18\x80\x02R\x04user\x12\x32\n\x04role\x18\x02 \x01(\x0e\x32\x12.greenroom.v1.RoleB\n\xbaH\x07\x82\x01\x04\x10\x01 \x00R\x04role\x12\x30\n\x04\x64\x61ys\x18\x03 \x01(\x01\x42\x17\xbaH\x14\x12\x12\x19\x00\x00\x00\x00\x80\xd2\xe1@!\x00\x00\x00\x00\x00\x00\x00\x00H\x00R\x04\x64\x61ys\x88\x01\x01\x42\x07\n\x05_days\"\x13\n\x11ListTokensRequest\"A\n\x12ListTokensResponse\x12+\n\x06tokens\x18\x01 \x03(\x0b\x32\x13.greenroom.v1.TokenR\x06tokens\"8\n\x12\x44\x65leteTokenRequest\x12\"\n\x04name\x18\x01 \x01(\tB\x0e\xbaH\x0br\t:\x07tokens/R\x04name\"\x12\n\x10GetCallerRequest\"D\n\x06\x43\x61ller\x12\x12\n\x04user\x18\x01 \x01(\tR\x04user\x12&\n\x04role\x18\x02 \x01(\x0e\x32\x12.greenroom.v1.RoleR\x04role*P\n\x04Role\x12\x14\n\x10ROLE_UNSPECIFIED\x10\x00\x12\x0e\n\nROLE_VOTER\x10\x01\x12\x12\n\x0eROLE_DEVELOPER\x10\x02\x12\x0e\n\nROLE_ADMIN\x10\x03:N\n\x06\x61\x63\x63\x65ss\x12\x1e.google.protobuf.MethodOptions\x18\xb8\x8e\x03 \x01(\x0b\x32\x14.greenroom.v1.AccessR\x06\x61\x63\x63\x65ssb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -50,8 +50,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CREATETOKENREQUEST'].fields_by_name['days']._serialized_options = b'\272H\024\022\022\031\000\000\000\000\200\322\341@!\000\000\000\000\000\000\000\000'
   _globals['_DELETETOKENREQUEST'].fields_by_name['name']._loaded_options = None
   _globals['_DELETETOKENREQUEST'].fields_by_name['name']._serialized_options = b'\272H\013r\t:\007tokens/'
-  _globals['_ROLE']._serialized_start=922
-  _globals['_ROLE']._serialized_end=1002
+  _globals['_ROLE']._serialized_start=1012
+  _globals['_ROLE']._serialized_end=1092
   _globals['_ACCESS']._serialized_start=199
   _globals['_ACCESS']._serialized_end=265
   _globals['_TOKEN']._serialized_start=268
@@ -64,4 +64,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_LISTTOKENSRESPONSE']._serialized_end=862
   _globals['_DELETETOKENREQUEST']._serialized_start=864
   _globals['_DELETETOKENREQUEST']._serialized_end=920
+  _globals['_GETCALLERREQUEST']._serialized_start=922
+  _globals['_GETCALLERREQUEST']._serialized_end=940
+  _globals['_CALLER']._serialized_start=942
+  _globals['_CALLER']._serialized_end=1010
 # @@protoc_insertion_point(module_scope)

@@ -486,6 +486,66 @@ class ChatRequest(_message.Message):
 Global___ChatRequest: _TypeAlias = ChatRequest  # noqa: Y015
 
 @_typing.final
+class RenderPromptRequest(_message.Message):
+    """The request of RenderPrompt."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_FIELD_NUMBER: _builtins.int
+    SUBMISSION_FIELD_NUMBER: _builtins.int
+    SPEC_FIELD_NUMBER: _builtins.int
+    CONVERSATION_FIELD_NUMBER: _builtins.int
+    model: _builtins.str
+    """Whose tokenizer: a model's, named as in CreateSubmissionRequest, or that of a submission with this id."""
+    submission: _builtins.str
+    @_builtins.property
+    def spec(self) -> _submission_pb2.Spec:
+        """Its formatter and max_input_tokens shape the prompt. A submission's own do not."""
+
+    @_builtins.property
+    def conversation(self) -> _generation_pb2.Conversation: ...
+    def __init__(
+        self,
+        *,
+        model: _builtins.str = ...,
+        submission: _builtins.str = ...,
+        spec: _submission_pb2.Spec | None = ...,
+        conversation: _generation_pb2.Conversation | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["conversation", b"conversation", "spec", b"spec"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["conversation", b"conversation", "model", b"model", "spec", b"spec", "submission", b"submission"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RenderPromptRequest: _TypeAlias = RenderPromptRequest  # noqa: Y015
+
+@_typing.final
+class RenderedPrompt(_message.Message):
+    """A prompt, as the model would read it."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    MODEL_INPUT_FIELD_NUMBER: _builtins.int
+    TOKEN_IDS_FIELD_NUMBER: _builtins.int
+    model_input: _builtins.str
+    @_builtins.property
+    def token_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        model_input: _builtins.str = ...,
+        token_ids: _abc.Iterable[_builtins.int] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["model_input", b"model_input", "token_ids", b"token_ids"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RenderedPrompt: _TypeAlias = RenderedPrompt  # noqa: Y015
+
+@_typing.final
 class ProfileSubmissionRequest(_message.Message):
     """The request of ProfileSubmission."""
 

@@ -124,6 +124,11 @@ class GatewayServiceStub:
                 request_serializer=greenroom_dot_v1_dot_gateway__pb2.ChatRequest.SerializeToString,
                 response_deserializer=greenroom_dot_v1_dot_generation__pb2.ReplyUpdate.FromString,
                 _registered_method=True)
+        self.RenderPrompt = channel.unary_unary(
+                '/greenroom.v1.GatewayService/RenderPrompt',
+                request_serializer=greenroom_dot_v1_dot_gateway__pb2.RenderPromptRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_gateway__pb2.RenderedPrompt.FromString,
+                _registered_method=True)
         self.ProfileSubmission = channel.unary_unary(
                 '/greenroom.v1.GatewayService/ProfileSubmission',
                 request_serializer=greenroom_dot_v1_dot_gateway__pb2.ProfileSubmissionRequest.SerializeToString,
@@ -294,6 +299,11 @@ class GatewayServiceStub:
                 request_serializer=greenroom_dot_v1_dot_alias__pb2.CreateChallengerRequest.SerializeToString,
                 response_deserializer=greenroom_dot_v1_dot_alias__pb2.CreateChallengerResponse.FromString,
                 _registered_method=True)
+        self.GetCaller = channel.unary_unary(
+                '/greenroom.v1.GatewayService/GetCaller',
+                request_serializer=greenroom_dot_v1_dot_access__pb2.GetCallerRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_access__pb2.Caller.FromString,
+                _registered_method=True)
         self.CreateToken = channel.unary_unary(
                 '/greenroom.v1.GatewayService/CreateToken',
                 request_serializer=greenroom_dot_v1_dot_access__pb2.CreateTokenRequest.SerializeToString,
@@ -448,6 +458,13 @@ class GatewayServiceServicer:
 
     def StreamChat(self, request, context):
         """The same, with every candidate's text as it is made.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RenderPrompt(self, request, context):
+        """Returns the exact prompt that a conversation would become. No weights are loaded, and nothing is recorded.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -697,6 +714,13 @@ class GatewayServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetCaller(self, request, context):
+        """Says whose token the call has, and what it may do.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def CreateToken(self, request, context):
         """Makes an API token. FAILED_PRECONDITION while the mesh has no admin token, and so asks for none.
         """
@@ -747,7 +771,7 @@ class GatewayServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def WriteUpload(self, request_iterator, context):
-        """As StorageService.WriteUpload.
+        """As StorageService.WriteUpload. Over HTTP, each call is one chunk.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -832,6 +856,11 @@ def add_GatewayServiceServicer_to_server(servicer, server):
                     servicer.StreamChat,
                     request_deserializer=greenroom_dot_v1_dot_gateway__pb2.ChatRequest.FromString,
                     response_serializer=greenroom_dot_v1_dot_generation__pb2.ReplyUpdate.SerializeToString,
+            ),
+            'RenderPrompt': grpc.unary_unary_rpc_method_handler(
+                    servicer.RenderPrompt,
+                    request_deserializer=greenroom_dot_v1_dot_gateway__pb2.RenderPromptRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_gateway__pb2.RenderedPrompt.SerializeToString,
             ),
             'ProfileSubmission': grpc.unary_unary_rpc_method_handler(
                     servicer.ProfileSubmission,
@@ -1002,6 +1031,11 @@ def add_GatewayServiceServicer_to_server(servicer, server):
                     servicer.CreateChallenger,
                     request_deserializer=greenroom_dot_v1_dot_alias__pb2.CreateChallengerRequest.FromString,
                     response_serializer=greenroom_dot_v1_dot_alias__pb2.CreateChallengerResponse.SerializeToString,
+            ),
+            'GetCaller': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetCaller,
+                    request_deserializer=greenroom_dot_v1_dot_access__pb2.GetCallerRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_access__pb2.Caller.SerializeToString,
             ),
             'CreateToken': grpc.unary_unary_rpc_method_handler(
                     servicer.CreateToken,
@@ -1437,6 +1471,33 @@ class GatewayService:
             '/greenroom.v1.GatewayService/StreamChat',
             greenroom_dot_v1_dot_gateway__pb2.ChatRequest.SerializeToString,
             greenroom_dot_v1_dot_generation__pb2.ReplyUpdate.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RenderPrompt(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.GatewayService/RenderPrompt',
+            greenroom_dot_v1_dot_gateway__pb2.RenderPromptRequest.SerializeToString,
+            greenroom_dot_v1_dot_gateway__pb2.RenderedPrompt.FromString,
             options,
             channel_credentials,
             insecure,
@@ -2355,6 +2416,33 @@ class GatewayService:
             '/greenroom.v1.GatewayService/CreateChallenger',
             greenroom_dot_v1_dot_alias__pb2.CreateChallengerRequest.SerializeToString,
             greenroom_dot_v1_dot_alias__pb2.CreateChallengerResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetCaller(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.GatewayService/GetCaller',
+            greenroom_dot_v1_dot_access__pb2.GetCallerRequest.SerializeToString,
+            greenroom_dot_v1_dot_access__pb2.Caller.FromString,
             options,
             channel_credentials,
             insecure,

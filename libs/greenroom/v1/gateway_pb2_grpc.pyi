@@ -83,6 +83,8 @@ class GatewayServiceStub:
     """Answers a conversation with a deployed submission. Errors as in PredictorService.Predict."""
     StreamChat: _grpc.UnaryStreamMultiCallable[_gateway_pb2.ChatRequest, _generation_pb2.ReplyUpdate]
     """The same, with every candidate's text as it is made."""
+    RenderPrompt: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.RenderPromptRequest, _gateway_pb2.RenderedPrompt]
+    """Returns the exact prompt that a conversation would become. No weights are loaded, and nothing is recorded."""
     ProfileSubmission: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.ProfileSubmissionRequest, _submission_pb2.Submission]
     """Starts the profile stage of a deployed submission afresh, unless it is under way."""
     ScoreSubmission: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.ScoreSubmissionRequest, _submission_pb2.Submission]
@@ -163,6 +165,8 @@ class GatewayServiceStub:
     """Trains on the arena's votes, submits the result, and lets it fight an incumbent. Streams progress, then the
     result. The same call again goes on with the same job and submission. FAILED_PRECONDITION if no vote makes a pair.
     """
+    GetCaller: _grpc.UnaryUnaryMultiCallable[_access_pb2.GetCallerRequest, _access_pb2.Caller]
+    """Says whose token the call has, and what it may do."""
     CreateToken: _grpc.UnaryUnaryMultiCallable[_access_pb2.CreateTokenRequest, _access_pb2.Token]
     """Makes an API token. FAILED_PRECONDITION while the mesh has no admin token, and so asks for none."""
     ListTokens: _grpc.UnaryUnaryMultiCallable[_access_pb2.ListTokensRequest, _access_pb2.ListTokensResponse]
@@ -178,7 +182,7 @@ class GatewayServiceStub:
     CreateUpload: _grpc.UnaryUnaryMultiCallable[_storage_pb2.CreateUploadRequest, _storage_pb2.Upload]
     """As StorageService.CreateUpload."""
     WriteUpload: _grpc.StreamUnaryMultiCallable[_storage_pb2.WriteUploadRequest, _empty_pb2.Empty]
-    """As StorageService.WriteUpload."""
+    """As StorageService.WriteUpload. Over HTTP, each call is one chunk."""
     FinishUpload: _grpc.UnaryUnaryMultiCallable[_storage_pb2.FinishUploadRequest, _resources_pb2.Artifact]
     """As StorageService.FinishUpload."""
 
@@ -227,6 +231,8 @@ class GatewayServiceAsyncStub(GatewayServiceStub):
     """Answers a conversation with a deployed submission. Errors as in PredictorService.Predict."""
     StreamChat: _aio.UnaryStreamMultiCallable[_gateway_pb2.ChatRequest, _generation_pb2.ReplyUpdate]  # type: ignore[assignment]
     """The same, with every candidate's text as it is made."""
+    RenderPrompt: _aio.UnaryUnaryMultiCallable[_gateway_pb2.RenderPromptRequest, _gateway_pb2.RenderedPrompt]  # type: ignore[assignment]
+    """Returns the exact prompt that a conversation would become. No weights are loaded, and nothing is recorded."""
     ProfileSubmission: _aio.UnaryUnaryMultiCallable[_gateway_pb2.ProfileSubmissionRequest, _submission_pb2.Submission]  # type: ignore[assignment]
     """Starts the profile stage of a deployed submission afresh, unless it is under way."""
     ScoreSubmission: _aio.UnaryUnaryMultiCallable[_gateway_pb2.ScoreSubmissionRequest, _submission_pb2.Submission]  # type: ignore[assignment]
@@ -307,6 +313,8 @@ class GatewayServiceAsyncStub(GatewayServiceStub):
     """Trains on the arena's votes, submits the result, and lets it fight an incumbent. Streams progress, then the
     result. The same call again goes on with the same job and submission. FAILED_PRECONDITION if no vote makes a pair.
     """
+    GetCaller: _aio.UnaryUnaryMultiCallable[_access_pb2.GetCallerRequest, _access_pb2.Caller]  # type: ignore[assignment]
+    """Says whose token the call has, and what it may do."""
     CreateToken: _aio.UnaryUnaryMultiCallable[_access_pb2.CreateTokenRequest, _access_pb2.Token]  # type: ignore[assignment]
     """Makes an API token. FAILED_PRECONDITION while the mesh has no admin token, and so asks for none."""
     ListTokens: _aio.UnaryUnaryMultiCallable[_access_pb2.ListTokensRequest, _access_pb2.ListTokensResponse]  # type: ignore[assignment]
@@ -322,7 +330,7 @@ class GatewayServiceAsyncStub(GatewayServiceStub):
     CreateUpload: _aio.UnaryUnaryMultiCallable[_storage_pb2.CreateUploadRequest, _storage_pb2.Upload]  # type: ignore[assignment]
     """As StorageService.CreateUpload."""
     WriteUpload: _aio.StreamUnaryMultiCallable[_storage_pb2.WriteUploadRequest, _empty_pb2.Empty]  # type: ignore[assignment]
-    """As StorageService.WriteUpload."""
+    """As StorageService.WriteUpload. Over HTTP, each call is one chunk."""
     FinishUpload: _aio.UnaryUnaryMultiCallable[_storage_pb2.FinishUploadRequest, _resources_pb2.Artifact]  # type: ignore[assignment]
     """As StorageService.FinishUpload."""
 
@@ -452,6 +460,14 @@ class GatewayServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_generation_pb2.ReplyUpdate], _abc.AsyncIterator[_generation_pb2.ReplyUpdate]]:
         """The same, with every candidate's text as it is made."""
+
+    @_abc_1.abstractmethod
+    def RenderPrompt(
+        self,
+        request: _gateway_pb2.RenderPromptRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_gateway_pb2.RenderedPrompt, _abc.Awaitable[_gateway_pb2.RenderedPrompt]]:
+        """Returns the exact prompt that a conversation would become. No weights are loaded, and nothing is recorded."""
 
     @_abc_1.abstractmethod
     def ProfileSubmission(
@@ -738,6 +754,14 @@ class GatewayServiceServicer(metaclass=_abc_1.ABCMeta):
         """
 
     @_abc_1.abstractmethod
+    def GetCaller(
+        self,
+        request: _access_pb2.GetCallerRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_access_pb2.Caller, _abc.Awaitable[_access_pb2.Caller]]:
+        """Says whose token the call has, and what it may do."""
+
+    @_abc_1.abstractmethod
     def CreateToken(
         self,
         request: _access_pb2.CreateTokenRequest,
@@ -799,7 +823,7 @@ class GatewayServiceServicer(metaclass=_abc_1.ABCMeta):
         request_iterator: _MaybeAsyncIterator[_storage_pb2.WriteUploadRequest],
         context: _ServicerContext,
     ) -> _typing.Union[_empty_pb2.Empty, _abc.Awaitable[_empty_pb2.Empty]]:
-        """As StorageService.WriteUpload."""
+        """As StorageService.WriteUpload. Over HTTP, each call is one chunk."""
 
     @_abc_1.abstractmethod
     def FinishUpload(

@@ -23,6 +23,7 @@ SIGNED = ("developer_uid", "voter")  # only an admin may act in another's name
 class Gate:
     def __init__(self, host: Host, cases: Cases, tokens: Tokens) -> None:
         self._settings, self._peers, self._cases, self._tokens = host.settings, host.peers, cases, tokens
+        self.asks_for_tokens = bool(host.settings.admin_token)
 
     async def enter(self, token: str, method: MethodDescriptor | None, is_local: bool) -> None:
         least = (_rule(method).role or ROLE_ADMIN) if method else ROLE_VOTER
@@ -52,7 +53,7 @@ class Gate:
         CALLER.set(caller)
 
     async def _identify(self, secret: str, is_local: bool) -> Caller:
-        if not self._settings.admin_token:
+        if not self.asks_for_tokens:
             return Caller("", ROLE_ADMIN, is_local)
         if not secret:
             raise Unauthenticated("this mesh asks for a token; set GREENROOM_TOKEN, or send it as a bearer token")

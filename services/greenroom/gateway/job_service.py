@@ -12,7 +12,6 @@ from greenroom.rpc.progress import cancelled_after
 from greenroom.rpc.server import Host
 from greenroom.v1 import job_pb2 as jobs
 from greenroom.v1 import panel_pb2 as panels
-from greenroom.v1.storage_pb2 import ReadArtifactRequest, ReadArtifactResponse
 
 
 class JobMethods:
@@ -90,11 +89,6 @@ class JobMethods:
 
     async def TeardownPanel(self, request: panels.TeardownPanelRequest, context: Any) -> panels.Panel:
         return await self._host.peers.trainer.TeardownPanel(request)
-
-    async def ReadArtifact(self, request: ReadArtifactRequest, context: Any) -> AsyncIterator[ReadArtifactResponse]:
-        with cancelled_after(self._host.peers.storage.ReadArtifact(request)) as call:
-            async for chunk in call:
-                yield chunk
 
 
 def _credentials(context: Any) -> tuple[tuple[str, str], ...]:

@@ -4,9 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-from google.protobuf.empty_pb2 import Empty
+from typing import Any
 
 from greenroom.core.chores import regularly
 from greenroom.core.database import Database
@@ -19,38 +17,35 @@ from greenroom.gateway.alias_service import AliasMethods
 from greenroom.gateway.blends import blend_of
 from greenroom.gateway.cases import Cases
 from greenroom.gateway.gate import Gate
+from greenroom.gateway.http import all_routes
 from greenroom.gateway.preflight import faults_of, own_faults
+from greenroom.gateway.previews import Previews
 from greenroom.gateway.token_service import TokenMethods
 from greenroom.gateway.tokens import Tokens
+from greenroom.gateway.upload_service import UploadMethods
 from greenroom.prompts.spec import reward_source
-from greenroom.protocols.routes import routes
 from greenroom.protocols.server import serving_http
 from greenroom.rpc.jobs import finished_job
 from greenroom.rpc.policy import hub_token, page_size
 from greenroom.rpc.server import Host, Service
 from greenroom.v1 import gateway_pb2 as pb
 from greenroom.v1 import gateway_pb2_grpc as stubs
-from greenroom.v1 import storage_pb2
 from greenroom.v1.generation_pb2 import Reply, ReplyUpdate
 from greenroom.v1.job_pb2 import GetJobRequest
 from greenroom.v1.pipeline_pb2 import Case
 from greenroom.v1.predictor_pb2 import PredictRequest
-from greenroom.v1.resources_pb2 import Artifact
 from greenroom.v1.submission_pb2 import Span, Stage, Submission
 from greenroom.workers.budget import Budget
 from greenroom.workers.devices import Hardware, working_hardware
 
-if TYPE_CHECKING:
-    from greenroom.v1.storage_pb2_grpc import StorageServiceAsyncStub
-
 SETTLE_SECONDS = 30
 
 
-class Gateway(AliasMethods, TokenMethods, stubs.GatewayServiceServicer):
+class Gateway(AliasMethods, TokenMethods, UploadMethods, stubs.GatewayServiceServicer):
     def __init__(self, host: Host, database: Database, hardware: Hardware, budget: Budget) -> None:
         super().__init__(host, Cases(database), hardware)
         self._hardware, self._budget, self.http_url = hardware, budget, ""
-        self._tokens = Tokens(database)
+        self._tokens, self._previews = Tokens(database), Previews(host.settings)
         self.gate = Gate(host, self._cases, self._tokens)
 
     async def CreateSubmission(self, request: pb.CreateSubmissionRequest, context: Any) -> Submission:
@@ -162,6 +157,22 @@ class Gateway(AliasMethods, TokenMethods, stubs.GatewayServiceServicer):
         request.MergeFrom(PredictRequest(conversation=chat.conversation, seed=given(chat, "seed")))
         return request
 
+    async def RenderPrompt(self, request: pb.RenderPromptRequest, context: Any) -> pb.RenderedPrompt:
+        if request.submission:
+            case = await self._cases.get(request.submission)
+        else:
+            job = await finished_job(self._host.peers, request.model, "model") if is_job(request.model) else None
+            case = records.first_version(pb.CreateSubmissionRequest(model=request.model, spec=request.spec), job)
+            request.spec.CopyFrom(case.spec)
+        record = case.submission
+        is_stored = record.artifact.digest and record.status != Submission.STATUS_TORNDOWN
+        where = (
+            (record.artifact.digest, "")
+            if is_stored
+            else (case.source, record.model_revision or case.requested_revision)
+        )
+        return await asyncio.to_thread(self._previews.render, request, *where, hub_token(context))
+
     async def ProfileSubmission(self, request: pb.ProfileSubmissionRequest, context: Any) -> Submission:
         return (await self.lifecycle.run_in_background(await self._cases.id_of(request.name), "profile")).submission
 
@@ -172,27 +183,6 @@ class Gateway(AliasMethods, TokenMethods, stubs.GatewayServiceServicer):
 
     async def GetMesh(self, request: pb.GetMeshRequest, context: Any) -> pb.Mesh:
         return await overview.describe(self._host, self.http_url, self._hardware, self._budget)
-
-    async def CreateUpload(self, request: storage_pb2.CreateUploadRequest, context: Any) -> storage_pb2.Upload:
-        return await (await self._uploads()).CreateUpload(request)
-
-    async def WriteUpload(self, request_iterator: AsyncIterator[storage_pb2.WriteUploadRequest], context: Any) -> Empty:
-        call = (await self._uploads()).WriteUpload(metadata=self._host.peers.credentials)
-        try:
-            with contextlib.suppress(asyncio.InvalidStateError):  # storage has answered, with an error
-                async for chunk in request_iterator:
-                    await call.write(chunk)
-                await call.done_writing()
-            return await call
-        finally:
-            call.cancel()
-
-    async def FinishUpload(self, request: storage_pb2.FinishUploadRequest, context: Any) -> Artifact:
-        return await (await self._uploads()).FinishUpload(request)
-
-    async def _uploads(self) -> "StorageServiceAsyncStub":
-        """An upload is gathered on one replica's disk."""
-        return self._host.peers.storage_at(await self._host.peers.oldest_serving("storage"))
 
 
 @contextlib.asynccontextmanager
@@ -205,7 +195,7 @@ async def _open(host: Host) -> AsyncIterator[Gateway]:
         gateway = Gateway(host, database, hardware, budget)
         async with (
             serving_http(
-                routes(gateway.chats, gateway.gate.enter_models), settings, bool(settings.admin_token)
+                all_routes(gateway, gateway.gate, gateway.chats), settings, bool(settings.admin_token)
             ) as gateway.http_url,
             gateway.lifecycle.workflows.running(host),
             regularly(gateway.lifecycle.settle, min(SETTLE_SECONDS, settings.takeover_seconds)),

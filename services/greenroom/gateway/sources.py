@@ -11,7 +11,12 @@ from greenroom.core.errors import Forbidden
 from greenroom.core.settings import Settings, listed
 from greenroom.formats.recipe import parse_recipe
 from greenroom.v1.alias_pb2 import CreateChallengerRequest
-from greenroom.v1.gateway_pb2 import CreateSubmissionRequest, ResubmitSubmissionRequest, RunArenaRequest
+from greenroom.v1.gateway_pb2 import (
+    CreateSubmissionRequest,
+    RenderPromptRequest,
+    ResubmitSubmissionRequest,
+    RunArenaRequest,
+)
 from greenroom.v1.job_pb2 import CreateMergeJobRequest, CreateTrainingJobRequest
 from greenroom.v1.panel_pb2 import CreatePanelRequest
 
@@ -32,6 +37,8 @@ def _named(request: Message) -> list[str]:
             return [request.spec.reward_model, *([] if request.upload else [request.model])]
         case ResubmitSubmissionRequest():
             return [request.spec.reward_model]
+        case RenderPromptRequest():
+            return [request.model]
         case RunArenaRequest():
             return [_model_of(request.judge)]
         case CreateChallengerRequest():

@@ -1,0 +1,38 @@
+{{- $rules := include "greenroom.rules" . | fromYaml }}
+{{- $s3 := urlParse .Values.s3Endpoint -}}
+# Of predictors and Jobs. It may do nothing: it only tells KServe how to fetch an artifact for vLLM.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ .Release.Name }}-workers
+  annotations:
+    serving.kserve.io/s3-endpoint: {{ quote $s3.host }}
+    serving.kserve.io/s3-usehttps: {{ ternary "1" "0" (eq $s3.scheme "https") | quote }}
+    serving.kserve.io/s3-region: {{ .Values.s3Region | default "us-east-1" | quote }}
+automountServiceAccountToken: false
+secrets:
+  - name: {{ .Values.secret }}
+{{- range $name, $_ := .Values.services }}
+{{- $account := printf "%s-%s" $.Release.Name $name }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ $account }}
+{{- with get $rules $name }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $account }}
+rules: {{- toYaml . | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $account }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $account }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $account }}, namespace: {{ $.Release.Namespace }}}
+{{- end }}
+{{- end }}

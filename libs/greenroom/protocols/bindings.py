@@ -1,0 +1,29 @@
+"""The routes that the protos' `google.api.http` annotations give a service's methods."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from google.api import annotations_pb2
+from google.protobuf.descriptor import ServiceDescriptor
+
+VARIABLE = re.compile(r"\{(?P<field>\w+)=(?P<before>\w+/)\*(?P<after>[\w/]*)\}")
+
+
+class Binding(NamedTuple):
+    method: Any  # its descriptor
+    verb: str
+    path: str  # with {id} where the annotation has a star
+    field: str  # that the path fills in, if any
+    name: str  # its value, with {id} too
+    has_body: bool
+
+
+def bindings(service: ServiceDescriptor) -> Iterator[Binding]:
+    for method in service.methods:
+        first = method.GetOptions().Extensions[annotations_pb2.http]
+        for rule in (first, *first.additional_bindings):
+            verb = rule.WhichOneof("pattern")
+            found = VARIABLE.search(template := getattr(rule, verb))
+            field, name = (found["field"], f"{found['before']}{{id}}{found['after']}") if found else ("", "")
+            yield Binding(method, verb.upper(), VARIABLE.sub(name, template), field, name, bool(rule.body))

@@ -1,0 +1,77 @@
+"""A gRPC service over HTTP and JSON. Its methods are called in this process, behind the same gate."""
+
+import contextlib
+import functools
+from collections.abc import AsyncIterator
+from typing import Any
+
+import grpc
+from google.protobuf import message_factory
+from google.protobuf.descriptor import ServiceDescriptor
+from starlette.convertors import StringConvertor, register_url_convertor
+from starlette.requests import Request
+from starlette.routing import Route
+
+from greenroom.core.documents import to_document
+from greenroom.core.errors import GreenroomError, refuse
+from greenroom.core.validation import violations
+from greenroom.protocols.bindings import Binding, bindings
+from greenroom.protocols.endpoint import Endpoint, Events, Json
+from greenroom.protocols.json_requests import from_body, from_query
+from greenroom.rpc.credentials import Gate
+from greenroom.rpc.status import MAX_FAULTS
+
+
+class _Id(StringConvertor):
+    regex = "[^/:]+"  # a colon starts a method's name
+
+
+register_url_convertor("id", _Id())
+
+
+class _Context:
+    """As much of gRPC's as the methods use."""
+
+    def __init__(self, request: Request) -> None:
+        self.invocation_metadata = request.headers.items
+
+
+def routes(service: ServiceDescriptor, servicer: Any, gate: Gate) -> list[Route]:
+    def route(binding: Binding) -> Route:
+        async def enter(token: str, is_local: bool) -> None:
+            await gate.enter(token, binding.method, is_local)
+
+        endpoint = Endpoint(functools.partial(_call, binding, servicer, gate), describe, enter)
+        return Route(
+            binding.path.replace("{id}", "{id:id}"), endpoint, methods=[binding.verb], name=binding.method.name
+        )
+
+    return [*map(route, bindings(service))]
+
+
+def describe(error: GreenroomError) -> Json:
+    faults = [fault._asdict() for fault in error.faults[:MAX_FAULTS]]
+    code = grpc.StatusCode[error.status].value[0]
+    return {"error": {"code": code, "status": error.status, "message": str(error), "faults": faults}}
+
+
+async def _call(binding: Binding, servicer: Any, gate: Gate, request: Request, body: bytes) -> Json | Events:
+    method = binding.method
+    message = message_factory.GetMessageClass(method.input_type)()
+    from_body(message, body) if binding.has_body else from_query(message, request.query_params.multi_items())
+    if binding.field:
+        setattr(message, binding.field, binding.name.replace("{id}", request.path_params["id"]))
+    refuse(violations(message))
+    await gate.admit(method, message)
+    answer = getattr(servicer, method.name)(_only(message) if method.client_streaming else message, _Context(request))
+    return _events(answer) if method.server_streaming else to_document(await answer)
+
+
+async def _only(message: Any) -> AsyncIterator[Any]:
+    yield message
+
+
+async def _events(responses: Any) -> Events:
+    async with contextlib.aclosing(responses):
+        async for response in responses:
+            yield to_document(response)

@@ -1,0 +1,232 @@
+"""A mesh that has an admin token and TLS, as each kind of caller meets it."""
+
+import contextlib
+import json
+import re
+import ssl
+import time
+
+import grpc
+import httpx2
+import pytest
+import trustme
+from google.protobuf.descriptor_pool import DescriptorPool
+from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
+
+from greenroom.client import BadInput, Client, Exhausted, Forbidden, Unauthenticated, Unavailable
+from greenroom.core.settings import Settings
+from greenroom.gateway.http import all_routes
+from greenroom.rpc.credentials import with_token
+from greenroom.rpc.status import translated
+from greenroom.v1 import gateway_pb2 as pb
+from greenroom.v1.job_pb2 import CreateMergeJobRequest, CreateTrainingJobRequest
+from greenroom.v1.panel_pb2 import CreatePanelRequest
+from tests.support.mesh import QUICK, Home
+
+ADMIN, HELLO = "the-admin-token-of-the-tests", {"chat_history": [{"sender": "user", "message": "Hello"}]}
+# Written out here, so that a change of the protos' rules has to be made twice.
+OF_VOTERS = {"CreateBattle", "ArenaChat", "CastVote", "GetLeaderboard", "Compare", "GetCaller"}
+OF_ADMINS = {"ImportVotes", "Retire", "CollectGarbage", "CreateToken", "ListTokens", "DeleteToken"}
+OF_ADMINS |= {"CreateAlias", "PromoteAlias", "RollbackAlias", "DeleteAlias"}
+REFUSALS = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED)
+
+
+class Mesh(Home):
+    def __init__(self, folder):
+        authority, self.authority, self.open_folder = trustme.CA(), folder / "ca.pem", folder / "open"
+        authority.cert_pem.write_to_path(self.authority)
+        authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem := folder / "server.pem")
+        settings = {"ADMIN_TOKEN": ADMIN, "TLS_CERTIFICATE": pem, "TLS_KEY": pem, "LOCAL_WORKER": "false"}
+        settings |= {
+            "QUOTA_SUBMISSIONS": 2,
+            "QUOTA_JOBS": 1,
+            "ALLOWED_SOURCES": f"{self.open_folder}, s3://models/open",
+        }
+        super().__init__(folder / "home", **{f"GREENROOM_{name}": str(value) for name, value in settings.items()})
+        self.status = self.json("up", "--detach")
+        self.tokens = {"admin": ADMIN, "voter": self.json("token", "create", "vic", "--role", "voter")["secret"]}
+        self.tokens |= {user: self.connect("admin").create_token(user).secret for user in ("ada", "bob")}
+
+    def connect(self, who):
+        settings = Settings(home=self.path, tls_ca=self.authority)
+        return Client(f"https://{self.status['grpc_address']}", token=self.tokens.get(who, who), settings=settings)
+
+
+@pytest.fixture(scope="module")
+def mesh(tmp_path_factory):
+    yield (running := Mesh(tmp_path_factory.mktemp("closed")))
+    running.run("down")
+    kept = b"".join(path.read_bytes() for path in running.path.rglob("*") if path.is_file())
+    assert not [who for who, secret in running.tokens.items() if secret.encode() in kept]
+
+
+@pytest.fixture(scope="module")
+def adas(mesh, tiny):
+    record = mesh.connect("ada").submit(tiny, QUICK | {"profile": "none"})
+    assert (record.status, record.developer_uid) == (record.STATUS_DEPLOYED, "ada")
+    return record.submission_id
+
+
+def methods_at(channel, token):
+    reflection = ProtoReflectionDescriptorDatabase(with_token_on_streams(channel, token))
+    pool = DescriptorPool(reflection)
+    ours = [pool.FindServiceByName(name) for name in reflection.get_services() if name.startswith("greenroom.")]
+    return [method for service in ours for method in service.methods]
+
+
+def with_token_on_streams(channel, token):
+    class Showing(grpc.StreamStreamClientInterceptor):
+        def intercept_stream_stream(self, continuation, details, requests):
+            return continuation(details._replace(metadata=[("authorization", f"Bearer {token}")]), requests)
+
+    return grpc.intercept_channel(channel, Showing())
+
+
+def status_of(channel, method, token):
+    """Of an empty request, which does no harm where it is let in."""
+    path, channel = f"/{method.containing_service.full_name}/{method.name}", with_token(channel, token)
+    try:
+        if method.client_streaming:
+            channel.stream_unary(path)(iter([b""]), timeout=30)
+        else:
+            [*channel.unary_stream(path)(b"", timeout=30)]
+    except grpc.RpcError as error:
+        return error.code()
+    return grpc.StatusCode.OK
+
+
+def test_every_rpc_of_the_gateway_refuses_a_missing_token_and_a_wrong_role(mesh):
+    inside = Settings(admin_token=ADMIN).inside_token
+    tls = grpc.ssl_channel_credentials(mesh.authority.read_bytes())
+    with grpc.secure_channel(mesh.status["grpc_address"], tls) as channel:
+        with pytest.raises(grpc.RpcError, match="UNAUTHENTICATED"):
+            methods_at(channel, "")
+        methods = methods_at(channel, mesh.tokens["voter"])
+        assert {method.name for method in methods} > OF_VOTERS | OF_ADMINS and len(methods) > 50
+        for method in methods:
+            for stranger in ("", "not-a-token-of-this-mesh", inside):
+                assert status_of(channel, method, stranger) == grpc.StatusCode.UNAUTHENTICATED, method.name
+            for who, is_let_in in (("voter", method.name in OF_VOTERS), ("bob", method.name not in OF_ADMINS)):
+                status = status_of(channel, method, mesh.tokens[who])
+                assert status not in REFUSALS if is_let_in else status == REFUSALS[1], (method.name, who)
+
+
+def test_every_rpc_behind_the_gateway_takes_the_service_token_alone(mesh, adas):
+    status, inside = mesh.connect("admin").status(), Settings(admin_token=ADMIN).inside_token
+    addresses = [own.address for own in (*status.services, *status.deployments) if own.name != "gateway"]
+    assert len(addresses) == 7
+    for address in addresses:
+        with grpc.insecure_channel(address) as channel:
+            methods = methods_at(channel, inside)
+            assert methods
+            for method in methods:
+                assert {status_of(channel, method, token) for token in ("", *mesh.tokens.values())} == {REFUSALS[0]}
+
+
+def test_every_route_refuses_a_missing_token_and_a_wrong_role(mesh, adas):
+    tls = ssl.create_default_context(cafile=mesh.authority)
+    with httpx2.Client(base_url=mesh.status["http_url"], verify=tls, trust_env=False) as http:
+
+        def status(route, who):
+            headers = {"authorization": f"Bearer {mesh.tokens[who]}"} if who else {}
+            verb = min(route.methods - {"HEAD"})
+            return http.request(verb, re.sub(r"\{.*?\}", "nothing", route.path), headers=headers).status_code
+
+        routes = all_routes(None, None, None)
+        public = {route.path for route in routes if status(route, None) != 401}
+        assert public == {"/health", "/openapi.json", "/", "/app/{path:path}"} and len(routes) > 60
+        for route in (route for route in routes if route.path not in public):
+            assert (status(route, "voter") == 403) == (route.name not in OF_VOTERS), route.path
+            assert (status(route, "bob") == 403) == (route.name in OF_ADMINS), route.path
+
+        asked = {"model": adas, "messages": [{"role": "user", "content": "Hi"}]}
+        assert http.post(
+            "/v1/chat/completions", json=asked, headers={"authorization": f"Bearer {mesh.tokens['bob']}"}
+        ).is_success
+
+
+def test_developers_change_only_what_is_theirs_within_quotas(mesh, adas):
+    ada, bob, admin = map(mesh.connect, ("ada", "bob", "admin"))
+    for change in (bob.deactivate, bob.teardown, bob.cancel, bob.retry, bob.redeploy, bob.score, bob.profile):
+        with pytest.raises(Forbidden, match="belongs to ada"):
+            change(adas)
+    admin.create_alias("production", adas)
+    with pytest.raises(Forbidden, match="belongs to ada"):
+        bob.deactivate("production")
+    with pytest.raises(Forbidden, match="move an alias"):
+        ada.challenge("production")
+
+    second = ada.resubmit(adas, {"generation_params": {"temperature": 0.5}}).submission_id
+    with pytest.raises(Exhausted, match="may have 2 submissions"):
+        ada.resubmit(adas)
+    ada.deactivate(second)
+    third = ada.resubmit(adas, {"generation_params": {"temperature": 0.7}}).submission_id
+    with pytest.raises(Exhausted):
+        ada.redeploy(second)
+    assert bob.resubmit(adas, wait=False).developer_uid == "bob"
+    assert admin.redeploy(second).status == admin.get(third).STATUS_DEPLOYED
+
+    voter = mesh.connect("voter")
+    assert voter.vote(voter.battle(HELLO).name, "tie", "somebody else").voter == "vic"
+
+
+def test_jobs_have_owners_and_a_quota(mesh, tiny, tmp_path):
+    ada, bob = mesh.connect("ada"), mesh.connect("bob")
+    (data := tmp_path / "rows.jsonl").write_text(json.dumps({"prompt": "Hi", "completion": "Hello"}))
+    job = ada.train(tiny, data, {"max_length": 64}, wait=False)
+    with pytest.raises(Exhausted, match="may have 1 jobs"):
+        ada.train(tiny, data, {"max_length": 64, "seed": 2}, wait=False)
+    with pytest.raises(Forbidden, match="belongs to ada"):
+        bob.cancel_job(job.job_id)
+    assert ada.cancel_job(job.job_id).developer_uid == "ada"
+
+
+def test_a_caller_cannot_have_the_server_read_its_own_files_or_call_a_host(mesh, adas, tiny):
+    (mesh.open_folder).mkdir()
+    (mesh.open_folder / "link").symlink_to(tiny)
+    stub, upload = mesh.connect("bob").stub, f"sha256:{'0' * 64}"
+    private = [str(tiny), f"{mesh.open_folder}/link", f"{mesh.open_folder}/../home", f"{mesh.open_folder}-not"]
+    for name in (*private, "s3://models/opener", "s3://models/open/../closed"):
+        merge = CreateMergeJobRequest(recipe={"merge_method": "linear", "models": [{"model": name}, {"model": "a/b"}]})
+        panel = {"model": "a/b", "objectives": [{"name": "length", "judge": f"{name}#label"}]}
+        for call, request in [
+            (stub.CreateSubmission, pb.CreateSubmissionRequest(model=name)),
+            (stub.CreateSubmission, pb.CreateSubmissionRequest(model="x", upload=upload, spec={"reward_model": name})),
+            (
+                stub.ResubmitSubmission,
+                pb.ResubmitSubmissionRequest(name=f"submissions/{adas}", spec={"reward_model": name}),
+            ),
+            (stub.CreateTrainingJob, CreateTrainingJobRequest(model=name, data={"upload": upload})),
+            (stub.CreateMergeJob, merge),
+            (stub.CreatePanel, CreatePanelRequest(spec=panel)),
+            (stub.CreatePanel, CreatePanelRequest(spec={"model": name})),
+            (lambda asked: [*stub.RunArena(asked)], pb.RunArenaRequest(judge=name)),
+        ]:
+            with pytest.raises(Forbidden, match="ALLOWED_SOURCES"), translated():
+                call(request)
+    with pytest.raises(Forbidden, match="ALLOWED_ENDPOINTS"):
+        mesh.connect("admin").submit(mesh.status["http_url"])
+    with pytest.raises(BadInput, match="not a folder with files"), translated():
+        stub.CreateSubmission(pb.CreateSubmissionRequest(model=f"{mesh.open_folder}/none", validate_only=True))
+
+
+def test_a_token_stops_working_when_it_is_revoked_or_expires(mesh):
+    admin = mesh.connect("admin")
+    revoked, brief = admin.create_token("eve"), admin.create_token("eve", days=2 / 86400)
+    assert [*mesh.connect(revoked.secret).submissions()] == [*mesh.connect(brief.secret).submissions()]
+    assert not any(token["secret"] for token in mesh.json("token", "ls")["tokens"])
+    mesh.run("token", "revoke", revoked.token_id)
+    time.sleep(max(0, brief.expire_time.ToNanoseconds() / 1e9 - time.time()))
+    for token, problem in ((revoked, "revoked"), (brief, "expired")):
+        with pytest.raises(Unauthenticated, match=problem):
+            mesh.connect(token.secret).status()
+
+
+def test_a_client_trusts_no_unknown_certificate_and_sends_no_token_in_the_clear(mesh, settings):
+    with (
+        pytest.raises(Unavailable),
+        contextlib.closing(Client(f"https://{mesh.status['grpc_address']}", token=ADMIN, settings=settings)) as client,
+    ):
+        client.status()
+    with pytest.raises(BadInput, match="unencrypted"):
+        Client("gateway.invalid:50051", token=ADMIN, settings=settings)

@@ -1,0 +1,55 @@
+"""From a home to PostgreSQL and S3."""
+
+import shutil
+from pathlib import Path
+
+from greenroom.core.settings import as_variables
+from tests.support.mesh import QUICK, folder_of, stages
+from tests.support.s3 import new_bucket
+
+HELLO = {"chat_history": [{"sender": "user", "message": "Hello"}]}
+
+
+def test_a_home_moves_whole_and_the_mesh_goes_on_without_it(new_home, tiny, postgres, minio_url):
+    bucket, database = new_bucket(minio_url), postgres.new_database()
+    old = new_home(**as_variables({name: value for name, value in bucket.items() if name != "store"}))
+    move = ("move", "--database", database, "--store", bucket["store"])
+    with old.client() as client:
+        job = client.merge(
+            {"merge_method": "linear", "models": [{"model": str(tiny), "parameters": {"weight": 1}}] * 2}
+        )
+        first = client.submit(job.job_id, QUICK)
+        second = client.resubmit(first.submission_id, {"generation_params": {"temperature": 0.5}})
+        client.create_alias("production", first.submission_id)
+        client.vote(client.battle(HELLO).name, "left", "a\0voter")
+        reply = client.chat("production", HELLO, seed=1)
+    before = {command: old.json(command) for command in ("ls", "leaderboard", "logs")}
+    assert "already runs" in old.run(*move, code=1).stderr
+    old.run("down")
+
+    weights = next(Path(folder_of(first)).glob("*.safetensors"))
+    sound = weights.read_bytes()
+    weights.write_bytes(sound[:-1] + b"?")
+    assert f"{weights.name} is damaged" in old.run(*move, code=1).stderr
+    weights.write_bytes(sound)
+    moved = old.json(*move)
+    assert (moved["rows"]["submissions"], moved["rows"]["votes"], moved["rows"]["jobs"]) == (2, 1, 1)
+    assert old.json(*move) == moved
+
+    new = new_home(**as_variables(bucket | {"database": database}))
+    shutil.move(old.path / "store", old.path / "set aside")
+    after = {command: new.json(command) for command in before}
+    stored = (
+        str(before)
+        .replace((old.path / "store").as_uri(), bucket["store"])
+        .replace(str(old.path / "store"), bucket["store"])
+    )
+    assert str(after) == stored != str(before)
+    with new.client() as client:
+        assert client.chat("production", HELLO, seed=1).candidates == reply.candidates
+        assert {"quantize", "deploy"} < {span.name for span in client.trace(first.submission_id).spans}
+        third = client.resubmit(second.submission_id)
+        assert third.submission_id.endswith("_v3") and stages(third)["quantize"].cached
+        client.vote(client.battle(HELLO).name, "tie", "another")
+        assert client.leaderboard().num_votes == 2
+    assert "new, empty database" in old.run(*move, code=1).stderr
