@@ -92,7 +92,7 @@ def test_an_endpoint_is_stress_checked_scored_and_rated(home, llama):
         assert [turn["role"] for turn in json.loads(last.result.model_input)] == ["system", "user"]
 
         raw = client.submit(
-            llama, {"formatter": {"response_template": "Reply:"}, "generation_params": {"max_output_tokens": 4}}
+            llama, {"formatter": {"response_template": "Reply:"}, "generation_params": {"max_input_tokens": 128}}
         )
         assert (raw.language_model, raw.best_of, raw.deployment) == ("their-model", 1, record.deployment)
         assert client.chat(raw.submission_id, HELLO).model_input.endswith("Reply:")

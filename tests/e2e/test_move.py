@@ -1,5 +1,6 @@
 """From a home to PostgreSQL and S3."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -39,12 +40,8 @@ def test_a_home_moves_whole_and_the_mesh_goes_on_without_it(new_home, tiny, post
     new = new_home(**as_variables(bucket | {"database": database}))
     shutil.move(old.path / "store", old.path / "set aside")
     after = {command: new.json(command) for command in before}
-    stored = (
-        str(before)
-        .replace((old.path / "store").as_uri(), bucket["store"])
-        .replace(str(old.path / "store"), bucket["store"])
-    )
-    assert str(after) == stored != str(before)
+    stored = json.dumps(before).replace(f"file://{old.path}", str(old.path))
+    assert after == json.loads(stored.replace(str(old.path / "store"), bucket["store"])) != before
     with new.client() as client:
         assert client.chat("production", HELLO, seed=1).candidates == reply.candidates
         assert {"quantize", "deploy"} < {span.name for span in client.trace(first.submission_id).spans}

@@ -41,7 +41,8 @@ class Node(Home):
 
     def kill(self):
         self.process.kill()
-        self.process.communicate()
+        self.process.wait()
+        self.process.stdout.close()
 
 
 class Cluster:

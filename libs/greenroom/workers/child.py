@@ -1,5 +1,6 @@
 """The inside of a worker process. `launcher` describes the protocol."""
 
+import gc
 import json
 import logging
 import os
@@ -60,6 +61,7 @@ class Child:
 
 
 def run(service: str, work: Callable[[Child], None]) -> NoReturn:
+    gc.set_threshold(50_000)  # imports make many objects and little garbage
     child = Child(service)
 
     # On Windows, a library that touches standard input while it loads would wait behind this read.
