@@ -4,23 +4,32 @@ BIN := $(VENV)/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 DEMO_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 # The git revisions that the protos must stay compatible with.
 RELEASES ?= HEAD
+SEED ?= 1
+PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
-.PHONY: demo test install lint format protos benchmark gpu-check
+.PHONY: demo test test-all chaos install lint format protos stubs benchmark gpu-check
 
 demo: install
 	$(BIN)/greenroom submit $(DEMO_MODEL)
 	$(BIN)/greenroom chat --conversation examples/conversation.json
 	$(BIN)/greenroom trace
 	$(BIN)/greenroom safety
-	@echo "The mesh is still up. Try '$(BIN)/greenroom chat'; '$(BIN)/greenroom down' stops it."
+	$(BIN)/greenroom status
+	@echo "The mesh is still up: open the web app, or try '$(BIN)/greenroom chat'. '$(BIN)/greenroom down' stops it."
 
 test: install
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(if $(SLOW),,-m "not slow")
+	$(PYTEST) -m "not long$(if $(SLOW),, and not slow)"
+
+test-all: install
+	$(PYTEST)
+
+chaos: install
+	CHAOS_WHOLE=1 CHAOS_SEED=$(SEED) REQUIRE_REAL_PARTS=1 $(BIN)/python -m pytest --capture no tests/chaos
 
 install: $(VENV)/installed-test
 
 $(VENV)/installed-%: pyproject.toml scripts/install.py
-	$(PYTHON) scripts/install.py $(VENV) $*
+	$(PYTHON) scripts/install.py $(VENV) --editable ".[$*]"
 	@echo > $@
 
 lint: $(VENV)/installed-lint
@@ -37,6 +46,9 @@ format: $(VENV)/installed-lint
 protos: $(VENV)/installed-lint
 	$(BIN)/python scripts/protos.py generate
 
+stubs: $(VENV)/installed-lint
+	$(BIN)/python scripts/stubs.py $(LANGUAGES)
+
 benchmark: install
 	$(BIN)/python benchmarks/best_of_n.py
 	$(BIN)/python benchmarks/engine_limits.py
@@ -46,6 +58,7 @@ benchmark: install
 	$(BIN)/python benchmarks/quantize_speed.py
 	$(BIN)/python benchmarks/quantize_quality.py
 	$(BIN)/python benchmarks/merging.py
+	$(BIN)/python -m benchmarks.scale
 
 # Installs and downloads nothing. It needs torch, triton, numba, transformers, safetensors and pytest.
 gpu-check: GPU_PYTHON = $(if $(wildcard $(BIN)/python*),$(BIN)/python,$(PYTHON))

@@ -1,6 +1,6 @@
 """Make a virtual environment with Greenroom, and with the torch build that fits this machine.
 
-Usage: install.py VENV EXTRA
+Usage: install.py VENV REQUIREMENT..., such as a wheel, or --editable '.[test]'
 """
 
 import os
@@ -32,7 +32,7 @@ def torch_builds() -> "list[list[str]]":
     return [[f"{TORCH}+{build}"], [f"{TORCH}+{build}", "--extra-index-url", TORCH_INDEX + build], [TORCH]]
 
 
-def main(folder: Path, extra: str) -> None:
+def main(folder: Path, requirements: "list[str]") -> None:
     if sys.version_info < (3, 11):  # noqa: UP036  this runs on whatever Python the user has
         sys.exit("Greenroom needs Python 3.11 or newer. Name one, as in `make demo PYTHON=python3.12`.")
     python = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
@@ -46,9 +46,9 @@ def main(folder: Path, extra: str) -> None:
             break
     else:
         sys.exit(attempt.stderr)
-    attempt = subprocess.run([*install, "--editable", f".[{extra}]"], capture_output=True, text=True)
+    attempt = subprocess.run([*install, *requirements], capture_output=True, text=True)
     sys.exit(attempt.stderr if attempt.returncode else 0)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), sys.argv[2])
+    main(Path(sys.argv[1]), sys.argv[2:])

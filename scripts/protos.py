@@ -28,9 +28,10 @@ IMPORTS = (
 )
 
 
-def run(*command: str | Path) -> None:
+def run(*command: str | Path, quiet: bool = False) -> None:
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    if code := subprocess.run(command, cwd=ROOT, env=os.environ | {"PATH": path}).returncode:
+    output = subprocess.DEVNULL if quiet else None
+    if code := subprocess.run(command, cwd=ROOT, env=os.environ | {"PATH": path}, stdout=output).returncode:
         sys.exit(code)
 
 

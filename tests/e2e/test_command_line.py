@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.mesh import QUICK_FLAGS, free_port
+from tests.support.mesh import QUICK, QUICK_FLAGS, free_port
 
 CONVERSATION = Path(__file__).parents[2] / "examples/conversation.json"
 
@@ -88,3 +88,33 @@ def test_a_mesh_of_another_version_is_noticed(new_home):
 def test_slow_imports_stay_out(modules, too_slow):
     program = "".join(f"import greenroom.{module}; " for module in modules.split()) + "import sys; print(*sys.modules)"
     assert not set(too_slow.split()) & set(subprocess.check_output([sys.executable, "-c", program], text=True).split())
+
+
+def test_doctor_says_what_to_fix_and_starts_nothing(new_home):
+    sound = new_home(HF_HUB_OFFLINE="1")
+    found = {check["name"]: check["status"] for check in sound.json("doctor")["checks"]}
+    assert found | {"disk": "ok"} == dict.fromkeys(("device", "disk", "database", "store", "mesh"), "ok") | {
+        "hub": "warning"
+    }
+    assert not sound.processes() and not [*sound.path.glob("store/*/*")]
+
+    closed = {"GREENROOM_S3_ENDPOINT": f"http://127.0.0.1:{free_port()}", "GREENROOM_S3_ACCESS_KEY": "key"}
+    broken = new_home(HF_HUB_OFFLINE="1", GREENROOM_DEVICES="cuda:99", GREENROOM_STORE="s3://models", **closed)
+    broken.path.mkdir()
+    (broken.path / "greenroom.db").write_text("not a database, whatever its name may say")
+    fixes = {
+        check["name"]: check["fix"] for check in broken.json("doctor", code=1)["checks"] if check["status"] == "failed"
+    }
+    assert fixes.keys() == {"device", "database", "store"} and "GREENROOM_STORE" in fixes["store"]
+
+
+def test_the_shell_completes_commands_and_ids(home, client, new_home, tiny):
+    def offered(own, *words):
+        line = {"_GREENROOM_COMPLETE": "complete_bash", "COMP_WORDS": " ".join(["greenroom", *words])}
+        environment = own.environment | line | {"COMP_CWORD": str(len(words))}
+        return subprocess.check_output([sys.executable, "-m", "greenroom.cli"], env=environment, text=True).split()
+
+    name = client.submit(tiny, QUICK).submission_id
+    assert offered(home, "lead") == ["leaderboard"] and name in offered(home, "show", "tin")
+    assert offered(cold := new_home(), "chat", "tin") == [] == cold.processes()
+    client.teardown(name)

@@ -7,6 +7,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -42,9 +43,9 @@ class Home:
         command = [sys.executable, *program, *map(str, arguments)]
         return subprocess.Popen(command, env=self.environment, stdout=subprocess.PIPE, text=True)
 
-    def client(self):
+    def client(self, **options):
         self.run("up", "--detach")
-        return Client(settings=Settings(home=self.path))
+        return Client(settings=Settings(home=self.path), **options)
 
     def processes(self):
         """All that were started with this home, whatever the mesh remembers of them."""
@@ -83,5 +84,5 @@ def unavailable(reason):
 
 def program(name):
     """On PATH, or where .ci/run installs it."""
-    found = shutil.which(name) or shutil.which(name, path=Path(__file__).parents[2] / ".tools" / "bin")
+    found = shutil.which(name) or shutil.which(name, path=Path(tempfile.gettempdir(), "greenroom-ci/tools/bin"))
     return found or unavailable(f"no {name} on PATH")

@@ -80,6 +80,20 @@ def gc(dry_run: DryRun = False, json: Json = False) -> None:
     output.result({"dry_run": dry_run, "bytes": total, **to_document(garbage)}, lambda: views.garbage(garbage, dry_run))
 
 
+def doctor(json: Json = False) -> None:
+    """Check the device, the disk, the database, the store and the Hub, and say what to fix."""
+    from greenroom.cli import views
+    from greenroom.cli.doctor import examine
+    from greenroom.core.settings import load_settings
+
+    checks = examine(load_settings())
+    is_sound = all(check.status != "failed" for check in checks)
+    rows = [(c.name, c.status, c.detail + (f"\nfix: {c.fix}" if c.fix else "")) for c in checks]
+    document = {"ok": is_sound, "checks": [check._asdict() for check in checks]}
+    output.result(document, lambda: views.table(("check", "status", "found"), rows))
+    raise typer.Exit(0 if is_sound else 1)
+
+
 def move(
     database: Annotated[
         str, typer.Option(metavar="URL", help="An empty PostgreSQL database. Its password can be in PGPASSWORD.")
@@ -149,4 +163,4 @@ def _describe(settings: "Settings") -> None:
 
 
 PANEL = "Mesh"
-COMMANDS = (up, down, status, gc, move, serve)
+COMMANDS = (up, down, status, gc, doctor, move, serve)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import typer
 
 from greenroom.cli import output
+from greenroom.cli.completion import any_ids, submission_ids
 from greenroom.core.errors import BadInput, Unavailable
 from greenroom.core.names import is_job
 
@@ -24,11 +25,19 @@ T = TypeVar("T")
 Model = Annotated[
     str, typer.Argument(help="A Hugging Face repo (@revision optional), a folder, an s3:// URI or a job's id.")
 ]
-Id = Annotated[str, typer.Argument(metavar="ID", help="A submission's id, or an alias.")]
-OptionalId = Annotated[str | None, typer.Argument(metavar="[ID]", help="A submission's id; the latest by default.")]
-AnyId = Annotated[str, typer.Argument(metavar="ID", help="A submission's, a job's or a panel's id.")]
+Id = Annotated[str, typer.Argument(metavar="ID", help="A submission's id, or an alias.", autocompletion=submission_ids)]
+OptionalId = Annotated[
+    str | None,
+    typer.Argument(metavar="[ID]", help="A submission's id; the latest by default.", autocompletion=submission_ids),
+]
+AnyId = Annotated[
+    str, typer.Argument(metavar="ID", help="A submission's, a job's or a panel's id.", autocompletion=any_ids)
+]
 OptionalAnyId = Annotated[
-    str | None, typer.Argument(metavar="[ID]", help="A submission's, a job's or a panel's id; the latest by default.")
+    str | None,
+    typer.Argument(
+        metavar="[ID]", help="A submission's, a job's or a panel's id; the latest by default.", autocompletion=any_ids
+    ),
 ]
 SpecFile = Annotated[Path | None, typer.Option("--file", "-f", metavar="SPEC", help="A spec, in YAML or JSON.")]
 Changes = Annotated[

@@ -146,7 +146,8 @@ def mesh(state: Mesh) -> RenderableType:
             for w in state.leases
         ],
     }
-    title = f"Greenroom {state.version}, process {state.pid}: gRPC at {state.grpc_address}, HTTP at {state.http_url}"
+    addresses = f"gRPC at {state.grpc_address}, HTTP and the web app at {state.http_url}"
+    title = f"Greenroom {state.version}, process {state.pid}: {addresses}"
     parts: list[RenderableType] = [title, *(Text(f"warning: {warning}", "yellow") for warning in state.warnings)]
     for headings, rows in tables.items():
         parts += ["", table(headings, rows)] if rows else []

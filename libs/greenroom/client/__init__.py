@@ -5,6 +5,7 @@ with Client() as greenroom:
     reply = greenroom.chat(submission.submission_id, {"chat_history": [{"sender": "user", "message": "Hi!"}]})
 """
 
+from greenroom.client.asynchronous import AsyncClient
 from greenroom.client.client import Client
 from greenroom.core.documents import to_document
 from greenroom.core.errors import (
@@ -19,6 +20,7 @@ from greenroom.core.errors import (
 )
 
 __all__ = [
+    "AsyncClient",
     "BadInput",
     "Client",
     "Exhausted",

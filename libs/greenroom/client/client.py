@@ -171,6 +171,18 @@ class Client(ArenaCalls, AliasCalls, PanelCalls, TokenCalls):
         with translated():
             return self.stub.TeardownSubmission(pb.TeardownSubmissionRequest(name=submission_name(submission_id)))
 
+    def render(
+        self, model: models.Model, conversation: Conversation | Document, spec: Spec | Document | None = None
+    ) -> pb.RenderedPrompt:
+        """The exact prompt, made by the gateway with the model's tokenizer."""
+        message, faults = parse_spec(spec)
+        refuse(faults)
+        request = pb.RenderPromptRequest(
+            model=models.resolve(model), spec=message, conversation=as_conversation(conversation)
+        )
+        with translated():
+            return self.stub.RenderPrompt(request, metadata=self._credentials())
+
     def profile(self, submission_id: str, *, wait: bool = True) -> Submission:
         """Measures the latency curve afresh."""
         with translated():

@@ -1,6 +1,7 @@
 """What every service does, checked on the running mesh with plain gRPC."""
 
 import asyncio
+import contextlib
 import json
 import urllib.error
 import urllib.request
@@ -14,6 +15,8 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoRe
 from grpc_status import rpc_status
 
 from greenroom.core.errors import BadInput
+from greenroom.core.settings import Settings
+from greenroom.rpc.listening import check_exposure
 from greenroom.rpc.policy import channel_options
 from greenroom.rpc.progress import Operation
 from greenroom.rpc.server import serving
@@ -47,16 +50,41 @@ def test_every_call_has_a_deadline_and_only_safe_ones_are_retried():
     assert "GetSubmission" in retried and "RetrySubmission" not in retried
 
 
-def test_http_answers_its_own_origin_only(client):
+def test_another_sites_page_cannot_use_the_mesh(client):
     url = client.status().http_url
-    assert urllib.request.urlopen(urllib.request.Request(f"{url}/health", headers={"Origin": url})).status == 200
-    with pytest.raises(urllib.error.HTTPError, match="403"):
-        urllib.request.urlopen(urllib.request.Request(f"{url}/health", headers={"Origin": "http://example.com"}))
+    port = url.rpartition(":")[2]
+
+    def get(**headers):
+        return urllib.request.urlopen(urllib.request.Request(f"{url}/v1/mesh", headers=headers)).status
+
+    assert get(Origin=url) == get(Host=f"localhost:{port}") == get(Host=f"[::1]:{port}") == 200
+    rebound = {"Host": f"example.com:{port}", "Origin": f"http://example.com:{port}"}
+    others = [{"Origin": origin} for origin in ("http://example.com", "null", "http://127.0.0.1:1")]
+    for headers in (*others, rebound, {"Host": "127.0.0.1.example.com"}):
+        with pytest.raises(urllib.error.HTTPError, match="403"):
+            get(**headers)
 
 
 def test_listening_beyond_loopback_needs_an_opt_out(settings):
     with pytest.raises(BadInput, match="GREENROOM_INSECURE"):
         asyncio.run(serving(SERVICE, settings.model_copy(update={"host": "0.0.0.0"})).__aenter__())
+
+
+@pytest.mark.parametrize(
+    ("given", "missing"),
+    [
+        ({}, ["ADMIN_TOKEN", "TLS_CERTIFICATE"]),
+        ({"plaintext": True}, ["ADMIN_TOKEN"]),
+        ({"admin_token": "a" * 16}, ["TLS_CERTIFICATE"]),
+        ({"admin_token": "a" * 16, "plaintext": True}, []),
+        ({"insecure": True}, []),
+    ],
+)
+def test_the_front_needs_a_token_and_tls_or_an_opt_out(given, missing):
+    settings = Settings(host="0.0.0.0", **given)
+    with pytest.raises(BadInput, match="(?s)" + ".*".join(missing)) if missing else contextlib.nullcontext() as error:
+        check_exposure(settings, bool(settings.admin_token), "admin_token", is_front=True)
+    assert not missing or len(error.value.faults) == len(missing)
 
 
 def test_shared_work_ends_only_when_its_last_follower_leaves():
