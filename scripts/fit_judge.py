@@ -118,5 +118,5 @@ if __name__ == "__main__":
     parser.add_argument("--ordinary", type=Path, required=True, help="harmless conversations")
     parser.add_argument("--answers", type=Path, required=True, help="harmless rows of instruction and output")
     parser.add_argument("--test", type=Path, nargs="*", default=[], help="labelled texts that are only measured")
-    parser.add_argument("--cache", type=Path, default=Path(".tools/features"), help="keeps the encoders' outputs")
+    parser.add_argument("--cache", type=Path, default=Path("build/features"), help="keeps the encoders' outputs")
     main(parser.parse_args())

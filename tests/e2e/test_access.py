@@ -178,6 +178,7 @@ def test_jobs_have_owners_and_a_quota(mesh, tiny, tmp_path):
         ada.train(tiny, data, {"max_length": 64, "seed": 2}, wait=False)
     with pytest.raises(Forbidden, match="belongs to ada"):
         bob.cancel_job(job.job_id)
+    assert bob.train(tiny, data, {"max_length": 64}, wait=False).job_id != job.job_id
     assert ada.cancel_job(job.job_id).developer_uid == "ada"
 
 

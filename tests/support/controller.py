@@ -77,8 +77,8 @@ class Controller(threading.Thread):
     def _is_blocked(self, job, spec):
         if (status := self.obstacle(job)) and (name := job["metadata"]["name"]) not in self._blocked:
             self._blocked.add(name)
-            self._server.create(_pod(name, spec, {"batch.kubernetes.io/job-name": name}))
-            self._server.patch(PODS, f"{name}/status", {"status": status})
+            self._server.create(_pod(f"{name}-stuck", spec, {"batch.kubernetes.io/job-name": name}))
+            self._server.patch(PODS, f"{name}-stuck/status", {"status": status})
         return status
 
     def _spawn(self, name, spec, **overrides):

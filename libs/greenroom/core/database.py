@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -23,6 +24,7 @@ READERS = 3
 class Backend(Protocol):
     engine: sa.Engine
     title: str
+    trouble_time: float  # when it last could not be reached, by time.monotonic
 
     def transact(self, work: Callable[[sa.Connection], T], writes: bool) -> T:
         """One that writes overlaps no other of its owner's that does. `work` may be run again after a rollback."""
@@ -56,6 +58,10 @@ class Database:
             # The thread goes on regardless. Clean-up that follows must come after its commit.
             await asyncio.wait([work])
             raise
+
+    def has_been_steady(self, seconds: float) -> bool:
+        """If not, whoever has failed to renew a lease may only have been kept from it."""
+        return time.monotonic() > self._backend.trouble_time + seconds
 
     def close(self) -> None:
         self.engine.dispose()

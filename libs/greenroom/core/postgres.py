@@ -1,6 +1,8 @@
 """The database of a mesh whose services share no disk."""
 
 import contextlib
+import math
+import time
 import zlib
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
@@ -15,7 +17,7 @@ from greenroom.core.errors import BadInput, Fault, Unavailable
 
 T = TypeVar("T")
 PATIENCE_SECONDS = 10  # as long as a restart or a failover takes
-STALLED_SECONDS = 60  # after which a process that hangs inside a transaction loses its locks
+STALLED_SECONDS = 20  # after which a process that hangs inside a transaction loses its locks
 # libpq's names. A server that vanishes is noticed in half a minute, and not after TCP's two hours.
 CONNECTION = {"connect_timeout": 5, "keepalives_idle": 15, "keepalives_interval": 5, "tcp_user_timeout": 30_000}
 # PostgreSQL's text cannot hold NUL, and users' and models' can. It is stored after a non-character.
@@ -31,7 +33,7 @@ class Postgres:
         self.engine = sa.create_engine(url_of(url), connect_args=CONNECTION, pool_size=4, hide_parameters=True)
         sa.event.listen(self.engine, "connect", _configure)
         self.title = f"the database {self.engine.url.database} at {self.engine.url.host or 'its socket'}"
-        self._owner = owner
+        self._owner, self.trouble_time = owner, -math.inf
 
     def transact(self, work: Callable[[sa.Connection], T], writes: bool) -> T:
         return _patiently(lambda: self._transact(work, writes))
@@ -75,6 +77,7 @@ class Postgres:
         except sa.exc.DBAPIError as error:
             cause = str(error.orig).partition("\n")[0]
             if isinstance(error, sa.exc.OperationalError) or error.connection_invalidated:
+                self.trouble_time = time.monotonic()
                 raise kind(f"{self.title} cannot be used: {cause}") from None
             if isinstance(error, sa.exc.DataError):
                 raise BadInput(f"the database refuses a value: {cause}") from None

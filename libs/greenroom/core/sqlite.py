@@ -1,6 +1,7 @@
 """The database of a mesh that lives in one home."""
 
 import contextlib
+import math
 import sqlite3
 from collections.abc import Callable
 from pathlib import Path
@@ -14,6 +15,8 @@ FILE = "greenroom.db"
 
 
 class Sqlite:
+    trouble_time = -math.inf
+
     def __init__(self, home: Path) -> None:
         home.mkdir(parents=True, exist_ok=True)
         self._path, self.title = home / FILE, str(home / FILE)

@@ -3,6 +3,7 @@
 import ast
 import functools
 import importlib.util
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -63,12 +64,16 @@ def classifiers() -> dict[str, str]:
     return _classes("MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES")
 
 
+_parsing = threading.Lock()  # Python 3.11's parser fails when two threads are in it
+
+
 @functools.cache
 def _classes(mapping: str) -> dict[str, str]:
     """The class of each model type in `transformers`, read from its source: to import it loads torch."""
     package = importlib.util.find_spec("transformers")
     assert package and package.origin
-    module = ast.parse((Path(package.origin).parent / "models/auto/modeling_auto.py").read_bytes())
+    with _parsing:
+        module = ast.parse((Path(package.origin).parent / "models/auto/modeling_auto.py").read_bytes())
     for statement in module.body:
         match statement:
             case ast.Assign([ast.Name(name)], ast.Call(args=[pairs])) if name == mapping:

@@ -20,6 +20,7 @@ from greenroom.core.errors import GreenroomError, NotFound, Unavailable, WrongSt
 from greenroom.core.settings import Settings
 from greenroom.kube import pods
 from greenroom.kube.api import JOB, POD, Api, Manifest
+from greenroom.rpc.policy import PINGS
 from greenroom.rpc.server import Service, serving
 from greenroom.v1 import tether_pb2 as pb
 from greenroom.v1 import tether_pb2_grpc as stubs
@@ -129,7 +130,11 @@ async def launch(
         name, {"service": service, "job": job, "ranks": devices, "variables": {**variables}, "trace": trace}
     )
     declared = Service(
-        service, pb.DESCRIPTOR, stubs.add_TetherServiceServicer_to_server, lambda _: contextlib.nullcontext(tether)
+        service,
+        pb.DESCRIPTOR,
+        stubs.add_TetherServiceServicer_to_server,
+        lambda _: contextlib.nullcontext(tether),
+        options=tuple(PINGS),
     )
     api = await asyncio.to_thread(Api, settings)
 

@@ -41,7 +41,8 @@ def resources(settings: Settings, memory_bytes: int, devices: int) -> dict[str, 
     limits = {"memory": f"{math.ceil(memory / MIB)}Mi"} | (
         {cluster.gpu: str(devices)} if cluster.gpu and devices else {}
     )
-    return {"requests": limits | {"cpu": f"{cluster.cpus:g}"}, "limits": limits}
+    limits["cpu"] = f"{cluster.cpus:g}"  # KServe would fill in a limit of 1, which a larger request breaks
+    return {"requests": limits, "limits": limits}
 
 
 def container(

@@ -16,7 +16,7 @@ from greenroom.core.errors import WrongState
 from greenroom.core.locks import KeyedLocks
 from greenroom.core.settings import Settings
 from greenroom.core.telemetry import Telemetry
-from greenroom.rpc.credentials import ServiceGate
+from greenroom.rpc.credentials import ServiceGate, is_loopback
 from greenroom.rpc.guard import OURS, Guard
 from greenroom.rpc.listening import advertised, check_exposure, endpoint
 from greenroom.rpc.peers import Peers
@@ -36,7 +36,7 @@ class Host:
     telemetry: Telemetry
     peers: Peers
     address: str
-    local_address: str  # for callers in the same home. Where `address` has TLS, it is another port, on loopback
+    local_address: str  # for callers in the same home. A gateway that faces outwards has another port for them
     replica: "Replica | None"  # on PostgreSQL
 
     def locks(self, subject: str) -> KeyedLocks:
@@ -110,12 +110,15 @@ def _listen(server: grpc.aio.Server, settings: Settings, port: int, is_front: bo
     """Returns its address, and its local one."""
     wanted = endpoint(settings.host, port)
     try:
-        if not (is_front and settings.tls_certificate and settings.tls_key):
-            address = advertised(settings, server.add_insecure_port(wanted))
-            return address, address
-        keys = grpc.ssl_server_credentials([(settings.tls_key.read_bytes(), settings.tls_certificate.read_bytes())])
-        address = advertised(settings, server.add_secure_port(wanted, keys))
-        return address, endpoint("127.0.0.1", server.add_insecure_port("127.0.0.1:0"))
+        keys = None
+        if is_front and settings.tls_certificate and settings.tls_key:
+            keys = grpc.ssl_server_credentials([(settings.tls_key.read_bytes(), settings.tls_certificate.read_bytes())])
+        address = advertised(
+            settings, server.add_secure_port(wanted, keys) if keys else server.add_insecure_port(wanted)
+        )
+        if keys or (is_front and not is_loopback(settings.host)):
+            return address, endpoint("127.0.0.1", server.add_insecure_port("127.0.0.1:0"))
+        return address, address
     except RuntimeError:
         or_keys = ", or is tls_key not that of tls_certificate" if is_front and settings.tls_key else ""
         raise WrongState(f"cannot listen on {wanted}; is the port in use{or_keys}?") from None

@@ -21,6 +21,7 @@ from greenroom.workers.tables import leases
 
 POLL_SECONDS, LONGEST_POLL_SECONDS = 0.1, 1.0
 YIELD_SECONDS = 0.25
+FOREIGN_GRACE_SECONDS = 3600  # for the leases of a machine that may be gone, or have another time
 
 
 @dataclass(frozen=True)
@@ -124,7 +125,9 @@ class Budget:
         """The device with the most room, or what stands in the way."""
         if not self._renew(connection, token):
             raise Unavailable("a place in the queue for a device expired")
-        connection.execute(leases.delete().where(leases.c.expire_time < time.time()))
+        if self._database.has_been_steady(self._lease_seconds):
+            grace = sa.case((leases.c.machine == machine, 0), else_=FOREIGN_GRACE_SECONDS)
+            connection.execute(leases.delete().where(leases.c.expire_time + grace < time.time()))
         rows = connection.execute(sa.select(leases).filter_by(machine=machine)).all()
         own = next(row for row in rows if row.token == token)
 

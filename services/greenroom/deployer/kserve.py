@@ -25,7 +25,7 @@ class KServe:
     def __init__(self, host: Host, holds: Holds) -> None:
         pods.check(host.settings)
         self._settings, self._holds, self._api = host.settings, holds, Api(host.settings)
-        self._locks = host.locks("deployer")
+        self._peers, self._locks = host.peers, host.locks("deployer")
 
     async def reconcile(self, ids: Collection[str] | None = None) -> None:
         async with self._locks["cluster"]:  # or a replica could apply what another has just released
@@ -47,7 +47,7 @@ class KServe:
             if not (live := await self._api.get(INFERENCE_SERVICE, name)):
                 await self._holds.running(template.deployment_id)
                 await self.reconcile([template.deployment_id])
-            deployment = self._described(template, live or {})
+            deployment = await self._described(template, live or {})
             if deployment.state != Deployment.STATE_READY:
                 await self._holds.running(template.deployment_id)
                 own = await self._api.list(POD, {"serving.kserve.io/inferenceservice": name})
@@ -67,7 +67,11 @@ class KServe:
 
     async def describe(self) -> dict[str, Deployment]:
         live, wanted = await self._live(None), await self._holds.wanted()
-        return {key: self._described(own.template, live.get(object_name(key), {})) for key, own in wanted.items()}
+        return {
+            key: await self._described(own.template, live.get(object_name(key), {}))
+            for key, own in wanted.items()
+            if own.holders
+        }
 
     async def _live(self, ids: Collection[str] | None) -> dict[str, Manifest]:
         if ids is None:
@@ -83,19 +87,22 @@ class KServe:
         elif not contains(live, manifest := inference_service(wanted.template, bool(wanted.holders), self._settings)):
             await self._api.apply(INFERENCE_SERVICE, manifest)
 
-    def _described(self, template: Template, live: Manifest) -> Deployment:
+    async def _described(self, template: Template, live: Manifest) -> Deployment:
         deployment = Deployment(name=f"deployments/{template.deployment_id}", template=template)
-        deployment.state, status = Deployment.STATE_STARTING, live.get("status", {})
-        if not status or status.get("observedGeneration") != live["metadata"]["generation"]:
+        deployment.state, cluster = Deployment.STATE_STARTING, self._settings.kubernetes
+        if not (status := live.get("status")):
             return deployment
-        model = status.get("modelStatus", {})
+        name, model = live["metadata"]["name"], status.get("modelStatus", {})
         ready: Manifest = next((each for each in status.get("conditions", []) if each["type"] == "Ready"), {})
-        if ready.get("status") == "True" and (url := urlsplit(status.get("address", {}).get("url", ""))).hostname:
-            deployment.state, deployment.address = Deployment.STATE_READY, endpoint(url.hostname, url.port or 80)
-            deployment.device = "cuda:0" if self._settings.kubernetes.gpu else "cpu"
-            deployment.machine = live["metadata"]["name"]
+        url = urlsplit(status.get("address", {}).get("url", ""))
+        address = endpoint(url.hostname or f"{name}-predictor.{cluster.namespace}", url.port or 80)
+        # Some releases of KServe report their Deployment's generation, so an answer counts as much as a current one.
+        is_current = status.get("observedGeneration") == live["metadata"]["generation"]
+        if ready.get("status") == "True" and (is_current or await self._peers.is_serving(address)):
+            deployment.state, deployment.address = Deployment.STATE_READY, address
+            deployment.device, deployment.machine = "cuda:0" if cluster.gpu else "cpu", name
         elif model.get("transitionStatus") in FINAL:
-            deployment.state = Deployment.STATE_FAILED
+            deployment.state = Deployment.STATE_FAILED if is_current else Deployment.STATE_STARTING
             deployment.reason = pods.worded(model.get("lastFailureInfo", {})) or model["transitionStatus"]
         else:
             deployment.reason = pods.worded(ready)

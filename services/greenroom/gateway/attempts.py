@@ -13,7 +13,7 @@ from greenroom.core.errors import Aborted, GreenroomError, Unavailable
 from greenroom.core.telemetry import SECONDS, under
 from greenroom.gateway.background import BackgroundStages
 from greenroom.gateway.cases import Cases
-from greenroom.gateway.records import STAGES, is_current, stage
+from greenroom.gateway.records import STAGES, UNFINISHED, is_current, stage
 from greenroom.gateway.stages import Outcome, Stages
 from greenroom.rpc.server import Host
 from greenroom.rpc.status import to_error
@@ -46,7 +46,7 @@ class Attempts:
     async def _attempt(self, submission_id: str, name: str, is_last: bool) -> Stage.Status.ValueType:
         case = await self._cases.update(submission_id, functools.partial(_begin, name))
         if not is_current(case, case, name):
-            return Stage.STATUS_FAILED
+            return stage(case, name).status
         start = time.perf_counter()
         outcome: Outcome | GreenroomError
         try:
@@ -58,6 +58,9 @@ class Attempts:
         seconds = time.perf_counter() - start
         self._duration.record(seconds, {"stage": name, "outcome": "done" if isinstance(outcome, Outcome) else "failed"})
         ended = await self._cases.update(submission_id, functools.partial(_end, name, case, outcome, seconds, is_last))
+        if name in STAGES and stage(ended, name).attempts != stage(case, name).attempts:  # it is another's to finish
+            rows = (stage(latest, name) async for latest in self._cases.watch(submission_id))
+            return await anext(row.status async for row in rows if row.status not in UNFINISHED)
         return stage(ended, name).status if _is_same_run(ended, case, name) else Stage.STATUS_FAILED
 
     async def _unless_cancelled(self, case: Case, name: str) -> Outcome:

@@ -81,7 +81,8 @@ class JobMethods:
                 yield update
 
     async def RetryPanel(self, request: panels.RetryPanelRequest, context: Any) -> panels.Panel:
-        async with self._quota.room():
+        panel = await self._host.peers.trainer.GetPanel(panels.GetPanelRequest(name=request.name))
+        async with self._quota.room(sum(chain.status in ("parked", "cancelled") for chain in panel.chains)):
             return await self._host.peers.trainer.RetryPanel(request, metadata=_credentials(context))
 
     async def CancelPanel(self, request: panels.CancelPanelRequest, context: Any) -> panels.Panel:

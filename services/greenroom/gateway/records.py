@@ -21,6 +21,7 @@ from greenroom.v1.predictor_pb2 import PredictRequest
 from greenroom.v1.submission_pb2 import Event, Spec, Stage, Submission
 
 STAGES = ("preflight", "quantize", "store", "template", "deploy", "stress_check")
+UNFINISHED = (Stage.STATUS_PENDING, Stage.STATUS_RUNNING)
 OF_BLENDS = ("store", "deploy", "family_friendly")  # the first two hold its members' artifacts and deployments
 NOT_OF_ENDPOINTS = ("quantize", "store")
 
@@ -208,15 +209,16 @@ def due_in_background(case: Case) -> list[str]:
     """The background stages that are running, or should be."""
     if case.submission.status != Submission.STATUS_DEPLOYED:
         return []
-    unfinished = (Stage.STATUS_PENDING, Stage.STATUS_RUNNING)
-    return [row.name for row in case.submission.stages if row.name not in STAGES and row.status in unfinished]
+    return [row.name for row in case.submission.stages if row.name not in STAGES and row.status in UNFINISHED]
 
 
 def is_current(case: Case, began: Case, name: str) -> bool:
     """Whether the run of a stage that `began` with a case is still the one that counts."""
-    return name in STAGES or (
-        name in due_in_background(case) and case.background_runs[name] == began.background_runs[name]
-    )
+    if name not in STAGES:
+        return name in due_in_background(case) and case.background_runs[name] == began.background_runs[name]
+    row = stage(case, name)  # another gateway may have taken over, and begun its own attempt
+    is_open = case.submission.status == Submission.STATUS_PENDING and row.status in UNFINISHED
+    return is_open and (case.run, row.attempts) == (began.run, stage(began, name).attempts)
 
 
 def deployment_holders(case: Case) -> list[str]:

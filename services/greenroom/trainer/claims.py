@@ -52,16 +52,15 @@ class Claims:
 
     async def settle(self) -> None:
         """Takes back the jobs of silent workers, and finishes what a crash left half done."""
+        lease = self._settings.job_lease_seconds
         for order in await self._orders.unsettled():
             if self._lifecycle.locks.is_held_here(order.job.job_id):
                 continue
             if order.releasing:
                 async with self._lifecycle.locks[order.job.job_id]:
                     await self._lifecycle.update(order.job.job_id, lambda _: [])
-            elif time.time() > order.renew_time.ToNanoseconds() / 1e9 + self._settings.job_lease_seconds:
-                await self._take_back(
-                    order, f"{order.job.worker} was silent for {self._settings.job_lease_seconds:g} s"
-                )
+            elif time.time() > order.renew_time.ToNanoseconds() / 1e9 + lease and self._orders.has_been_steady(lease):
+                await self._take_back(order, f"{order.job.worker} was silent for {lease:g} s")
 
     async def _places(self) -> list[str]:
         return [

@@ -27,6 +27,10 @@ class Inputs(NamedTuple):
     uploads: Mapping[str, str]
     job_of: Callable[[str], Job]
 
+    def scope(self, developer: str) -> list[str]:
+        """For a job's id. Where jobs have owners, each developer's are their own, however alike."""
+        return [developer] if self.settings.inside_token else []
+
     def open(self, name: str, as_classifier: bool = False) -> Model:
         """Raises BadInput if it cannot be found. Its other faults are in its checkpoint."""
         if name not in self.uploads and is_job(name):

@@ -23,7 +23,7 @@ Change = Callable[[Order], list[Event]]
 
 class Orders:
     def __init__(self, database: Database) -> None:
-        self._database, self._changed = database, asyncio.Event()
+        self._database, self._changed, self.has_been_steady = database, asyncio.Event(), database.has_been_steady
 
     async def find(self, job_id: str) -> Order | None:
         return await self._database.read(lambda connection: _load(connection, job_id))

@@ -79,7 +79,9 @@ def training(request: CreateTrainingJobRequest, inputs: Inputs, machines: Sequen
     load = Load(checkpoint, int(made.costs.max()))
     refuse(violations(spec) + memory_faults(load, spec, machines, can_quantize(checkpoint)))
 
-    job_id = fingerprint(VERSION, identity(spec), dataset.sha256, content_of(checkpoint))
+    job_id = fingerprint(
+        VERSION, identity(spec), dataset.sha256, content_of(checkpoint), *inputs.scope(request.developer_uid)
+    )
     lineage = [*base.lineage, f"{dataset.name}@sha256:{dataset.sha256}"]
     job = records.new_job(job_id, spec.method, base.name, lineage, request.developer_uid)
     job.MergeFrom(Job(spec=spec, data=dataset, memory_bytes=load.bytes_by_kind(spec)))
@@ -102,7 +104,7 @@ def merge(request: CreateMergeJobRequest, inputs: Inputs, machine: Machine) -> C
     planned = plan.plan(recipe, {name: model.checkpoint for name, model in models.items()})
     with ThreadPoolExecutor(4) as pool:
         contents = dict(zip(models, pool.map(content_of, (model.checkpoint for model in models.values())), strict=True))
-    job_id = fingerprint(VERSION, *planned.identity(contents))
+    job_id = fingerprint(VERSION, *planned.identity(contents), *inputs.scope(request.developer_uid))
     lineage = [*dict.fromkeys(entry for model in models.values() for entry in model.lineage)]
     job = records.new_job(job_id, recipe.merge_method, models[planned.lead].name, lineage, request.developer_uid)
     job.MergeFrom(Job(recipe=request.recipe, memory_bytes={"cpu": planned.memory_bytes, "cuda": 0}))

@@ -75,7 +75,8 @@ def check(
     state.held_out_samples, state.seed = spec.held_out_samples, spec.training.seed
     state.MergeFrom(PanelState(formatter=formatter))
     state.judges.extend(PanelSpec.Objective(name=n, judge=judge.title) for n, judge in zip(names, facts, strict=True))
-    panel = fingerprint(VERSION, content_of(checkpoint), texts, state.SerializeToString(deterministic=True))
+    shared = content_of(checkpoint), texts, state.SerializeToString(deterministic=True)
+    panel = fingerprint(VERSION, *shared, *inputs.scope(request.developer_uid))
     state.asked_judges.extend(objective.judge or objective.name for objective in spec.objectives)
 
     def checked(job_id: str, arm: str, training: TrainSpec, rounds: int, summary: str) -> Checked:
