@@ -36,7 +36,10 @@ def bucket(minio_url):
 def server(tmp_path_factory, bucket):
     values = {"image": "greenroom:test", "store": bucket["store"], "s3Endpoint": bucket["s3_endpoint"]}
     values |= {"gateway": {"tlsSecret": "tls"}, "endpointSecret": "keys", "imagePullSecrets": ["registry"]}
-    values |= {"workers": {"gpu": "", "cpus": 1, "device_bytes": "4GiB"}, "settings": {"takeover_seconds": 6}}
+    values |= {
+        "workers": {"gpu": "", "cpus": 1, "device_bytes": "4GiB", "start_seconds": 180},
+        "settings": {"takeover_seconds": 6},
+    }
     with running_api_server(tmp_path_factory.mktemp("kubernetes")) as running:
         for document in rendered(**values):
             running.create(document)
@@ -144,7 +147,7 @@ def test_a_failure_is_reported_in_the_clusters_words(client, server, controller,
     name = client.submit(save_model(tmp_path / "other", seed=3), QUICK | {"profile": "none"}, wait=False).submission_id
     eventually(lambda: any("Unschedulable: 0/3 nodes have a GPU" in line.message for line in client.events(name)))
 
-    controller.obstacle = lambda document: failed if document["kind"] == "InferenceService" else None
+    controller.obstacle = lambda document: failed if "predictor" in document["spec"] else None
     record = client.wait(name)
     assert record.error.stage == "deploy" and "ModelLoadFailed: CUDA out of memory" in record.error.message
     assert not server.list(SERVICES)

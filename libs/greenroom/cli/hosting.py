@@ -6,6 +6,7 @@ import importlib
 import logging.handlers
 import os
 import socket
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -29,6 +30,7 @@ from greenroom.workers.devices import confine_to_first_device, find_hardware
 if TYPE_CHECKING:
     from greenroom.core.cluster.replica import Replica
 
+LAST_SECONDS = 25
 Announce = Callable[[str], None]
 
 
@@ -112,6 +114,12 @@ def _joined(settings: Settings, service: str) -> "contextlib.AbstractAsyncContex
     return joined(settings, service)
 
 
+def _exit_soon() -> None:
+    """DBOS's threads wait for a database that is away for as long as that takes, and would keep the process."""
+    (timer := threading.Timer(LAST_SECONDS, os._exit, [1])).daemon = True
+    timer.start()
+
+
 def _declared(name: str) -> Service:
     service: Service = importlib.import_module(f"greenroom.{name}.service").SERVICE
     return service
@@ -128,5 +136,7 @@ async def _run(services: list[Service], settings: Settings, announce: Announce) 
             host = await stack.enter_async_context(serving(service, settings, port, replica=replica))
             if service.name in directory.CONTROL_SERVICES:
                 stack.enter_context(directory.listed(settings.home, service.name, host.local_address))
+        if settings.database:
+            stack.callback(_exit_soon)
         await asyncio.to_thread(announce, host.address)
         await stopping()

@@ -7,7 +7,7 @@ from pathlib import Path
 from greenroom.client import models
 from greenroom.client.calls import Document
 from greenroom.core.documents import fill
-from greenroom.core.errors import BadInput, Fault
+from greenroom.core.errors import BadInput, Fault, gathering
 from greenroom.prompts.conversations import MAX_BYTES, read_prompts
 from greenroom.v1.panel_pb2 import PanelSpec
 
@@ -23,15 +23,17 @@ def parse_panel_spec(spec: PanelSpec | Document, folder: Path) -> tuple[PanelSpe
     if isinstance(spec, PanelSpec):
         return spec, []
     message, document = PanelSpec(), {str(key).strip().lower(): value for key, value in spec.items()}
+    faults: list[Fault] = []
     for key in ("prompts", "held_out"):
         if isinstance(document.get(key), str | Path):
-            getattr(message, key).extend(read_prompts(folder / Path(document.pop(key)).expanduser()))
+            with gathering(faults, key):
+                getattr(message, key).extend(read_prompts(folder / Path(document.pop(key)).expanduser()))
     for key, long_form in SHORT_FORMS.items():
         if isinstance(items := document.get(key), list):
             document[key] = [long_form(item) if isinstance(item, str) else item for item in items]
     if isinstance(training := document.get("training"), dict) and isinstance(name := training.get("formatter"), str):
         document["training"] = training | {"formatter": None, "formatter_of": name}
-    faults = fill(message, document)
+    faults += fill(message, document)
     if message.ByteSize() > MAX_BYTES:
         raise BadInput(f"a panel takes at most {MAX_BYTES // 2**20} MiB of prompts")
     message.model = _beside(folder, message.model)

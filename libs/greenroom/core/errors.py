@@ -1,7 +1,8 @@
 """The errors that Greenroom reports. Each has a gRPC status, so it keeps its kind across services."""
 
+import contextlib
 import errno
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import ClassVar, NamedTuple
 
 from greenroom.core.secrets import scrubbed
@@ -105,3 +106,13 @@ def refuse(faults: list[Fault]) -> None:
     """Raises all faults as one error, if there are any."""
     if faults:
         raise BadInput.of(*faults)
+
+
+@contextlib.contextmanager
+def gathering(faults: list[Fault], key: str) -> Iterator[None]:
+    """Adds the block's faults to the rest. Those of a model are put under `key`."""
+    try:
+        yield
+    except BadInput as error:
+        found = error.faults or [Fault(key, str(error))]
+        faults += [Fault(key if field == "model" else field, description) for field, description in found]

@@ -1,6 +1,5 @@
 """Every fault of a job that can be found before it is queued, and the order for one that has none."""
 
-import contextlib
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +8,7 @@ from typing import NamedTuple
 
 from google.protobuf import json_format
 
-from greenroom.core.errors import BadInput, Fault, refuse
+from greenroom.core.errors import BadInput, Fault, gathering, refuse
 from greenroom.core.names import byte_size, fingerprint, model_size
 from greenroom.core.validation import violations
 from greenroom.formats.checkpoint import Checkpoint, content_of
@@ -144,13 +143,3 @@ def can_quantize(checkpoint: Checkpoint) -> bool:
 
 def artifacts_of(models: Iterable[Model]) -> list[str]:
     return [model.pinned.source for model in models if model.pinned.source.startswith("sha256:")]
-
-
-@contextlib.contextmanager
-def gathering(faults: list[Fault], key: str) -> Iterator[None]:
-    """Adds the block's faults to the rest. Those of a model are put under `key`."""
-    try:
-        yield
-    except BadInput as error:
-        found = error.faults or [Fault(key, str(error))]
-        faults += [Fault(key if field == "model" else field, description) for field, description in found]

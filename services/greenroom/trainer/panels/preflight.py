@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from greenroom.core.documents import given
-from greenroom.core.errors import BadInput, Fault, refuse
+from greenroom.core.errors import BadInput, Fault, gathering, refuse
 from greenroom.core.names import fingerprint, model_size
 from greenroom.core.validation import violations
 from greenroom.formats.checkpoint import Checkpoint, content_of
@@ -22,7 +22,7 @@ from greenroom.trainer.inputs import Inputs
 from greenroom.trainer.memory import Load, Machine, memory_faults
 from greenroom.trainer.panels.arms import Standing, aim_of
 from greenroom.trainer.panels.records import BASE
-from greenroom.trainer.preflight import VERSION, Checked, artifacts_of, base_faults, can_quantize, gathering
+from greenroom.trainer.preflight import VERSION, Checked, artifacts_of, base_faults, can_quantize
 from greenroom.v1.generation_pb2 import GenerationParams
 from greenroom.v1.job_pb2 import Job, TrainSpec, Worker
 from greenroom.v1.panel_pb2 import CreatePanelRequest, PanelSpec

@@ -42,7 +42,7 @@ def run_chain(shift: Shift) -> None:
             return
         rounds = [*shift.order.chain.rounds]
         rounds += map(chain.play, range(len(rounds) + 1, shift.order.chain.num_rounds + 1))
-        base.lay_out(shift.report)
+        base.lay_out(shift.report)  # again, since a download may have been collected meanwhile
         shift.send(News(result=tuning.result(shift, base, chain.model_after(max(rounds, key=merit).round))))
 
 
