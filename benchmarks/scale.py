@@ -14,10 +14,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psycopg
+from tenacity import Retrying, retry_if_exception_type, stop_after_attempt
 
 from greenroom.client import Client
+from greenroom.core.errors import TimedOut
 from greenroom.core.names import fingerprint
-from greenroom.v1.arena_pb2 import SafetyReport
+from greenroom.v1.arena_pb2 import Leaderboard, SafetyReport
 from greenroom.v1.gateway_pb2 import ListSubmissionsRequest
 from greenroom.v1.pipeline_pb2 import Case
 from greenroom.v1.submission_pb2 import Latency
@@ -27,7 +29,7 @@ from tests.support.models import save_model
 from tests.support.postgres import Postgres
 from tests.support.s3 import new_bucket, running_minio
 
-DEPLOYED, RIVALS, CALLS, VOTERS = 100, 100, 200, 8
+DEPLOYED, RIVALS, CALLS, VOTERS = 100, 100, 100, 32
 
 
 def fill(database: str, submissions: int, votes: int) -> list[str]:
@@ -89,6 +91,11 @@ def votes_a_second(clients: list[Client], battles: list[str]) -> float:
     return len(battles) / (time.perf_counter() - start)
 
 
+def first_leaderboard(client: Client) -> Leaderboard:
+    """It waits for every record and vote to be read, which can outlast a call."""
+    return Retrying(retry=retry_if_exception_type(TimedOut), stop=stop_after_attempt(5))(client.leaderboard)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--submissions", type=int, default=10_000)
@@ -104,7 +111,7 @@ def main() -> None:
         names = fill(database, options.submissions, options.votes)
 
         start = time.perf_counter()
-        rows = len(one.leaderboard().rows)
+        rows = len(first_leaderboard(one).rows)
         print(f"the first leaderboard after a start, of {rows:,} rows: {time.perf_counter() - start:.1f} s")
         two.leaderboard()
         late = iter(open_battles(database, names, 3 * CALLS))

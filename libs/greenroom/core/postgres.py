@@ -32,6 +32,7 @@ class Postgres:
     def __init__(self, url: str, owner: str) -> None:
         self.engine = sa.create_engine(url_of(url), connect_args=CONNECTION, pool_size=4, hide_parameters=True)
         sa.event.listen(self.engine, "connect", _configure)
+        sa.event.listen(self.engine, "checkin", _leave_autocommit)
         self.title = f"the database {self.engine.url.database} at {self.engine.url.host or 'its socket'}"
         self._owner, self.trouble_time = owner, -math.inf
 
@@ -59,6 +60,8 @@ class Postgres:
     def _transact(self, work: Callable[[sa.Connection], T], writes: bool) -> T:
         with self._connect() as connection:
             with self._explained(_RolledBack):
+                # Each statement of a read sees the latest commits in any case, so it can do without BEGIN and COMMIT.
+                connection.connection.driver_connection.autocommit = not writes  # type: ignore[union-attr]
                 if writes:
                     connection.exec_driver_sql(_lock(self._owner))
                 result = work(connection)
@@ -109,6 +112,11 @@ class _Loader(TextLoader):
     def load(self, data: Buffer) -> str:
         text = str(data, "utf-8")
         return text.replace(f"{ESCAPE}0", "\0").replace(f"{ESCAPE}1", ESCAPE) if ESCAPE in text else text
+
+
+def _leave_autocommit(connection: psycopg.Connection | None, _: Any) -> None:
+    if connection and not connection.closed:
+        connection.autocommit = False
 
 
 def _configure(connection: psycopg.Connection, _: Any) -> None:

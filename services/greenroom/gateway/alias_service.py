@@ -53,4 +53,6 @@ class AliasMethods(ArenaMethods, JobMethods):
         async with contextlib.aclosing(run.follow()) as updates:
             async for progress in updates:
                 yield pb.CreateChallengerResponse(progress=progress)
-        yield pb.CreateChallengerResponse(result=run.task.result())
+        result = run.task.result()
+        result.submission.CopyFrom((await self._ratings.rated(result.submission))[0])
+        yield pb.CreateChallengerResponse(result=result)

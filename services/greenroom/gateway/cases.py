@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import time
 import weakref
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable
 from typing import TypeVar
 
 import sqlalchemy as sa
@@ -61,7 +61,7 @@ class Cases:
 
     async def get(self, name: str) -> Case:
         """By its name, its id or an alias."""
-        return await self._database.read(lambda connection: _load_all(connection, [_id_of(connection, name)])[0])
+        return await self._database.read(lambda connection: _load(connection, _id_of(connection, name)))
 
     async def id_of(self, name: str) -> str:
         return await self._database.read(lambda connection: _id_of(connection, name))
@@ -77,28 +77,21 @@ class Cases:
 
     async def update(self, submission_id: str, change: Change, quota: int | None = None) -> Case:
         """Applies a change and logs it, all or nothing."""
-        return (await self.update_all({submission_id: change}, quota))[0]
 
-    async def update_all(self, changes: Mapping[str, Change], quota: int | None = None) -> list[Case]:
-        def apply(connection: sa.Connection) -> list[Case]:
-            cases, number = _load_all(connection, [*changes]), _next_change(connection)
-            for case, change in zip(cases, changes.values(), strict=True):
-                _append(connection, case, change(case) or [])
-                _check_quota(connection, case, quota)
-                case.submission.update_time.GetCurrentTime()
-            rows = [_columns(case, number) | {"id": case.submission.submission_id} for case in cases]
-            connection.execute(submissions.update().where(submissions.c.submission_id == sa.bindparam("id")), rows)
-            return cases
+        def apply(connection: sa.Connection) -> Case:
+            case = _load(connection, submission_id)
+            _append(connection, case, change(case) or [])
+            _check_quota(connection, case, quota)
+            case.submission.update_time.GetCurrentTime()
+            row = _columns(case, _next_change(connection))
+            connection.execute(submissions.update().filter_by(submission_id=submission_id).values(row))
+            return case
 
-        if not changes:
-            return []
-        try:
-            return await self._database.write(apply)
-        finally:
-            self._forget_recent()
-            for submission_id in changes:
-                if changed := self._changed.pop(submission_id, None):
-                    changed.set()
+        case = await self._database.write(apply)
+        self._forget_recent()
+        if changed := self._changed.pop(submission_id, None):
+            changed.set()
+        return case
 
     async def watch(self, submission_id: str) -> AsyncIterator[Case]:
         """The case now, and again after each change."""
@@ -145,12 +138,10 @@ def _id_of(connection: sa.Connection, name: str) -> str:
     return name if "_" in name else holder_of(connection, name) or name  # every id has one, and no alias
 
 
-def _load_all(connection: sa.Connection, ids: list[str]) -> list[Case]:
-    query = sa.select(submissions.c.submission_id, submissions.c.packed).where(submissions.c.submission_id.in_(ids))
-    found = {row.submission_id: row.packed for row in connection.execute(query)}
-    if missing := [submission_id for submission_id in ids if submission_id not in found]:
-        raise NotFound(f"there is no submission {missing[0]}; `greenroom ls` lists them")
-    return [Case.FromString(found[submission_id]) for submission_id in ids]
+def _load(connection: sa.Connection, submission_id: str) -> Case:
+    if packed := connection.scalar(sa.select(submissions.c.packed).filter_by(submission_id=submission_id)):
+        return Case.FromString(packed)
+    raise NotFound(f"there is no submission {submission_id}; `greenroom ls` lists them")
 
 
 def _next_change(connection: sa.Connection) -> int:

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-import functools
+import copy
 
 import grpc
 
@@ -12,7 +12,6 @@ from greenroom.gateway.cases import Cases
 from greenroom.gateway.roster import Entry, Roster
 from greenroom.rpc.server import Host
 from greenroom.v1.arena_pb2 import CompareRequest, Comparison, GetLeaderboardRequest, Leaderboard
-from greenroom.v1.pipeline_pb2 import Case
 from greenroom.v1.scorer_pb2 import RateRequest, WeighRequest
 from greenroom.v1.submission_pb2 import Submission
 
@@ -24,6 +23,7 @@ class Ratings:
     def __init__(self, host: Host, cases: Cases) -> None:
         self._peers, self._cases, self._lock = host.peers, cases, asyncio.Lock()
         self._entries: dict[str, Entry] = {}
+        self._figures: dict[str, bytes] = {}
         self._roster, self._read_up_to = Roster({}), 0
 
     async def roster(self) -> Roster:
@@ -51,16 +51,22 @@ class Ratings:
         known += [*roster.cases] * (len(known) < 2)  # to suggest the name that was meant
         return await self._peers.scorer.Weigh(WeighRequest(request=request, twins=roster.twins, known=known))
 
-    async def rated(self, cases: list[Case]) -> list[Submission]:
-        """Their records, with the latest figures, which are stored. While the scorer is away, they stay as they are."""
-        records = {case.submission.submission_id: case.submission for case in cases}
+    async def rated(self, *records: Submission) -> tuple[Submission, ...]:
+        """Gives them the latest figures. While the scorer is away, those that this gateway saw last."""
         with contextlib.suppress(GreenroomError, grpc.RpcError):
-            figures = await self._figures([*records]) if records else {}
-            stale = {key: functools.partial(_set, new) for key, new in figures.items() if _differ(new, records[key])}
-            records |= {case.submission.submission_id: case.submission for case in await self._cases.update_all(stale)}
-        return [*records.values()]
+            self._figures |= await self._ask([record.submission_id for record in records]) if records else {}
+        return tuple(map(self.as_last_rated, records))
 
-    async def _figures(self, submission_ids: list[str]) -> dict[str, Submission]:
+    def as_last_rated(self, record: Submission) -> Submission:
+        if (figures := self._figures.get(record.submission_id)) is None:
+            return record
+        rated = copy.deepcopy(record)
+        for field in FIELDS:
+            rated.ClearField(field)  # type: ignore[arg-type]
+        rated.MergeFromString(figures)
+        return rated
+
+    async def _ask(self, submission_ids: list[str]) -> dict[str, bytes]:
         roster = await self.roster()
         names = {submission_id: roster.contender(submission_id) for submission_id in submission_ids}
         request = RateRequest(twins=roster.twins, names=names.values())
@@ -75,14 +81,6 @@ class Ratings:
             )
             for row in board.rows
         }
-        return {submission_id: figures.get(name, Submission()) for submission_id, name in names.items()}
-
-
-def _differ(figures: Submission, record: Submission) -> bool:
-    return any(getattr(figures, field) != getattr(record, field) for field in FIELDS)
-
-
-def _set(figures: Submission, case: Case) -> None:
-    for field in FIELDS:
-        case.submission.ClearField(field)  # type: ignore[arg-type]
-    case.submission.MergeFrom(figures)
+        return {
+            submission_id: figures.get(name, Submission()).SerializeToString() for submission_id, name in names.items()
+        }

@@ -81,14 +81,14 @@ class Gateway(AliasMethods, TokenMethods, UploadMethods, stubs.GatewayServiceSer
         return (await self.lifecycle.create(case, request.request_id, request_hash, token)).submission
 
     async def GetSubmission(self, request: pb.GetSubmissionRequest, context: Any) -> Submission:
-        return (await self._ratings.rated([await self._cases.get(request.name)]))[0]
+        return await self._record(await self._cases.get(request.name))
 
     async def ListSubmissions(self, request: pb.ListSubmissionsRequest, context: Any) -> pb.ListSubmissionsResponse:
         size = page_size(request)
         found = await self._cases.newest(size + 1, int(request.page_token or 0))
         token = str(found[size - 1][0]) if len(found) > size else ""
         return pb.ListSubmissionsResponse(
-            submissions=await self._ratings.rated([case for _, case in found[:size]]), next_page_token=token
+            submissions=await self._ratings.rated(*(case.submission for _, case in found[:size])), next_page_token=token
         )
 
     async def WatchSubmission(
@@ -98,25 +98,27 @@ class Gateway(AliasMethods, TokenMethods, UploadMethods, stubs.GatewayServiceSer
         async for case in self._cases.watch(submission_id):
             events = await self._cases.log(submission_id, after)
             after += len(events)
-            yield pb.WatchSubmissionResponse(submission=case.submission, events=events)
+            is_pending = case.submission.status == Submission.STATUS_PENDING  # when its updates are many
+            record = self._ratings.as_last_rated(case.submission) if is_pending else await self._record(case)
+            yield pb.WatchSubmissionResponse(submission=record, events=events)
             is_busy = request.background and records.due_in_background(case)
-            if case.submission.status != Submission.STATUS_PENDING and not is_busy:
+            if not (is_pending or is_busy):
                 return
 
     async def RetrySubmission(self, request: pb.RetrySubmissionRequest, context: Any) -> Submission:
-        return (await self.lifecycle.retry(await self._cases.id_of(request.name), hub_token(context))).submission
+        return await self._record(await self.lifecycle.retry(await self._cases.id_of(request.name), hub_token(context)))
 
     async def CancelSubmission(self, request: pb.CancelSubmissionRequest, context: Any) -> Submission:
-        return (await self.lifecycle.cancel(await self._cases.id_of(request.name))).submission
+        return await self._record(await self.lifecycle.cancel(await self._cases.id_of(request.name)))
 
     async def DeactivateSubmission(self, request: pb.DeactivateSubmissionRequest, context: Any) -> Submission:
-        return (await self.lifecycle.deactivate(await self._cases.id_of(request.name))).submission
+        return await self._record(await self.lifecycle.deactivate(await self._cases.id_of(request.name)))
 
     async def RedeploySubmission(self, request: pb.RedeploySubmissionRequest, context: Any) -> Submission:
-        return (await self.lifecycle.redeploy(await self._cases.id_of(request.name))).submission
+        return await self._record(await self.lifecycle.redeploy(await self._cases.id_of(request.name)))
 
     async def TeardownSubmission(self, request: pb.TeardownSubmissionRequest, context: Any) -> Submission:
-        return (await self.lifecycle.teardown(await self._cases.id_of(request.name))).submission
+        return await self._record(await self.lifecycle.teardown(await self._cases.id_of(request.name)))
 
     async def ListEvents(self, request: pb.ListEventsRequest, context: Any) -> pb.ListEventsResponse:
         size, record = (
@@ -174,15 +176,20 @@ class Gateway(AliasMethods, TokenMethods, UploadMethods, stubs.GatewayServiceSer
         return await asyncio.to_thread(self._previews.render, request, *where, hub_token(context))
 
     async def ProfileSubmission(self, request: pb.ProfileSubmissionRequest, context: Any) -> Submission:
-        return (await self.lifecycle.run_in_background(await self._cases.id_of(request.name), "profile")).submission
+        return await self._record(
+            await self.lifecycle.run_in_background(await self._cases.id_of(request.name), "profile")
+        )
 
     async def ScoreSubmission(self, request: pb.ScoreSubmissionRequest, context: Any) -> Submission:
-        return (
+        return await self._record(
             await self.lifecycle.run_in_background(await self._cases.id_of(request.name), "family_friendly")
-        ).submission
+        )
 
     async def GetMesh(self, request: pb.GetMeshRequest, context: Any) -> pb.Mesh:
         return await overview.describe(self._host, self.http_url, self._hardware, self._budget)
+
+    async def _record(self, case: Case) -> Submission:
+        return (await self._ratings.rated(case.submission))[0]
 
 
 @contextlib.asynccontextmanager

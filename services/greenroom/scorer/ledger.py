@@ -1,5 +1,6 @@
 """Storing battles and their votes."""
 
+import collections
 import time
 import uuid
 from collections.abc import Collection, Sequence
@@ -8,6 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 from google.protobuf import json_format
 
+from greenroom.core.batches import Batches
 from greenroom.core.database import Database
 from greenroom.core.documents import given
 from greenroom.core.errors import AlreadyExists, BadInput, Exhausted, Fault, NotFound, refuse
@@ -19,6 +21,13 @@ from greenroom.v1.arena_pb2 import Battle, CastVoteRequest, Side
 
 PEOPLE = "people"
 OPEN_SECONDS = 7 * 24 * 3600
+BY_IDS = sa.select(battles.c.battle_id, battles.c.document).where(battles.c.battle_id.in_(sa.bindparam("ids")))
+RECENT = (
+    sa.select(votes.c.voter, sa.func.count())
+    .where(votes.c.voter.in_(sa.bindparam("voters")), votes.c.cast_time > sa.bindparam("since"))
+    .group_by(votes.c.voter)
+)
+DECIDE = battles.update().where(battles.c.battle_id == sa.bindparam("id"))
 WITH_REPLIES = sa.select(votes, battles.c.document).join_from(votes, battles, votes.c.battle_id == battles.c.battle_id)
 
 
@@ -26,6 +35,9 @@ class Ledger:
     def __init__(self, database: Database, votes_per_minute: int) -> None:
         self._database, self._votes_per_minute = database, votes_per_minute
         self._models: set[str] = set()
+        self._casting: Batches[CastVoteRequest, Battle] = Batches(
+            lambda ballots: database.write(lambda connection: self._cast_all(connection, ballots))
+        )
 
     async def open(self, battle: Battle) -> Battle:
         row = _battle_row(named(battle)) | {"expire_time": time.time() + OPEN_SECONDS}
@@ -33,24 +45,33 @@ class Ledger:
         return battle
 
     async def cast(self, vote: CastVoteRequest) -> Battle:
-        def write(connection: sa.Connection) -> Battle:
-            key = {"battle_id": resource_id(vote.name, "battles")}
-            if not (document := connection.scalar(sa.select(battles.c.document).filter_by(**key))):
-                raise NotFound(f"there is no {vote.name}; a battle without a vote is kept for 7 days")
-            battle = json_format.Parse(document, Battle())
-            if battle.winner and (battle.winner, battle.voter) != (vote.winner, vote.voter):
-                raise AlreadyExists(f"{vote.name} already has another vote")
-            if not battle.winner:
-                recent = votes.c.voter == vote.voter, votes.c.cast_time > time.time() - 60
-                if (connection.scalar(sa.select(sa.func.count()).where(*recent)) or 0) >= self._votes_per_minute:
-                    raise Exhausted(f"a voter may cast {self._votes_per_minute} votes a minute; try again later")
+        return await self._casting.do(vote)
+
+    def _cast_all(self, connection: sa.Connection, ballots: list[CastVoteRequest]) -> list[Battle | Exception]:
+        """One transaction costs far more than one more row in it."""
+        ids, now = [resource_id(vote.name, "battles") for vote in ballots], time.time()
+        stored = {key: json_format.Parse(text, Battle()) for key, text in connection.execute(BY_IDS, {"ids": ids})}
+        asked = {"voters": [vote.voter for vote in ballots], "since": now - 60}
+        recent = collections.Counter(dict(iter(connection.execute(RECENT, asked))))
+        outcomes, decided = list[Battle | Exception](), list[Battle]()
+        for vote, battle in zip(ballots, map(stored.get, ids), strict=True):
+            if battle is None:
+                outcomes.append(NotFound(f"there is no {vote.name}; a battle without a vote is kept for 7 days"))
+            elif battle.winner:
+                is_repeat = (battle.winner, battle.voter) == (vote.winner, vote.voter)
+                outcomes.append(battle if is_repeat else AlreadyExists(f"{vote.name} already has another vote"))
+            elif recent[vote.voter] >= self._votes_per_minute:
+                outcomes.append(Exhausted(f"a voter may cast {self._votes_per_minute} votes a minute; try again later"))
+            else:
                 battle.winner, battle.voter = vote.winner, vote.voter
                 battle.conversation_id = battle.conversation_id or _opening(battle)
-                connection.execute(battles.update().filter_by(**key).values(_battle_row(battle)))
-                connection.execute(votes.insert().values(_vote_row(battle) | {"cast_time": time.time()}))
-            return battle
-
-        return await self._database.write(write)
+                recent[vote.voter] += 1
+                outcomes.append(battle)
+                decided.append(battle)
+        if decided:
+            connection.execute(DECIDE, [row | {"id": row["battle_id"]} for row in map(_battle_row, decided)])
+            connection.execute(votes.insert(), [_vote_row(battle) | {"cast_time": now} for battle in decided])
+        return outcomes
 
     async def add(self, decided: Sequence[Battle], imported: bool = False) -> int:
         """Stores battles with their votes, all or none. Returns how many were new."""
@@ -81,8 +102,9 @@ class Ledger:
                 raise BadInput(f"these votes would bring the models to {len(known | names)}, over {MAX_MODELS // 2}")
             self._models = known | names
 
-    async def has_votes(self) -> bool:
-        return await self._database.read(lambda c: c.scalar(sa.select(votes.c.number).limit(1))) is not None
+    async def size(self) -> int:
+        """About how many votes there are, and 0 only for none."""
+        return await self._database.read(lambda c: c.scalar(sa.select(sa.func.max(votes.c.number)))) or 0
 
     async def whose(self, asked: str) -> str:
         """The `judge` column of the votes that a request means."""

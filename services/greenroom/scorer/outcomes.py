@@ -5,6 +5,7 @@ from collections.abc import Collection
 from greenroom.v1.arena_pb2 import Battle
 
 MAX_MODELS = 2000  # that are rated together, in a dense matrix
+EXACT_VOTES = 20_000  # up to which a leaderboard has every vote in it
 SCORES = {Battle.WINNER_LEFT: 1.0, Battle.WINNER_RIGHT: 0.0, Battle.WINNER_TIE: 0.5}
 WINNERS = {score: winner for winner, score in SCORES.items()}
 

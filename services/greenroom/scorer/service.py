@@ -16,6 +16,7 @@ from greenroom.scorer.bench import Bench
 from greenroom.scorer.judges.choice import download
 from greenroom.scorer.judges.judge import context_of
 from greenroom.scorer.ledger import PEOPLE, Ledger, named
+from greenroom.scorer.outcomes import EXACT_VOTES
 from greenroom.scorer.safety import Scoring
 from greenroom.stores.source import Report
 from greenroom.v1 import arena_pb2 as arena
@@ -29,10 +30,14 @@ if TYPE_CHECKING:
     from greenroom.scorer.standings import Standings
 
 
+WARM_SECONDS = 10
+
+
 class Scorer(stubs.ScorerServiceServicer):
     def __init__(self, host: Host, database: Database, budget: Budget, ledger: Ledger, bench: Bench) -> None:
         self._host, self._database, self._budget, self._ledger, self._bench = host, database, budget, ledger, bench
         self._scoring = host.locks("scores")
+        self._twins: dict[str, str] = {}  # as a gateway last gave them
 
     @functools.cached_property
     def _standings(self) -> "Standings":
@@ -99,9 +104,10 @@ class Scorer(stubs.ScorerServiceServicer):
         return page
 
     async def Rate(self, request: pb.RateRequest, context: Any) -> arena.Leaderboard:
-        if not (request.request.judge or request.request.anchor or await self._ledger.has_votes()):
+        if not (request.request.judge or request.request.anchor or await self._ledger.size()):
             return arena.Leaderboard(judge=PEOPLE)
-        return await self._standings.rate(request.request, dict(request.twins), request.names)
+        self._twins = dict(request.twins)
+        return await self._standings.rate(request.request, self._twins, request.names)
 
     async def Weigh(self, request: pb.WeighRequest, context: Any) -> arena.Comparison:
         return await self._standings.compare(request.request, request.twins, [*request.known])
@@ -110,6 +116,11 @@ class Scorer(stubs.ScorerServiceServicer):
         self, request: pb.FindUnderperformersRequest, context: Any
     ) -> pb.FindUnderperformersResponse:
         return pb.FindUnderperformersResponse(evidence=await self._standings.underperformers(request))
+
+    async def keep_warm(self) -> None:
+        """So that nobody waits for a large arena to be read and fitted."""
+        if await self._ledger.size() > EXACT_VOTES:
+            await self._standings.rate(arena.GetLeaderboardRequest(), self._twins, [])
 
     async def aclose(self) -> None:
         if "_standings" in vars(self):
@@ -127,6 +138,7 @@ async def _open(host: Host) -> AsyncIterator[Scorer]:
         async with (
             contextlib.aclosing(Scorer(host, database, budget, ledger, bench)) as scorer,
             regularly(ledger.forget_unvoted),
+            regularly(scorer.keep_warm, WARM_SECONDS),
         ):
             yield scorer
 

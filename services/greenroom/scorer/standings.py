@@ -12,6 +12,7 @@ import sqlalchemy as sa
 from greenroom.core.chores import stop
 from greenroom.core.database import Database
 from greenroom.scorer.ledger import PEOPLE, Ledger
+from greenroom.scorer.outcomes import EXACT_VOTES
 from greenroom.scorer.ratings import matchmaking, reports, retirement
 from greenroom.scorer.ratings.fit import Fit, fit
 from greenroom.scorer.ratings.votes import Collector, Row, Votes
@@ -20,7 +21,6 @@ from greenroom.v1.arena_pb2 import CompareRequest, Comparison, GetLeaderboardReq
 from greenroom.v1.scorer_pb2 import FindUnderperformersRequest
 
 EXPLAINED_BATTLES = 1000
-EXACT_VOTES = 20_000  # up to which a leaderboard has every vote in it
 STALE_SHARE = 0.01  # of the votes may be newer than the fit, beyond that, and for matchmaking
 REST = 3  # times as long as a fit took, before one that nobody waits for
 MOST_CANDIDATES = 100  # of whose pairs one is drawn
@@ -92,7 +92,7 @@ class Standings:
             last = self._fits.get(judge)
             if last and last.counted >= count and last.is_pooled_as(twins):
                 return last
-            if last and count > exact_votes and last.counted >= (1 - STALE_SHARE) * count:
+            if last and count > exact_votes and last.counted >= (1 - STALE_SHARE) * count and last.is_like(twins):
                 if time.monotonic() > self._rested:
                     self._refit(judge, twins)
                 return last
@@ -125,7 +125,7 @@ class Standings:
             while rows := connection.execute(
                 columns.where(votes.c.judge == judge, votes.c.number > self._read_up_to[judge])
             ).all():
-                self._collectors[judge].add(Row(*row[1:]) for row in rows)
+                self._collectors[judge].add(row[1:] for row in rows)
                 self._read_up_to[judge] = rows[-1].number
             return self._collectors[judge].votes
 

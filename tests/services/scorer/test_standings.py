@@ -8,11 +8,12 @@ import pytest
 
 from greenroom import scorer
 from greenroom.core.database import Database
+from greenroom.core.errors import AlreadyExists, Exhausted, NotFound
 from greenroom.scorer import standings
 from greenroom.scorer.ledger import Ledger, named
 from greenroom.scorer.ratings.fit import fit
 from greenroom.scorer.ratings.votes import Collector, Row
-from greenroom.v1.arena_pb2 import Battle, GetLeaderboardRequest
+from greenroom.v1.arena_pb2 import Battle, CastVoteRequest, GetLeaderboardRequest
 
 
 def battles(count, chance):
@@ -51,3 +52,17 @@ def test_only_the_models_that_were_voted_on_last_are_rated_and_all_keep_their_co
     assert (a.num_battles, found.board.num_votes) == (5, 4) and "of 3 models, the 2" in found.board.warnings[0]
     [old] = found.of(["old", "unknown"]).rows
     assert (old.HasField("rating"), old.num_battles, old.win_ratio) == (False, 2, 0.75)
+
+
+def test_votes_that_come_together_are_each_judged_by_themselves(either):
+    async def scenario():
+        ledger = Ledger(Database(either, Path(scorer.__file__).parent), votes_per_minute=2)
+        sides = {"left": {"submission_id": "a"}, "right": {"submission_id": "b"}}
+        one, two, three = [(await ledger.open(Battle(**sides))).name for _ in range(3)]
+        ballots = [(one, "ada"), (one, "ada"), (one, "bob"), ("battles/none", "ada"), (two, "ada"), (three, "ada")]
+        votes = (CastVoteRequest(name=name, voter=voter, winner=Battle.WINNER_TIE) for name, voter in ballots)
+        outcomes = await asyncio.gather(*map(ledger.cast, votes), return_exceptions=True)
+        assert [*map(type, outcomes)] == [Battle, Battle, AlreadyExists, NotFound, Battle, Exhausted]
+        assert [battle.name for _, battle in await ledger.page("", 0, 10)] == [one, two]
+
+    asyncio.run(scenario())

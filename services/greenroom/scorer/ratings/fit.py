@@ -21,6 +21,10 @@ class Fit(NamedTuple):
     def is_pooled_as(self, twins: Mapping[str, str]) -> bool:
         return all(twins.get(name, name) == first for name, first in self.pooled_as.items())
 
+    def is_like(self, twins: Mapping[str, str]) -> bool:
+        """Whether each of its rows is still a contender."""
+        return self.rows.keys().isdisjoint(twins)
+
     def of(self, names: Sequence[str]) -> Leaderboard:
         """A copy: with the rows of these, or whole."""
         if names:

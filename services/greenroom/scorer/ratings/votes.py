@@ -77,7 +77,7 @@ class Collector:
         self._conversations: dict[str | int, int] = {}
         self.votes = Votes([], *(np.empty(0, kind) for kind in (int, int, float, int, float)))
 
-    def add(self, rows: Iterable[Row]) -> Votes:
+    def add(self, rows: Iterable[Row | tuple[Any, ...]]) -> Votes:
         names, conversations, old, new = self._names, self._conversations, self.votes, []
         for number, (left, right, score, conversation, a, b) in enumerate(rows, len(old)):
             longer = np.nan if a is None or b is None else (a - b) / max(1, a + b)
