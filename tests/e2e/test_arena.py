@@ -155,7 +155,7 @@ def test_a_blend_is_rated_like_any_model_and_outlives_its_members(arena):
     assert not client.status().deployments and not folder_of(other).exists()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_safety_score_resumes_after_a_crash_is_shared_by_twins_and_is_null_if_it_fails(
     new_home, tiny, judge, tmp_path
 ):

@@ -19,6 +19,8 @@ HELLO = {"chat_history": [{"sender": "user", "message": "Hello"}]}
 FACTS = Path(__file__).parents[2] / "examples/facts.jsonl"
 METRICS_PORT = free_port()
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory, postgres, minio_url):

@@ -30,7 +30,7 @@ def test_published_settings_submit_unchanged_and_share_one_faithful_predictor(ne
     assert 0.001 < record["receipt"]["weights_kl"] <= 1.001 * record["receipt"]["kl"] < 0.01
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_greedy_output_at_profile_none_is_that_of_transformers(new_home, demo_model):
     home = new_home(GREENROOM_STRESS_REQUESTS="1", GREENROOM_DEVICES="cpu")
     with home.client() as client:
@@ -44,7 +44,7 @@ def test_greedy_output_at_profile_none_is_that_of_transformers(new_home, demo_mo
     assert reply.model_output == tokenizer.decode(expected, skip_special_tokens=True)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_few_rows_are_learned_and_the_submitted_result_gives_their_answers(new_home, demo_model):
     home, facts = new_home(GREENROOM_STRESS_REQUESTS="1"), Path(__file__).parents[2] / "examples/facts.jsonl"
     job = home.json("train", demo_model, facts, "--set", "max_steps=24", "--submit")

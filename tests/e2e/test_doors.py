@@ -25,6 +25,8 @@ from tests.support.mesh import QUICK, Home, eventually, program, unavailable
 ROOT = Path(__file__).parents[2]
 HELLO = {"chat_history": [{"sender": "user", "message": "Hello"}]}
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
@@ -174,7 +176,6 @@ def stubs(tmp_path_factory):
     return out
 
 
-@pytest.mark.slow
 def test_the_exported_protos_compile_alone(stubs, tmp_path):
     command = [
         sys.executable,
@@ -188,7 +189,6 @@ def test_the_exported_protos_compile_alone(stubs, tmp_path):
     assert (tmp_path / "greenroom/v1/gateway_pb2.py").exists()
 
 
-@pytest.mark.slow
 def test_the_go_stubs_compile_against_debians_grpc(stubs, tmp_path):
     if not (packages := Path("/usr/share/gocode")).joinpath("src/google.golang.org/grpc").exists():
         unavailable("Debian's golang-google-grpc-dev is not installed")
@@ -198,7 +198,6 @@ def test_the_go_stubs_compile_against_debians_grpc(stubs, tmp_path):
     subprocess.run([program("go"), "build", "greenroom/greenroom/v1"], env=os.environ | variables, check=True)
 
 
-@pytest.mark.slow
 def test_the_typescript_example_submits_follows_and_votes(stubs, home, mesh, name, tiny):
     command = [program("npm"), "--prefix", ROOT / "examples/typescript", "start", tiny]
     printed = subprocess.check_output(command, env=os.environ | {"GREENROOM_ADDRESS": mesh["grpc_address"]}, text=True)
@@ -206,7 +205,6 @@ def test_the_typescript_example_submits_follows_and_votes(stubs, home, mesh, nam
     assert home.json("leaderboard")["num_votes"] == 1
 
 
-@pytest.mark.slow
 def test_schemathesis_finds_nothing(mesh, tmp_path):
     """Last, since it changes what it finds. A request may fit the schema and still name no model that exists."""
     command = [Path(sys.executable).with_name("schemathesis"), "run", f"{mesh['http_url']}/openapi.json"]

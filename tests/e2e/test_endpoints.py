@@ -18,6 +18,8 @@ from tests.support.models import ascii_model, save_classifier
 HELLO = {"memory": "A guide.", "chat_history": [{"sender": "user", "message": "Hello"}]}
 KEY = "the-key-of-the-endpoint"
 
+pytestmark = pytest.mark.slow
+
 
 class Unruly(http.server.BaseHTTPRequestHandler):
     def do_GET(self):

@@ -26,6 +26,8 @@ ROOT = Path(__file__).parents[2]
 SECRET = {"AWS_ACCESS_KEY_ID": KEYS["access_key"], "AWS_SECRET_ACCESS_KEY": KEYS["secret_key"]}
 SECRET |= {"GREENROOM_SERVICE_TOKEN": INSIDE}
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def bucket(minio_url):
@@ -154,7 +156,6 @@ def test_a_failure_is_reported_in_the_clusters_words(client, server, controller,
     controller.obstacle = lambda document: None
 
 
-@pytest.mark.slow
 def test_a_job_trains_in_a_pod_and_goes_on_when_that_is_deleted(client, server, controller, tiny):
     spec = {"max_steps": 60, "checkpoint_every": 2, "max_length": 64, "batch_size": 1}
     job_id = client.train(tiny, ROOT / "examples/facts.jsonl", spec, wait=False).job_id
@@ -168,7 +169,6 @@ def test_a_job_trains_in_a_pod_and_goes_on_when_that_is_deleted(client, server, 
     eventually(lambda: not server.list(JOBS))
 
 
-@pytest.mark.slow
 def test_our_predictor_stands_in_front_of_kserves_own_server(client, controller, bucket, tmp_path):
     def start_in_place_of_vllm(model):
         store, port = open_store(model["storageUri"], Settings(**bucket)), free_port()

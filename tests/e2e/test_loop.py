@@ -12,7 +12,7 @@ from greenroom.v1.submission_pb2 import Submission
 from tests.support.mesh import Home, eventually
 from tests.support.panels import PROMPTS
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.long
 SPEC = {"profile": "none", "generation_params": {"max_input_tokens": 64, "max_output_tokens": 12, "best_of": 1}}
 LEARN = ["--set=learning_rate=0.01", "--set=max_steps=40"]
 

@@ -4,11 +4,15 @@ import json
 import shutil
 from pathlib import Path
 
+import pytest
+
 from greenroom.core.settings import as_variables
 from tests.support.mesh import QUICK, folder_of, stages
 from tests.support.s3 import new_bucket
 
 HELLO = {"chat_history": [{"sender": "user", "message": "Hello"}]}
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_home_moves_whole_and_the_mesh_goes_on_without_it(new_home, tiny, postgres, minio_url):

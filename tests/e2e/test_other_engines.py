@@ -14,6 +14,8 @@ from tests.support.models import ascii_model, save_classifier
 HELLO = {"chat_history": [{"sender": "user", "message": "Hello"}]}
 CONVERTER = Path(__file__).parents[1] / "support" / "to_gguf.py"
 
+pytestmark = pytest.mark.slow
+
 
 def test_another_server_computes_the_replies_and_the_rest_stays_ours(new_home, tmp_path):
     server = {

@@ -26,7 +26,7 @@ def adapters(home):
     return {path.parent.name for path in home.path.glob("store/artifacts/*/adapter_model.safetensors")}
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_22_kills_a_pause_and_two_late_workers_change_no_weight_and_repeat_no_round(new_home, tiny):
     spec, draw = panel_spec(tiny, chains=["ks", "nbs", "simpo", "htmnpo_brevity"], rounds=7), random.Random(0)
     calm = new_home(GREENROOM_THREADS="1")

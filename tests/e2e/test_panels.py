@@ -23,6 +23,8 @@ PLUGIN = """
 """
 ENTRY_POINTS = "[greenroom.arms]\nlopsided = own_arms:lopsided\n[greenroom.losses]\nhinge = own_arms:hinge\n"
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):

@@ -2,10 +2,14 @@
 
 import threading
 
+import pytest
+
 from greenroom.v1.submission_pb2 import Stage
 from tests.support.mesh import QUICK, eventually, stages
 
 HELLO = {"chat_history": [{"sender": "user", "message": "Hello"}]}
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_curve_is_measured_in_the_background_yields_to_chat_and_outlives_a_restart(new_home, tiny):

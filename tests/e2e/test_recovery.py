@@ -23,6 +23,7 @@ CONVERSATION = Path(__file__).parents[2] / "examples/conversation.json"
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")]
 
 
+@pytest.mark.long
 def test_a_kill_in_every_stage_repeats_no_finished_one(new_home, tiny):
     home = new_home()
     for stage in STAGES:
@@ -90,6 +91,7 @@ def test_a_failed_upload_resends_its_missing_parts_and_quantizes_nothing_twice(n
     assert open_store(s3["store"], Settings(**s3)).list("", recursive=True) == {}
 
 
+@pytest.mark.long
 def test_each_service_runs_alone(new_home, tiny):
     home = new_home()
     with contextlib.ExitStack() as stack:

@@ -62,7 +62,7 @@ def test_a_result_is_served_with_its_formatter_and_its_lineage(home, client, tau
     client.teardown(record["submission_id"])
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_reward_model_picks_replies_and_judges(home, client, tiny, tmp_path):
     job = client.train(tiny, write_rows(tmp_path / "pairs.jsonl", PAIRS), {"method": "reward", "max_steps": 30})
     assert job.history[-1].accuracy == 1
@@ -123,7 +123,7 @@ def test_a_remote_client_sends_its_files_and_gets_the_result(home, client, tiny,
     assert json.loads((tmp_path / "adapter/adapter_config.json").read_text())["r"] == 16
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_job_gives_way_to_a_submission_and_goes_on_after_a_cancel(home, client, tiny, tmp_path):
     spec = {"max_steps": 100_000, "checkpoint_every": 10}
     job_id = client.train(tiny, write_rows(tmp_path / "rows.jsonl", FACTS), spec, wait=False).job_id

@@ -70,7 +70,7 @@ def test_kill_9_of_the_worker_and_the_mesh_and_a_damaged_checkpoint_change_no_bi
     eventually(lambda: not newest.exists())
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_paused_worker_is_fenced_out_and_one_that_leaves_hands_its_job_on(new_home, tiny, data, undisturbed):
     home = new_home(GREENROOM_LOCAL_WORKER="false", GREENROOM_JOB_LEASE_SECONDS="2")
     with home.client() as client, contextlib.ExitStack() as stack:
@@ -100,7 +100,7 @@ def test_a_paused_worker_is_fenced_out_and_one_that_leaves_hands_its_job_on(new_
 
 
 @pytest.mark.parametrize(("parallelism", "spec"), [("ddp", {"method": "dpo"}), ("fsdp", {"lora_rank": 0})])
-@pytest.mark.slow
+@pytest.mark.long
 def test_two_processes_train_as_one_does_and_resume(parallelism, spec, home, client, tiny, data):
     spec = spec | {
         "max_steps": 40,

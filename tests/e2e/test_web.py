@@ -18,6 +18,8 @@ QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "
 PHONE = {"viewport": {"width": 360, "height": 700}, "has_touch": True, "is_mobile": True}
 expect.set_options(timeout=120_000)
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
@@ -198,7 +200,6 @@ def test_the_leaderboard_and_a_comparison(page, client):
     expect(section(page, "Side by side").locator("tr", has_text="temperature")).to_contain_text("0.5")
 
 
-@pytest.mark.slow
 def test_a_job_and_a_panel_are_drawn_as_they_run(page, client, tiny, tmp_path):
     (data := tmp_path / "<img src=x onerror=window.ran=1>.jsonl").write_text('{"prompt": "Hi", "completion": "Hello"}')
     job = client.train(tiny, data, {"max_steps": 5, "max_length": 64}, wait=False)
