@@ -33,7 +33,7 @@ def is_map(field: Any) -> bool:
 
 def from_body(message: Message, body: bytes) -> None:
     try:
-        refuse(_fill(message, parse_json(body) if body.strip() else {}, ""))
+        refuse(_fill(message, parse_json(body) if body else {}, ""))
     except RecursionError:
         raise BadInput.of(Fault("body", "is nested too deeply")) from None
     except ValueError as error:
