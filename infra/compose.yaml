@@ -1,12 +1,14 @@
 # The mesh on one machine, as it is on a cluster: a container for each service, PostgreSQL, S3 and traces.
-#   export GREENROOM_ADMIN_TOKEN=$(openssl rand -hex 32) STORAGE_PASSWORD=$(openssl rand -hex 16)
+# It computes on the CPU. Make its two secrets once, since the volumes keep the password:
+#   printf 'GREENROOM_ADMIN_TOKEN=%s\nSTORAGE_PASSWORD=%s\n' $(openssl rand -hex 32) $(openssl rand -hex 16) > infra/.env
 #   docker compose -f infra/compose.yaml up --build
-#   GREENROOM_ADDRESS=127.0.0.1:50051 GREENROOM_TOKEN=$GREENROOM_ADMIN_TOKEN greenroom status
+#   . infra/.env; GREENROOM_ADDRESS=127.0.0.1:50051 GREENROOM_TOKEN=$GREENROOM_ADMIN_TOKEN greenroom ls
+# The web app is at http://127.0.0.1:8080, Jaeger at port 16686, and Prometheus at 9090.
 name: greenroom
 
 x-service: &service
   image: greenroom
-  build: {context: .., dockerfile: infra/Dockerfile, target: "${GREENROOM_TARGET:-cpu}"}
+  pull_policy: never
   init: true
   restart: unless-stopped
   cap_drop: [ALL]
@@ -34,6 +36,7 @@ x-service: &service
 services:
   gateway:
     <<: *service
+    build: {context: .., dockerfile: infra/Dockerfile, target: cpu}
     command: [serve, gateway]
     ports: ["127.0.0.1:50051:50051", "127.0.0.1:8080:8080"]
   storage: {<<: *service, command: [serve, storage]}

@@ -31,7 +31,14 @@ pytestmark = pytest.mark.slow
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
     """Offline, so that a made-up name is asked of no Hub."""
-    yield (own := Home(tmp_path_factory.mktemp("doors"), HF_HUB_OFFLINE="1", GREENROOM_STRESS_REQUESTS="1"))
+    yield (
+        own := Home(
+            tmp_path_factory.mktemp("doors"),
+            HF_HUB_OFFLINE="1",
+            GREENROOM_STRESS_REQUESTS="1",
+            GREENROOM_PROFILE_MAX_CLIENTS="4",
+        )
+    )
     own.run("down")
     assert "Traceback" not in (own.path / "logs/mesh.log").read_text()
 
@@ -136,6 +143,13 @@ def test_the_async_client_has_every_method_and_a_cancellation_reaches_the_predic
             assert [update async for update in client.stream_chat(name, HELLO, seed=0)][-1].result.candidates
             with pytest.raises(NotFound):
                 await client.get("nothing_v1")
+
+            await client.profile(name, wait=False)
+            doomed, spared = (asyncio.create_task(client.wait(name, background=True)) for _ in range(2))
+            channel = (await client._connected())._channel
+            await asyncio.sleep(0.2)
+            doomed.cancel()
+            assert (await spared).latencies and (await client._connected())._channel is channel
 
             address = (await client.status()).deployments[0].address
             long = await client.resubmit(name, {"generation_params": {"max_output_tokens": 1500, "best_of": 1}})

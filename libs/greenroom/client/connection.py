@@ -35,6 +35,7 @@ class Connection:
         self._channel.close()
 
     def _connect(self, address: str) -> None:
+        self._address = address
         address, tls, token = target_of(address, self._settings, self._token, is_embedded=not self._remote)
         options = channel_options(DESCRIPTOR.services_by_name["GatewayService"])
         self._channel = grpc.secure_channel(address, tls, options) if tls else grpc.insecure_channel(address, options)
@@ -58,6 +59,6 @@ class Connection:
                 if time.monotonic() - (lost_at := lost_at or time.monotonic()) > RECONNECT_SECONDS:
                     raise Unavailable(f"the mesh is gone; {name} goes on when it is back (`greenroom up`)") from None
             time.sleep(0.25)
-            if not self._remote and (address := embedded.find(self._settings)):
+            if not self._remote and (address := embedded.find(self._settings)) and address != self._address:
                 self.close()
                 self._connect(address)

@@ -7,15 +7,18 @@ import urllib.error
 import urllib.request
 
 import grpc
+import httpx2
 import pytest
 from google.protobuf.descriptor_pool import DescriptorPool
 from google.rpc.error_details_pb2 import BadRequest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoReflectionDescriptorDatabase
 from grpc_status import rpc_status
+from starlette.responses import JSONResponse
 
 from greenroom.core.errors import BadInput
 from greenroom.core.settings import Settings
+from greenroom.protocols.doorman import Doorman
 from greenroom.rpc.listening import check_exposure
 from greenroom.rpc.policy import channel_options
 from greenroom.rpc.progress import Operation
@@ -63,6 +66,16 @@ def test_another_sites_page_cannot_use_the_mesh(client):
     for headers in (*others, rebound, {"Host": "127.0.0.1.example.com"}):
         with pytest.raises(urllib.error.HTTPError, match="403"):
             get(**headers)
+
+
+@pytest.mark.parametrize(("origin", "status"), [("https://Arena.example.com", 200), ("https://example.com", 403)])
+def test_a_proxys_name_can_be_allowed(origin, status):
+    async def ask():
+        doorman = Doorman(JSONResponse({}), Settings(allowed_hosts="arena.example.com"), has_tokens=False)
+        async with httpx2.AsyncClient(transport=httpx2.ASGITransport(doorman)) as client:
+            return await client.post("http://127.0.0.1:8080/", headers={"origin": origin})
+
+    assert asyncio.run(ask()).status_code == status
 
 
 def test_listening_beyond_loopback_needs_an_opt_out(settings):

@@ -8,7 +8,7 @@ const CHOICES = [
   { winner: "right", label: "B is better", keys: ["b", "2", "ArrowRight"] },
 ];
 
-export function battle({ signal, reload }) {
+export function battle({ caller, signal, reload }) {
   const [notice, conversationId] = [h("div"), randomId()];
   const conversation = new Conversation(play, (error) => fill(notice, problem(error)));
 
@@ -20,7 +20,7 @@ export function battle({ signal, reload }) {
       round.remove();
       throw error;
     });
-    const decided = await ballot(blind, round, signal);
+    const decided = await ballot(blind, caller.user || anonymous(), round, signal);
     fill(round, pair(decided));
     return decided[decided.winner === "right" ? "right" : "left"].text;
   }
@@ -32,14 +32,14 @@ export function battle({ signal, reload }) {
 }
 
 /** Waits for a vote that the gateway has taken. One that fails can be cast again. */
-function ballot(blind, round, leaving) {
+function ballot(blind, voter, round, leaving) {
   return new Promise((resolve) => {
     const [outlet, done] = [h("div"), new AbortController()];
     let isCasting = false;
     const cast = (winner) => async () => {
       if (isCasting) return;
       isCasting = true;
-      resolve(await post(`${blind.name}:vote`, { winner, voter: voter() }).finally(() => (isCasting = false)));
+      resolve(await post(`${blind.name}:vote`, { winner, voter }).finally(() => (isCasting = false)));
       done.abort();
     };
     const buttons = CHOICES.map(({ winner, label, keys }) => action([label, " ", h("kbd", keys[0].toUpperCase())], outlet, cast(winner)));
@@ -65,8 +65,8 @@ function pair(fight) {
   return h("div.pair", side("left", "A"), side("right", "B"));
 }
 
-/** Lasts as long as this browser's storage. With a token, the gateway puts its user in this one's place. */
-function voter() {
+/** A voter's name that lasts as long as this browser's storage. */
+function anonymous() {
   if (!localStorage.getItem("greenroom.voter")) localStorage.setItem("greenroom.voter", `web-${randomId()}`);
   return localStorage.getItem("greenroom.voter");
 }

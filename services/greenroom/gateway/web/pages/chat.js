@@ -1,11 +1,10 @@
-import { events, pathOf } from "../api.js";
+import { events, get, pathOf } from "../api.js";
 import { Conversation } from "../conversation.js";
 import { card, empty, fill, h, href, problem, table } from "../dom.js";
 import { fixed } from "../format.js";
-import { recent } from "./submissions.js";
 
 export async function chat({ ids: [asked], signal, reload }) {
-  const deployed = (await recent(signal)).filter((record) => record.status === "deployed").map((record) => record.submission_id);
+  const deployed = (await get("models", {}, signal)).models;
   const id = asked ?? deployed[0];
   if (!id) return h("div.stack", h("h1", "Chat"), card(null, empty("Nothing is deployed", h("a", { href: "#/submit" }, "Submit a model"), " to chat with it.")));
 

@@ -1,15 +1,16 @@
 import { get } from "../api.js";
 import { chart, track } from "../charts.js";
-import { badge, card, empty, h, link, table } from "../dom.js";
+import { badge, card, empty, h, link, problem, table } from "../dom.js";
 import { count, fixed, percent, plural } from "../format.js";
 
 const SHOWN_ROWS = 200;
 
 export async function leaderboard({ query, caller, signal }) {
   const asked = { judge: query.get("judge") ?? "", control_length: query.get("control_length") === "true" };
-  const board = await get("leaderboard", asked, signal);
-  const rows = query.has("all") ? board.rows : board.rows.slice(0, SHOWN_ROWS);
   const heading = h("div.row", h("h1", "Leaderboard"), options(asked));
+  const board = await get("leaderboard", asked, signal).catch((error) => (["NOT_FOUND", "INVALID_ARGUMENT"].includes(error.status) ? error : Promise.reject(error)));
+  if (board instanceof Error) return h("div.stack", heading, card(null, problem(board)));
+  const rows = query.has("all") ? board.rows : board.rows.slice(0, SHOWN_ROWS);
   if (!rows.length) {
     return h("div.stack", heading, card(null, empty("No models yet", h("a", { href: "#/submit" }, "Submit one"), ", and it appears here once it is deployed.")));
   }

@@ -21,8 +21,3 @@ export async function submissions({ query, signal }) {
       page.submissions.length ? list : empty("No submissions yet", "Submit a Hugging Face repo, a folder, a job's result or an endpoint."),
       page.next_page_token && h("p", h("a", { href: `#/submissions?page=${page.next_page_token}` }, "Older"))));
 }
-
-/** The latest few hundred, for a list to choose from. */
-export async function recent(signal) {
-  return (await get("submissions", { page_size: 200 }, signal)).submissions;
-}
