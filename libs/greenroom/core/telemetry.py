@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+from collections.abc import Sequence
 from contextvars import ContextVar
 from importlib.metadata import entry_points
 from typing import Any
@@ -12,8 +13,8 @@ from opentelemetry.context import Context
 from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import MetricReader, PeriodicExportingMetricReader
 from opentelemetry.sdk.resources import Resource
-from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import BatchSpanProcessor
+from opentelemetry.sdk.trace import Event, ReadableSpan, TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 
 from greenroom.core import VERSION
@@ -34,7 +35,7 @@ class Telemetry:
         self.tracer_provider = TracerProvider(resource=resource, id_generator=_Ids(), shutdown_on_exit=False)
         self.tracer_provider.add_span_processor(self.traces)
         if exporter := _otlp_exporter("traces"):
-            self.tracer_provider.add_span_processor(BatchSpanProcessor(exporter))
+            self.tracer_provider.add_span_processor(BatchSpanProcessor(Scrubbing(exporter)))
         exporter = _otlp_exporter("metrics")
         readers: list[MetricReader] = [PeriodicExportingMetricReader(exporter)] if exporter else []
         if settings.metrics_port:
@@ -78,6 +79,43 @@ def _traces(settings: Settings) -> Traces:
 class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         return scrubbed(super().format(record))
+
+
+class Scrubbing(SpanExporter):
+    """A span that failed quotes its exception, which may quote a key."""
+
+    def __init__(self, exporter: SpanExporter) -> None:
+        self._exporter = exporter
+
+    def export(self, spans: Sequence[ReadableSpan]) -> SpanExportResult:
+        return self._exporter.export(
+            [span if span.status.is_ok and not span.events else _clean(span) for span in spans]
+        )
+
+    def shutdown(self) -> None:
+        self._exporter.shutdown()
+
+
+def _clean(span: ReadableSpan) -> ReadableSpan:
+    kept = (
+        "name",
+        "context",
+        "parent",
+        "resource",
+        "attributes",
+        "kind",
+        "start_time",
+        "end_time",
+        "instrumentation_scope",
+    )
+    events = [
+        Event(
+            event.name, {key: scrubbed(str(value)) for key, value in (event.attributes or {}).items()}, event.timestamp
+        )
+        for event in span.events
+    ]
+    status = trace.Status(span.status.status_code, span.status.description and scrubbed(span.status.description))
+    return ReadableSpan(**{name: getattr(span, name) for name in kept}, events=events, status=status)
 
 
 class _Ids(RandomIdGenerator):

@@ -1,10 +1,12 @@
 import logging
 
 import pytest
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from greenroom.core.errors import BadInput, Fault, explain
 from greenroom.core.settings import load_settings
-from greenroom.core.telemetry import Telemetry, log_to, under
+from greenroom.core.telemetry import Scrubbing, Telemetry, log_to, under
 
 HUB_TOKEN, S3_KEY, PASSWORD = f"hf_{'aB3' * 12}", "an/S3+secret-key", "p%40ssword-of-ours"
 
@@ -20,11 +22,13 @@ def test_a_key_that_a_library_quotes_reaches_no_error_log_or_span(tmp_path, monk
     logging.getLogger("some.library").error("it failed", exc_info=cause)
     handler.close()
     (telemetry := Telemetry("gateway", settings)).traces.keep(trace_id := "1" * 32)
+    telemetry.tracer_provider.add_span_processor(SimpleSpanProcessor(Scrubbing(sent := InMemorySpanExporter())))
     with pytest.raises(ValueError), telemetry.tracer.start_as_current_span("stage", under(trace_id, "2" * 16)):
         raise cause
 
     faults = BadInput.of(Fault("model", str(cause))).faults
-    for text in map(str, (explain(cause), faults, (tmp_path / "log").read_text(), telemetry.traces.read(trace_id))):
+    spans = telemetry.traces.read(trace_id), sent.get_finished_spans()[0].to_json()
+    for text in map(str, (explain(cause), faults, (tmp_path / "log").read_text(), *spans)):
         assert "bad header" in text and not [secret for secret in secrets if secret in text]
     assert S3_KEY not in repr(settings)
 
