@@ -27,7 +27,7 @@ export async function compare({ ids: [first = "", second = ""], query, caller, s
   const [found, ...records] = await Promise.all([get("leaderboard:compare", { first, second, judge }, signal).catch((error) => error), recordOf(first), recordOf(second)]);
   return h("div.stack", heading,
     card(null, found instanceof Error ? h("p.error.text", { role: "alert" }, found.message) : verdict(found)),
-    records.every(Boolean) && h("div.columns", card("Side by side", sideBySide(records)), card("Mean latency", latency(records))),
+    records.every(Boolean) && h("div.columns", card("Side by side", h("div.even", sideBySide(records))), card("Mean latency", latency(records))),
     found.examples?.length > 0 && card(`Battles that ${found.first} lost`, examples(found)));
 }
 
@@ -45,7 +45,7 @@ function verdict(found) {
     h("h2.text", `${found.first} ${words[found.verdict]} ${found.second} `, badge(found.verdict)),
     found.num_battles
       ? [
-          track([0, 1], found.lower, found.upper, { point: found.win_ratio }),
+          h("div.halved", track([0, 1], found.lower, found.upper, { point: found.win_ratio }), h("div.row.dim", ["0%", "even", "100%"].map((text) => h("span", text)))),
           h("p", `It won ${percent(found.win_ratio)} (${percent(found.lower)} to ${percent(found.upper)}) of ${plural(found.num_battles, "battle")} on ${plural(found.num_conversations, "conversation")}, as voted by ${found.judge}.`),
           found.battles_needed > 0 && h("p.dim", `About ${count(found.battles_needed)} more would decide.`),
         ]
@@ -59,7 +59,7 @@ function sideBySide(records) {
     Object.keys({ ...records[0][group], ...records[1][group] }).map((name) => [name, (record) => JSON.stringify(record[group]?.[name])]));
   const rows = [...Object.entries(FIGURES), ...settings.filter(([, value]) => value(records[0]) !== value(records[1]))];
   const column = (record) => ([, value]) => h("span.text", value(record) || "–");
-  return table(rows, { " ": ([name]) => h("span.dim.tight", name), [records[0].submission_id]: column(records[0]), [`${records[1].submission_id} `]: column(records[1]) });
+  return table(rows, { " ": ([name]) => h("span.dim", name), [records[0].submission_id]: column(records[0]), [`${records[1].submission_id} `]: column(records[1]) });
 }
 
 function latency(records) {

@@ -15,7 +15,10 @@ export async function submission({ ids: [id], signal, reload }) {
 
   function draw({ submission: record }) {
     const now = { status: record.status, stages: record.stages.map((stage) => stage.status).join() };
-    if (now.status !== shown.status) fill(heading, title(record), actions(path, VERBS[record.status] ?? [], notice, reload));
+    if (now.status !== shown.status) {
+      const buttons = h("div.row", links(record), actions(path, VERBS[record.status] ?? [], notice, reload));
+      fill(heading, h("h1", record.display_name, " ", badge(record.status)), buttons);
+    }
     if (now.stages !== shown.stages || now.status !== shown.status) {
       get(`${path}/trace`, {}, signal).then(waterfall, problem).then((content) => fill(trace, content));
     }
@@ -35,10 +38,9 @@ export async function submission({ ids: [id], signal, reload }) {
   return h("div.stack", heading, notice, summary, card("Log", log), details, card("Trace", trace));
 }
 
-function title(record) {
+function links(record) {
   const id = record.submission_id;
   return [
-    h("h1", record.display_name, " ", badge(record.status)),
     record.submission_type !== "blend" && h("a.button.primary", { href: href("resubmit", id) }, "Resubmit model"),
     record.status === "deployed" && h("a.button", { href: href("chat", id) }, "Chat"),
     h("a.button", { href: href("compare", id) }, "Compare"),
