@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from greenroom.core.errors import Aborted, Exhausted, Unavailable
 from greenroom.workers.budget import Budget
 from greenroom.workers.devices import Device
+from tests.support.postgres import Postgres
 
 GPUS = [Device("cuda:0", "", 100), Device("cuda:1", "", 80)]
 
@@ -107,3 +109,19 @@ def test_each_machine_has_its_own_devices_and_lends_their_cores(either):
         await task
 
     asyncio.run(scenario())
+
+
+def test_an_outage_of_the_database_costs_nobody_a_lease(settings):
+    async def scenario(server):
+        own = settings.model_copy(update={"database": server.new_database(), "takeover_seconds": 2})
+        holder, newcomer = Budget(own, GPUS[:1]), Budget(own, GPUS[:1])
+        async with holder.lease("holder", quiet, exclusive=True):
+            server.crash()
+            time.sleep(2.1)  # which keeps the holder from being the first to get through
+            server.start()
+            with ThreadPoolExecutor() as pool:
+                _, reason = pool.submit(asyncio.run, wait_reason(newcomer, exclusive=True)).result()
+            assert "busy with holder" in reason
+
+    with Postgres() as server:
+        asyncio.run(scenario(server))

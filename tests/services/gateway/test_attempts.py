@@ -1,0 +1,44 @@
+import asyncio
+from pathlib import Path
+from types import SimpleNamespace
+
+from greenroom import gateway
+from greenroom.core.database import Database
+from greenroom.core.errors import WrongState
+from greenroom.core.telemetry import Telemetry
+from greenroom.gateway import records
+from greenroom.gateway.attempts import Attempts
+from greenroom.gateway.cases import Cases
+from greenroom.gateway.stages import Outcome
+from greenroom.v1.gateway_pb2 import CreateSubmissionRequest
+
+
+def test_a_gateway_that_was_taken_over_changes_nothing_when_it_wakes(either):
+    host = SimpleNamespace(settings=either, telemetry=Telemetry("gateway", either.model_copy(update={"database": ""})))
+
+    def gateway_with(preflight):
+        return Attempts(host, Cases(database), SimpleNamespace(preflight=preflight), None)
+
+    async def scenario():
+        cases, asleep, woken = Cases(database), asyncio.Event(), asyncio.Event()
+        await cases.create(records.first_version(CreateSubmissionRequest(model="a/b")), "", "", [])
+
+        async def hanging(case, _):
+            asleep.set()
+            await woken.wait()
+            raise WrongState("too late")
+
+        async def sound(case, _):
+            case.submission.model_size = "1B"
+            return Outcome("fine")
+
+        first = asyncio.create_task(gateway_with(hanging).run("a-b_v1", "preflight"))
+        await asleep.wait()
+        assert await gateway_with(sound).run("a-b_v1", "preflight")
+        woken.set()
+        assert await first
+        record = (await cases.get("a-b_v1")).submission
+        assert (record.model_size, record.HasField("error"), record.stages[0].attempts) == ("1B", False, 2)
+
+    database = Database(either, Path(gateway.__file__).parent)
+    asyncio.run(scenario())
