@@ -23,7 +23,7 @@ def blocks(page, language="sh"):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_command_has_the_flags_that_the_manual_gives_it(page):
-    lines = [line.strip() for block in blocks(page) for line in block.replace("\\\n", " ").splitlines()]
+    lines = [line for block in blocks(page) for line in re.split(r"\n|; (?=greenroom)", block.replace("\\\n", " "))]
     for line in (line for line in lines if line.startswith("greenroom ")):
         command, words = typer.main.get_command(app), shlex.split(re.split(r" [|>] ", line)[0], comments=True)[1:]
         while words and words[0] in getattr(command, "commands", {}):

@@ -149,9 +149,8 @@ def test_a_bad_instance_is_named(gateway):
 def test_a_client_that_leaves_frees_its_work(either, stream):
     body, place = json.dumps({"model": either.name, "stream": stream, **ENDLESS}), urlsplit(either.url)
     with socket.create_connection((place.hostname, place.port)) as connection:
-        connection.sendall(
-            f"POST /v1/completions HTTP/1.1\r\nhost: x\r\ncontent-length: {len(body)}\r\n\r\n{body}".encode()
-        )
+        head = f"POST /v1/completions HTTP/1.1\r\nhost: {place.netloc}\r\ncontent-length: {len(body)}"
+        connection.sendall(f"{head}\r\n\r\n{body}".encode())
         eventually(lambda: requests_at(either))
     eventually(lambda: not requests_at(either), seconds=3)
 
