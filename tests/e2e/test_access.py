@@ -5,6 +5,7 @@ import json
 import re
 import ssl
 import time
+from unittest.mock import Mock
 
 import grpc
 import httpx2
@@ -132,7 +133,7 @@ def test_every_route_refuses_a_missing_token_and_a_wrong_role(mesh, adas):
             verb = min(route.methods - {"HEAD"})
             return http.request(verb, re.sub(r"\{.*?\}", "nothing", route.path), headers=headers).status_code
 
-        routes = all_routes(None, None, None)
+        routes = all_routes(servicer=Mock(), gate=Mock(), models=Mock())
         public = {route.path for route in routes if status(route, None) != 401}
         assert public == {"/health", "/openapi.json", "/", "/app/{path:path}"} and len(routes) > 60
         for route in (route for route in routes if route.path not in public):
@@ -166,8 +167,18 @@ def test_developers_change_only_what_is_theirs_within_quotas(mesh, adas):
     assert bob.resubmit(adas, wait=False).developer_uid == "bob"
     assert admin.redeploy(second).status == admin.get(third).STATUS_DEPLOYED
 
+    ada.deactivate(second), ada.deactivate(third)
+    with pytest.raises(Exhausted, match="once for each member"):
+        ada.blend([second, third])
+    ada.redeploy(third)
+
     voter = mesh.connect("voter")
-    assert voter.vote(voter.battle(HELLO).name, "tie", "somebody else").voter == "vic"
+    assert voter.vote(voter.battle(HELLO).name, "left", "somebody else").voter == "vic"
+    for play in (voter.stub.CreateBattle, voter.stub.ArenaChat):
+        with pytest.raises(Forbidden, match="cannot name"), translated():
+            play(pb.CreateBattleRequest(conversation=HELLO, submissions=[adas]))
+    for who, examples in ((ada, 1), (voter, 0)):
+        assert len(who.compare(adas, third).examples) + len(who.compare(third, adas).examples) == examples
 
 
 def test_jobs_have_owners_and_a_quota(mesh, tiny, tmp_path):
@@ -205,6 +216,13 @@ def test_a_caller_cannot_have_the_server_read_its_own_files_or_call_a_host(mesh,
         ]:
             with pytest.raises(Forbidden, match="ALLOWED_SOURCES"), translated():
                 call(request)
+    unread = mesh.connect("admin").stub.CreateSubmission(pb.CreateSubmissionRequest(model=f"{tiny}-to-come"))
+    for call, request in [
+        (stub.ResubmitSubmission, pb.ResubmitSubmissionRequest(name=unread.name)),
+        (stub.RenderPrompt, pb.RenderPromptRequest(submission=unread.name, conversation=HELLO)),
+    ]:
+        with pytest.raises(Forbidden, match="ALLOWED_SOURCES"), translated():
+            call(request)
     with pytest.raises(Forbidden, match="ALLOWED_ENDPOINTS"):
         mesh.connect("admin").submit(mesh.status["http_url"])
     with pytest.raises(BadInput, match="not a folder with files"), translated():

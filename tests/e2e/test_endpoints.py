@@ -26,8 +26,11 @@ class Unruly(http.server.BaseHTTPRequestHandler):
         self.server.seen.append((self.path, self.headers["authorization"]))
         self.send_response(307 if self.path.startswith("/moved") else 200)
         self.send_header("location", "/target/models")
+        self.send_header("content-type", "text/event-stream")
         self.end_headers()
-        self.wfile.write(b'data: {"choices": ["nonsense"]}\n\n')
+        self.wfile.write(
+            b": wait\n" * 2**22 if self.path.startswith("/long") else b'data: {"choices": ["nonsense"]}\n\n'
+        )
 
     do_POST = do_GET
 
@@ -129,4 +132,5 @@ def test_only_what_the_operator_lists_is_called_and_its_faults_are_named(home, l
 
         assert "redirects" in client.submit(f"{unruly.url}/moved#model").error.message
         assert "did not answer as OpenAI's API does" in client.submit(f"{unruly.url}#model").error.message
+        assert "more than 16 MiB" in client.submit(f"{unruly.url}/long#model").error.message
     assert not [path for path, key in unruly.seen if key or path.startswith("/target")]

@@ -148,6 +148,7 @@ def test_a_failure_is_reported_in_the_clusters_words(client, server, controller,
     controller.obstacle = lambda document: {"conditions": [full]}
     name = client.submit(save_model(tmp_path / "other", seed=3), QUICK | {"profile": "none"}, wait=False).submission_id
     eventually(lambda: any("Unschedulable: 0/3 nodes have a GPU" in line.message for line in client.events(name)))
+    assert [job["spec"]["activeDeadlineSeconds"] for job in server.list(JOBS).values()] == [180 + 3600]
 
     controller.obstacle = lambda document: failed if "predictor" in document["spec"] else None
     record = client.wait(name)
@@ -160,11 +161,13 @@ def test_a_job_trains_in_a_pod_and_goes_on_when_that_is_deleted(client, server, 
     spec = {"max_steps": 60, "checkpoint_every": 2, "max_length": 64, "batch_size": 1}
     job_id = client.train(tiny, ROOT / "examples/facts.jsonl", spec, wait=False).job_id
     eventually(lambda: client.job(job_id, brief=True).checkpoints, 120)
-    for name in server.list(JOBS):
-        server.delete(JOBS, name)
+    [name] = server.list(JOBS)
+    eventually(lambda: "activeDeadlineSeconds" not in server.list(JOBS)[name]["spec"])
+    server.delete(JOBS, name)
 
     job = client.wait_job(job_id)
     assert (job.status, job.attempts, [step.step for step in job.history]) == (job.STATUS_DONE, 2, [*range(60)])
+    assert [worker.threads for worker in client.queue().workers] == [1]
     assert any("was deleted" in line.message for line in client.job_events(job_id))
     eventually(lambda: not server.list(JOBS))
 

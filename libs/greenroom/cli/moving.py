@@ -1,4 +1,4 @@
-"""Copying a home's state into PostgreSQL and its artifacts into S3. The home is left as it was."""
+"""Copying a home's state into PostgreSQL and its artifacts into S3. The home keeps all that it has."""
 
 import contextlib
 import hashlib
@@ -18,7 +18,7 @@ from greenroom.core import sqlite
 from greenroom.core.cluster import tables as cluster_tables
 from greenroom.core.cluster.traces import SharedTraces
 from greenroom.core.database import Database
-from greenroom.core.documents import is_ours
+from greenroom.core.documents import is_map, is_ours
 from greenroom.core.errors import BadInput, Damaged, WrongState
 from greenroom.core.names import location
 from greenroom.core.settings import Settings
@@ -99,11 +99,12 @@ class _Mover:
                     raise Damaged(f"{self._target.uri(key)} differs from what was sent; move again")
             return sizes[key]
 
+        total = sum(sizes.values())
         with ThreadPoolExecutor(artifacts.PARALLEL_FILES) as pool:
             for keys in (sizes.keys() - manifests, manifests):
                 for size in pool.map(copy, keys):
                     self.moved.files, self.moved.bytes = self.moved.files + 1, self.moved.bytes + size
-                    self._report("copying the artifacts", self.moved.bytes, sum(sizes.values()))
+                    self._report("copying the artifacts", self.moved.bytes, total)
 
     def copy_table(self, table: sa.Table, source: Database, target: Database) -> None:
         def copy(connection: sa.Connection) -> None:
@@ -149,7 +150,7 @@ class _Mover:
 
     def _relocate(self, message: Message) -> None:
         for described, value in message.ListFields():
-            if described.message_type and is_ours(described) and not described.message_type.GetOptions().map_entry:
+            if is_ours(described) and not is_map(described):
                 for inner in value if described.is_repeated else [value]:
                     self._relocate(inner)
         if isinstance(message, Artifact) and message.uri:

@@ -6,7 +6,7 @@ import contextvars
 import logging
 import signal
 import weakref
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Sequence
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -79,6 +79,19 @@ async def together(work: Iterable[Coroutine[Any, Any, T]], context: contextvars.
         return await asyncio.gather(*tasks)
     finally:
         await stop(*tasks)
+
+
+async def telling(work: Callable[[Callable[[T], object]], Coroutine[Any, Any, T]]) -> AsyncGenerator[T, None]:
+    """What `work` tells the function that it is given, from any thread, and then what it returns."""
+    loop, told = asyncio.get_running_loop(), asyncio.Queue[T | None]()
+    task = asyncio.create_task(work(lambda item: loop.call_soon_threadsafe(told.put_nowait, item)))
+    task.add_done_callback(lambda _: told.put_nowait(None))
+    try:
+        while (item := await told.get()) is not None:
+            yield item
+        yield task.result()
+    finally:
+        await stop(task)
 
 
 def batched(items: Sequence[T], size: int) -> list[Sequence[T]]:

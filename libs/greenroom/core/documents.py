@@ -26,7 +26,7 @@ def to_document(message: Message) -> dict[str, Any]:
     document: dict[str, Any] = {}
     for field in message.DESCRIPTOR.fields:
         value = getattr(message, field.name)
-        if field.message_type and field.message_type.GetOptions().map_entry:
+        if is_map(field):
             document[field.name] = {key: value[key] for key in sorted(value, key=lambda key: (len(key), key))}
         elif field.is_repeated:
             document[field.name] = [_plain(field, item) for item in value]
@@ -38,7 +38,7 @@ def to_document(message: Message) -> dict[str, Any]:
 
 def _plain(field: Any, value: Any) -> Any:
     if field.enum_type:
-        return _word(field.enum_type, value)
+        return enum_word(field.enum_type, value)
     if field.message_type:
         return to_document(value) if is_ours(field) else json_format.MessageToDict(value)
     if isinstance(value, bytes):
@@ -46,19 +46,19 @@ def _plain(field: Any, value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _word(enum: Any, number: int) -> str:
+def enum_word(enum: Any, number: int) -> str:
     prefix = enum.values[0].name.removesuffix("UNSPECIFIED")
     return str(enum.values_by_number[number].name.removeprefix(prefix).lower())
 
 
 def enum_words(enum: Any) -> dict[str, str]:
     """Each value's name, by the word that documents have for it."""
-    return {_word(enum, value.number): value.name for value in enum.values}
+    return {enum_word(enum, value.number): value.name for value in enum.values}
 
 
 def word(message: Message, field: str) -> str:
     """The value of an enum field, as documents spell it."""
-    return str(_plain(message.DESCRIPTOR.fields_by_name[field], getattr(message, field)))
+    return enum_word(message.DESCRIPTOR.fields_by_name[field].enum_type, getattr(message, field))
 
 
 def given(message: Message, field: str) -> Any:
@@ -69,6 +69,10 @@ def given(message: Message, field: str) -> Any:
 def is_ours(field: Any) -> bool:
     """Whether a field is a message with fields of its own, and not a value or a well-known type."""
     return bool(field.message_type and field.message_type.full_name.startswith("greenroom."))
+
+
+def is_map(field: Any) -> bool:
+    return bool(field.message_type and field.message_type.GetOptions().map_entry)
 
 
 def fill(message: Message, document: Any, path: str = "") -> list[Fault]:

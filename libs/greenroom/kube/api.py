@@ -15,6 +15,7 @@ from greenroom.core.settings import Settings
 Manifest = dict[str, Any]
 MANAGER = "greenroom"
 TIMEOUT_SECONDS = 30
+APPLY, MERGE = "application/apply-patch+yaml", "application/merge-patch+json"
 
 
 class Kind(NamedTuple):
@@ -45,9 +46,13 @@ class Api:
         """Server-side, so that a repeat changes nothing, and whatever others have changed of it is put back."""
         query = {"fieldManager": MANAGER, "fieldValidation": "Strict", "force": "true"}
         try:
-            return await self._call("PATCH", kind, manifest["metadata"]["name"], query, manifest)
+            return await self._call("PATCH", kind, manifest["metadata"]["name"], query, manifest, APPLY)
         except NotFound as error:
             raise WrongState(f"{error}; are the namespace {self._namespace} and KServe there?") from None
+
+    async def change(self, kind: Kind, name: str, fields: Manifest) -> None:
+        """None removes a field."""
+        await self._call("PATCH", kind, name, {"fieldValidation": "Strict"}, fields, MERGE)
 
     async def get(self, kind: Kind, name: str) -> Manifest | None:
         with contextlib.suppress(NotFound):
@@ -62,10 +67,12 @@ class Api:
         with contextlib.suppress(NotFound):
             await self._call("DELETE", kind, name, {"propagationPolicy": "Background"})
 
-    async def _call(self, method: str, kind: Kind, name: str, query: dict[str, str], body: Any = None) -> Manifest:
+    async def _call(
+        self, method: str, kind: Kind, name: str, query: dict[str, str], body: Any = None, form: str = ""
+    ) -> Manifest:
         root = "apis" if "/" in kind.version else "api"
         path = f"/{root}/{kind.version}/namespaces/{self._namespace}/{kind.plural}/{name}".rstrip("/")
-        headers = {"Accept": "application/json"} | ({"Content-Type": "application/apply-patch+yaml"} if body else {})
+        headers = {"Accept": "application/json"} | ({"Content-Type": form} if form else {})
 
         def call() -> tuple[int, bytes]:
             request = self._client.param_serialize(
@@ -81,7 +88,6 @@ class Api:
         if status < 300:
             return dict(json.loads(answer))
         reason = json.loads(answer).get("message") if answer.startswith(b"{") else answer.decode(errors="replace")
-        kind_of_error = (
-            NotFound if status == 404 else Unavailable if status in (409, 429) or status >= 500 else WrongState
-        )
+        kinds = {404: NotFound, 409: Unavailable, 429: Unavailable}
+        kind_of_error = kinds.get(status, Unavailable if status >= 500 else WrongState)
         raise kind_of_error(f"the cluster answered {status}: {str(reason).strip()}")

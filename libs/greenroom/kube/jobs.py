@@ -7,6 +7,7 @@ user's, its news arrive as a child's do, and it stops when this process is gone.
 import asyncio
 import contextlib
 import json
+import math
 import os
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -28,16 +29,14 @@ from greenroom.workers.devices import Device
 from greenroom.workers.launcher import Message as Said
 from greenroom.workers.launcher import Speaker, as_message
 
-TETHER_VARIABLE = "GREENROOM_TETHER"
 POLL_SECONDS = 1.0
 LAST_WORDS_SECONDS = 10  # for the cluster to say why a pod that has let go has died
-KEPT_SECONDS = 3600  # a Job whose launcher has died is removed by the cluster
+KEPT_SECONDS = 3600
 
 
 def manifest(name: str, service: str, address: str, device: Device, devices: int, settings: Settings) -> Manifest:
-    own = pods.container(
-        settings, service, "greenroom.kube.runner", {TETHER_VARIABLE: f"{address}/{name}"}, ["HF_TOKEN"]
-    )
+    variables = {pods.TETHER_VARIABLE: f"{address}/{name}"}
+    own = pods.container(settings, service, "greenroom.kube.runner", variables, ["HF_TOKEN"])
     own["resources"] = pods.resources(settings, device.memory_bytes, devices)
     labels = pods.labels(settings, "worker")
     return {
@@ -46,6 +45,8 @@ def manifest(name: str, service: str, address: str, device: Device, devices: int
         "metadata": {"name": name, "labels": labels},
         "spec": {
             "backoffLimit": 0,  # the service knows which failures are worth another try
+            # So the cluster removes a Job whose launcher has died, even one that never starts.
+            "activeDeadlineSeconds": math.ceil(settings.kubernetes.start_seconds) + KEPT_SECONDS,
             "ttlSecondsAfterFinished": KEPT_SECONDS,
             "template": {"metadata": {"labels": labels}, "spec": pods.pod(settings, own) | {"restartPolicy": "Never"}},
         },
@@ -79,13 +80,17 @@ class Tether(Speaker, stubs.TetherServiceServicer):
         return await self._said.get()
 
     async def watch(self, api: Api, start_seconds: float) -> None:
-        """Says what the pod cannot: why it has not started, or why it has died."""
-        deadline = time.monotonic() + start_seconds
+        """Says what the pod cannot: why it has not started, or why it has died. Once it runs, it has no deadline."""
+        deadline, is_unlimited = time.monotonic() + start_seconds, False
         try:
             while True:
                 await asyncio.sleep(POLL_SECONDS)
                 if not self._attach_time or self._detach_time:
                     await self._look(api, deadline)
+                elif not is_unlimited:
+                    with contextlib.suppress(Unavailable, NotFound):
+                        await api.change(JOB, self._name, {"spec": {"activeDeadlineSeconds": None}})
+                        is_unlimited = True
         except GreenroomError as error:
             self._said.put_nowait(as_message(error))
 

@@ -11,6 +11,8 @@ from greenroom.core.settings import MIB, Settings, as_variables
 MESH_LABEL, ROLE_LABEL = "greenroom.dev/mesh", "greenroom.dev/role"
 HOME = "/var/lib/greenroom"
 USER = 10001
+UNPRIVILEGED = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
+TETHER_VARIABLE, PREDICTOR_VARIABLE = "GREENROOM_TETHER", "GREENROOM_PREDICTOR"  # how a pod learns its work
 # The settings that a pod needs. No secret is among them: those come from the Secret, by reference.
 PASSED_ON = {
     *("store", "s3_endpoint", "s3_region", "s3_part_bytes", "shard_bytes", "cache_bytes", "scorer_address"),
@@ -92,12 +94,7 @@ def pod(settings: Settings, own: dict[str, Any]) -> dict[str, Any]:
         "containers": [own],
         "enableServiceLinks": False,  # or a Service named greenroom would set GREENROOM_PORT and the like
         "volumes": [{"name": name, "emptyDir": {"medium": "Memory"} if name == "shm" else {}} for name in _MOUNTS],
-        "securityContext": {
-            "runAsNonRoot": True,
-            "runAsUser": USER,
-            "fsGroup": USER,
-            "seccompProfile": {"type": "RuntimeDefault"},
-        },
+        "securityContext": UNPRIVILEGED | {"runAsUser": USER, "fsGroup": USER},
     }
 
 

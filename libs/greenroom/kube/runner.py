@@ -14,6 +14,7 @@ from greenroom.core.chores import interrupted_by
 from greenroom.core.errors import Aborted, Unavailable
 from greenroom.core.settings import Settings, load_settings
 from greenroom.core.telemetry import log_to
+from greenroom.kube.pods import TETHER_VARIABLE
 from greenroom.rpc.peers import Peers
 from greenroom.rpc.status import to_error
 from greenroom.v1 import tether_pb2 as pb
@@ -21,9 +22,14 @@ from greenroom.v1.tether_pb2_grpc import TetherServiceStub
 from greenroom.workers.devices import find_hardware
 from greenroom.workers.launcher import Message, as_message, launch
 
+CONNECT_SECONDS = 60  # a network policy can let a new pod in some seconds late
+
 
 async def run(address: str, name: str, settings: Settings) -> None:
-    stub = TetherServiceStub(Peers(settings).channel(pb, address))
+    channel = Peers(settings).channel(pb, address)
+    with contextlib.suppress(TimeoutError):  # the call then says why
+        await asyncio.wait_for(channel.channel_ready(), CONNECT_SECONDS)
+    stub = TetherServiceStub(channel)
     lifeline = aiter(stub.Attach(pb.AttachRequest(job=name)))
     order = json.loads((await anext(lifeline)).order)
     context.attach(propagate.extract(order["trace"]))
@@ -55,7 +61,7 @@ async def run(address: str, name: str, settings: Settings) -> None:
 
 def main() -> None:
     log_to(logging.StreamHandler())
-    address, _, name = os.environ["GREENROOM_TETHER"].rpartition("/")
+    address, _, name = os.environ[TETHER_VARIABLE].rpartition("/")
     try:
         asyncio.run(run(address, name, load_settings()))
     except Exception as cause:

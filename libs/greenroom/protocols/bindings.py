@@ -12,6 +12,7 @@ VARIABLE = re.compile(r"\{(?P<field>\w+)=(?P<before>\w+/)\*(?P<after>[\w/]*)\}")
 
 class Binding(NamedTuple):
     method: Any  # its descriptor
+    operation: str  # the method's name, and for a further binding its collection's too: GetTraceOfJob
     verb: str
     path: str  # with {id} where the annotation has a star
     field: str  # that the path fills in, if any
@@ -26,4 +27,5 @@ def bindings(service: ServiceDescriptor) -> Iterator[Binding]:
             verb = rule.WhichOneof("pattern")
             found = VARIABLE.search(template := getattr(rule, verb))
             field, name = (found["field"], f"{found['before']}{{id}}{found['after']}") if found else ("", "")
-            yield Binding(method, verb.upper(), VARIABLE.sub(name, template), field, name, bool(rule.body))
+            operation = method.name if rule is first else f"{method.name}Of{name.partition('s/')[0].title()}"
+            yield Binding(method, operation, verb.upper(), VARIABLE.sub(name, template), field, name, bool(rule.body))

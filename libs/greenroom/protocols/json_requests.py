@@ -9,7 +9,7 @@ from google.protobuf import json_format
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 
-from greenroom.core.documents import enum_words, is_ours, parse_json
+from greenroom.core.documents import enum_words, is_map, is_ours, parse_json
 from greenroom.core.errors import BadInput, Fault, refuse
 from greenroom.core.settings import unknown_key
 
@@ -25,10 +25,6 @@ def json_type(field: Any) -> str:
         return "object" if is_ours(field) else WELL_KNOWN[field.message_type.name]
     kinds = {field.CPPTYPE_BOOL: "boolean", field.CPPTYPE_DOUBLE: "number", field.CPPTYPE_FLOAT: "number"}
     return (kinds | dict.fromkeys((field.CPPTYPE_STRING, field.CPPTYPE_ENUM), "string")).get(field.cpp_type, "integer")
-
-
-def is_map(field: Any) -> bool:
-    return bool(field.message_type and field.message_type.GetOptions().map_entry)
 
 
 def from_body(message: Message, body: bytes) -> None:

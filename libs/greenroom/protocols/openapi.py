@@ -9,11 +9,11 @@ from typing import Any
 from google.protobuf.descriptor import ServiceDescriptor
 
 from greenroom.core import VERSION
-from greenroom.core.documents import enum_words, is_ours
+from greenroom.core.documents import enum_words, is_map, is_ours, word
 from greenroom.protocols.bindings import Binding, bindings
 from greenroom.protocols.endpoint import STATUS_CODES, Json
-from greenroom.protocols.json_requests import WIDE, is_map, json_type
-from greenroom.v1.access_pb2 import Role, access
+from greenroom.protocols.json_requests import WIDE, json_type
+from greenroom.v1.access_pb2 import access
 from greenroom.v1.validate_pb2 import field as validation  # type: ignore[attr-defined]
 
 RULES = {
@@ -28,6 +28,7 @@ RULES = {
     "pattern": "pattern",
     "unique": "uniqueItems",
 }
+ID = {"name": "id", "in": "path", "required": True, "schema": {"type": "string", "pattern": "^[^/:]+$"}}
 STREAMS = "Server-sent events. The `data` of each is one message, and of the last `[DONE]`, or else an error."
 ERROR = {
     "type": "object",
@@ -57,7 +58,7 @@ def document(service: ServiceDescriptor, has_tokens: bool) -> Json:
         "openapi": "3.1.0",
         "info": {"title": "Greenroom", "version": VERSION, "description": _comment(service)},
         "paths": paths,
-        "security": [{"token": []}] * has_tokens,
+        "security": [{"token": []}] if has_tokens else [],
         "components": {
             "schemas": dict(sorted(schemas.made.items())) | {"Error": ERROR},
             "responses": {"Error": {"description": "An error.", "content": _content("#/components/schemas/Error")}},
@@ -68,7 +69,7 @@ def document(service: ServiceDescriptor, has_tokens: bool) -> Json:
 
 def _operation(binding: Binding, schemas: "_Schemas") -> Json:
     method = binding.method
-    role = Role.Name(method.GetOptions().Extensions[access].role).removeprefix("ROLE_").lower()
+    role = word(method.GetOptions().Extensions[access], "role")
     fields = [field for field in method.input_type.fields if field.name != binding.field]
     answer = schemas.reference(method.output_type)
     success: Json = {"description": _comment(method.output_type) or "Done.", "content": _content(answer)}
@@ -78,11 +79,10 @@ def _operation(binding: Binding, schemas: "_Schemas") -> Json:
     errors = {
         str(code): {"$ref": "#/components/responses/Error"} for code in sorted({*STATUS_CODES.values(), 413, 500})
     }
-    is_further = binding.name.startswith("jobs/") and "Job" not in method.name  # of a method with two bindings
     operation: Json = {
-        "operationId": method.name + "OfJob" * is_further,
+        "operationId": binding.operation,
         "description": f"{_comment(method)}\n\nThe least role is {role}.",
-        "parameters": [{"name": "id", "in": "path", "required": True, "schema": _ID}] * bool(binding.field),
+        "parameters": [ID] if binding.field else [],
         "responses": {"200": success, **errors},
     }
     if binding.has_body:
@@ -93,9 +93,6 @@ def _operation(binding: Binding, schemas: "_Schemas") -> Json:
         parameter = {"name": field.name, "in": "query", "description": _comment(field), "schema": schema}
         operation["parameters"].append(parameter | {"required": _is_required(field)})
     return operation
-
-
-_ID = {"type": "string", "pattern": "^[^/:]+$"}
 
 
 class _Schemas:

@@ -1,8 +1,7 @@
 """Calling an outside endpoint, which is trusted neither to answer soon, nor briefly, nor well."""
 
 import contextlib
-import json
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Any
 
 import httpx2
@@ -10,9 +9,10 @@ import httpx2
 from greenroom.core import endpoints
 from greenroom.core.errors import Exhausted, GreenroomError, Unavailable, WrongState
 from greenroom.core.settings import MIB, Settings
+from greenroom.protocols.chunks import QUOTED_CHARACTERS, Chunk, chunks_of
 
 MAX_ANSWER_BYTES = 16 * MIB
-CONNECT_SECONDS, QUOTED_CHARACTERS = 10, 300
+CONNECT_SECONDS = 10
 
 
 class Caller:
@@ -25,36 +25,44 @@ class Caller:
     async def models(self, name: str) -> list[str]:
         """Nothing if it does not list them."""
         with contextlib.suppress(_NoSuchRoute, ValueError, LookupError, TypeError):
-            async with contextlib.aclosing(self._lines(name, "GET", "models")) as lines:
-                return [str(model["id"]) for model in json.loads("".join([line async for line in lines]))["data"]]
+            async with self._answer(name, "GET", "models") as response:
+                await response.aread()
+                return [str(model["id"]) for model in response.json()["data"]]
         return []
 
-    async def events(self, name: str, route: str, body: dict[str, Any]) -> AsyncGenerator[dict[str, Any], None]:
-        async with contextlib.aclosing(self._lines(name, "POST", route, body)) as lines:
-            async for line in lines:
-                if line.startswith("data:") and (data := line.removeprefix("data:").strip()) != "[DONE]":
-                    yield json.loads(data)
+    async def chunks(self, name: str, route: str, body: dict[str, Any]) -> AsyncGenerator[Chunk, None]:
+        async with self._answer(name, "POST", route, body) as response:
+            async for chunk in chunks_of(response, name):
+                yield chunk
 
     async def aclose(self) -> None:
         await self._client.aclose()
 
-    async def _lines(self, name: str, method: str, route: str, body: Any = None) -> AsyncGenerator[str, None]:
+    @contextlib.asynccontextmanager
+    async def _answer(self, name: str, method: str, route: str, body: Any = None) -> AsyncIterator[httpx2.Response]:
         outside = endpoints.allowed(name, self._settings)
         headers = endpoints.headers(outside, self._settings) | {"accept-encoding": "identity"}
         try:
-            async with self._client.stream(method, f"{outside.url}/{route}", json=body, headers=headers) as response:
-                rest, size = b"", 0
-                async for chunk in response.aiter_raw():
-                    if (size := size + len(chunk)) > MAX_ANSWER_BYTES:
-                        raise WrongState(f"{outside.url} answers with more than {MAX_ANSWER_BYTES // MIB} MiB")
-                    *lines, rest = (rest + chunk).split(b"\n") if response.is_success else [rest + chunk]
-                    for line in lines:
-                        yield line.decode(errors="replace")
+            async with self._client.stream(method, f"{outside.url}/{route}", json=body, headers=headers) as raw:
+                # Without its content-encoding, so that nothing is unpacked beyond the limit.
+                kind = {"content-type": raw.headers.get("content-type", "")}
+                content = _limited(raw.aiter_raw(), outside)
+                response = httpx2.Response(raw.status_code, headers=kind, content=content, request=raw.request)
                 if not response.is_success:
-                    raise _refusal(outside, response.status_code, rest.decode(errors="replace"))
-                yield rest.decode(errors="replace")
+                    await response.aread()
+                    raise _refusal(outside, response.status_code, response.text)
+                yield response
         except httpx2.TransportError as error:
             raise Unavailable(f"{outside.url} cannot be reached: {error!r}") from None
+
+
+async def _limited(pieces: AsyncIterator[bytes], outside: endpoints.Outside) -> AsyncIterator[bytes]:
+    size = 0
+    async for piece in pieces:
+        size += len(piece)
+        if size > MAX_ANSWER_BYTES:
+            raise WrongState(f"{outside.url} answers with more than {MAX_ANSWER_BYTES // MIB} MiB")
+        yield piece
 
 
 class _NoSuchRoute(WrongState):

@@ -14,6 +14,7 @@ HUB_TOKEN_KEY = "hub-token"
 MAX_MESSAGE_BYTES = 16 * 2**20
 DEFAULT_PAGE, MAX_PAGE = 100, 200
 READ_SECONDS, CALL_SECONDS, STREAM_SECONDS = 30, 3600, 24 * 3600
+UNENDING = {"greenroom.v1.TetherService.Attach"}  # it lasts as long as a training job
 RETRY = {
     "maxAttempts": 4,
     "initialBackoff": "0.1s",
@@ -51,14 +52,14 @@ def hub_token(context: Any) -> str:
 def channel_options(service: ServiceDescriptor, balancing: str = "pick_first") -> list[tuple[str, Any]]:
     methods = []
     for method in service.methods:
+        if method.full_name in UNENDING:
+            continue
         level = method.GetOptions().idempotency_level
         streams = method.server_streaming or method.client_streaming
         seconds = (
             STREAM_SECONDS if streams else READ_SECONDS if level == MethodOptions.NO_SIDE_EFFECTS else CALL_SECONDS
         )
         config = {"name": [{"service": service.full_name, "method": method.name}], "timeout": f"{seconds}s"}
-        if method.name == "Attach":  # it lasts as long as a training job
-            continue
         # The caller of a stream decides how to go on: gRPC would start its work over unseen.
         methods.append(config | ({"retryPolicy": RETRY} if level and not streams else {}))
     return [

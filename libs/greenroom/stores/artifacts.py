@@ -1,6 +1,7 @@
 """The layout of the artifact store.
 
 drafts/<key>/<file>                  written by a worker or an upload, not yet checked
+drafts/<key>/journal/<file>.done     the size and hash of each file that the quantizer has finished
 artifacts/<hash>/<file>              a checkpoint, as `transformers` loads it
 artifacts/<hash>/receipt.json        what quantizing cost
 artifacts/<hash>/manifest.json       written last: without it there is no artifact
@@ -19,7 +20,7 @@ from greenroom.core.settings import Settings
 from greenroom.stores.store import Store, open_store
 from greenroom.v1.resources_pb2 import Artifact, Draft, File
 
-MANIFEST, RECEIPT = "manifest.json", "receipt.json"
+MANIFEST, RECEIPT, JOURNAL = "manifest.json", "receipt.json", "journal"
 MANIFEST_VERSION = 1
 PARALLEL_FILES = 4
 

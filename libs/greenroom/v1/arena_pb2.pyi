@@ -563,7 +563,7 @@ class Comparison(_message.Message):
     def won(self) -> Global___Comparison.Outcome: ...
     @_builtins.property
     def examples(self) -> _containers.RepeatedCompositeFieldContainer[Global___Battle]:
-        """Battles that the first lost, with it on the left."""
+        """Battles that the first lost, with it on the left. A voter's token is shown none."""
 
     def __init__(
         self,

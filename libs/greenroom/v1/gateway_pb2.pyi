@@ -636,7 +636,7 @@ class CreateBattleRequest(_message.Message):
     def conversation(self) -> _generation_pb2.Conversation: ...
     @_builtins.property
     def submissions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The ids to choose from. All deployed submissions by default."""
+        """The ids to choose from. All deployed submissions by default, and always for a voter's token."""
 
     def __init__(
         self,

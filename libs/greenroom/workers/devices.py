@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib.util
+import math
 import os
 import platform
 import runpy
@@ -68,6 +69,11 @@ def working_hardware(settings: Settings) -> Hardware:
     cluster = settings.kubernetes
     names = [f"cuda:{index}" for index in range(cluster.jobs)] if cluster.gpu else ["cpu"]
     return Hardware([Device(name, cluster.gpu or "a pod", cluster.device_bytes) for name in names], [])
+
+
+def working_threads(settings: Settings) -> int:
+    """Of what runs on `working_hardware`. A pod sees every core of its node, and may use only its share."""
+    return thread_count(settings) if settings.runtime == "process" else math.ceil(settings.kubernetes.cpus)
 
 
 def thread_count(settings: Settings) -> int:

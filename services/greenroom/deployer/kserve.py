@@ -2,10 +2,13 @@
 
 import asyncio
 import logging
+import math
 import time
 from collections.abc import AsyncIterator, Collection
 from typing import Any
 from urllib.parse import urlsplit
+
+from kubernetes.utils import parse_quantity
 
 from greenroom.core.errors import GreenroomError, WrongState
 from greenroom.deployer.holds import Holds, Wanted
@@ -18,6 +21,7 @@ from greenroom.v1.deployer_pb2 import Deployment, Template
 
 log = logging.getLogger(__name__)
 POLL_SECONDS = 1.0
+STALE_SECONDS = 60  # by when KServe has surely replaced the failure of an earlier generation
 FINAL = ("BlockedByFailedLoad", "InvalidSpec")
 
 
@@ -42,12 +46,12 @@ class KServe:
 
     async def until_ready(self, template: Template) -> AsyncIterator[Deployment]:
         name, deadline = object_name(template.deployment_id), time.monotonic() + self._settings.kubernetes.start_seconds
-        previous = None
+        previous, start = None, time.monotonic()
         while True:
             if not (live := await self._api.get(INFERENCE_SERVICE, name)):
                 await self._holds.running(template.deployment_id)
                 await self.reconcile([template.deployment_id])
-            deployment = await self._described(template, live or {})
+            deployment = await self._described(template, live or {}, waited=time.monotonic() - start)
             if deployment.state != Deployment.STATE_READY:
                 await self._holds.running(template.deployment_id)
                 own = await self._api.list(POD, {"serving.kserve.io/inferenceservice": name})
@@ -87,7 +91,7 @@ class KServe:
         elif not contains(live, manifest := inference_service(wanted.template, bool(wanted.holders), self._settings)):
             await self._api.apply(INFERENCE_SERVICE, manifest)
 
-    async def _described(self, template: Template, live: Manifest) -> Deployment:
+    async def _described(self, template: Template, live: Manifest, waited: float = math.inf) -> Deployment:
         deployment = Deployment(name=f"deployments/{template.deployment_id}", template=template)
         deployment.state, cluster = Deployment.STATE_STARTING, self._settings.kubernetes
         if not (status := live.get("status")):
@@ -96,13 +100,15 @@ class KServe:
         ready: Manifest = next((each for each in status.get("conditions", []) if each["type"] == "Ready"), {})
         url = urlsplit(status.get("address", {}).get("url", ""))
         address = endpoint(url.hostname or f"{name}-predictor.{cluster.namespace}", url.port or 80)
-        # Some releases of KServe report their Deployment's generation, so an answer counts as much as a current one.
+        # In raw mode KServe reports its Deployment's generation, which can differ for good. So an answer counts too.
         is_current = status.get("observedGeneration") == live["metadata"]["generation"]
         if ready.get("status") == "True" and (is_current or await self._peers.is_serving(address)):
             deployment.state, deployment.address = Deployment.STATE_READY, address
             deployment.device, deployment.machine = "cuda:0" if cluster.gpu else "cpu", name
         elif model.get("transitionStatus") in FINAL:
-            deployment.state = Deployment.STATE_FAILED if is_current else Deployment.STATE_STARTING
+            deployment.state = (
+                Deployment.STATE_FAILED if is_current or waited > STALE_SECONDS else Deployment.STATE_STARTING
+            )
             deployment.reason = pods.worded(model.get("lastFailureInfo", {})) or model["transitionStatus"]
         else:
             deployment.reason = pods.worded(ready)
@@ -112,7 +118,15 @@ class KServe:
 def contains(live: Any, wanted: Any) -> bool:
     """Whether a live object has all that was asked for. The cluster adds defaults of its own."""
     if isinstance(wanted, dict):
-        return isinstance(live, dict) and all(contains(live.get(key), value) for key, value in wanted.items())
+        return isinstance(live, dict) and all(
+            (_has_amounts if key in ("requests", "limits") else contains)(live.get(key), value)
+            for key, value in wanted.items()
+        )
     if isinstance(wanted, list):
         return isinstance(live, list) and len(live) == len(wanted) and all(map(contains, live, wanted))
     return bool(live == wanted)
+
+
+def _has_amounts(live: dict[str, str] | None, wanted: dict[str, str]) -> bool:
+    """KServe's webhook writes them anew: 32768Mi as 32Gi."""
+    return all(parse_quantity((live or {}).get(name, 0)) == parse_quantity(amount) for name, amount in wanted.items())

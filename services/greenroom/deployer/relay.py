@@ -1,6 +1,5 @@
 """PredictorService for outside endpoints. It keeps nothing, so one in each deployer serves them all."""
 
-import asyncio
 import contextlib
 import json
 import time
@@ -8,7 +7,7 @@ from collections.abc import AsyncGenerator, Callable
 from typing import Any
 
 from greenroom.core import endpoints
-from greenroom.core.chores import stop, together
+from greenroom.core.chores import telling, together
 from greenroom.core.documents import given
 from greenroom.core.errors import BadInput, Unavailable, WrongState, refuse
 from greenroom.core.settings import Settings
@@ -17,6 +16,7 @@ from greenroom.deployer.holds import Holds
 from greenroom.prompts.formatter import completed, render
 from greenroom.prompts.script import Script
 from greenroom.prompts.spec import spec_faults
+from greenroom.protocols.chunks import Choice
 from greenroom.protocols.outside import Caller
 from greenroom.v1 import predictor_pb2_grpc as stubs
 from greenroom.v1.generation_pb2 import Candidate, Reply, ReplyUpdate
@@ -34,15 +34,12 @@ class Relay(stubs.PredictorServiceServicer):
         return await self._reply(request, lambda _: None)
 
     async def StreamPredict(self, request: PredictRequest, context: Any) -> AsyncGenerator[ReplyUpdate, None]:
-        pieces = asyncio.Queue[ReplyUpdate.Piece | None]()
-        task = asyncio.create_task(self._reply(request, pieces.put_nowait))
-        task.add_done_callback(lambda _: pieces.put_nowait(None))
-        try:
-            while (piece := await pieces.get()) is not None:
-                yield ReplyUpdate(pieces=[piece])
-            yield ReplyUpdate(result=task.result())
-        finally:
-            await stop(task)
+        async def answer(tell: Callable[[ReplyUpdate], object]) -> ReplyUpdate:
+            return ReplyUpdate(result=await self._reply(request, lambda piece: tell(ReplyUpdate(pieces=[piece]))))
+
+        async with contextlib.aclosing(telling(answer)) as updates:
+            async for update in updates:
+                yield update
 
     async def GetLoad(self, request: GetLoadRequest, context: Any) -> Load:
         raise WrongState("a relay cannot know how busy its endpoints are")
@@ -62,23 +59,25 @@ class Relay(stubs.PredictorServiceServicer):
         async def sample(index: int) -> Candidate:
             body = prompt | sampling_of(request, index) | {"model": endpoints.parse(endpoint).model}
             candidate, chances = Candidate(), list[float]()
-            async with contextlib.aclosing(self._caller.events(endpoint, route, body)) as events:
-                async for event in events:
-                    if piece := _take(event, reply, chances):
-                        reply.first_token_seconds = reply.first_token_seconds or time.monotonic() - start
-                        candidate.text, piece.index = candidate.text + piece.text, index
-                        candidate.finish_reason = piece.finish_reason or candidate.finish_reason
-                        tell(piece)
+            async with contextlib.aclosing(self._caller.chunks(endpoint, route, body)) as chunks:
+                async for chunk in chunks:
+                    reply.input_tokens = chunk.prompt_tokens or reply.input_tokens
+                    reply.output_tokens += chunk.completion_tokens
+                    for choice in chunk.choices[:1]:
+                        chances += choice.log_probabilities
+                        if choice.text or choice.finish_reason:
+                            reply.first_token_seconds = reply.first_token_seconds or time.monotonic() - start
+                            piece = ReplyUpdate.Piece(index=index, text=choice.text, finish_reason=_reason(choice))
+                            candidate.text += piece.text
+                            candidate.finish_reason = piece.finish_reason or candidate.finish_reason
+                            tell(piece)
             if not candidate.finish_reason:
                 raise Unavailable(f"{endpoint} ended its answer early")
             is_stopped = candidate.finish_reason == Candidate.FINISH_REASON_STOP
             candidate.reward = standing(candidate.text, is_stopped, sum(chances) / max(1, len(chances)))
             return candidate
 
-        try:
-            reply.candidates.extend(await together(map(sample, range(request.generation_params.best_of or 1))))
-        except (ValueError, LookupError, TypeError, AttributeError):
-            raise WrongState(f"{endpoint} did not answer as OpenAI's API does") from None
+        reply.candidates.extend(await together(map(sample, range(request.generation_params.best_of or 1))))
         reply.model_output = max(reply.candidates, key=lambda candidate: candidate.reward).text
         return reply
 
@@ -124,19 +123,6 @@ def _fitted(script: Script, tokens: int) -> Script:
     return Script(script.bot_name, script.user_name, memory, prompt, tuple(kept))
 
 
-def _take(event: dict[str, Any], reply: Reply, chances: list[float]) -> ReplyUpdate.Piece | None:
-    if error := event.get("error"):
-        raise WrongState(f"the endpoint failed: {str(error)[:300]}")
-    if usage := event.get("usage"):
-        reply.input_tokens = usage.get("prompt_tokens") or 0
-        reply.output_tokens += usage.get("completion_tokens") or 0
-    for choice in (event.get("choices") or [])[:1]:
-        found = choice.get("logprobs") or {}
-        chances += [p or 0 for p in found.get("token_logprobs") or [t["logprob"] for t in found.get("content") or []]]
-        text, reason = choice.get("text") or (choice.get("delta") or {}).get("content"), choice.get("finish_reason")
-        end = Candidate.FINISH_REASON_LENGTH if reason == "length" else Candidate.FINISH_REASON_STOP
-        if text or reason:
-            return ReplyUpdate.Piece(
-                text=text or "", finish_reason=end if reason else Candidate.FINISH_REASON_UNSPECIFIED
-            )
-    return None
+def _reason(choice: Choice) -> Candidate.FinishReason.ValueType:
+    known = {"": Candidate.FINISH_REASON_UNSPECIFIED, "length": Candidate.FINISH_REASON_LENGTH}
+    return known.get(choice.finish_reason, Candidate.FINISH_REASON_STOP)

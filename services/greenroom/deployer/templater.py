@@ -35,14 +35,15 @@ def object_name(deployment_id: str) -> str:
 def inference_service(own: Template, is_running: bool, settings: Settings) -> dict[str, Any]:
     """vLLM is KServe's own, with our predictor as its transformer: prompts and rewards stay exactly ours."""
     name, cluster = object_name(own.deployment_id), settings.kubernetes
-    scale = {"minReplicas": cluster.replicas * is_running, "maxReplicas": cluster.replicas}
+    scale = {"minReplicas": cluster.replicas if is_running else 0, "maxReplicas": cluster.replicas}
     scale_and_labels = scale | {"labels": pods.labels(settings, "predictor")}
     resources = pods.resources(settings, int(own.memory_bytes * HEADROOM), devices=1)
     if own.engine == "vllm" and "vllm" not in settings.engines:
         front = _ours(own, settings, f"http://{name}-predictor.{cluster.namespace}/openai")
         front["resources"] = pods.resources(settings, FRONT_BYTES, devices=0)
+        vllm = {"model": _vllm(own, resources, settings), "securityContext": pods.UNPRIVILEGED}
         spec = {
-            "predictor": scale_and_labels | pods.placement(settings) | {"model": _vllm(own, resources, settings)},
+            "predictor": scale_and_labels | pods.placement(settings) | vllm,
             "transformer": scale_and_labels | pods.pod(settings, front),
         }
     else:
@@ -62,7 +63,7 @@ def inference_service(own: Template, is_running: bool, settings: Settings) -> di
 def _ours(own: Template, settings: Settings, engine_url: str = "") -> dict[str, Any]:
     job = {"name": f"deployments/{own.deployment_id}", "artifact": own.artifact_digest, "memory": own.memory_bytes}
     job |= {"engine": own.engine, "engine_url": engine_url}
-    variables = {"GREENROOM_PREDICTOR": json.dumps(job), "GREENROOM_GRPC_PORT": str(PORT)}
+    variables = {pods.PREDICTOR_VARIABLE: json.dumps(job), "GREENROOM_GRPC_PORT": str(PORT)}
     made = pods.container(settings, "kserve-container", "greenroom.predictor.pod", variables)
     made["ports"] = [{"name": "grpc", "containerPort": PORT, "protocol": "TCP"}]
     return made | _probes({"grpc": {"port": PORT}}, settings)

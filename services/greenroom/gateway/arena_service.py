@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from typing import Any
 
 from greenroom.gateway.arena import Arena
+from greenroom.gateway.callers import CALLER
 from greenroom.gateway.cases import Cases
 from greenroom.gateway.chat import Chats
 from greenroom.gateway.lifecycle import Lifecycle
@@ -14,6 +15,7 @@ from greenroom.rpc.progress import Operation
 from greenroom.rpc.server import Host
 from greenroom.v1 import arena_pb2 as arena
 from greenroom.v1 import gateway_pb2 as pb
+from greenroom.v1.access_pb2 import ROLE_VOTER
 from greenroom.v1.storage_pb2 import CollectGarbageRequest, Garbage
 from greenroom.workers.devices import Hardware
 
@@ -52,7 +54,10 @@ class ArenaMethods:
         return await self._ratings.leaderboard(request, await self._ratings.roster())
 
     async def Compare(self, request: arena.CompareRequest, context: Any) -> arena.Comparison:
-        return await self._ratings.compare(request)
+        comparison = await self._ratings.compare(request)
+        if CALLER.get().role == ROLE_VOTER:  # they are other people's conversations
+            comparison.ClearField("examples")
+        return comparison
 
     async def Retire(self, request: pb.RetireRequest, context: Any) -> pb.RetireResponse:
         return await self.retirement.apply(request.policy, request.dry_run)

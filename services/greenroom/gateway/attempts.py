@@ -1,6 +1,7 @@
 """Running one stage: its span, its progress, its log lines, its retries and its cancellation."""
 
 import asyncio
+import contextlib
 import functools
 import logging
 import time
@@ -12,7 +13,7 @@ from greenroom.core.chores import stop
 from greenroom.core.errors import Aborted, GreenroomError, Unavailable
 from greenroom.core.telemetry import SECONDS, under
 from greenroom.gateway.background import BackgroundStages
-from greenroom.gateway.cases import Cases
+from greenroom.gateway.cases import POLL_SECONDS, Cases
 from greenroom.gateway.records import STAGES, UNFINISHED, is_current, stage
 from greenroom.gateway.stages import Outcome, Stages
 from greenroom.rpc.server import Host
@@ -66,14 +67,18 @@ class Attempts:
     async def _unless_cancelled(self, case: Case, name: str) -> Outcome:
         submission_id = case.submission.submission_id
 
+        # The work does not need our database, so it goes on while that is away.
         async def on_progress(progress: Progress) -> None:
-            await self._cases.update(submission_id, functools.partial(_progress, name, case, progress))
+            with contextlib.suppress(Unavailable):
+                await self._cases.update(submission_id, functools.partial(_progress, name, case, progress))
 
         async def cancellation() -> Outcome:
-            async for latest in self._cases.watch(submission_id):
-                if latest.cancelled or not is_current(latest, case, name):
-                    break
-            raise Aborted("cancelled on request")
+            while True:
+                with contextlib.suppress(Unavailable):
+                    async for latest in self._cases.watch(submission_id):
+                        if latest.cancelled or not is_current(latest, case, name):
+                            raise Aborted("cancelled on request")
+                await asyncio.sleep(POLL_SECONDS)
 
         tasks = [
             asyncio.create_task(getattr(self._stages if name in STAGES else self._background, name)(case, on_progress)),

@@ -160,10 +160,14 @@ def _columns(case: Case, change: int) -> dict[str, object]:
 
 
 def _check_quota(connection: sa.Connection, case: Case, quota: int | None) -> None:
+    if quota is None:
+        return
     developer = case.submission.developer_uid
     others = submissions.c.charged_to == developer, submissions.c.submission_id != case.submission.submission_id
-    if quota is not None and (connection.scalar(sa.select(sa.func.count()).where(*others)) or 0) >= quota:
-        raise Exhausted(f"{developer} may have {quota} submissions pending or deployed; deactivate one first")
+    charged = [case, *map(Case.FromString, connection.scalars(sa.select(submissions.c.packed).where(*others)))]
+    if sum(len(records.deployment_holders(each)) for each in charged) > quota:
+        blends = ", and a blend counts once for each member" if any(each.members for each in charged) else ""
+        raise Exhausted(f"{developer} may have {quota} submissions pending or deployed{blends}; deactivate one first")
 
 
 def _append(connection: sa.Connection, case: Case, lines: list[Event]) -> None:

@@ -3,7 +3,9 @@
 from typing import Any
 
 from google.protobuf.descriptor import MethodDescriptor
+from google.protobuf.message import Message
 
+from greenroom.core.documents import enum_word
 from greenroom.core.errors import Forbidden, Unauthenticated
 from greenroom.core.names import resource_id
 from greenroom.gateway import sources
@@ -14,6 +16,7 @@ from greenroom.rpc.credentials import matches
 from greenroom.rpc.server import Host
 from greenroom.v1.access_pb2 import ROLE_ADMIN, ROLE_DEVELOPER, ROLE_VOTER, Access, Role, access
 from greenroom.v1.alias_pb2 import CreateChallengerRequest
+from greenroom.v1.gateway_pb2 import CreateBattleRequest, RenderPromptRequest, ResubmitSubmissionRequest
 from greenroom.v1.job_pb2 import GetJobRequest
 from greenroom.v1.panel_pb2 import GetPanelRequest
 
@@ -35,7 +38,10 @@ class Gate:
 
     async def admit(self, method: MethodDescriptor, request: Any) -> None:
         caller = CALLER.get()
-        sources.check(request, self._settings, may_read_anything=caller.is_admin and caller.is_local)
+        may_read_anything = caller.is_admin and caller.is_local
+        sources.check(request, self._settings, may_read_anything)
+        if not may_read_anything and (parent := _parent_of(request)):
+            sources.check_inherited(await self._cases.get(parent), self._settings)
         for field in SIGNED:
             if hasattr(request, field) and not (caller.is_admin and getattr(request, field)):
                 setattr(request, field, caller.user)
@@ -43,13 +49,16 @@ class Gate:
             return
         if _rule(method).own and (owner := await self._owner(request.name)) != caller.user:
             raise Forbidden(f"{request.name} belongs to {owner or 'an admin'}, and you are {caller.user}")
+        if isinstance(request, CreateBattleRequest) and request.submissions and caller.role == ROLE_VOTER:
+            raise Forbidden("a voter cannot name the submissions, whose replies would give away the sides of a battle")
         if isinstance(request, CreateChallengerRequest) and "_" not in resource_id(request.incumbent, "submissions"):
             raise Forbidden("a challenger can move an alias, which takes an admin; name the submission instead")
 
     async def _require(self, least: Role.ValueType, token: str, is_local: bool) -> None:
         caller = await self._identify(token, is_local)
         if caller.role < least:
-            raise Forbidden(f"this takes the role {_word(least)}, and {caller.user}'s token has {_word(caller.role)}")
+            needed, own = enum_word(Role.DESCRIPTOR, least), enum_word(Role.DESCRIPTOR, caller.role)
+            raise Forbidden(f"this takes the role {needed}, and {caller.user}'s token has {own}")
         CALLER.set(caller)
 
     async def _identify(self, secret: str, is_local: bool) -> Caller:
@@ -66,9 +75,8 @@ class Gate:
         if name.startswith("jobs/"):
             return (await self._peers.trainer.GetJob(GetJobRequest(name=name, brief=True))).developer_uid
         if name.startswith("panels/"):
-            return await self._owner(
-                f"jobs/{(await self._peers.trainer.GetPanel(GetPanelRequest(name=name))).base.job_id}"
-            )
+            panel = await self._peers.trainer.GetPanel(GetPanelRequest(name=name))
+            return await self._owner(f"jobs/{panel.base.job_id}")
         return (await self._cases.get(name)).submission.developer_uid
 
 
@@ -76,5 +84,11 @@ def _rule(method: MethodDescriptor) -> Access:
     return method.GetOptions().Extensions[access]
 
 
-def _word(role: Role.ValueType) -> str:
-    return Role.Name(role).removeprefix("ROLE_").lower()
+def _parent_of(request: Message) -> str:
+    """The submission whose sources a request takes over."""
+    match request:
+        case ResubmitSubmissionRequest():
+            return request.name
+        case RenderPromptRequest():
+            return request.submission
+    return ""

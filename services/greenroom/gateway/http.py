@@ -33,7 +33,7 @@ def all_routes(servicer: Any, gate: Gate, models: Models) -> list[Route]:
         return JSONResponse(openapi.document(SERVICE, gate.asks_for_tokens))
 
     return [
-        *routes(models, lambda token, is_local: gate.enter_models(token, is_local)),
+        *routes(models, gate.enter_models),
         *transcoding.routes(SERVICE, servicer, gate),
         Route("/openapi.json", api_document),
         Route("/", app_file),

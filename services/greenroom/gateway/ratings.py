@@ -23,7 +23,7 @@ class Ratings:
     def __init__(self, host: Host, cases: Cases) -> None:
         self._peers, self._cases, self._lock = host.peers, cases, asyncio.Lock()
         self._entries: dict[str, Entry] = {}
-        self._figures: dict[str, bytes] = {}
+        self._figures: dict[str, Submission] = {}
         self._roster, self._read_up_to = Roster({}), 0
 
     async def roster(self) -> Roster:
@@ -63,10 +63,10 @@ class Ratings:
         rated = copy.deepcopy(record)
         for field in FIELDS:
             rated.ClearField(field)  # type: ignore[arg-type]
-        rated.MergeFromString(figures)
+        rated.MergeFrom(figures)
         return rated
 
-    async def _ask(self, submission_ids: list[str]) -> dict[str, bytes]:
+    async def _ask(self, submission_ids: list[str]) -> dict[str, Submission]:
         roster = await self.roster()
         names = {submission_id: roster.contender(submission_id) for submission_id in submission_ids}
         request = RateRequest(twins=roster.twins, names=names.values())
@@ -81,6 +81,4 @@ class Ratings:
             )
             for row in board.rows
         }
-        return {
-            submission_id: figures.get(name, Submission()).SerializeToString() for submission_id, name in names.items()
-        }
+        return {submission_id: figures.get(name, Submission()) for submission_id, name in names.items()}

@@ -121,10 +121,7 @@ class Gateway(AliasMethods, TokenMethods, UploadMethods, stubs.GatewayServiceSer
         return await self._record(await self.lifecycle.teardown(await self._cases.id_of(request.name)))
 
     async def ListEvents(self, request: pb.ListEventsRequest, context: Any) -> pb.ListEventsResponse:
-        size, record = (
-            page_size(request),
-            (await self._cases.get(request.parent)).submission,
-        )
+        size, record = page_size(request), (await self._cases.get(request.parent)).submission
         found = await self._cases.log(record.submission_id, int(request.page_token or 0), size + 1)
         return pb.ListEventsResponse(
             events=found[:size], next_page_token=str(found[size - 1].number) if len(found) > size else ""
@@ -200,10 +197,9 @@ async def _open(host: Host) -> AsyncIterator[Gateway]:
         contextlib.closing(Budget(settings, hardware.devices)) as budget,
     ):
         gateway = Gateway(host, database, hardware, budget)
+        routes = all_routes(gateway, gateway.gate, gateway.chats)
         async with (
-            serving_http(
-                all_routes(gateway, gateway.gate, gateway.chats), settings, bool(settings.admin_token)
-            ) as gateway.http_url,
+            serving_http(routes, settings, gateway.gate.asks_for_tokens) as gateway.http_url,
             gateway.lifecycle.workflows.running(host),
             regularly(gateway.lifecycle.settle, min(SETTLE_SECONDS, settings.takeover_seconds)),
             regularly(gateway.retirement.enforce, SETTLE_SECONDS),

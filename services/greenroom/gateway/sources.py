@@ -19,12 +19,24 @@ from greenroom.v1.gateway_pb2 import (
 )
 from greenroom.v1.job_pb2 import CreateMergeJobRequest, CreateTrainingJobRequest
 from greenroom.v1.panel_pb2 import CreatePanelRequest
+from greenroom.v1.pipeline_pb2 import Case
 
 
 def check(request: Message, settings: Settings, may_read_anything: bool) -> None:
     if isinstance(request, CreateSubmissionRequest) and not request.upload and endpoints.is_endpoint(request.model):
         endpoints.allowed(request.model, settings)
-    for name in [] if may_read_anything else _named(request):
+    if not may_read_anything:
+        _require_open(_named(request), settings)
+
+
+def check_inherited(parent: Case, settings: Settings) -> None:
+    """What has been stored, every developer may export. What has not would be read afresh, for this caller."""
+    if not parent.submission.artifact.digest:
+        _require_open([parent.source, parent.spec.reward_model], settings)
+
+
+def _require_open(names: list[str], settings: Settings) -> None:
+    for name in names:
         if _is_private(name) and not any(_lies_in(name, root) for root in listed(settings.allowed_sources)):
             advice = "upload it, or have the operator add it to GREENROOM_ALLOWED_SOURCES"
             raise Forbidden(f"{name} is not open to callers of this mesh; {advice}")

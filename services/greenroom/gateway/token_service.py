@@ -6,20 +6,20 @@ from google.protobuf.empty_pb2 import Empty
 
 from greenroom.core.errors import WrongState
 from greenroom.gateway.callers import CALLER
+from greenroom.gateway.gate import Gate
 from greenroom.gateway.tokens import Tokens
-from greenroom.rpc.server import Host
 from greenroom.v1 import access_pb2 as pb
 
 
 class TokenMethods:
-    _host: Host
+    gate: Gate
     _tokens: Tokens
 
     async def GetCaller(self, request: pb.GetCallerRequest, context: Any) -> pb.Caller:
         return pb.Caller(user=CALLER.get().user, role=CALLER.get().role)
 
     async def CreateToken(self, request: pb.CreateTokenRequest, context: Any) -> pb.Token:
-        if not self._host.settings.admin_token:
+        if not self.gate.asks_for_tokens:
             raise WrongState("this mesh asks for no token; set GREENROOM_ADMIN_TOKEN, and restart it")
         return await self._tokens.create(request)
 

@@ -1,7 +1,6 @@
 """Replies from another OpenAI-compatible server, such as vLLM or llama-server, that has loaded the artifact."""
 
 import asyncio
-import json
 from typing import Any
 
 import httpx2
@@ -9,6 +8,7 @@ import httpx2
 from greenroom.core.errors import BadInput, Exhausted, GreenroomError, Unavailable
 from greenroom.engine.request import News, Request, Sequence
 from greenroom.predictor.servers import LAST_WORDS_BYTES, WATCH_SECONDS
+from greenroom.protocols.chunks import Choice, chunks_of
 
 
 class External:
@@ -26,10 +26,11 @@ class External:
         try:
             async with self._client.stream("POST", "/v1/completions", json=self._body(request)) as response:
                 if response.is_error:
-                    raise self._refusal(response.status_code, (await response.aread()).decode(errors="replace"))
-                async for line in response.aiter_lines():
-                    if (data := line.removeprefix("data:").strip()) != line and data != "[DONE]":
-                        self._take(json.loads(data), request)
+                    await response.aread()
+                    raise self._refusal(response.status_code, response.text)
+                async for chunk in chunks_of(response, self._name):
+                    for choice in chunk.choices:
+                        _take(choice, request)
         except httpx2.TransportError as error:
             await asyncio.sleep(5 * WATCH_SECONDS)  # if it has died, the caller's retry should find us gone too
             raise Unavailable(f"{self._name} cannot be reached: {error!r}") from None
@@ -58,23 +59,17 @@ class External:
             "cache_prompt": request.uses_cache,
         }
 
-    def _take(self, event: dict[str, Any], request: Request) -> None:
-        if error := event.get("error"):
-            raise GreenroomError(f"{self._name} failed: {error}")
-        for choice in event.get("choices") or []:
-            sequence, reason = request.sequences[choice["index"]], choice.get("finish_reason")
-            chances = choice.get("logprobs") or {}
-            tokens = chances.get("content") or []  # llama-server's form; the other keys are vLLM's
-            request.mark_first_token()
-            sequence.token_ids += choice.get("token_ids") or [token["id"] for token in tokens if "id" in token]
-            sequence.log_probability += sum(
-                p or 0 for p in chances.get("token_logprobs") or [t["logprob"] for t in tokens]
-            )
-            sequence.text += choice["text"]
-            sequence.finished, sequence.stopped = bool(reason), reason == "stop"
-            if choice["text"] or reason:
-                request.tell([News(sequence.index, choice["text"], sequence.stopped if reason else None)])
-
     def _refusal(self, status: int, text: str) -> GreenroomError:
         kind = {400: BadInput, 429: Exhausted, 503: Unavailable}.get(status, GreenroomError)
         return kind(f"{self._name} answered {status}: {text[:LAST_WORDS_BYTES]}")
+
+
+def _take(choice: Choice, request: Request) -> None:
+    sequence = request.sequences[choice.number]
+    request.mark_first_token()
+    sequence.token_ids += choice.token_ids
+    sequence.log_probability += sum(choice.log_probabilities)
+    sequence.text += choice.text
+    sequence.finished, sequence.stopped = bool(choice.finish_reason), choice.finish_reason == "stop"
+    if choice.text or sequence.finished:
+        request.tell([News(sequence.index, choice.text, sequence.stopped if sequence.finished else None)])

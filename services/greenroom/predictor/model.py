@@ -5,7 +5,7 @@ import time
 from collections.abc import AsyncGenerator, Callable
 from typing import Any
 
-from greenroom.core.chores import stop
+from greenroom.core.chores import telling
 from greenroom.core.documents import given, to_document
 from greenroom.core.errors import Fault, refuse
 from greenroom.core.settings import Settings
@@ -104,17 +104,11 @@ class Model:
             first_token_seconds=request.first_token_time - start,
         )
 
-    async def stream(self, asked: PredictRequest) -> AsyncGenerator[ReplyUpdate, None]:
-        loop, queue = asyncio.get_running_loop(), asyncio.Queue[list[News] | None]()
-        task = asyncio.create_task(self.reply(asked, lambda news: loop.call_soon_threadsafe(queue.put_nowait, news)))
-        task.add_done_callback(lambda _: queue.put_nowait(None))
-        try:
-            while news := await queue.get():
-                pieces = [ReplyUpdate.Piece(index=i, text=text, finish_reason=REASONS[end]) for i, text, end in news]
-                yield ReplyUpdate(pieces=pieces)
-            yield ReplyUpdate(result=task.result())
-        finally:
-            await stop(task)
+    def stream(self, asked: PredictRequest) -> AsyncGenerator[ReplyUpdate, None]:
+        async def answer(tell: Callable[[ReplyUpdate], object]) -> ReplyUpdate:
+            return ReplyUpdate(result=await self.reply(asked, lambda news: tell(_update(news))))
+
+        return telling(answer)
 
     async def failure(self) -> Exception:
         """Waits until the model can no longer answer, which only another server's death brings about."""
@@ -147,3 +141,9 @@ class Model:
         values: dict[str, Any] = to_document(params) | {"seed": given(asked, "seed"), "ignore_eos": asked.ignore_eos}
         del values["max_input_tokens"]  # the prompt has been cut to it
         return prompt, Sampling(stopping_words=tuple(values.pop("stopping_words")), continues_prompt=is_raw, **values)
+
+
+def _update(news: list[News]) -> ReplyUpdate:
+    return ReplyUpdate(
+        pieces=[ReplyUpdate.Piece(index=i, text=text, finish_reason=REASONS[end]) for i, text, end in news]
+    )

@@ -12,6 +12,7 @@ from greenroom.core.chores import interrupted_by, signalled
 from greenroom.core.errors import explain
 from greenroom.core.settings import Settings, load_settings
 from greenroom.core.telemetry import exposing_metrics, log_to
+from greenroom.kube.pods import PREDICTOR_VARIABLE
 from greenroom.rpc.server import Service, serving
 from greenroom.stores.artifacts import local_copy
 from greenroom.stores.source import open_source
@@ -23,7 +24,7 @@ REBALANCING = (("grpc.max_connection_age_ms", 30_000),)
 
 def main() -> None:
     log_to(logging.StreamHandler())
-    settings, job = load_settings(), json.loads(os.environ["GREENROOM_PREDICTOR"])
+    settings, job = load_settings(), json.loads(os.environ[PREDICTOR_VARIABLE])
     device = confine_to_first_device(settings)
     from greenroom.predictor.model import Model
     from greenroom.predictor.service import service

@@ -28,6 +28,7 @@ class Job:
     device: str
     calibration: Sequence[Conversation] = ()
     measure: bool = True
+    shared_journal: str = ""  # a folder or an s3:// prefix, with which a second try can have another `scratch`
 
 
 def quantize(job: Job, settings: Settings, report: Report) -> tuple[list[File], Receipt]:
@@ -35,9 +36,8 @@ def quantize(job: Job, settings: Settings, report: Report) -> tuple[list[File], 
     start, checkpoint, scheme = time.perf_counter(), job.checkpoint, job.profile.scheme
     changes_weights = any(map(job.profile.quantizes, checkpoint.tensors))
     with contextlib.closing(Reading(checkpoint, report)) as reading:
-        streaming = Streaming(
-            reading, job.profile, open_store(job.target, settings), Journal(job.scratch), settings, report
-        )
+        journal = Journal(job.scratch, open_store(job.shared_journal, settings) if job.shared_journal else None)
+        streaming = Streaming(reading, job.profile, open_store(job.target, settings), journal, settings, report)
         reading.prefetch(streaming.remaining)
         if job.profile.calibrated and changes_weights and streaming.remaining:
             files = streaming.run(_calibrated(job, reading, report))

@@ -71,7 +71,7 @@ class Streaming:
             file = self._finished(name) or self._journal.write(name, self._checked(recipe))
             if (path := self._journal.path(name)).exists():
                 self._store.upload(name, path, file.sha256)
-                path.unlink()
+                self._journal.mark_stored(name)
         except BaseException:
             self._failed = True
             raise

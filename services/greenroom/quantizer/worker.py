@@ -5,7 +5,7 @@ from google.protobuf import json_format
 from greenroom.core import disk
 from greenroom.quantizer import plan
 from greenroom.quantizer.quantize import Job, quantize
-from greenroom.stores.artifacts import draft_prefix
+from greenroom.stores.artifacts import JOURNAL, draft_prefix
 from greenroom.stores.source import open_source
 from greenroom.v1.quantizer_pb2 import Quantization, QuantizeRequest
 from greenroom.v1.resources_pb2 import Draft
@@ -21,7 +21,8 @@ def work(process: child.Child) -> None:
         checkpoint, (profile,) = plan.checked(source, request.profile)
         target = f"{settings.store_uri.rstrip('/')}/{draft_prefix(key)}"
         scratch = disk.claim(settings.home / "scratch", key, settings.cache_bytes)
-        job = Job(checkpoint, profile, target, scratch, process.device, request.calibration)
+        journal = f"{target}/{JOURNAL}"
+        job = Job(checkpoint, profile, target, scratch, process.device, request.calibration, shared_journal=journal)
         files, receipt = quantize(job, settings, process.report)
     process.send(result=json_format.MessageToDict(Quantization(draft=Draft(key=key, files=files), receipt=receipt)))
 

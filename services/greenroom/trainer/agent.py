@@ -27,7 +27,7 @@ from greenroom.v1.submission_pb2 import Failure
 from greenroom.v1.trainer_pb2 import Claim, ClaimJobRequest, News
 from greenroom.workers import processes
 from greenroom.workers.budget import Budget
-from greenroom.workers.devices import Device, taken, thread_count
+from greenroom.workers.devices import Device, taken, working_threads
 
 log = logging.getLogger(__name__)
 PATIENCE_SECONDS = 5
@@ -67,7 +67,7 @@ class Agent:
             busy = [name for job in self._running.values() for name in job.devices]
             busy += await asyncio.to_thread(taken, self._devices) if self._when_free else []
             worker = Worker(
-                name=self._name, devices=described(self._devices, busy), threads=thread_count(self._settings)
+                name=self._name, devices=described(self._devices, busy), threads=working_threads(self._settings)
             )
             try:
                 claim = await self._desk.claim(

@@ -1,10 +1,11 @@
 """The models that a request names: opened, pinned, and identified by their content."""
 
+import contextlib
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from greenroom.core.errors import BadInput, Fault, NotFound
-from greenroom.core.names import SHORT_ID, is_job
+from greenroom.core.names import SHORT_ID, fingerprint, is_job
 from greenroom.core.settings import Settings
 from greenroom.formats.checkpoint import Checkpoint, inspect, read_checkpoint
 from greenroom.formats.config import causal_models, classifiers
@@ -27,9 +28,13 @@ class Inputs(NamedTuple):
     uploads: Mapping[str, str]
     job_of: Callable[[str], Job]
 
-    def scope(self, developer: str) -> list[str]:
-        """For a job's id. Where jobs have owners, each developer's are their own, however alike."""
-        return [developer] if self.settings.inside_token else []
+    def job_id(self, developer: str, *content: object) -> str:
+        """Where there are tokens, each developer's jobs are their own, however alike. One from before stays theirs."""
+        plain = fingerprint(*content)
+        with contextlib.suppress(NotFound):
+            if not self.settings.inside_token or self.job_of(plain).developer_uid == developer:
+                return plain
+        return fingerprint(*content, developer)
 
     def open(self, name: str, as_classifier: bool = False) -> Model:
         """Raises BadInput if it cannot be found. Its other faults are in its checkpoint."""

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from google.protobuf import json_format
 
 from greenroom.core.errors import BadInput, Fault, gathering, refuse
-from greenroom.core.names import byte_size, fingerprint, model_size
+from greenroom.core.names import byte_size, model_size
 from greenroom.core.validation import violations
 from greenroom.formats.checkpoint import Checkpoint, content_of
 from greenroom.formats.classifier import reach_of
@@ -78,9 +78,7 @@ def training(request: CreateTrainingJobRequest, inputs: Inputs, machines: Sequen
     load = Load(checkpoint, int(made.costs.max()))
     refuse(violations(spec) + memory_faults(load, spec, machines, can_quantize(checkpoint)))
 
-    job_id = fingerprint(
-        VERSION, identity(spec), dataset.sha256, content_of(checkpoint), *inputs.scope(request.developer_uid)
-    )
+    job_id = inputs.job_id(request.developer_uid, VERSION, identity(spec), dataset.sha256, content_of(checkpoint))
     lineage = [*base.lineage, f"{dataset.name}@sha256:{dataset.sha256}"]
     job = records.new_job(job_id, spec.method, base.name, lineage, request.developer_uid)
     job.MergeFrom(Job(spec=spec, data=dataset, memory_bytes=load.bytes_by_kind(spec)))
@@ -103,7 +101,7 @@ def merge(request: CreateMergeJobRequest, inputs: Inputs, machine: Machine) -> C
     planned = plan.plan(recipe, {name: model.checkpoint for name, model in models.items()})
     with ThreadPoolExecutor(4) as pool:
         contents = dict(zip(models, pool.map(content_of, (model.checkpoint for model in models.values())), strict=True))
-    job_id = fingerprint(VERSION, *planned.identity(contents), *inputs.scope(request.developer_uid))
+    job_id = inputs.job_id(request.developer_uid, VERSION, *planned.identity(contents))
     lineage = [*dict.fromkeys(entry for model in models.values() for entry in model.lineage)]
     job = records.new_job(job_id, recipe.merge_method, models[planned.lead].name, lineage, request.developer_uid)
     job.MergeFrom(Job(recipe=request.recipe, memory_bytes={"cpu": planned.memory_bytes, "cuda": 0}))

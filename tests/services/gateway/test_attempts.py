@@ -4,13 +4,14 @@ from types import SimpleNamespace
 
 from greenroom import gateway
 from greenroom.core.database import Database
-from greenroom.core.errors import WrongState
+from greenroom.core.errors import Unavailable, WrongState
 from greenroom.core.telemetry import Telemetry
 from greenroom.gateway import records
 from greenroom.gateway.attempts import Attempts
 from greenroom.gateway.cases import Cases
 from greenroom.gateway.stages import Outcome
 from greenroom.v1.gateway_pb2 import CreateSubmissionRequest
+from greenroom.v1.resources_pb2 import Progress
 
 
 def test_a_gateway_that_was_taken_over_changes_nothing_when_it_wakes(either):
@@ -41,4 +42,29 @@ def test_a_gateway_that_was_taken_over_changes_nothing_when_it_wakes(either):
         assert (record.model_size, record.HasField("error"), record.stages[0].attempts) == ("1B", False, 2)
 
     database = Database(either, Path(gateway.__file__).parent)
+    asyncio.run(scenario())
+
+
+def test_a_running_stage_outlasts_an_outage_of_the_database(settings, monkeypatch):
+    host = SimpleNamespace(settings=settings, telemetry=Telemetry("gateway", settings))
+    database, refused = Database(settings, Path(gateway.__file__).parent), []
+
+    def away(work, writes):
+        refused.append(writes)
+        raise Unavailable("the database cannot be used")
+
+    async def preflight(case, on_progress):
+        with monkeypatch.context() as outage:
+            outage.setattr(database, "transact", away)
+            await on_progress(Progress(activity="reading"))
+            while False not in refused:  # the look for a cancellation
+                await asyncio.sleep(0.01)
+            await asyncio.sleep(0.05)
+        return Outcome("fine")
+
+    async def scenario():
+        await (cases := Cases(database)).create(records.first_version(CreateSubmissionRequest(model="a/b")), "", "", [])
+        assert await Attempts(host, cases, SimpleNamespace(preflight=preflight), None).run("a-b_v1", "preflight")
+        assert (await cases.get("a-b_v1")).submission.stages[0].attempts == 1
+
     asyncio.run(scenario())

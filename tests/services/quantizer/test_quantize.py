@@ -10,7 +10,10 @@ from greenroom.formats.checkpoint import content_of, inspect
 from greenroom.kernels import reference
 from greenroom.kernels.scheme import FP8, INT4, INT8, Scheme
 from greenroom.quantizer import plan, shards
+from greenroom.quantizer import quantize as quantizing
+from greenroom.quantizer.quantize import Job
 from greenroom.stores.source import open_source
+from greenroom.stores.store import open_store
 from tests.support.models import save_model, tensors
 
 
@@ -61,6 +64,28 @@ def test_an_interrupted_run_goes_on_from_its_last_shard(quantize, tiny):
         quantize(tiny, report=interrupt)
     assert files(quantize(tiny, report=lambda _, done, total: resumed.append(done))) == expected
     assert 0 < len(resumed) < len(whole)
+
+
+def test_a_worker_with_another_disk_goes_on_from_the_last_stored_shard(tiny, settings, s3, tmp_path):
+    settings = settings.model_copy(update=s3 | {"shard_bytes": 40_000, "threads": 1})
+    checkpoint, (profile,) = plan.checked(open_source(str(tiny), "", settings), "int8")
+
+    def run(draft, disk, stop_at=1.0):
+        def report(_, done, total):
+            if done > stop_at * total:
+                raise KeyboardInterrupt
+            steps.append(done)
+
+        steps, target = [], f"{settings.store}/{draft}"
+        job = Job(checkpoint, profile, target, tmp_path / disk, "cpu", measure=False, shared_journal=f"{target}/notes")
+        return quantizing.quantize(job, settings, report)[0], len(steps)
+
+    expected, whole = run("whole", "first")
+    with pytest.raises(KeyboardInterrupt):
+        run("resumed", "second", stop_at=0.9)
+    made, rest = run("resumed", "third")
+    assert made == expected and 0 < rest < whole / 2
+    assert all(open_store(settings.store, settings).sha256(f"resumed/{file.path}") == file.sha256 for file in made)
 
 
 @pytest.mark.parametrize("name", ["model.layers.1.mlp.up_proj.weight", "model.norm.weight"])

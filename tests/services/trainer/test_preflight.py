@@ -4,13 +4,14 @@ import types
 
 import pytest
 
-from greenroom.core.errors import BadInput
+from greenroom.core.errors import BadInput, NotFound
 from greenroom.formats.checkpoint import Checkpoint
 from greenroom.formats.config import ModelConfig
 from greenroom.formats.tensors import Tensor
+from greenroom.trainer.inputs import Inputs
 from greenroom.trainer.memory import Load, memory_faults
 from greenroom.trainer.specs import with_defaults
-from greenroom.v1.job_pb2 import TrainSpec, Worker
+from greenroom.v1.job_pb2 import Job, TrainSpec, Worker
 from tests.support.models import save_model
 from tests.support.training import FACTS, PAIRS, checked
 
@@ -35,6 +36,19 @@ def test_an_id_is_of_what_decides_the_result(tiny, settings, tmp_path):
         job_id(save_model(tmp_path / "other", seed=1)),
     ]
     assert len({*same}) == 1 and len({*same, *others}) == 5 and re.fullmatch("[0-9a-f]{64}", same[0])
+
+
+def test_with_tokens_each_developer_has_their_own_jobs_and_keeps_the_earlier_ones(settings):
+    def job_of(job_id):
+        if job_id != earlier:
+            raise NotFound(job_id)
+        return Job(developer_uid="ada")
+
+    before = Inputs(settings, "", {}, job_of)
+    after = before._replace(settings=settings.model_copy(update={"service_token": "the-service-token"}))
+    earlier = before.job_id("ada", "old")
+    assert before.job_id("bob", "old") == after.job_id("ada", "old") == earlier != after.job_id("bob", "old")
+    assert after.job_id("ada", "new") != after.job_id("bob", "new")
 
 
 def test_the_faults_of_the_spec_the_model_and_the_data_come_together(model, settings):

@@ -60,6 +60,9 @@ spec:
             {{- if eq $name "trainer" }}{{/* Panels' Jobs call the scorer, and have no database to find it in. */}}
             - {name: GREENROOM_SCORER_ADDRESS, value: "{{ $.Release.Name }}-scorer.{{ $.Release.Namespace }}:50051"}
             {{- end }}
+            {{- if and (eq $name "scorer") (not $.Values.settings.threads) }}{{/* Its judges would count the node's cores. */}}
+            - {name: GREENROOM_THREADS, valueFrom: {resourceFieldRef: {resource: requests.cpu}}}
+            {{- end }}
             {{- if $tls }}
             - {name: GREENROOM_TLS_CERTIFICATE, value: /etc/greenroom/tls/tls.crt}
             - {name: GREENROOM_TLS_KEY, value: /etc/greenroom/tls/tls.key}

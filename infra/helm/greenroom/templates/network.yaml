@@ -32,6 +32,8 @@ spec:
   podSelector: {{ $roles.control }}
   ingress:
     - from: [{podSelector: {{ $roles.control }}}, {podSelector: {{ $roles.worker }}}]
+  egress:  # to the API server: under Cilium, no ipBlock matches a node
+    - ports: [{port: 443}, {port: 6443}]
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy

@@ -1,14 +1,9 @@
-{{- $rules := include "greenroom.rules" . | fromYaml }}
-{{- $s3 := urlParse .Values.s3Endpoint -}}
-# Of predictors and Jobs. It may do nothing: it only tells KServe how to fetch an artifact for vLLM.
+{{- $rules := include "greenroom.rules" . | fromYaml -}}
+# Of predictors and Jobs. It may do nothing: it only leads KServe to the Secret, to fetch an artifact for vLLM.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: {{ .Release.Name }}-workers
-  annotations:
-    serving.kserve.io/s3-endpoint: {{ quote $s3.host }}
-    serving.kserve.io/s3-usehttps: {{ ternary "1" "0" (eq $s3.scheme "https") | quote }}
-    serving.kserve.io/s3-region: {{ .Values.s3Region | default "us-east-1" | quote }}
 automountServiceAccountToken: false
 secrets:
   - name: {{ .Values.secret }}

@@ -76,7 +76,7 @@ class Replica:
                 await self._database.write(self._unlock)
 
     @contextlib.asynccontextmanager
-    async def _alive(self) -> AsyncIterator[None]:
+    async def alive(self) -> AsyncIterator[None]:
         def join(connection: sa.Connection) -> None:
             own = {"service": self._service, "home_id": _home_id(self._settings.home)}
             connection.execute(replicas.delete().filter_by(**own))  # a home runs a service once, so that one is dead
@@ -133,7 +133,7 @@ class Replica:
 async def joined(settings: Settings, service: str) -> AsyncIterator[Replica]:
     with contextlib.closing(Database(settings, Path(__file__).parent)) as database:
         replica = Replica(settings, service, database)
-        async with replica._alive():
+        async with replica.alive():
             yield replica
 
 

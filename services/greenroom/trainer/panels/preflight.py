@@ -76,7 +76,7 @@ def check(
     state.MergeFrom(PanelState(formatter=formatter))
     state.judges.extend(PanelSpec.Objective(name=n, judge=judge.title) for n, judge in zip(names, facts, strict=True))
     shared = content_of(checkpoint), texts, state.SerializeToString(deterministic=True)
-    panel = fingerprint(VERSION, *shared, *inputs.scope(request.developer_uid))
+    panel = inputs.job_id(request.developer_uid, VERSION, *shared)
     state.asked_judges.extend(objective.judge or objective.name for objective in spec.objectives)
 
     def checked(job_id: str, arm: str, training: TrainSpec, rounds: int, summary: str) -> Checked:

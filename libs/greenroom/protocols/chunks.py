@@ -1,0 +1,53 @@
+"""Reading a completion that another server streams, in the forms that OpenAI, vLLM and llama-server give it."""
+
+from collections.abc import AsyncGenerator
+from typing import Any, NamedTuple
+
+import httpx2
+
+from greenroom.core.errors import WrongState
+
+QUOTED_CHARACTERS = 300
+
+
+class Choice(NamedTuple):
+    number: int
+    text: str
+    finish_reason: str  # empty until the last
+    token_ids: list[int]
+    log_probabilities: list[float]
+
+
+class Chunk(NamedTuple):
+    choices: list[Choice]
+    prompt_tokens: int  # these two are 0 but in the last
+    completion_tokens: int
+
+
+async def chunks_of(response: httpx2.Response, server: str) -> AsyncGenerator[Chunk, None]:
+    try:
+        async for event in httpx2.EventSource(response):
+            if event.data.strip() not in ("", "[DONE]"):
+                yield _chunk(event.json(), server)
+    except (httpx2.SSEError, ValueError, LookupError, TypeError, AttributeError):
+        raise WrongState(f"{server} did not answer as OpenAI's API does") from None
+
+
+def _chunk(event: Any, server: str) -> Chunk:
+    if error := event.get("error"):
+        raise WrongState(f"{server} failed: {str(error)[:QUOTED_CHARACTERS]}")
+    usage, choices = event.get("usage") or {}, [*map(_choice, event.get("choices") or [])]
+    return Chunk(choices, int(usage.get("prompt_tokens") or 0), int(usage.get("completion_tokens") or 0))
+
+
+def _choice(choice: Any) -> Choice:
+    chances = choice.get("logprobs") or {}
+    tokens = chances.get("content") or []  # the form of chats, which llama-server has for completions too
+    text = choice.get("text") or (choice.get("delta") or {}).get("content") or ""
+    return Choice(
+        number=int(choice.get("index") or 0),
+        text=text.encode(errors="replace").decode(),  # JSON can hold half of a surrogate pair, and a proto cannot
+        finish_reason=str(choice.get("finish_reason") or ""),
+        token_ids=choice.get("token_ids") or [token["id"] for token in tokens if "id" in token],
+        log_probabilities=[float(p or 0) for p in chances.get("token_logprobs") or [t["logprob"] for t in tokens]],
+    )
