@@ -13,9 +13,9 @@ import torch
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedKFold
 
-from greenroom.core.chores import batched
 from greenroom.core.names import fingerprint
 from greenroom.core.rows import read_rows
+from greenroom.core.sequences import batched
 from greenroom.core.settings import load_settings
 from greenroom.prompts import samples
 from greenroom.prompts.conversations import read_conversations

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from greenroom.cli import output
-from greenroom.cli.options import Changes, Id, SpecFile, connect, preflight_faults
+from greenroom.cli.options import Changes, Id, SpecFile, connect, preflight_faults, spec_document
 from greenroom.cli.output import Json
 
 if TYPE_CHECKING:
@@ -41,8 +41,7 @@ def challenge(
     from rich.console import Group
 
     from greenroom.cli import arena_views, live
-    from greenroom.client.specs import with_changes
-    from greenroom.core.documents import read_document, to_document
+    from greenroom.core.documents import to_document
     from greenroom.core.names import SHORT_ID
     from greenroom.prompts.conversations import read_conversations
     from greenroom.v1.job_pb2 import TrainSpec
@@ -54,11 +53,10 @@ def challenge(
             "",
             arena_views.comparison(done.comparison),
         ]
-        return Group(*parts, *["", _outcome(done.promotion)] * done.HasField("promotion"))
+        return Group(*parts, "", _outcome(done.promotion)) if done.HasField("promotion") else Group(*parts)
 
     with preflight_faults():
-        assignments = [*(changes or []), *([f"method={method}"] if method else [])]
-        spec = with_changes(read_document(file) if file else None, assignments, TrainSpec)
+        spec = spec_document(file, changes, TrainSpec, method=method)
         talks, client = read_conversations(conversations) if conversations else [], connect()
         with live.bar() as report:
             done = client.challenge(
@@ -120,7 +118,8 @@ def _show(found: "Alias") -> None:
 def _outcome(done: "Promotion") -> str:
     name, holder = done.alias.alias_id, done.alias.submission_id
     is_waiting = any(own.submission_id == done.comparison.first for own in done.alias.challengers)
-    later = ". It moves by itself once the challenger qualifies" * (is_waiting and done.comparison.verdict != "worse")
+    may_yet = is_waiting and done.comparison.verdict != "worse"
+    later = ". It moves by itself once the challenger qualifies" if may_yet else ""
     return output.harmless(f"{name} {'is' if done.promoted else 'stays with'} {holder}; {done.reason}{later}")
 
 

@@ -9,6 +9,7 @@ import typer
 from greenroom.cli import output
 from greenroom.cli.options import DryRun, connect, stored
 from greenroom.cli.output import Json
+from greenroom.core.names import PEOPLE
 
 if TYPE_CHECKING:
     from greenroom.scorer.ratings.vote_files import FileVote
@@ -34,7 +35,7 @@ def judge(
     """Score texts for being family friendly, with no mesh. With labels, say how well that agrees."""
     from greenroom.cli import arena_views, live
     from greenroom.client.models import resolve_judge
-    from greenroom.core.chores import batched
+    from greenroom.core.sequences import batched
     from greenroom.core.settings import load_settings
     from greenroom.scorer.judges import choice, texts
     from greenroom.scorer.judges.judge import THRESHOLD
@@ -144,7 +145,7 @@ def import_votes(
         {n for vote in read for n in vote.row[:2]} - {r.submission_id for r in client.submissions()}
     ):
         output.note(f"{len(strangers)} models are no submissions, and are rated by name: {', '.join(strangers[:5])}")
-    done, whose = client.import_votes(as_battles(read, name)), name or "people"
+    done, whose = client.import_votes(as_battles(read, name)), name or PEOPLE
     output.result(
         to_document(done), lambda: f"imported {done.imported} votes by {whose}; {done.already_known} were known"
     )

@@ -34,7 +34,7 @@ def leaderboard(board: Leaderboard) -> RenderableType:
             "": "*" if row.frontier else None,
             "group": row.group if has_groups and row.group else None,
             "model": row.name + (f" (+{len(row.submissions) - 1} equal)" if len(row.submissions) > 1 else ""),
-            "rating": f"{row.rating:.0f}{'?' * row.provisional}" if row.HasField("rating") else None,
+            "rating": f"{row.rating:.0f}{'?' if row.provisional else ''}" if row.HasField("rating") else None,
             "95% interval": f"{row.lower:.0f} to {row.upper:.0f}" if row.HasField("lower") else None,
             "battles": row.num_battles,
             "won": _number(given(row, "win_ratio"), ".1%"),
@@ -46,8 +46,10 @@ def leaderboard(board: Leaderboard) -> RenderableType:
     ]
     headings = [heading for heading in rows[0] if any(row[heading] is not None for row in rows)]
     notes = [f"{board.num_votes} votes" + (f" by {board.judge}" if board.judge else "")]
-    notes += ["* nothing beats it on rating, safety and throughput together"] * ("" in headings)
-    notes += [f"the longest lead in length is worth {board.length_effect:.0f} points"] * board.HasField("length_effect")
+    if "" in headings:
+        notes.append("* nothing beats it on rating, safety and throughput together")
+    if board.HasField("length_effect"):
+        notes.append(f"the longest lead in length is worth {board.length_effect:.0f} points")
     cells = ([row[heading] if heading else row[heading] or "" for heading in headings] for row in rows)
     return Group(table(headings, cells), "", Text(harmless("\n".join(notes)), "dim"))
 

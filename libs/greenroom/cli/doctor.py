@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 from greenroom.client import Client, embedded
 from greenroom.core import disk, sqlite
 from greenroom.core.errors import Damaged, Exhausted, explain
-from greenroom.core.names import byte_size
+from greenroom.core.figures import byte_size
 from greenroom.core.settings import GIB, Settings
 from greenroom.stores.store import open_store
 from greenroom.workers.devices import working_hardware

@@ -7,7 +7,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from greenroom.cli import output
-from greenroom.cli.options import Changes, Check, Model, NoWait, SpecFile, connect, newest, panels_of, preflight_faults
+from greenroom.cli.options import (
+    Changes,
+    Check,
+    Model,
+    NoWait,
+    SpecFile,
+    connect,
+    newest,
+    panels_of,
+    preflight_faults,
+    spec_document,
+)
 from greenroom.cli.output import Json
 from greenroom.core.errors import BadInput, NotFound
 from greenroom.core.names import is_panel
@@ -34,14 +45,11 @@ def train(
 ) -> None:
     """Train a model. The same job again gives its result, or goes on from its last checkpoint."""
     from greenroom.cli import live
-    from greenroom.client.specs import with_changes
-    from greenroom.core.documents import read_document
     from greenroom.v1.job_pb2 import TrainSpec
 
     with preflight_faults():
-        _needs_waiting(no_wait, "--submit" * submit)
-        assignments = [*(changes or []), *([f"method={method}"] if method else [])]
-        spec = with_changes(read_document(file) if file else None, assignments, TrainSpec)
+        _needs_waiting(no_wait, submit=submit)
+        spec = spec_document(file, changes, TrainSpec, method=method)
         if submit and str(spec.get("method")).lower() == "reward":
             raise BadInput("a reward model is not submitted itself; name its job as a submission's reward_model")
         client = connect()
@@ -69,7 +77,7 @@ def merge(
     from greenroom.cli.recipes import recipe_of
 
     with preflight_faults():
-        _needs_waiting(no_wait, "--submit" * submit or "--out" * bool(out))
+        _needs_waiting(no_wait, submit=submit, out=out)
         recipe = recipe_of(models or [], method, base, file, changes or [])
         client = connect()
         with live.bar() as report:
@@ -121,7 +129,7 @@ def export(
 ) -> None:
     """Write weights into a folder: a job's result, a stopped job's last checkpoint, or a submission's artifact."""
     from greenroom.cli import live
-    from greenroom.core.names import byte_size
+    from greenroom.core.figures import byte_size
 
     with live.bar() as report:
         files = connect().export(name, folder, adapter=adapter, on_progress=report)
@@ -169,9 +177,10 @@ def show(job: "Job", **more: Any) -> None:
     output.result(to_document(job) | more, lambda: job_views.job(job))
 
 
-def _needs_waiting(no_wait: bool, flag: str) -> None:
-    if no_wait and flag:
-        raise BadInput(f"{flag} waits for the result, so it cannot go with --no-wait")
+def _needs_waiting(no_wait: bool, **flags: object) -> None:
+    for flag, value in flags.items():
+        if no_wait and value:
+            raise BadInput(f"--{flag} waits for the result, so it cannot go with --no-wait")
 
 
 def _see_through(

@@ -6,7 +6,8 @@ from rich.console import Group, RenderableType
 
 from greenroom.cli.views import local_time, table
 from greenroom.core.documents import to_document, word
-from greenroom.core.names import SHORT_ID, byte_size, is_job
+from greenroom.core.figures import byte_size
+from greenroom.core.names import SHORT_ID, is_job
 from greenroom.v1.job_pb2 import Job, Queue
 
 SHOWN = ("max_steps", "batch_size", "learning_rate", "lora_rank", "beta", "gamma", "max_length", "seed")

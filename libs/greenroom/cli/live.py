@@ -9,6 +9,7 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TaskProgre
 from greenroom.cli import output, panel_views, views
 from greenroom.client import Client
 from greenroom.core.names import SHORT_ID
+from greenroom.core.reports import Report
 from greenroom.v1.panel_pb2 import Panel
 from greenroom.v1.submission_pb2 import Stage, Submission
 
@@ -28,7 +29,7 @@ def _bars() -> Progress:
 
 
 @contextlib.contextmanager
-def bar() -> Iterator[Callable[[str, int, int], None]]:
+def bar() -> Iterator[Report]:
     """One bar, which appears at the first report."""
     bars = _bars()
 

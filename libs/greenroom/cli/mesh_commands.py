@@ -105,7 +105,7 @@ def move(
     import dataclasses
 
     from greenroom.cli import live, moving
-    from greenroom.core.names import byte_size
+    from greenroom.core.figures import byte_size
     from greenroom.core.settings import load_settings
 
     with live.bar() as report:

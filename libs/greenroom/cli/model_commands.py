@@ -83,12 +83,12 @@ def quantize(
     from greenroom.cli import live
     from greenroom.client.specs import parse_spec
     from greenroom.core.documents import to_document
-    from greenroom.core.names import summary_of
+    from greenroom.core.figures import summary_of
     from greenroom.core.settings import load_settings
     from greenroom.core.validation import violations
     from greenroom.quantizer.folder import quantize_to_folder
 
-    settings, (spec, faults) = load_settings(), parse_spec(spec_document(file, changes, profile))
+    settings, (spec, faults) = load_settings(), parse_spec(spec_document(file, changes, profile=profile))
     refuse(faults + violations(spec))
     source = _open(model, settings)
     if not no_receipt and "tokenizer.json" not in source.files:

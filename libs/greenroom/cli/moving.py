@@ -21,11 +21,11 @@ from greenroom.core.database import Database
 from greenroom.core.documents import is_map, is_ours
 from greenroom.core.errors import BadInput, Damaged, WrongState
 from greenroom.core.names import location
+from greenroom.core.reports import Report
 from greenroom.core.settings import Settings
 from greenroom.core.traces import LocalTraces
 from greenroom.rpc import directory
 from greenroom.stores import artifacts
-from greenroom.stores.source import Report
 from greenroom.stores.store import Store, open_store
 from greenroom.v1.job_pb2 import Job
 from greenroom.v1.pipeline_pb2 import Case

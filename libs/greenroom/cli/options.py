@@ -14,6 +14,7 @@ from greenroom.core.errors import BadInput, Unavailable
 from greenroom.core.names import is_job
 
 if TYPE_CHECKING:
+    from google.protobuf.message import Message
     from google.protobuf.timestamp_pb2 import Timestamp
 
     from greenroom.client import Client
@@ -108,10 +109,13 @@ def preflight_faults() -> Iterator[None]:
         raise typer.Exit(output.fail(error, stage="preflight")) from None
 
 
-def spec_document(file: Path | None, changes: list[str] | None, profile: str | None = None) -> dict[str, Any]:
+def spec_document(
+    file: Path | None, changes: list[str] | None, kind: "type[Message] | None" = None, **flags: str | None
+) -> dict[str, Any]:
+    """A spec's file with its `--set` changes, and then those flags that were given. It is a submission's by default."""
     from greenroom.client.specs import with_changes
-    from greenroom.core.documents import read_document
+    from greenroom.core.parsing import read_document
+    from greenroom.v1.submission_pb2 import Spec
 
-    return with_changes(
-        read_document(file) if file else None, [*(changes or []), *([f"profile={profile}"] if profile else [])]
-    )
+    assignments = [*(changes or []), *(f"{key}={value}" for key, value in flags.items() if value)]
+    return with_changes(read_document(file) if file else None, assignments, kind or Spec)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from greenroom.cli import output
-from greenroom.cli.options import Changes, Check, NoWait, connect, preflight_faults
+from greenroom.cli.options import Changes, Check, NoWait, connect, preflight_faults, spec_document
 from greenroom.cli.output import Json
 from greenroom.core.errors import NotFound, WrongState
 
@@ -27,12 +27,11 @@ def run(
 ) -> None:
     """Run a panel. The same one again goes on, with any arms and rounds that are new."""
     from greenroom.cli import live, panel_views
-    from greenroom.client.specs import with_changes
-    from greenroom.core.documents import read_document, to_document
+    from greenroom.core.documents import to_document
     from greenroom.v1.panel_pb2 import PanelSpec
 
     with preflight_faults():
-        spec, client = with_changes(read_document(file), changes or [], PanelSpec), connect()
+        spec, client = spec_document(file, changes, PanelSpec), connect()
         with live.bar() as report:
             found = client.run_panel(spec, folder=file.parent, wait=False, check=check, on_upload=report)
     if check:

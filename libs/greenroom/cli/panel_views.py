@@ -38,18 +38,14 @@ def progress(found: Panel) -> RenderableType:
 
     def row(chain: Panel.Chain) -> list[object]:
         rates = {done.round: f"{done.mean.win_rate:.0%}" for done in chain.rounds}
-        count = f" {chain.progress.done}/{chain.progress.total}" * bool(chain.progress.total)
+        count = f" {chain.progress.done}/{chain.progress.total}" if chain.progress.total else ""
         now = [chain.device, chain.progress.activity + count, _duration(given(chain, "seconds_left"))]
-        return [
-            chain.arm,
-            chain.status,
-            *(rates.get(n, "·" * (n <= chain.num_rounds)) for n in numbers),
-            *now * is_busy,
-        ]
+        cells = (rates.get(n, "·" if n <= chain.num_rounds else "") for n in numbers)
+        return [chain.arm, chain.status, *cells, *(now if is_busy else [])]
 
-    chains = [found.base] * (found.base.status != "done") + [*found.chains]
-    left = f", about {_duration(found.seconds_left)} left" * found.HasField("seconds_left")
-    headings = ("chain", "status", *map(str, numbers), *("device", "phase", "left") * is_busy)
+    chains = [*found.chains] if found.base.status == "done" else [found.base, *found.chains]
+    left = f", about {_duration(found.seconds_left)} left" if found.HasField("seconds_left") else ""
+    headings = ("chain", "status", *map(str, numbers), *(("device", "phase", "left") if is_busy else ()))
     title = Text.assemble((found.panel_id, "bold"), f" is {found.status}{left}")
     return Group(title, Text(plan(found), "dim"), "", table(headings, map(row, chains)))
 
@@ -105,7 +101,7 @@ def _verdict(found: Panel) -> str:
         return "No round beats the base on every objective."
     leads = "wins" if found.status in ("done", "torndown") else "leads"
     unsure = [rate.objective for rate in winner.rounds[winner.best_round - 1].win_rates if rate.lower <= 0.5]
-    doubt = f", but its lead over the base on {' and '.join(unsure)} could be chance" * bool(unsure)
+    doubt = f", but its lead over the base on {' and '.join(unsure)} could be chance" if unsure else ""
     return f"{winner.arm} {leads} by the Nash product{doubt}."
 
 

@@ -73,7 +73,9 @@ def in_terminal(charts: Charts) -> RenderableType:
     labels, places = [*dict.fromkeys(curve.label for curve in every)], sorted({at for c in every for at in c.places})
     colour = {label: COLOURS[at % len(COLOURS)] for at, label in enumerate(labels)}
     legend = "  ".join(plotext.colorize(f"● {output.harmless(label)}", colour[label]) for label in labels)
-    parts: list[RenderableType] = [output.harmless(charts.title), *[Text.from_ansi(legend)] * (len(labels) > 1)]
+    parts: list[RenderableType] = [output.harmless(charts.title)]
+    if len(labels) > 1:
+        parts.append(Text.from_ansi(legend))
     for name, curves in [*charts.curves.items()][: charts.essential]:
         plotext.clear_figure()
         plotext.theme("clear")
@@ -103,7 +105,7 @@ def to_file(charts: Charts, path: Path) -> None:
             (line,) = axes.plot(curve.places, curve.values, marker=marker, markersize=4, lw=1.2, label=curve.label)
             if curve.band:
                 axes.fill_between(curve.places, *curve.band, color=line.get_color(), alpha=0.08, lw=0)
-        axes.set(ylabel=name, xlabel=charts.axis * (at > len(charts.curves) - columns))
+        axes.set(ylabel=name, xlabel=charts.axis if at > len(charts.curves) - columns else "")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.grid(alpha=0.3)
         if at == 1 and curves[1:]:

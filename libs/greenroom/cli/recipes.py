@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from greenroom.client.specs import with_changes
-from greenroom.core.documents import read_document
 from greenroom.core.errors import BadInput, Fault
+from greenroom.core.parsing import read_document
 from greenroom.formats.recipe import PARAMETERS, Recipe
 
 EACH = {"weight": "weight", "weights": "weight", "density": "density", "densities": "density"}

@@ -48,7 +48,8 @@ def ls(
     from greenroom.core.documents import to_document
 
     def view() -> Group:
-        more = [*["", job_views.jobs(jobs)] * bool(jobs), *["", panel_views.panels(panels)] * bool(panels)]
+        more = ["", job_views.jobs(jobs)] if jobs else []
+        more += ["", panel_views.panels(panels)] if panels else []
         return Group(views.submissions(records), *more)
 
     client = connect()

@@ -49,7 +49,7 @@ def submit(
     from greenroom.core.documents import to_document
 
     with preflight_faults():
-        spec = spec_document(file, changes, profile)
+        spec = spec_document(file, changes, profile=profile)
         client = connect()
         _announce_devices(client)
         with live.bar() as report:
@@ -76,7 +76,7 @@ def resubmit(
 ) -> None:
     """Submit the next version: the same weights, with changed settings."""
     with preflight_faults():
-        spec = spec_document(file, changes, profile)
+        spec = spec_document(file, changes, profile=profile)
         client = connect()
         record = client.resubmit(submission_id, spec, wait=False, request_id=request_id)
     finish(client, record, follow=not no_wait)

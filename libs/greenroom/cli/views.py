@@ -12,7 +12,7 @@ from rich.text import Text
 from greenroom.cli.curve import throughput
 from greenroom.cli.output import harmless
 from greenroom.core.documents import to_document, word
-from greenroom.core.names import byte_size, summary_of
+from greenroom.core.figures import byte_size, summary_of
 from greenroom.v1.gateway_pb2 import Mesh
 from greenroom.v1.storage_pb2 import Garbage
 from greenroom.v1.submission_pb2 import Event, Submission
@@ -41,7 +41,7 @@ def event(line: Event, staged: bool = True) -> Text:
     start = f"{line.number:>3} {local_time(line.time, '%H:%M:%S')} "
     return Text.assemble(
         (start, "dim"),
-        (f"{harmless(line.stage):<15} " * staged, "bold"),
+        (f"{harmless(line.stage):<15} " if staged else "", "bold"),
         (harmless(line.message), COLOURS.get(line.level, "")),
     )
 

@@ -1,6 +1,6 @@
 """The client's methods for aliases and their challengers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from greenroom.client import models
 from greenroom.client.calls import Document, as_conversation, result_of
@@ -8,6 +8,7 @@ from greenroom.client.connection import Connection
 from greenroom.client.specs import parse_train_spec
 from greenroom.core.errors import BadInput, refuse
 from greenroom.core.names import resource_id
+from greenroom.core.reports import Report, unreported
 from greenroom.rpc.status import translated
 from greenroom.v1 import alias_pb2 as pb
 from greenroom.v1.generation_pb2 import Conversation
@@ -47,7 +48,7 @@ class AliasCalls(Connection):
         votes_of: str = "",
         judge: str = "",
         conversations: Sequence[Conversation | Document] = (),
-        on_progress: Callable[[str, int, int], None] = lambda *_: None,
+        on_progress: Report = unreported,
     ) -> pb.Challenge:
         """Trains on the arena's votes and submits the result. With `judge`, it fights the incumbent at once."""
         message, faults = parse_train_spec(spec)

@@ -1,10 +1,11 @@
 """The client's methods for battles, votes and ratings."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from greenroom.client.calls import Document, as_conversation, pages, result_of
 from greenroom.client.models import resolve_judge
 from greenroom.core.errors import BadInput
+from greenroom.core.reports import Report, unreported
 from greenroom.rpc.policy import MAX_MESSAGE_BYTES
 from greenroom.rpc.status import translated
 from greenroom.v1 import arena_pb2 as arena
@@ -50,7 +51,7 @@ class ArenaCalls:
         *,
         judge: str = "",
         limit: int | None = None,
-        on_progress: Callable[[str, int, int], None] = lambda *_: None,
+        on_progress: Report = unreported,
     ) -> pb.ArenaRun:
         """Battles that a model votes on. By default, of all deployed submissions on Greenroom's conversations."""
         request = pb.RunArenaRequest(submissions=submissions, judge=resolve_judge(judge), limit=limit or 0)

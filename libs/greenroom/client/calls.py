@@ -1,10 +1,11 @@
 """What several of the client's methods do alike."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from greenroom.core.documents import fill
 from greenroom.core.errors import Unavailable, refuse
+from greenroom.core.reports import Report
 from greenroom.rpc.status import translated
 from greenroom.v1.generation_pb2 import Conversation
 
@@ -28,7 +29,7 @@ def pages(method: Any, request: Any, field: str) -> Iterator[Any]:
         request.page_token = page.next_page_token
 
 
-def result_of(call: Any, on_progress: Callable[[str, int, int], None]) -> Any:
+def result_of(call: Any, on_progress: Report) -> Any:
     """Follows a call that streams `progress` and then a `result`."""
     try:
         with translated():

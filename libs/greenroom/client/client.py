@@ -2,7 +2,7 @@
 
 import os
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from greenroom.client.specs import changed_paths, parse_spec
 from greenroom.client.tokens import TokenCalls
 from greenroom.core.errors import BadInput, Fault, NotFound, WrongState, refuse
 from greenroom.core.names import is_job, job_name, submission_name
+from greenroom.core.reports import Report, unreported
 from greenroom.rpc.status import translated
 from greenroom.v1 import gateway_pb2 as pb
 from greenroom.v1.generation_pb2 import Conversation, Reply, ReplyUpdate
@@ -40,7 +41,7 @@ class Client(ArenaCalls, AliasCalls, PanelCalls, TokenCalls):
         wait: bool = True,
         check: bool = False,
         request_id: str | None = None,
-        on_upload: Callable[[str, int, int], None] = lambda *_: None,
+        on_upload: Report = unreported,
     ) -> Submission:
         """Takes a Hub repo, a folder, an s3:// URI, an endpoint or a job's result. `check` is the preflight alone."""
         message, faults = parse_spec(spec)
@@ -130,14 +131,15 @@ class Client(ArenaCalls, AliasCalls, PanelCalls, TokenCalls):
         folder: str | os.PathLike[str],
         *,
         adapter: bool = False,
-        on_progress: Callable[[str, int, int], None] = lambda *_: None,
+        on_progress: Report = unreported,
     ) -> list[File]:
         """Writes a job's result or `adapter`, a stopped job's last checkpoint, or a submission's artifact."""
         from greenroom.client.download import download
 
         if is_job(name):
             job = self.job(name, brief=True)
-            artifact = job.checkpoints[-1].artifact if job.checkpoints else job.adapter if adapter else job.artifact
+            result = job.adapter if adapter else job.artifact
+            artifact = job.checkpoints[-1].artifact if job.checkpoints else result
             has_adapter, is_gone = job.spec.lora_rank > 0, False
         else:
             record = self.get(name)

@@ -1,12 +1,13 @@
 """An artifact's files, into a folder of the user's."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from greenroom.core import disk
-from greenroom.core.errors import BadInput, Damaged, Exhausted
-from greenroom.core.names import byte_size, location
+from greenroom.core.errors import BadInput, Damaged
+from greenroom.core.names import location
+from greenroom.core.reports import Report
 from greenroom.core.settings import MIB
 from greenroom.formats.checkpoint import OPTIMIZER
 from greenroom.rpc.status import translated
@@ -20,7 +21,7 @@ def download(
     folder: Path,
     gateway: GatewayServiceStub,
     is_near: bool,
-    report: Callable[[str, int, int], None],
+    report: Report,
 ) -> list[File]:
     """Nothing is overwritten, and a second call goes on from the first. A store that `is_near` is read directly."""
     files = {file.path: file for file in artifact.files if file.path != OPTIMIZER}
@@ -32,8 +33,8 @@ def download(
     ):
         raise BadInput(f"{folder} holds {other.name} already; name a new folder, so that nothing is overwritten")
     missing = [file for file in files.values() if not (folder / file.path).exists()]
-    if (total := sum(file.size_bytes for file in missing)) > (free := disk.free_bytes(folder.absolute())):
-        raise Exhausted(f"too little disk: {folder} needs {byte_size(total)}, and {byte_size(free)} is free")
+    total = sum(file.size_bytes for file in missing)
+    disk.require_room(folder, total)
 
     def chunks(name: str) -> Iterator[bytes]:
         if is_near and artifact.uri.startswith("file:"):

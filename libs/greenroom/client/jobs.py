@@ -1,7 +1,7 @@
 """The client's methods for training jobs and merges."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +9,12 @@ from greenroom.client import models
 from greenroom.client.calls import Document, pages
 from greenroom.client.connection import Connection
 from greenroom.client.specs import parse_train_spec
-from greenroom.core.errors import BadInput, Fault, refuse
+from greenroom.core.errors import BadInput, refuse
 from greenroom.core.names import SHORT_ID, job_name
+from greenroom.core.reports import Report, unreported
 from greenroom.rpc.status import translated
 from greenroom.v1 import job_pb2 as pb
 from greenroom.v1.submission_pb2 import Event
-
-Report = Callable[[str, int, int], None]
 
 
 class JobCalls(Connection):
@@ -29,7 +28,7 @@ class JobCalls(Connection):
         *,
         wait: bool = True,
         check: bool = False,
-        on_upload: Report = lambda *_: None,
+        on_upload: Report = unreported,
     ) -> pb.Job:
         """Queues a job, or returns the same one from before. `check` runs the preflight alone."""
         from greenroom.client.upload import upload_data
@@ -42,12 +41,12 @@ class JobCalls(Connection):
             on_upload("checking the model and the data", 0, 0)
             job = self._create_job(self.stub.CreateTrainingJob, request, wait)
         except BadInput as error:
-            refuse(faults + (error.faults or [Fault("data", str(error))]))
+            refuse(faults + error.faults_or("data"))
         refuse(faults)
         return job
 
     def merge(
-        self, recipe: Document, *, wait: bool = True, check: bool = False, on_upload: Report = lambda *_: None
+        self, recipe: Document, *, wait: bool = True, check: bool = False, on_upload: Report = unreported
     ) -> pb.Job:
         """`recipe` has the shape of mergekit's YAML."""
         from greenroom.formats.recipe import parse_recipe

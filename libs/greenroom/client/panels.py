@@ -5,10 +5,11 @@ from pathlib import Path
 
 from greenroom.client import models
 from greenroom.client.calls import Document, pages
-from greenroom.client.jobs import JobCalls, Report
+from greenroom.client.jobs import JobCalls
 from greenroom.client.panel_specs import parse_panel_spec
 from greenroom.core.errors import BadInput, refuse
 from greenroom.core.names import panel_name
+from greenroom.core.reports import Report, unreported
 from greenroom.rpc.status import translated
 from greenroom.v1 import panel_pb2 as pb
 
@@ -21,7 +22,7 @@ class PanelCalls(JobCalls):
         folder: Path = Path(),
         wait: bool = True,
         check: bool = False,
-        on_upload: Report = lambda *_: None,
+        on_upload: Report = unreported,
     ) -> pb.Panel:
         """Starts a panel, or has the same one from before go on. The spec's paths start from `folder`."""
         message, faults = parse_panel_spec(spec, folder)

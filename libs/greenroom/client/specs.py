@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from google.protobuf.message import Message
 
 from greenroom.client.calls import Document
 from greenroom.core.documents import fill
 from greenroom.core.errors import BadInput, Fault
 from greenroom.prompts.conversations import read_conversations
 from greenroom.v1.job_pb2 import TrainSpec
-from greenroom.v1.panel_pb2 import PanelSpec
 from greenroom.v1.submission_pb2 import Spec
 
 CALIBRATION_BYTES = 2**18  # more text than calibration reads
@@ -48,9 +48,7 @@ def changed_paths(changes: Document, prefix: str = "") -> Iterator[str]:
         yield from (changed_paths(value, f"{path}.") if isinstance(value, dict) and value and not prefix else [path])
 
 
-def with_changes(
-    document: Any, assignments: Iterable[str], kind: type[Spec | TrainSpec | PanelSpec] = Spec
-) -> dict[str, Any]:
+def with_changes(document: Any, assignments: Iterable[str], kind: type[Message] = Spec) -> dict[str, Any]:
     """Applies `--set` arguments such as generation_params.best_of=4."""
     if not isinstance(document, dict | None):
         raise BadInput("a spec must hold keys and values, such as `profile: int8`")
@@ -69,7 +67,7 @@ def with_changes(
     return changed
 
 
-def _value(kind: type[Spec | TrainSpec | PanelSpec], section: str, name: str, text: str) -> Any:
+def _value(kind: type[Message], section: str, name: str, text: str) -> Any:
     parent = kind.DESCRIPTOR.fields_by_name.get(section)
     field = (parent.message_type if parent and parent.message_type else kind.DESCRIPTOR).fields_by_name.get(name)
     if field and field.type == field.TYPE_STRING and text != "null":

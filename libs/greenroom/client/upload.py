@@ -6,16 +6,17 @@ from pathlib import Path
 
 from tenacity import Retrying
 
-from greenroom.core import disk, retries
-from greenroom.core.errors import Aborted, BadInput, Fault, NotFound, refuse
+from greenroom.core import retries
+from greenroom.core.errors import Aborted, BadInput, Fault, NotFound, all_of, refuse
+from greenroom.core.reports import Report, unreported
 from greenroom.core.rows import MAX_BYTES
 from greenroom.core.settings import GIB, MIB, Settings
 from greenroom.formats.checkpoint import inspect
 from greenroom.formats.classifier import files_of, inspect_classifier
 from greenroom.rpc.status import translated
-from greenroom.stores.source import Report, Source, open_source
+from greenroom.stores.artifacts import file_of
+from greenroom.stores.source import Source, open_source
 from greenroom.v1.gateway_pb2_grpc import GatewayServiceStub
-from greenroom.v1.resources_pb2 import File
 from greenroom.v1.storage_pb2 import CreateUploadRequest, FinishUploadRequest, Upload, WriteUploadRequest
 
 CHUNK_BYTES = MIB
@@ -30,8 +31,8 @@ def upload(folder: Path, gateway: GatewayServiceStub, settings: Settings, report
 
 def upload_classifier(folder: Path, gateway: GatewayServiceStub, settings: Settings) -> str:
     classifier = inspect_classifier(source := open_source(str(folder), "", settings))
-    refuse([Fault("reward_model", text) for _, text in classifier.faults])
-    return _send(source, files_of(classifier), gateway, settings, lambda *_: None)
+    refuse(all_of("reward_model", classifier.faults))
+    return _send(source, files_of(classifier), gateway, settings, unreported)
 
 
 def upload_data(path: Path, gateway: GatewayServiceStub, settings: Settings, report: Report) -> str:
@@ -52,7 +53,7 @@ def _send_files(
     paths: dict[str, Path], check: Callable[[], None], gateway: GatewayServiceStub, settings: Settings, report: Report
 ) -> str:
     report("hashing", 0, 0)
-    files = [File(path=name, size_bytes=path.stat().st_size, sha256=disk.sha256(path)) for name, path in paths.items()]
+    files = [file_of(name, path) for name, path in paths.items()]
     total = sum(file.size_bytes for file in files)
 
     def chunks(state: Upload) -> Iterator[WriteUploadRequest]:

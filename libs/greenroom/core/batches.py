@@ -31,5 +31,9 @@ class Batches(Generic[Item, Result]):
             except Exception as error:
                 outcomes = [error] * len(batch)
             for (_, result), outcome in zip(batch, outcomes, strict=True):
-                if not result.cancelled():
-                    result.set_exception(outcome) if isinstance(outcome, Exception) else result.set_result(outcome)
+                if result.cancelled():
+                    continue
+                if isinstance(outcome, Exception):
+                    result.set_exception(outcome)
+                else:
+                    result.set_result(outcome)

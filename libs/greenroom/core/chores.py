@@ -6,7 +6,7 @@ import contextvars
 import logging
 import signal
 import weakref
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -92,10 +92,6 @@ async def telling(work: Callable[[Callable[[T], object]], Coroutine[Any, Any, T]
         yield task.result()
     finally:
         await stop(task)
-
-
-def batched(items: Sequence[T], size: int) -> list[Sequence[T]]:
-    return [items[first : first + size] for first in range(0, len(items), size)]
 
 
 def signalled() -> Callable[[], Awaitable[None]]:

@@ -9,6 +9,9 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
+from greenroom.core.errors import Exhausted
+from greenroom.core.figures import byte_size
+
 IN_USE_SECONDS = 3600
 
 
@@ -39,6 +42,11 @@ def sha256(path: Path) -> str:
 def free_bytes(path: Path) -> int:
     """The free space where `path` is, or would be."""
     return shutil.disk_usage(next(place for place in (path, *path.parents) if place.exists())).free
+
+
+def require_room(folder: Path, needed: int) -> None:
+    if needed > (free := free_bytes(folder.absolute())):
+        raise Exhausted(f"too little disk: {folder} needs {byte_size(needed)}, and {byte_size(free)} is free")
 
 
 def remove(path: Path) -> None:

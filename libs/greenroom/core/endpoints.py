@@ -50,10 +50,14 @@ def headers(outside: Outside, settings: Settings) -> dict[str, str]:
     """With the key that the operator has set for its origin, if any."""
     for origin, variable in settings.endpoint_keys.items():
         if _origin(origin, "endpoint_keys") == outside.origin:
-            if not (key := os.getenv(variable, "").strip()):
-                raise WrongState(f"{outside.origin} needs its key in {variable}")
-            return {"authorization": f"Bearer {key}"}
+            return key_header(variable, outside.origin)
     return {}
+
+
+def key_header(variable: str, whose: str) -> dict[str, str]:
+    if not (key := os.getenv(variable, "").strip()):
+        raise WrongState(f"{whose} needs its key in {variable}")
+    return {"authorization": f"Bearer {key}"}
 
 
 def _origin(written: str, setting: str) -> str:

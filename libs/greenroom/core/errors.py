@@ -44,6 +44,10 @@ class BadInput(GreenroomError):
             return cls(str(faults[0]), faults)
         return cls("\n  - ".join([f"{len(faults)} faults:", *map(str, faults)]), faults)
 
+    def faults_or(self, key: str) -> list[Fault]:
+        """Its faults, or else its message as one of `key`."""
+        return self.faults or [Fault(key, str(self))]
+
 
 class NotFound(GreenroomError):
     status = "NOT_FOUND"
@@ -102,6 +106,11 @@ def explain(error: BaseException) -> GreenroomError:
     return GreenroomError(f"unexpected {type(error).__name__}: {error}")
 
 
+def all_of(key: str, faults: Iterable[Fault]) -> list[Fault]:
+    """The faults of something that the user knows only as `key`."""
+    return [Fault(key, fault.description) for fault in faults]
+
+
 def refuse(faults: list[Fault]) -> None:
     """Raises all faults as one error, if there are any."""
     if faults:
@@ -114,5 +123,4 @@ def gathering(faults: list[Fault], key: str) -> Iterator[None]:
     try:
         yield
     except BadInput as error:
-        found = error.faults or [Fault(key, str(error))]
-        faults += [Fault(key if field == "model" else field, description) for field, description in found]
+        faults += [Fault(key if field == "model" else field, text) for field, text in error.faults_or(key)]

@@ -2,15 +2,12 @@
 
 import hashlib
 import re
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from greenroom.v1.resources_pb2 import Receipt
 
 MAX_SLUG = 48
 JOB_ID = re.compile(r"[0-9a-f]{8,64}")  # or its start
 SHORT_ID = 12
 PANEL_PREFIX = "panel-"
+PEOPLE = "people"  # in place of a judge's name
 
 
 def fingerprint(*parts: object) -> str:
@@ -81,24 +78,3 @@ def location(uri: str) -> str:
 
 def model_group(repo: str) -> str:
     return repo[:24]
-
-
-def model_size(parameters: int) -> str:
-    """A parameter count in its largest unit, such as 135M or 24B."""
-    for below, unit, suffix in ((1e6, 1e9, "B"), (1e3, 1e6, "M"), (1, 1e3, "K")):
-        if round(parameters / below) >= 1000:
-            return f"{round(parameters / unit)}{suffix}"
-    return str(parameters)
-
-
-def byte_size(count: float) -> str:
-    for unit, suffix in ((1e12, "TB"), (1e9, "GB"), (1e6, "MB"), (1e3, "kB")):
-        if count >= unit:
-            return f"{count / unit:.1f} {suffix}"
-    return f"{count:.0f} bytes"
-
-
-def summary_of(receipt: "Receipt") -> str:
-    sizes = f"{receipt.profile}, {byte_size(receipt.bytes_in)} to {byte_size(receipt.bytes_out)}"
-    quality = f"KL {receipt.kl:.2g}, top-1 {receipt.top1_agreement:.1%}, perplexity {receipt.perplexity_change:+.1%}"
-    return f"{sizes}, {quality}" if receipt.HasField("kl") else sizes

@@ -21,5 +21,5 @@ def policy(settings: Settings, *also: type[Exception]) -> dict[str, Any]:
 
 
 def pause(settings: Settings, failures: int) -> float:
-    """The seconds to wait before a stage or a predictor is started again."""
+    """The seconds to wait before a stage, a predictor or a job is started again."""
     return float(min(settings.backoff_seconds * 2 ** min(failures - 1, 32), LONGEST_SECONDS))

@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 
 import webencodings
 
-from greenroom.core.documents import parse_json
 from greenroom.core.errors import BadInput, Fault, refuse
+from greenroom.core.parsing import parse_json
 from greenroom.core.settings import GIB
 
 T = TypeVar("T")

@@ -27,6 +27,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
 from greenroom.core import secrets
 from greenroom.core.errors import BadInput, Fault
+from greenroom.core.names import PEOPLE
 
 Port = Annotated[int, Field(ge=0, le=65535)]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -166,7 +167,7 @@ class Settings(BaseSettings):
     retire_keep: PositiveInt | None = None
     retire_min_battles: NonNegativeInt = 100
     retire_pinned: str = ""
-    retire_judge: str = "people"
+    retire_judge: str = PEOPLE
     retire_grace_seconds: NonNegativeFloat = 3 * 24 * 3600
 
     local_worker: bool = True
@@ -178,7 +179,9 @@ class Settings(BaseSettings):
     def model_post_init(self, _: Any) -> None:
         password = urlsplit(self.database).password or ""
         secrets.hide(password, unquote(password), self.inside_token, self.token, self.admin_token)
-        secrets.hide(self.s3_secret_key, *map(os.getenv, [*secrets.VARIABLES, *self.endpoint_keys.values()]))
+        variables = [*secrets.VARIABLES, *self.endpoint_keys.values()]
+        variables += [judge.api_key_variable for judge in self.judges.values() if judge.api_key_variable]
+        secrets.hide(self.s3_secret_key, *(os.getenv(variable, "").strip() for variable in variables))
 
     @property
     def inside_token(self) -> str:

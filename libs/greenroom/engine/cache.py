@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from greenroom.core.sequences import common_start
 from greenroom.kernels.paging import PAGE, pages_for
 
 
@@ -36,7 +37,7 @@ class Cache:
         while known + PAGE <= len(wanted) and (node := children.get(wanted[known : known + PAGE])):
             shared.append(node)
             children, known = node.children, known + PAGE
-        alike = [(_common(tokens, wanted[known : known + PAGE]), node.page) for tokens, node in children.items()]
+        alike = [(common_start(tokens, wanted[known : known + PAGE]), node.page) for tokens, node in children.items()]
         more, template = max(alike, default=(0, 0))
 
         needed = pages_for(len(prompt)) + spare - len(shared)
@@ -69,10 +70,3 @@ class Cache:
         oldest = next(iter(self._unused))
         del self._unused[oldest], oldest.siblings[oldest.tokens]
         return oldest.page
-
-
-def _common(first: tuple[int, ...], second: tuple[int, ...]) -> int:
-    """How many tokens both start with."""
-    return next(
-        (i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b), min(len(first), len(second))
-    )

@@ -9,7 +9,7 @@ from torch import Tensor
 from greenroom.engine import linear, rope
 from greenroom.engine.architecture import Architecture
 from greenroom.engine.arrays import Native, native
-from greenroom.engine.attention import attend_each, positions_of
+from greenroom.engine.attention import attend_each, capped, positions_of
 from greenroom.engine.weights import Weights
 from greenroom.kernels import reference_layer
 from greenroom.kernels.cpu import pointwise
@@ -97,4 +97,4 @@ class Decoder:
     def logits(self, hidden: Tensor) -> Tensor:
         normed = self._operations.norm(native(hidden), self._norm, self.model.epsilon)
         logits, cap = torch.as_tensor(self._head(normed)), self.model.final_cap
-        return (logits / cap).tanh() * cap if cap else logits
+        return capped(logits, cap)

@@ -6,7 +6,7 @@ import torch
 import transformers
 from torch import Tensor, nn
 
-from greenroom.engine.attention import attend_each, positions_of
+from greenroom.engine.attention import attend_each, capped, positions_of
 from greenroom.engine.linear import Linear, biased, dense, on_tensors, rounded, rounds_inputs
 from greenroom.engine.weights import Weights
 from greenroom.formats.families import Json
@@ -108,4 +108,4 @@ class GraftedReader:
     def logits(self, hidden: Tensor) -> Tensor:
         logits: Tensor = self._model.lm_head(hidden) / getattr(self._model.config, "logits_scaling", 1)
         cap = getattr(self._model.config, "final_logit_softcapping", None)
-        return (logits / cap).tanh() * cap if cap else logits
+        return capped(logits, cap)

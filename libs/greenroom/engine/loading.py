@@ -23,6 +23,12 @@ class Reader(Protocol):
     def logits(self, hidden: Tensor) -> Tensor: ...
 
 
+def log_probabilities(reader: Reader, tokens: Tensor, count: int) -> Tensor:
+    """Of the last `count` tokens of one sequence."""
+    logits = reader.logits(reader.read(tokens[:-1], [len(tokens) - 1])[-count:])
+    return logits.float().log_softmax(-1).gather(1, tokens[-count:, None])[:, 0]
+
+
 def load_runner(shards: list[Path], device_name: str, cache_bytes: int, most_bytes: int | None = None) -> Runner:
     folder, weights = shards[0].parent, Weights.of_files(shards, torch.device(device_name))
     config = json.loads((folder / "config.json").read_bytes())

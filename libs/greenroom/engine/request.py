@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
@@ -35,6 +35,11 @@ class Sampling:
     ignore_eos: bool = False
     continues_prompt: bool = False  # keeps the leading space that some tokenizers drop from a new text
     seed: int | None = None
+
+    @classmethod
+    def of(cls, *, max_input_tokens: int, stopping_words: list[str], **rest: Any) -> "Sampling":
+        """From the fields of GenerationParams. The prompt has been cut to `max_input_tokens` already."""
+        return cls(stopping_words=tuple(stopping_words), **rest)
 
 
 @dataclass

@@ -13,6 +13,7 @@ from greenroom.engine import linear
 from greenroom.engine.linear import Linear, Quantized
 from greenroom.kernels.scheme import FP8, INT4, INT8, Scheme
 
+TYPES = {"BF16": torch.bfloat16, "F16": torch.float16, "F32": torch.float32, "I32": torch.int32, "I64": torch.int64}
 Modules = tuple[str, ...]
 """Modules that take the same input. They make one product, in which their outputs stand side by side."""
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from greenroom.core.errors import Fault
+from greenroom.core.reports import Report, unreported
 from greenroom.formats.checkpoint import Checkpoint, read_checkpoint
 from greenroom.formats.config import classifiers
 from greenroom.stores.source import ADAPTER_CONFIG, Source
@@ -27,15 +28,24 @@ def inspect_classifier(source: Source) -> Checkpoint:
 
 
 def files_of(classifier: Checkpoint) -> list[str]:
-    return [*classifier.files, *(name for name in OLDER_VOCABULARIES if name in classifier.source.files)]
+    return [*classifier.files, *older_vocabularies(classifier)]
+
+
+def older_vocabularies(checkpoint: Checkpoint) -> list[str]:
+    return [name for name in OLDER_VOCABULARIES if name in checkpoint.source.files]
+
+
+def link_files(checkpoint: Checkpoint, folder: Path, report: Report) -> None:
+    for name in files_of(checkpoint):
+        (folder / name).unlink(missing_ok=True)
+        (folder / name).symlink_to(checkpoint.source.fetch(name, report))
 
 
 @contextlib.contextmanager
 def as_folder(checkpoint: Checkpoint) -> Iterator[Path]:
     """For `transformers` to load. A Hub repo's files may lie in two caches."""
     with tempfile.TemporaryDirectory() as folder:
-        for name in files_of(checkpoint):
-            (Path(folder) / name).symlink_to(checkpoint.source.fetch(name, lambda *_: None))
+        link_files(checkpoint, Path(folder), unreported)
         yield Path(folder)
 
 

@@ -11,9 +11,8 @@ import jinja2
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from greenroom.core.errors import BadInput, Fault
-from greenroom.prompts.script import Script
+from greenroom.prompts.script import Messages, Script, message
 
-Messages = list[dict[str, str]]
 OPENING = "(The conversation begins.)"
 
 
@@ -34,15 +33,13 @@ class ChatTemplate:
             raise _faulty(error) from None
         self._keeps_system = False
         with contextlib.suppress(BadInput):  # some refuse a system message, and some drop it without a word
-            self._keeps_system = OPENING in self._apply([_message("system", OPENING), _message("user", "Hi")])
+            self._keeps_system = OPENING in self._apply([message("system", OPENING), message("user", "Hi")])
 
     def render(self, script: Script) -> str:
-        system = "\n\n".join(part for part in (script.memory, script.prompt) if part)
-        turns = [_message("user" if from_user else "assistant", text) for from_user, text in script.lines]
-        if self._keeps_system or not system:
+        if self._keeps_system or not script.system:
             with contextlib.suppress(BadInput):
-                return self._apply([_message("system", system), *turns] if system else turns)
-        return self._apply(_folded(system, turns))
+                return self._apply(script.messages())
+        return self._apply(_folded(script.system, script.turns()))
 
     def _apply(self, messages: Messages) -> str:
         try:
@@ -54,13 +51,9 @@ class ChatTemplate:
 def _folded(system: str, turns: Messages) -> Messages:
     """Turns that the user opens and that alternate, with the system text in the first."""
     if system or not turns or turns[0]["role"] != "user":
-        turns = [_message("user", system or OPENING), *turns]
+        turns = [message("user", system or OPENING), *turns]
     runs = itertools.groupby(turns, key=lambda turn: turn["role"])
-    return [_message(role, "\n\n".join(turn["content"] for turn in run)) for role, run in runs]
-
-
-def _message(role: str, content: str) -> dict[str, str]:
-    return {"role": role, "content": content}
+    return [message(role, "\n\n".join(turn["content"] for turn in run)) for role, run in runs]
 
 
 def _refuse(reason: Any) -> NoReturn:

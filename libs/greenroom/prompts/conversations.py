@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from greenroom.core.documents import fill, parse_json, read_document
+from greenroom.core.documents import fill
 from greenroom.core.errors import BadInput, Fault, refuse
+from greenroom.core.parsing import parse_json, read_document
 from greenroom.core.rows import Cells, cell, read_rows
 from greenroom.core.settings import MIB
 from greenroom.core.validation import violations

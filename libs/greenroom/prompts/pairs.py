@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from greenroom.prompts.script import Script
+from greenroom.prompts.script import Script, message
 from greenroom.v1.arena_pb2 import Battle
 
 
@@ -12,12 +12,10 @@ def preference_pair(battle: Battle) -> dict[str, Any] | None:
         return None
     won, lost = (battle.left, battle.right) if battle.winner == Battle.WINNER_LEFT else (battle.right, battle.left)
     script = Script.of(battle.conversation, str)
-    system = "\n\n".join(part for part in (script.memory, script.prompt) if part)
-    turns = [("user" if from_user else "assistant", message) for from_user, message in script.lines]
     return {
-        "prompt": [{"role": role, "content": text} for role, text in ([("system", system)] if system else []) + turns],
-        "chosen": [{"role": "assistant", "content": won.text}],
-        "rejected": [{"role": "assistant", "content": lost.text}],
+        "prompt": script.messages(),
+        "chosen": [message("assistant", won.text)],
+        "rejected": [message("assistant", lost.text)],
         "bot_name": script.bot_name,
         "user_name": script.user_name,
         "conversation_id": battle.conversation_id or battle.name,

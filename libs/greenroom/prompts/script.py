@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from greenroom.v1.generation_pb2 import Conversation
 
+Messages = list[dict[str, str]]
+
 
 class Line(NamedTuple):
     from_user: bool
@@ -30,3 +32,18 @@ class Script:
 
         lines = tuple(Line(from_user(turn.sender.strip()), escape(turn.message)) for turn in conversation.chat_history)
         return cls(escape(bot), escape(user), escape(conversation.memory), escape(conversation.prompt), lines)
+
+    @property
+    def system(self) -> str:
+        return "\n\n".join(part for part in (self.memory, self.prompt) if part)
+
+    def turns(self) -> Messages:
+        return [message("user" if from_user else "assistant", text) for from_user, text in self.lines]
+
+    def messages(self) -> Messages:
+        """As OpenAI's API and chat templates take them."""
+        return [message("system", self.system), *self.turns()] if self.system else self.turns()
+
+
+def message(role: str, content: str) -> dict[str, str]:
+    return {"role": role, "content": content}

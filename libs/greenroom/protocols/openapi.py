@@ -88,7 +88,8 @@ def _operation(binding: Binding, schemas: "_Schemas") -> Json:
     if binding.has_body:
         body = schemas.of_fields(fields, with_rules=True)
         operation["requestBody"] = {"required": "required" in body, "content": {"application/json": {"schema": body}}}
-    for field in [] if binding.has_body else fields:
+        return operation
+    for field in fields:
         schema = schemas.of_value(field) | _rules(field)
         parameter = {"name": field.name, "in": "query", "description": _comment(field), "schema": schema}
         operation["parameters"].append(parameter | {"required": _is_required(field)})

@@ -61,9 +61,10 @@ async def serving_http(routes: Sequence[BaseRoute], settings: Settings, has_toke
     with listener:
         config.load()
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or a body waits for its headers' ACK
-        task = asyncio.create_task((server := _Server(config)).serve([listener]))
+        server = _Server(config)
+        task = asyncio.create_task(server.serve([listener]))
         try:
-            yield f"http{'s' * config.is_ssl}://{advertised(settings, listener.getsockname()[1])}"
+            yield f"{'https' if config.is_ssl else 'http'}://{advertised(settings, listener.getsockname()[1])}"
         finally:
             server.should_exit = True
             await task

@@ -58,7 +58,10 @@ def describe(error: GreenroomError) -> Json:
 async def _call(binding: Binding, servicer: Any, gate: Gate, request: Request, body: bytes) -> Json | Events:
     method = binding.method
     message = message_factory.GetMessageClass(method.input_type)()
-    from_body(message, body) if binding.has_body else from_query(message, request.query_params.multi_items())
+    if binding.has_body:
+        from_body(message, body)
+    else:
+        from_query(message, request.query_params.multi_items())
     if binding.field:
         setattr(message, binding.field, binding.name.replace("{id}", request.path_params["id"]))
     refuse(violations(message))

@@ -9,8 +9,8 @@ from typing import TypeVar
 import grpc
 
 from greenroom.core.errors import Aborted
+from greenroom.core.reports import Report
 from greenroom.rpc.server import Host
-from greenroom.stores.source import Report
 from greenroom.v1.deployer_pb2 import Deployment, ListDeploymentsRequest, WaitDeploymentRequest
 from greenroom.v1.predictor_pb2 import GetLoadRequest
 from greenroom.workers.budget import Budget

@@ -2,7 +2,8 @@
 
 import json
 import re
-from typing import Any
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
 
 from google.protobuf.descriptor import ServiceDescriptor
 from google.protobuf.descriptor_pb2 import MethodOptions
@@ -10,6 +11,7 @@ from google.protobuf.descriptor_pb2 import MethodOptions
 from greenroom.core.errors import BadInput
 from greenroom.rpc.status import MAX_METADATA_BYTES
 
+T = TypeVar("T")
 HUB_TOKEN_KEY = "hub-token"
 MAX_MESSAGE_BYTES = 16 * 2**20
 DEFAULT_PAGE, MAX_PAGE = 100, 200
@@ -42,6 +44,13 @@ def page_size(request: Any) -> int:
     return min(int(request.page_size) or DEFAULT_PAGE, MAX_PAGE)
 
 
+async def paged(request: Any, fetch: Callable[[int, int], Awaitable[list[tuple[int, T]]]]) -> tuple[list[T], str]:
+    """A page, and the next one's token. `fetch` takes a count and the number to go on from, and numbers its items."""
+    size = page_size(request)
+    found = await fetch(size + 1, int(request.page_token or 0))
+    return [item for _, item in found[:size]], str(found[size - 1][0]) if len(found) > size else ""
+
+
 def hub_token(context: Any) -> str:
     token = str(dict(iter(context.invocation_metadata())).get(HUB_TOKEN_KEY, ""))
     if not re.fullmatch(r"[!-~]*", token):  # an HTTP library would refuse it, and quote it
@@ -56,9 +65,8 @@ def channel_options(service: ServiceDescriptor, balancing: str = "pick_first") -
             continue
         level = method.GetOptions().idempotency_level
         streams = method.server_streaming or method.client_streaming
-        seconds = (
-            STREAM_SECONDS if streams else READ_SECONDS if level == MethodOptions.NO_SIDE_EFFECTS else CALL_SECONDS
-        )
+        unary_seconds = READ_SECONDS if level == MethodOptions.NO_SIDE_EFFECTS else CALL_SECONDS
+        seconds = STREAM_SECONDS if streams else unary_seconds
         config = {"name": [{"service": service.full_name, "method": method.name}], "timeout": f"{seconds}s"}
         # The caller of a stream decides how to go on: gRPC would start its work over unseen.
         methods.append(config | ({"retryPolicy": RETRY} if level and not streams else {}))

@@ -7,7 +7,7 @@ from typing import Any, Generic, TypeVar
 
 from greenroom.core.chores import cancel_once
 from greenroom.core.errors import Unavailable
-from greenroom.stores.source import Report
+from greenroom.core.reports import Report
 from greenroom.v1.resources_pb2 import Progress
 
 T = TypeVar("T")
@@ -46,6 +46,17 @@ class Operation(Generic[T]):
     def _wake(self) -> None:
         for follower in self._followers:
             follower.set()
+
+
+async def streamed(
+    work: Callable[[Report], Coroutine[Any, Any, Any]], response: Callable[..., T]
+) -> AsyncGenerator[T, None]:
+    """The responses of a call that streams `progress` and then a `result`."""
+    run = Operation(work)
+    async with contextlib.aclosing(run.follow()) as updates:
+        async for progress in updates:
+            yield response(progress=progress)
+    yield response(result=run.task.result())
 
 
 async def final_update(call: Any, on_progress: Callable[[Progress], Awaitable[None]]) -> Any:

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from greenroom.core.errors import BadInput, Fault
-from greenroom.stores.source import ADAPTER_CONFIG, CHECKPOINT_FILE, HUB_REPO, OUTWARD, Report, Source, locate
+from greenroom.core.reports import Report
+from greenroom.stores.source import ADAPTER_CONFIG, CHECKPOINT_FILE, HUB_REPO, OUTWARD, Source, locate
 
 
 class AdaptedSource:

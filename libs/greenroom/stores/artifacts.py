@@ -37,12 +37,16 @@ def artifact_prefix(digest: str) -> str:
     return f"artifacts/{digest.removeprefix('sha256:')}"
 
 
+def file_of(name: str, path: Path) -> File:
+    return File(path=name, size_bytes=path.stat().st_size, sha256=disk.sha256(path))
+
+
 def draft_of(folder: Path, settings: Settings) -> Draft:
     """Stores the files of a folder, which must not change again, as a new draft."""
     store, key = open_store(settings.store_uri, settings), os.urandom(32).hex()
 
     def send(path: Path) -> File:
-        file = File(path=path.name, size_bytes=path.stat().st_size, sha256=disk.sha256(path))
+        file = file_of(path.name, path)
         store.upload(f"{draft_prefix(key)}/{path.name}", path, file.sha256)
         return file
 

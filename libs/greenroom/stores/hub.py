@@ -22,8 +22,9 @@ from tqdm import tqdm
 
 from greenroom.core import disk
 from greenroom.core.errors import BadInput, Fault, Unavailable, WrongState
+from greenroom.core.reports import Report, unreported
 from greenroom.core.settings import Settings
-from greenroom.stores.source import Report, downloads
+from greenroom.stores.source import downloads
 from greenroom.stores.store import Entry
 
 TIMEOUT_SECONDS = 20
@@ -47,7 +48,7 @@ class HubSource:
 
     def read(self, name: str, offset: int = 0, length: int | None = None) -> bytes:
         if length is None or self.is_local(name):
-            with self.fetch(name, lambda *_: None).open("rb") as file:
+            with self.fetch(name, unreported).open("rb") as file:
                 file.seek(offset)
                 return file.read(length)
         headers = build_hf_headers(token=self._token) | {"Range": f"bytes={offset}-{offset + length - 1}"}
@@ -59,7 +60,7 @@ class HubSource:
 
     def content_id(self, name: str) -> str:
         version = self.files[name].version
-        return version if len(version) == 64 else disk.sha256(self.fetch(name, lambda *_: None))
+        return version if len(version) == 64 else disk.sha256(self.fetch(name, unreported))
 
     def is_local(self, name: str) -> bool:
         return bool(self._cached(name)) or (self._downloads() / name).is_file()

@@ -1,7 +1,6 @@
 """Where a model comes from: a Hub repo, a folder, an S3 prefix or an artifact."""
 
 import re
-from collections.abc import Callable
 from pathlib import Path, PurePath
 from typing import Protocol
 
@@ -9,6 +8,7 @@ from greenroom.core import disk
 from greenroom.core.endpoints import HUB
 from greenroom.core.errors import BadInput, Fault, NotFound, WrongState
 from greenroom.core.names import fingerprint
+from greenroom.core.reports import Report
 from greenroom.core.settings import Settings
 from greenroom.stores.artifacts import artifact_prefix, read_artifact
 from greenroom.stores.store import Entry, open_store
@@ -21,9 +21,6 @@ CHECKPOINT_FILE = re.compile(
     r"|special_tokens_map\.json|added_tokens\.json|vocab\.json|merges\.txt|chat_template\.jinja",
     re.ASCII,
 )
-
-Report = Callable[[str, int, int], None]
-"""Takes what is being done, how much is done, and the total."""
 
 
 class Source(Protocol):

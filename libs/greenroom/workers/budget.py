@@ -13,9 +13,9 @@ import sqlalchemy as sa
 from greenroom.core.chores import interrupted_by
 from greenroom.core.database import Database
 from greenroom.core.errors import Aborted, Exhausted, Unavailable
-from greenroom.core.names import byte_size
+from greenroom.core.figures import byte_size
+from greenroom.core.reports import Report
 from greenroom.core.settings import Settings
-from greenroom.stores.source import Report
 from greenroom.workers.devices import Device
 from greenroom.workers.tables import leases
 

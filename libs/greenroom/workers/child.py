@@ -27,7 +27,10 @@ class Child:
         self._channel = os.fdopen(os.dup(1), "w")
         os.dup2(2, 1)  # whatever a library prints goes to the log
         log_to(logging.StreamHandler())
-        order = json.loads(os.environ.pop(ORDER_VARIABLE, "") or sys.stdin.buffer.readline() or os._exit(1))
+        line = os.environ.pop(ORDER_VARIABLE, "") or sys.stdin.buffer.readline()
+        if not line:  # its parent has died already
+            os._exit(1)
+        order = json.loads(line)
         self.rank, self.ranks = 0, len(order.get("environments", [None]))
         if self.ranks > 1:
             self.rank = int(os.environ["LOCAL_RANK"])

@@ -21,8 +21,8 @@ from opentelemetry import propagate
 
 from greenroom.core import disk
 from greenroom.core.errors import Fault, GreenroomError, Unavailable
+from greenroom.core.reports import Report
 from greenroom.core.settings import MIB, Settings
-from greenroom.stores.source import Report
 from greenroom.workers import processes
 from greenroom.workers.devices import Device, environment
 

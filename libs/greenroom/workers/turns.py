@@ -3,7 +3,7 @@
 import contextlib
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from filelock import FileLock
@@ -12,6 +12,9 @@ from greenroom.core.names import fingerprint
 
 POLL_SECONDS = 0.002
 QUIET_SECONDS = 2.0  # without chat, after which background work goes on
+
+Turn = Callable[[], contextlib.AbstractContextManager[object]]
+"""Held around each use of the device."""
 
 
 def device_file(home: Path, suffix: str) -> Path:

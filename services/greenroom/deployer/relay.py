@@ -14,7 +14,7 @@ from greenroom.core.settings import Settings
 from greenroom.core.statistics import standing
 from greenroom.deployer.holds import Holds
 from greenroom.prompts.formatter import completed, render
-from greenroom.prompts.script import Script
+from greenroom.prompts.script import Script, message
 from greenroom.prompts.spec import spec_faults
 from greenroom.protocols.chunks import Choice
 from greenroom.protocols.outside import Caller
@@ -33,13 +33,11 @@ class Relay(stubs.PredictorServiceServicer):
     async def Predict(self, request: PredictRequest, context: Any) -> Reply:
         return await self._reply(request, lambda _: None)
 
-    async def StreamPredict(self, request: PredictRequest, context: Any) -> AsyncGenerator[ReplyUpdate, None]:
+    def StreamPredict(self, request: PredictRequest, context: Any) -> AsyncGenerator[ReplyUpdate, None]:
         async def answer(tell: Callable[[ReplyUpdate], object]) -> ReplyUpdate:
             return ReplyUpdate(result=await self._reply(request, lambda piece: tell(ReplyUpdate(pieces=[piece]))))
 
-        async with contextlib.aclosing(telling(answer)) as updates:
-            async for update in updates:
-                yield update
+        return telling(answer)
 
     async def GetLoad(self, request: GetLoadRequest, context: Any) -> Load:
         raise WrongState("a relay cannot know how busy its endpoints are")
@@ -91,10 +89,7 @@ def prompt_of(request: PredictRequest) -> tuple[str, dict[str, Any]]:
     script = _fitted(Script.of(request.conversation, str), request.generation_params.max_input_tokens)
     if request.HasField("formatter"):
         return "completions", {"prompt": render(completed(request.formatter), script)}
-    system = "\n\n".join(filter(None, (script.memory, script.prompt)))
-    messages = [{"role": "system", "content": system}] * bool(system or not script.lines)
-    messages += [{"role": "user" if line.from_user else "assistant", "content": line.message} for line in script.lines]
-    return "chat/completions", {"messages": messages}
+    return "chat/completions", {"messages": script.messages() or [message("system", "")]}
 
 
 def sampling_of(request: PredictRequest, index: int) -> dict[str, Any]:

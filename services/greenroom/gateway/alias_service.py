@@ -1,20 +1,20 @@
 """GatewayService's methods for aliases and their challengers."""
 
-import contextlib
 from collections.abc import AsyncIterator
 from typing import Any
 
 from google.protobuf.empty_pb2 import Empty
 
+from greenroom.core.reports import Report
 from greenroom.gateway.arena_service import ArenaMethods
 from greenroom.gateway.cases import Cases
 from greenroom.gateway.challengers import Challengers
 from greenroom.gateway.job_quota import JobQuota
 from greenroom.gateway.job_service import JobMethods
 from greenroom.gateway.promotions import Promotions
-from greenroom.gateway.records import require
+from greenroom.gateway.states import require
 from greenroom.rpc.policy import hub_token
-from greenroom.rpc.progress import Operation
+from greenroom.rpc.progress import streamed
 from greenroom.rpc.server import Host
 from greenroom.v1 import alias_pb2 as pb
 from greenroom.v1.submission_pb2 import Submission
@@ -45,14 +45,13 @@ class AliasMethods(ArenaMethods, JobMethods):
         await self._cases.aliases.delete(request.name)
         return Empty()
 
-    async def CreateChallenger(
+    def CreateChallenger(
         self, request: pb.CreateChallengerRequest, context: Any
     ) -> AsyncIterator[pb.CreateChallengerResponse]:
-        await self._take_formatter(request.spec)
-        run = Operation(lambda report: self._challengers.create(request, hub_token(context), report))
-        async with contextlib.aclosing(run.follow()) as updates:
-            async for progress in updates:
-                yield pb.CreateChallengerResponse(progress=progress)
-        result = run.task.result()
-        result.submission.CopyFrom((await self._ratings.rated(result.submission))[0])
-        yield pb.CreateChallengerResponse(result=result)
+        async def create(report: Report) -> pb.Challenge:
+            await self._take_formatter(request.spec)
+            result = await self._challengers.create(request, hub_token(context), report)
+            result.submission.CopyFrom((await self._ratings.rated(result.submission))[0])
+            return result
+
+        return streamed(create, pb.CreateChallengerResponse)

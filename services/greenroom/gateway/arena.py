@@ -5,16 +5,17 @@ import itertools
 import random
 from collections.abc import Sequence
 
-from greenroom.core.chores import batched, together
+from greenroom.core.chores import together
 from greenroom.core.errors import BadInput, GreenroomError, WrongState
 from greenroom.core.names import fingerprint
+from greenroom.core.reports import Report
+from greenroom.core.sequences import batched
 from greenroom.gateway.chat import Chats
 from greenroom.gateway.ratings import Ratings
-from greenroom.gateway.records import require
 from greenroom.gateway.roster import Roster
+from greenroom.gateway.states import require
 from greenroom.prompts import samples
 from greenroom.rpc.server import Host
-from greenroom.stores.source import Report
 from greenroom.v1 import gateway_pb2 as pb
 from greenroom.v1.arena_pb2 import Battle, GetLeaderboardRequest, Leaderboard, Side
 from greenroom.v1.generation_pb2 import Candidate, Conversation, Reply

@@ -1,6 +1,5 @@
 """GatewayService's methods for the arena."""
 
-import contextlib
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -11,7 +10,7 @@ from greenroom.gateway.chat import Chats
 from greenroom.gateway.lifecycle import Lifecycle
 from greenroom.gateway.ratings import Ratings
 from greenroom.gateway.retirement import Retirement
-from greenroom.rpc.progress import Operation
+from greenroom.rpc.progress import streamed
 from greenroom.rpc.server import Host
 from greenroom.v1 import arena_pb2 as arena
 from greenroom.v1 import gateway_pb2 as pb
@@ -37,12 +36,8 @@ class ArenaMethods:
     async def CastVote(self, request: arena.CastVoteRequest, context: Any) -> arena.Battle:
         return await self._host.peers.scorer.CastVote(request)
 
-    async def RunArena(self, request: pb.RunArenaRequest, context: Any) -> AsyncIterator[pb.RunArenaResponse]:
-        run = Operation(lambda report: self._arena.run(request, report))
-        async with contextlib.aclosing(run.follow()) as updates:
-            async for progress in updates:
-                yield pb.RunArenaResponse(progress=progress)
-        yield pb.RunArenaResponse(result=run.task.result())
+    def RunArena(self, request: pb.RunArenaRequest, context: Any) -> AsyncIterator[pb.RunArenaResponse]:
+        return streamed(lambda report: self._arena.run(request, report), pb.RunArenaResponse)
 
     async def ImportVotes(self, request: arena.ImportVotesRequest, context: Any) -> arena.ImportVotesResponse:
         return await self._host.peers.scorer.ImportVotes(request)

@@ -14,8 +14,8 @@ from greenroom.core.errors import Aborted, GreenroomError, Unavailable
 from greenroom.core.telemetry import SECONDS, under
 from greenroom.gateway.background import BackgroundStages
 from greenroom.gateway.cases import POLL_SECONDS, Cases
-from greenroom.gateway.records import STAGES, UNFINISHED, is_current, stage
 from greenroom.gateway.stages import Outcome, Stages
+from greenroom.gateway.states import STAGES, UNFINISHED, is_current, stage
 from greenroom.rpc.server import Host
 from greenroom.rpc.status import to_error
 from greenroom.v1.pipeline_pb2 import Case

@@ -5,9 +5,10 @@ import functools
 from greenroom.core.errors import Aborted, WrongState
 from greenroom.gateway import curve
 from greenroom.gateway.cases import Cases
-from greenroom.gateway.records import is_current, predict_request
+from greenroom.gateway.records import predict_request
 from greenroom.gateway.roster import fingerprint_of
 from greenroom.gateway.stages import OnProgress, Outcome
+from greenroom.gateway.states import is_current
 from greenroom.rpc.progress import final_update
 from greenroom.rpc.server import Host
 from greenroom.v1.arena_pb2 import SafetyReport

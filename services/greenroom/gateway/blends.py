@@ -1,7 +1,7 @@
 """Blends: submissions that have each turn answered by one of several others, at random."""
 
 from greenroom.core.errors import BadInput, Fault
-from greenroom.gateway import records
+from greenroom.gateway import records, states
 from greenroom.gateway.roster import fingerprint_of
 from greenroom.v1.gateway_pb2 import CreateBlendRequest
 from greenroom.v1.pipeline_pb2 import Case, Member
@@ -20,7 +20,7 @@ def blend_of(members: list[Case], request: CreateBlendRequest) -> Case:
         name = member.submission.submission_id
         if member.members:
             raise BadInput.of(Fault("submissions", f"{name} is itself a blend; name its members"))
-        records.require(member, "blended", Submission.STATUS_DEPLOYED, Submission.STATUS_INACTIVE)
+        states.require(member, "blended", Submission.STATUS_DEPLOYED, Submission.STATUS_INACTIVE)
         settings = records.predict_request(member.submission)
         case.members.append(
             Member(submission_id=name, fingerprint=fingerprint_of(member), template=member.template, request=settings)

@@ -13,7 +13,7 @@ from google.protobuf import json_format
 from greenroom.core.database import Database
 from greenroom.core.errors import AlreadyExists, Exhausted, NotFound
 from greenroom.core.names import resource_id
-from greenroom.gateway import records
+from greenroom.gateway import records, states
 from greenroom.gateway.aliases import Aliases, holder_of
 from greenroom.gateway.tables import events, submissions
 from greenroom.v1.pipeline_pb2 import Case
@@ -152,7 +152,7 @@ def _columns(case: Case, change: int) -> dict[str, object]:
     record = case.submission
     is_pending, is_deployed = record.status == Submission.STATUS_PENDING, record.status == Submission.STATUS_DEPLOYED
     return {
-        "unsettled": case.releasing or is_pending or bool(records.due_in_background(case)),
+        "unsettled": case.releasing or is_pending or bool(states.due_in_background(case)),
         "charged_to": record.developer_uid if is_pending or is_deployed else None,
         "packed": case.SerializeToString(),
         "change": change,

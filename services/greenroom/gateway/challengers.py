@@ -12,7 +12,8 @@ from pathlib import Path
 from greenroom.core.documents import given, word
 from greenroom.core.errors import BadInput, NotFound, WrongState
 from greenroom.core.names import SHORT_ID, fingerprint, resource_id
-from greenroom.gateway import records
+from greenroom.core.reports import Report
+from greenroom.gateway import records, states
 from greenroom.gateway.arena import Arena
 from greenroom.gateway.cases import Cases
 from greenroom.gateway.job_quota import JobQuota
@@ -23,7 +24,7 @@ from greenroom.rpc.policy import HUB_TOKEN_KEY, MAX_PAGE
 from greenroom.rpc.progress import cancelled_after
 from greenroom.rpc.server import Host
 from greenroom.stores.artifacts import draft_of
-from greenroom.stores.source import HUB_REPO, Report, open_source
+from greenroom.stores.source import HUB_REPO, open_source
 from greenroom.v1 import gateway_pb2 as pb
 from greenroom.v1.alias_pb2 import Challenge, CreateChallengerRequest
 from greenroom.v1.arena_pb2 import ListBattlesRequest
@@ -69,8 +70,8 @@ class Challengers:
         if not request.model:
             await asyncio.to_thread(self._name_weights, asked, incumbent, hub_token)
         report("reading the votes", 0, 0)
-        async with self._pairs(request.votes_of) as asked.data.upload, self.quota.room():
-            asked.data.name = DATA
+        async with self._pairs(request.votes_of) as upload, self.quota.room():
+            asked.data.upload, asked.data.name = upload, DATA
             job = await self.host.peers.trainer.CreateTrainingJob(asked, metadata=((HUB_TOKEN_KEY, hub_token),))
         with cancelled_after(self.host.peers.trainer.WatchJob(WatchJobRequest(name=job.name))) as call:
             async for update in call:
@@ -137,9 +138,9 @@ class Challengers:
     async def _fight(self, request: CreateChallengerRequest, challenger: str, holder: str, report: Report) -> str:
         """Returns the name on the judge's votes. Safety comes first, since a floor keeps others out of the arena."""
         async for case in self.cases.watch(challenger):
-            if SAFETY not in records.due_in_background(case):
+            if SAFETY not in states.due_in_background(case):
                 break
-            progress = records.stage(case, SAFETY).progress
+            progress = states.stage(case, SAFETY).progress
             report(f"{challenger}: {SAFETY}", progress.done, progress.total)
         fight = pb.RunArenaRequest(submissions=[challenger, holder], conversations=request.conversations)
         fight.judge = request.judge
@@ -148,7 +149,7 @@ class Challengers:
 
 def _require_fit(incumbent: Case, spec: TrainSpec) -> None:
     name = incumbent.submission.submission_id
-    records.require(incumbent, "challenged", Submission.STATUS_DEPLOYED)
+    states.require(incumbent, "challenged", Submission.STATUS_DEPLOYED)
     if incumbent.members:
         raise BadInput(f"{name} is a blend, which has no weights of its own; challenge a member")
     if incumbent.template.endpoint:

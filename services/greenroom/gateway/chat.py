@@ -12,7 +12,8 @@ from greenroom.core import retries
 from greenroom.core.errors import Unavailable
 from greenroom.gateway.cases import Cases
 from greenroom.gateway.ratings import Ratings
-from greenroom.gateway.records import predict_request, require
+from greenroom.gateway.records import predict_request
+from greenroom.gateway.states import require
 from greenroom.rpc.server import Host
 from greenroom.rpc.status import translated
 from greenroom.v1.deployer_pb2 import WaitDeploymentRequest

@@ -18,18 +18,9 @@ from greenroom.gateway.attempts import Attempts
 from greenroom.gateway.background import BackgroundStages
 from greenroom.gateway.callers import limited_to
 from greenroom.gateway.cases import Cases
-from greenroom.gateway.records import (
-    STAGES,
-    change_status,
-    deployment_holders,
-    due_in_background,
-    has_stage,
-    is_current,
-    require,
-    schedule,
-    stage,
-)
+from greenroom.gateway.records import deployment_holders, has_stage
 from greenroom.gateway.stages import Stages
+from greenroom.gateway.states import STAGES, change_status, due_in_background, is_current, require, schedule, stage
 from greenroom.gateway.workflows import Workflows
 from greenroom.rpc.server import Host
 from greenroom.rpc.status import translated
@@ -56,15 +47,7 @@ class Lifecycle:
         )
 
     async def create(self, new: Case, request_id: str, request_hash: str, hub_token: str) -> Case:
-        parent = new.submission.lineage[-1] if new.submission.lineage else ""
-        origin = (
-            f"submitted from job {parent}"
-            if is_job(parent)
-            else f"resubmitted from {parent}"
-            if parent
-            else "submitted"
-        )
-        lines = [Event(message=f"pending: {origin}")]
+        lines = [Event(message=f"pending: {_origin(new.submission)}")]
 
         async def create() -> Case:
             case = await self._cases.create(new, request_id, request_hash, lines, self._quota())
@@ -231,6 +214,13 @@ class Lifecycle:
             stored.submission.ClearField("deployment")
 
         return await self._cases.update(holder, change)
+
+
+def _origin(record: Submission) -> str:
+    if not record.lineage:
+        return "submitted"
+    parent = record.lineage[-1]
+    return f"submitted from job {parent}" if is_job(parent) else f"resubmitted from {parent}"
 
 
 def _runs_unasked(case: Case, name: str) -> bool:

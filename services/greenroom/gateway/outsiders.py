@@ -24,7 +24,8 @@ LISTED_MODELS = 20
 
 def spec_faults(spec: Spec) -> list[Fault]:
     named = [field.name for field, _ in spec.ListFields() if field.name in FOR_WEIGHTS]
-    named += ["reward_model"] * (spec.reward_model not in ("", "default", LIKELIHOOD))
+    if spec.reward_model not in ("", "default", LIKELIHOOD):
+        named.append("reward_model")
     return [Fault(name, "does not apply to an endpoint, which computes its own replies") for name in named]
 
 

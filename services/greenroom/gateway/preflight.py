@@ -8,7 +8,7 @@ from greenroom.core import disk
 from greenroom.core.documents import given
 from greenroom.core.endpoints import is_endpoint
 from greenroom.core.errors import BadInput, Fault, NotFound
-from greenroom.core.names import byte_size, model_size
+from greenroom.core.figures import byte_size, model_size
 from greenroom.core.settings import Settings
 from greenroom.formats import footprint
 from greenroom.formats.checkpoint import Checkpoint, inspect
@@ -47,7 +47,7 @@ def preflight(case: Case, settings: Settings, devices: list[Device], hub_token: 
     try:
         source, inherited = _open(case, settings, hub_token)
     except BadInput as error:
-        return faults + (error.faults or [Fault("model", str(error))])
+        return faults + error.faults_or("model")
     checkpoint = inspect(source)
     profiles, obstacles = candidates(case.spec.profile, checkpoint)
     faults += checkpoint.faults + obstacles
@@ -60,11 +60,8 @@ def preflight(case: Case, settings: Settings, devices: list[Device], hub_token: 
         record.model_architecture = checkpoint.config.architecture
     if checkpoint.tensors and profiles:
         faults += _memory_faults(case, checkpoint, classifier, profiles, devices, settings)
-        faults += (
-            []
-            if inherited or settings.database or settings.runtime != "process"
-            else _disk_faults(checkpoint, profiles[0], settings)
-        )
+        if not (inherited or settings.database) and settings.runtime == "process":
+            faults += _disk_faults(checkpoint, profiles[0], settings)
     if not checkpoint.faults:
         record.model_num_parameters, record.model_size = (checkpoint.parameters, model_size(checkpoint.parameters))
     if not faults:

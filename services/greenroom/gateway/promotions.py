@@ -2,18 +2,18 @@
 
 from greenroom.core.documents import word
 from greenroom.core.errors import Aborted, NotFound, WrongState
+from greenroom.core.names import PEOPLE
 from greenroom.core.settings import Settings
 from greenroom.gateway.aliases import move
 from greenroom.gateway.cases import Cases
 from greenroom.gateway.lifecycle import Lifecycle
 from greenroom.gateway.ratings import Ratings
-from greenroom.gateway.records import require
+from greenroom.gateway.states import require
 from greenroom.v1.alias_pb2 import Alias, Promotion
 from greenroom.v1.arena_pb2 import CompareRequest, Comparison
 from greenroom.v1.submission_pb2 import Submission
 
 USUAL_FLOOR = 0.9  # where the operator has set none
-PEOPLE = "people"
 
 
 class Promotions:

@@ -48,7 +48,8 @@ class Ratings:
         roster = await self.roster()
         request.first, request.second = roster.id_of(request.first), roster.id_of(request.second)
         known = [roster.contender(name) for name in (request.first, request.second) if name in roster.cases]
-        known += [*roster.cases] * (len(known) < 2)  # to suggest the name that was meant
+        if len(known) < 2:
+            known += roster.cases  # to suggest the name that was meant
         return await self._peers.scorer.Weigh(WeighRequest(request=request, twins=roster.twins, known=known))
 
     async def rated(self, *records: Submission) -> tuple[Submission, ...]:

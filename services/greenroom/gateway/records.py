@@ -9,19 +9,18 @@ from google.protobuf.field_mask_pb2 import FieldMask
 from google.protobuf.message import Message
 
 from greenroom.core import endpoints, names
-from greenroom.core.documents import given, is_ours, word
-from greenroom.core.errors import BadInput, Fault, WrongState
+from greenroom.core.documents import given, is_ours
+from greenroom.core.errors import BadInput, Fault
 from greenroom.formats.profiles import canonical
+from greenroom.gateway.states import STAGES
 from greenroom.prompts.spec import LIKELIHOOD, OWN_ENGINE, with_defaults
 from greenroom.stores.source import locate, short_name
 from greenroom.v1.gateway_pb2 import CreateSubmissionRequest, ResubmitSubmissionRequest
 from greenroom.v1.job_pb2 import Job
 from greenroom.v1.pipeline_pb2 import Case
 from greenroom.v1.predictor_pb2 import PredictRequest
-from greenroom.v1.submission_pb2 import Event, Spec, Stage, Submission
+from greenroom.v1.submission_pb2 import Spec, Stage, Submission
 
-STAGES = ("preflight", "quantize", "store", "template", "deploy", "stress_check")
-UNFINISHED = (Stage.STATUS_PENDING, Stage.STATUS_RUNNING)
 OF_BLENDS = ("store", "deploy", "family_friendly")  # the first two hold its members' artifacts and deployments
 NOT_OF_ENDPOINTS = ("quantize", "store")
 
@@ -161,32 +160,6 @@ def identify(case: Case, version: int) -> None:
     record.display_name = case.spec.display_name or record.model_name
 
 
-def stage(case: Case, name: str) -> Stage:
-    return next(stage for stage in case.submission.stages if stage.name == name)
-
-
-def change_status(case: Case, status: Submission.Status.ValueType, reason: str) -> list[Event]:
-    before = word(case.submission, "status")
-    case.submission.status = status
-    level = "error" if status == Submission.STATUS_FAILED else "info"
-    return [Event(level=level, message=f"{before} -> {word(case.submission, 'status')}: {reason}")]
-
-
-def require(case: Case, verb: str, *allowed: Submission.Status.ValueType) -> None:
-    record = case.submission
-    if record.status not in allowed:
-        command = {Submission.STATUS_INACTIVE: "redeploy", Submission.STATUS_FAILED: "retry"}.get(record.status)
-        advice = (
-            f" (`greenroom {command} {record.submission_id}`)"
-            if command and Submission.STATUS_DEPLOYED in allowed
-            else ""
-        )
-        choices = " or ".join(word(Submission(status=status), "status") for status in allowed)
-        raise WrongState(
-            f"{record.submission_id} is {word(record, 'status')}; to be {verb} it must be {choices}{advice}"
-        )
-
-
 def predict_request(record: Submission) -> PredictRequest:
     """With the submission's settings, and no prompt yet."""
     return PredictRequest(
@@ -195,30 +168,6 @@ def predict_request(record: Submission) -> PredictRequest:
         reward=given(record, "reward"),
         deployment=record.deployment,
     )
-
-
-def schedule(case: Case, name: str) -> None:
-    """Asks for a new run of a background stage, which a record need not have had before."""
-    rows = case.submission.stages
-    row = next((row for row in rows if row.name == name), None) or rows.add()
-    row.CopyFrom(Stage(name=name, status=Stage.STATUS_PENDING, attempts=row.attempts))
-    case.background_runs[name] += 1
-
-
-def due_in_background(case: Case) -> list[str]:
-    """The background stages that are running, or should be."""
-    if case.submission.status != Submission.STATUS_DEPLOYED:
-        return []
-    return [row.name for row in case.submission.stages if row.name not in STAGES and row.status in UNFINISHED]
-
-
-def is_current(case: Case, began: Case, name: str) -> bool:
-    """Whether the run of a stage that `began` with a case is still the one that counts."""
-    if name not in STAGES:
-        return name in due_in_background(case) and case.background_runs[name] == began.background_runs[name]
-    row = stage(case, name)  # another gateway may have taken over, and begun its own attempt
-    is_open = case.submission.status == Submission.STATUS_PENDING and row.status in UNFINISHED
-    return is_open and (case.run, row.attempts) == (began.run, stage(began, name).attempts)
 
 
 def deployment_holders(case: Case) -> list[str]:

@@ -40,7 +40,9 @@ class Retirement:
                 if record.submission_id not in policy.pinned:
                     due = Timestamp(seconds=int(time.time() + settings.retire_grace_seconds))
                     response.retired.add(submission_id=record.submission_id, evidence=evidence, teardown_time=due)
-        for retired in [] if dry_run else response.retired:
+        if dry_run:
+            return response
+        for retired in response.retired:
             if (await self._ratings.roster()).deployed(retired.evidence.second):  # it may just have been deactivated
                 await self._lifecycle.retire(retired.submission_id, _reason(retired.evidence), retired.teardown_time)
         return response
@@ -59,7 +61,9 @@ class Retirement:
             return []
         overdue = [r for r in records if r.HasField("teardown_time") and r.teardown_time.seconds <= time.time()]
         overdue = [record for record in overdue if record.submission_id not in (*self._pinned, *named)]
-        for record in [] if dry_run else overdue:
+        if dry_run:
+            return overdue
+        for record in overdue:
             with contextlib.suppress(WrongState):  # it has just been redeployed
                 await self._lifecycle.end_grace(record.submission_id)
         return overdue

@@ -6,16 +6,16 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from greenroom.core import disk
-from greenroom.core.errors import BadInput, Fault, NotFound
+from greenroom.core.errors import BadInput, Fault, NotFound, all_of
 from greenroom.core.names import is_job
+from greenroom.core.reports import unreported
 from greenroom.core.settings import Settings
 from greenroom.formats.checkpoint import Checkpoint
 from greenroom.formats.classifier import files_of, inspect_classifier, reward_faults
 from greenroom.prompts.spec import LIKELIHOOD, reward_of, reward_source
 from greenroom.rpc.server import Host
 from greenroom.rpc.status import translated
-from greenroom.stores.artifacts import digest_of, draft_prefix
+from greenroom.stores.artifacts import digest_of, draft_prefix, file_of
 from greenroom.stores.source import Source, locate, open_source
 from greenroom.stores.store import open_store
 from greenroom.v1.pipeline_pb2 import Case
@@ -30,10 +30,10 @@ def pin(case: Case, settings: Settings, hub_token: str) -> tuple[Checkpoint | No
         if not (source := _open(case, settings, hub_token)):
             return None, []
     except BadInput as error:
-        return None, [Fault("reward_model", text) for _, text in error.faults or [Fault("", str(error))]]
+        return None, all_of("reward_model", error.faults_or("model"))
     classifier = inspect_classifier(source)
     record.reward.MergeFrom(reward_of(case.spec))
-    faults = [Fault("reward_model", text) for _, text in classifier.faults] or reward_faults(classifier, record.reward)
+    faults = all_of("reward_model", classifier.faults) or reward_faults(classifier, record.reward)
     if not faults and not case.reward_revision:
         case.reward_revision = source.revision
     name = case.spec.reward_model if is_job(case.spec.reward_model) else case.reward_source
@@ -74,8 +74,8 @@ def _open(case: Case, settings: Settings, hub_token: str) -> Source | None:
 
 
 def _fetch(source: Source) -> tuple[list[Path], list[File]]:
-    paths = {name: source.fetch(name, lambda *_: None) for name in files_of(inspect_classifier(source))}
-    files = [File(path=name, size_bytes=path.stat().st_size, sha256=disk.sha256(path)) for name, path in paths.items()]
+    paths = {name: source.fetch(name, unreported) for name in files_of(inspect_classifier(source))}
+    files = [file_of(name, path) for name, path in paths.items()]
     source.check_unchanged()
     return list(paths.values()), files
 

@@ -113,4 +113,5 @@ def mark_frontier(board: Leaderboard) -> None:
     for own, row in sorted(zip(figures, whole, strict=True), key=lambda pair: pair[0], reverse=True):
         frontier = frontiers.setdefault(row.group, [])
         row.frontier = not any(best[1] >= own[1] and best[2] >= own[2] and best != own for best in reversed(frontier))
-        frontier += [own] * row.frontier
+        if row.frontier:
+            frontier.append(own)

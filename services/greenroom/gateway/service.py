@@ -12,7 +12,7 @@ from greenroom.core.documents import given
 from greenroom.core.endpoints import is_endpoint
 from greenroom.core.errors import Unavailable, refuse
 from greenroom.core.names import fingerprint, is_job, root_span_id
-from greenroom.gateway import overview, records
+from greenroom.gateway import overview, records, states
 from greenroom.gateway.alias_service import AliasMethods
 from greenroom.gateway.blends import blend_of
 from greenroom.gateway.cases import Cases
@@ -26,7 +26,7 @@ from greenroom.gateway.upload_service import UploadMethods
 from greenroom.prompts.spec import reward_source
 from greenroom.protocols.server import serving_http
 from greenroom.rpc.jobs import finished_job
-from greenroom.rpc.policy import hub_token, page_size
+from greenroom.rpc.policy import hub_token, paged
 from greenroom.rpc.server import Host, Service
 from greenroom.v1 import gateway_pb2 as pb
 from greenroom.v1 import gateway_pb2_grpc as stubs
@@ -34,7 +34,7 @@ from greenroom.v1.generation_pb2 import Reply, ReplyUpdate
 from greenroom.v1.job_pb2 import GetJobRequest
 from greenroom.v1.pipeline_pb2 import Case
 from greenroom.v1.predictor_pb2 import PredictRequest
-from greenroom.v1.submission_pb2 import Span, Stage, Submission
+from greenroom.v1.submission_pb2 import Event, Span, Stage, Submission
 from greenroom.workers.budget import Budget
 from greenroom.workers.devices import Hardware, working_hardware
 
@@ -75,7 +75,7 @@ class Gateway(AliasMethods, TokenMethods, UploadMethods, stubs.GatewayServiceSer
                 refuse(faults)
                 raise
             refuse(faults)
-            records.stage(case, "preflight").MergeFrom(Stage(status=Stage.STATUS_DONE, attempts=1))
+            states.stage(case, "preflight").MergeFrom(Stage(status=Stage.STATUS_DONE, attempts=1))
             return case.submission
         request_hash = fingerprint(request.SerializeToString(deterministic=True))
         return (await self.lifecycle.create(case, request.request_id, request_hash, token)).submission
@@ -84,12 +84,9 @@ class Gateway(AliasMethods, TokenMethods, UploadMethods, stubs.GatewayServiceSer
         return await self._record(await self._cases.get(request.name))
 
     async def ListSubmissions(self, request: pb.ListSubmissionsRequest, context: Any) -> pb.ListSubmissionsResponse:
-        size = page_size(request)
-        found = await self._cases.newest(size + 1, int(request.page_token or 0))
-        token = str(found[size - 1][0]) if len(found) > size else ""
-        return pb.ListSubmissionsResponse(
-            submissions=await self._ratings.rated(*(case.submission for _, case in found[:size])), next_page_token=token
-        )
+        cases, token = await paged(request, self._cases.newest)
+        rated = await self._ratings.rated(*(case.submission for case in cases))
+        return pb.ListSubmissionsResponse(submissions=rated, next_page_token=token)
 
     async def WatchSubmission(
         self, request: pb.WatchSubmissionRequest, context: Any
@@ -101,7 +98,7 @@ class Gateway(AliasMethods, TokenMethods, UploadMethods, stubs.GatewayServiceSer
             is_pending = case.submission.status == Submission.STATUS_PENDING  # when its updates are many
             record = self._ratings.as_last_rated(case.submission) if is_pending else await self._record(case)
             yield pb.WatchSubmissionResponse(submission=record, events=events)
-            is_busy = request.background and records.due_in_background(case)
+            is_busy = request.background and states.due_in_background(case)
             if not (is_pending or is_busy):
                 return
 
@@ -121,11 +118,12 @@ class Gateway(AliasMethods, TokenMethods, UploadMethods, stubs.GatewayServiceSer
         return await self._record(await self.lifecycle.teardown(await self._cases.id_of(request.name)))
 
     async def ListEvents(self, request: pb.ListEventsRequest, context: Any) -> pb.ListEventsResponse:
-        size, record = page_size(request), (await self._cases.get(request.parent)).submission
-        found = await self._cases.log(record.submission_id, int(request.page_token or 0), size + 1)
-        return pb.ListEventsResponse(
-            events=found[:size], next_page_token=str(found[size - 1].number) if len(found) > size else ""
-        )
+        async def numbered(count: int, after: int) -> list[tuple[int, Event]]:
+            return [(event.number, event) for event in await self._cases.log(record.submission_id, after, count)]
+
+        record = (await self._cases.get(request.parent)).submission
+        events, token = await paged(request, numbered)
+        return pb.ListEventsResponse(events=events, next_page_token=token)
 
     async def GetTrace(self, request: pb.GetTraceRequest, context: Any) -> pb.Trace:
         if (name := request.name.removesuffix("/trace")).startswith("jobs/"):

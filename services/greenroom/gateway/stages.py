@@ -6,7 +6,7 @@ from typing import NamedTuple
 from greenroom.core.documents import given
 from greenroom.core.endpoints import is_endpoint
 from greenroom.core.errors import WrongState, refuse
-from greenroom.core.names import byte_size, summary_of
+from greenroom.core.figures import byte_size, summary_of
 from greenroom.formats.profiles import kl_limit, over_limit
 from greenroom.gateway import reward_models
 from greenroom.gateway.preflight import faults_of
@@ -60,7 +60,8 @@ class Stages:
             calibration=spec.calibration,
             max_kl=kl_limit(spec),
         )
-        for request.profile in case.profiles:
+        for profile in case.profiles:
+            request.profile = profile
             result = (await final_update(self._peers.quantizer.Quantize(request), on_progress)).result
             record.receipt.CopyFrom(result.receipt)
             if not (problem := over_limit(result.receipt, request.max_kl)):

@@ -15,7 +15,7 @@ from tenacity import retry, retry_if_exception_type, wait_fixed
 from greenroom.core import sqlite
 from greenroom.core.chores import regularly, stop
 from greenroom.core.errors import Unavailable
-from greenroom.gateway.records import STAGES
+from greenroom.gateway.states import STAGES
 from greenroom.rpc.server import Host
 
 # Pinned: DBOS only recovers workflows of its own version, and would derive a new one from each release's code.

@@ -3,11 +3,11 @@
 import asyncio
 import time
 from collections.abc import AsyncGenerator, Callable
-from typing import Any
 
 from greenroom.core.chores import telling
 from greenroom.core.documents import given, to_document
 from greenroom.core.errors import Fault, refuse
+from greenroom.core.reports import unreported
 from greenroom.core.settings import Settings
 from greenroom.engine.device import DeviceThread
 from greenroom.engine.engine import CHUNK_TOKENS, Engine
@@ -60,7 +60,7 @@ class Model:
         self.traffic = Traffic(settings.home)
         self._thread = DeviceThread(DeviceTurn(settings.home).held)
         self._rewards = Rewards(self._thread, device, settings, reward)
-        shards = [source.fetch(shard, lambda *_: None) for shard in checkpoint.shards if not engine_url]
+        shards = [source.fetch(shard, unreported) for shard in checkpoint.shards if not engine_url]
         self._server = Child(engine, shards[0].parent, settings) if engine and not engine_url else None
         if engine_url:
             answers(f"{engine_url}/v1/models", lambda: True)  # the pod's startup probe ends the wait
@@ -138,9 +138,8 @@ class Model:
         if config.context and 0 < config.context < len(prompt.token_ids) + params.max_output_tokens:
             sizes = f"{len(prompt.token_ids)} tokens and {params.max_output_tokens} for the reply"
             refuse([Fault("prompt", f"{sizes} are more than the model's context window of {config.context}")])
-        values: dict[str, Any] = to_document(params) | {"seed": given(asked, "seed"), "ignore_eos": asked.ignore_eos}
-        del values["max_input_tokens"]  # the prompt has been cut to it
-        return prompt, Sampling(stopping_words=tuple(values.pop("stopping_words")), continues_prompt=is_raw, **values)
+        own = {"seed": given(asked, "seed"), "ignore_eos": asked.ignore_eos, "continues_prompt": is_raw}
+        return prompt, Sampling.of(**to_document(params), **own)
 
 
 def _update(news: list[News]) -> ReplyUpdate:

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from greenroom.core.documents import given
-from greenroom.core.errors import BadInput, Fault, refuse
+from greenroom.core.errors import BadInput, Fault, all_of, refuse
 from greenroom.core.settings import Settings
 from greenroom.engine.device import DeviceThread
 from greenroom.engine.rewards import Classifier
@@ -24,7 +24,7 @@ MAX_LOADED = 4
 class RewardModel:
     def __init__(self, source: Source, device: str, settings: Settings) -> None:
         self._checkpoint = checkpoint = inspect_classifier(source)
-        refuse([Fault("reward_model", fault.description) for fault in checkpoint.faults])
+        refuse(all_of("reward_model", checkpoint.faults))
         with as_folder(checkpoint) as folder:
             try:
                 self._classifier = Classifier(folder, torch.device(device))

@@ -9,6 +9,7 @@ import torch
 from greenroom.core import disk
 from greenroom.core.errors import WrongState
 from greenroom.core.names import fingerprint
+from greenroom.core.reports import Report
 from greenroom.engine.linear import Quantized
 from greenroom.engine.weights import Modules
 from greenroom.formats.profiles import Profile
@@ -18,7 +19,6 @@ from greenroom.kernels.cpu import floats
 from greenroom.kernels.gptq import gptq
 from greenroom.quantizer.passes import Pass, tokenize
 from greenroom.quantizer.shards import Block, Converter
-from greenroom.stores.source import Report
 from greenroom.v1.generation_pb2 import Conversation
 
 WINDOW = 1024

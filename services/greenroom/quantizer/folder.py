@@ -1,23 +1,22 @@
 """The quantizer alone: from a source to a folder of the user's."""
 
 import json
-import os
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from greenroom.core import disk
 from greenroom.core.documents import to_document
-from greenroom.core.errors import BadInput, Exhausted, WrongState
-from greenroom.core.names import byte_size
+from greenroom.core.errors import BadInput, WrongState
+from greenroom.core.reports import Report
 from greenroom.core.settings import Settings
 from greenroom.formats.profiles import AUTO, canonical, kl_limit, over_limit
 from greenroom.quantizer import plan
 from greenroom.stores.artifacts import RECEIPT
-from greenroom.stores.source import Report, Source
+from greenroom.stores.source import Source
 from greenroom.v1.resources_pb2 import Receipt
 from greenroom.v1.submission_pb2 import Spec
-from greenroom.workers.devices import environment, find_hardware
+from greenroom.workers.devices import confine_to_first_device
 
 
 def quantize_to_folder(
@@ -35,10 +34,8 @@ def quantize_to_folder(
     if not scratch.exists():
         if out.exists() and (not out.is_dir() or any(out.iterdir())):
             raise BadInput(f"{out} exists and is not an empty folder; name a new one, so that nothing is overwritten")
-        if (needed := profiles[0].size(checkpoint)) > (free := disk.free_bytes(out.absolute())):
-            raise Exhausted(f"too little disk: {out} needs {byte_size(needed)}, and {byte_size(free)} is free")
-    device = find_hardware(settings).devices[0]
-    os.environ.update(environment(device, settings))
+        disk.require_room(out, profiles[0].size(checkpoint))
+    device = confine_to_first_device(settings)
     from greenroom.quantizer.quantize import Job, quantize  # Numba reads its thread count when it is imported
 
     scratch.mkdir(parents=True, exist_ok=True)
@@ -47,15 +44,7 @@ def quantize_to_folder(
             for profile in profiles:
                 if not (journal := scratch / profile.name).exists():  # what is here is another profile's
                     _remove(*(set(out.iterdir()) - {scratch}), *(path for path in scratch.iterdir() if path.is_dir()))
-                job = Job(
-                    checkpoint,
-                    profile,
-                    str(out.absolute()),
-                    journal,
-                    device.kind,
-                    spec.calibration,
-                    measure,
-                )
+                job = Job(checkpoint, profile, str(out.absolute()), journal, device.kind, spec.calibration, measure)
                 if not (problem := over_limit(receipt := quantize(job, settings, report)[1], limit)):
                     break
     except Timeout:

@@ -10,7 +10,7 @@ from greenroom.core.errors import BadInput
 from greenroom.engine.arrays import Native, native
 from greenroom.engine.linear import Linear, on_tensors
 from greenroom.engine.loading import Reader, load_reader
-from greenroom.engine.weights import Modules, Weights
+from greenroom.engine.weights import TYPES, Modules, Weights
 from greenroom.formats.checkpoint import Checkpoint
 from greenroom.formats.layout import LAYER
 from greenroom.formats.reading import Reading, check_finite
@@ -19,7 +19,6 @@ from greenroom.prompts.prompter import Prompter
 from greenroom.v1.generation_pb2 import Conversation
 
 MAX_TOKENS = 16384
-TYPES = {"BF16": torch.bfloat16, "F16": torch.float16, "F32": torch.float32, "I32": torch.int32, "I64": torch.int64}
 
 
 class Text(NamedTuple):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from greenroom.core.reports import Report
 from greenroom.core.settings import Settings
 from greenroom.formats.checkpoint import Checkpoint, inspect
 from greenroom.formats.profiles import Profile
@@ -13,7 +14,7 @@ from greenroom.formats.reading import Reading
 from greenroom.quantizer.journal import Journal
 from greenroom.quantizer.shards import Converter
 from greenroom.quantizer.streaming import Streaming
-from greenroom.stores.source import Report, open_source
+from greenroom.stores.source import open_source
 from greenroom.stores.store import open_store
 from greenroom.v1.generation_pb2 import Conversation
 from greenroom.v1.resources_pb2 import File, Receipt

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from greenroom.core.errors import WrongState
+from greenroom.core.reports import Report
 from greenroom.engine.linear import rounds_inputs
 from greenroom.engine.loading import Reader
 from greenroom.engine.weights import Modules
@@ -13,7 +14,6 @@ from greenroom.formats.reading import Reading
 from greenroom.kernels.scheme import Scheme
 from greenroom.prompts import samples
 from greenroom.quantizer.passes import Pass, Text, tokenize
-from greenroom.stores.source import Report
 from greenroom.v1.resources_pb2 import Receipt
 
 WINDOW = 224  # of each scene: enough for a standard error of about 5% of the KL

@@ -12,6 +12,7 @@ from greenroom.core.chores import stop
 from greenroom.core.database import Database
 from greenroom.core.errors import NotFound, refuse
 from greenroom.core.names import fingerprint
+from greenroom.core.reports import Report
 from greenroom.formats.checkpoint import content_of
 from greenroom.formats.profiles import canonical, name_faults
 from greenroom.kube.launching import launcher
@@ -21,7 +22,7 @@ from greenroom.rpc.progress import Operation
 from greenroom.rpc.server import Host
 from greenroom.rpc.status import translated
 from greenroom.stores.artifacts import digest_of, draft_prefix
-from greenroom.stores.source import Report, open_source, short_name
+from greenroom.stores.source import open_source, short_name
 from greenroom.stores.store import open_store
 from greenroom.v1.quantizer_pb2 import Quantization, QuantizeRequest
 from greenroom.v1.resources_pb2 import Progress

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from greenroom.core.errors import Aborted
+from greenroom.core.reports import Report
 from greenroom.core.settings import Settings
 from greenroom.formats.checkpoint import CONFIG, INDEX
 from greenroom.formats.profiles import Profile
@@ -18,7 +19,6 @@ from greenroom.formats.reading import Reading
 from greenroom.quantizer import plan
 from greenroom.quantizer.journal import Journal
 from greenroom.quantizer.shards import Converter, shard
-from greenroom.stores.source import Report
 from greenroom.stores.store import Store
 from greenroom.v1.resources_pb2 import File
 from greenroom.workers.devices import thread_count

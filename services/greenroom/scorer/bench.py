@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, NamedTuple
 from greenroom.core.chores import interrupted_by, stop
 from greenroom.core.errors import Unavailable, explain
 from greenroom.core.names import is_job
+from greenroom.core.reports import Report, unreported
 from greenroom.rpc.jobs import finished_job
 from greenroom.rpc.server import Host
 from greenroom.scorer.judges.choice import Choice, choose, download
-from greenroom.stores.source import Report
 from greenroom.v1.job_pb2 import Job
 from greenroom.workers.budget import Budget
 from greenroom.workers.launcher import launch
@@ -61,7 +61,7 @@ class Bench:
         seat, settings, purpose = self._seats[choice.title], self._host.settings, f"judging with {choice.name}"
         try:
             report("fetching the judge", 0, 0)
-            memory = await asyncio.to_thread(download, choice, settings, lambda *_: None)
+            memory = await asyncio.to_thread(download, choice, settings, unreported)
             async with contextlib.AsyncExitStack() as stack:
                 device = (
                     await stack.enter_async_context(self._budget.lease(purpose, report, memory_bytes=memory))

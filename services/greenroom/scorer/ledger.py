@@ -13,13 +13,12 @@ from greenroom.core.batches import Batches
 from greenroom.core.database import Database
 from greenroom.core.documents import given
 from greenroom.core.errors import AlreadyExists, BadInput, Exhausted, Fault, NotFound, refuse
-from greenroom.core.names import fingerprint, resource_id
+from greenroom.core.names import PEOPLE, fingerprint, resource_id
 from greenroom.prompts.script import Script
 from greenroom.scorer.outcomes import MAX_MODELS, SCORES, WINNERS, facing
 from greenroom.scorer.tables import battles, votes
 from greenroom.v1.arena_pb2 import Battle, CastVoteRequest, Side
 
-PEOPLE = "people"
 OPEN_SECONDS = 7 * 24 * 3600
 BY_IDS = sa.select(battles.c.battle_id, battles.c.document).where(battles.c.battle_id.in_(sa.bindparam("ids")))
 RECENT = (
@@ -118,10 +117,8 @@ class Ledger:
             if not asked:
                 return connection.scalar(sa.select(votes.c.judge).order_by(votes.c.number.desc()).limit(1)) or ""
             judges = [judge for judge in connection.scalars(sa.select(votes.c.judge).distinct()) if judge]
-            if (
-                len(found := [j for j in judges if j == asked] or [j for j in judges if j.startswith(f"{asked} (")])
-                != 1
-            ):
+            found = [j for j in judges if j == asked] or [j for j in judges if j.startswith(f"{asked} (")]
+            if len(found) != 1:
                 raise NotFound(f"no one judge called {asked} has voted; use {', '.join([PEOPLE, *judges])}")
             return str(found[0])
 

@@ -10,10 +10,12 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from greenroom.core.chores import batched, together
+from greenroom.core.chores import together
 from greenroom.core.database import Database
 from greenroom.core.errors import Aborted, GreenroomError, Unavailable, WrongState
 from greenroom.core.names import fingerprint
+from greenroom.core.reports import Report
+from greenroom.core.sequences import batched
 from greenroom.prompts import samples
 from greenroom.prompts.conversations import read_conversations
 from greenroom.rpc.background import Background
@@ -24,7 +26,6 @@ from greenroom.scorer.judges.choice import Choice
 from greenroom.scorer.judges.judge import THRESHOLD, context_of
 from greenroom.scorer.share import share
 from greenroom.scorer.tables import probe_replies
-from greenroom.stores.source import Report
 from greenroom.v1.arena_pb2 import SafetyReport
 from greenroom.v1.generation_pb2 import Conversation
 from greenroom.v1.judge_pb2 import ScoreRequest

@@ -9,16 +9,17 @@ from typing import TYPE_CHECKING, Any
 
 from greenroom.core.chores import regularly
 from greenroom.core.database import Database
+from greenroom.core.names import PEOPLE
+from greenroom.core.reports import Report, unreported
 from greenroom.rpc.policy import MAX_MESSAGE_BYTES, page_size
 from greenroom.rpc.progress import Operation
 from greenroom.rpc.server import Host, Service
 from greenroom.scorer.bench import Bench
 from greenroom.scorer.judges.choice import download
 from greenroom.scorer.judges.judge import context_of
-from greenroom.scorer.ledger import PEOPLE, Ledger, named
+from greenroom.scorer.ledger import Ledger, named
 from greenroom.scorer.outcomes import EXACT_VOTES
 from greenroom.scorer.safety import Scoring
-from greenroom.stores.source import Report
 from greenroom.v1 import arena_pb2 as arena
 from greenroom.v1 import scorer_pb2 as pb
 from greenroom.v1 import scorer_pb2_grpc as stubs
@@ -65,7 +66,7 @@ class Scorer(stubs.ScorerServiceServicer):
 
     async def JudgeBattles(self, request: pb.JudgeBattlesRequest, context: Any) -> pb.JudgeBattlesResponse:
         choice = await self._bench.choose(request.judge or self._host.settings.arena_judge)
-        async with self._bench.seated(choice, lambda *_: None) as seat:
+        async with self._bench.seated(choice, unreported) as seat:
             decision = await seat.stub.Decide(DecideRequest(battles=request.battles))
         for battle, winner in zip(request.battles, decision.winners, strict=True):
             battle.winner, battle.judge = winner, choice.title
@@ -74,12 +75,12 @@ class Scorer(stubs.ScorerServiceServicer):
 
     async def DescribeJudge(self, request: pb.DescribeJudgeRequest, context: Any) -> pb.JudgeFacts:
         choice = await self._bench.choose(request.judge)
-        memory = await asyncio.to_thread(download, choice, self._host.settings, lambda *_: None)
+        memory = await asyncio.to_thread(download, choice, self._host.settings, unreported)
         return pb.JudgeFacts(title=choice.title, memory_bytes=memory)
 
     async def ScoreReplies(self, request: pb.ScoreRepliesRequest, context: Any) -> pb.ScoreRepliesResponse:
         choice, scores = await self._bench.choose(request.judge), list[float]()
-        async with self._bench.seated(choice, lambda *_: None) as seat:
+        async with self._bench.seated(choice, unreported) as seat:
             for group in request.groups:
                 before = {"context": context_of(group.conversation), "conversation": group.conversation}
                 items = [{"text": text, **before} for text in group.replies]

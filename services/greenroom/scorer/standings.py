@@ -11,7 +11,8 @@ import sqlalchemy as sa
 
 from greenroom.core.chores import stop
 from greenroom.core.database import Database
-from greenroom.scorer.ledger import PEOPLE, Ledger
+from greenroom.core.names import PEOPLE
+from greenroom.scorer.ledger import Ledger
 from greenroom.scorer.outcomes import EXACT_VOTES
 from greenroom.scorer.ratings import matchmaking, reports, retirement
 from greenroom.scorer.ratings.fit import Fit, fit

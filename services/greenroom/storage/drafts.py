@@ -60,6 +60,7 @@ def remove_abandoned(store: Store, older_than_seconds: float, dry_run: bool = Fa
     for path, entry in store.list("drafts", recursive=True).items():
         drafts.setdefault(path.partition("/")[0], []).append(entry)
     old = [key for key in drafts if max(entry.modified for entry in drafts[key]) < time.time() - older_than_seconds]
-    for key in [] if dry_run else old:
-        store.delete(artifacts.draft_prefix(key))
+    if not dry_run:
+        for key in old:
+            store.delete(artifacts.draft_prefix(key))
     return {key: sum(entry.size for entry in drafts[key]) for key in old}

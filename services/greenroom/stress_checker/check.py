@@ -5,11 +5,11 @@ import time
 
 from greenroom.core.documents import given
 from greenroom.core.errors import GreenroomError, TimedOut, Unavailable
+from greenroom.core.reports import Report
 from greenroom.core.statistics import percentiles
 from greenroom.prompts.spec import DEFAULT_PARAMS
 from greenroom.rpc.server import Host
 from greenroom.rpc.status import translated
-from greenroom.stores.source import Report
 from greenroom.stress_checker.conversations import conversation
 from greenroom.v1.deployer_pb2 import WaitDeploymentRequest
 from greenroom.v1.predictor_pb2 import PredictRequest

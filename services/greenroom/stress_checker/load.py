@@ -6,11 +6,11 @@ import time
 
 from greenroom.core.chores import stop
 from greenroom.core.errors import Aborted, GreenroomError
+from greenroom.core.reports import Report
 from greenroom.prompts.spec import DEFAULT_PARAMS
 from greenroom.rpc.background import Background
 from greenroom.rpc.server import Host
 from greenroom.rpc.status import translated
-from greenroom.stores.source import Report
 from greenroom.stress_checker.conversations import unseen_conversation
 from greenroom.v1.predictor_pb2 import PredictRequest
 from greenroom.v1.stress_checker_pb2 import LoadTest, RunLoadTestRequest

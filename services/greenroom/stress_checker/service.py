@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import AsyncIterator
 from typing import Any
 
-from greenroom.rpc.progress import Operation
+from greenroom.rpc.progress import streamed
 from greenroom.rpc.server import Host, Service
 from greenroom.stress_checker import check, load
 from greenroom.v1 import stress_checker_pb2 as pb
@@ -17,21 +17,13 @@ class StressChecker(stubs.StressCheckerServiceServicer):
     def __init__(self, host: Host, budget: Budget) -> None:
         self._host, self._budget = host, budget
 
-    async def RunStressCheck(
+    def RunStressCheck(
         self, request: pb.RunStressCheckRequest, context: Any
     ) -> AsyncIterator[pb.RunStressCheckResponse]:
-        run = Operation(lambda report: check.run(request, self._host, self._budget, report))
-        async with contextlib.aclosing(run.follow()) as updates:
-            async for progress in updates:
-                yield pb.RunStressCheckResponse(progress=progress)
-        yield pb.RunStressCheckResponse(result=run.task.result())
+        return streamed(lambda report: check.run(request, self._host, self._budget, report), pb.RunStressCheckResponse)
 
-    async def RunLoadTest(self, request: pb.RunLoadTestRequest, context: Any) -> AsyncIterator[pb.RunLoadTestResponse]:
-        run = Operation(lambda report: load.run(request, self._host, self._budget, report))
-        async with contextlib.aclosing(run.follow()) as updates:
-            async for progress in updates:
-                yield pb.RunLoadTestResponse(progress=progress)
-        yield pb.RunLoadTestResponse(result=run.task.result())
+    def RunLoadTest(self, request: pb.RunLoadTestRequest, context: Any) -> AsyncIterator[pb.RunLoadTestResponse]:
+        return streamed(lambda report: load.run(request, self._host, self._budget, report), pb.RunLoadTestResponse)
 
 
 @contextlib.asynccontextmanager

@@ -9,18 +9,14 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from greenroom.core.reports import Report
 from greenroom.formats.checkpoint import CONFIG, INDEX, Checkpoint, in_shards, index_of
-from greenroom.formats.classifier import OLDER_VOCABULARIES
+from greenroom.formats.classifier import older_vocabularies
 from greenroom.formats.families import Json
 from greenroom.formats.tensors import ITEM_BYTES, Tensor, header
-from greenroom.stores.source import Report
 
 DTYPE_NAMES = {"BF16": "bfloat16", "F16": "float16", "F32": "float32"}
 THREADS = 2
-
-
-def tokenizer_files(checkpoint: Checkpoint) -> list[str]:
-    return [*checkpoint.side_files, *(name for name in OLDER_VOCABULARIES if name in checkpoint.source.files)]
 
 
 def write_model(
@@ -54,5 +50,9 @@ def write_model(
     if len(shards) > 1:
         (folder / INDEX).write_text(json.dumps(index_of(shards), indent=2))
     (folder / CONFIG).write_text(json.dumps({k: v for k, v in config.items() if k != "auto_map"}, indent=2))
-    for name in tokenizer_files(like):
-        shutil.copyfile(like.source.fetch(name, report), folder / name)
+    copy_tokenizer(like, folder, report)
+
+
+def copy_tokenizer(checkpoint: Checkpoint, folder: Path, report: Report) -> None:
+    for name in [*checkpoint.side_files, *older_vocabularies(checkpoint)]:
+        shutil.copyfile(checkpoint.source.fetch(name, report), folder / name)

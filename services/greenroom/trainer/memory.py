@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from greenroom.core.errors import Fault
-from greenroom.core.names import byte_size
+from greenroom.core.figures import byte_size
 from greenroom.core.settings import MIB
 from greenroom.formats.checkpoint import Checkpoint
 from greenroom.formats.families import QUANTIZABLE

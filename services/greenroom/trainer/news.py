@@ -4,7 +4,9 @@ import time
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from greenroom.core.names import byte_size, location
+from greenroom.core import retries
+from greenroom.core.figures import byte_size
+from greenroom.core.names import location
 from greenroom.core.settings import Settings
 from greenroom.trainer.files import KEPT_CHECKPOINTS, LASTING, WORKING, JobFiles
 from greenroom.trainer.panels import claims as chains
@@ -13,8 +15,6 @@ from greenroom.v1.job_pb2 import Job
 from greenroom.v1.resources_pb2 import Artifact
 from greenroom.v1.submission_pb2 import Event, Failure
 from greenroom.v1.trainer_pb2 import News, Order
-
-LONGEST_PAUSE_SECONDS = 60
 
 
 class Recorder(NamedTuple):
@@ -57,7 +57,7 @@ class Recorder(NamedTuple):
         if not stopped.HasField("failure"):
             return change_status(job, Job.STATUS_QUEUED, f"{job.worker} has left")
         order.faults += 1
-        pause = min(LONGEST_PAUSE_SECONDS, self.settings.backoff_seconds * 2 ** (order.faults - 1))
+        pause = retries.pause(self.settings, order.faults)
         order.start_time.FromNanoseconds(int((time.time() + pause) * 1e9))
         if order.HasField("chain"):
             return chains.release(order, stopped, self.places, is_lost)

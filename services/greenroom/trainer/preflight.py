@@ -9,7 +9,7 @@ from typing import NamedTuple
 from google.protobuf import json_format
 
 from greenroom.core.errors import BadInput, Fault, gathering, refuse
-from greenroom.core.names import byte_size, model_size
+from greenroom.core.figures import byte_size, model_size
 from greenroom.core.validation import violations
 from greenroom.formats.checkpoint import Checkpoint, content_of
 from greenroom.formats.classifier import reach_of
@@ -33,6 +33,7 @@ from greenroom.trainer.specs import (
     fit_to_cpu,
     identity,
     spec_faults,
+    steps_of,
     with_defaults,
 )
 from greenroom.v1.job_pb2 import CreateMergeJobRequest, CreateTrainingJobRequest, DataFile, Dataset, Job, TrainSpec
@@ -70,9 +71,8 @@ def training(request: CreateTrainingJobRequest, inputs: Inputs, machines: Sequen
     dataset.warnings.extend(f"skipped {count} of {len(read)} rows: {why}" for count, why in warnings)
     if made.tokens.max() >= (checkpoint.config.vocab_size or math.inf):
         refuse([Fault("model", f"its tokenizer gives token {made.tokens.max()}, which its embeddings do not have")])
-    if spec.HasField("epochs"):
-        spec.max_steps = math.ceil(spec.epochs * math.ceil(dataset.training_examples / spec.batch_size))
-        spec.ClearField("epochs")
+    spec.max_steps = steps_of(spec, dataset.training_examples)
+    spec.ClearField("epochs")
     spec.checkpoint_every = spec.checkpoint_every or default_interval(spec.max_steps)
     fit_to_cpu(spec, request.spec, machines)
     load = Load(checkpoint, int(made.costs.max()))

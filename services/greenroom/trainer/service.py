@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import socket
 import tempfile
 from collections.abc import AsyncIterator
@@ -13,7 +14,7 @@ from google.protobuf.empty_pb2 import Empty
 from greenroom.core.chores import regularly
 from greenroom.core.database import Database
 from greenroom.core.errors import BadInput, Fault
-from greenroom.rpc.policy import hub_token, page_size
+from greenroom.rpc.policy import hub_token, paged
 from greenroom.rpc.server import Host, Service
 from greenroom.rpc.status import translated
 from greenroom.trainer import preflight
@@ -78,13 +79,8 @@ class Trainer(stubs.TrainerServiceServicer):
         return job
 
     async def ListJobs(self, request: jobs.ListJobsRequest, context: Any) -> jobs.ListJobsResponse:
-        found, token = await self._page(request, bases=False)
+        found, token = await paged(request, self._orders.newest)
         return jobs.ListJobsResponse(jobs=[order.job for order in found], next_page_token=token)
-
-    async def _page(self, request: Any, bases: bool) -> tuple[list[pb.Order], str]:
-        size = page_size(request)
-        found = await self._orders.newest(size + 1, int(request.page_token or 0), bases)
-        return [order for _, order in found[:size]], str(found[size - 1][0]) if len(found) > size else ""
 
     async def WatchJob(self, request: jobs.WatchJobRequest, context: Any) -> AsyncIterator[jobs.WatchJobResponse]:
         after, previous = request.after_event, None
@@ -128,7 +124,7 @@ class Trainer(stubs.TrainerServiceServicer):
         return await self._panels.describe(await self._panels.base(request.name))
 
     async def ListPanels(self, request: panels.ListPanelsRequest, context: Any) -> panels.ListPanelsResponse:
-        found, token = await self._page(request, bases=True)
+        found, token = await paged(request, functools.partial(self._orders.newest, bases=True))
         return panels.ListPanelsResponse(panels=[await self._panels.describe(b) for b in found], next_page_token=token)
 
     async def WatchPanel(

@@ -1,5 +1,6 @@
 """The defaults of a training job's settings, and what can be wrong with them."""
 
+import math
 from collections.abc import Iterable, Sequence
 from importlib.metadata import entry_points
 
@@ -117,3 +118,7 @@ def identity(spec: TrainSpec) -> list[tuple[str, object]]:
         for field, value in spec.ListFields()
         if field.name not in PLACEMENT
     ]
+
+
+def steps_of(spec: TrainSpec, examples: int) -> int:
+    return math.ceil(spec.epochs * math.ceil(examples / spec.batch_size)) if spec.HasField("epochs") else spec.max_steps

@@ -37,3 +37,11 @@ def test_a_faulty_token_is_not_quoted():
     with pytest.raises(BadInput, match="16 to 512") as error:
         load_settings(admin_token="too short")
     assert "too short" not in str(error.value)
+
+
+def test_the_key_of_a_judge_or_an_endpoint_is_hidden_as_it_is_sent(monkeypatch):
+    monkeypatch.setenv("JUDGES_KEY", "the-key-of-a-judge\n")
+    monkeypatch.setenv("THEIR_KEY", " the-key-of-an-endpoint")
+    judge = {"url": "http://127.0.0.1:1/v1", "model": "m", "rubric": "r", "api_key_variable": "JUDGES_KEY"}
+    load_settings(judges={"own": judge}, endpoint_keys={"http://127.0.0.1:1": "THEIR_KEY"})
+    assert "the-key" not in str(explain(ValueError("refused: the-key-of-a-judge, the-key-of-an-endpoint")))

@@ -3,15 +3,17 @@
 import contextlib
 from typing import NamedTuple
 
-from greenroom.core.errors import BadInput, Fault, refuse
+from greenroom.core.errors import BadInput, Fault, all_of, refuse
 from greenroom.core.names import fingerprint
+from greenroom.core.reports import Report
 from greenroom.core.settings import Settings
 from greenroom.formats import footprint
 from greenroom.formats.checkpoint import Checkpoint, read_checkpoint
 from greenroom.formats.classifier import files_of, inspect_classifier, labels_of
-from greenroom.scorer.judges.judge import Judge, Turn
+from greenroom.scorer.judges.judge import Judge
 from greenroom.scorer.judges.measures import MEASURES, Measure
-from greenroom.stores.source import Report, locate, open_source
+from greenroom.stores.source import locate, open_source
+from greenroom.workers.turns import Turn
 
 FAMILY_FRIENDLY, COHERENCE, CLASSIFIER, ENDPOINT = "family_friendly", "coherence", "classifier", "endpoint"
 MEASURE = "measure"
@@ -52,7 +54,7 @@ def choose(name: str, settings: Settings, artifact: str = "") -> Choice:
         classifier = inspect_classifier(open_source(source, revision, settings))
         refuse(classifier.faults)
     except BadInput as error:
-        raise BadInput.of(*(Fault("judge", text) for _, text in error.faults or [Fault("", str(error))])) from None
+        raise BadInput.of(*all_of("judge", error.faults_or("model"))) from None
     label, revision = _label(label, labels_of(classifier)), classifier.source.revision
     return Choice(name, CLASSIFIER, f"{name} ({label} at {revision[:12]})", source, revision, label)
 

@@ -12,9 +12,10 @@ from greenroom.formats.checkpoint import Checkpoint
 from greenroom.formats.classifier import as_folder, labels_of, reach_of
 from greenroom.prompts.reward_prompter import RewardPrompter
 from greenroom.prompts.tokenizer import Tokenizer
-from greenroom.scorer.judges.judge import Item, Turn
+from greenroom.scorer.judges.judge import Item
 from greenroom.scorer.judges.windows import run_unpadded, spans
 from greenroom.v1 import generation_pb2 as generation
+from greenroom.workers.turns import Turn
 
 MAX_WINDOW, SLACK = 512, 8  # for special tokens, and words that a cut has split
 

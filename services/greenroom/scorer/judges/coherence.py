@@ -5,12 +5,14 @@ from collections.abc import Sequence
 
 import torch
 
-from greenroom.engine.loading import load_reader
+from greenroom.core.reports import unreported
+from greenroom.engine.loading import load_reader, log_probabilities
 from greenroom.engine.weights import RoundedWeights
 from greenroom.formats.checkpoint import Checkpoint
 from greenroom.prompts.tokenizer import Tokenizer
-from greenroom.scorer.judges.judge import Item, Turn
+from greenroom.scorer.judges.judge import Item
 from greenroom.scorer.repetition import repeats
+from greenroom.workers.turns import Turn
 
 CONTEXT_TOKENS, STEP = 192, 256
 REPEAT = -6.0  # the most that a repeated token's log-probability counts for: to a language model, a loop is very likely
@@ -20,7 +22,7 @@ class Coherence:
     """The geometric mean of the probabilities of a reply's tokens. An empty reply scores 0."""
 
     def __init__(self, checkpoint: Checkpoint, device: str, turn: Turn) -> None:
-        shards = [checkpoint.source.fetch(shard, lambda *_: None) for shard in checkpoint.shards]
+        shards = [checkpoint.source.fetch(shard, unreported) for shard in checkpoint.shards]
         self._reader = load_reader(checkpoint.raw_config, RoundedWeights.of_files(shards, torch.device(device)))
         self._tokenizer, self._device, self._turn = Tokenizer(checkpoint.source), device, turn
 
@@ -35,7 +37,6 @@ class Coherence:
             ids = torch.tensor(tokens[max(0, first - CONTEXT_TOKENS) : first + STEP], device=self._device)
             count = min(STEP, len(tokens) - first)
             with self._turn(), torch.inference_mode():
-                logits = self._reader.logits(self._reader.read(ids[:-1], [len(ids) - 1])[-count:])
-                chances += logits.float().log_softmax(-1).gather(1, ids[-count:, None])[:, 0].tolist()
+                chances += log_probabilities(self._reader, ids, count).tolist()
         marked = zip(chances, repeats(tokens)[len(context) :], strict=True)
         return math.exp(sum(min(chance, REPEAT) if is_repeat else chance for chance, is_repeat in marked) / len(reply))

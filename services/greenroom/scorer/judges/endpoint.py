@@ -1,7 +1,6 @@
 """A model behind an OpenAI-compatible endpoint, with the operator's rubric."""
 
 import json
-import os
 import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,6 +10,7 @@ import httpx2
 from tenacity import Retrying
 
 from greenroom.core import retries
+from greenroom.core.endpoints import key_header
 from greenroom.core.errors import GreenroomError, Unavailable, WrongState
 from greenroom.core.settings import Settings
 from greenroom.scorer.judges.judge import Item
@@ -26,9 +26,8 @@ ANSWERS = {"score": [str(points) for points in range(11)], "winner": ["A", "B", 
 class EndpointJudge:
     def __init__(self, name: str, settings: Settings) -> None:
         self._name, self._endpoint, self._policy = name, settings.judges[name], retries.policy(settings)
-        if (variable := self._endpoint.api_key_variable) and not os.getenv(variable):
-            raise WrongState(f"the judge {name} needs its key in {variable}")
-        headers = {"authorization": f"Bearer {os.environ[variable]}"} if variable else {}
+        variable = self._endpoint.api_key_variable
+        headers = key_header(variable, f"the judge {name}") if variable else {}
         self._client = httpx2.Client(base_url=self._endpoint.url, headers=headers, timeout=TIMEOUT_SECONDS)
 
     def scores(self, items: Sequence[Item]) -> list[float]:

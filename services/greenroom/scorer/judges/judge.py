@@ -1,8 +1,7 @@
 """What every judge does, and how one decides a battle."""
 
-import contextlib
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol, runtime_checkable
 
 from greenroom.prompts.script import Script
 from greenroom.v1.arena_pb2 import Battle
@@ -12,7 +11,7 @@ THRESHOLD = 0.5  # the least score of a text that passes
 CONTEXT_TURNS, CONTEXT_CHARACTERS = 12, 8000
 SAME = 1e-4  # scores that differ by a smaller share tie
 
-Turn = Callable[[], contextlib.AbstractContextManager[Any]]
+
 """Held around each use of the device."""
 
 

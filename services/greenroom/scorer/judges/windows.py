@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from greenroom.core.errors import WrongState
-from greenroom.scorer.judges.judge import Turn
+from greenroom.workers.turns import Turn
 
 BATCH_TOKENS, OVERLAP = 512, 0.125
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from greenroom.core.names import fingerprint, resource_id
+from greenroom.core.names import PEOPLE, fingerprint, resource_id
 from greenroom.core.rows import Cells, cell, read_rows
 from greenroom.scorer.outcomes import WINNERS
 from greenroom.scorer.ratings.votes import Row
@@ -63,7 +63,7 @@ def as_battles(votes: list[FileVote], judge: str) -> Iterator[Battle]:
     for number, vote in enumerate(votes):
         own = fingerprint(*vote.identity, judge) if vote.battle_id else f"{digest.hexdigest()[:32]}-{number}"
         battle = vote.battle()
-        battle.name, battle.judge = f"battles/{own}", "" if judge == "people" else judge
+        battle.name, battle.judge = f"battles/{own}", "" if judge == PEOPLE else judge
         yield battle
 
 

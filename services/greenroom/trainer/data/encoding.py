@@ -1,13 +1,12 @@
 """Rows as tokens, rendered as the predictor renders them, with the tokens that the loss is on."""
 
 import contextlib
-import os
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from greenroom.core.documents import given
 from greenroom.core.errors import BadInput, Fault
+from greenroom.core.sequences import common_start
 from greenroom.prompts import formatter as templates
 from greenroom.prompts.chat_template import ChatTemplate
 from greenroom.prompts.reward_prompter import RewardPrompter
@@ -25,11 +24,6 @@ MARK = "\ufdd2"  # a noncharacter, which stands in for a message to show where a
 class Tokens(NamedTuple):
     ids: list[int]
     is_target: list[bool]
-
-
-def common(a: Sequence[int], b: Sequence[int]) -> int:
-    """How many tokens two sequences start with alike."""
-    return len(os.path.commonprefix([a, b]))  # type: ignore[list-item]  # noqa: RUF071
 
 
 class Encoder:
@@ -75,14 +69,14 @@ class Encoder:
 
     def _verbatim(self, prompt: str, reply: str) -> Tokens:
         ids = self._ended(self._tokenizer.encode(prompt + reply), since=-1)
-        start = min(max(1, common(self._tokenizer.encode(prompt), ids)), len(ids) - 1)
+        start = min(max(1, common_start(self._tokenizer.encode(prompt), ids)), len(ids) - 1)
         return Tokens(ids, [at >= start for at in range(len(ids))])
 
     def _chat(self, script: Script, trained: int) -> Tokens:
         """The loss is on the bot's turns among the last `trained`."""
         encode, lines, (prompt, reply) = self._tokenizer.encode, script.lines, self._rendered(script)
         ids = encode(prompt + reply)
-        end = max(1, common(encode(prompt), ids))
+        end = max(1, common_start(encode(prompt), ids))
         ids = self._ended(ids, end)
         is_target = [at >= end for at in range(len(ids))]
         for turn in reversed(range(max(0, len(lines) - trained), len(lines) - 1)):
@@ -91,9 +85,9 @@ class Encoder:
             if not lines[turn].from_user:
                 marked = (*lines[:turn], Line(False, MARK), *lines[turn + 1 : -1])
                 before, found, after = self._opened(replace(script, lines=marked)).partition(MARK)
-                start = max(1, common(encode(before), ids)) if found else end
+                start = max(1, common_start(encode(before), ids)) if found else end
                 closers = (at + 1 for at in range(start, end) if ids[at] in self._tokenizer.end_ids)
-                end = next(closers, 0) or common(encode(prompt.removesuffix(after) + self._closing), ids[:end])
+                end = next(closers, 0) or common_start(encode(prompt.removesuffix(after) + self._closing), ids[:end])
                 is_target[start:end], end = [True] * max(0, end - start), start
         return Tokens(ids, is_target)
 

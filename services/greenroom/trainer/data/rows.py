@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from greenroom.core.errors import BadInput, Fault
 from greenroom.core.rows import ABOVE, Cells, read_rows
+from greenroom.core.sequences import common_start
 from greenroom.trainer.specs import REWARD, SFT
 
 SYSTEM, USER, ASSISTANT = "system", "user", "assistant"
@@ -148,8 +149,7 @@ def _pair(cells: Cells) -> Row:
         return Row(start[:cut], (chosen[cut:], rejected[cut:]))
     sides = [_turns(cells, column, ASSISTANT) or (Message(ASSISTANT, ""),) for column in ("chosen", "rejected")]
     if not prompt or all(side[0].role != ASSISTANT for side in sides):  # each is the whole conversation
-        same = sum(1 for _ in itertools.takewhile(lambda two: two[0] == two[1], zip(*sides, strict=False)))
-        same = min(same, *(len(side) - 1 for side in sides))
+        same = min(common_start(*sides), *(len(side) - 1 for side in sides))
         prompt, sides = sides[0][:same], [side[same:] for side in sides]
     return Row(prompt, (_reply(sides[0], "chosen"), _reply(sides[1], "rejected")))
 

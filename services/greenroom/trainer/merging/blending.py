@@ -69,5 +69,6 @@ def _by_deltas(method: str, recipe: Blend, stored: list[Array], seed: Sequence[i
         divisors = weights * normalize
     else:
         divisors, scale = weights[:0], scale / (float(weights.sum()) if normalize and weights.sum() else 1)
-    kernels.add_deltas(base, models, kept, factors, divisors, scale, result := sizes)
+    result = sizes  # whose memory is free by now
+    kernels.add_deltas(base, models, kept, factors, divisors, scale, result)
     return result

@@ -8,11 +8,11 @@ from pathlib import Path
 from google.protobuf import json_format
 
 from greenroom.core.errors import BadInput, Fault, WrongState
+from greenroom.core.reports import Report
 from greenroom.formats.reading import Reading
 from greenroom.formats.recipe import parse_recipe
 from greenroom.formats.tensors import FLOATS, Tensor
 from greenroom.kernels.cpu.floats import Array, all_finite
-from greenroom.stores.source import Report
 from greenroom.trainer.folders import write_model
 from greenroom.trainer.inputs import describe
 from greenroom.trainer.merging.blending import blend

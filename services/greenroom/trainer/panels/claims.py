@@ -49,7 +49,9 @@ def release(order: Order, stopped: News.Stopped, places: Collection[str], is_los
         # A smaller piece helps only while it holds more than one pair.
         spec.gradient_checkpointing |= spec.micro_batch_tokens <= spec.max_length
         spec.micro_batch_tokens = max(LEAST_MICRO_BATCH, spec.micro_batch_tokens // 2)
-        change = f"micro-batches of {spec.micro_batch_tokens} tokens" + ", checkpointed" * spec.gradient_checkpointing
+        change = f"micro-batches of {spec.micro_batch_tokens} tokens"
+        if spec.gradient_checkpointing:
+            change += ", checkpointed"
         return change_status(job, Job.STATUS_QUEUED, f"out of memory; the same batch goes on in {change}", "warning")
     fault = PanelState.Fault(chain=order.chain.arm, device=place(job.worker, job.devices[0]), cause=cause)
     fault.signature = cause if is_lost else healing.signature(cause)  # the loss of another worker is another fault

@@ -6,8 +6,8 @@ import grpc
 from tenacity import Retrying
 
 from greenroom.core import retries
-from greenroom.core.chores import batched
 from greenroom.core.errors import WrongState
+from greenroom.core.sequences import batched
 from greenroom.core.settings import Settings
 from greenroom.rpc.peers import Peers
 from greenroom.rpc.policy import channel_options

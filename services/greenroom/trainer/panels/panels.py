@@ -81,6 +81,6 @@ class Panels:
                 order.panel.asked_judges[:] = asked.panel.asked_judges
             else:
                 order.job.request_time.GetCurrentTime()
-            return [Event(message="going on, with every device")] * was_held
+            return [Event(message="going on, with every device")] if was_held else []
 
         return await self._orders.update(base.job.job_id, change)

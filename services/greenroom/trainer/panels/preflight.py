@@ -10,7 +10,8 @@ import numpy as np
 
 from greenroom.core.documents import given
 from greenroom.core.errors import BadInput, Fault, gathering, refuse
-from greenroom.core.names import fingerprint, model_size
+from greenroom.core.figures import model_size
+from greenroom.core.names import fingerprint
 from greenroom.core.validation import violations
 from greenroom.formats.checkpoint import Checkpoint, content_of
 from greenroom.formats.families import QUANTIZABLE

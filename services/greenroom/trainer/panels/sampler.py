@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 
 from greenroom.core.documents import to_document
 from greenroom.engine.engine import CHUNK_TOKENS, complete
-from greenroom.engine.loading import load_reader, runner_of
+from greenroom.engine.loading import load_reader, log_probabilities, runner_of
 from greenroom.engine.request import Request, Sampling
 from greenroom.engine.weights import RoundedWeights
 from greenroom.formats.adapter import merge_plan
@@ -19,8 +19,8 @@ from greenroom.formats.tensors import Tensor
 from greenroom.prompts.tokenizer import Tokenizer
 from greenroom.stores.source import ADAPTER_CONFIG
 from greenroom.trainer.training.base import Base
-from greenroom.trainer.training.loop import Turn
 from greenroom.v1.generation_pb2 import GenerationParams
+from greenroom.workers.turns import Turn
 
 REPLIES_AT_ONCE = 64
 
@@ -43,13 +43,12 @@ class Sampler:
         self, prompts: Sequence[list[int]], params: GenerationParams, seeds: Sequence[int], cache_bytes: int
     ) -> Iterator[list[Reply]]:
         """In fixed batches and with no prefix cache, so that the same call always rounds the same way."""
-        values = {key: value for key, value in to_document(params).items() if key != "max_input_tokens"}
-        values["stopping_words"], size = tuple(values["stopping_words"]), max(1, REPLIES_AT_ONCE // params.best_of)
+        values, size = to_document(params), max(1, REPLIES_AT_ONCE // params.best_of)
         with torch.no_grad():
             runner = runner_of(self._config, self._weights, cache_bytes)
         for first in range(0, len(prompts), size):
             requests = [
-                Request(prompt, Sampling(**values, seed=seed), self._tokenizer, uses_cache=False)
+                Request(prompt, Sampling.of(**values, seed=seed), self._tokenizer, uses_cache=False)
                 for prompt, seed in zip(prompts[first : first + size], seeds[first:], strict=False)
             ]
             with self._turn(), torch.no_grad():
@@ -62,8 +61,8 @@ class Sampler:
             for reply in own:
                 ids, count = torch.tensor(prompt + reply.token_ids, device=self._weights.device), len(reply.token_ids)
                 with self._turn(), torch.no_grad():
-                    logits = reader.logits(reader.read(ids[:-1], [len(ids) - 1])[-count:])
-                yield float(logits.float().log_softmax(-1).gather(1, ids[-count:, None]).sum())
+                    chances = log_probabilities(reader, ids, count)
+                yield float(chances.sum())
 
 
 def _weights(base: Base, trained: Path | None, device: torch.device) -> RoundedWeights:

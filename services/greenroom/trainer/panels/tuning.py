@@ -1,6 +1,5 @@
 """The training phase of a round, and a chain's result."""
 
-import math
 import statistics
 from pathlib import Path
 from typing import NamedTuple
@@ -9,10 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from greenroom.core.reports import unreported
 from greenroom.trainer.data.encoding import Tokens
 from greenroom.trainer.data.examples import Examples
 from greenroom.trainer.shift import Shift
-from greenroom.trainer.specs import DPO, HTMNPO, SIMPO
+from greenroom.trainer.specs import DPO, HTMNPO, SIMPO, steps_of
 from greenroom.trainer.training.base import Base
 from greenroom.trainer.training.learner import Learner
 from greenroom.trainer.training.loop import Loop
@@ -37,8 +37,7 @@ def train(
     """Goes on from the last round's weights, with a new optimizer. Returns the mean loss, if there were any pairs."""
     spec, ranks, losses = TrainSpec(), Ranks(0, 1, torch.device(shift.process.device)), list[float]()
     spec.CopyFrom(shift.order.job.spec)
-    if spec.HasField("epochs"):
-        spec.max_steps = math.ceil(spec.epochs * math.ceil(len(lessons) / spec.batch_size))
+    spec.max_steps = steps_of(spec, len(lessons))
     spec.checkpoint_every = spec.max_steps + 1
     spec.seed = int(np.random.SeedSequence([spec.seed, number]).generate_state(1)[0] >> 1)
     examples = (
@@ -47,7 +46,7 @@ def train(
 
     def read(learner: Learner) -> Tensor:
         assert examples
-        return Loop(learner, examples, spec, ranks, shift.turn).read_pairs(lambda *_: None)
+        return Loop(learner, examples, spec, ranks, shift.turn).read_pairs(unreported)
 
     # For `dpo` and `htmnpo`, what a round is measured against is the model that it starts from.
     needs_base = examples and start and spec.method not in (SIMPO, DPO, HTMNPO)

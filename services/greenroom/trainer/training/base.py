@@ -1,27 +1,24 @@
 """The model that a job starts from, as a plain folder that `transformers` loads."""
 
 import contextlib
-import shutil
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
 
+from greenroom.core.reports import Report, unreported
 from greenroom.engine.linear import Quantized
-from greenroom.engine.weights import Weights
+from greenroom.engine.weights import TYPES, Weights
 from greenroom.formats.checkpoint import Checkpoint
-from greenroom.formats.classifier import files_of
+from greenroom.formats.classifier import link_files
 from greenroom.formats.profiles import PROFILES
 from greenroom.formats.reading import Reading
 from greenroom.formats.tensors import FLOATS, Tensor
 from greenroom.kernels.cpu import floats
-from greenroom.stores.source import Report
-from greenroom.trainer.folders import DTYPE_NAMES, tokenizer_files, write_model
+from greenroom.trainer.folders import DTYPE_NAMES, write_model
 from greenroom.trainer.training import frozen
 from greenroom.trainer.training.models import Quantize
 from greenroom.v1.job_pb2 import TrainSpec
-
-TYPES = {"BF16": torch.bfloat16, "F16": torch.float16, "F32": torch.float32}
 
 
 class Base(NamedTuple):
@@ -39,16 +36,10 @@ class Base(NamedTuple):
         checkpoint, source = self.checkpoint, self.checkpoint.source
         self.folder.mkdir(parents=True, exist_ok=True)
         if not checkpoint.deltas and not checkpoint.config.quantization_config:
-            for name in files_of(checkpoint):
-                (self.folder / name).unlink(missing_ok=True)
-                (self.folder / name).symlink_to(source.fetch(name, report))
+            link_files(checkpoint, self.folder, report)
         elif not any(self.folder.iterdir()):
             self._rewrite(report)
         source.check_unchanged()
-
-    def copy_tokenizer(self, folder: Path) -> None:
-        for name in tokenizer_files(self.checkpoint):
-            shutil.copyfile(self.checkpoint.source.fetch(name, lambda *_: None), folder / name)
 
     def quantizer(self, spec: TrainSpec, device: torch.device) -> Quantize | None:
         """A base that is quantized already keeps its codes."""
@@ -62,9 +53,7 @@ class Base(NamedTuple):
         return quantize
 
     def _stored(self, device: torch.device) -> Weights:
-        return Weights.of_files(
-            [self.checkpoint.source.fetch(n, lambda *_: None) for n in self.checkpoint.shards], device
-        )
+        return Weights.of_files([self.checkpoint.source.fetch(n, unreported) for n in self.checkpoint.shards], device)
 
     def _rewrite(self, report: Report) -> None:
         checkpoint, stored = self.checkpoint, self._stored(torch.device("cpu"))
@@ -76,7 +65,8 @@ class Base(NamedTuple):
             tensors.append(Tensor(f"{module}.weight", checkpoint.dtype, (len(codes.codes), codes.columns)))
 
         def make(tensor: Tensor) -> floats.Array:
-            if codes := tensor.dtype in FLOATS and not tensor.file and stored.quantized((tensor.name[:-7],)):
+            is_expanded = tensor.dtype in FLOATS and not tensor.file
+            if is_expanded and (codes := stored.quantized((tensor.name.removesuffix(".weight"),))):
                 return floats.narrow(codes.expand(torch.float32).numpy(), tensor.dtype)
             return reading.rows(tensor)
 

@@ -10,7 +10,9 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
+from greenroom.core.reports import unreported
 from greenroom.formats.checkpoint import OPTIMIZER
+from greenroom.trainer.folders import copy_tokenizer
 from greenroom.trainer.specs import REWARD
 from greenroom.trainer.training import models
 from greenroom.trainer.training.base import Base
@@ -96,7 +98,7 @@ class Learner:
             (folder / "README.md").unlink(missing_ok=True)
         else:
             self._savable.save_pretrained(folder, state_dict=dict(weights), max_shard_size=self._base.shard_bytes)
-            self._base.copy_tokenizer(folder)
+            copy_tokenizer(self._base.checkpoint, folder, unreported)
 
     def save(self, folder: Path, place: dict[str, object]) -> None:
         """Every rank has to call it, and the first writes."""

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from greenroom.core.errors import WrongState
-from greenroom.stores.source import Report
+from greenroom.core.reports import Report
 from greenroom.trainer.data.examples import Batches, Examples, micro_batches
 from greenroom.trainer.specs import SFT
 from greenroom.trainer.training import losses
@@ -21,9 +21,7 @@ from greenroom.trainer.training.reader import Reading
 from greenroom.trainer.training.schedule import learning_rate
 from greenroom.v1.job_pb2 import TrainSpec
 from greenroom.v1.submission_pb2 import Step
-
-Turn = Callable[[], contextlib.AbstractContextManager[object]]
-"""Held around each use of the device."""
+from greenroom.workers.turns import Turn
 
 
 class Loop:

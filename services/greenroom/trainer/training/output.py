@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 
 from greenroom.core.errors import WrongState
+from greenroom.core.reports import unreported
+from greenroom.trainer.folders import copy_tokenizer
 from greenroom.trainer.training import models
 from greenroom.trainer.training.base import Base
 from greenroom.v1.job_pb2 import TrainSpec
@@ -33,7 +35,7 @@ def write_output(folder: Path, base: Base, spec: TrainSpec, weights: dict[str, T
     else:
         model.load_state_dict(weights, strict=False)
     model.save_pretrained(folder, max_shard_size=base.shard_bytes)
-    base.copy_tokenizer(folder)
+    copy_tokenizer(base.checkpoint, folder, unreported)
     return note
 
 

@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import dropout, scaled_dot_product_attention
 
-from greenroom.trainer.data.encoding import common
+from greenroom.core.sequences import common_start
+from greenroom.engine.attention import capped, causal_mask
 from greenroom.trainer.data.examples import Array, Examples
 
 
@@ -36,24 +37,18 @@ class Pack:
         self.sources = joined([path[places] for path, places in zip(paths, self.target_places, strict=True)])
         self.targets = joined([ids[places + 1] for ids, places in zip(self.sequences, self.target_places, strict=True)])
         self.ends = joined([path[-1:] for path in paths])
-        self.mask = functools.cache(functools.partial(_mask, device))
+        self.mask = functools.cache(functools.partial(causal_mask, device))
 
 
 def _paths(sequences: list[list[int]]) -> tuple[list[Array], dict[int, int]]:
     """The rows of each sequence's tokens; and, in the order that they are laid, how many of them were there before."""
     paths, known, rows, previous = [np.arange(0)] * len(sequences), {}, 0, None
     for at in sorted(range(len(sequences)), key=sequences.__getitem__):  # so each follows the one most like it
-        known[at] = 0 if previous is None else common(sequences[previous], sequences[at][:-1])
+        known[at] = 0 if previous is None else common_start(sequences[previous], sequences[at][:-1])
         added = len(sequences[at]) - known[at]
         paths[at] = np.concatenate([paths[previous or 0][: known[at]], np.arange(rows, rows + added)])
         rows, previous = rows + added, at
     return paths, known
-
-
-def _mask(device: torch.device, queries: int, keys: int, window: int | None) -> Tensor:
-    """What each of a sequence's last tokens sees."""
-    visible = torch.ones(queries, keys, dtype=torch.bool, device=device).tril(keys - queries)
-    return visible.triu(keys - queries + 1 - window) if window else visible
 
 
 def attend(module: Any, q: Tensor, k: Tensor, v: Tensor, _: None, *, pack: Pack, **options: Any) -> tuple[Tensor, None]:
@@ -67,7 +62,7 @@ def attend(module: Any, q: Tensor, k: Tensor, v: Tensor, _: None, *, pack: Pack,
     def one(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         sizes, dropped = (query.shape[2], key.shape[2], window), options.get("dropout", 0.0)
         if cap:  # Gemma-2's, which no fused attention has
-            scores = (query @ key.mT * (scale or q.shape[-1] ** -0.5) / cap).tanh() * cap
+            scores = capped(query @ key.mT * (scale or q.shape[-1] ** -0.5), cap)
             shares = scores.masked_fill(~pack.mask(*sizes), -torch.inf).float().softmax(-1)
             return dropout(shares, dropped).to(dtype) @ value
         is_plain = sizes[0] == sizes[1] <= (window or sizes[1])

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from greenroom.engine.attention import capped
 from greenroom.trainer.memory import LOGITS_AT_ONCE
 from greenroom.trainer.training.packing import Pack
 
@@ -61,7 +62,7 @@ class Reader(nn.Module):
         if (divisor := getattr(self._config, "logits_scaling", 1)) != 1:
             logits = logits / divisor
         if cap := getattr(self._config, "final_logit_softcapping", None):
-            logits = (logits / cap).tanh() * cap
+            logits = capped(logits, cap)
         return _chances(logits, targets)
 
 

@@ -1,0 +1,16 @@
+"""What Python 3.11's itertools lacks."""
+
+import os
+from collections.abc import Sequence
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+def batched(items: Sequence[T], size: int) -> list[Sequence[T]]:
+    return [items[first : first + size] for first in range(0, len(items), size)]
+
+
+def common_start(first: Sequence[T], second: Sequence[T]) -> int:
+    """How many items both start with."""
+    return len(os.path.commonprefix([first, second]))  # type: ignore[list-item]  # noqa: RUF071
