@@ -9,6 +9,7 @@ from rich.text import Text
 from greenroom.cli.output import harmless
 from greenroom.cli.views import local_time, table
 from greenroom.core.documents import given
+from greenroom.core.figures import evidence_of
 from greenroom.v1.arena_pb2 import Comparison, Leaderboard, SafetyReport
 from greenroom.v1.gateway_pb2 import RetireResponse
 
@@ -59,7 +60,7 @@ def comparison(result: Comparison) -> RenderableType:
     parts: list[RenderableType] = [Text(harmless(f"{result.first} {words} {result.second}"), f"bold {colour}")]
     if not result.num_battles:
         return Group(*parts, "They have not met.")
-    parts.append(harmless(evidence(result) + (f", as voted by {result.judge}." if result.judge else ".")))
+    parts.append(harmless(f"{evidence_of(result)}."))
     if result.verdict == "undecided":
         needed = given(result, "battles_needed")
         parts.append(
@@ -90,13 +91,6 @@ def comparison(result: Comparison) -> RenderableType:
     return Group(*parts)
 
 
-def evidence(result: Comparison) -> str:
-    return (
-        f"It won {result.win_ratio:.1%} (between {result.lower:.1%} and {result.upper:.1%}), "
-        f"averaged over {result.num_conversations:,} conversations with {result.num_battles:,} battles"
-    )
-
-
 def retired(response: RetireResponse) -> RenderableType:
     if not response.retired:
         policy = response.policy
@@ -105,9 +99,8 @@ def retired(response: RetireResponse) -> RenderableType:
         )
     verb, lines = "would retire" if response.dry_run else "retired", []
     for item in response.retired:
-        why = f"{evidence(item.evidence)} against {item.evidence.second}, as voted by {item.evidence.judge}."
         then = f"Unless it is redeployed, it is torn down after {local_time(item.teardown_time, '%Y-%m-%d %H:%M')}."
-        lines += [f"{verb} {item.submission_id}", textwrap.indent(f"{why}\n{then}", "  ")]
+        lines += [f"{verb} {item.submission_id}", textwrap.indent(f"{evidence_of(item.evidence)}.\n{then}", "  ")]
     return harmless("\n".join(lines))
 
 

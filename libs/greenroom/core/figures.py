@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from greenroom.v1.arena_pb2 import Comparison
     from greenroom.v1.resources_pb2 import Receipt
 
 
@@ -25,3 +26,13 @@ def summary_of(receipt: "Receipt") -> str:
     sizes = f"{receipt.profile}, {byte_size(receipt.bytes_in)} to {byte_size(receipt.bytes_out)}"
     quality = f"KL {receipt.kl:.2g}, top-1 {receipt.top1_agreement:.1%}, perplexity {receipt.perplexity_change:+.1%}"
     return f"{sizes}, {quality}" if receipt.HasField("kl") else sizes
+
+
+def evidence_of(met: "Comparison") -> str:
+    voted = f", as voted by {met.judge}" if met.judge else ""
+    if not met.num_battles:
+        return f"{met.first} and {met.second} have had no battle{voted}"
+    return (
+        f"{met.first} won {met.win_ratio:.1%} (between {met.lower:.1%} and {met.upper:.1%}) against {met.second}, "
+        f"averaged over {met.num_conversations:,} conversations with {met.num_battles:,} battles{voted}"
+    )

@@ -2,6 +2,7 @@
 
 from greenroom.core.documents import word
 from greenroom.core.errors import Aborted, NotFound, WrongState
+from greenroom.core.figures import evidence_of
 from greenroom.core.names import PEOPLE
 from greenroom.core.settings import Settings
 from greenroom.gateway.aliases import move
@@ -26,7 +27,7 @@ class Promotions:
             if stored.submission_id != alias.submission_id:
                 raise Aborted(f"{alias.alias_id} has just moved to {stored.submission_id}")
             stored.previous.append(stored.submission_id)
-            move(stored, record.submission_id, f"promoted: {_evidence(comparison)}")
+            move(stored, record.submission_id, f"promoted: {evidence_of(comparison)}")
             _dismiss(stored, record.submission_id)
 
         alias, record = await self._aliases.get(name), (await self._cases.get(challenger)).submission
@@ -91,21 +92,12 @@ def obstacle(record: Submission, comparison: Comparison, floor: float) -> str:
     if record.status != Submission.STATUS_DEPLOYED:
         return f"{name} is {word(record, 'status')}"
     if comparison.verdict != "better":
-        return f"the verdict is {comparison.verdict}: {_evidence(comparison)}"
+        return f"the verdict is {comparison.verdict}: {evidence_of(comparison)}"
     if not record.HasField("family_friendly_score"):
         return f"{name} has no family-friendly score yet; `greenroom safety {name}` waits for it"
     if record.family_friendly_score < floor:
         return f"its family-friendly score, {record.family_friendly_score:.3f}, is below the floor, {floor:g}"
     return ""
-
-
-def _evidence(comparison: Comparison) -> str:
-    if not comparison.num_battles:
-        return f"{comparison.first} and {comparison.second} have had no battle that {comparison.judge} voted on"
-    return (
-        f"{comparison.first} won {comparison.win_ratio:.1%} ({comparison.lower:.1%} to {comparison.upper:.1%}) of "
-        f"{comparison.num_battles} battles with {comparison.second}, as voted by {comparison.judge}"
-    )
 
 
 def _dismiss(alias: Alias, submission_id: str) -> None:

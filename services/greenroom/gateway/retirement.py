@@ -6,10 +6,11 @@ import time
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from greenroom.core.errors import WrongState
+from greenroom.core.figures import evidence_of
 from greenroom.gateway.lifecycle import Lifecycle
 from greenroom.gateway.ratings import Ratings
 from greenroom.rpc.server import Host
-from greenroom.v1.arena_pb2 import Comparison, RetirementPolicy
+from greenroom.v1.arena_pb2 import RetirementPolicy
 from greenroom.v1.gateway_pb2 import RetireResponse
 from greenroom.v1.scorer_pb2 import FindUnderperformersRequest
 from greenroom.v1.submission_pb2 import Submission
@@ -44,7 +45,8 @@ class Retirement:
             return response
         for retired in response.retired:
             if (await self._ratings.roster()).deployed(retired.evidence.second):  # it may just have been deactivated
-                await self._lifecycle.retire(retired.submission_id, _reason(retired.evidence), retired.teardown_time)
+                reason = f"retired: {evidence_of(retired.evidence)}"
+                await self._lifecycle.retire(retired.submission_id, reason, retired.teardown_time)
         return response
 
     async def enforce(self) -> None:
@@ -67,11 +69,3 @@ class Retirement:
             with contextlib.suppress(WrongState):  # it has just been redeployed
                 await self._lifecycle.end_grace(record.submission_id)
         return overdue
-
-
-def _reason(evidence: Comparison) -> str:
-    return (
-        f"retired: it won {evidence.win_ratio:.1%} (between {evidence.lower:.1%} and {evidence.upper:.1%}) "
-        f"against {evidence.second}, averaged over {evidence.num_conversations} conversations "
-        f"with {evidence.num_battles} battles, as voted by {evidence.judge}"
-    )
