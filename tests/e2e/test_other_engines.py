@@ -22,6 +22,7 @@ def test_another_server_computes_the_replies_and_the_rest_stays_ours(new_home, t
         "prepare": [sys.executable, str(CONVERTER), "{model}", "{scratch}/model.gguf"],
         "command": [program("llama-server"), "-m", "{scratch}/model.gguf", "--port", "{port}", "-np", "4", "-t", "1"],
     }
+    server["command"] += ["--repeat-penalty", "0.01"]  # a default of the server's, which no submission asked for
     home = new_home(GREENROOM_ENGINES=json.dumps({"llama": server, "vllm": {"command": ["no-such-program"]}}))
     model, reward = ascii_model(tmp_path / "tiny"), save_classifier(tmp_path / "reward", "gpt2")
     spec = QUICK | {"profile": "none", "formatter": {"response_template": "Reply:"}, "reward_model": str(reward)}

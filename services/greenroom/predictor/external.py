@@ -57,6 +57,9 @@ class External:
             "return_token_ids": True,
             "preserved_tokens": request.control_words,
             "cache_prompt": request.uses_cache,
+            # Ours has no such penalty. Left unsaid, a server would take one from the checkpoint's generation config.
+            "repetition_penalty": 1.0,
+            "repeat_penalty": 1.0,
         }
 
     def _refusal(self, status: int, text: str) -> GreenroomError:
