@@ -5,7 +5,7 @@ DEMO_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 # The git revisions that the protos must stay compatible with.
 RELEASES ?= HEAD
 SEED ?= 1
-PYTEST := $(BIN)/python -m pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+PYTEST := $(BIN)/python -m pytest --numprocesses 2 --no-loadscope-reorder
 
 .PHONY: demo test test-all chaos install lint format protos stubs benchmark gpu-check
 

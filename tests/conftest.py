@@ -23,6 +23,12 @@ os.environ["OMP_WAIT_POLICY"] = "passive"  # two tests run at once, and spinning
 DEMO_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
+def pytest_configure(config):
+    """A file's tests may build on one another, so `-n` gives each file to one worker."""
+    if config.getoption("dist", "no") != "no":
+        config.option.dist = "loadfile"
+
+
 @pytest.fixture
 def settings(tmp_path):
     return Settings(home=tmp_path / "home", devices="cpu", backoff_seconds=0.01)
