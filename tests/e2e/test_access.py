@@ -164,7 +164,7 @@ def test_developers_change_only_what_is_theirs_within_quotas(mesh, adas):
     third = ada.resubmit(adas, {"generation_params": {"temperature": 0.7}}).submission_id
     with pytest.raises(Exhausted):
         ada.redeploy(second)
-    assert bob.resubmit(adas, wait=False).developer_uid == "bob"
+    assert bob.resubmit(adas).developer_uid == "bob"
     assert admin.redeploy(second).status == admin.get(third).STATUS_DEPLOYED
 
     ada.deactivate(second), ada.deactivate(third)
@@ -231,8 +231,9 @@ def test_a_caller_cannot_have_the_server_read_its_own_files_or_call_a_host(mesh,
 
 def test_a_token_stops_working_when_it_is_revoked_or_expires(mesh):
     admin = mesh.connect("admin")
-    revoked, brief = admin.create_token("eve"), admin.create_token("eve", days=2 / 86400)
-    assert [*mesh.connect(revoked.secret).submissions()] == [*mesh.connect(brief.secret).submissions()]
+    revoked, brief = admin.create_token("eve", days=1.5), admin.create_token("eve", days=1 / 86400)
+    assert revoked.expire_time.seconds - revoked.create_time.seconds == 36 * 3600
+    assert mesh.connect(revoked.secret).status().services
     assert not any(token["secret"] for token in mesh.json("token", "ls")["tokens"])
     mesh.run("token", "revoke", revoked.token_id)
     time.sleep(max(0, brief.expire_time.ToNanoseconds() / 1e9 - time.time()))

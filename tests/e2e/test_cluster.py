@@ -67,16 +67,16 @@ def test_a_job_trains_and_its_result_can_be_exported(cluster, tiny, tmp_path):
 
 def test_the_work_of_a_dead_gateway_and_a_hung_deployer_is_taken_over(cluster, first, tmp_path):
     (doomed, survivor), deployers = cluster.of("gateway"), cluster.of("deployer")
-    with cluster.client(gateway=doomed) as client:
-        reply = client.chat(first["submission_id"], HELLO, seed=1)
-        name = client.submit(save_model(tmp_path / "other", seed=7), QUICK, wait=False).submission_id
-        eventually(lambda: stages(client.get(name))["quantize"].attempts)
     with psycopg.connect(cluster.settings["database"]) as connection:
         [address] = connection.execute(
             "SELECT address FROM replicas WHERE service = 'deployer' ORDER BY number"
         ).fetchone()
     leader = next(node for node in deployers if node.address == address)
-    doomed.kill()
+    with cluster.client(gateway=doomed) as client:
+        reply = client.chat(first["submission_id"], HELLO, seed=1)
+        name = client.submit(save_model(tmp_path / "other", seed=7), QUICK, wait=False).submission_id
+        eventually(lambda: stages(client.get(name))["quantize"].attempts)
+        doomed.kill()
     leader.process.send_signal(signal.SIGSTOP)
 
     with cluster.client(gateway=survivor) as client:

@@ -203,13 +203,13 @@ def test_the_leaderboard_and_a_comparison(page, client):
 def test_a_job_and_a_panel_are_drawn_as_they_run(page, client, tiny, tmp_path):
     (data := tmp_path / "<img src=x onerror=window.ran=1>.jsonl").write_text('{"prompt": "Hi", "completion": "Hello"}')
     job = client.train(tiny, data, {"max_steps": 5, "max_length": 64}, wait=False)
-    panel = client.run_panel(panel_spec(tiny, chains=["simpo"]), wait=False)
     page.goto("/#/jobs")
     page.get_by_role("link", name=job.job_id[:12]).click()
     expect(section(page, "Loss")).to_contain_text("No step has been taken yet")
     expect(section(page, "Loss").locator("circle")).to_have_count(5)
     expect(section(page, "Lineage")).to_contain_text(data.name)
 
+    panel = client.run_panel(panel_spec(tiny, chains=["simpo"]), wait=False)
     page.goto(f"/#/panels/{panel.panel_id}")
     expect(section(page, "Chains by rounds").locator("tr", has_text="simpo")).to_have_text(re.compile(r"done\d+%\d+%"))
     expect(section(page, "brevity").locator("circle")).to_have_count(2)

@@ -9,7 +9,7 @@ from greenroom.core.errors import WrongState
 
 @pytest.fixture
 def join(settings, postgres, tmp_path):
-    shared = {"database": postgres.new_database(), "takeover_seconds": 1}
+    shared = {"database": postgres.new_database(), "takeover_seconds": 3}
     return lambda home: joined(settings.model_copy(update=shared | {"home": tmp_path / home}), "scorer")
 
 
@@ -29,7 +29,7 @@ def test_a_lock_is_kept_while_its_holder_beats_and_goes_once_it_is_silent(join, 
                     await stack.enter_async_context(first.lock("key"))
                     waiting = asyncio.create_task(take(second, "key"))
                     assert await take(second, "another key")
-                    await asyncio.sleep(1.5)
+                    await asyncio.sleep(4)
                     assert not waiting.done()
 
                     with monkeypatch.context() as patch:
