@@ -29,7 +29,7 @@ from tests.support.models import save_model
 from tests.support.postgres import Postgres
 from tests.support.s3 import new_bucket, running_minio
 
-DEPLOYED, RIVALS, CALLS, VOTERS = 100, 100, 100, 32
+DEPLOYED, RIVALS, CALLS, VOTERS = 100, 100, 500, 32
 
 
 def fill(database: str, submissions: int, votes: int) -> list[str]:

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import sqlalchemy as sa
+from threadpoolctl import threadpool_limits
 
 from greenroom.core.chores import stop
 from greenroom.core.database import Database
@@ -35,6 +36,7 @@ class Standings:
         self._fits: dict[str, Fit] = {}
         self._fitting: dict[str, asyncio.Task[None]] = {}
         self._rested = 0.0
+        threadpool_limits(1, "blas")  # for the whole process: a fit on every core would hold up the calls beside it
 
     async def rate(self, request: GetLeaderboardRequest, twins: Mapping[str, str], names: Sequence[str]) -> Leaderboard:
         judge = await self._ledger.whose(request.judge)
