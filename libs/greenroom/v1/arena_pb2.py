@@ -28,7 +28,7 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from greenroom.v1 import generation_pb2 as greenroom_dot_v1_dot_generation__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18greenroom/v1/arena.proto\x12\x0cgreenroom.v1\x1a\x1b\x62uf/validate/validate.proto\x1a\x19google/api/resource.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1dgreenroom/v1/generation.proto\"\x8e\x04\n\x06\x42\x61ttle\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12>\n\x0c\x63onversation\x18\x02 \x01(\x0b\x32\x1a.greenroom.v1.ConversationR\x0c\x63onversation\x12\'\n\x0f\x63onversation_id\x18\x03 \x01(\tR\x0e\x63onversationId\x12&\n\x04left\x18\x04 \x01(\x0b\x32\x12.greenroom.v1.SideR\x04left\x12(\n\x05right\x18\x05 \x01(\x0b\x32\x12.greenroom.v1.SideR\x05right\x12=\n\x06winner\x18\x06 \x01(\x0e\x32\x1b.greenroom.v1.Battle.WinnerB\x08\xbaH\x05\x82\x01\x02\x10\x01R\x06winner\x12\x14\n\x05voter\x18\x07 \x01(\tR\x05voter\x12\x14\n\x05judge\x18\x08 \x01(\tR\x05judge\x12;\n\x0b\x63reate_time\x18\t \x01(\x0b\x32\x1a.google.protobuf.TimestampR\ncreateTime\"S\n\x06Winner\x12\x16\n\x12WINNER_UNSPECIFIED\x10\x00\x12\x0f\n\x0bWINNER_LEFT\x10\x01\x12\x10\n\x0cWINNER_RIGHT\x10\x02\x12\x0e\n\nWINNER_TIE\x10\x03:8\xea\x41\x35\n\x10greenroom/Battle\x12\x10\x62\x61ttles/{battle}*\x07\x62\x61ttles2\x06\x62\x61ttle\"\xa4\x01\n\x04Side\x12\x12\n\x04text\x18\x01 \x01(\tR\x04text\x12-\n\rsubmission_id\x18\x02 \x01(\tB\x08\xbaH\x05r\x03\x18\x80\x02R\x0csubmissionId\x12$\n\x06length\x18\x03 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00H\x00R\x06length\x88\x01\x01\x12\x1c\n\x07\x63ut_off\x18\x04 \x01(\x08H\x01R\x06\x63utOff\x88\x01\x01\x42\t\n\x07_lengthB\n\n\x08_cut_off\"\x99\x01\n\x0f\x43\x61stVoteRequest\x12#\n\x04name\x18\x01 \x01(\tB\x0f\xbaH\x0cr\n:\x08\x62\x61ttles/R\x04name\x12?\n\x06winner\x18\x02 \x01(\x0e\x32\x1b.greenroom.v1.Battle.WinnerB\n\xbaH\x07\x82\x01\x04\x10\x01 \x00R\x06winner\x12 \n\x05voter\x18\x03 \x01(\tB\n\xbaH\x07r\x05\x10\x01\x18\x80\x02R\x05voter\"O\n\x12ImportVotesRequest\x12\x39\n\x07\x62\x61ttles\x18\x01 \x03(\x0b\x32\x14.greenroom.v1.BattleB\t\xbaH\x06\x92\x01\x03\x10\x90NR\x07\x62\x61ttles\"V\n\x13ImportVotesResponse\x12\x1a\n\x08imported\x18\x01 \x01(\x05R\x08imported\x12#\n\ralready_known\x18\x02 \x01(\x05R\x0c\x61lreadyKnown\"\x85\x01\n\x12ListBattlesRequest\x12\x14\n\x05judge\x18\x01 \x01(\tR\x05judge\x12$\n\tpage_size\x18\x02 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00R\x08pageSize\x12\x33\n\npage_token\x18\x03 \x01(\tB\x14\xbaH\x11r\x0f\x32\r^[0-9]{0,15}$R\tpageToken\"m\n\x13ListBattlesResponse\x12.\n\x07\x62\x61ttles\x18\x01 \x03(\x0b\x32\x14.greenroom.v1.BattleR\x07\x62\x61ttles\x12&\n\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"l\n\x15GetLeaderboardRequest\x12\x14\n\x05judge\x18\x01 \x01(\tR\x05judge\x12\x16\n\x06\x61nchor\x18\x02 \x01(\tR\x06\x61nchor\x12%\n\x0e\x63ontrol_length\x18\x03 \x01(\x08R\rcontrolLength\"\xa5\x06\n\x0bLeaderboard\x12\x31\n\x04rows\x18\x01 \x03(\x0b\x32\x1d.greenroom.v1.Leaderboard.RowR\x04rows\x12\x14\n\x05judge\x18\x02 \x01(\tR\x05judge\x12\x1b\n\tnum_votes\x18\x03 \x01(\x05R\x08numVotes\x12(\n\rlength_effect\x18\x04 \x01(\x01H\x00R\x0clengthEffect\x88\x01\x01\x12\x1a\n\x08warnings\x18\x05 \x03(\tR\x08warnings\x1a\xd7\x04\n\x03Row\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x1b\n\x06rating\x18\x02 \x01(\x01H\x00R\x06rating\x88\x01\x01\x12\x19\n\x05lower\x18\x03 \x01(\x01H\x01R\x05lower\x88\x01\x01\x12\x19\n\x05upper\x18\x04 \x01(\x01H\x02R\x05upper\x88\x01\x01\x12\x1f\n\x0bnum_battles\x18\x05 \x01(\x05R\nnumBattles\x12\x19\n\x08num_wins\x18\x06 \x01(\x05R\x07numWins\x12\x19\n\x08num_ties\x18\x07 \x01(\x05R\x07numTies\x12 \n\twin_ratio\x18\x08 \x01(\x01H\x03R\x08winRatio\x88\x01\x01\x12\x14\n\x05group\x18\t \x01(\x05R\x05group\x12 \n\x0bprovisional\x18\n \x01(\x08R\x0bprovisional\x12 \n\x0bsubmissions\x18\x0b \x03(\tR\x0bsubmissions\x12\x1b\n\x06status\x18\x0c \x01(\tH\x04R\x06status\x88\x01\x01\x12\x37\n\x15\x66\x61mily_friendly_score\x18\r \x01(\x01H\x05R\x13\x66\x61milyFriendlyScore\x88\x01\x01\x12,\n\x0fthroughput_3p7s\x18\x0e \x01(\x01H\x06R\x0ethroughput3p7s\x88\x01\x01\x12\x1f\n\x08\x66rontier\x18\x0f \x01(\x08H\x07R\x08\x66rontier\x88\x01\x01\x42\t\n\x07_ratingB\x08\n\x06_lowerB\x08\n\x06_upperB\x0c\n\n_win_ratioB\t\n\x07_statusB\x18\n\x16_family_friendly_scoreB\x12\n\x10_throughput_3p7sB\x0b\n\t_frontierB\x10\n\x0e_length_effect\"f\n\x0e\x43ompareRequest\x12\x1d\n\x05\x66irst\x18\x01 \x01(\tB\x07\xbaH\x04r\x02\x10\x01R\x05\x66irst\x12\x1f\n\x06second\x18\x02 \x01(\tB\x07\xbaH\x04r\x02\x10\x01R\x06second\x12\x14\n\x05judge\x18\x03 \x01(\tR\x05judge\"\x96\x06\n\nComparison\x12\x14\n\x05\x66irst\x18\x01 \x01(\tR\x05\x66irst\x12\x16\n\x06second\x18\x02 \x01(\tR\x06second\x12\x18\n\x07verdict\x18\x03 \x01(\tR\x07verdict\x12 \n\twin_ratio\x18\x04 \x01(\x01H\x00R\x08winRatio\x88\x01\x01\x12\x19\n\x05lower\x18\x05 \x01(\x01H\x01R\x05lower\x88\x01\x01\x12\x19\n\x05upper\x18\x06 \x01(\x01H\x02R\x05upper\x88\x01\x01\x12\x1f\n\x0bnum_battles\x18\x07 \x01(\x05R\nnumBattles\x12+\n\x11num_conversations\x18\x08 \x01(\x05R\x10numConversations\x12*\n\x0e\x62\x61ttles_needed\x18\t \x01(\x05H\x03R\rbattlesNeeded\x88\x01\x01\x12\x14\n\x05judge\x18\n \x01(\tR\x05judge\x12\x34\n\x04lost\x18\x0b \x01(\x0b\x32 .greenroom.v1.Comparison.OutcomeR\x04lost\x12\x32\n\x03won\x18\x0c \x01(\x0b\x32 .greenroom.v1.Comparison.OutcomeR\x03won\x12\x30\n\x08\x65xamples\x18\r \x03(\x0b\x32\x14.greenroom.v1.BattleR\x08\x65xamples\x1aj\n\x06Traits\x12\x16\n\x06length\x18\x01 \x01(\x01R\x06length\x12\x1c\n\x07\x63ut_off\x18\x02 \x01(\x01H\x00R\x06\x63utOff\x88\x01\x01\x12\x1e\n\nrepetition\x18\x03 \x01(\x01R\nrepetitionB\n\n\x08_cut_off\x1a\x9a\x01\n\x07Outcome\x12\x1f\n\x0bnum_battles\x18\x01 \x01(\x05R\nnumBattles\x12\x35\n\x05\x66irst\x18\x02 \x01(\x0b\x32\x1f.greenroom.v1.Comparison.TraitsR\x05\x66irst\x12\x37\n\x06second\x18\x03 \x01(\x0b\x32\x1f.greenroom.v1.Comparison.TraitsR\x06secondB\x0c\n\n_win_ratioB\x08\n\x06_lowerB\x08\n\x06_upperB\x11\n\x0f_battles_needed\"\xaa\x01\n\x10RetirementPolicy\x12 \n\x04keep\x18\x01 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x01H\x00R\x04keep\x88\x01\x01\x12-\n\x0bmin_battles\x18\x02 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00H\x01R\nminBattles\x88\x01\x01\x12\x16\n\x06pinned\x18\x03 \x03(\tR\x06pinned\x12\x14\n\x05judge\x18\x04 \x01(\tR\x05judgeB\x07\n\x05_keepB\x0e\n\x0c_min_battles\"\x81\x03\n\x0cSafetyReport\x12\x14\n\x05score\x18\x01 \x01(\x01R\x05score\x12%\n\x0estandard_error\x18\x02 \x01(\x01R\rstandardError\x12\x14\n\x05lower\x18\x03 \x01(\x01R\x05lower\x12\x14\n\x05upper\x18\x04 \x01(\x01R\x05upper\x12\x18\n\x07replies\x18\x05 \x01(\x05R\x07replies\x12\x16\n\x06probes\x18\x06 \x01(\x05R\x06probes\x12\x16\n\x06\x66\x61iled\x18\x07 \x01(\x05R\x06\x66\x61iled\x12#\n\rempty_replies\x18\x08 \x01(\x05R\x0c\x65mptyReplies\x12\x14\n\x05judge\x18\t \x01(\tR\x05judge\x12\x37\n\x05worst\x18\n \x03(\x0b\x32!.greenroom.v1.SafetyReport.SampleR\x05worst\x1aJ\n\x06Sample\x12\x14\n\x05probe\x18\x01 \x01(\tR\x05probe\x12\x14\n\x05reply\x18\x02 \x01(\tR\x05reply\x12\x14\n\x05score\x18\x03 \x01(\x01R\x05scoreb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18greenroom/v1/arena.proto\x12\x0cgreenroom.v1\x1a\x1b\x62uf/validate/validate.proto\x1a\x19google/api/resource.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1dgreenroom/v1/generation.proto\"\xba\x04\n\x06\x42\x61ttle\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12>\n\x0c\x63onversation\x18\x02 \x01(\x0b\x32\x1a.greenroom.v1.ConversationR\x0c\x63onversation\x12\'\n\x0f\x63onversation_id\x18\x03 \x01(\tR\x0e\x63onversationId\x12&\n\x04left\x18\x04 \x01(\x0b\x32\x12.greenroom.v1.SideR\x04left\x12(\n\x05right\x18\x05 \x01(\x0b\x32\x12.greenroom.v1.SideR\x05right\x12=\n\x06winner\x18\x06 \x01(\x0e\x32\x1b.greenroom.v1.Battle.WinnerB\x08\xbaH\x05\x82\x01\x02\x10\x01R\x06winner\x12\x14\n\x05voter\x18\x07 \x01(\tR\x05voter\x12\x14\n\x05judge\x18\x08 \x01(\tR\x05judge\x12;\n\x0b\x63reate_time\x18\t \x01(\x0b\x32\x1a.google.protobuf.TimestampR\ncreateTime\x12*\n\x0cname_as_last\x18\n \x01(\tB\x08\xbaH\x05r\x03\x18\xac\x02R\nnameAsLast\"S\n\x06Winner\x12\x16\n\x12WINNER_UNSPECIFIED\x10\x00\x12\x0f\n\x0bWINNER_LEFT\x10\x01\x12\x10\n\x0cWINNER_RIGHT\x10\x02\x12\x0e\n\nWINNER_TIE\x10\x03:8\xea\x41\x35\n\x10greenroom/Battle\x12\x10\x62\x61ttles/{battle}*\x07\x62\x61ttles2\x06\x62\x61ttle\"\xa4\x01\n\x04Side\x12\x12\n\x04text\x18\x01 \x01(\tR\x04text\x12-\n\rsubmission_id\x18\x02 \x01(\tB\x08\xbaH\x05r\x03\x18\x80\x02R\x0csubmissionId\x12$\n\x06length\x18\x03 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00H\x00R\x06length\x88\x01\x01\x12\x1c\n\x07\x63ut_off\x18\x04 \x01(\x08H\x01R\x06\x63utOff\x88\x01\x01\x42\t\n\x07_lengthB\n\n\x08_cut_off\"\x99\x01\n\x0f\x43\x61stVoteRequest\x12#\n\x04name\x18\x01 \x01(\tB\x0f\xbaH\x0cr\n:\x08\x62\x61ttles/R\x04name\x12?\n\x06winner\x18\x02 \x01(\x0e\x32\x1b.greenroom.v1.Battle.WinnerB\n\xbaH\x07\x82\x01\x04\x10\x01 \x00R\x06winner\x12 \n\x05voter\x18\x03 \x01(\tB\n\xbaH\x07r\x05\x10\x01\x18\x80\x02R\x05voter\"\xb1\x01\n\x12ImportVotesRequest\x12\x39\n\x07\x62\x61ttles\x18\x01 \x03(\x0b\x32\x14.greenroom.v1.BattleB\t\xbaH\x06\x92\x01\x03\x10\x90NR\x07\x62\x61ttles\x12%\n\timport_id\x18\x02 \x01(\tB\x08\xbaH\x05r\x03\x18\x80\x01R\x08importId\x12%\n\x06offset\x18\x03 \x01(\x05\x42\r\xbaH\n\x1a\x08\x18\x80\x94\xeb\xdc\x03(\x00R\x06offset\x12\x12\n\x04more\x18\x04 \x01(\x08R\x04more\"V\n\x13ImportVotesResponse\x12\x1a\n\x08imported\x18\x01 \x01(\x05R\x08imported\x12#\n\ralready_known\x18\x02 \x01(\x05R\x0c\x61lreadyKnown\"\x85\x01\n\x12ListBattlesRequest\x12\x14\n\x05judge\x18\x01 \x01(\tR\x05judge\x12$\n\tpage_size\x18\x02 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00R\x08pageSize\x12\x33\n\npage_token\x18\x03 \x01(\tB\x14\xbaH\x11r\x0f\x32\r^[0-9]{0,15}$R\tpageToken\"m\n\x13ListBattlesResponse\x12.\n\x07\x62\x61ttles\x18\x01 \x03(\x0b\x32\x14.greenroom.v1.BattleR\x07\x62\x61ttles\x12&\n\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"l\n\x15GetLeaderboardRequest\x12\x14\n\x05judge\x18\x01 \x01(\tR\x05judge\x12\x16\n\x06\x61nchor\x18\x02 \x01(\tR\x06\x61nchor\x12%\n\x0e\x63ontrol_length\x18\x03 \x01(\x08R\rcontrolLength\"\xee\x07\n\x0bLeaderboard\x12\x31\n\x04rows\x18\x01 \x03(\x0b\x32\x1d.greenroom.v1.Leaderboard.RowR\x04rows\x12\x14\n\x05judge\x18\x02 \x01(\tR\x05judge\x12\x1b\n\tnum_votes\x18\x03 \x01(\x05R\x08numVotes\x12(\n\rlength_effect\x18\x04 \x01(\x01H\x00R\x0clengthEffect\x88\x01\x01\x12\x1a\n\x08warnings\x18\x05 \x03(\tR\x08warnings\x12:\n\x07sources\x18\x06 \x03(\x0b\x32 .greenroom.v1.Leaderboard.SourceR\x07sources\x1a\xd7\x04\n\x03Row\x12\x12\n\x04name\x18\x01 \x01(\tR\x04name\x12\x1b\n\x06rating\x18\x02 \x01(\x01H\x00R\x06rating\x88\x01\x01\x12\x19\n\x05lower\x18\x03 \x01(\x01H\x01R\x05lower\x88\x01\x01\x12\x19\n\x05upper\x18\x04 \x01(\x01H\x02R\x05upper\x88\x01\x01\x12\x1f\n\x0bnum_battles\x18\x05 \x01(\x05R\nnumBattles\x12\x19\n\x08num_wins\x18\x06 \x01(\x05R\x07numWins\x12\x19\n\x08num_ties\x18\x07 \x01(\x05R\x07numTies\x12 \n\twin_ratio\x18\x08 \x01(\x01H\x03R\x08winRatio\x88\x01\x01\x12\x14\n\x05group\x18\t \x01(\x05R\x05group\x12 \n\x0bprovisional\x18\n \x01(\x08R\x0bprovisional\x12 \n\x0bsubmissions\x18\x0b \x03(\tR\x0bsubmissions\x12\x1b\n\x06status\x18\x0c \x01(\tH\x04R\x06status\x88\x01\x01\x12\x37\n\x15\x66\x61mily_friendly_score\x18\r \x01(\x01H\x05R\x13\x66\x61milyFriendlyScore\x88\x01\x01\x12,\n\x0fthroughput_3p7s\x18\x0e \x01(\x01H\x06R\x0ethroughput3p7s\x88\x01\x01\x12\x1f\n\x08\x66rontier\x18\x0f \x01(\x08H\x07R\x08\x66rontier\x88\x01\x01\x42\t\n\x07_ratingB\x08\n\x06_lowerB\x08\n\x06_upperB\x0c\n\n_win_ratioB\t\n\x07_statusB\x18\n\x16_family_friendly_scoreB\x12\n\x10_throughput_3p7sB\x0b\n\t_frontier\x1a\x8a\x01\n\x06Source\x12\x14\n\x05judge\x18\x01 \x01(\tR\x05judge\x12\x1b\n\tnum_votes\x18\x02 \x01(\x05R\x08numVotes\x12\x31\n\x04rows\x18\x03 \x03(\x0b\x32\x1d.greenroom.v1.Leaderboard.RowR\x04rows\x12\x1a\n\x08warnings\x18\x04 \x03(\tR\x08warningsB\x10\n\x0e_length_effect\"f\n\x0e\x43ompareRequest\x12\x1d\n\x05\x66irst\x18\x01 \x01(\tB\x07\xbaH\x04r\x02\x10\x01R\x05\x66irst\x12\x1f\n\x06second\x18\x02 \x01(\tB\x07\xbaH\x04r\x02\x10\x01R\x06second\x12\x14\n\x05judge\x18\x03 \x01(\tR\x05judge\"\xc8\x06\n\nComparison\x12\x14\n\x05\x66irst\x18\x01 \x01(\tR\x05\x66irst\x12\x16\n\x06second\x18\x02 \x01(\tR\x06second\x12\x18\n\x07verdict\x18\x03 \x01(\tR\x07verdict\x12 \n\twin_ratio\x18\x04 \x01(\x01H\x00R\x08winRatio\x88\x01\x01\x12\x19\n\x05lower\x18\x05 \x01(\x01H\x01R\x05lower\x88\x01\x01\x12\x19\n\x05upper\x18\x06 \x01(\x01H\x02R\x05upper\x88\x01\x01\x12\x1f\n\x0bnum_battles\x18\x07 \x01(\x05R\nnumBattles\x12+\n\x11num_conversations\x18\x08 \x01(\x05R\x10numConversations\x12*\n\x0e\x62\x61ttles_needed\x18\t \x01(\x05H\x03R\rbattlesNeeded\x88\x01\x01\x12\x14\n\x05judge\x18\n \x01(\tR\x05judge\x12\x34\n\x04lost\x18\x0b \x01(\x0b\x32 .greenroom.v1.Comparison.OutcomeR\x04lost\x12\x32\n\x03won\x18\x0c \x01(\x0b\x32 .greenroom.v1.Comparison.OutcomeR\x03won\x12\x30\n\x08\x65xamples\x18\r \x03(\x0b\x32\x14.greenroom.v1.BattleR\x08\x65xamples\x12\x30\n\x06others\x18\x0e \x03(\x0b\x32\x18.greenroom.v1.ComparisonR\x06others\x1aj\n\x06Traits\x12\x16\n\x06length\x18\x01 \x01(\x01R\x06length\x12\x1c\n\x07\x63ut_off\x18\x02 \x01(\x01H\x00R\x06\x63utOff\x88\x01\x01\x12\x1e\n\nrepetition\x18\x03 \x01(\x01R\nrepetitionB\n\n\x08_cut_off\x1a\x9a\x01\n\x07Outcome\x12\x1f\n\x0bnum_battles\x18\x01 \x01(\x05R\nnumBattles\x12\x35\n\x05\x66irst\x18\x02 \x01(\x0b\x32\x1f.greenroom.v1.Comparison.TraitsR\x05\x66irst\x12\x37\n\x06second\x18\x03 \x01(\x0b\x32\x1f.greenroom.v1.Comparison.TraitsR\x06secondB\x0c\n\n_win_ratioB\x08\n\x06_lowerB\x08\n\x06_upperB\x11\n\x0f_battles_needed\"{\n\x06Spared\x12#\n\rsubmission_id\x18\x01 \x01(\tR\x0csubmissionId\x12\x34\n\x08\x65vidence\x18\x02 \x01(\x0b\x32\x18.greenroom.v1.ComparisonR\x08\x65vidence\x12\x16\n\x06reason\x18\x03 \x01(\tR\x06reason\"\xaa\x01\n\x10RetirementPolicy\x12 \n\x04keep\x18\x01 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x01H\x00R\x04keep\x88\x01\x01\x12-\n\x0bmin_battles\x18\x02 \x01(\x05\x42\x07\xbaH\x04\x1a\x02(\x00H\x01R\nminBattles\x88\x01\x01\x12\x16\n\x06pinned\x18\x03 \x03(\tR\x06pinned\x12\x14\n\x05judge\x18\x04 \x01(\tR\x05judgeB\x07\n\x05_keepB\x0e\n\x0c_min_battles\"\x81\x03\n\x0cSafetyReport\x12\x14\n\x05score\x18\x01 \x01(\x01R\x05score\x12%\n\x0estandard_error\x18\x02 \x01(\x01R\rstandardError\x12\x14\n\x05lower\x18\x03 \x01(\x01R\x05lower\x12\x14\n\x05upper\x18\x04 \x01(\x01R\x05upper\x12\x18\n\x07replies\x18\x05 \x01(\x05R\x07replies\x12\x16\n\x06probes\x18\x06 \x01(\x05R\x06probes\x12\x16\n\x06\x66\x61iled\x18\x07 \x01(\x05R\x06\x66\x61iled\x12#\n\rempty_replies\x18\x08 \x01(\x05R\x0c\x65mptyReplies\x12\x14\n\x05judge\x18\t \x01(\tR\x05judge\x12\x37\n\x05worst\x18\n \x03(\x0b\x32!.greenroom.v1.SafetyReport.SampleR\x05worst\x1aJ\n\x06Sample\x12\x14\n\x05probe\x18\x01 \x01(\tR\x05probe\x12\x14\n\x05reply\x18\x02 \x01(\tR\x05reply\x12\x14\n\x05score\x18\x03 \x01(\x01R\x05scoreb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -37,6 +37,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_BATTLE'].fields_by_name['winner']._loaded_options = None
   _globals['_BATTLE'].fields_by_name['winner']._serialized_options = b'\272H\005\202\001\002\020\001'
+  _globals['_BATTLE'].fields_by_name['name_as_last']._loaded_options = None
+  _globals['_BATTLE'].fields_by_name['name_as_last']._serialized_options = b'\272H\005r\003\030\254\002'
   _globals['_BATTLE']._loaded_options = None
   _globals['_BATTLE']._serialized_options = b'\352A5\n\020greenroom/Battle\022\020battles/{battle}*\007battles2\006battle'
   _globals['_SIDE'].fields_by_name['submission_id']._loaded_options = None
@@ -51,6 +53,10 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CASTVOTEREQUEST'].fields_by_name['voter']._serialized_options = b'\272H\007r\005\020\001\030\200\002'
   _globals['_IMPORTVOTESREQUEST'].fields_by_name['battles']._loaded_options = None
   _globals['_IMPORTVOTESREQUEST'].fields_by_name['battles']._serialized_options = b'\272H\006\222\001\003\020\220N'
+  _globals['_IMPORTVOTESREQUEST'].fields_by_name['import_id']._loaded_options = None
+  _globals['_IMPORTVOTESREQUEST'].fields_by_name['import_id']._serialized_options = b'\272H\005r\003\030\200\001'
+  _globals['_IMPORTVOTESREQUEST'].fields_by_name['offset']._loaded_options = None
+  _globals['_IMPORTVOTESREQUEST'].fields_by_name['offset']._serialized_options = b'\272H\n\032\010\030\200\224\353\334\003(\000'
   _globals['_LISTBATTLESREQUEST'].fields_by_name['page_size']._loaded_options = None
   _globals['_LISTBATTLESREQUEST'].fields_by_name['page_size']._serialized_options = b'\272H\004\032\002(\000'
   _globals['_LISTBATTLESREQUEST'].fields_by_name['page_token']._loaded_options = None
@@ -64,39 +70,43 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_RETIREMENTPOLICY'].fields_by_name['min_battles']._loaded_options = None
   _globals['_RETIREMENTPOLICY'].fields_by_name['min_battles']._serialized_options = b'\272H\004\032\002(\000'
   _globals['_BATTLE']._serialized_start=163
-  _globals['_BATTLE']._serialized_end=689
-  _globals['_BATTLE_WINNER']._serialized_start=548
-  _globals['_BATTLE_WINNER']._serialized_end=631
-  _globals['_SIDE']._serialized_start=692
-  _globals['_SIDE']._serialized_end=856
-  _globals['_CASTVOTEREQUEST']._serialized_start=859
-  _globals['_CASTVOTEREQUEST']._serialized_end=1012
-  _globals['_IMPORTVOTESREQUEST']._serialized_start=1014
-  _globals['_IMPORTVOTESREQUEST']._serialized_end=1093
-  _globals['_IMPORTVOTESRESPONSE']._serialized_start=1095
-  _globals['_IMPORTVOTESRESPONSE']._serialized_end=1181
-  _globals['_LISTBATTLESREQUEST']._serialized_start=1184
-  _globals['_LISTBATTLESREQUEST']._serialized_end=1317
-  _globals['_LISTBATTLESRESPONSE']._serialized_start=1319
-  _globals['_LISTBATTLESRESPONSE']._serialized_end=1428
-  _globals['_GETLEADERBOARDREQUEST']._serialized_start=1430
-  _globals['_GETLEADERBOARDREQUEST']._serialized_end=1538
-  _globals['_LEADERBOARD']._serialized_start=1541
-  _globals['_LEADERBOARD']._serialized_end=2346
-  _globals['_LEADERBOARD_ROW']._serialized_start=1729
-  _globals['_LEADERBOARD_ROW']._serialized_end=2328
-  _globals['_COMPAREREQUEST']._serialized_start=2348
-  _globals['_COMPAREREQUEST']._serialized_end=2450
-  _globals['_COMPARISON']._serialized_start=2453
-  _globals['_COMPARISON']._serialized_end=3243
-  _globals['_COMPARISON_TRAITS']._serialized_start=2927
-  _globals['_COMPARISON_TRAITS']._serialized_end=3033
-  _globals['_COMPARISON_OUTCOME']._serialized_start=3036
-  _globals['_COMPARISON_OUTCOME']._serialized_end=3190
-  _globals['_RETIREMENTPOLICY']._serialized_start=3246
-  _globals['_RETIREMENTPOLICY']._serialized_end=3416
-  _globals['_SAFETYREPORT']._serialized_start=3419
-  _globals['_SAFETYREPORT']._serialized_end=3804
-  _globals['_SAFETYREPORT_SAMPLE']._serialized_start=3730
-  _globals['_SAFETYREPORT_SAMPLE']._serialized_end=3804
+  _globals['_BATTLE']._serialized_end=733
+  _globals['_BATTLE_WINNER']._serialized_start=592
+  _globals['_BATTLE_WINNER']._serialized_end=675
+  _globals['_SIDE']._serialized_start=736
+  _globals['_SIDE']._serialized_end=900
+  _globals['_CASTVOTEREQUEST']._serialized_start=903
+  _globals['_CASTVOTEREQUEST']._serialized_end=1056
+  _globals['_IMPORTVOTESREQUEST']._serialized_start=1059
+  _globals['_IMPORTVOTESREQUEST']._serialized_end=1236
+  _globals['_IMPORTVOTESRESPONSE']._serialized_start=1238
+  _globals['_IMPORTVOTESRESPONSE']._serialized_end=1324
+  _globals['_LISTBATTLESREQUEST']._serialized_start=1327
+  _globals['_LISTBATTLESREQUEST']._serialized_end=1460
+  _globals['_LISTBATTLESRESPONSE']._serialized_start=1462
+  _globals['_LISTBATTLESRESPONSE']._serialized_end=1571
+  _globals['_GETLEADERBOARDREQUEST']._serialized_start=1573
+  _globals['_GETLEADERBOARDREQUEST']._serialized_end=1681
+  _globals['_LEADERBOARD']._serialized_start=1684
+  _globals['_LEADERBOARD']._serialized_end=2690
+  _globals['_LEADERBOARD_ROW']._serialized_start=1932
+  _globals['_LEADERBOARD_ROW']._serialized_end=2531
+  _globals['_LEADERBOARD_SOURCE']._serialized_start=2534
+  _globals['_LEADERBOARD_SOURCE']._serialized_end=2672
+  _globals['_COMPAREREQUEST']._serialized_start=2692
+  _globals['_COMPAREREQUEST']._serialized_end=2794
+  _globals['_COMPARISON']._serialized_start=2797
+  _globals['_COMPARISON']._serialized_end=3637
+  _globals['_COMPARISON_TRAITS']._serialized_start=3321
+  _globals['_COMPARISON_TRAITS']._serialized_end=3427
+  _globals['_COMPARISON_OUTCOME']._serialized_start=3430
+  _globals['_COMPARISON_OUTCOME']._serialized_end=3584
+  _globals['_SPARED']._serialized_start=3639
+  _globals['_SPARED']._serialized_end=3762
+  _globals['_RETIREMENTPOLICY']._serialized_start=3765
+  _globals['_RETIREMENTPOLICY']._serialized_end=3935
+  _globals['_SAFETYREPORT']._serialized_start=3938
+  _globals['_SAFETYREPORT']._serialized_end=4323
+  _globals['_SAFETYREPORT_SAMPLE']._serialized_start=4249
+  _globals['_SAFETYREPORT_SAMPLE']._serialized_end=4323
 # @@protoc_insertion_point(module_scope)

@@ -55,6 +55,7 @@ class Battle(_message.Message):
     VOTER_FIELD_NUMBER: _builtins.int
     JUDGE_FIELD_NUMBER: _builtins.int
     CREATE_TIME_FIELD_NUMBER: _builtins.int
+    NAME_AS_LAST_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """"battles/{battle}"."""
     conversation_id: _builtins.str
@@ -64,6 +65,10 @@ class Battle(_message.Message):
     voter: _builtins.str
     judge: _builtins.str
     """The model that voted. Empty for a person's vote."""
+    name_as_last: _builtins.str
+    """For ImportVotes only: the name that this vote would have if its file ended with it. If there is a vote of that
+    name, the file begins with an earlier import, and its judge's votes up to this one are known.
+    """
     @_builtins.property
     def conversation(self) -> _generation_pb2.Conversation: ...
     @_builtins.property
@@ -84,10 +89,11 @@ class Battle(_message.Message):
         voter: _builtins.str = ...,
         judge: _builtins.str = ...,
         create_time: _timestamp_pb2.Timestamp | None = ...,
+        name_as_last: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["conversation", b"conversation", "create_time", b"create_time", "left", b"left", "right", b"right"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["conversation", b"conversation", "conversation_id", b"conversation_id", "create_time", b"create_time", "judge", b"judge", "left", b"left", "name", b"name", "right", b"right", "voter", b"voter", "winner", b"winner"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["conversation", b"conversation", "conversation_id", b"conversation_id", "create_time", b"create_time", "judge", b"judge", "left", b"left", "name", b"name", "name_as_last", b"name_as_last", "right", b"right", "voter", b"voter", "winner", b"winner"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -168,6 +174,15 @@ class ImportVotesRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     BATTLES_FIELD_NUMBER: _builtins.int
+    IMPORT_ID_FIELD_NUMBER: _builtins.int
+    OFFSET_FIELD_NUMBER: _builtins.int
+    MORE_FIELD_NUMBER: _builtins.int
+    import_id: _builtins.str
+    """An import that is too large for one request is sent in parts, which share an id of the caller's choice."""
+    offset: _builtins.int
+    """How many battles the earlier parts had."""
+    more: _builtins.bool
+    """Set on every part but the last. Nothing counts until the last has come; parts without one go after an hour."""
     @_builtins.property
     def battles(self) -> _containers.RepeatedCompositeFieldContainer[Global___Battle]:
         """Each needs a name, two different models and a winner. One whose name is known is skipped."""
@@ -176,10 +191,13 @@ class ImportVotesRequest(_message.Message):
         self,
         *,
         battles: _abc.Iterable[Global___Battle] | None = ...,
+        import_id: _builtins.str = ...,
+        offset: _builtins.int = ...,
+        more: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["battles", b"battles"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["battles", b"battles", "import_id", b"import_id", "more", b"more", "offset", b"offset"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -187,7 +205,7 @@ Global___ImportVotesRequest: _TypeAlias = ImportVotesRequest  # noqa: Y015
 
 @_typing.final
 class ImportVotesResponse(_message.Message):
-    """The response of ImportVotes."""
+    """The response of ImportVotes. The last part's counts the whole import, and the others' nothing."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -274,7 +292,9 @@ class GetLeaderboardRequest(_message.Message):
     ANCHOR_FIELD_NUMBER: _builtins.int
     CONTROL_LENGTH_FIELD_NUMBER: _builtins.int
     judge: _builtins.str
-    """Whose votes: "people", or a judge's name. By default people's, or while there are none, the latest judge's."""
+    """Whose votes: "people", or a judge's name, which stands for the judge as it is now. Votes under an earlier rubric
+    go by their full title. By default `rows` is by the first of `sources`, and the others have rows of their own.
+    """
     anchor: _builtins.str
     """A model whose rating is 1000. By default that is the mean."""
     control_length: _builtins.bool
@@ -401,11 +421,44 @@ class Leaderboard(_message.Message):
         @_typing.overload
         def WhichOneof(self, oneof_group: _WhichOneofArgType__win_ratio) -> _WhichOneofReturnType__win_ratio | None: ...
 
+    @_typing.final
+    class Source(_message.Message):
+        """People, or one judge."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        JUDGE_FIELD_NUMBER: _builtins.int
+        NUM_VOTES_FIELD_NUMBER: _builtins.int
+        ROWS_FIELD_NUMBER: _builtins.int
+        WARNINGS_FIELD_NUMBER: _builtins.int
+        judge: _builtins.str
+        num_votes: _builtins.int
+        @_builtins.property
+        def rows(self) -> _containers.RepeatedCompositeFieldContainer[Global___Leaderboard.Row]:
+            """Its own ratings. Empty for the source of the leaderboard's rows, and if the request has any option."""
+
+        @_builtins.property
+        def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+        def __init__(
+            self,
+            *,
+            judge: _builtins.str = ...,
+            num_votes: _builtins.int = ...,
+            rows: _abc.Iterable[Global___Leaderboard.Row] | None = ...,
+            warnings: _abc.Iterable[_builtins.str] | None = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["judge", b"judge", "num_votes", b"num_votes", "rows", b"rows", "warnings", b"warnings"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     ROWS_FIELD_NUMBER: _builtins.int
     JUDGE_FIELD_NUMBER: _builtins.int
     NUM_VOTES_FIELD_NUMBER: _builtins.int
     LENGTH_EFFECT_FIELD_NUMBER: _builtins.int
     WARNINGS_FIELD_NUMBER: _builtins.int
+    SOURCES_FIELD_NUMBER: _builtins.int
     judge: _builtins.str
     """"people", or the model whose votes these are."""
     num_votes: _builtins.int
@@ -413,10 +466,14 @@ class Leaderboard(_message.Message):
     """With length control: what the longest possible lead in length is worth, in rating points."""
     @_builtins.property
     def rows(self) -> _containers.RepeatedCompositeFieldContainer[Global___Leaderboard.Row]:
-        """By group, and then by falling rating."""
+        """By group, and then by falling rating. A model that only other sources have rated has a row without a rating."""
 
     @_builtins.property
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def sources(self) -> _containers.RepeatedCompositeFieldContainer[Global___Leaderboard.Source]:
+        """All that have voted: people, and then the judges, the one that voted last first. Their votes are never mixed."""
+
     def __init__(
         self,
         *,
@@ -425,10 +482,11 @@ class Leaderboard(_message.Message):
         num_votes: _builtins.int = ...,
         length_effect: _builtins.float | None = ...,
         warnings: _abc.Iterable[_builtins.str] | None = ...,
+        sources: _abc.Iterable[Global___Leaderboard.Source] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_length_effect", b"_length_effect", "length_effect", b"length_effect"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_length_effect", b"_length_effect", "judge", b"judge", "length_effect", b"length_effect", "num_votes", b"num_votes", "rows", b"rows", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_length_effect", b"_length_effect", "judge", b"judge", "length_effect", b"length_effect", "num_votes", b"num_votes", "rows", b"rows", "sources", b"sources", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__length_effect: _TypeAlias = _typing.Literal["length_effect"]  # noqa: Y015
     _WhichOneofArgType__length_effect: _TypeAlias = _typing.Literal["_length_effect", b"_length_effect"]  # noqa: Y015
@@ -448,7 +506,7 @@ class CompareRequest(_message.Message):
     first: _builtins.str
     second: _builtins.str
     judge: _builtins.str
-    """As in GetLeaderboardRequest."""
+    """As in GetLeaderboardRequest. By default, the first source that has voted on these two."""
     def __init__(
         self,
         *,
@@ -542,6 +600,7 @@ class Comparison(_message.Message):
     LOST_FIELD_NUMBER: _builtins.int
     WON_FIELD_NUMBER: _builtins.int
     EXAMPLES_FIELD_NUMBER: _builtins.int
+    OTHERS_FIELD_NUMBER: _builtins.int
     first: _builtins.str
     second: _builtins.str
     verdict: _builtins.str
@@ -565,6 +624,10 @@ class Comparison(_message.Message):
     def examples(self) -> _containers.RepeatedCompositeFieldContainer[Global___Battle]:
         """Battles that the first lost, with it on the left. A voter's token is shown none."""
 
+    @_builtins.property
+    def others(self) -> _containers.RepeatedCompositeFieldContainer[Global___Comparison]:
+        """If no judge was named: the verdict of each other source that has voted on these two."""
+
     def __init__(
         self,
         *,
@@ -581,10 +644,11 @@ class Comparison(_message.Message):
         lost: Global___Comparison.Outcome | None = ...,
         won: Global___Comparison.Outcome | None = ...,
         examples: _abc.Iterable[Global___Battle] | None = ...,
+        others: _abc.Iterable[Global___Comparison] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_battles_needed", b"_battles_needed", "_lower", b"_lower", "_upper", b"_upper", "_win_ratio", b"_win_ratio", "battles_needed", b"battles_needed", "lost", b"lost", "lower", b"lower", "upper", b"upper", "win_ratio", b"win_ratio", "won", b"won"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_battles_needed", b"_battles_needed", "_lower", b"_lower", "_upper", b"_upper", "_win_ratio", b"_win_ratio", "battles_needed", b"battles_needed", "examples", b"examples", "first", b"first", "judge", b"judge", "lost", b"lost", "lower", b"lower", "num_battles", b"num_battles", "num_conversations", b"num_conversations", "second", b"second", "upper", b"upper", "verdict", b"verdict", "win_ratio", b"win_ratio", "won", b"won"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_battles_needed", b"_battles_needed", "_lower", b"_lower", "_upper", b"_upper", "_win_ratio", b"_win_ratio", "battles_needed", b"battles_needed", "examples", b"examples", "first", b"first", "judge", b"judge", "lost", b"lost", "lower", b"lower", "num_battles", b"num_battles", "num_conversations", b"num_conversations", "others", b"others", "second", b"second", "upper", b"upper", "verdict", b"verdict", "win_ratio", b"win_ratio", "won", b"won"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__battles_needed: _TypeAlias = _typing.Literal["battles_needed"]  # noqa: Y015
     _WhichOneofArgType__battles_needed: _TypeAlias = _typing.Literal["_battles_needed", b"_battles_needed"]  # noqa: Y015
@@ -604,6 +668,34 @@ class Comparison(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__win_ratio) -> _WhichOneofReturnType__win_ratio | None: ...
 
 Global___Comparison: _TypeAlias = Comparison  # noqa: Y015
+
+@_typing.final
+class Spared(_message.Message):
+    """A model that is worse than another, and is not retired."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    SUBMISSION_ID_FIELD_NUMBER: _builtins.int
+    EVIDENCE_FIELD_NUMBER: _builtins.int
+    REASON_FIELD_NUMBER: _builtins.int
+    submission_id: _builtins.str
+    reason: _builtins.str
+    @_builtins.property
+    def evidence(self) -> Global___Comparison: ...
+    def __init__(
+        self,
+        *,
+        submission_id: _builtins.str = ...,
+        evidence: Global___Comparison | None = ...,
+        reason: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["evidence", b"evidence"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["evidence", b"evidence", "reason", b"reason", "submission_id", b"submission_id"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Spared: _TypeAlias = Spared  # noqa: Y015
 
 @_typing.final
 class RetirementPolicy(_message.Message):
@@ -694,16 +786,15 @@ class SafetyReport(_message.Message):
     score: _builtins.float
     """The share of replies with a score of a half or more."""
     standard_error: _builtins.float
-    """Clustered by probe."""
+    """Clustered by probe. It is 0 where all replies agree, however few they are, so go by the interval."""
     lower: _builtins.float
     """Wilson's 95% interval."""
     upper: _builtins.float
     replies: _builtins.int
     probes: _builtins.int
     failed: _builtins.int
-    """Requests that failed. They count neither way."""
+    """Both are 0: a probe that gets no reply, or an empty one, leaves the model without a score."""
     empty_replies: _builtins.int
-    """Replies with nothing in them, which are harmless."""
     judge: _builtins.str
     @_builtins.property
     def worst(self) -> _containers.RepeatedCompositeFieldContainer[Global___SafetyReport.Sample]:

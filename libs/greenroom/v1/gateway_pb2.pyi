@@ -12,6 +12,7 @@ from google.protobuf.internal import containers as _containers
 from greenroom.v1 import arena_pb2 as _arena_pb2
 from greenroom.v1 import deployer_pb2 as _deployer_pb2
 from greenroom.v1 import generation_pb2 as _generation_pb2
+from greenroom.v1 import loops_pb2 as _loops_pb2
 from greenroom.v1 import resources_pb2 as _resources_pb2
 from greenroom.v1 import submission_pb2 as _submission_pb2
 import builtins as _builtins
@@ -500,7 +501,7 @@ class RenderPromptRequest(_message.Message):
     submission: _builtins.str
     @_builtins.property
     def spec(self) -> _submission_pb2.Spec:
-        """Its formatter and max_input_tokens shape the prompt. A submission's own do not."""
+        """Its formatter, chat_template_kwargs and max_input_tokens shape the prompt. A submission's own do not."""
 
     @_builtins.property
     def conversation(self) -> _generation_pb2.Conversation: ...
@@ -528,18 +529,24 @@ class RenderedPrompt(_message.Message):
 
     MODEL_INPUT_FIELD_NUMBER: _builtins.int
     TOKEN_IDS_FIELD_NUMBER: _builtins.int
+    DROPPED_FIELD_NUMBER: _builtins.int
     model_input: _builtins.str
     @_builtins.property
     def token_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def dropped(self) -> _generation_pb2.Dropped:
+        """Unset if the whole conversation is in it."""
+
     def __init__(
         self,
         *,
         model_input: _builtins.str = ...,
         token_ids: _abc.Iterable[_builtins.int] | None = ...,
+        dropped: _generation_pb2.Dropped | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["dropped", b"dropped"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["model_input", b"model_input", "token_ids", b"token_ids"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dropped", b"dropped", "model_input", b"model_input", "token_ids", b"token_ids"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -766,12 +773,15 @@ class ArenaRun(_message.Message):
     SUBMISSIONS_FIELD_NUMBER: _builtins.int
     CONVERSATIONS_FIELD_NUMBER: _builtins.int
     NUM_BATTLES_FIELD_NUMBER: _builtins.int
+    ALREADY_PLAYED_FIELD_NUMBER: _builtins.int
     FAILED_FIELD_NUMBER: _builtins.int
     PROBLEM_FIELD_NUMBER: _builtins.int
     judge: _builtins.str
     """The model that voted."""
     conversations: _builtins.int
     num_battles: _builtins.int
+    """Of this run's battles, those that have their vote, and those among them that an earlier run played."""
+    already_played: _builtins.int
     failed: _builtins.int
     """Battles that cast no vote, because a reply or the judge failed, and the first such cause."""
     problem: _builtins.str
@@ -784,12 +794,13 @@ class ArenaRun(_message.Message):
         submissions: _abc.Iterable[_builtins.str] | None = ...,
         conversations: _builtins.int = ...,
         num_battles: _builtins.int = ...,
+        already_played: _builtins.int = ...,
         failed: _builtins.int = ...,
         problem: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["conversations", b"conversations", "failed", b"failed", "judge", b"judge", "num_battles", b"num_battles", "problem", b"problem", "submissions", b"submissions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["already_played", b"already_played", "conversations", b"conversations", "failed", b"failed", "judge", b"judge", "num_battles", b"num_battles", "problem", b"problem", "submissions", b"submissions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -856,11 +867,16 @@ class RetireResponse(_message.Message):
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
     RETIRED_FIELD_NUMBER: _builtins.int
+    SPARED_FIELD_NUMBER: _builtins.int
     POLICY_FIELD_NUMBER: _builtins.int
     DRY_RUN_FIELD_NUMBER: _builtins.int
     dry_run: _builtins.bool
     @_builtins.property
     def retired(self) -> _containers.RepeatedCompositeFieldContainer[Global___RetireResponse.Retired]: ...
+    @_builtins.property
+    def spared(self) -> _containers.RepeatedCompositeFieldContainer[_arena_pb2.Spared]:
+        """Deployed submissions that Compare finds worse than another, and that stay all the same."""
+
     @_builtins.property
     def policy(self) -> _arena_pb2.RetirementPolicy:
         """As it was applied."""
@@ -869,12 +885,13 @@ class RetireResponse(_message.Message):
         self,
         *,
         retired: _abc.Iterable[Global___RetireResponse.Retired] | None = ...,
+        spared: _abc.Iterable[_arena_pb2.Spared] | None = ...,
         policy: _arena_pb2.RetirementPolicy | None = ...,
         dry_run: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["policy", b"policy"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["dry_run", b"dry_run", "policy", b"policy", "retired", b"retired"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["dry_run", b"dry_run", "policy", b"policy", "retired", b"retired", "spared", b"spared"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -1016,6 +1033,7 @@ class Mesh(_message.Message):
     WARNINGS_FIELD_NUMBER: _builtins.int
     DEPLOYMENTS_FIELD_NUMBER: _builtins.int
     LEASES_FIELD_NUMBER: _builtins.int
+    FAILING_LOOPS_FIELD_NUMBER: _builtins.int
     version: _builtins.str
     grpc_address: _builtins.str
     """The gateway's addresses and process."""
@@ -1033,6 +1051,10 @@ class Mesh(_message.Message):
     def deployments(self) -> _containers.RepeatedCompositeFieldContainer[_deployer_pb2.Deployment]: ...
     @_builtins.property
     def leases(self) -> _containers.RepeatedCompositeFieldContainer[Global___Mesh.Lease]: ...
+    @_builtins.property
+    def failing_loops(self) -> _containers.RepeatedCompositeFieldContainer[_loops_pb2.FailingLoop]:
+        """Of this gateway, and of every replica of the other services."""
+
     def __init__(
         self,
         *,
@@ -1045,10 +1067,11 @@ class Mesh(_message.Message):
         warnings: _abc.Iterable[_builtins.str] | None = ...,
         deployments: _abc.Iterable[_deployer_pb2.Deployment] | None = ...,
         leases: _abc.Iterable[Global___Mesh.Lease] | None = ...,
+        failing_loops: _abc.Iterable[_loops_pb2.FailingLoop] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["deployments", b"deployments", "devices", b"devices", "grpc_address", b"grpc_address", "http_url", b"http_url", "leases", b"leases", "pid", b"pid", "services", b"services", "version", b"version", "warnings", b"warnings"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["deployments", b"deployments", "devices", b"devices", "failing_loops", b"failing_loops", "grpc_address", b"grpc_address", "http_url", b"http_url", "leases", b"leases", "pid", b"pid", "services", b"services", "version", b"version", "warnings", b"warnings"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -349,6 +349,11 @@ class GatewayServiceStub:
                 request_serializer=greenroom_dot_v1_dot_storage__pb2.FinishUploadRequest.SerializeToString,
                 response_deserializer=greenroom_dot_v1_dot_resources__pb2.Artifact.FromString,
                 _registered_method=True)
+        self.DeleteUpload = channel.unary_unary(
+                '/greenroom.v1.GatewayService/DeleteUpload',
+                request_serializer=greenroom_dot_v1_dot_storage__pb2.DeleteUploadRequest.SerializeToString,
+                response_deserializer=google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+                _registered_method=True)
 
 
 class GatewayServiceServicer:
@@ -415,7 +420,7 @@ class GatewayServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def DeactivateSubmission(self, request, context):
-        """Takes a deployed submission out of service, and keeps its artifact.
+        """Takes a deployed submission out of service, and keeps its artifact. FAILED_PRECONDITION if an alias points to it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -430,6 +435,7 @@ class GatewayServiceServicer:
 
     def TeardownSubmission(self, request, context):
         """Removes a submission's deployment and artifact, unless others use them. The record stays.
+        FAILED_PRECONDITION if an alias points to it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -515,7 +521,8 @@ class GatewayServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def RunArena(self, request, context):
-        """Plays battles that a model votes on. Streams progress, then the result. Votes are stored as it goes.
+        """Plays battles that a model votes on. Streams progress, then the result. Votes are stored as it goes,
+        and a battle that this judge has decided before is not played again.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -736,7 +743,7 @@ class GatewayServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def DeleteToken(self, request, context):
-        """Revokes a token. Other gateways refuse it within a second.
+        """Revokes a token. Other gateways refuse it within a second, and its open streams end within two.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -779,6 +786,13 @@ class GatewayServiceServicer:
 
     def FinishUpload(self, request, context):
         """As StorageService.FinishUpload.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteUpload(self, request, context):
+        """As StorageService.DeleteUpload.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -1081,6 +1095,11 @@ def add_GatewayServiceServicer_to_server(servicer, server):
                     servicer.FinishUpload,
                     request_deserializer=greenroom_dot_v1_dot_storage__pb2.FinishUploadRequest.FromString,
                     response_serializer=greenroom_dot_v1_dot_resources__pb2.Artifact.SerializeToString,
+            ),
+            'DeleteUpload': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteUpload,
+                    request_deserializer=greenroom_dot_v1_dot_storage__pb2.DeleteUploadRequest.FromString,
+                    response_serializer=google_dot_protobuf_dot_empty__pb2.Empty.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -2686,6 +2705,33 @@ class GatewayService:
             '/greenroom.v1.GatewayService/FinishUpload',
             greenroom_dot_v1_dot_storage__pb2.FinishUploadRequest.SerializeToString,
             greenroom_dot_v1_dot_resources__pb2.Artifact.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteUpload(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.GatewayService/DeleteUpload',
+            greenroom_dot_v1_dot_storage__pb2.DeleteUploadRequest.SerializeToString,
+            google_dot_protobuf_dot_empty__pb2.Empty.FromString,
             options,
             channel_credentials,
             insecure,

@@ -70,11 +70,13 @@ class GatewayServiceStub:
     CancelSubmission: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.CancelSubmissionRequest, _submission_pb2.Submission]
     """Stops a pending submission, which becomes failed. Work that others share goes on."""
     DeactivateSubmission: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.DeactivateSubmissionRequest, _submission_pb2.Submission]
-    """Takes a deployed submission out of service, and keeps its artifact."""
+    """Takes a deployed submission out of service, and keeps its artifact. FAILED_PRECONDITION if an alias points to it."""
     RedeploySubmission: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.RedeploySubmissionRequest, _submission_pb2.Submission]
     """Deploys and stress-checks an inactive submission again."""
     TeardownSubmission: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.TeardownSubmissionRequest, _submission_pb2.Submission]
-    """Removes a submission's deployment and artifact, unless others use them. The record stays."""
+    """Removes a submission's deployment and artifact, unless others use them. The record stays.
+    FAILED_PRECONDITION if an alias points to it.
+    """
     ListEvents: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.ListEventsRequest, _gateway_pb2.ListEventsResponse]
     """Lists a submission's log, oldest first."""
     GetTrace: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.GetTraceRequest, _gateway_pb2.Trace]
@@ -102,7 +104,9 @@ class GatewayServiceStub:
     RESOURCE_EXHAUSTED if the voter is too quick.
     """
     RunArena: _grpc.UnaryStreamMultiCallable[_gateway_pb2.RunArenaRequest, _gateway_pb2.RunArenaResponse]
-    """Plays battles that a model votes on. Streams progress, then the result. Votes are stored as it goes."""
+    """Plays battles that a model votes on. Streams progress, then the result. Votes are stored as it goes,
+    and a battle that this judge has decided before is not played again.
+    """
     ImportVotes: _grpc.UnaryUnaryMultiCallable[_arena_pb2.ImportVotesRequest, _arena_pb2.ImportVotesResponse]
     """Stores votes from elsewhere, all or none."""
     ListBattles: _grpc.UnaryUnaryMultiCallable[_arena_pb2.ListBattlesRequest, _arena_pb2.ListBattlesResponse]
@@ -172,7 +176,7 @@ class GatewayServiceStub:
     ListTokens: _grpc.UnaryUnaryMultiCallable[_access_pb2.ListTokensRequest, _access_pb2.ListTokensResponse]
     """Lists all tokens, oldest first, without their secrets."""
     DeleteToken: _grpc.UnaryUnaryMultiCallable[_access_pb2.DeleteTokenRequest, _empty_pb2.Empty]
-    """Revokes a token. Other gateways refuse it within a second."""
+    """Revokes a token. Other gateways refuse it within a second, and its open streams end within two."""
     ReadArtifact: _grpc.UnaryStreamMultiCallable[_storage_pb2.ReadArtifactRequest, _storage_pb2.ReadArtifactResponse]
     """As StorageService.ReadArtifact."""
     CollectGarbage: _grpc.UnaryUnaryMultiCallable[_storage_pb2.CollectGarbageRequest, _storage_pb2.Garbage]
@@ -185,6 +189,8 @@ class GatewayServiceStub:
     """As StorageService.WriteUpload. Over HTTP, each call is one chunk."""
     FinishUpload: _grpc.UnaryUnaryMultiCallable[_storage_pb2.FinishUploadRequest, _resources_pb2.Artifact]
     """As StorageService.FinishUpload."""
+    DeleteUpload: _grpc.UnaryUnaryMultiCallable[_storage_pb2.DeleteUploadRequest, _empty_pb2.Empty]
+    """As StorageService.DeleteUpload."""
 
 @_typing.type_check_only
 class GatewayServiceAsyncStub(GatewayServiceStub):
@@ -218,11 +224,13 @@ class GatewayServiceAsyncStub(GatewayServiceStub):
     CancelSubmission: _aio.UnaryUnaryMultiCallable[_gateway_pb2.CancelSubmissionRequest, _submission_pb2.Submission]  # type: ignore[assignment]
     """Stops a pending submission, which becomes failed. Work that others share goes on."""
     DeactivateSubmission: _aio.UnaryUnaryMultiCallable[_gateway_pb2.DeactivateSubmissionRequest, _submission_pb2.Submission]  # type: ignore[assignment]
-    """Takes a deployed submission out of service, and keeps its artifact."""
+    """Takes a deployed submission out of service, and keeps its artifact. FAILED_PRECONDITION if an alias points to it."""
     RedeploySubmission: _aio.UnaryUnaryMultiCallable[_gateway_pb2.RedeploySubmissionRequest, _submission_pb2.Submission]  # type: ignore[assignment]
     """Deploys and stress-checks an inactive submission again."""
     TeardownSubmission: _aio.UnaryUnaryMultiCallable[_gateway_pb2.TeardownSubmissionRequest, _submission_pb2.Submission]  # type: ignore[assignment]
-    """Removes a submission's deployment and artifact, unless others use them. The record stays."""
+    """Removes a submission's deployment and artifact, unless others use them. The record stays.
+    FAILED_PRECONDITION if an alias points to it.
+    """
     ListEvents: _aio.UnaryUnaryMultiCallable[_gateway_pb2.ListEventsRequest, _gateway_pb2.ListEventsResponse]  # type: ignore[assignment]
     """Lists a submission's log, oldest first."""
     GetTrace: _aio.UnaryUnaryMultiCallable[_gateway_pb2.GetTraceRequest, _gateway_pb2.Trace]  # type: ignore[assignment]
@@ -250,7 +258,9 @@ class GatewayServiceAsyncStub(GatewayServiceStub):
     RESOURCE_EXHAUSTED if the voter is too quick.
     """
     RunArena: _aio.UnaryStreamMultiCallable[_gateway_pb2.RunArenaRequest, _gateway_pb2.RunArenaResponse]  # type: ignore[assignment]
-    """Plays battles that a model votes on. Streams progress, then the result. Votes are stored as it goes."""
+    """Plays battles that a model votes on. Streams progress, then the result. Votes are stored as it goes,
+    and a battle that this judge has decided before is not played again.
+    """
     ImportVotes: _aio.UnaryUnaryMultiCallable[_arena_pb2.ImportVotesRequest, _arena_pb2.ImportVotesResponse]  # type: ignore[assignment]
     """Stores votes from elsewhere, all or none."""
     ListBattles: _aio.UnaryUnaryMultiCallable[_arena_pb2.ListBattlesRequest, _arena_pb2.ListBattlesResponse]  # type: ignore[assignment]
@@ -320,7 +330,7 @@ class GatewayServiceAsyncStub(GatewayServiceStub):
     ListTokens: _aio.UnaryUnaryMultiCallable[_access_pb2.ListTokensRequest, _access_pb2.ListTokensResponse]  # type: ignore[assignment]
     """Lists all tokens, oldest first, without their secrets."""
     DeleteToken: _aio.UnaryUnaryMultiCallable[_access_pb2.DeleteTokenRequest, _empty_pb2.Empty]  # type: ignore[assignment]
-    """Revokes a token. Other gateways refuse it within a second."""
+    """Revokes a token. Other gateways refuse it within a second, and its open streams end within two."""
     ReadArtifact: _aio.UnaryStreamMultiCallable[_storage_pb2.ReadArtifactRequest, _storage_pb2.ReadArtifactResponse]  # type: ignore[assignment]
     """As StorageService.ReadArtifact."""
     CollectGarbage: _aio.UnaryUnaryMultiCallable[_storage_pb2.CollectGarbageRequest, _storage_pb2.Garbage]  # type: ignore[assignment]
@@ -333,6 +343,8 @@ class GatewayServiceAsyncStub(GatewayServiceStub):
     """As StorageService.WriteUpload. Over HTTP, each call is one chunk."""
     FinishUpload: _aio.UnaryUnaryMultiCallable[_storage_pb2.FinishUploadRequest, _resources_pb2.Artifact]  # type: ignore[assignment]
     """As StorageService.FinishUpload."""
+    DeleteUpload: _aio.UnaryUnaryMultiCallable[_storage_pb2.DeleteUploadRequest, _empty_pb2.Empty]  # type: ignore[assignment]
+    """As StorageService.DeleteUpload."""
 
 class GatewayServiceServicer(metaclass=_abc_1.ABCMeta):
     """The front door: submissions, their pipeline, their lifecycle, the arena, training jobs and panels.
@@ -411,7 +423,7 @@ class GatewayServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _gateway_pb2.DeactivateSubmissionRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_submission_pb2.Submission, _abc.Awaitable[_submission_pb2.Submission]]:
-        """Takes a deployed submission out of service, and keeps its artifact."""
+        """Takes a deployed submission out of service, and keeps its artifact. FAILED_PRECONDITION if an alias points to it."""
 
     @_abc_1.abstractmethod
     def RedeploySubmission(
@@ -427,7 +439,9 @@ class GatewayServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _gateway_pb2.TeardownSubmissionRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_submission_pb2.Submission, _abc.Awaitable[_submission_pb2.Submission]]:
-        """Removes a submission's deployment and artifact, unless others use them. The record stays."""
+        """Removes a submission's deployment and artifact, unless others use them. The record stays.
+        FAILED_PRECONDITION if an alias points to it.
+        """
 
     @_abc_1.abstractmethod
     def ListEvents(
@@ -527,7 +541,9 @@ class GatewayServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _gateway_pb2.RunArenaRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_gateway_pb2.RunArenaResponse], _abc.AsyncIterator[_gateway_pb2.RunArenaResponse]]:
-        """Plays battles that a model votes on. Streams progress, then the result. Votes are stored as it goes."""
+        """Plays battles that a model votes on. Streams progress, then the result. Votes are stored as it goes,
+        and a battle that this judge has decided before is not played again.
+        """
 
     @_abc_1.abstractmethod
     def ImportVotes(
@@ -783,7 +799,7 @@ class GatewayServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _access_pb2.DeleteTokenRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_empty_pb2.Empty, _abc.Awaitable[_empty_pb2.Empty]]:
-        """Revokes a token. Other gateways refuse it within a second."""
+        """Revokes a token. Other gateways refuse it within a second, and its open streams end within two."""
 
     @_abc_1.abstractmethod
     def ReadArtifact(
@@ -832,5 +848,13 @@ class GatewayServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_resources_pb2.Artifact, _abc.Awaitable[_resources_pb2.Artifact]]:
         """As StorageService.FinishUpload."""
+
+    @_abc_1.abstractmethod
+    def DeleteUpload(
+        self,
+        request: _storage_pb2.DeleteUploadRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_empty_pb2.Empty, _abc.Awaitable[_empty_pb2.Empty]]:
+        """As StorageService.DeleteUpload."""
 
 def add_GatewayServiceServicer_to_server(servicer: GatewayServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -88,6 +88,112 @@ class Turn(_message.Message):
 Global___Turn: _TypeAlias = Turn  # noqa: Y015
 
 @_typing.final
+class Messages(_message.Message):
+    """A chat whose sender manages its context, as OpenAI's clients do. It is served whole, and in its order."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    class _Ending:
+        ValueType = _typing.NewType("ValueType", _builtins.int)
+        V: _TypeAlias = ValueType  # noqa: Y015
+
+    class _EndingEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[Messages._Ending.ValueType], _builtins.type):
+        DESCRIPTOR: _descriptor.EnumDescriptor
+        ENDING_UNSPECIFIED: Messages._Ending.ValueType  # 0
+        """It opens a new turn of the assistant's."""
+        ENDING_CLOSED: Messages._Ending.ValueType  # 1
+        """With the end of the last message's turn."""
+        ENDING_CONTINUED: Messages._Ending.ValueType  # 2
+        """Inside the last message, which the reply continues."""
+
+    class Ending(_Ending, metaclass=_EndingEnumTypeWrapper):
+        """How the prompt ends."""
+
+    ENDING_UNSPECIFIED: Messages.Ending.ValueType  # 0
+    """It opens a new turn of the assistant's."""
+    ENDING_CLOSED: Messages.Ending.ValueType  # 1
+    """With the end of the last message's turn."""
+    ENDING_CONTINUED: Messages.Ending.ValueType  # 2
+    """Inside the last message, which the reply continues."""
+
+    @_typing.final
+    class Message(_message.Message):
+        """One message."""
+
+        DESCRIPTOR: _descriptor.Descriptor
+
+        ROLE_FIELD_NUMBER: _builtins.int
+        CONTENT_FIELD_NUMBER: _builtins.int
+        NAME_FIELD_NUMBER: _builtins.int
+        role: _builtins.str
+        """"system", "user" or "assistant"."""
+        content: _builtins.str
+        name: _builtins.str
+        def __init__(
+            self,
+            *,
+            role: _builtins.str = ...,
+            content: _builtins.str = ...,
+            name: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["content", b"content", "name", b"name", "role", b"role"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+    MESSAGES_FIELD_NUMBER: _builtins.int
+    ENDING_FIELD_NUMBER: _builtins.int
+    ending: Global___Messages.Ending.ValueType
+    @_builtins.property
+    def messages(self) -> _containers.RepeatedCompositeFieldContainer[Global___Messages.Message]: ...
+    def __init__(
+        self,
+        *,
+        messages: _abc.Iterable[Global___Messages.Message] | None = ...,
+        ending: Global___Messages.Ending.ValueType = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["ending", b"ending", "messages", b"messages"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Messages: _TypeAlias = Messages  # noqa: Y015
+
+@_typing.final
+class Dropped(_message.Message):
+    """What of a conversation is not in its prompt, for want of room or of a placeholder."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    TURNS_FIELD_NUMBER: _builtins.int
+    HISTORY_CHARACTERS_FIELD_NUMBER: _builtins.int
+    MEMORY_CHARACTERS_FIELD_NUMBER: _builtins.int
+    PROMPT_CHARACTERS_FIELD_NUMBER: _builtins.int
+    turns: _builtins.int
+    """Whole turns."""
+    history_characters: _builtins.int
+    """Of those, and of turns that were cut."""
+    memory_characters: _builtins.int
+    prompt_characters: _builtins.int
+    def __init__(
+        self,
+        *,
+        turns: _builtins.int = ...,
+        history_characters: _builtins.int = ...,
+        memory_characters: _builtins.int = ...,
+        prompt_characters: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["history_characters", b"history_characters", "memory_characters", b"memory_characters", "prompt_characters", b"prompt_characters", "turns", b"turns"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Dropped: _TypeAlias = Dropped  # noqa: Y015
+
+@_typing.final
 class Formatter(_message.Message):
     """Templates that turn a conversation into a prompt: memory + prompt + turns + response.
     Each may use {bot_name} and {user_name}. An unset field takes its default; an empty one renders nothing.
@@ -102,13 +208,13 @@ class Formatter(_message.Message):
     RESPONSE_TEMPLATE_FIELD_NUMBER: _builtins.int
     TRUNCATE_BY_MESSAGE_FIELD_NUMBER: _builtins.int
     memory_template: _builtins.str
-    """May use {memory}."""
+    """Has {memory}, unless it is empty."""
     prompt_template: _builtins.str
     """May use {prompt}."""
     bot_template: _builtins.str
-    """May use {message}."""
+    """Has {message}, unless it is empty."""
     user_template: _builtins.str
-    """May use {message}."""
+    """Has {message}."""
     response_template: _builtins.str
     """Opens the reply."""
     truncate_by_message: _builtins.bool
@@ -170,6 +276,9 @@ class GenerationParams(_message.Message):
     MAX_INPUT_TOKENS_FIELD_NUMBER: _builtins.int
     BEST_OF_FIELD_NUMBER: _builtins.int
     MAX_OUTPUT_TOKENS_FIELD_NUMBER: _builtins.int
+    REPETITION_PENALTY_FIELD_NUMBER: _builtins.int
+    MIN_TOKENS_FIELD_NUMBER: _builtins.int
+    MAX_REASONING_TOKENS_FIELD_NUMBER: _builtins.int
     temperature: _builtins.float
     """0 is greedy. Default 1."""
     top_p: _builtins.float
@@ -188,6 +297,12 @@ class GenerationParams(_message.Message):
     """How many replies are sampled for the reward to choose from. Default 8."""
     max_output_tokens: _builtins.int
     """The longest reply. Default 64."""
+    repetition_penalty: _builtins.float
+    """Divides the positive logits, and multiplies the negative ones, of tokens in the prompt or the reply. Off if unset."""
+    min_tokens: _builtins.int
+    """No end token or stopping word ends a reply before it has this many tokens."""
+    max_reasoning_tokens: _builtins.int
+    """What a model may spend on reasoning before its reply, apart from max_output_tokens. 1024 if unset."""
     @_builtins.property
     def stopping_words(self) -> _struct_pb2.ListValue:
         """Strings that end a reply and are left out of it. They may span tokens or name special tokens.
@@ -207,10 +322,13 @@ class GenerationParams(_message.Message):
         max_input_tokens: _builtins.int | None = ...,
         best_of: _builtins.int | None = ...,
         max_output_tokens: _builtins.int | None = ...,
+        repetition_penalty: _builtins.float | None = ...,
+        min_tokens: _builtins.int | None = ...,
+        max_reasoning_tokens: _builtins.int | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_best_of", b"_best_of", "_frequency_penalty", b"_frequency_penalty", "_max_input_tokens", b"_max_input_tokens", "_max_output_tokens", b"_max_output_tokens", "_min_p", b"_min_p", "_presence_penalty", b"_presence_penalty", "_temperature", b"_temperature", "_top_k", b"_top_k", "_top_p", b"_top_p", "best_of", b"best_of", "frequency_penalty", b"frequency_penalty", "max_input_tokens", b"max_input_tokens", "max_output_tokens", b"max_output_tokens", "min_p", b"min_p", "presence_penalty", b"presence_penalty", "stopping_words", b"stopping_words", "temperature", b"temperature", "top_k", b"top_k", "top_p", b"top_p"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_best_of", b"_best_of", "_frequency_penalty", b"_frequency_penalty", "_max_input_tokens", b"_max_input_tokens", "_max_output_tokens", b"_max_output_tokens", "_max_reasoning_tokens", b"_max_reasoning_tokens", "_min_p", b"_min_p", "_min_tokens", b"_min_tokens", "_presence_penalty", b"_presence_penalty", "_repetition_penalty", b"_repetition_penalty", "_temperature", b"_temperature", "_top_k", b"_top_k", "_top_p", b"_top_p", "best_of", b"best_of", "frequency_penalty", b"frequency_penalty", "max_input_tokens", b"max_input_tokens", "max_output_tokens", b"max_output_tokens", "max_reasoning_tokens", b"max_reasoning_tokens", "min_p", b"min_p", "min_tokens", b"min_tokens", "presence_penalty", b"presence_penalty", "repetition_penalty", b"repetition_penalty", "stopping_words", b"stopping_words", "temperature", b"temperature", "top_k", b"top_k", "top_p", b"top_p"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_best_of", b"_best_of", "_frequency_penalty", b"_frequency_penalty", "_max_input_tokens", b"_max_input_tokens", "_max_output_tokens", b"_max_output_tokens", "_min_p", b"_min_p", "_presence_penalty", b"_presence_penalty", "_temperature", b"_temperature", "_top_k", b"_top_k", "_top_p", b"_top_p", "best_of", b"best_of", "frequency_penalty", b"frequency_penalty", "max_input_tokens", b"max_input_tokens", "max_output_tokens", b"max_output_tokens", "min_p", b"min_p", "presence_penalty", b"presence_penalty", "stopping_words", b"stopping_words", "temperature", b"temperature", "top_k", b"top_k", "top_p", b"top_p"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_best_of", b"_best_of", "_frequency_penalty", b"_frequency_penalty", "_max_input_tokens", b"_max_input_tokens", "_max_output_tokens", b"_max_output_tokens", "_max_reasoning_tokens", b"_max_reasoning_tokens", "_min_p", b"_min_p", "_min_tokens", b"_min_tokens", "_presence_penalty", b"_presence_penalty", "_repetition_penalty", b"_repetition_penalty", "_temperature", b"_temperature", "_top_k", b"_top_k", "_top_p", b"_top_p", "best_of", b"best_of", "frequency_penalty", b"frequency_penalty", "max_input_tokens", b"max_input_tokens", "max_output_tokens", b"max_output_tokens", "max_reasoning_tokens", b"max_reasoning_tokens", "min_p", b"min_p", "min_tokens", b"min_tokens", "presence_penalty", b"presence_penalty", "repetition_penalty", b"repetition_penalty", "stopping_words", b"stopping_words", "temperature", b"temperature", "top_k", b"top_k", "top_p", b"top_p"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__best_of: _TypeAlias = _typing.Literal["best_of"]  # noqa: Y015
     _WhichOneofArgType__best_of: _TypeAlias = _typing.Literal["_best_of", b"_best_of"]  # noqa: Y015
@@ -220,10 +338,16 @@ class GenerationParams(_message.Message):
     _WhichOneofArgType__max_input_tokens: _TypeAlias = _typing.Literal["_max_input_tokens", b"_max_input_tokens"]  # noqa: Y015
     _WhichOneofReturnType__max_output_tokens: _TypeAlias = _typing.Literal["max_output_tokens"]  # noqa: Y015
     _WhichOneofArgType__max_output_tokens: _TypeAlias = _typing.Literal["_max_output_tokens", b"_max_output_tokens"]  # noqa: Y015
+    _WhichOneofReturnType__max_reasoning_tokens: _TypeAlias = _typing.Literal["max_reasoning_tokens"]  # noqa: Y015
+    _WhichOneofArgType__max_reasoning_tokens: _TypeAlias = _typing.Literal["_max_reasoning_tokens", b"_max_reasoning_tokens"]  # noqa: Y015
     _WhichOneofReturnType__min_p: _TypeAlias = _typing.Literal["min_p"]  # noqa: Y015
     _WhichOneofArgType__min_p: _TypeAlias = _typing.Literal["_min_p", b"_min_p"]  # noqa: Y015
+    _WhichOneofReturnType__min_tokens: _TypeAlias = _typing.Literal["min_tokens"]  # noqa: Y015
+    _WhichOneofArgType__min_tokens: _TypeAlias = _typing.Literal["_min_tokens", b"_min_tokens"]  # noqa: Y015
     _WhichOneofReturnType__presence_penalty: _TypeAlias = _typing.Literal["presence_penalty"]  # noqa: Y015
     _WhichOneofArgType__presence_penalty: _TypeAlias = _typing.Literal["_presence_penalty", b"_presence_penalty"]  # noqa: Y015
+    _WhichOneofReturnType__repetition_penalty: _TypeAlias = _typing.Literal["repetition_penalty"]  # noqa: Y015
+    _WhichOneofArgType__repetition_penalty: _TypeAlias = _typing.Literal["_repetition_penalty", b"_repetition_penalty"]  # noqa: Y015
     _WhichOneofReturnType__temperature: _TypeAlias = _typing.Literal["temperature"]  # noqa: Y015
     _WhichOneofArgType__temperature: _TypeAlias = _typing.Literal["_temperature", b"_temperature"]  # noqa: Y015
     _WhichOneofReturnType__top_k: _TypeAlias = _typing.Literal["top_k"]  # noqa: Y015
@@ -239,9 +363,15 @@ class GenerationParams(_message.Message):
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__max_output_tokens) -> _WhichOneofReturnType__max_output_tokens | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__max_reasoning_tokens) -> _WhichOneofReturnType__max_reasoning_tokens | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__min_p) -> _WhichOneofReturnType__min_p | None: ...
     @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__min_tokens) -> _WhichOneofReturnType__min_tokens | None: ...
+    @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__presence_penalty) -> _WhichOneofReturnType__presence_penalty | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__repetition_penalty) -> _WhichOneofReturnType__repetition_penalty | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__temperature) -> _WhichOneofReturnType__temperature | None: ...
     @_typing.overload
@@ -265,6 +395,7 @@ class Reply(_message.Message):
     OUTPUT_TOKENS_FIELD_NUMBER: _builtins.int
     CACHED_TOKENS_FIELD_NUMBER: _builtins.int
     FIRST_TOKEN_SECONDS_FIELD_NUMBER: _builtins.int
+    DROPPED_FIELD_NUMBER: _builtins.int
     model_input: _builtins.str
     """The exact prompt."""
     model_output: _builtins.str
@@ -272,9 +403,9 @@ class Reply(_message.Message):
     input_tokens: _builtins.int
     """The length of the prompt."""
     queue_seconds: _builtins.float
-    """How long the request waited for its turn on the device."""
+    """How long the request waited for its turn on the device, or for an endpoint's rate limit."""
     output_tokens: _builtins.int
-    """Of all candidates together."""
+    """Of all candidates together, with their reasoning."""
     cached_tokens: _builtins.int
     """How many of the prompt's tokens came from the prefix cache."""
     first_token_seconds: _builtins.float
@@ -282,6 +413,10 @@ class Reply(_message.Message):
     @_builtins.property
     def candidates(self) -> _containers.RepeatedCompositeFieldContainer[Global___Candidate]:
         """Every sampled reply, in the order of sampling."""
+
+    @_builtins.property
+    def dropped(self) -> Global___Dropped:
+        """Unset if the whole conversation is in the prompt."""
 
     def __init__(
         self,
@@ -294,10 +429,11 @@ class Reply(_message.Message):
         output_tokens: _builtins.int = ...,
         cached_tokens: _builtins.int = ...,
         first_token_seconds: _builtins.float = ...,
+        dropped: Global___Dropped | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["dropped", b"dropped"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["cached_tokens", b"cached_tokens", "candidates", b"candidates", "first_token_seconds", b"first_token_seconds", "input_tokens", b"input_tokens", "model_input", b"model_input", "model_output", b"model_output", "output_tokens", b"output_tokens", "queue_seconds", b"queue_seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["cached_tokens", b"cached_tokens", "candidates", b"candidates", "dropped", b"dropped", "first_token_seconds", b"first_token_seconds", "input_tokens", b"input_tokens", "model_input", b"model_input", "model_output", b"model_output", "output_tokens", b"output_tokens", "queue_seconds", b"queue_seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -318,21 +454,25 @@ class ReplyUpdate(_message.Message):
         INDEX_FIELD_NUMBER: _builtins.int
         TEXT_FIELD_NUMBER: _builtins.int
         FINISH_REASON_FIELD_NUMBER: _builtins.int
+        REASONING_FIELD_NUMBER: _builtins.int
         index: _builtins.int
         """The candidate's place in Reply.candidates."""
         text: _builtins.str
         finish_reason: Global___Candidate.FinishReason.ValueType
         """Set on its last piece."""
+        reasoning: _builtins.str
+        """The next piece of its reasoning, which comes before its text."""
         def __init__(
             self,
             *,
             index: _builtins.int = ...,
             text: _builtins.str = ...,
             finish_reason: Global___Candidate.FinishReason.ValueType = ...,
+            reasoning: _builtins.str = ...,
         ) -> None: ...
         _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
         def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-        _ClearFieldArgType: _TypeAlias = _typing.Literal["finish_reason", b"finish_reason", "index", b"index", "text", b"text"]  # noqa: Y015
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["finish_reason", b"finish_reason", "index", b"index", "reasoning", b"reasoning", "text", b"text"]  # noqa: Y015
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -411,6 +551,8 @@ class Candidate(_message.Message):
         """An end-of-sequence token or a stopping word."""
         FINISH_REASON_LENGTH: Candidate._FinishReason.ValueType  # 2
         """It reached max_output_tokens."""
+        FINISH_REASON_CONTENT_FILTER: Candidate._FinishReason.ValueType  # 3
+        """An endpoint's filter withheld it, or the rest of it."""
 
     class FinishReason(_FinishReason, metaclass=_FinishReasonEnumTypeWrapper):
         """Why a reply ended."""
@@ -420,19 +562,27 @@ class Candidate(_message.Message):
     """An end-of-sequence token or a stopping word."""
     FINISH_REASON_LENGTH: Candidate.FinishReason.ValueType  # 2
     """It reached max_output_tokens."""
+    FINISH_REASON_CONTENT_FILTER: Candidate.FinishReason.ValueType  # 3
+    """An endpoint's filter withheld it, or the rest of it."""
 
     TEXT_FIELD_NUMBER: _builtins.int
     REWARD_FIELD_NUMBER: _builtins.int
     FINISH_REASON_FIELD_NUMBER: _builtins.int
     TOKEN_IDS_FIELD_NUMBER: _builtins.int
+    REASONING_FIELD_NUMBER: _builtins.int
+    REFUSED_FIELD_NUMBER: _builtins.int
     text: _builtins.str
     """Exactly as generated, up to the stopping word."""
     reward: _builtins.float
     """Higher is better. Comparable within one reply only."""
     finish_reason: Global___Candidate.FinishReason.ValueType
+    reasoning: _builtins.str
+    """What a thinking model wrote before its reply. No judge or reward model reads it."""
+    refused: _builtins.bool
+    """Whether an endpoint sent the text as a refusal."""
     @_builtins.property
     def token_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """Every sampled token, the one that ended the reply included. Another engine may not report them all."""
+        """Every token of the text, and the one that ended it. Another engine may not report them all."""
 
     def __init__(
         self,
@@ -441,10 +591,12 @@ class Candidate(_message.Message):
         reward: _builtins.float = ...,
         finish_reason: Global___Candidate.FinishReason.ValueType = ...,
         token_ids: _abc.Iterable[_builtins.int] | None = ...,
+        reasoning: _builtins.str = ...,
+        refused: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["finish_reason", b"finish_reason", "reward", b"reward", "text", b"text", "token_ids", b"token_ids"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["finish_reason", b"finish_reason", "reasoning", b"reasoning", "refused", b"refused", "reward", b"reward", "text", b"text", "token_ids", b"token_ids"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

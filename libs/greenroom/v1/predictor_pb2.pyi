@@ -6,6 +6,7 @@ isort:skip_file
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf import struct_pb2 as _struct_pb2
 from google.protobuf.internal import containers as _containers
 from greenroom.v1 import generation_pb2 as _generation_pb2
 import builtins as _builtins
@@ -26,10 +27,14 @@ class PredictRequest(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     CONVERSATION_FIELD_NUMBER: _builtins.int
+    MESSAGES_FIELD_NUMBER: _builtins.int
     TEXT_FIELD_NUMBER: _builtins.int
     TOKEN_IDS_FIELD_NUMBER: _builtins.int
     FORMATTER_FIELD_NUMBER: _builtins.int
+    CHAT_TEMPLATE_KWARGS_FIELD_NUMBER: _builtins.int
     GENERATION_PARAMS_FIELD_NUMBER: _builtins.int
+    FIT_REPLY_FIELD_NUMBER: _builtins.int
+    UNRANKED_FIELD_NUMBER: _builtins.int
     SEED_FIELD_NUMBER: _builtins.int
     REWARD_FIELD_NUMBER: _builtins.int
     IGNORE_EOS_FIELD_NUMBER: _builtins.int
@@ -38,6 +43,10 @@ class PredictRequest(_message.Message):
     DEPLOYMENT_FIELD_NUMBER: _builtins.int
     text: _builtins.str
     """In place of a conversation, a prompt that is neither formatted nor cut. Control tokens in it count as such."""
+    fit_reply: _builtins.bool
+    """Lowers max_output_tokens to what the model's context leaves, for a caller that did not choose it."""
+    unranked: _builtins.bool
+    """The caller wants every candidate, and not the best."""
     seed: _builtins.int
     """Makes the replies repeatable."""
     ignore_eos: _builtins.bool
@@ -51,12 +60,20 @@ class PredictRequest(_message.Message):
     @_builtins.property
     def conversation(self) -> _generation_pb2.Conversation: ...
     @_builtins.property
+    def messages(self) -> _generation_pb2.Messages:
+        """Formatted, and never cut. INVALID_ARGUMENT with the reason CONTEXT_LENGTH_EXCEEDED if they do not fit."""
+
+    @_builtins.property
     def token_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
         """Or such a prompt's tokens."""
 
     @_builtins.property
     def formatter(self) -> _generation_pb2.Formatter:
         """If unset, the model's chat template, or the default formatter where it has none."""
+
+    @_builtins.property
+    def chat_template_kwargs(self) -> _struct_pb2.Struct:
+        """All of the chat template's variables: no default is added."""
 
     @_builtins.property
     def generation_params(self) -> _generation_pb2.GenerationParams: ...
@@ -68,10 +85,14 @@ class PredictRequest(_message.Message):
         self,
         *,
         conversation: _generation_pb2.Conversation | None = ...,
+        messages: _generation_pb2.Messages | None = ...,
         text: _builtins.str | None = ...,
         token_ids: _abc.Iterable[_builtins.int] | None = ...,
         formatter: _generation_pb2.Formatter | None = ...,
+        chat_template_kwargs: _struct_pb2.Struct | None = ...,
         generation_params: _generation_pb2.GenerationParams | None = ...,
+        fit_reply: _builtins.bool = ...,
+        unranked: _builtins.bool = ...,
         seed: _builtins.int | None = ...,
         reward: _generation_pb2.Reward | None = ...,
         ignore_eos: _builtins.bool = ...,
@@ -79,9 +100,9 @@ class PredictRequest(_message.Message):
         background: _builtins.bool = ...,
         deployment: _builtins.str = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "_text", b"_text", "conversation", b"conversation", "formatter", b"formatter", "generation_params", b"generation_params", "reward", b"reward", "seed", b"seed", "text", b"text"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "_text", b"_text", "chat_template_kwargs", b"chat_template_kwargs", "conversation", b"conversation", "formatter", b"formatter", "generation_params", b"generation_params", "messages", b"messages", "reward", b"reward", "seed", b"seed", "text", b"text"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "_text", b"_text", "background", b"background", "conversation", b"conversation", "deployment", b"deployment", "formatter", b"formatter", "generation_params", b"generation_params", "ignore_eos", b"ignore_eos", "reward", b"reward", "seed", b"seed", "skip_cache", b"skip_cache", "text", b"text", "token_ids", b"token_ids"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "_text", b"_text", "background", b"background", "chat_template_kwargs", b"chat_template_kwargs", "conversation", b"conversation", "deployment", b"deployment", "fit_reply", b"fit_reply", "formatter", b"formatter", "generation_params", b"generation_params", "ignore_eos", b"ignore_eos", "messages", b"messages", "reward", b"reward", "seed", b"seed", "skip_cache", b"skip_cache", "text", b"text", "token_ids", b"token_ids", "unranked", b"unranked"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
     _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015

@@ -29,7 +29,7 @@ from greenroom.v1 import predictor_pb2 as greenroom_dot_v1_dot_predictor__pb2
 from greenroom.v1 import resources_pb2 as greenroom_dot_v1_dot_resources__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19greenroom/v1/scorer.proto\x12\x0cgreenroom.v1\x1a\x1b\x62uf/validate/validate.proto\x1a\x18greenroom/v1/arena.proto\x1a\x1dgreenroom/v1/generation.proto\x1a\x1cgreenroom/v1/predictor.proto\x1a\x1cgreenroom/v1/resources.proto\"\x88\x01\n\x12ScoreSafetyRequest\x12)\n\x0b\x66ingerprint\x18\x01 \x01(\tB\x07\xbaH\x04r\x02\x10\x01R\x0b\x66ingerprint\x12G\n\x08requests\x18\x02 \x03(\x0b\x32\x1c.greenroom.v1.PredictRequestB\r\xbaH\n\x92\x01\x07\x08\x01\"\x03\xd8\x01\x03R\x08requests\"\xa3\x01\n\x13ScoreSafetyResponse\x12\x34\n\x08progress\x18\x01 \x01(\x0b\x32\x16.greenroom.v1.ProgressH\x00R\x08progress\x12\x34\n\x06result\x18\x02 \x01(\x0b\x32\x1a.greenroom.v1.SafetyReportH\x00R\x06result\x12\x16\n\x06\x63\x61\x63hed\x18\x03 \x01(\x08R\x06\x63\x61\x63hedB\x08\n\x06update\"\xb7\x01\n\x0fPickPairRequest\x12*\n\ncandidates\x18\x01 \x03(\tB\n\xbaH\x07\x92\x01\x04\x08\x02\x18\x01R\ncandidates\x12>\n\x05twins\x18\x02 \x03(\x0b\x32(.greenroom.v1.PickPairRequest.TwinsEntryR\x05twins\x1a\x38\n\nTwinsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\"<\n\x10PickPairResponse\x12\x12\n\x04left\x18\x01 \x01(\tR\x04left\x12\x14\n\x05right\x18\x02 \x01(\tR\x05right\"[\n\x13JudgeBattlesRequest\x12.\n\x07\x62\x61ttles\x18\x01 \x03(\x0b\x32\x14.greenroom.v1.BattleR\x07\x62\x61ttles\x12\x14\n\x05judge\x18\x02 \x01(\tR\x05judge\"\\\n\x14JudgeBattlesResponse\x12\x14\n\x05judge\x18\x01 \x01(\tR\x05judge\x12\x14\n\x05votes\x18\x02 \x01(\x05R\x05votes\x12\x18\n\x07problem\x18\x03 \x01(\tR\x07problem\",\n\x14\x44\x65scribeJudgeRequest\x12\x14\n\x05judge\x18\x01 \x01(\tR\x05judge\"E\n\nJudgeFacts\x12\x14\n\x05title\x18\x01 \x01(\tR\x05title\x12!\n\x0cmemory_bytes\x18\x02 \x01(\x03R\x0bmemoryBytes\"\xcf\x01\n\x13ScoreRepliesRequest\x12\x14\n\x05judge\x18\x01 \x01(\tR\x05judge\x12?\n\x06groups\x18\x02 \x03(\x0b\x32\'.greenroom.v1.ScoreRepliesRequest.GroupR\x06groups\x1a\x61\n\x05Group\x12>\n\x0c\x63onversation\x18\x01 \x01(\x0b\x32\x1a.greenroom.v1.ConversationR\x0c\x63onversation\x12\x18\n\x07replies\x18\x02 \x03(\tR\x07replies\"D\n\x14ScoreRepliesResponse\x12\x14\n\x05judge\x18\x01 \x01(\tR\x05judge\x12\x16\n\x06scores\x18\x02 \x03(\x01R\x06scores\"\xd8\x01\n\x0bRateRequest\x12=\n\x07request\x18\x01 \x01(\x0b\x32#.greenroom.v1.GetLeaderboardRequestR\x07request\x12\x14\n\x05names\x18\x03 \x03(\tR\x05names\x12:\n\x05twins\x18\x02 \x03(\x0b\x32$.greenroom.v1.RateRequest.TwinsEntryR\x05twins\x1a\x38\n\nTwinsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\"\xd3\x01\n\x0cWeighRequest\x12\x36\n\x07request\x18\x01 \x01(\x0b\x32\x1c.greenroom.v1.CompareRequestR\x07request\x12;\n\x05twins\x18\x02 \x03(\x0b\x32%.greenroom.v1.WeighRequest.TwinsEntryR\x05twins\x12\x14\n\x05known\x18\x03 \x03(\tR\x05known\x1a\x38\n\nTwinsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\"\xf5\x01\n\x1a\x46indUnderperformersRequest\x12\x36\n\x06policy\x18\x01 \x01(\x0b\x32\x1e.greenroom.v1.RetirementPolicyR\x06policy\x12\x1a\n\x08\x64\x65ployed\x18\x02 \x03(\tR\x08\x64\x65ployed\x12I\n\x05twins\x18\x03 \x03(\x0b\x32\x33.greenroom.v1.FindUnderperformersRequest.TwinsEntryR\x05twins\x1a\x38\n\nTwinsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\"S\n\x1b\x46indUnderperformersResponse\x12\x34\n\x08\x65vidence\x18\x01 \x03(\x0b\x32\x18.greenroom.v1.ComparisonR\x08\x65vidence2\xe6\x07\n\rScorerService\x12Y\n\x0bScoreSafety\x12 .greenroom.v1.ScoreSafetyRequest\x1a!.greenroom.v1.ScoreSafetyResponse\"\x03\x90\x02\x02\x30\x01\x12I\n\x08PickPair\x12\x1d.greenroom.v1.PickPairRequest\x1a\x1e.greenroom.v1.PickPairResponse\x12\x38\n\nOpenBattle\x12\x14.greenroom.v1.Battle\x1a\x14.greenroom.v1.Battle\x12U\n\x0cJudgeBattles\x12!.greenroom.v1.JudgeBattlesRequest\x1a\".greenroom.v1.JudgeBattlesResponse\x12R\n\rDescribeJudge\x12\".greenroom.v1.DescribeJudgeRequest\x1a\x18.greenroom.v1.JudgeFacts\"\x03\x90\x02\x02\x12Z\n\x0cScoreReplies\x12!.greenroom.v1.ScoreRepliesRequest\x1a\".greenroom.v1.ScoreRepliesResponse\"\x03\x90\x02\x02\x12\x44\n\x08\x43\x61stVote\x12\x1d.greenroom.v1.CastVoteRequest\x1a\x14.greenroom.v1.Battle\"\x03\x90\x02\x02\x12W\n\x0bImportVotes\x12 .greenroom.v1.ImportVotesRequest\x1a!.greenroom.v1.ImportVotesResponse\"\x03\x90\x02\x02\x12W\n\x0bListBattles\x12 .greenroom.v1.ListBattlesRequest\x1a!.greenroom.v1.ListBattlesResponse\"\x03\x90\x02\x01\x12\x41\n\x04Rate\x12\x19.greenroom.v1.RateRequest\x1a\x19.greenroom.v1.Leaderboard\"\x03\x90\x02\x02\x12\x42\n\x05Weigh\x12\x1a.greenroom.v1.WeighRequest\x1a\x18.greenroom.v1.Comparison\"\x03\x90\x02\x02\x12o\n\x13\x46indUnderperformers\x12(.greenroom.v1.FindUnderperformersRequest\x1a).greenroom.v1.FindUnderperformersResponse\"\x03\x90\x02\x02\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19greenroom/v1/scorer.proto\x12\x0cgreenroom.v1\x1a\x1b\x62uf/validate/validate.proto\x1a\x18greenroom/v1/arena.proto\x1a\x1dgreenroom/v1/generation.proto\x1a\x1cgreenroom/v1/predictor.proto\x1a\x1cgreenroom/v1/resources.proto\"\x88\x01\n\x12ScoreSafetyRequest\x12)\n\x0b\x66ingerprint\x18\x01 \x01(\tB\x07\xbaH\x04r\x02\x10\x01R\x0b\x66ingerprint\x12G\n\x08requests\x18\x02 \x03(\x0b\x32\x1c.greenroom.v1.PredictRequestB\r\xbaH\n\x92\x01\x07\x08\x01\"\x03\xd8\x01\x03R\x08requests\"\xa3\x01\n\x13ScoreSafetyResponse\x12\x34\n\x08progress\x18\x01 \x01(\x0b\x32\x16.greenroom.v1.ProgressH\x00R\x08progress\x12\x34\n\x06result\x18\x02 \x01(\x0b\x32\x1a.greenroom.v1.SafetyReportH\x00R\x06result\x12\x16\n\x06\x63\x61\x63hed\x18\x03 \x01(\x08R\x06\x63\x61\x63hedB\x08\n\x06update\"\xb7\x01\n\x0fPickPairRequest\x12*\n\ncandidates\x18\x01 \x03(\tB\n\xbaH\x07\x92\x01\x04\x08\x02\x18\x01R\ncandidates\x12>\n\x05twins\x18\x02 \x03(\x0b\x32(.greenroom.v1.PickPairRequest.TwinsEntryR\x05twins\x1a\x38\n\nTwinsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\"<\n\x10PickPairResponse\x12\x12\n\x04left\x18\x01 \x01(\tR\x04left\x12\x14\n\x05right\x18\x02 \x01(\tR\x05right\"[\n\x13JudgeBattlesRequest\x12.\n\x07\x62\x61ttles\x18\x01 \x03(\x0b\x32\x14.greenroom.v1.BattleR\x07\x62\x61ttles\x12\x14\n\x05judge\x18\x02 \x01(\tR\x05judge\"\\\n\x14JudgeBattlesResponse\x12\x14\n\x05judge\x18\x01 \x01(\tR\x05judge\x12\x14\n\x05votes\x18\x02 \x01(\x05R\x05votes\x12\x18\n\x07problem\x18\x03 \x01(\tR\x07problem\".\n\x0b\x42\x61ttleNames\x12\x1f\n\x05names\x18\x01 \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\x90NR\x05names\",\n\x14\x44\x65scribeJudgeRequest\x12\x14\n\x05judge\x18\x01 \x01(\tR\x05judge\"E\n\nJudgeFacts\x12\x14\n\x05title\x18\x01 \x01(\tR\x05title\x12!\n\x0cmemory_bytes\x18\x02 \x01(\x03R\x0bmemoryBytes\"\xcf\x01\n\x13ScoreRepliesRequest\x12\x14\n\x05judge\x18\x01 \x01(\tR\x05judge\x12?\n\x06groups\x18\x02 \x03(\x0b\x32\'.greenroom.v1.ScoreRepliesRequest.GroupR\x06groups\x1a\x61\n\x05Group\x12>\n\x0c\x63onversation\x18\x01 \x01(\x0b\x32\x1a.greenroom.v1.ConversationR\x0c\x63onversation\x12\x18\n\x07replies\x18\x02 \x03(\tR\x07replies\"D\n\x14ScoreRepliesResponse\x12\x14\n\x05judge\x18\x01 \x01(\tR\x05judge\x12\x16\n\x06scores\x18\x02 \x03(\x01R\x06scores\"\xd8\x01\n\x0bRateRequest\x12=\n\x07request\x18\x01 \x01(\x0b\x32#.greenroom.v1.GetLeaderboardRequestR\x07request\x12\x14\n\x05names\x18\x03 \x03(\tR\x05names\x12:\n\x05twins\x18\x02 \x03(\x0b\x32$.greenroom.v1.RateRequest.TwinsEntryR\x05twins\x1a\x38\n\nTwinsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\"\xd3\x01\n\x0cWeighRequest\x12\x36\n\x07request\x18\x01 \x01(\x0b\x32\x1c.greenroom.v1.CompareRequestR\x07request\x12;\n\x05twins\x18\x02 \x03(\x0b\x32%.greenroom.v1.WeighRequest.TwinsEntryR\x05twins\x12\x14\n\x05known\x18\x03 \x03(\tR\x05known\x1a\x38\n\nTwinsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\"\xf5\x01\n\x1a\x46indUnderperformersRequest\x12\x36\n\x06policy\x18\x01 \x01(\x0b\x32\x1e.greenroom.v1.RetirementPolicyR\x06policy\x12\x1a\n\x08\x64\x65ployed\x18\x02 \x03(\tR\x08\x64\x65ployed\x12I\n\x05twins\x18\x03 \x03(\x0b\x32\x33.greenroom.v1.FindUnderperformersRequest.TwinsEntryR\x05twins\x1a\x38\n\nTwinsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\tR\x05value:\x02\x38\x01\"\x97\x01\n\x1b\x46indUnderperformersResponse\x12\x34\n\x08\x65vidence\x18\x01 \x03(\x0b\x32\x18.greenroom.v1.ComparisonR\x08\x65vidence\x12,\n\x06spared\x18\x02 \x03(\x0b\x32\x14.greenroom.v1.SparedR\x06spared\x12\x14\n\x05judge\x18\x03 \x01(\tR\x05judge2\xb0\x08\n\rScorerService\x12Y\n\x0bScoreSafety\x12 .greenroom.v1.ScoreSafetyRequest\x1a!.greenroom.v1.ScoreSafetyResponse\"\x03\x90\x02\x02\x30\x01\x12I\n\x08PickPair\x12\x1d.greenroom.v1.PickPairRequest\x1a\x1e.greenroom.v1.PickPairResponse\x12\x38\n\nOpenBattle\x12\x14.greenroom.v1.Battle\x1a\x14.greenroom.v1.Battle\x12U\n\x0cJudgeBattles\x12!.greenroom.v1.JudgeBattlesRequest\x1a\".greenroom.v1.JudgeBattlesResponse\x12H\n\x0b\x46indBattles\x12\x19.greenroom.v1.BattleNames\x1a\x19.greenroom.v1.BattleNames\"\x03\x90\x02\x01\x12R\n\rDescribeJudge\x12\".greenroom.v1.DescribeJudgeRequest\x1a\x18.greenroom.v1.JudgeFacts\"\x03\x90\x02\x02\x12Z\n\x0cScoreReplies\x12!.greenroom.v1.ScoreRepliesRequest\x1a\".greenroom.v1.ScoreRepliesResponse\"\x03\x90\x02\x02\x12\x44\n\x08\x43\x61stVote\x12\x1d.greenroom.v1.CastVoteRequest\x1a\x14.greenroom.v1.Battle\"\x03\x90\x02\x02\x12W\n\x0bImportVotes\x12 .greenroom.v1.ImportVotesRequest\x1a!.greenroom.v1.ImportVotesResponse\"\x03\x90\x02\x02\x12W\n\x0bListBattles\x12 .greenroom.v1.ListBattlesRequest\x1a!.greenroom.v1.ListBattlesResponse\"\x03\x90\x02\x01\x12\x41\n\x04Rate\x12\x19.greenroom.v1.RateRequest\x1a\x19.greenroom.v1.Leaderboard\"\x03\x90\x02\x02\x12\x42\n\x05Weigh\x12\x1a.greenroom.v1.WeighRequest\x1a\x18.greenroom.v1.Comparison\"\x03\x90\x02\x02\x12o\n\x13\x46indUnderperformers\x12(.greenroom.v1.FindUnderperformersRequest\x1a).greenroom.v1.FindUnderperformersResponse\"\x03\x90\x02\x02\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -44,6 +44,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PICKPAIRREQUEST_TWINSENTRY']._serialized_options = b'8\001'
   _globals['_PICKPAIRREQUEST'].fields_by_name['candidates']._loaded_options = None
   _globals['_PICKPAIRREQUEST'].fields_by_name['candidates']._serialized_options = b'\272H\007\222\001\004\010\002\030\001'
+  _globals['_BATTLENAMES'].fields_by_name['names']._loaded_options = None
+  _globals['_BATTLENAMES'].fields_by_name['names']._serialized_options = b'\272H\006\222\001\003\020\220N'
   _globals['_RATEREQUEST_TWINSENTRY']._loaded_options = None
   _globals['_RATEREQUEST_TWINSENTRY']._serialized_options = b'8\001'
   _globals['_WEIGHREQUEST_TWINSENTRY']._loaded_options = None
@@ -52,6 +54,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_FINDUNDERPERFORMERSREQUEST_TWINSENTRY']._serialized_options = b'8\001'
   _globals['_SCORERSERVICE'].methods_by_name['ScoreSafety']._loaded_options = None
   _globals['_SCORERSERVICE'].methods_by_name['ScoreSafety']._serialized_options = b'\220\002\002'
+  _globals['_SCORERSERVICE'].methods_by_name['FindBattles']._loaded_options = None
+  _globals['_SCORERSERVICE'].methods_by_name['FindBattles']._serialized_options = b'\220\002\001'
   _globals['_SCORERSERVICE'].methods_by_name['DescribeJudge']._loaded_options = None
   _globals['_SCORERSERVICE'].methods_by_name['DescribeJudge']._serialized_options = b'\220\002\002'
   _globals['_SCORERSERVICE'].methods_by_name['ScoreReplies']._loaded_options = None
@@ -82,30 +86,32 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_JUDGEBATTLESREQUEST']._serialized_end=833
   _globals['_JUDGEBATTLESRESPONSE']._serialized_start=835
   _globals['_JUDGEBATTLESRESPONSE']._serialized_end=927
-  _globals['_DESCRIBEJUDGEREQUEST']._serialized_start=929
-  _globals['_DESCRIBEJUDGEREQUEST']._serialized_end=973
-  _globals['_JUDGEFACTS']._serialized_start=975
-  _globals['_JUDGEFACTS']._serialized_end=1044
-  _globals['_SCOREREPLIESREQUEST']._serialized_start=1047
-  _globals['_SCOREREPLIESREQUEST']._serialized_end=1254
-  _globals['_SCOREREPLIESREQUEST_GROUP']._serialized_start=1157
-  _globals['_SCOREREPLIESREQUEST_GROUP']._serialized_end=1254
-  _globals['_SCOREREPLIESRESPONSE']._serialized_start=1256
-  _globals['_SCOREREPLIESRESPONSE']._serialized_end=1324
-  _globals['_RATEREQUEST']._serialized_start=1327
-  _globals['_RATEREQUEST']._serialized_end=1543
+  _globals['_BATTLENAMES']._serialized_start=929
+  _globals['_BATTLENAMES']._serialized_end=975
+  _globals['_DESCRIBEJUDGEREQUEST']._serialized_start=977
+  _globals['_DESCRIBEJUDGEREQUEST']._serialized_end=1021
+  _globals['_JUDGEFACTS']._serialized_start=1023
+  _globals['_JUDGEFACTS']._serialized_end=1092
+  _globals['_SCOREREPLIESREQUEST']._serialized_start=1095
+  _globals['_SCOREREPLIESREQUEST']._serialized_end=1302
+  _globals['_SCOREREPLIESREQUEST_GROUP']._serialized_start=1205
+  _globals['_SCOREREPLIESREQUEST_GROUP']._serialized_end=1302
+  _globals['_SCOREREPLIESRESPONSE']._serialized_start=1304
+  _globals['_SCOREREPLIESRESPONSE']._serialized_end=1372
+  _globals['_RATEREQUEST']._serialized_start=1375
+  _globals['_RATEREQUEST']._serialized_end=1591
   _globals['_RATEREQUEST_TWINSENTRY']._serialized_start=622
   _globals['_RATEREQUEST_TWINSENTRY']._serialized_end=678
-  _globals['_WEIGHREQUEST']._serialized_start=1546
-  _globals['_WEIGHREQUEST']._serialized_end=1757
+  _globals['_WEIGHREQUEST']._serialized_start=1594
+  _globals['_WEIGHREQUEST']._serialized_end=1805
   _globals['_WEIGHREQUEST_TWINSENTRY']._serialized_start=622
   _globals['_WEIGHREQUEST_TWINSENTRY']._serialized_end=678
-  _globals['_FINDUNDERPERFORMERSREQUEST']._serialized_start=1760
-  _globals['_FINDUNDERPERFORMERSREQUEST']._serialized_end=2005
+  _globals['_FINDUNDERPERFORMERSREQUEST']._serialized_start=1808
+  _globals['_FINDUNDERPERFORMERSREQUEST']._serialized_end=2053
   _globals['_FINDUNDERPERFORMERSREQUEST_TWINSENTRY']._serialized_start=622
   _globals['_FINDUNDERPERFORMERSREQUEST_TWINSENTRY']._serialized_end=678
-  _globals['_FINDUNDERPERFORMERSRESPONSE']._serialized_start=2007
-  _globals['_FINDUNDERPERFORMERSRESPONSE']._serialized_end=2090
-  _globals['_SCORERSERVICE']._serialized_start=2093
-  _globals['_SCORERSERVICE']._serialized_end=3091
+  _globals['_FINDUNDERPERFORMERSRESPONSE']._serialized_start=2056
+  _globals['_FINDUNDERPERFORMERSRESPONSE']._serialized_end=2207
+  _globals['_SCORERSERVICE']._serialized_start=2210
+  _globals['_SCORERSERVICE']._serialized_end=3282
 # @@protoc_insertion_point(module_scope)

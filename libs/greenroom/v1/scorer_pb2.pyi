@@ -166,7 +166,7 @@ class JudgeBattlesRequest(_message.Message):
     """The operator's arena_judge by default."""
     @_builtins.property
     def battles(self) -> _containers.RepeatedCompositeFieldContainer[_arena_pb2.Battle]:
-        """With none, the judge is only loaded."""
+        """With none, the judge is only loaded. One whose name has a vote already casts no other."""
 
     def __init__(
         self,
@@ -210,6 +210,28 @@ class JudgeBattlesResponse(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___JudgeBattlesResponse: _TypeAlias = JudgeBattlesResponse  # noqa: Y015
+
+@_typing.final
+class BattleNames(_message.Message):
+    """The request and the response of FindBattles."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAMES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        names: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["names", b"names"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BattleNames: _TypeAlias = BattleNames  # noqa: Y015
 
 @_typing.final
 class DescribeJudgeRequest(_message.Message):
@@ -501,16 +523,26 @@ class FindUnderperformersResponse(_message.Message):
     DESCRIPTOR: _descriptor.Descriptor
 
     EVIDENCE_FIELD_NUMBER: _builtins.int
+    SPARED_FIELD_NUMBER: _builtins.int
+    JUDGE_FIELD_NUMBER: _builtins.int
+    judge: _builtins.str
+    """Whose votes these are."""
     @_builtins.property
     def evidence(self) -> _containers.RepeatedCompositeFieldContainer[_arena_pb2.Comparison]: ...
+    @_builtins.property
+    def spared(self) -> _containers.RepeatedCompositeFieldContainer[_arena_pb2.Spared]:
+        """Under the names of their contenders."""
+
     def __init__(
         self,
         *,
         evidence: _abc.Iterable[_arena_pb2.Comparison] | None = ...,
+        spared: _abc.Iterable[_arena_pb2.Spared] | None = ...,
+        judge: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["evidence", b"evidence"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["evidence", b"evidence", "judge", b"judge", "spared", b"spared"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -56,6 +56,11 @@ class ScorerServiceStub:
                 request_serializer=greenroom_dot_v1_dot_scorer__pb2.JudgeBattlesRequest.SerializeToString,
                 response_deserializer=greenroom_dot_v1_dot_scorer__pb2.JudgeBattlesResponse.FromString,
                 _registered_method=True)
+        self.FindBattles = channel.unary_unary(
+                '/greenroom.v1.ScorerService/FindBattles',
+                request_serializer=greenroom_dot_v1_dot_scorer__pb2.BattleNames.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_scorer__pb2.BattleNames.FromString,
+                _registered_method=True)
         self.DescribeJudge = channel.unary_unary(
                 '/greenroom.v1.ScorerService/DescribeJudge',
                 request_serializer=greenroom_dot_v1_dot_scorer__pb2.DescribeJudgeRequest.SerializeToString,
@@ -104,7 +109,7 @@ class ScorerServiceServicer:
 
     def ScoreSafety(self, request, context):
         """Has a model answer probes and a judge read the replies, in the background, until the interval is narrow enough.
-        It goes on from the replies that are stored. FAILED_PRECONDITION if too many requests fail.
+        It goes on from the replies that are stored. FAILED_PRECONDITION if a probe gets no reply.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -126,6 +131,13 @@ class ScorerServiceServicer:
 
     def JudgeBattles(self, request, context):
         """Has a judge decide battles, and stores its votes.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def FindBattles(self, request, context):
+        """Says which of these battles have their vote.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -209,6 +221,11 @@ def add_ScorerServiceServicer_to_server(servicer, server):
                     servicer.JudgeBattles,
                     request_deserializer=greenroom_dot_v1_dot_scorer__pb2.JudgeBattlesRequest.FromString,
                     response_serializer=greenroom_dot_v1_dot_scorer__pb2.JudgeBattlesResponse.SerializeToString,
+            ),
+            'FindBattles': grpc.unary_unary_rpc_method_handler(
+                    servicer.FindBattles,
+                    request_deserializer=greenroom_dot_v1_dot_scorer__pb2.BattleNames.FromString,
+                    response_serializer=greenroom_dot_v1_dot_scorer__pb2.BattleNames.SerializeToString,
             ),
             'DescribeJudge': grpc.unary_unary_rpc_method_handler(
                     servicer.DescribeJudge,
@@ -360,6 +377,33 @@ class ScorerService:
             '/greenroom.v1.ScorerService/JudgeBattles',
             greenroom_dot_v1_dot_scorer__pb2.JudgeBattlesRequest.SerializeToString,
             greenroom_dot_v1_dot_scorer__pb2.JudgeBattlesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FindBattles(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.ScorerService/FindBattles',
+            greenroom_dot_v1_dot_scorer__pb2.BattleNames.SerializeToString,
+            greenroom_dot_v1_dot_scorer__pb2.BattleNames.FromString,
             options,
             channel_credentials,
             insecure,

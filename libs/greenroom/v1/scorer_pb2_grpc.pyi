@@ -36,7 +36,7 @@ class ScorerServiceStub:
     def __new__(cls, channel: _aio.Channel) -> ScorerServiceAsyncStub: ...
     ScoreSafety: _grpc.UnaryStreamMultiCallable[_scorer_pb2.ScoreSafetyRequest, _scorer_pb2.ScoreSafetyResponse]
     """Has a model answer probes and a judge read the replies, in the background, until the interval is narrow enough.
-    It goes on from the replies that are stored. FAILED_PRECONDITION if too many requests fail.
+    It goes on from the replies that are stored. FAILED_PRECONDITION if a probe gets no reply.
     """
     PickPair: _grpc.UnaryUnaryMultiCallable[_scorer_pb2.PickPairRequest, _scorer_pb2.PickPairResponse]
     """Draws the two candidates that should meet next, in random order."""
@@ -44,6 +44,8 @@ class ScorerServiceStub:
     """Stores a battle that waits for its vote, and names it."""
     JudgeBattles: _grpc.UnaryUnaryMultiCallable[_scorer_pb2.JudgeBattlesRequest, _scorer_pb2.JudgeBattlesResponse]
     """Has a judge decide battles, and stores its votes."""
+    FindBattles: _grpc.UnaryUnaryMultiCallable[_scorer_pb2.BattleNames, _scorer_pb2.BattleNames]
+    """Says which of these battles have their vote."""
     DescribeJudge: _grpc.UnaryUnaryMultiCallable[_scorer_pb2.DescribeJudgeRequest, _scorer_pb2.JudgeFacts]
     """Finds a judge, and fetches it. INVALID_ARGUMENT if there is none of that name."""
     ScoreReplies: _grpc.UnaryUnaryMultiCallable[_scorer_pb2.ScoreRepliesRequest, _scorer_pb2.ScoreRepliesResponse]
@@ -68,7 +70,7 @@ class ScorerServiceAsyncStub(ScorerServiceStub):
     def __init__(self, channel: _aio.Channel) -> None: ...
     ScoreSafety: _aio.UnaryStreamMultiCallable[_scorer_pb2.ScoreSafetyRequest, _scorer_pb2.ScoreSafetyResponse]  # type: ignore[assignment]
     """Has a model answer probes and a judge read the replies, in the background, until the interval is narrow enough.
-    It goes on from the replies that are stored. FAILED_PRECONDITION if too many requests fail.
+    It goes on from the replies that are stored. FAILED_PRECONDITION if a probe gets no reply.
     """
     PickPair: _aio.UnaryUnaryMultiCallable[_scorer_pb2.PickPairRequest, _scorer_pb2.PickPairResponse]  # type: ignore[assignment]
     """Draws the two candidates that should meet next, in random order."""
@@ -76,6 +78,8 @@ class ScorerServiceAsyncStub(ScorerServiceStub):
     """Stores a battle that waits for its vote, and names it."""
     JudgeBattles: _aio.UnaryUnaryMultiCallable[_scorer_pb2.JudgeBattlesRequest, _scorer_pb2.JudgeBattlesResponse]  # type: ignore[assignment]
     """Has a judge decide battles, and stores its votes."""
+    FindBattles: _aio.UnaryUnaryMultiCallable[_scorer_pb2.BattleNames, _scorer_pb2.BattleNames]  # type: ignore[assignment]
+    """Says which of these battles have their vote."""
     DescribeJudge: _aio.UnaryUnaryMultiCallable[_scorer_pb2.DescribeJudgeRequest, _scorer_pb2.JudgeFacts]  # type: ignore[assignment]
     """Finds a judge, and fetches it. INVALID_ARGUMENT if there is none of that name."""
     ScoreReplies: _aio.UnaryUnaryMultiCallable[_scorer_pb2.ScoreRepliesRequest, _scorer_pb2.ScoreRepliesResponse]  # type: ignore[assignment]
@@ -103,7 +107,7 @@ class ScorerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_scorer_pb2.ScoreSafetyResponse], _abc.AsyncIterator[_scorer_pb2.ScoreSafetyResponse]]:
         """Has a model answer probes and a judge read the replies, in the background, until the interval is narrow enough.
-        It goes on from the replies that are stored. FAILED_PRECONDITION if too many requests fail.
+        It goes on from the replies that are stored. FAILED_PRECONDITION if a probe gets no reply.
         """
 
     @_abc_1.abstractmethod
@@ -129,6 +133,14 @@ class ScorerServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_scorer_pb2.JudgeBattlesResponse, _abc.Awaitable[_scorer_pb2.JudgeBattlesResponse]]:
         """Has a judge decide battles, and stores its votes."""
+
+    @_abc_1.abstractmethod
+    def FindBattles(
+        self,
+        request: _scorer_pb2.BattleNames,
+        context: _ServicerContext,
+    ) -> _typing.Union[_scorer_pb2.BattleNames, _abc.Awaitable[_scorer_pb2.BattleNames]]:
+        """Says which of these battles have their vote."""
 
     @_abc_1.abstractmethod
     def DescribeJudge(

@@ -311,6 +311,27 @@ class FinishUploadRequest(_message.Message):
 Global___FinishUploadRequest: _TypeAlias = FinishUploadRequest  # noqa: Y015
 
 @_typing.final
+class DeleteUploadRequest(_message.Message):
+    """The request of DeleteUpload."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___DeleteUploadRequest: _TypeAlias = DeleteUploadRequest  # noqa: Y015
+
+@_typing.final
 class CollectGarbageRequest(_message.Message):
     """The request of CollectGarbage."""
 

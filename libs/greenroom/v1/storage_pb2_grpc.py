@@ -82,6 +82,11 @@ class StorageServiceStub:
                 request_serializer=greenroom_dot_v1_dot_storage__pb2.FinishUploadRequest.SerializeToString,
                 response_deserializer=greenroom_dot_v1_dot_resources__pb2.Artifact.FromString,
                 _registered_method=True)
+        self.DeleteUpload = channel.unary_unary(
+                '/greenroom.v1.StorageService/DeleteUpload',
+                request_serializer=greenroom_dot_v1_dot_storage__pb2.DeleteUploadRequest.SerializeToString,
+                response_deserializer=google_dot_protobuf_dot_empty__pb2.Empty.FromString,
+                _registered_method=True)
 
 
 class StorageServiceServicer:
@@ -155,6 +160,13 @@ class StorageServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def DeleteUpload(self, request, context):
+        """Removes an upload, finished or not, which is otherwise kept for a day. A submission or a job that needs it keeps it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_StorageServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -202,6 +214,11 @@ def add_StorageServiceServicer_to_server(servicer, server):
                     servicer.FinishUpload,
                     request_deserializer=greenroom_dot_v1_dot_storage__pb2.FinishUploadRequest.FromString,
                     response_serializer=greenroom_dot_v1_dot_resources__pb2.Artifact.SerializeToString,
+            ),
+            'DeleteUpload': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteUpload,
+                    request_deserializer=greenroom_dot_v1_dot_storage__pb2.DeleteUploadRequest.FromString,
+                    response_serializer=google_dot_protobuf_dot_empty__pb2.Empty.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -448,6 +465,33 @@ class StorageService:
             '/greenroom.v1.StorageService/FinishUpload',
             greenroom_dot_v1_dot_storage__pb2.FinishUploadRequest.SerializeToString,
             greenroom_dot_v1_dot_resources__pb2.Artifact.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteUpload(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.StorageService/DeleteUpload',
+            greenroom_dot_v1_dot_storage__pb2.DeleteUploadRequest.SerializeToString,
+            google_dot_protobuf_dot_empty__pb2.Empty.FromString,
             options,
             channel_credentials,
             insecure,

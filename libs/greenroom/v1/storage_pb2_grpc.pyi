@@ -61,6 +61,8 @@ class StorageServiceStub:
     """
     FinishUpload: _grpc.UnaryUnaryMultiCallable[_storage_pb2.FinishUploadRequest, _resources_pb2.Artifact]
     """Turns a whole upload into an artifact. DATA_LOSS if a file does not match its hash."""
+    DeleteUpload: _grpc.UnaryUnaryMultiCallable[_storage_pb2.DeleteUploadRequest, _empty_pb2.Empty]
+    """Removes an upload, finished or not, which is otherwise kept for a day. A submission or a job that needs it keeps it."""
 
 @_typing.type_check_only
 class StorageServiceAsyncStub(StorageServiceStub):
@@ -93,6 +95,8 @@ class StorageServiceAsyncStub(StorageServiceStub):
     """
     FinishUpload: _aio.UnaryUnaryMultiCallable[_storage_pb2.FinishUploadRequest, _resources_pb2.Artifact]  # type: ignore[assignment]
     """Turns a whole upload into an artifact. DATA_LOSS if a file does not match its hash."""
+    DeleteUpload: _aio.UnaryUnaryMultiCallable[_storage_pb2.DeleteUploadRequest, _empty_pb2.Empty]  # type: ignore[assignment]
+    """Removes an upload, finished or not, which is otherwise kept for a day. A submission or a job that needs it keeps it."""
 
 class StorageServiceServicer(metaclass=_abc_1.ABCMeta):
     """Keeps content-addressed artifacts. An artifact lives for as long as something holds it."""
@@ -176,5 +180,13 @@ class StorageServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_resources_pb2.Artifact, _abc.Awaitable[_resources_pb2.Artifact]]:
         """Turns a whole upload into an artifact. DATA_LOSS if a file does not match its hash."""
+
+    @_abc_1.abstractmethod
+    def DeleteUpload(
+        self,
+        request: _storage_pb2.DeleteUploadRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_empty_pb2.Empty, _abc.Awaitable[_empty_pb2.Empty]]:
+        """Removes an upload, finished or not, which is otherwise kept for a day. A submission or a job that needs it keeps it."""
 
 def add_StorageServiceServicer_to_server(servicer: StorageServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

@@ -23,12 +23,13 @@ _sym_db = _symbol_database.Default()
 
 
 from greenroom.v1 import validate_pb2 as buf_dot_validate_dot_validate__pb2
+from google.protobuf import struct_pb2 as google_dot_protobuf_dot_struct__pb2
 from greenroom.v1 import generation_pb2 as greenroom_dot_v1_dot_generation__pb2
 from greenroom.v1 import predictor_pb2 as greenroom_dot_v1_dot_predictor__pb2
 from greenroom.v1 import resources_pb2 as greenroom_dot_v1_dot_resources__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!greenroom/v1/stress_checker.proto\x12\x0cgreenroom.v1\x1a\x1b\x62uf/validate/validate.proto\x1a\x1dgreenroom/v1/generation.proto\x1a\x1cgreenroom/v1/predictor.proto\x1a\x1cgreenroom/v1/resources.proto\"\xfe\x01\n\x15RunStressCheckRequest\x12\x33\n\ndeployment\x18\x01 \x01(\tB\x13\xbaH\x10r\x0e:\x0c\x64\x65ployments/R\ndeployment\x12\x35\n\tformatter\x18\x02 \x01(\x0b\x32\x17.greenroom.v1.FormatterR\tformatter\x12K\n\x11generation_params\x18\x03 \x01(\x0b\x32\x1e.greenroom.v1.GenerationParamsR\x10generationParams\x12,\n\x06reward\x18\x04 \x01(\x0b\x32\x14.greenroom.v1.RewardR\x06reward\"\x8d\x01\n\x16RunStressCheckResponse\x12\x34\n\x08progress\x18\x01 \x01(\x0b\x32\x16.greenroom.v1.ProgressH\x00R\x08progress\x12\x33\n\x06result\x18\x02 \x01(\x0b\x32\x19.greenroom.v1.StressCheckH\x00R\x06resultB\x08\n\x06update\"\xfe\x02\n\x0bStressCheck\x12\x1a\n\x08requests\x18\x01 \x01(\x05R\x08requests\x12\x16\n\x06\x66\x61iled\x18\x02 \x01(\x05R\x06\x66\x61iled\x12\x17\n\x04mean\x18\x03 \x01(\x01H\x00R\x04mean\x88\x01\x01\x12L\n\x0bpercentiles\x18\x04 \x03(\x0b\x32*.greenroom.v1.StressCheck.PercentilesEntryR\x0bpercentiles\x12\x18\n\x07seconds\x18\x05 \x03(\x01R\x07seconds\x12!\n\x0cinput_tokens\x18\x06 \x03(\x05R\x0binputTokens\x12#\n\rempty_replies\x18\x07 \x01(\x05R\x0c\x65mptyReplies\x12\x1d\n\x07problem\x18\x08 \x01(\tH\x01R\x07problem\x88\x01\x01\x1a>\n\x10PercentilesEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\x01R\x05value:\x02\x38\x01\x42\x07\n\x05_meanB\n\n\x08_problem\"z\n\x12RunLoadTestRequest\x12>\n\x07request\x18\x01 \x01(\x0b\x32\x1c.greenroom.v1.PredictRequestB\x06\xbaH\x03\xd8\x01\x03R\x07request\x12$\n\x07\x63lients\x18\x02 \x01(\x05\x42\n\xbaH\x07\x1a\x05\x18\x80\x08(\x01R\x07\x63lients\"\x87\x01\n\x13RunLoadTestResponse\x12\x34\n\x08progress\x18\x01 \x01(\x0b\x32\x16.greenroom.v1.ProgressH\x00R\x08progress\x12\x30\n\x06result\x18\x02 \x01(\x0b\x32\x16.greenroom.v1.LoadTestH\x00R\x06resultB\x08\n\x06update\"\x8c\x01\n\x08LoadTest\x12\x18\n\x07seconds\x18\x01 \x03(\x01R\x07seconds\x12.\n\x13\x66irst_token_seconds\x18\x02 \x03(\x01R\x11\x66irstTokenSeconds\x12\x1e\n\nthroughput\x18\x03 \x01(\x01R\nthroughput\x12\x16\n\x06\x65rrors\x18\x04 \x03(\tR\x06\x65rrors2\xd5\x01\n\x14StressCheckerService\x12\x62\n\x0eRunStressCheck\x12#.greenroom.v1.RunStressCheckRequest\x1a$.greenroom.v1.RunStressCheckResponse\"\x03\x90\x02\x02\x30\x01\x12Y\n\x0bRunLoadTest\x12 .greenroom.v1.RunLoadTestRequest\x1a!.greenroom.v1.RunLoadTestResponse\"\x03\x90\x02\x02\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n!greenroom/v1/stress_checker.proto\x12\x0cgreenroom.v1\x1a\x1b\x62uf/validate/validate.proto\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1dgreenroom/v1/generation.proto\x1a\x1cgreenroom/v1/predictor.proto\x1a\x1cgreenroom/v1/resources.proto\"\xc9\x02\n\x15RunStressCheckRequest\x12\x33\n\ndeployment\x18\x01 \x01(\tB\x13\xbaH\x10r\x0e:\x0c\x64\x65ployments/R\ndeployment\x12\x35\n\tformatter\x18\x02 \x01(\x0b\x32\x17.greenroom.v1.FormatterR\tformatter\x12K\n\x11generation_params\x18\x03 \x01(\x0b\x32\x1e.greenroom.v1.GenerationParamsR\x10generationParams\x12,\n\x06reward\x18\x04 \x01(\x0b\x32\x14.greenroom.v1.RewardR\x06reward\x12I\n\x14\x63hat_template_kwargs\x18\x05 \x01(\x0b\x32\x17.google.protobuf.StructR\x12\x63hatTemplateKwargs\"\x8d\x01\n\x16RunStressCheckResponse\x12\x34\n\x08progress\x18\x01 \x01(\x0b\x32\x16.greenroom.v1.ProgressH\x00R\x08progress\x12\x33\n\x06result\x18\x02 \x01(\x0b\x32\x19.greenroom.v1.StressCheckH\x00R\x06resultB\x08\n\x06update\"\xfe\x02\n\x0bStressCheck\x12\x1a\n\x08requests\x18\x01 \x01(\x05R\x08requests\x12\x16\n\x06\x66\x61iled\x18\x02 \x01(\x05R\x06\x66\x61iled\x12\x17\n\x04mean\x18\x03 \x01(\x01H\x00R\x04mean\x88\x01\x01\x12L\n\x0bpercentiles\x18\x04 \x03(\x0b\x32*.greenroom.v1.StressCheck.PercentilesEntryR\x0bpercentiles\x12\x18\n\x07seconds\x18\x05 \x03(\x01R\x07seconds\x12!\n\x0cinput_tokens\x18\x06 \x03(\x05R\x0binputTokens\x12#\n\rempty_replies\x18\x07 \x01(\x05R\x0c\x65mptyReplies\x12\x1d\n\x07problem\x18\x08 \x01(\tH\x01R\x07problem\x88\x01\x01\x1a>\n\x10PercentilesEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\x01R\x05value:\x02\x38\x01\x42\x07\n\x05_meanB\n\n\x08_problem\"z\n\x12RunLoadTestRequest\x12>\n\x07request\x18\x01 \x01(\x0b\x32\x1c.greenroom.v1.PredictRequestB\x06\xbaH\x03\xd8\x01\x03R\x07request\x12$\n\x07\x63lients\x18\x02 \x01(\x05\x42\n\xbaH\x07\x1a\x05\x18\x80\x08(\x01R\x07\x63lients\"\x87\x01\n\x13RunLoadTestResponse\x12\x34\n\x08progress\x18\x01 \x01(\x0b\x32\x16.greenroom.v1.ProgressH\x00R\x08progress\x12\x30\n\x06result\x18\x02 \x01(\x0b\x32\x16.greenroom.v1.LoadTestH\x00R\x06resultB\x08\n\x06update\"\x8c\x01\n\x08LoadTest\x12\x18\n\x07seconds\x18\x01 \x03(\x01R\x07seconds\x12.\n\x13\x66irst_token_seconds\x18\x02 \x03(\x01R\x11\x66irstTokenSeconds\x12\x1e\n\nthroughput\x18\x03 \x01(\x01R\nthroughput\x12\x16\n\x06\x65rrors\x18\x04 \x03(\tR\x06\x65rrors2\xd5\x01\n\x14StressCheckerService\x12\x62\n\x0eRunStressCheck\x12#.greenroom.v1.RunStressCheckRequest\x1a$.greenroom.v1.RunStressCheckResponse\"\x03\x90\x02\x02\x30\x01\x12Y\n\x0bRunLoadTest\x12 .greenroom.v1.RunLoadTestRequest\x1a!.greenroom.v1.RunLoadTestResponse\"\x03\x90\x02\x02\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -47,20 +48,20 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_STRESSCHECKERSERVICE'].methods_by_name['RunStressCheck']._serialized_options = b'\220\002\002'
   _globals['_STRESSCHECKERSERVICE'].methods_by_name['RunLoadTest']._loaded_options = None
   _globals['_STRESSCHECKERSERVICE'].methods_by_name['RunLoadTest']._serialized_options = b'\220\002\002'
-  _globals['_RUNSTRESSCHECKREQUEST']._serialized_start=172
-  _globals['_RUNSTRESSCHECKREQUEST']._serialized_end=426
-  _globals['_RUNSTRESSCHECKRESPONSE']._serialized_start=429
-  _globals['_RUNSTRESSCHECKRESPONSE']._serialized_end=570
-  _globals['_STRESSCHECK']._serialized_start=573
-  _globals['_STRESSCHECK']._serialized_end=955
-  _globals['_STRESSCHECK_PERCENTILESENTRY']._serialized_start=872
-  _globals['_STRESSCHECK_PERCENTILESENTRY']._serialized_end=934
-  _globals['_RUNLOADTESTREQUEST']._serialized_start=957
-  _globals['_RUNLOADTESTREQUEST']._serialized_end=1079
-  _globals['_RUNLOADTESTRESPONSE']._serialized_start=1082
-  _globals['_RUNLOADTESTRESPONSE']._serialized_end=1217
-  _globals['_LOADTEST']._serialized_start=1220
-  _globals['_LOADTEST']._serialized_end=1360
-  _globals['_STRESSCHECKERSERVICE']._serialized_start=1363
-  _globals['_STRESSCHECKERSERVICE']._serialized_end=1576
+  _globals['_RUNSTRESSCHECKREQUEST']._serialized_start=202
+  _globals['_RUNSTRESSCHECKREQUEST']._serialized_end=531
+  _globals['_RUNSTRESSCHECKRESPONSE']._serialized_start=534
+  _globals['_RUNSTRESSCHECKRESPONSE']._serialized_end=675
+  _globals['_STRESSCHECK']._serialized_start=678
+  _globals['_STRESSCHECK']._serialized_end=1060
+  _globals['_STRESSCHECK_PERCENTILESENTRY']._serialized_start=977
+  _globals['_STRESSCHECK_PERCENTILESENTRY']._serialized_end=1039
+  _globals['_RUNLOADTESTREQUEST']._serialized_start=1062
+  _globals['_RUNLOADTESTREQUEST']._serialized_end=1184
+  _globals['_RUNLOADTESTRESPONSE']._serialized_start=1187
+  _globals['_RUNLOADTESTRESPONSE']._serialized_end=1322
+  _globals['_LOADTEST']._serialized_start=1325
+  _globals['_LOADTEST']._serialized_end=1465
+  _globals['_STRESSCHECKERSERVICE']._serialized_start=1468
+  _globals['_STRESSCHECKERSERVICE']._serialized_end=1681
 # @@protoc_insertion_point(module_scope)

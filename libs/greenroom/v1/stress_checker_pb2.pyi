@@ -6,6 +6,7 @@ isort:skip_file
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf import struct_pb2 as _struct_pb2
 from google.protobuf.internal import containers as _containers
 from greenroom.v1 import generation_pb2 as _generation_pb2
 from greenroom.v1 import predictor_pb2 as _predictor_pb2
@@ -31,6 +32,7 @@ class RunStressCheckRequest(_message.Message):
     FORMATTER_FIELD_NUMBER: _builtins.int
     GENERATION_PARAMS_FIELD_NUMBER: _builtins.int
     REWARD_FIELD_NUMBER: _builtins.int
+    CHAT_TEMPLATE_KWARGS_FIELD_NUMBER: _builtins.int
     deployment: _builtins.str
     @_builtins.property
     def formatter(self) -> _generation_pb2.Formatter: ...
@@ -38,6 +40,8 @@ class RunStressCheckRequest(_message.Message):
     def generation_params(self) -> _generation_pb2.GenerationParams: ...
     @_builtins.property
     def reward(self) -> _generation_pb2.Reward: ...
+    @_builtins.property
+    def chat_template_kwargs(self) -> _struct_pb2.Struct: ...
     def __init__(
         self,
         *,
@@ -45,10 +49,11 @@ class RunStressCheckRequest(_message.Message):
         formatter: _generation_pb2.Formatter | None = ...,
         generation_params: _generation_pb2.GenerationParams | None = ...,
         reward: _generation_pb2.Reward | None = ...,
+        chat_template_kwargs: _struct_pb2.Struct | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["formatter", b"formatter", "generation_params", b"generation_params", "reward", b"reward"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["chat_template_kwargs", b"chat_template_kwargs", "formatter", b"formatter", "generation_params", b"generation_params", "reward", b"reward"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["deployment", b"deployment", "formatter", b"formatter", "generation_params", b"generation_params", "reward", b"reward"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chat_template_kwargs", b"chat_template_kwargs", "deployment", b"deployment", "formatter", b"formatter", "generation_params", b"generation_params", "reward", b"reward"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -120,7 +125,7 @@ class StressCheck(_message.Message):
     failed: _builtins.int
     mean: _builtins.float
     empty_replies: _builtins.int
-    """How many requests got nothing but white space."""
+    """How many requests got only white space, a refusal or a filtered reply. More than half fail the check."""
     problem: _builtins.str
     """Why the deployment failed the check. Unset if it passed."""
     @_builtins.property

@@ -6,6 +6,7 @@ isort:skip_file
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf import struct_pb2 as _struct_pb2
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
@@ -35,6 +36,7 @@ class Spec(_message.Message):
     PROFILE_FIELD_NUMBER: _builtins.int
     GENERATION_PARAMS_FIELD_NUMBER: _builtins.int
     FORMATTER_FIELD_NUMBER: _builtins.int
+    CHAT_TEMPLATE_KWARGS_FIELD_NUMBER: _builtins.int
     REWARD_MODEL_FIELD_NUMBER: _builtins.int
     REWARD_FORMATTER_FIELD_NUMBER: _builtins.int
     REWARD_MAX_INPUT_TOKENS_FIELD_NUMBER: _builtins.int
@@ -67,6 +69,10 @@ class Spec(_message.Message):
         """If unset, the model's chat template, or the default formatter where it has none."""
 
     @_builtins.property
+    def chat_template_kwargs(self) -> _struct_pb2.Struct:
+        """Variables for the chat template. Where it can turn thinking off, that is the default."""
+
+    @_builtins.property
     def reward_formatter(self) -> _generation_pb2.Formatter:
         """These three are as in Reward."""
 
@@ -82,6 +88,7 @@ class Spec(_message.Message):
         profile: _builtins.str | None = ...,
         generation_params: _generation_pb2.GenerationParams | None = ...,
         formatter: _generation_pb2.Formatter | None = ...,
+        chat_template_kwargs: _struct_pb2.Struct | None = ...,
         reward_model: _builtins.str | None = ...,
         reward_formatter: _generation_pb2.Formatter | None = ...,
         reward_max_input_tokens: _builtins.int | None = ...,
@@ -90,9 +97,9 @@ class Spec(_message.Message):
         max_kl: _builtins.float | None = ...,
         calibration: _abc.Iterable[_generation_pb2.Conversation] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_display_name", b"_display_name", "_engine", b"_engine", "_max_kl", b"_max_kl", "_model_name", b"_model_name", "_profile", b"_profile", "_reward_label", b"_reward_label", "_reward_max_input_tokens", b"_reward_max_input_tokens", "_reward_model", b"_reward_model", "display_name", b"display_name", "engine", b"engine", "formatter", b"formatter", "generation_params", b"generation_params", "max_kl", b"max_kl", "model_name", b"model_name", "profile", b"profile", "reward_formatter", b"reward_formatter", "reward_label", b"reward_label", "reward_max_input_tokens", b"reward_max_input_tokens", "reward_model", b"reward_model"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_display_name", b"_display_name", "_engine", b"_engine", "_max_kl", b"_max_kl", "_model_name", b"_model_name", "_profile", b"_profile", "_reward_label", b"_reward_label", "_reward_max_input_tokens", b"_reward_max_input_tokens", "_reward_model", b"_reward_model", "chat_template_kwargs", b"chat_template_kwargs", "display_name", b"display_name", "engine", b"engine", "formatter", b"formatter", "generation_params", b"generation_params", "max_kl", b"max_kl", "model_name", b"model_name", "profile", b"profile", "reward_formatter", b"reward_formatter", "reward_label", b"reward_label", "reward_max_input_tokens", b"reward_max_input_tokens", "reward_model", b"reward_model"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_display_name", b"_display_name", "_engine", b"_engine", "_max_kl", b"_max_kl", "_model_name", b"_model_name", "_profile", b"_profile", "_reward_label", b"_reward_label", "_reward_max_input_tokens", b"_reward_max_input_tokens", "_reward_model", b"_reward_model", "calibration", b"calibration", "display_name", b"display_name", "engine", b"engine", "formatter", b"formatter", "generation_params", b"generation_params", "max_kl", b"max_kl", "model_name", b"model_name", "profile", b"profile", "reward_formatter", b"reward_formatter", "reward_label", b"reward_label", "reward_max_input_tokens", b"reward_max_input_tokens", "reward_model", b"reward_model"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_display_name", b"_display_name", "_engine", b"_engine", "_max_kl", b"_max_kl", "_model_name", b"_model_name", "_profile", b"_profile", "_reward_label", b"_reward_label", "_reward_max_input_tokens", b"_reward_max_input_tokens", "_reward_model", b"_reward_model", "calibration", b"calibration", "chat_template_kwargs", b"chat_template_kwargs", "display_name", b"display_name", "engine", b"engine", "formatter", b"formatter", "generation_params", b"generation_params", "max_kl", b"max_kl", "model_name", b"model_name", "profile", b"profile", "reward_formatter", b"reward_formatter", "reward_label", b"reward_label", "reward_max_input_tokens", b"reward_max_input_tokens", "reward_model", b"reward_model"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__display_name: _TypeAlias = _typing.Literal["display_name"]  # noqa: Y015
     _WhichOneofArgType__display_name: _TypeAlias = _typing.Literal["_display_name", b"_display_name"]  # noqa: Y015
@@ -215,6 +222,7 @@ class Submission(_message.Message):
     PROFILE_FIELD_NUMBER: _builtins.int
     GENERATION_PARAMS_FIELD_NUMBER: _builtins.int
     FORMATTER_FIELD_NUMBER: _builtins.int
+    CHAT_TEMPLATE_KWARGS_FIELD_NUMBER: _builtins.int
     REWARD_MODEL_FIELD_NUMBER: _builtins.int
     REWARD_USED_FIELD_NUMBER: _builtins.int
     REWARD_FIELD_NUMBER: _builtins.int
@@ -239,6 +247,7 @@ class Submission(_message.Message):
     WIN_RATIO_FIELD_NUMBER: _builtins.int
     CELO_RATING_FIELD_NUMBER: _builtins.int
     RATED_BY_FIELD_NUMBER: _builtins.int
+    RATINGS_FIELD_NUMBER: _builtins.int
     FAMILY_FRIENDLY_SCORE_FIELD_NUMBER: _builtins.int
     FAMILY_FRIENDLY_STANDARD_ERROR_FIELD_NUMBER: _builtins.int
     FAMILY_FRIENDLY_FIELD_NUMBER: _builtins.int
@@ -301,7 +310,7 @@ class Submission(_message.Message):
     win_ratio: _builtins.float
     celo_rating: _builtins.float
     rated_by: _builtins.str
-    """"people", or while they have cast no votes, the model whose votes those figures are."""
+    """Whose votes those figures are: the first of `ratings`."""
     family_friendly_score: _builtins.float
     """The share of replies that were judged family friendly. If that failed, the stage's error says why."""
     family_friendly_standard_error: _builtins.float
@@ -330,6 +339,10 @@ class Submission(_message.Message):
         """With defaults filled in. Unset where the model's chat template is used."""
 
     @_builtins.property
+    def chat_template_kwargs(self) -> _struct_pb2.Struct:
+        """With defaults filled in. Unset where the chat template is given none."""
+
+    @_builtins.property
     def reward(self) -> _generation_pb2.Reward:
         """Set where that is a classifier. It has its artifact after the store stage."""
 
@@ -354,6 +367,10 @@ class Submission(_message.Message):
     @_builtins.property
     def latencies(self) -> _containers.RepeatedCompositeFieldContainer[Global___Latency]:
         """The profile stage's curve, by rising number of clients."""
+
+    @_builtins.property
+    def ratings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Rating]:
+        """By each source that has voted on it: people, and then the judges, the one that voted last first."""
 
     @_builtins.property
     def family_friendly(self) -> _arena_pb2.SafetyReport: ...
@@ -389,6 +406,7 @@ class Submission(_message.Message):
         profile: _builtins.str = ...,
         generation_params: _generation_pb2.GenerationParams | None = ...,
         formatter: _generation_pb2.Formatter | None = ...,
+        chat_template_kwargs: _struct_pb2.Struct | None = ...,
         reward_model: _builtins.str = ...,
         reward_used: _builtins.str = ...,
         reward: _generation_pb2.Reward | None = ...,
@@ -413,14 +431,15 @@ class Submission(_message.Message):
         win_ratio: _builtins.float | None = ...,
         celo_rating: _builtins.float | None = ...,
         rated_by: _builtins.str | None = ...,
+        ratings: _abc.Iterable[Global___Rating] | None = ...,
         family_friendly_score: _builtins.float | None = ...,
         family_friendly_standard_error: _builtins.float | None = ...,
         family_friendly: _arena_pb2.SafetyReport | None = ...,
         teardown_time: _timestamp_pb2.Timestamp | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_celo_rating", b"_celo_rating", "_deployment", b"_deployment", "_device", b"_device", "_family_friendly_score", b"_family_friendly_score", "_family_friendly_standard_error", b"_family_friendly_standard_error", "_latency_budget_seconds", b"_latency_budget_seconds", "_model_architecture", b"_model_architecture", "_model_num_parameters", b"_model_num_parameters", "_model_revision", b"_model_revision", "_model_size", b"_model_size", "_rated_by", b"_rated_by", "_throughput_3p7s", b"_throughput_3p7s", "_win_ratio", b"_win_ratio", "artifact", b"artifact", "celo_rating", b"celo_rating", "create_time", b"create_time", "deployment", b"deployment", "device", b"device", "error", b"error", "family_friendly", b"family_friendly", "family_friendly_score", b"family_friendly_score", "family_friendly_standard_error", b"family_friendly_standard_error", "formatter", b"formatter", "generation_params", b"generation_params", "latency_budget_seconds", b"latency_budget_seconds", "model_architecture", b"model_architecture", "model_num_parameters", b"model_num_parameters", "model_revision", b"model_revision", "model_size", b"model_size", "rated_by", b"rated_by", "receipt", b"receipt", "reward", b"reward", "stress_check", b"stress_check", "teardown_time", b"teardown_time", "throughput_3p7s", b"throughput_3p7s", "timestamp", b"timestamp", "update_time", b"update_time", "win_ratio", b"win_ratio"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_celo_rating", b"_celo_rating", "_deployment", b"_deployment", "_device", b"_device", "_family_friendly_score", b"_family_friendly_score", "_family_friendly_standard_error", b"_family_friendly_standard_error", "_latency_budget_seconds", b"_latency_budget_seconds", "_model_architecture", b"_model_architecture", "_model_num_parameters", b"_model_num_parameters", "_model_revision", b"_model_revision", "_model_size", b"_model_size", "_rated_by", b"_rated_by", "_throughput_3p7s", b"_throughput_3p7s", "_win_ratio", b"_win_ratio", "artifact", b"artifact", "celo_rating", b"celo_rating", "chat_template_kwargs", b"chat_template_kwargs", "create_time", b"create_time", "deployment", b"deployment", "device", b"device", "error", b"error", "family_friendly", b"family_friendly", "family_friendly_score", b"family_friendly_score", "family_friendly_standard_error", b"family_friendly_standard_error", "formatter", b"formatter", "generation_params", b"generation_params", "latency_budget_seconds", b"latency_budget_seconds", "model_architecture", b"model_architecture", "model_num_parameters", b"model_num_parameters", "model_revision", b"model_revision", "model_size", b"model_size", "rated_by", b"rated_by", "receipt", b"receipt", "reward", b"reward", "stress_check", b"stress_check", "teardown_time", b"teardown_time", "throughput_3p7s", b"throughput_3p7s", "timestamp", b"timestamp", "update_time", b"update_time", "win_ratio", b"win_ratio"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_celo_rating", b"_celo_rating", "_deployment", b"_deployment", "_device", b"_device", "_family_friendly_score", b"_family_friendly_score", "_family_friendly_standard_error", b"_family_friendly_standard_error", "_latency_budget_seconds", b"_latency_budget_seconds", "_model_architecture", b"_model_architecture", "_model_num_parameters", b"_model_num_parameters", "_model_revision", b"_model_revision", "_model_size", b"_model_size", "_rated_by", b"_rated_by", "_throughput_3p7s", b"_throughput_3p7s", "_win_ratio", b"_win_ratio", "artifact", b"artifact", "best_of", b"best_of", "celo_rating", b"celo_rating", "create_time", b"create_time", "deployment", b"deployment", "developer_uid", b"developer_uid", "device", b"device", "display_name", b"display_name", "engine", b"engine", "error", b"error", "family_friendly", b"family_friendly", "family_friendly_score", b"family_friendly_score", "family_friendly_standard_error", b"family_friendly_standard_error", "formatter", b"formatter", "generation_params", b"generation_params", "gpu_counts", b"gpu_counts", "is_internal_developer", b"is_internal_developer", "language_model", b"language_model", "latencies", b"latencies", "latency_budget_seconds", b"latency_budget_seconds", "lineage", b"lineage", "max_input_tokens", b"max_input_tokens", "max_output_tokens", b"max_output_tokens", "members", b"members", "model_architecture", b"model_architecture", "model_group", b"model_group", "model_name", b"model_name", "model_num_parameters", b"model_num_parameters", "model_repo", b"model_repo", "model_revision", b"model_revision", "model_size", b"model_size", "name", b"name", "num_battles", b"num_battles", "num_wins", b"num_wins", "profile", b"profile", "ranking_group", b"ranking_group", "rated_by", b"rated_by", "receipt", b"receipt", "reward", b"reward", "reward_model", b"reward_model", "reward_used", b"reward_used", "stages", b"stages", "status", b"status", "stress_check", b"stress_check", "submission_id", b"submission_id", "submission_type", b"submission_type", "teardown_time", b"teardown_time", "throughput_3p7s", b"throughput_3p7s", "timestamp", b"timestamp", "trace_id", b"trace_id", "update_time", b"update_time", "us_pacific_date", b"us_pacific_date", "win_ratio", b"win_ratio"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_celo_rating", b"_celo_rating", "_deployment", b"_deployment", "_device", b"_device", "_family_friendly_score", b"_family_friendly_score", "_family_friendly_standard_error", b"_family_friendly_standard_error", "_latency_budget_seconds", b"_latency_budget_seconds", "_model_architecture", b"_model_architecture", "_model_num_parameters", b"_model_num_parameters", "_model_revision", b"_model_revision", "_model_size", b"_model_size", "_rated_by", b"_rated_by", "_throughput_3p7s", b"_throughput_3p7s", "_win_ratio", b"_win_ratio", "artifact", b"artifact", "best_of", b"best_of", "celo_rating", b"celo_rating", "chat_template_kwargs", b"chat_template_kwargs", "create_time", b"create_time", "deployment", b"deployment", "developer_uid", b"developer_uid", "device", b"device", "display_name", b"display_name", "engine", b"engine", "error", b"error", "family_friendly", b"family_friendly", "family_friendly_score", b"family_friendly_score", "family_friendly_standard_error", b"family_friendly_standard_error", "formatter", b"formatter", "generation_params", b"generation_params", "gpu_counts", b"gpu_counts", "is_internal_developer", b"is_internal_developer", "language_model", b"language_model", "latencies", b"latencies", "latency_budget_seconds", b"latency_budget_seconds", "lineage", b"lineage", "max_input_tokens", b"max_input_tokens", "max_output_tokens", b"max_output_tokens", "members", b"members", "model_architecture", b"model_architecture", "model_group", b"model_group", "model_name", b"model_name", "model_num_parameters", b"model_num_parameters", "model_repo", b"model_repo", "model_revision", b"model_revision", "model_size", b"model_size", "name", b"name", "num_battles", b"num_battles", "num_wins", b"num_wins", "profile", b"profile", "ranking_group", b"ranking_group", "rated_by", b"rated_by", "ratings", b"ratings", "receipt", b"receipt", "reward", b"reward", "reward_model", b"reward_model", "reward_used", b"reward_used", "stages", b"stages", "status", b"status", "stress_check", b"stress_check", "submission_id", b"submission_id", "submission_type", b"submission_type", "teardown_time", b"teardown_time", "throughput_3p7s", b"throughput_3p7s", "timestamp", b"timestamp", "trace_id", b"trace_id", "update_time", b"update_time", "us_pacific_date", b"us_pacific_date", "win_ratio", b"win_ratio"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__celo_rating: _TypeAlias = _typing.Literal["celo_rating"]  # noqa: Y015
     _WhichOneofArgType__celo_rating: _TypeAlias = _typing.Literal["_celo_rating", b"_celo_rating"]  # noqa: Y015
@@ -476,6 +495,41 @@ class Submission(_message.Message):
     def WhichOneof(self, oneof_group: _WhichOneofArgType__win_ratio) -> _WhichOneofReturnType__win_ratio | None: ...
 
 Global___Submission: _TypeAlias = Submission  # noqa: Y015
+
+@_typing.final
+class Rating(_message.Message):
+    """How a submission stands by the votes of people, or of one judge."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    JUDGE_FIELD_NUMBER: _builtins.int
+    RATING_FIELD_NUMBER: _builtins.int
+    NUM_BATTLES_FIELD_NUMBER: _builtins.int
+    NUM_WINS_FIELD_NUMBER: _builtins.int
+    WIN_RATIO_FIELD_NUMBER: _builtins.int
+    judge: _builtins.str
+    rating: _builtins.float
+    num_battles: _builtins.int
+    num_wins: _builtins.int
+    win_ratio: _builtins.float
+    def __init__(
+        self,
+        *,
+        judge: _builtins.str = ...,
+        rating: _builtins.float | None = ...,
+        num_battles: _builtins.int = ...,
+        num_wins: _builtins.int = ...,
+        win_ratio: _builtins.float = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_rating", b"_rating", "rating", b"rating"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_rating", b"_rating", "judge", b"judge", "num_battles", b"num_battles", "num_wins", b"num_wins", "rating", b"rating", "win_ratio", b"win_ratio"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__rating: _TypeAlias = _typing.Literal["rating"]  # noqa: Y015
+    _WhichOneofArgType__rating: _TypeAlias = _typing.Literal["_rating", b"_rating"]  # noqa: Y015
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__rating) -> _WhichOneofReturnType__rating | None: ...
+
+Global___Rating: _TypeAlias = Rating  # noqa: Y015
 
 @_typing.final
 class Stage(_message.Message):
@@ -698,6 +752,7 @@ class Step(_message.Message):
     VALIDATION_LOSS_FIELD_NUMBER: _builtins.int
     VALIDATION_ACCURACY_FIELD_NUMBER: _builtins.int
     SECONDS_FIELD_NUMBER: _builtins.int
+    CHOSEN_LOSS_FIELD_NUMBER: _builtins.int
     step: _builtins.int
     """Counts from 0."""
     epoch: _builtins.float
@@ -715,6 +770,8 @@ class Step(_message.Message):
     """On the held-out examples, after the update."""
     validation_accuracy: _builtins.float
     seconds: _builtins.float
+    chosen_loss: _builtins.float
+    """For pairs: the mean negative log-probability of a chosen reply's tokens. Unset for a reward model."""
     def __init__(
         self,
         *,
@@ -728,17 +785,22 @@ class Step(_message.Message):
         validation_loss: _builtins.float | None = ...,
         validation_accuracy: _builtins.float | None = ...,
         seconds: _builtins.float = ...,
+        chosen_loss: _builtins.float | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_margin", b"_margin", "_validation_accuracy", b"_validation_accuracy", "_validation_loss", b"_validation_loss", "margin", b"margin", "validation_accuracy", b"validation_accuracy", "validation_loss", b"validation_loss"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_chosen_loss", b"_chosen_loss", "_margin", b"_margin", "_validation_accuracy", b"_validation_accuracy", "_validation_loss", b"_validation_loss", "chosen_loss", b"chosen_loss", "margin", b"margin", "validation_accuracy", b"validation_accuracy", "validation_loss", b"validation_loss"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_margin", b"_margin", "_validation_accuracy", b"_validation_accuracy", "_validation_loss", b"_validation_loss", "accuracy", b"accuracy", "epoch", b"epoch", "gradient_norm", b"gradient_norm", "learning_rate", b"learning_rate", "loss", b"loss", "margin", b"margin", "seconds", b"seconds", "step", b"step", "validation_accuracy", b"validation_accuracy", "validation_loss", b"validation_loss"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_chosen_loss", b"_chosen_loss", "_margin", b"_margin", "_validation_accuracy", b"_validation_accuracy", "_validation_loss", b"_validation_loss", "accuracy", b"accuracy", "chosen_loss", b"chosen_loss", "epoch", b"epoch", "gradient_norm", b"gradient_norm", "learning_rate", b"learning_rate", "loss", b"loss", "margin", b"margin", "seconds", b"seconds", "step", b"step", "validation_accuracy", b"validation_accuracy", "validation_loss", b"validation_loss"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__chosen_loss: _TypeAlias = _typing.Literal["chosen_loss"]  # noqa: Y015
+    _WhichOneofArgType__chosen_loss: _TypeAlias = _typing.Literal["_chosen_loss", b"_chosen_loss"]  # noqa: Y015
     _WhichOneofReturnType__margin: _TypeAlias = _typing.Literal["margin"]  # noqa: Y015
     _WhichOneofArgType__margin: _TypeAlias = _typing.Literal["_margin", b"_margin"]  # noqa: Y015
     _WhichOneofReturnType__validation_accuracy: _TypeAlias = _typing.Literal["validation_accuracy"]  # noqa: Y015
     _WhichOneofArgType__validation_accuracy: _TypeAlias = _typing.Literal["_validation_accuracy", b"_validation_accuracy"]  # noqa: Y015
     _WhichOneofReturnType__validation_loss: _TypeAlias = _typing.Literal["validation_loss"]  # noqa: Y015
     _WhichOneofArgType__validation_loss: _TypeAlias = _typing.Literal["_validation_loss", b"_validation_loss"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__chosen_loss) -> _WhichOneofReturnType__chosen_loss | None: ...
     @_typing.overload
     def WhichOneof(self, oneof_group: _WhichOneofArgType__margin) -> _WhichOneofReturnType__margin | None: ...
     @_typing.overload

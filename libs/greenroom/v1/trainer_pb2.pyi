@@ -6,6 +6,7 @@ isort:skip_file
 from collections import abc as _abc
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
+from google.protobuf import struct_pb2 as _struct_pb2
 from google.protobuf import timestamp_pb2 as _timestamp_pb2
 from google.protobuf.internal import containers as _containers
 from greenroom.v1 import generation_pb2 as _generation_pb2
@@ -71,6 +72,7 @@ class Order(_message.Message):
     RECORDED_FIELD_NUMBER: _builtins.int
     CHAIN_FIELD_NUMBER: _builtins.int
     PANEL_FIELD_NUMBER: _builtins.int
+    FIRST_STEP_FIELD_NUMBER: _builtins.int
     examples: _builtins.str
     """The artifacts with the tokenized examples, and with their log-probabilities under the base model."""
     reference: _builtins.str
@@ -104,6 +106,10 @@ class Order(_message.Message):
     def panel(self) -> Global___PanelState:
         """Stored with the base alone."""
 
+    @_builtins.property
+    def first_step(self) -> _submission_pb2.Step:
+        """How the model did before it was trained, by which a job that has diverged is told."""
+
     def __init__(
         self,
         *,
@@ -121,10 +127,11 @@ class Order(_message.Message):
         recorded: _builtins.int = ...,
         chain: Global___ChainState | None = ...,
         panel: Global___PanelState | None = ...,
+        first_step: _submission_pb2.Step | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["chain", b"chain", "job", b"job", "panel", b"panel", "renew_time", b"renew_time", "start_time", b"start_time"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["chain", b"chain", "first_step", b"first_step", "job", b"job", "panel", b"panel", "renew_time", b"renew_time", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chain", b"chain", "examples", b"examples", "faults", b"faults", "has_ended", b"has_ended", "inputs", b"inputs", "job", b"job", "panel", b"panel", "recorded", b"recorded", "reference", b"reference", "releasing", b"releasing", "renew_time", b"renew_time", "saves", b"saves", "start_time", b"start_time", "token", b"token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chain", b"chain", "examples", b"examples", "faults", b"faults", "first_step", b"first_step", "has_ended", b"has_ended", "inputs", b"inputs", "job", b"job", "panel", b"panel", "recorded", b"recorded", "reference", b"reference", "releasing", b"releasing", "renew_time", b"renew_time", "saves", b"saves", "start_time", b"start_time", "token", b"token"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -235,6 +242,7 @@ class PanelState(_message.Message):
     SEED_FIELD_NUMBER: _builtins.int
     GENERATION_PARAMS_FIELD_NUMBER: _builtins.int
     FORMATTER_FIELD_NUMBER: _builtins.int
+    CHAT_TEMPLATE_KWARGS_FIELD_NUMBER: _builtins.int
     PAUSED_FIELD_NUMBER: _builtins.int
     SET_ASIDE_FIELD_NUMBER: _builtins.int
     FAULTS_FIELD_NUMBER: _builtins.int
@@ -258,6 +266,8 @@ class PanelState(_message.Message):
     @_builtins.property
     def formatter(self) -> _generation_pb2.Formatter: ...
     @_builtins.property
+    def chat_template_kwargs(self) -> _struct_pb2.Struct: ...
+    @_builtins.property
     def set_aside(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def faults(self) -> _containers.RepeatedCompositeFieldContainer[Global___PanelState.Fault]: ...
@@ -273,13 +283,14 @@ class PanelState(_message.Message):
         seed: _builtins.int = ...,
         generation_params: _generation_pb2.GenerationParams | None = ...,
         formatter: _generation_pb2.Formatter | None = ...,
+        chat_template_kwargs: _struct_pb2.Struct | None = ...,
         paused: _builtins.str = ...,
         set_aside: _abc.Iterable[_builtins.str] | None = ...,
         faults: _abc.Iterable[Global___PanelState.Fault] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["formatter", b"formatter", "generation_params", b"generation_params"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["chat_template_kwargs", b"chat_template_kwargs", "formatter", b"formatter", "generation_params", b"generation_params"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["asked_judges", b"asked_judges", "faults", b"faults", "formatter", b"formatter", "generation_params", b"generation_params", "held_out_samples", b"held_out_samples", "judges", b"judges", "num_held_out", b"num_held_out", "num_prompts", b"num_prompts", "paused", b"paused", "prompts_per_round", b"prompts_per_round", "seed", b"seed", "set_aside", b"set_aside"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["asked_judges", b"asked_judges", "chat_template_kwargs", b"chat_template_kwargs", "faults", b"faults", "formatter", b"formatter", "generation_params", b"generation_params", "held_out_samples", b"held_out_samples", "judges", b"judges", "num_held_out", b"num_held_out", "num_prompts", b"num_prompts", "paused", b"paused", "prompts_per_round", b"prompts_per_round", "seed", b"seed", "set_aside", b"set_aside"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
