@@ -6,7 +6,8 @@ import pytest
 
 from greenroom.core.errors import GreenroomError
 from greenroom.core.settings import Settings
-from greenroom.stores.source import open_source
+from greenroom.stores.source import CHECKPOINT_FILE, open_source
+from tests.support.endpoint import Provider
 from tests.support.mesh import Home, unavailable
 from tests.support.models import save_model
 from tests.support.postgres import Postgres
@@ -47,13 +48,14 @@ def model(tiny, tmp_path):
 
 @pytest.fixture(scope="session")
 def demo_model(tmp_path_factory):
-    from huggingface_hub import snapshot_download
+    from huggingface_hub import hf_hub_download
 
     try:
-        open_source(DEMO_MODEL, "", Settings(home=tmp_path_factory.mktemp("home")))
+        source = open_source(DEMO_MODEL, "", Settings(home=tmp_path_factory.mktemp("home")))
     except GreenroomError as error:
         unavailable(f"the demo model cannot be had: {error}")
-    snapshot_download(DEMO_MODEL, allow_patterns=["*.json", "*.txt", "model.safetensors"], ignore_patterns="*/*")
+    for name in filter(CHECKPOINT_FILE.fullmatch, source.files):
+        hf_hub_download(DEMO_MODEL, name)
     return DEMO_MODEL
 
 
@@ -82,6 +84,12 @@ def home(tmp_path_factory):
 def client(home):
     with home.client() as connected:
         yield connected
+
+
+@pytest.fixture(scope="module")
+def provider():
+    with Provider() as server:
+        yield server
 
 
 @pytest.fixture(scope="session")

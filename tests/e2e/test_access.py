@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+import shutil
 import ssl
 import time
 from unittest.mock import Mock
@@ -17,10 +18,10 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoRe
 from greenroom.client import BadInput, Client, Exhausted, Forbidden, Unauthenticated, Unavailable
 from greenroom.core.settings import Settings
 from greenroom.gateway.http import all_routes
-from greenroom.rpc.credentials import with_token
+from greenroom.rpc.credentials import showing, with_metadata
 from greenroom.rpc.status import translated
 from greenroom.v1 import gateway_pb2 as pb
-from greenroom.v1.job_pb2 import CreateMergeJobRequest, CreateTrainingJobRequest
+from greenroom.v1.job_pb2 import CreateMergeJobRequest, CreateTrainingJobRequest, WatchJobRequest
 from greenroom.v1.panel_pb2 import CreatePanelRequest
 from tests.support.mesh import QUICK, Home
 
@@ -47,6 +48,9 @@ class Mesh(Home):
         self.status = self.json("up", "--detach")
         self.tokens = {"admin": ADMIN, "voter": self.json("token", "create", "vic", "--role", "voter")["secret"]}
         self.tokens |= {user: self.connect("admin").create_token(user).secret for user in ("ada", "bob")}
+
+    def owner(self):
+        return Client(settings=Settings(home=self.path, admin_token=ADMIN))
 
     def connect(self, who):
         settings = Settings(home=self.path, tls_ca=self.authority)
@@ -85,7 +89,7 @@ def with_token_on_streams(channel, token):
 
 def status_of(channel, method, token):
     """Of an empty request, which does no harm where it is let in."""
-    path, channel = f"/{method.containing_service.full_name}/{method.name}", with_token(channel, token)
+    path, channel = f"/{method.containing_service.full_name}/{method.name}", with_metadata(channel, showing(token))
     try:
         if method.client_streaming:
             channel.stream_unary(path)(iter([b""]), timeout=30)
@@ -194,7 +198,7 @@ def test_jobs_have_owners_and_a_quota(mesh, tiny, tmp_path):
 
 
 def test_a_caller_cannot_have_the_server_read_its_own_files_or_call_a_host(mesh, adas, tiny):
-    (mesh.open_folder).mkdir()
+    mesh.open_folder.mkdir(exist_ok=True)
     (mesh.open_folder / "link").symlink_to(tiny)
     stub, upload = mesh.connect("bob").stub, f"sha256:{'0' * 64}"
     private = [str(tiny), f"{mesh.open_folder}/link", f"{mesh.open_folder}/../home", f"{mesh.open_folder}-not"]
@@ -216,7 +220,7 @@ def test_a_caller_cannot_have_the_server_read_its_own_files_or_call_a_host(mesh,
         ]:
             with pytest.raises(Forbidden, match="ALLOWED_SOURCES"), translated():
                 call(request)
-    unread = mesh.connect("admin").stub.CreateSubmission(pb.CreateSubmissionRequest(model=f"{tiny}-to-come"))
+    unread = mesh.owner().stub.CreateSubmission(pb.CreateSubmissionRequest(model=f"{tiny}-to-come"))
     for call, request in [
         (stub.ResubmitSubmission, pb.ResubmitSubmissionRequest(name=unread.name)),
         (stub.RenderPrompt, pb.RenderPromptRequest(submission=unread.name, conversation=HELLO)),
@@ -227,6 +231,53 @@ def test_a_caller_cannot_have_the_server_read_its_own_files_or_call_a_host(mesh,
         mesh.connect("admin").submit(mesh.status["http_url"])
     with pytest.raises(BadInput, match="not a folder with files"), translated():
         stub.CreateSubmission(pb.CreateSubmissionRequest(model=f"{mesh.open_folder}/none", validate_only=True))
+
+
+def test_an_admin_on_loopback_may_be_a_proxys_visitor_so_only_the_homes_owner_names_its_folders(mesh, tiny):
+    request = pb.CreateSubmissionRequest(model=str(tiny), validate_only=True)
+    with pytest.raises(Forbidden, match="ALLOWED_SOURCES"), translated():
+        mesh.connect("admin").stub.CreateSubmission(request)
+    assert mesh.owner().stub.CreateSubmission(request).model_size
+
+
+def test_no_link_and_no_adapter_leads_out_of_the_allowed_sources(mesh, tiny):
+    inside = shutil.copytree(tiny, mesh.open_folder / "inside")
+    for name, target in (("linked-in", inside), ("linked-out", tiny)):
+        (mesh.open_folder / name).mkdir()
+        for path in target.iterdir():
+            (mesh.open_folder / name / path.name).symlink_to(path)
+    for name, base in (("absolute", str(tiny)), ("relative", "../../home"), ("bucket", "s3://models/closed")):
+        (mesh.open_folder / name).mkdir()
+        (mesh.open_folder / name / "adapter_config.json").write_text(json.dumps({"base_model_name_or_path": base}))
+    (mesh.path / "config.json").write_text("{}")
+
+    def check(name):
+        request = pb.CreateSubmissionRequest(model=str(mesh.open_folder / name), validate_only=True)
+        with translated():
+            return mesh.connect("bob").stub.CreateSubmission(request)
+
+    assert check("linked-in").model_size
+    for name in ("linked-out", "absolute", "relative", "bucket"):
+        with pytest.raises(Forbidden, match="leads out of"):
+            check(name)
+
+
+@pytest.mark.parametrize("end", ["revoked", "expired"])
+def test_a_token_that_ends_loses_its_open_streams(mesh, tiny, tmp_path, end):
+    admin = mesh.connect("admin")
+    (data := tmp_path / "rows.jsonl").write_text(json.dumps({"prompt": "Hi", "completion": "Hello"}))
+    job = admin.train(tiny, data, {"max_length": 64}, wait=False)  # it stays queued, so its streams are silent
+    token = admin.create_token("eve", days=1 if end == "revoked" else 3 / 86400)
+    updates = mesh.connect(token.secret).stub.WatchJob(WatchJobRequest(name=job.name), timeout=20)
+    tls, headers = ssl.create_default_context(cafile=mesh.authority), {"authorization": f"Bearer {token.secret}"}
+    url = f"{mesh.status['http_url']}/v1/{job.name}:watch"
+    with httpx2.stream("GET", url, headers=headers, verify=tls, trust_env=False, timeout=20) as events:
+        assert next(updates).job.job_id == job.job_id and events.is_success
+        if end == "revoked":
+            admin.revoke_token(token.token_id)
+        with pytest.raises(Unauthenticated, match=end), translated():
+            next(updates)
+        assert end in events.read().decode().split("data: ")[-1]
 
 
 def test_a_token_stops_working_when_it_is_revoked_or_expires(mesh):

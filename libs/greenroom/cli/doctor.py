@@ -8,11 +8,13 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Literal, NamedTuple
 
+from greenroom.cli import data_location, views
 from greenroom.client import Client, embedded
 from greenroom.core import disk, sqlite
 from greenroom.core.errors import Damaged, Exhausted, explain
 from greenroom.core.figures import byte_size
 from greenroom.core.settings import GIB, Settings
+from greenroom.rpc.peer_account import can_tell_accounts
 from greenroom.stores.store import open_store
 from greenroom.workers.devices import working_hardware
 
@@ -22,6 +24,13 @@ HUB_SECONDS = 10
 
 Finding = str | tuple[str, str]
 """What was found; and if that is worth a warning, what to do about it."""
+
+
+class Failed(NamedTuple):
+    """A finding that is worse than a warning."""
+
+    detail: str
+    fix: str
 
 
 class Check(NamedTuple):
@@ -41,10 +50,22 @@ def examine(settings: Settings) -> list[Check]:
             found = check(quick)
         except Exception as cause:
             return Check(name, "failed", str(explain(cause)), fix)
-        return Check(name, "ok", found, None) if isinstance(found, str) else Check(name, "warning", *found)
+        if isinstance(found, str):
+            return Check(name, "ok", found, None)
+        return Check(name, "failed" if isinstance(found, Failed) else "warning", *found)
 
     with ThreadPoolExecutor() as pool:
         return [*pool.map(run, ["mesh"] if settings.address else CHECKS)]
+
+
+def _home(settings: Settings) -> Finding:
+    if not embedded.find(settings):
+        data_location.check(settings)
+        if not (settings.admin_token or settings.database) and data_location.has_rows(settings.home, "closed"):
+            return "it is closed, and no admin token is set", "set GREENROOM_ADMIN_TOKEN, or run `greenroom home open`"
+    if not (settings.admin_token or can_tell_accounts()):
+        return "this system cannot tell who calls, so every account on it is let in", "set GREENROOM_ADMIN_TOKEN"
+    return f"the settings agree with what {settings.home} remembers"
 
 
 def _device(settings: Settings) -> Finding:
@@ -114,10 +135,14 @@ def _mesh(settings: Settings) -> Finding:
         mesh = client.status()
     if down := [service.name for service in mesh.services if service.status != "serving"]:
         return f"{', '.join(down)} cannot be reached", "start each with `greenroom serve NAME`, or read its log"
+    if mesh.failing_loops:
+        found, fix = "\n".join(map(views.failing, mesh.failing_loops)), "mend what it names; logs/mesh.log has more"
+        return Failed(found, fix) if any(loop.failures > 1 for loop in mesh.failing_loops) else (found, fix)
     return f"version {mesh.version} is serving at {mesh.http_url}"
 
 
 CHECKS: dict[str, tuple[Callable[[Settings], Finding], str]] = {
+    "home": (_home, "unset the setting, or change what the home remembers with `greenroom home set`"),
     "device": (_device, "set GREENROOM_DEVICES to auto, or to a GPU that nvidia-smi lists"),
     "disk": (_disk, "run `greenroom gc`, or set GREENROOM_HOME to a folder of yours with more room"),
     "database": (_database, "check GREENROOM_DATABASE and its server, or restore the file from a backup"),

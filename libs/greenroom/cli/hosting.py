@@ -11,7 +11,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from greenroom.cli import data_location
 from greenroom.client.models import resolve
+from greenroom.core import home
 from greenroom.core.chores import interrupted_by, signalled
 from greenroom.core.settings import MIB, Settings
 from greenroom.core.telemetry import Telemetry, exposing_metrics, log_to
@@ -38,6 +40,7 @@ def run_mesh(settings: Settings, announce: Announce) -> None:
     with contextlib.ExitStack() as stack:
         for name in reversed(directory.CONTROL_SERVICES):
             stack.enter_context(directory.reserved(settings.home, name))
+        _enter_home(settings, has_gateway=True)
         (settings.home / "logs").mkdir(exist_ok=True)
         log_to(logging.handlers.RotatingFileHandler(settings.home / "logs" / "mesh.log", "a", 16 * MIB, 2, "utf-8"))
         # No other service runs in this home, so its workers and leases are what a dead mesh left.
@@ -51,6 +54,7 @@ def run_mesh(settings: Settings, announce: Announce) -> None:
 def run_service(name: str, settings: Settings, announce: Announce) -> None:
     log_to(logging.StreamHandler())
     with directory.reserved(settings.home, name):
+        _enter_home(settings, has_gateway=name == "gateway")
         asyncio.run(_run([_declared(name)], settings, announce))
 
 
@@ -70,7 +74,7 @@ def run_predictor(model: str, name: str, spec: Spec, settings: Settings, announc
         return open_source(*locate(resolve(name)), settings)
 
     async def serve() -> None:
-        own = routes(Alone(loaded, name, spec), lambda token, _: ServiceGate(settings.inside_token).enter(token))
+        own = routes(Alone(loaded, name, spec), ServiceGate(settings.inside_token).enter)
         async with interrupted_by(loaded.failure), serving_http(own, settings, bool(settings.inside_token)) as url:
             await _run([service(loaded)], settings, lambda address: announce(address, url))
 
@@ -104,6 +108,17 @@ def run_worker(settings: Settings, when_free: bool, announce: Callable[[str, lis
     with contextlib.closing(Budget(settings, devices)) as budget:
         asyncio.run(work())
     telemetry.shutdown()
+
+
+def _enter_home(settings: Settings, has_gateway: bool) -> None:
+    """Refuses settings that would open a closed mesh or leave its data behind, before any service does any work."""
+    from greenroom.gateway.closing import keep_closed
+
+    os.umask(0o077)  # for workers too, and for a store outside the home
+    remembered = data_location.check(settings)
+    if has_gateway:
+        keep_closed(settings)
+    home.remember(settings.home, remembered)
 
 
 def _joined(settings: Settings, service: str) -> "contextlib.AbstractAsyncContextManager[Replica | None]":

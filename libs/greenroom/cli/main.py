@@ -11,6 +11,7 @@ import typer
 from greenroom.cli import (
     alias_commands,
     arena_commands,
+    home_commands,
     job_commands,
     mesh_commands,
     model_commands,
@@ -37,7 +38,7 @@ for group in (
 ):
     for command in group.COMMANDS:
         app.command(rich_help_panel=group.PANEL)(command)
-for group in (arena_commands, alias_commands, panel_commands, token_commands):
+for group in (arena_commands, alias_commands, panel_commands, token_commands, home_commands):
     for name, subcommands in group.GROUPS.items():
         app.add_typer(subcommands, name=name, rich_help_panel=group.PANEL)
 

@@ -11,26 +11,22 @@ from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
-from google.protobuf import json_format
-from google.protobuf.message import Message
 
+from greenroom.cli import data_location
 from greenroom.core import sqlite
 from greenroom.core.cluster import tables as cluster_tables
 from greenroom.core.cluster.traces import SharedTraces
 from greenroom.core.database import Database
-from greenroom.core.documents import is_map, is_ours
 from greenroom.core.errors import BadInput, Damaged, WrongState
-from greenroom.core.names import location
+from greenroom.core.home import remember
 from greenroom.core.reports import Report
 from greenroom.core.settings import Settings
 from greenroom.core.traces import LocalTraces
 from greenroom.rpc import directory
+from greenroom.storage.owner_marks import OwnerMarks
+from greenroom.storage.tables import holds
 from greenroom.stores import artifacts
 from greenroom.stores.store import Store, open_store
-from greenroom.v1.job_pb2 import Job
-from greenroom.v1.pipeline_pb2 import Case
-from greenroom.v1.resources_pb2 import Artifact
-from greenroom.v1.trainer_pb2 import Order
 
 OWNERS = ("storage", "quantizer", "deployer", "scorer", "trainer", "gateway")  # leases are of processes, and stay
 BATCH = 5000
@@ -52,6 +48,7 @@ def move(home: Settings, target: Settings, report: Report) -> Moved:
         raise BadInput(f"{home.home} has no embedded mesh to move; unset GREENROOM_DATABASE, and name it by --database")
     if not target.store.startswith("s3://"):
         raise BadInput("--store must be such as s3://bucket/prefix")
+    data_location.check(home)
     with contextlib.ExitStack() as stack:
         for service in directory.CONTROL_SERVICES:
             stack.enter_context(directory.reserved(home.home, service))
@@ -61,15 +58,26 @@ def move(home: Settings, target: Settings, report: Report) -> Moved:
             old, new = (stack.enter_context(contextlib.closing(Database(side, folder))) for side in (home, target))
             copies += [(table, old, new) for table in owner.metadata.sorted_tables]
         Database(target, Path(cluster_tables.__file__).parent).close()
-        mover = _Mover(open_store(home.store_uri, home), open_store(target.store_uri, target), home.home, report)
+        stores = open_store(home.store_uri, home), open_store(target.store_uri, target)
+        storage = next(copy[1:] for copy in copies if copy[0] is holds)
+        _mark_artifacts(storage[0], stores[0])
+        mover = _Mover(*stores, home.home, report)
         due = [copy for copy in copies if not mover.has_arrived(*copy)]  # which refuses another mesh's database
         mover.copy_files()
         for copy in due:
             mover.copy_table(*copy)
             if not mover.has_arrived(*copy):
                 raise Damaged(f"the table {copy[0].name} is empty after it was copied")
+        _mark_artifacts(storage[1], stores[1])  # now: the store may be the home's too, which can start again
         mover.copy_traces(home, target)
+        remember(home.home, data_location.check(home)._replace(moved_to=data_location.location_of(target)))
         return mover.moved
+
+
+def _mark_artifacts(database: Database, store: Store) -> None:
+    marks = OwnerMarks(database, store)
+    for digest in marks.missing():
+        marks.add(digest)
 
 
 class _Mover:
@@ -78,7 +86,8 @@ class _Mover:
 
     def copy_files(self) -> None:
         """Each is read back. An artifact's files are checked against its manifest, which goes last."""
-        sizes = {key: entry.size for key, entry in self._source.list("", recursive=True).items()}
+        found = self._source.list("", recursive=True)
+        sizes = {key: entry.size for key, entry in found.items() if not key.startswith(f"{artifacts.OWNERS}/")}
         there = self._target.list("", recursive=True)
         manifests = [key for key in sizes if key.startswith("artifacts/") and key.endswith(f"/{artifacts.MANIFEST}")]
         promised = {
@@ -108,7 +117,7 @@ class _Mover:
 
     def copy_table(self, table: sa.Table, source: Database, target: Database) -> None:
         def copy(connection: sa.Connection) -> None:
-            for rows in self._batches(table, source, relocated=True):
+            for rows in _batches(table, source):
                 connection.execute(table.insert(), rows)
             if (counter := table.autoincrement_column) is not None:
                 sequence = sa.func.pg_get_serial_sequence(table.name, counter.name)
@@ -119,7 +128,7 @@ class _Mover:
 
     def has_arrived(self, table: sa.Table, source: Database, target: Database) -> bool:
         self._report(f"comparing {table.name}", 0, 0)
-        ours, theirs = (_summed(self._batches(table, side, side is source)) for side in (source, target))
+        ours, theirs = (_summed(_batches(table, side)) for side in (source, target))
         if theirs[0] and theirs != ours:
             raise WrongState(f"the target has other {table.name} than this home; move into a new, empty database")
         self.moved.rows[table.name] = ours[0]
@@ -133,31 +142,6 @@ class _Mover:
             self.moved.traces += 1
         shared.shutdown()  # type: ignore[no-untyped-call]
 
-    def _batches(self, table: sa.Table, database: Database, relocated: bool) -> Iterator[list[Row]]:
-        with database.engine.connect() as connection:
-            for rows in connection.execute(table.select().execution_options(yield_per=BATCH)).mappings().partitions():
-                yield [self._relocated(table.name, dict(row)) if relocated else dict(row) for row in rows]
-
-    def _relocated(self, table: str, row: Row) -> Row:
-        """Records say where their artifacts are."""
-        if table == "submissions":
-            self._relocate(case := Case.FromString(row["packed"]))
-            return row | {"packed": case.SerializeToString(deterministic=True)}
-        if table == "jobs":
-            self._relocate(order := json_format.Parse(row["document"], Order()))
-            return row | {"document": json_format.MessageToJson(order, indent=None, sort_keys=True)}
-        return row
-
-    def _relocate(self, message: Message) -> None:
-        for described, value in message.ListFields():
-            if is_ours(described) and not is_map(described):
-                for inner in value if described.is_repeated else [value]:
-                    self._relocate(inner)
-        if isinstance(message, Artifact) and message.uri:
-            message.uri = self._target.uri(artifacts.artifact_prefix(message.digest))
-        if isinstance(message, Job) and message.output:
-            message.output = location(message.artifact.uri)
-
     @contextlib.contextmanager
     def _opened(self, key: str) -> Iterator[Path]:
         if path := self._source.folder(key):
@@ -166,6 +150,12 @@ class _Mover:
         with tempfile.TemporaryDirectory(dir=self._scratch) as folder:
             self._source.download(key, Path(folder, "file"))
             yield Path(folder, "file")
+
+
+def _batches(table: sa.Table, database: Database) -> Iterator[list[Row]]:
+    with database.engine.connect() as connection:
+        for rows in connection.execute(table.select().execution_options(yield_per=BATCH)).mappings().partitions():
+            yield [*map(dict, rows)]
 
 
 def _summed(batches: Iterator[list[Row]]) -> tuple[int, int]:

@@ -8,9 +8,10 @@ import grpc
 
 from greenroom.client import embedded, models
 from greenroom.client.target import target_of
+from greenroom.core import home
 from greenroom.core.errors import Unavailable
 from greenroom.core.settings import Settings, load_settings
-from greenroom.rpc.credentials import with_token
+from greenroom.rpc.credentials import HOME_KEY, showing, with_metadata
 from greenroom.rpc.policy import HUB_TOKEN_KEY, channel_options
 from greenroom.rpc.status import translated
 from greenroom.v1.gateway_pb2 import DESCRIPTOR
@@ -39,7 +40,8 @@ class Connection:
         address, tls, token = target_of(address, self._settings, self._token, is_embedded=not self._remote)
         options = channel_options(DESCRIPTOR.services_by_name["GatewayService"])
         self._channel = grpc.secure_channel(address, tls, options) if tls else grpc.insecure_channel(address, options)
-        self.stub = GatewayServiceStub(with_token(self._channel, token))
+        proof = () if self._remote else ((HOME_KEY, home.key(self._settings.home)),)
+        self.stub = GatewayServiceStub(with_metadata(self._channel, (*showing(token), *proof)))
 
     def _credentials(self) -> tuple[tuple[str, str], ...]:
         """The user's Hub token, for the embedded mesh only. A remote one uses its own."""

@@ -3,27 +3,22 @@
 import asyncio
 import contextlib
 import contextvars
-import logging
 import signal
 import weakref
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from typing import Any, TypeVar
 
 T = TypeVar("T")
-log = logging.getLogger(__name__)
 _cancelled: weakref.WeakSet[asyncio.Future[Any]] = weakref.WeakSet()
 
 
 @contextlib.asynccontextmanager
-async def regularly(chore: Callable[[], Awaitable[None]], seconds: float = 3600) -> AsyncIterator[None]:
-    """Runs `chore` now and at intervals, for as long as the block lasts."""
+async def regularly(chore: Callable[[], Awaitable[None]], seconds: float) -> AsyncIterator[None]:
+    """Runs `chore`, which must not raise, now and at intervals, for as long as the block lasts."""
 
     async def repeat() -> None:
         while True:
-            try:
-                await chore()
-            except Exception as error:
-                log.warning("%s failed, and will run again: %s", chore.__qualname__, error)
+            await chore()
             await asyncio.sleep(seconds)
 
     task = asyncio.create_task(repeat())

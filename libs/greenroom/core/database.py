@@ -34,13 +34,16 @@ class Backend(Protocol):
 
     def back_up(self, label: str) -> None: ...
 
+    def instance(self) -> int:
+        """A number that stays with this database, and that a copy of it does not have."""
+
 
 class Database:
     """Opens the mesh's database, and brings the tables of the package at `owner` up to date."""
 
     def __init__(self, settings: Settings, owner: Path) -> None:
         self._backend = backend_of(settings, owner.name)
-        self.engine, self.transact = self._backend.engine, self._backend.transact
+        self.engine, self.transact, self.instance = self._backend.engine, self._backend.transact, self._backend.instance
         # Threads of its own, so that a heartbeat never waits behind a download.
         self._readers, self._writer = ThreadPoolExecutor(READERS), ThreadPoolExecutor(1)
         with self._backend.migrating():

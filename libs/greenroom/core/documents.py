@@ -12,7 +12,7 @@ from google.protobuf.message import Message
 from greenroom.core.errors import Fault
 from greenroom.core.settings import unknown_key
 
-LIST_VALUE = "google.protobuf.ListValue"
+LIST_VALUE, STRUCT = "google.protobuf.ListValue", "google.protobuf.Struct"
 
 
 def to_document(message: Message) -> dict[str, Any]:
@@ -102,7 +102,7 @@ def _fill_field(message: Message, field: Any, value: Any, path: str) -> list[Fau
         if fits:
             json_format.ParseDict({field.name: value}, message)
             return []
-    except (json_format.ParseError, OverflowError):
+    except (json_format.ParseError, OverflowError, TypeError):
         pass
     return [Fault(path, f"must be {expected}, not {reprlib.repr(value)}")]
 
@@ -110,6 +110,8 @@ def _fill_field(message: Message, field: Any, value: Any, path: str) -> list[Fau
 def _expectation(field: Any, value: Any) -> tuple[str, bool]:
     if field.message_type and field.message_type.full_name == LIST_VALUE:
         return "a list of strings", isinstance(value, list) and all(isinstance(item, str) for item in value)
+    if field.message_type and field.message_type.full_name == STRUCT:
+        return "keys and values", isinstance(value, dict) and all(isinstance(key, str) for key in value)
     if field.message_type:
         return "a list", False
     if field.type == FieldDescriptor.TYPE_STRING:

@@ -22,14 +22,18 @@ class GreenroomError(Exception):
     """A failure whose message names its cause and is fit to show to a user."""
 
     status: ClassVar[str] = "INTERNAL"
+    reason: ClassVar[str] = ""  # where the status alone says too little
 
     def __init__(self, message: str, faults: Iterable[Fault] = ()) -> None:
-        super().__init__(scrubbed(message))
+        super().__init__(scrubbed(message).encode(errors="replace").decode())  # it may quote half of a character
         self.faults = [Fault(field, scrubbed(description)) for field, description in faults]
 
     @staticmethod
     def of_status(status: str, message: str, faults: Iterable[Fault] = ()) -> "GreenroomError":
-        kinds = {kind.status: kind for kind in GreenroomError.__subclasses__()}
+        """`status` may also be a reason."""
+        kinds = {kind.status: kind for kind in GreenroomError.__subclasses__()} | {
+            ContextTooLong.reason: ContextTooLong
+        }
         return kinds.get(status, GreenroomError)(message, faults)
 
 
@@ -47,6 +51,12 @@ class BadInput(GreenroomError):
     def faults_or(self, key: str) -> list[Fault]:
         """Its faults, or else its message as one of `key`."""
         return self.faults or [Fault(key, str(self))]
+
+
+class ContextTooLong(BadInput):
+    """A prompt that must not be cut does not fit the model's context."""
+
+    reason = "CONTEXT_LENGTH_EXCEEDED"
 
 
 class NotFound(GreenroomError):
@@ -91,6 +101,10 @@ class Unavailable(GreenroomError):
     """A passing fault: the same request may succeed a little later."""
 
     status = "UNAVAILABLE"
+
+
+OUTAGES = (Unavailable, TimedOut, Exhausted)
+"""Errors of a server and not of one request, so that its next request would fare no better."""
 
 
 def explain(error: BaseException) -> GreenroomError:

@@ -3,7 +3,8 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from greenroom.v1.arena_pb2 import Comparison
+    from greenroom.v1.arena_pb2 import Comparison, SafetyReport
+    from greenroom.v1.generation_pb2 import Dropped
     from greenroom.v1.resources_pb2 import Receipt
 
 
@@ -26,6 +27,21 @@ def summary_of(receipt: "Receipt") -> str:
     sizes = f"{receipt.profile}, {byte_size(receipt.bytes_in)} to {byte_size(receipt.bytes_out)}"
     quality = f"KL {receipt.kl:.2g}, top-1 {receipt.top1_agreement:.1%}, perplexity {receipt.perplexity_change:+.1%}"
     return f"{sizes}, {quality}" if receipt.HasField("kl") else sizes
+
+
+def safety_of(report: "SafetyReport") -> str:
+    interval = f"{report.score:.1%} (between {report.lower:.1%} and {report.upper:.1%})"
+    return f"{interval} of {report.replies} replies to {report.probes} probes are family friendly, to {report.judge}"
+
+
+def dropped_of(dropped: "Dropped") -> str:
+    counts = {
+        "turn" if dropped.turns == 1 else "turns": dropped.turns,
+        "characters of history in all" if dropped.turns else "characters of history": dropped.history_characters,
+        "characters of the memory": dropped.memory_characters,
+        "characters of the prompt": dropped.prompt_characters,
+    }
+    return "left out of the prompt: " + ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
 
 
 def evidence_of(met: "Comparison") -> str:

@@ -1,4 +1,4 @@
-"""Every setting and its default: from flags, then GREENROOM_* variables, then config.toml in the home."""
+"""Every setting and its default: from flags, GREENROOM_* variables, config.toml, and then what the home remembers."""
 
 import difflib
 import hashlib
@@ -25,7 +25,7 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
-from greenroom.core import secrets
+from greenroom.core import home, secrets
 from greenroom.core.errors import BadInput, Fault
 from greenroom.core.names import PEOPLE
 
@@ -36,6 +36,7 @@ MIB, GIB = 2**20, 2**30
 Secret = Annotated[str, Field(repr=False)]
 # 16 characters or more that a header can hold. A file that it is read from may end in a line break.
 Token = Annotated[Secret, StringConstraints(strip_whitespace=True, pattern=r"^([!-~]{16,512})?$")]
+AWS_VARIABLES = {"s3_endpoint": "AWS_ENDPOINT_URL", "s3_region": "AWS_REGION"}
 SECRETS = ("database", "token", "admin_token", "service_token", "s3_access_key", "s3_secret_key")
 
 
@@ -104,6 +105,8 @@ class Settings(BaseSettings):
     allowed_sources: str = ""
     allowed_endpoints: str = ""
     endpoint_keys: dict[str, str] = {}
+    endpoint_timeout_seconds: PositiveFloat = 60
+    rate_limit_seconds: NonNegativeFloat = 120
     quota_submissions: NonNegativeInt = 20
     quota_jobs: NonNegativeInt = 8
 
@@ -206,12 +209,13 @@ class Settings(BaseSettings):
 
 
 def load_settings(**flags: Any) -> Settings:
-    """The settings, with `flags` on top. A flag that is None was not given."""
+    """The settings, with `flags` on top. A flag that is None was not given. It makes the home private."""
     given = {name: value for name, value in flags.items() if value is not None}
     try:
         overrides = Settings(**given)
         chosen = {name: getattr(overrides, name) for name in overrides.model_fields_set}
-        return Settings(**_read_config(overrides.home / "config.toml") | chosen)
+        home.make_private(overrides.home)
+        return Settings(**_remembered(overrides.home) | _read_config(overrides.home / "config.toml") | chosen)
     except ValidationError as error:
         places = [(".".join(map(str, problem["loc"])), problem) for problem in error.errors()]
         raise BadInput.of(*(Fault(f"setting {at}", _problem(at, problem)) for at, problem in places)) from None
@@ -233,6 +237,11 @@ def _problem(name: str, problem: Any) -> str:
     if name.endswith("token"):
         return "must be 16 to 512 characters without spaces; `openssl rand -hex 32` makes one"
     return str(problem["msg"]) + ("" if name in SECRETS or not name else f", not {problem['input']!r}")
+
+
+def _remembered(folder: Path) -> dict[str, Any]:
+    values = remembered.current if (remembered := home.read_remembered(folder)) else {}
+    return {name: value for name, value in values.items() if not os.getenv(AWS_VARIABLES.get(name, ""))}
 
 
 def _read_config(path: Path) -> dict[str, Any]:

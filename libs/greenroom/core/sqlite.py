@@ -39,6 +39,9 @@ class Sqlite:
         ):
             source.backup(copy)
 
+    def instance(self) -> int:
+        return self._path.stat().st_ino
+
 
 def url_of(path: Path) -> str:
     return sa.URL.create("sqlite", database=str(path)).render_as_string()

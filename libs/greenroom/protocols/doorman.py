@@ -1,11 +1,14 @@
-"""Keeping other sites' pages from using a browser to reach the mesh."""
+"""Keeping out of the HTTP port what a token would: other accounts, and other sites' pages in the owner's browser."""
 
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from greenroom.core.errors import Forbidden
 from greenroom.core.settings import Settings, listed
-from greenroom.rpc.credentials import is_loopback
+from greenroom.rpc.credentials import is_loopback, name_of
+from greenroom.rpc.listening import is_private
+from greenroom.rpc.peer_account import require_own_account
 
 
 class Doorman:
@@ -14,18 +17,24 @@ class Doorman:
     def __init__(self, app: ASGIApp, settings: Settings, has_tokens: bool) -> None:
         self._app, self._hosts = app, listed(settings.allowed_hosts.lower())
         self._checks_host = is_loopback(settings.host) and not has_tokens
+        self._checks_account = is_private(settings, has_tokens)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        problem = self._problem(Headers(scope=scope), scope["path"])
-        await (JSONResponse({"error": problem}, 403) if problem else self._app)(scope, receive, send)
+        app = self._app
+        try:
+            self._check(scope)
+        except Forbidden as refusal:
+            app = JSONResponse({"error": str(refusal)}, 403)
+        await app(scope, receive, send)
 
-    def _problem(self, headers: Headers, path: str) -> str | None:
-        host, advice = headers.get("host", "").lower(), "the operator can add its name to GREENROOM_ALLOWED_HOSTS"
-        if self._checks_host and path != "/health" and not (is_loopback(_name(host)) or _name(host) in self._hosts):
-            return f"foreign host; {advice}"
+    def _check(self, scope: Scope) -> None:
+        headers, advice = Headers(scope=scope), "the operator can add its name to GREENROOM_ALLOWED_HOSTS"
+        host = headers.get("host", "").lower()
+        if scope["path"] != "/health":
+            if self._checks_account:
+                require_own_account(scope["client"], [scope["server"]])
+            if self._checks_host and not (is_loopback(name_of(host)) or name_of(host) in self._hosts):
+                raise Forbidden(f"foreign host; {advice}")
         origin = headers["origin"].lower().partition("://")[2] if "origin" in headers else host
-        return None if origin == host or _name(origin) in self._hosts else f"foreign origin; {advice}"
-
-
-def _name(host: str) -> str:
-    return host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
+        if origin != host and name_of(origin) not in self._hosts:
+            raise Forbidden(f"foreign origin; {advice}")

@@ -14,6 +14,7 @@ from greenroom.core.errors import GreenroomError, refuse
 from greenroom.core.telemetry import SECONDS
 from greenroom.core.validation import violations
 from greenroom.rpc import credentials
+from greenroom.rpc.peer_account import Address, require_own_account
 from greenroom.rpc.status import to_error, to_status
 
 log = logging.getLogger(__name__)
@@ -23,6 +24,7 @@ OURS, HEALTH = "/greenroom.", "/grpc.health."
 class Guard(grpc.aio.ServerInterceptor):
     def __init__(self, meter: Meter, gate: credentials.Gate) -> None:
         self.gate = gate
+        self.private_listeners: list[Address] = []  # if there are any, only this process's account is let in
         self._requests = meter.create_counter("greenroom.requests", "{request}", "Calls, by method and status")
         self._duration = meter.create_histogram(
             "greenroom.request.duration", "s", "How long calls took", explicit_bucket_boundaries_advisory=SECONDS
@@ -42,15 +44,16 @@ class Guard(grpc.aio.ServerInterceptor):
                 return await handler.unary_unary(await admitted(request), context)
 
         async def stream_unary(requests: Any, context: Any) -> Any:
-            async with self._guarded(method, context):
-                return await handler.stream_unary((await admitted(request) async for request in requests), context)
+            async with self._guarded(method, context) as recheck:
+                valid = credentials.while_valid(aiter(requests), recheck)
+                return await handler.stream_unary((await admitted(request) async for request in valid), context)
 
         async def unary_stream(request: Any, context: Any) -> AsyncIterator[Any]:
             async with (
-                self._guarded(method, context),
+                self._guarded(method, context) as recheck,
                 contextlib.aclosing(handler.unary_stream(await admitted(request), context)) as responses,
             ):
-                async for response in responses:
+                async for response in credentials.while_valid(responses, recheck):
                     yield response
 
         async def stream_stream(requests: Any, context: Any) -> AsyncIterator[Any]:  # only reflection is one
@@ -62,13 +65,14 @@ class Guard(grpc.aio.ServerInterceptor):
         return handler._replace(**{w.__name__: w for w in wrappers if getattr(handler, w.__name__)})
 
     @contextlib.asynccontextmanager
-    async def _guarded(self, method: str, context: Any) -> AsyncIterator[None]:
+    async def _guarded(self, method: str, context: Any) -> AsyncIterator[credentials.Recheck | None]:
         start, status = time.monotonic(), "CANCELLED"
         try:
-            token = credentials.bearer(dict(iter(context.invocation_metadata())).get(credentials.KEY, ""))
-            is_local = credentials.is_loopback(credentials.host_of(context.peer()))
-            await self.gate.enter(token, _described(method) if method.startswith(OURS) else None, is_local)
-            yield
+            peer = credentials.address_of(context.peer())
+            if self.private_listeners:
+                require_own_account(peer, self.private_listeners)
+            shown = credentials.Credentials.of(dict(iter(context.invocation_metadata())), peer[0])
+            yield await self.gate.enter(shown, _described(method) if method.startswith(OURS) else None)
             status = "OK"
         except Exception as cause:
             if not isinstance(cause, GreenroomError | grpc.RpcError):

@@ -26,6 +26,16 @@ def advertised(settings: Settings, port: int) -> str:
     return endpoint(str(found[0][4][0]), port)
 
 
+def bound_to(host: str, port: int) -> list[tuple[str, int]]:
+    """The addresses that a server has when it listens on `host`. A name such as localhost has several."""
+    return [(str(found[4][0]), port) for found in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)]
+
+
+def is_private(settings: Settings, has_tokens: bool) -> bool:
+    """Whether a server is for the account that runs it alone."""
+    return not (has_tokens or settings.insecure)
+
+
 def check_exposure(settings: Settings, has_tokens: bool, token_setting: str, is_front: bool) -> None:
     """Other machines need a token. At the front, where people's travel, they need TLS too."""
     faults = []

@@ -17,6 +17,7 @@ from greenroom.rpc.policy import PINGS, channel_options
 from greenroom.v1 import (
     deployer_pb2,
     judge_pb2,
+    loops_pb2,
     predictor_pb2,
     quantizer_pb2,
     scorer_pb2,
@@ -26,6 +27,7 @@ from greenroom.v1 import (
 )
 from greenroom.v1 import deployer_pb2_grpc as deployer
 from greenroom.v1 import judge_pb2_grpc as judge
+from greenroom.v1 import loops_pb2_grpc as loops
 from greenroom.v1 import predictor_pb2_grpc as predictor
 from greenroom.v1 import quantizer_pb2_grpc as quantizer
 from greenroom.v1 import scorer_pb2_grpc as scorer
@@ -81,6 +83,9 @@ class Peers:
 
     def judge(self, address: str) -> judge.JudgeServiceAsyncStub:
         return judge.JudgeServiceStub(self.channel(judge_pb2, address))
+
+    def loops(self, address: str) -> loops.LoopServiceAsyncStub:
+        return loops.LoopServiceStub(self.channel(loops_pb2, address))
 
     def predictor(self, address: str) -> predictor.PredictorServiceAsyncStub:
         return predictor.PredictorServiceStub(self.channel(predictor_pb2, address))

@@ -14,13 +14,17 @@ from opentelemetry.instrumentation.grpc import aio_server_interceptor
 
 from greenroom.core.errors import WrongState
 from greenroom.core.locks import KeyedLocks
+from greenroom.core.loops import Loops
 from greenroom.core.settings import Settings
 from greenroom.core.telemetry import Telemetry
-from greenroom.rpc.credentials import ServiceGate, is_loopback
+from greenroom.rpc.credentials import ServiceGate, address_of, is_loopback
 from greenroom.rpc.guard import OURS, Guard
-from greenroom.rpc.listening import advertised, check_exposure, endpoint
+from greenroom.rpc.listening import advertised, bound_to, check_exposure, endpoint, is_private
 from greenroom.rpc.peers import Peers
 from greenroom.rpc.policy import SERVER_OPTIONS
+from greenroom.rpc.status import to_error
+from greenroom.v1 import loops_pb2_grpc
+from greenroom.v1.loops_pb2 import ListFailingLoopsRequest, ListFailingLoopsResponse
 
 if TYPE_CHECKING:
     from greenroom.core.cluster.replica import Replica
@@ -38,6 +42,7 @@ class Host:
     address: str
     local_address: str  # for callers in the same home. A gateway that faces outwards has another port for them
     replica: "Replica | None"  # on PostgreSQL
+    loops: Loops
 
     def locks(self, subject: str) -> KeyedLocks:
         """They hold across replicas."""
@@ -63,6 +68,14 @@ class Service:
         return [service.full_name for proto in protos for service in proto.services_by_name.values()]
 
 
+class _LoopService(loops_pb2_grpc.LoopServiceServicer):
+    def __init__(self, loops: Loops) -> None:
+        self._loops = loops
+
+    async def ListFailingLoops(self, request: ListFailingLoopsRequest, context: Any) -> ListFailingLoopsResponse:
+        return ListFailingLoopsResponse(loops=self._loops.failing.values())
+
+
 @contextlib.asynccontextmanager
 async def serving(
     service: Service,
@@ -72,10 +85,8 @@ async def serving(
     replica: "Replica | None" = None,
 ) -> AsyncIterator[Host]:
     """Serves for as long as the block lasts."""
-    if service.is_front:
-        check_exposure(settings, bool(settings.admin_token), "admin_token", is_front=True)
-    else:
-        check_exposure(settings, bool(settings.inside_token), "service_token", is_front=False)
+    has_tokens = bool(settings.admin_token if service.is_front else settings.inside_token)
+    check_exposure(settings, has_tokens, "admin_token" if service.is_front else "service_token", service.is_front)
     async with contextlib.AsyncExitStack() as stack:
         if telemetry is None:
             telemetry = Telemetry(service.name, settings)
@@ -84,12 +95,25 @@ async def serving(
         guard = Guard(telemetry.meter, ServiceGate(settings.inside_token))
         server = grpc.aio.server(interceptors=[tracing, guard], options=[*SERVER_OPTIONS, *service.options])
         peers = Peers(settings, replica)
-        host = Host(settings, telemetry, peers, *_listen(server, settings, port, service.is_front), replica)
+        host = Host(
+            settings,
+            telemetry,
+            peers,
+            *_listen(server, settings, port, service.is_front),
+            replica,
+            Loops(service.name, to_error),
+        )
 
         stack.push_async_callback(peers.close)
+        if is_private(settings, has_tokens):
+            guard.private_listeners = bound_to(settings.host, address_of(host.address)[1])
+            guard.private_listeners += [address_of(host.local_address)] if host.local_address != host.address else []
         servicer = await stack.enter_async_context(service.open(host))
         service.add_to_server(servicer, server)
-        guard.gate = servicer.gate if service.is_front else guard.gate
+        if service.is_front:
+            guard.gate = servicer.gate
+        else:
+            loops_pb2_grpc.add_LoopServiceServicer_to_server(_LoopService(host.loops), server)
 
         checks = health.aio.HealthServicer()
         for name in service.full_names:

@@ -5,6 +5,7 @@ drafts/<key>/journal/<file>.done     the size and hash of each file that the qua
 artifacts/<hash>/<file>              a checkpoint, as `transformers` loads it
 artifacts/<hash>/receipt.json        what quantizing cost
 artifacts/<hash>/manifest.json       written last: without it there is no artifact
+owners/<hash>/<mesh>                 empty; an artifact stays for as long as any mesh has one
 """
 
 import json
@@ -20,7 +21,7 @@ from greenroom.core.settings import Settings
 from greenroom.stores.store import Store, open_store
 from greenroom.v1.resources_pb2 import Artifact, Draft, File
 
-MANIFEST, RECEIPT, JOURNAL = "manifest.json", "receipt.json", "journal"
+MANIFEST, RECEIPT, JOURNAL, OWNERS = "manifest.json", "receipt.json", "journal", "owners"
 MANIFEST_VERSION = 1
 PARALLEL_FILES = 4
 
@@ -35,6 +36,13 @@ def draft_prefix(key: str) -> str:
 
 def artifact_prefix(digest: str) -> str:
     return f"artifacts/{digest.removeprefix('sha256:')}"
+
+
+def relocate(store: Store, *found: Artifact) -> None:
+    """Points artifacts of stored records at `store`, which may have moved since they were written."""
+    for artifact in found:
+        if artifact.uri:
+            artifact.uri = store.uri(artifact_prefix(artifact.digest))
 
 
 def file_of(name: str, path: Path) -> File:
@@ -76,12 +84,16 @@ def read_artifact(store: Store, digest: str) -> Artifact:
     return Artifact(digest=digest, uri=store.uri(prefix), size_bytes=sum(f.size_bytes for f in files), files=files)
 
 
-def local_copy(digest: str, settings: Settings) -> Path:
-    """A folder with an artifact's files, each checked against its hash."""
+def local_copy(digest: str, settings: Settings, scratch: Path | None = None) -> Path:
+    """A folder with an artifact's files, each checked against its hash. A download goes to `scratch`, or the cache."""
     store = open_store(settings.store_uri, settings)
     artifact, prefix = read_artifact(store, digest), artifact_prefix(digest)
     in_place = store.folder(prefix)
-    folder = in_place or disk.claim(settings.home / "downloads", Path(prefix).name, settings.cache_bytes)
+    folder = (
+        in_place
+        or (scratch and scratch / prefix)
+        or disk.claim(settings.home / "downloads", Path(prefix).name, settings.cache_bytes)
+    )
 
     def fetch(file: File) -> None:
         def intact() -> bool:

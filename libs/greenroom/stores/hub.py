@@ -4,6 +4,7 @@ import contextlib
 import functools
 import io
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,11 @@ from greenroom.stores.store import Entry
 
 TIMEOUT_SECONDS = 20
 LISTING = ".listing.json"
+COMMIT = re.compile(r"[0-9a-f]{40}")
+
+
+class _Offline(Unavailable):
+    """This machine has no way to the Hub at all."""
 
 
 class HubSource:
@@ -42,8 +48,9 @@ class HubSource:
         self._folder_of = functools.cache(lambda at: downloads(repo, at, settings))
         try:
             self._list_online()
-        except (Unavailable, WrongState):
-            if not self._list_offline():
+        except (Unavailable, WrongState) as error:
+            # A branch may have moved. While the Hub is there but failing, a retry finds out; offline, nothing can.
+            if not (COMMIT.fullmatch(revision) or isinstance(error, _Offline | WrongState)) or not self._list_offline():
                 raise
 
     def read(self, name: str, offset: int = 0, length: int | None = None) -> bytes:
@@ -135,4 +142,5 @@ class HubSource:
             if hub.is_offline_mode():
                 advice = "unset it, and run `greenroom down` if the mesh was started with it"
                 raise WrongState(f"{self._repo} is not all on disk, and HF_HUB_OFFLINE is set; {advice}") from None
-            raise Unavailable(f"cannot reach the Hugging Face Hub for {self._repo}: {error}") from None
+            kind = _Offline if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout) else Unavailable
+            raise kind(f"cannot reach the Hugging Face Hub for {self._repo}: {error}") from None

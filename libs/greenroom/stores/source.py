@@ -10,6 +10,7 @@ from greenroom.core.errors import BadInput, Fault, NotFound, WrongState
 from greenroom.core.names import fingerprint
 from greenroom.core.reports import Report
 from greenroom.core.settings import Settings
+from greenroom.stores.allowed_sources import require_contained
 from greenroom.stores.artifacts import artifact_prefix, read_artifact
 from greenroom.stores.store import Entry, open_store
 
@@ -64,7 +65,11 @@ def open_source(source: str, revision: str, settings: Settings, hub_token: str =
         return opened
     from greenroom.stores.adapted import AdaptedSource
 
-    return AdaptedSource(opened, source, base_revision, lambda base, at: _open(base, at, settings, hub_token))
+    def open_base(base: str, at: str) -> Source:
+        require_contained(source, [] if HUB_REPO.fullmatch(base) else [base], settings)
+        return _open(base, at, settings, hub_token)
+
+    return AdaptedSource(opened, source, base_revision, open_base)
 
 
 def _open(source: str, revision: str, settings: Settings, hub_token: str) -> Source:
@@ -120,7 +125,11 @@ class StoredSource:
 
     def _list(self) -> dict[str, Entry]:
         if not self._is_artifact:
-            return self._store.list("")
+            listed = self._store.list("")
+            require_contained(
+                self._source, [self._source, *(f"{self._source}/{name}" for name in listed)], self._settings
+            )
+            return listed
         files = read_artifact(self._store, self._source).files
         self._hashes = {file.path: file.sha256 for file in files}
         return {file.path: Entry(file.size_bytes, file.sha256) for file in files}

@@ -35,6 +35,7 @@ class Child:
         if self.ranks > 1:
             self.rank = int(os.environ["LOCAL_RANK"])
             os.environ.update(order["environments"][self.rank])
+        self.rendezvous: str = order.get("rendezvous", "")  # the file in which several ranks find one another
         self.job: dict[str, Any] = order["job"]
         self.device: str = order["device"]
         self.device_bytes: int = order["device_bytes"]

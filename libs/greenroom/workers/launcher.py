@@ -88,11 +88,21 @@ async def launch(
     order: dict[str, Any] = {"settings": settings.model_dump(mode="json"), "trace": trace, "job": job}
     order |= {"device": device.kind, "device_bytes": device.memory_bytes}
     arguments, variables = ["-m", f"greenroom.{service}.worker"], {**variables, **environment(device, settings)}
+    meeting = settings.home / "run" / f"rendezvous-{os.urandom(8).hex()}"
     if others:
         order["environments"] = [environment(each, settings) for each in (device, *others)]
         torchrun = ["-m", "torch.distributed.run", f"--nproc-per-node={1 + len(others)}", "--local-addr=127.0.0.1"]
-        arguments = [*torchrun, "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", *arguments]
-        variables |= {ORDER_VARIABLE: json.dumps(order), "PYTHONSAFEPATH": "1"}
+        # They meet in files, since any account could write to a TCP store, and then talk over loopback alone.
+        meeting.mkdir(parents=True)
+        order["rendezvous"] = str(meeting / "ranks")
+        rendezvous = ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file", f"--rdzv-endpoint={meeting / 'torchrun'}"]
+        arguments = [*torchrun, *rendezvous, *arguments]
+        variables |= {
+            ORDER_VARIABLE: json.dumps(order),
+            "PYTHONSAFEPATH": "1",
+            "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1",
+        }
+        variables |= dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), "lo") if psutil.LINUX else {}
     logs = settings.home / "logs" / "workers"
     logs.mkdir(parents=True, exist_ok=True)
     disk.trim(logs, MAX_LOG_BYTES)
@@ -125,6 +135,7 @@ async def launch(
                 await process.wait()
             processes.kill_group(process.pid)
             record.unlink(missing_ok=True)
+            disk.remove(meeting)
             disk.remove(processes.scratch_folder(settings.home, process.pid))
             if not log.stat().st_size:
                 log.unlink()

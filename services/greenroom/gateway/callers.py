@@ -9,7 +9,7 @@ from greenroom.v1.access_pb2 import ROLE_ADMIN, Role
 class Caller(NamedTuple):
     user: str
     role: Role.ValueType
-    is_local: bool
+    is_owner: bool  # of the home, on its machine, and so able to read whatever the mesh can
 
     @property
     def is_admin(self) -> bool:
@@ -17,7 +17,7 @@ class Caller(NamedTuple):
 
 
 # Outside any call, it is the gateway itself at its chores.
-CALLER = ContextVar("caller", default=Caller("", ROLE_ADMIN, is_local=True))  # noqa: B039
+CALLER = ContextVar("caller", default=Caller("", ROLE_ADMIN, is_owner=True))  # noqa: B039
 
 
 def limited_to(quota: int) -> int | None:

@@ -1,6 +1,5 @@
 """The folders, buckets and hosts that a request would have the mesh reach, and whether its caller may."""
 
-import os
 from pathlib import PurePath
 
 from google.protobuf import json_format
@@ -8,8 +7,9 @@ from google.protobuf.message import Message
 
 from greenroom.core import endpoints
 from greenroom.core.errors import Forbidden
-from greenroom.core.settings import Settings, listed
+from greenroom.core.settings import Settings
 from greenroom.formats.recipe import parse_recipe
+from greenroom.stores.allowed_sources import is_allowed
 from greenroom.v1.alias_pb2 import CreateChallengerRequest
 from greenroom.v1.gateway_pb2 import (
     CreateSubmissionRequest,
@@ -37,7 +37,7 @@ def check_inherited(parent: Case, settings: Settings) -> None:
 
 def _require_open(names: list[str], settings: Settings) -> None:
     for name in names:
-        if _is_private(name) and not any(_lies_in(name, root) for root in listed(settings.allowed_sources)):
+        if _is_private(name) and not is_allowed(name, settings):
             advice = "upload it, or have the operator add it to GREENROOM_ALLOWED_SOURCES"
             raise Forbidden(f"{name} is not open to callers of this mesh; {advice}")
 
@@ -72,9 +72,3 @@ def _model_of(judge: str) -> str:
 def _is_private(name: str) -> bool:
     """Whether it is read with the server's own rights. These are the two that `locate` does not send to the Hub."""
     return name.startswith("s3://") or PurePath(name).is_absolute()
-
-
-def _lies_in(name: str, root: str) -> bool:
-    if name.startswith("s3://") or root.startswith("s3://"):
-        return f"{name}/".startswith(f"{root.rstrip('/')}/") and ".." not in name.split("/")
-    return "\0" not in name and PurePath(os.path.realpath(name)).is_relative_to(os.path.realpath(root))

@@ -42,3 +42,6 @@ tokens = sa.Table(
     sa.Column("secret_hash", sa.Text, nullable=False, unique=True),
     sa.Column("document", sa.LargeBinary, nullable=False),  # a Token, without its secret
 )
+
+# It has a row from the mesh's first start with an admin token, until its owner opens it again.
+closed = sa.Table("closed", metadata, sa.Column("is_closed", sa.Boolean, primary_key=True))

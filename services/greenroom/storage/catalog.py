@@ -7,7 +7,9 @@ import sqlalchemy as sa
 
 from greenroom.core.database import Database
 from greenroom.core.locks import KeyedLocks
+from greenroom.core.loops import for_each
 from greenroom.storage import drafts
+from greenroom.storage.owner_marks import OwnerMarks
 from greenroom.storage.tables import holds
 from greenroom.stores import artifacts
 from greenroom.stores.store import Store
@@ -15,8 +17,8 @@ from greenroom.v1.resources_pb2 import Artifact, Draft, Receipt
 
 
 class Catalog:
-    def __init__(self, database: Database, store: Store, locks: KeyedLocks) -> None:
-        self._database, self._store, self._locks = database, store, locks
+    def __init__(self, database: Database, store: Store, marks: OwnerMarks, locks: KeyedLocks) -> None:
+        self._database, self._store, self._marks, self._locks = database, store, marks, locks
 
     async def get(self, digest: str) -> Artifact:
         return await asyncio.to_thread(artifacts.read_artifact, self._store, digest)
@@ -44,6 +46,19 @@ class Catalog:
     async def release(self, holder: str) -> None:
         await asyncio.shield(self._release(holds.c.holder == holder))
 
+    async def release_one(self, digest: str, holder: str) -> None:
+        await asyncio.shield(self._release((holds.c.holder == holder) & (holds.c.digest == digest)))
+
+    async def mark_all(self) -> None:
+        """Marks what has no mark yet, as after an upgrade or in a copy of the database."""
+
+        async def mark(digest: str) -> None:
+            async with self._locks[digest]:
+                if await self._database.read(lambda c: c.execute(holds.select().filter_by(digest=digest)).first()):
+                    await asyncio.to_thread(self._marks.add, digest)
+
+        await for_each(await asyncio.to_thread(self._marks.missing), mark)
+
     async def release_expired(self) -> None:
         await self._release(holds.c.expire_time < time.time())
 
@@ -53,15 +68,17 @@ class Catalog:
             connection.execute(holds.insert().values(holder=holder, digest=digest, expire_time=expire_time))
 
         await self._database.write(replace)
+        await asyncio.to_thread(self._marks.add, digest)
 
     async def _release(self, which: sa.ColumnElement[bool]) -> None:
-        for hold in await self._database.read(lambda connection: connection.execute(holds.select().where(which)).all()):
-            await self._drop(hold.digest, hold.holder)
+        found = await self._database.read(lambda connection: connection.execute(holds.select().where(which)).all())
+        await for_each(found, lambda hold: self._drop(hold.digest, hold.holder), lambda hold: hold.digest)
 
     async def _drop(self, digest: str, holder: str) -> None:
         others = holds.select().where(holds.c.digest == digest, holds.c.holder != holder)
         async with self._locks[digest]:
-            if not await self._database.read(lambda connection: connection.execute(others).first()):
+            is_held = await self._database.read(lambda connection: connection.execute(others).first())
+            if not is_held and await asyncio.to_thread(self._marks.remove, digest):
                 prefix = artifacts.artifact_prefix(digest)
                 for key in (f"{prefix}/{artifacts.MANIFEST}", prefix):
                     await asyncio.to_thread(self._store.delete, key)

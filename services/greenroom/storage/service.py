@@ -10,7 +10,6 @@ from typing import Any
 from google.protobuf.empty_pb2 import Empty
 
 from greenroom.core import disk
-from greenroom.core.chores import regularly
 from greenroom.core.database import Database
 from greenroom.core.errors import NotFound
 from greenroom.core.locks import KeyedLocks
@@ -18,6 +17,7 @@ from greenroom.core.names import resource_id
 from greenroom.rpc.server import Host, Service
 from greenroom.storage import drafts
 from greenroom.storage.catalog import Catalog
+from greenroom.storage.owner_marks import OwnerMarks
 from greenroom.storage.uploads import Uploads
 from greenroom.stores.artifacts import artifact_prefix, digest_of
 from greenroom.stores.store import open_store
@@ -27,6 +27,7 @@ from greenroom.v1.resources_pb2 import Artifact
 
 DRAFT_SECONDS = 7 * 24 * 3600
 UPLOAD_SECONDS = 24 * 3600  # how long an upload waits to be submitted
+SWEEP_SECONDS = 3600
 UPLOADER = "(upload)"
 CHUNK_BYTES = 2 * 2**20
 
@@ -34,7 +35,11 @@ CHUNK_BYTES = 2 * 2**20
 class Storage(stubs.StorageServiceServicer):
     def __init__(self, host: Host, database: Database) -> None:
         self._store = open_store(host.settings.store_uri, host.settings)
-        self._catalog, self._uploads = Catalog(database, self._store, host.locks("artifacts")), Uploads(host.settings)
+        marks = OwnerMarks(database, self._store)
+        if (folder := self._store.folder("")) and folder.resolve().is_relative_to(host.settings.home):
+            marks.forget_original()
+        self._catalog = Catalog(database, self._store, marks, host.locks("artifacts"))
+        self._uploads = Uploads(host.settings)
         self._locks, self._home = KeyedLocks(), host.settings.home
         self._bytes = host.telemetry.meter.create_counter("greenroom.storage.bytes", "By", "Bytes of new artifacts")
 
@@ -100,12 +105,20 @@ class Storage(stubs.StorageServiceServicer):
         self._bytes.add(artifact.size_bytes)
         return artifact
 
+    async def DeleteUpload(self, request: pb.DeleteUploadRequest, context: Any) -> Empty:
+        key = resource_id(request.name, "uploads")
+        async with self._locks[key]:
+            await asyncio.to_thread(self._uploads.remove, key, self._store)
+            await self._catalog.release_one(f"sha256:{key}", UPLOADER)
+        return Empty()
+
     async def _hold_uploaded(self, key: str) -> Artifact | None:
         with contextlib.suppress(NotFound):
             return await self._catalog.hold(f"sha256:{key}", UPLOADER, time.time() + UPLOAD_SECONDS)
         return None
 
     async def sweep(self) -> None:
+        await self._catalog.mark_all()
         await self._catalog.release_expired()
         await asyncio.to_thread(drafts.remove_abandoned, self._store, DRAFT_SECONDS)
 
@@ -114,7 +127,7 @@ class Storage(stubs.StorageServiceServicer):
 async def _open(host: Host) -> AsyncIterator[Storage]:
     with contextlib.closing(Database(host.settings, Path(__file__).parent)) as database:
         storage = Storage(host, database)
-        async with regularly(storage.sweep):
+        async with host.loops.every(SWEEP_SECONDS, "sweeping the store", storage.sweep):
             yield storage
 
 

@@ -1,4 +1,4 @@
-"""The storage service's table. The store's manifests, not a table, say which artifacts there are."""
+"""The storage service's tables. The store's manifests, not a table, say which artifacts there are."""
 
 import sqlalchemy as sa
 
@@ -11,3 +11,6 @@ holds = sa.Table(
     sa.Column("digest", sa.Text, primary_key=True, index=True),
     sa.Column("expire_time", sa.Float),
 )
+
+# One random row, which copies of the database share.
+mesh_id = sa.Table("mesh_id", metadata, sa.Column("mesh_id", sa.Text, primary_key=True))

@@ -52,6 +52,11 @@ class Uploads:
         disk.remove(folder)
         return draft
 
+    def remove(self, key: str, store: Store) -> None:
+        """All that has arrived and is not yet an artifact."""
+        disk.remove(self._folder / key)
+        store.delete(artifacts.draft_prefix(key))
+
     def _draft(self, key: str) -> Draft:
         try:
             return Draft.FromString((self._folder / key / PLAN).read_bytes())

@@ -25,7 +25,7 @@ from tests.support.postgres import PASSWORD, Postgres
 STORAGE = Path(storage.__file__).parent
 NEXT = """
 from alembic import op
-revision, down_revision = "0002", "0001"
+revision, down_revision = "9999", "0001"
 def upgrade():
     op.execute("UPDATE artifact_holds SET holder = 'migrated'")
 """
@@ -48,12 +48,12 @@ def test_migrations_make_the_declared_tables(either):
 
 def test_an_upgrade_follows_a_backup_and_an_older_release_then_refuses(either, tmp_path):
     new = shutil.copytree(STORAGE, tmp_path / "storage")
-    (new / "migrations/0002_next.py").write_text(NEXT)
+    (new / "migrations/9999_next.py").write_text(NEXT)
     Database(either, STORAGE).transact(lambda c: c.execute(holds.insert().values(holder="kept", digest="d")), True)
 
     assert (database := Database(either, new)).transact(holders, False) == ["migrated"]
     if either.database:
-        query = sa.text("SELECT holder FROM backup_storage_0001.artifact_holds")
+        query = sa.text("SELECT holder FROM backup_storage_0002.artifact_holds")
         assert database.transact(lambda connection: connection.scalar(query), False) == "kept"
     else:
         with contextlib.closing(sqlite3.connect(next(either.home.glob("*.backup.db")))) as backup:

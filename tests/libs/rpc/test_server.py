@@ -71,7 +71,9 @@ def test_another_sites_page_cannot_use_the_mesh(client):
 @pytest.mark.parametrize(("origin", "status"), [("https://Arena.example.com", 200), ("https://example.com", 403)])
 def test_a_proxys_name_can_be_allowed(origin, status):
     async def ask():
-        doorman = Doorman(JSONResponse({}), Settings(allowed_hosts="arena.example.com"), has_tokens=False)
+        doorman = Doorman(
+            JSONResponse({}), Settings(allowed_hosts="arena.example.com", insecure=True), has_tokens=False
+        )
         async with httpx2.AsyncClient(transport=httpx2.ASGITransport(doorman)) as client:
             return await client.post("http://127.0.0.1:8080/", headers={"origin": origin})
 

@@ -1,0 +1,42 @@
+"""Remembering that a mesh asks for tokens, so that no shell which lacks the admin token can start it open."""
+
+import contextlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+import sqlalchemy as sa
+
+from greenroom.core.database import Database
+from greenroom.core.errors import BadInput, Fault
+from greenroom.core.settings import Settings
+from greenroom.gateway.tables import closed
+
+T = TypeVar("T")
+STAYS_CLOSED = Fault(
+    "setting admin_token",
+    "this mesh is closed, so it starts only with GREENROOM_ADMIN_TOKEN set; `greenroom home open` opens it again",
+)
+
+
+def keep_closed(settings: Settings) -> None:
+    """Before a gateway starts: an admin token closes the mesh, and a closed mesh needs one."""
+
+    def check(connection: sa.Connection) -> None:
+        was_closed = connection.execute(closed.select()).first()
+        if was_closed and not settings.admin_token:
+            raise BadInput.of(STAYS_CLOSED)
+        if settings.admin_token and not was_closed:
+            connection.execute(closed.insert().values(is_closed=True))
+
+    _transact(settings, check)
+
+
+def reopen(settings: Settings) -> bool:
+    """Lets the mesh start without an admin token. Returns whether it was closed."""
+    return _transact(settings, lambda connection: connection.execute(closed.delete()).rowcount > 0)
+
+
+def _transact(settings: Settings, work: Callable[[sa.Connection], T]) -> T:
+    with contextlib.closing(Database(settings, Path(__file__).parent)) as database:
+        return database.transact(work, True)
