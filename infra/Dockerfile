@@ -21,6 +21,8 @@ CMD ["up"]
 # PyPI's torch brings CUDA's libraries, and the host the driver. Triton compiles its launchers with gcc.
 FROM base AS cuda
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# Where GKE mounts the driver and nvidia-smi.
+ENV PATH=/usr/local/nvidia/bin:$PATH LD_LIBRARY_PATH=/usr/local/nvidia/lib:/usr/local/nvidia/lib64
 RUN apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev && rm -r /var/lib/apt/lists
 RUN pip install torch==2.13.0
 RUN --mount=from=wheel,source=/wheels,target=/wheels pip install /wheels/*.whl

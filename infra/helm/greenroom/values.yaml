@@ -19,7 +19,8 @@ gateway:
   plaintext: false
   serviceType: ClusterIP
 
-# The `kubernetes` setting, for predictors and Jobs. Its image is the services' by default: name a CUDA one for GPUs.
+# The `kubernetes` setting, for predictors and Jobs. Its image is the services' by default.
+# With a `gpu` it must be a CUDA one: a pod that cannot use its GPU fails.
 workers:
   image: ""
   gpu: nvidia.com/gpu

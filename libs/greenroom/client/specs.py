@@ -11,6 +11,7 @@ from google.protobuf.message import Message
 from greenroom.client.calls import Document
 from greenroom.core.documents import fill
 from greenroom.core.errors import BadInput, Fault
+from greenroom.core.parsing import parse_yaml
 from greenroom.prompts.conversations import read_conversations
 from greenroom.v1.job_pb2 import TrainSpec
 from greenroom.v1.submission_pb2 import Spec
@@ -45,7 +46,8 @@ def changed_paths(changes: Document, prefix: str = "") -> Iterator[str]:
     """The dotted name of each value, null ones included."""
     for key, value in changes.items():
         path = prefix + str(key).strip().lower()
-        yield from (changed_paths(value, f"{path}.") if isinstance(value, dict) and value and not prefix else [path])
+        has_fields = isinstance(value, dict) and value and not prefix and path != "chat_template_kwargs"
+        yield from changed_paths(value, f"{path}.") if has_fields else [path]
 
 
 def with_changes(document: Any, assignments: Iterable[str], kind: type[Message] = Spec) -> dict[str, Any]:
@@ -74,7 +76,7 @@ def _value(kind: type[Message], section: str, name: str, text: str) -> Any:
         # Not YAML, which would read "{bot_name}:" as a mapping. A shell makes line breaks hard to type.
         return text.replace("\\n", "\n").replace("\\t", "\t") if section else text
     try:
-        value = yaml.safe_load(text)
+        value = parse_yaml(text)
     except (yaml.YAMLError, ValueError, RecursionError):
         return text
     return text if value is None and text.strip() not in ("null", "~") else value

@@ -67,7 +67,9 @@ def _step(runner: Runner, scheduler: Scheduler) -> bool:
         request.computed = min(len(request.prompt), request.computed + count)
         try:
             if request in logits:
-                request.advance(sample(logits[request], request.active, request.params))
+                request.advance(
+                    sample(logits[request], request.active, request.params, request.prompt, request.end_ids)
+                )
         except Exception as error:
             request.fail(error)
     return True

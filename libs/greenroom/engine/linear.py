@@ -38,9 +38,9 @@ class Quantized(NamedTuple):
 
 def dense(weight: Tensor) -> Linear:
     def linear(inputs: Native) -> Native:
-        x = torch.as_tensor(inputs)
+        x = (given := torch.as_tensor(inputs)).to(weight.dtype)
         # For a few rows, CPU libraries are twice as fast with the weights on the left.
-        return native((weight @ x.T).T if len(x) <= FEW_ROWS and x.is_cpu else x @ weight.T)
+        return native(((weight @ x.T).T if len(x) <= FEW_ROWS and x.is_cpu else x @ weight.T).to(given.dtype))
 
     return linear
 

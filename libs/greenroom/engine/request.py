@@ -31,15 +31,19 @@ class Sampling:
     min_p: float = 0.0
     presence_penalty: float = 0.0
     frequency_penalty: float = 0.0
+    repetition_penalty: float = 1.0
+    min_tokens: int = 0
     stopping_words: tuple[str, ...] = ()
     ignore_eos: bool = False
     continues_prompt: bool = False  # keeps the leading space that some tokenizers drop from a new text
     seed: int | None = None
 
     @classmethod
-    def of(cls, *, max_input_tokens: int, stopping_words: list[str], **rest: Any) -> "Sampling":
-        """From the fields of GenerationParams. The prompt has been cut to `max_input_tokens` already."""
-        return cls(stopping_words=tuple(stopping_words), **rest)
+    def of(
+        cls, *, max_input_tokens: int, max_reasoning_tokens: int | None, stopping_words: list[str], **rest: Any
+    ) -> "Sampling":
+        """From the fields of GenerationParams. The prompt is cut already, and reasoning is a request of its own."""
+        return cls(stopping_words=tuple(stopping_words), **{k: v for k, v in rest.items() if v is not None})
 
 
 @dataclass
@@ -107,7 +111,9 @@ class Request:
             transcript = self._transcripts[sequence.index]
             sequence.token_ids.append(token)
             sequence.log_probability += log_probability
-            sequence.stopped = token in self.end_ids or transcript.add(token)
+            sequence.stopped = token in self.end_ids or transcript.add(
+                token, len(sequence.token_ids) > self.params.min_tokens
+            )
             sequence.finished = sequence.stopped or len(sequence.token_ids) == self.params.max_output_tokens
             sequence.text = transcript.text
         if self._on_news:

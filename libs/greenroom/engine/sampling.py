@@ -1,6 +1,7 @@
 """From logits to one token for each reply."""
 
 import math
+from collections.abc import Collection
 
 import torch
 from torch import Tensor
@@ -12,13 +13,23 @@ from greenroom.kernels.cpu import likeliest
 MOST_SELECTED = 256  # with more, sorting beats insertion
 
 
-def sample(logits: Tensor, sequences: list[Sequence], params: Sampling) -> list[tuple[int, float]]:
+def sample(
+    logits: Tensor,
+    sequences: list[Sequence],
+    params: Sampling,
+    prompt: Collection[int] = (),
+    end_ids: Collection[int] = (),
+) -> list[tuple[int, float]]:
     """Each reply's next token, and its log-probability under the model itself. One row of logits serves all."""
     logits = logits.float().expand(len(sequences), -1).contiguous()
     normalizers = (likeliest.log_sum_exp(logits.numpy()) if logits.is_cpu else logits.logsumexp(-1)).tolist()
     if not all(map(math.isfinite, normalizers)):
         raise WrongState("the model computes NaN or infinity; its weights are damaged or overflow")
-    scores = penalize(logits, [sequence.token_ids for sequence in sequences], params)
+    generated = [sequence.token_ids for sequence in sequences]
+    scores = penalize(penalize_repeats(logits, prompt, generated, params.repetition_penalty), generated, params)
+    if len(generated[0]) < params.min_tokens:
+        ends = torch.tensor([end for end in end_ids if end < scores.shape[-1]], dtype=torch.long, device=scores.device)
+        scores = scores.index_fill(-1, ends, torch.finfo(scores.dtype).min)
     if params.temperature == 0:
         tokens = _top(scores, 1)[1]
     else:
@@ -28,6 +39,15 @@ def sample(logits: Tensor, sequences: list[Sequence], params: Sampling) -> list[
         tokens = candidates.gather(-1, torch.searchsorted(totals, draws))
     chosen = zip(tokens[:, 0].tolist(), logits.gather(-1, tokens)[:, 0].tolist(), normalizers, strict=True)
     return [(token, logit - normalizer) for token, logit, normalizer in chosen]
+
+
+def penalize_repeats(logits: Tensor, prompt: Collection[int], generated: list[list[int]], penalty: float) -> Tensor:
+    """The repetition penalty of `transformers` and vLLM, which counts the prompt too."""
+    if penalty == 1:
+        return logits
+    tokens = torch.tensor([[*prompt, *own] for own in generated], dtype=torch.long, device=logits.device)
+    seen = logits.gather(-1, tokens)
+    return logits.scatter(-1, tokens, torch.where(seen > 0, seen / penalty, seen * penalty))
 
 
 def penalize(logits: Tensor, generated: list[list[int]], params: Sampling) -> Tensor:

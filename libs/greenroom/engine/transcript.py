@@ -15,14 +15,15 @@ class Transcript:
         self._whole, self._shown = 0, 0  # characters
         self.text = ""
 
-    def add(self, token: int) -> bool:
+    def add(self, token: int, may_stop: bool = True) -> bool:
         """Whether a stopping word has come. The text then ends before it."""
         self._pending.append(token)
         new = self._decode(self._context + self._pending)[len(self._decode(self._context)) :]
         self.text, searched = self.text[: self._whole] + new, self._whole
         if new and not new.endswith(UNFINISHED):
             self._context, self._pending, self._whole = self._pending, [], len(self.text)
-        stops = [at for word in self._words if (at := self.text.find(word, max(0, searched - len(word)))) >= 0]
+        found = (self.text.find(word, max(0, searched + 1 - len(word))) for word in self._words if may_stop)
+        stops = [at for at in found if at >= 0]
         self.text = self.text[: min(stops, default=None)]
         return bool(stops)
 

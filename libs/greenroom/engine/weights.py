@@ -49,7 +49,11 @@ class Weights:
 
     def product(self, modules: Modules) -> Linear:
         weight = self.quantized(modules)
-        return linear.quantized(weight) if weight else linear.dense(self.joined(modules, "weight").to(self.dtype))
+        if weight:
+            return linear.quantized(weight)
+        stored = self.joined(modules, "weight")
+        # What is stored in float32 stays so: a fine-tune's whole update can be smaller than a step of bf16.
+        return linear.dense(stored if stored.dtype == torch.float32 else stored.to(self.dtype))
 
     def quantized(self, modules: Modules) -> Quantized | None:
         if f"{modules[0]}.weight_scale" not in self:
@@ -87,3 +91,25 @@ class RoundedWeights(Weights):
 
     def rounds_inputs(self, module: str) -> bool:
         return linear.rounds_inputs(Scheme(INT8), self.device)
+
+
+class AdaptedWeights(RoundedWeights):
+    """With a LoRA adapter beside each product. Merged into the weights, a small one would be rounded away."""
+
+    def __init__(self, base: Weights, factors: dict[str, tuple[Tensor, Tensor]]) -> None:
+        """`factors` has A, and B times the scale, by the module that they change."""
+        super().__init__(base.names, base.stored, base.device)
+        self._factors = factors
+
+    def product(self, modules: Modules) -> Linear:
+        product = super().product(modules)
+        if self._factors.keys().isdisjoint(modules):
+            return product
+        factors = [self._factors.get(module) or self._no_change(module) for module in modules]
+        down = linear.dense(torch.cat([a for a, _ in factors]).float())
+        up = linear.dense(torch.block_diag(*(b.float() for _, b in factors)))
+        return lambda x: product(x) + up(down(x))
+
+    def _no_change(self, module: str) -> tuple[Tensor, Tensor]:
+        rows, columns = self.stored(f"{module}.weight").shape
+        return torch.zeros(0, columns, device=self.device), torch.zeros(rows, 0, device=self.device)

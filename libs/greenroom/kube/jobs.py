@@ -36,7 +36,7 @@ KEPT_SECONDS = 3600
 
 def manifest(name: str, service: str, address: str, device: Device, devices: int, settings: Settings) -> Manifest:
     variables = {pods.TETHER_VARIABLE: f"{address}/{name}"}
-    own = pods.container(settings, service, "greenroom.kube.runner", variables, ["HF_TOKEN"])
+    own = pods.container(settings, service, "greenroom.kube.runner", variables, devices, ["HF_TOKEN"])
     own["resources"] = pods.resources(settings, device.memory_bytes, devices)
     labels = pods.labels(settings, "worker")
     return {

@@ -48,12 +48,13 @@ def resources(settings: Settings, memory_bytes: int, devices: int) -> dict[str, 
 
 
 def container(
-    settings: Settings, name: str, module: str, variables: dict[str, str], secret_keys: Iterable[str] = ()
+    settings: Settings, name: str, module: str, variables: dict[str, str], devices: int, secret_keys: Iterable[str] = ()
 ) -> dict[str, Any]:
     cluster = settings.kubernetes
     values = as_variables(settings.model_dump(mode="json", include=PASSED_ON, exclude_none=True))
     values |= {key: os.environ[key] for key in PASSED_VARIABLES if key in os.environ}
     values |= {"GREENROOM_HOME": HOME, "GREENROOM_HOST": "0.0.0.0", "GREENROOM_THREADS": str(math.ceil(cluster.cpus))}
+    values["GREENROOM_DEVICES"] = "cuda" if cluster.gpu and devices else "cpu"  # `auto` would leave its GPU idle
     from_secret = [
         {"name": key, "valueFrom": {"secretKeyRef": {"name": cluster.secret, "key": key, "optional": True}}}
         for key in (*SECRET_KEYS, *secret_keys)

@@ -11,7 +11,7 @@ from typing import NoReturn
 from opentelemetry import context, propagate
 
 from greenroom.core.chores import interrupted_by
-from greenroom.core.errors import Aborted, Unavailable
+from greenroom.core.errors import Aborted, GreenroomError
 from greenroom.core.settings import Settings, load_settings
 from greenroom.core.telemetry import log_to
 from greenroom.kube.pods import TETHER_VARIABLE
@@ -54,7 +54,9 @@ async def run(address: str, name: str, settings: Settings) -> None:
         async with interrupted_by(released):
             try:
                 await work()
-            except Unavailable as ended:  # as it does after its last result, which has then been told
+            except (
+                GreenroomError
+            ) as ended:  # a GPU that cannot be used; or the end of the worker, after its last result
                 await tell(as_message(ended))
                 await asyncio.Event().wait()
 

@@ -1,64 +1,72 @@
-"""A model's own chat template, run in Jinja's sandbox with the names that `transformers` gives it."""
+"""A model's own chat template, made to hold every system message: many refuse them, or drop some without a word."""
 
 import contextlib
 import itertools
-import json
-import re
-from datetime import datetime
-from typing import Any, NoReturn
+from collections.abc import Mapping
+from typing import Any
 
 import jinja2
-from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from greenroom.core.errors import BadInput, Fault
-from greenroom.prompts.script import Messages, Script, message
+from greenroom.prompts.sandbox import Template
+from greenroom.prompts.script import Messages, message
 
 OPENING = "(The conversation begins.)"
+MARK = "\ufdd2"  # a noncharacter, which stands in for a message to show where a template puts it
+THINKING_SWITCHES = ("enable_thinking", "thinking")  # Qwen3's, SmolLM3's and GLM's; DeepSeek's and Granite's
+
+Variables = Mapping[str, Any]
 
 
 class ChatTemplate:
-    def __init__(self, template: str, named_tokens: dict[str, str], opens_reply: bool = True) -> None:
-        self._opens_reply = opens_reply
-        jinja = ImmutableSandboxedEnvironment(
-            trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
-        )
-        jinja.filters["tojson"] = lambda value, **options: json.dumps(value, **{"ensure_ascii": False} | options)
-        jinja.globals |= {"raise_exception": _refuse, "strftime_now": lambda form: datetime.now().strftime(form)}
-        # {% generation %} only marks the tokens to train on.
-        template = re.sub(r"(\{%[-+]?\s*)generation(\s*-?%\})", r"\1if true\2", template)
-        template = re.sub(r"(\{%[-+]?\s*)endgeneration(\s*-?%\})", r"\1endif\2", template)
+    def __init__(self, source: str, named_tokens: dict[str, str]) -> None:
+        self._named_tokens = named_tokens
         try:
-            self._template = jinja.from_string(template, {"tools": None, "documents": None, **named_tokens})
+            self._template = Template(source)
         except (jinja2.TemplateError, RecursionError) as error:
             raise _faulty(error) from None
-        self._keeps_system = False
-        with contextlib.suppress(BadInput):  # some refuse a system message, and some drop it without a word
-            self._keeps_system = OPENING in self._apply([message("system", OPENING), message("user", "Hi")])
+        self.without_thinking = {name: False for name in THINKING_SWITCHES if name in self._template.variables}
 
-    def render(self, script: Script) -> str:
-        if self._keeps_system or not script.system:
-            with contextlib.suppress(BadInput):
-                return self._apply(script.messages())
-        return self._apply(_folded(script.system, script.turns()))
+    def render(self, messages: Messages, variables: Variables | None = None, opens_reply: bool = True) -> str:
+        """Where the template would lose a system message or refuses the order, that joins the user's turn beside it."""
+        variables = {**self._named_tokens, **(variables or {}), "add_generation_prompt": opens_reply}
+        with contextlib.suppress(BadInput):
+            if self._keeps_system(messages, variables):
+                return self._apply(messages, variables)
+        return self._apply(_folded(messages), variables)
 
-    def _apply(self, messages: Messages) -> str:
+    def continued(self, messages: Messages, variables: Variables) -> str:
+        """Up to the end of the last message's text, so that a reply goes on from there."""
+        *earlier, last = messages
+        marked = self.render([*earlier, last | {"content": f"{last['content']}{MARK} "}], variables, opens_reply=False)
+        text, found, rest = marked.rpartition(MARK)
+        if not found:
+            raise _faulty("it leaves out the last message, which was to be continued")
+        return text if rest.startswith(" ") else text.rstrip()  # as the template trims the messages it has finished
+
+    def _keeps_system(self, messages: Messages, variables: dict[str, Any]) -> bool:
+        """It depends on the other messages: some templates write it into the first user turn, or into the last."""
+        marks = {at: f"{MARK}{at}{MARK}" for at, own in enumerate(messages) if own["role"] == "system"}
+        if not marks:
+            return True
+        text = self._apply([own | {"content": marks.get(at, ".")} for at, own in enumerate(messages)], variables)
+        return {*text.split(MARK)} >= {*map(str, marks)}
+
+    def _apply(self, messages: Messages, variables: dict[str, Any]) -> str:
         try:
-            return self._template.render(messages=messages, add_generation_prompt=self._opens_reply)
+            return self._template.render(messages, variables)
         except Exception as error:  # a template can raise whatever its expressions do
             raise _faulty(error) from None
 
 
-def _folded(system: str, turns: Messages) -> Messages:
-    """Turns that the user opens and that alternate, with the system text in the first."""
-    if system or not turns or turns[0]["role"] != "user":
-        turns = [message("user", system or OPENING), *turns]
+def _folded(messages: Messages) -> Messages:
+    """Turns that the user opens and that alternate, with each system message as the user's, in its place."""
+    turns = [message("user" if own["role"] == "system" else own["role"], own["content"]) for own in messages]
+    if not turns or turns[0]["role"] != "user":
+        turns.insert(0, message("user", OPENING))
     runs = itertools.groupby(turns, key=lambda turn: turn["role"])
     return [message(role, "\n\n".join(turn["content"] for turn in run)) for role, run in runs]
 
 
-def _refuse(reason: Any) -> NoReturn:
-    raise jinja2.TemplateError(str(reason))
-
-
-def _faulty(error: BaseException) -> BadInput:
-    return BadInput.of(Fault("model", f"its chat template fails ({error}); mend it, or give a formatter"))
+def _faulty(cause: object) -> BadInput:
+    return BadInput.of(Fault("model", f"its chat template fails ({cause}); mend it, or give a formatter"))

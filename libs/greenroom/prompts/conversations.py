@@ -13,6 +13,7 @@ from greenroom.core.validation import violations
 from greenroom.v1.generation_pb2 import Conversation
 
 MAX_BYTES = 12 * MIB  # which fit in one message
+ROLES = {"developer": "system", "human": "user"}
 PROMPT_COLUMNS = ("prompt", "messages", "question", "instruction", "input", "text")
 
 
@@ -44,12 +45,15 @@ def _prompt(cells: Cells, _: str) -> Conversation:
     if "chat_history" in cells:
         document |= {key: cells[key] for key in ("prompt", "chat_history") if key in cells}
     elif isinstance(messages := next(filter(None, map(cells.get, PROMPT_COLUMNS)), None), list):
-        document |= _of_messages(messages)
+        said = _of_messages(messages)
+        document |= said | {"memory": f"{document.get('memory', '')}\n\n{said['memory']}".strip()}
     elif text := cell(cells, *PROMPT_COLUMNS).replace("\r\n", "\n"):
         detail = cell(cells, "input") if cell(cells, "instruction") == text else ""
         document["chat_history"] = [{"sender": "user", "message": f"{text}\n\n{detail}".strip()}]
     else:
         raise ValueError("its prompt is empty")
+    if system := cell(cells, "system", "system_prompt"):
+        document["memory"] = f"{system}\n\n{document.get('memory', '')}".strip()
     if faults := fill(conversation := Conversation(), document) or violations(conversation):
         raise ValueError("; ".join(map(str, faults)))
     return conversation
@@ -59,7 +63,7 @@ def _of_messages(messages: list[Any]) -> dict[str, Any]:
     """Up to the user's last turn."""
     if not all(isinstance(own, dict) and isinstance(own.get("content"), str) and "role" in own for own in messages):
         raise ValueError("each message needs a role and a content")
-    said = [(str(own["role"]).casefold(), own["content"]) for own in messages]
+    said = [(ROLES.get(role := str(own["role"]).casefold(), role), own["content"]) for own in messages]
     turns = [{"sender": role, "message": text} for role, text in said if role != "system"]
     while turns and turns[-1]["sender"] != "user":
         turns.pop()

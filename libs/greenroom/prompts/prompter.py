@@ -1,24 +1,34 @@
 """The one path from a conversation and its settings to a prompt, for preflight, `render` and the predictor."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from greenroom.core.errors import BadInput, Fault
+from google.protobuf import json_format
+from google.protobuf.struct_pb2 import Struct
+
+from greenroom.core.errors import BadInput, ContextTooLong, Fault
 from greenroom.prompts import formatter as templates
-from greenroom.prompts.chat_template import ChatTemplate
-from greenroom.prompts.script import Script
+from greenroom.prompts.chat_template import MARK, ChatTemplate, Variables
+from greenroom.prompts.script import Line, Script, as_conversation, as_messages
+from greenroom.prompts.spec import with_defaults
 from greenroom.prompts.tokenizer import Tokenizer, unescape
-from greenroom.prompts.window import MAX_CHARACTERS_PER_TOKEN, fit
+from greenroom.prompts.window import MAX_CHARACTERS_PER_TOKEN, dropped, fit
 from greenroom.stores.source import Source
-from greenroom.v1.generation_pb2 import Conversation, Formatter
+from greenroom.v1.generation_pb2 import Conversation, Dropped, Formatter, Messages
+from greenroom.v1.submission_pb2 import Spec
+
+THREE_TURNS = Script("Bot", "You", lines=(Line(True, "Hi"), Line(False, f"Hello{MARK}"), Line(True, f"{MARK}Bye")))
 
 
 class Prompt(NamedTuple):
     text: str
     token_ids: list[int]
+    dropped: Dropped | None = None
 
 
 class Prompter:
+    """A `formatter` has its defaults filled in, or is None for the chat template, which gets the `variables`."""
+
     def __init__(self, source: Source) -> None:
         self.tokenizer = Tokenizer(source)
 
@@ -26,12 +36,27 @@ class Prompter:
     def has_chat_template(self) -> bool:
         return self.tokenizer.chat_template is not None
 
-    def prompt(self, conversation: Conversation, formatter: Formatter | None, limit: int) -> Prompt:
-        """`formatter` has its defaults filled in, or is None for the model's chat template."""
-        tokenizer = self.tokenizer
-        render = self._chat_template.render if formatter is None else functools.partial(templates.render, formatter)
+    def variables(self, spec: Spec) -> Struct | None:
+        """A new submission's chat_template_kwargs: the spec's, with thinking off unless it says otherwise."""
+        if spec.HasField("formatter") or not self.has_chat_template:
+            return None
+        (variables := Struct()).update(self._chat_template.without_thinking)
+        variables.MergeFrom(spec.chat_template_kwargs)
+        return variables if len(variables) else None
+
+    def preview(self, conversation: Conversation, spec: Spec) -> Prompt:
+        """The prompt that a new submission with this spec would make."""
+        params, formatter = with_defaults(spec, self.has_chat_template)
+        return self.prompt(conversation, formatter, params.max_input_tokens, self.variables(spec))
+
+    def prompt(
+        self, conversation: Conversation, formatter: Formatter | None, limit: int, variables: Struct | None = None
+    ) -> Prompt:
+        """As much of a conversation as fits in `limit` tokens."""
+        tokenizer, whole = self.tokenizer, Script.of(conversation, self.tokenizer.escape)
+        render = functools.partial(self._render, formatter, self._escaped(variables))
         script = fit(
-            Script.of(conversation, tokenizer.escape),
+            whole,
             limit,
             by_message=formatter is None or formatter.truncate_by_message,
             count=lambda trial: len(tokenizer.encode(render(trial))),
@@ -40,20 +65,76 @@ class Prompter:
         text = render(script)
         if not (token_ids := tokenizer.encode(text)):
             raise BadInput.of(Fault("formatter", "it renders an empty prompt, which no model can continue"))
+        return Prompt(
+            unescape(text), token_ids, dropped(whole, templates.shown(formatter, script) if formatter else script)
+        )
+
+    def whole(self, chat: Messages, formatter: Formatter | None, limit: int, variables: Struct | None = None) -> Prompt:
+        """Every message, in its order. ContextTooLong if they are far over `limit` tokens."""
+        _refuse_if_huge(sum(len(own.content) for own in chat.messages), limit, "messages")
+        escape = self.tokenizer.escape
+        messages = as_messages(chat, escape)
+        if formatter is not None:
+            text = templates.render_messages(formatter, Script.of(as_conversation(chat), escape), messages, chat.ending)
+        elif chat.ending == Messages.ENDING_CONTINUED:
+            text = self._chat_template.continued(messages, self._escaped(variables))
+        else:
+            text = self._chat_template.render(messages, self._escaped(variables), opens_reply=not chat.ending)
+        if not (token_ids := self.tokenizer.encode(text)):
+            raise BadInput.of(Fault("messages", "they make an empty prompt, which no model can continue"))
         return Prompt(unescape(text), token_ids)
 
     def verbatim(self, prompt: str | list[int], limit: int) -> Prompt:
-        """A prompt that its sender has formatted. It is never cut."""
-        too_long = BadInput.of(Fault("prompt", f"is over the ceiling of {limit} tokens (GREENROOM_MAX_INPUT_TOKENS)"))
-        if len(prompt) > limit * MAX_CHARACTERS_PER_TOKEN:
-            raise too_long
+        """A prompt that its sender has formatted. ContextTooLong if it is far over `limit` tokens."""
+        _refuse_if_huge(len(prompt), limit, "prompt")
         token_ids = self.tokenizer.encode(unescape(prompt)) if isinstance(prompt, str) else prompt
-        if len(token_ids) > limit:
-            raise too_long
         if not token_ids or min(token_ids) < 0:
             raise BadInput.of(Fault("prompt", "has a negative token" if token_ids else "is empty"))
         return Prompt(prompt if isinstance(prompt, str) else self.tokenizer.decode(token_ids, True), token_ids)
 
+    def turn_end(self, formatter: Formatter | None, variables: Struct | None = None) -> str:
+        """The stopping word with which the template ends a turn of the bot's. Nothing if an end token does that.
+
+        A formatter's plain text is left to its stopping words.
+        """
+        parts = self._render(formatter, self._escaped(variables), THREE_TURNS).split(MARK)
+        between = parts[1] if len(parts) == 3 else ""
+        line = between.strip().partition("\n")[0]
+        before, token = self.tokenizer.first_added_token(line)
+        if token and not before.strip():
+            return "" if self.tokenizer.control_ids.get(token) in self.tokenizer.end_ids else token
+        if formatter is not None or not line:
+            return ""
+        return ("\n" if "\n" in between[: between.index(line)] else "") + before.rstrip()
+
+    def _render(self, formatter: Formatter | None, variables: Variables, script: Script) -> str:
+        if formatter is None:
+            return self._chat_template.render(script.messages(), variables)
+        return templates.render(formatter, script)
+
+    def _escaped(self, variables: Struct | None) -> Variables:
+        """Their text is a user's like any other."""
+
+        def escaped(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {key: escaped(item) for key, item in value.items()}
+            if isinstance(value, list):
+                return [*map(escaped, value)]
+            return self.tokenizer.escape(value) if isinstance(value, str) else value
+
+        return dict(escaped(json_format.MessageToDict(variables))) if variables else {}
+
     @functools.cached_property
     def _chat_template(self) -> ChatTemplate:
-        return ChatTemplate(self.tokenizer.chat_template or "", self.tokenizer.named_tokens)
+        template = ChatTemplate(self.tokenizer.chat_template or "", self.tokenizer.named_tokens)
+        if f"{MARK}Bye" not in template.render(THREE_TURNS.messages()):
+            raise BadInput.of(
+                Fault("model", "its chat template leaves out the user's message; mend it, or give a formatter")
+            )
+        return template
+
+
+def _refuse_if_huge(size: int, limit: int, key: str) -> None:
+    """Before it is tokenized, which would take long."""
+    if size > limit * MAX_CHARACTERS_PER_TOKEN:
+        raise ContextTooLong.of(Fault(key, f"is far over the {limit} tokens that this model can be sent"))

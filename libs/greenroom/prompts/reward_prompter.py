@@ -15,7 +15,7 @@ DEFAULT_TOKENS = 256
 class RewardPrompter:
     def __init__(self, tokenizer: Tokenizer) -> None:
         self._tokenizer, template = tokenizer, tokenizer.chat_template
-        self._chat_template = ChatTemplate(template, tokenizer.named_tokens, opens_reply=False) if template else None
+        self._chat_template = ChatTemplate(template, tokenizer.named_tokens) if template else None
 
     def inputs(
         self, context: Conversation | str, replies: list[str], formatter: Formatter | None, limit: int
@@ -28,8 +28,8 @@ class RewardPrompter:
             script = Script.of(context, escape)
             script = replace(script, lines=script.lines[-limit:])
             if formatter is None and (template := self._chat_template):
-                turns = [Line(False, escape(reply.strip())) for reply in replies]
-                texts = [template.render(replace(script, lines=(*script.lines, turn))) for turn in turns]
+                scripts = [replace(script, lines=(*script.lines, Line(False, escape(r.strip())))) for r in replies]
+                texts = [template.render(own.messages(), opens_reply=False) for own in scripts]
             else:
                 start = templates.render(templates.completed(formatter or Formatter()), script)
                 texts = [start + escape(reply) for reply in replies]

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from greenroom.v1 import generation_pb2 as pb
 from greenroom.v1.generation_pb2 import Conversation
 
 Messages = list[dict[str, str]]
@@ -47,3 +48,23 @@ class Script:
 
 def message(role: str, content: str) -> dict[str, str]:
     return {"role": role, "content": content}
+
+
+def as_messages(chat: pb.Messages, escape: Callable[[str], str]) -> Messages:
+    return [
+        message(own.role, escape(own.content)) | ({"name": escape(own.name)} if own.name else {})
+        for own in chat.messages
+    ]
+
+
+def as_conversation(chat: pb.Messages) -> Conversation:
+    """For a formatter's names, and for a reward model. Each side has the last name that it was given."""
+    names = {own.role: own.name for own in chat.messages if own.name}
+    bot = "assistant" if names.get("user", "").strip().casefold() != "assistant" else "bot"  # anyone but the user
+    turns = [own for own in chat.messages if own.role != "system"]
+    return Conversation(
+        bot_name=names.get("assistant", ""),
+        user_name=names.get("user", ""),
+        memory="\n\n".join(own.content for own in chat.messages if own.role == "system"),
+        chat_history=[pb.Turn(sender="user" if own.role == "user" else bot, message=own.content) for own in turns],
+    )

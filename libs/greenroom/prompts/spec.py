@@ -3,7 +3,7 @@
 from greenroom.core.errors import Fault
 from greenroom.core.settings import Settings
 from greenroom.core.validation import violations
-from greenroom.prompts.formatter import completed, formatter_faults
+from greenroom.prompts.formatter import completed, formatter_faults, omission_faults
 from greenroom.v1.generation_pb2 import Formatter, GenerationParams, Reward
 from greenroom.v1.submission_pb2 import Spec
 
@@ -19,6 +19,16 @@ DEFAULT_PARAMS = GenerationParams(
     best_of=8,
     max_output_tokens=64,
 )
+# These stay unset at their defaults, so that a submission has the fingerprint that it had before they existed.
+REASONING_TOKENS = 1024
+LEFT_UNSET = {"repetition_penalty": 1.0, "min_tokens": 0, "max_reasoning_tokens": REASONING_TOKENS}
+CEILINGS = {
+    "max_input_tokens": "max_input_tokens",
+    "max_output_tokens": "max_output_tokens",
+    "max_reasoning_tokens": "max_input_tokens",
+    "best_of": "max_best_of",
+}
+RESERVED_VARIABLES = ("messages", "add_generation_prompt", "tools", "documents")
 
 
 def with_defaults(spec: Spec, has_chat_template: bool) -> tuple[GenerationParams, Formatter | None]:
@@ -27,10 +37,17 @@ def with_defaults(spec: Spec, has_chat_template: bool) -> tuple[GenerationParams
     formatter = completed(spec.formatter) if spec.HasField("formatter") or not has_chat_template else None
     params.CopyFrom(DEFAULT_PARAMS)
     params.MergeFrom(spec.generation_params)
+    for name, default in LEFT_UNSET.items():
+        if getattr(params, name) == default:
+            params.ClearField(name)  # type: ignore[arg-type]
     if not params.HasField("stopping_words"):
         params.stopping_words.SetInParent()
         params.stopping_words.extend([] if formatter is None else ["\n"])
     return params, formatter
+
+
+def reasoning_tokens(params: GenerationParams) -> int:
+    return params.max_reasoning_tokens if params.HasField("max_reasoning_tokens") else REASONING_TOKENS
 
 
 def reward_source(spec: Spec, settings: Settings) -> str:
@@ -49,14 +66,31 @@ def server_of(spec: Spec) -> str:
 
 
 def spec_faults(spec: Spec, settings: Settings) -> list[Fault]:
-    """What is wrong whatever the model."""
+    """What is wrong with a new submission's spec, whatever the model."""
+    faults = request_faults(spec, settings)
+    if spec.HasField("formatter"):
+        faults += [fault for fault in omission_faults(spec.formatter) if fault.field not in dict(faults)]
+        if len(spec.chat_template_kwargs):
+            faults.append(Fault("chat_template_kwargs", "they are for the chat template, which a formatter replaces"))
+    return faults
+
+
+def request_faults(spec: Spec, settings: Settings) -> list[Fault]:
+    """What keeps a spec from being served at all."""
     faults = violations(spec) + formatter_faults(spec.formatter)
     faults += formatter_faults(spec.reward_formatter, "reward_formatter")
     if server_of(spec) not in ("", *settings.servers):
         known = ", ".join([OWN_ENGINE, *settings.servers])
         faults.append(Fault("engine", f"{spec.engine!r} is not configured; use {known}"))
     params, _ = with_defaults(spec, has_chat_template=True)
-    for key, setting in (("max_input_tokens",) * 2, ("max_output_tokens",) * 2, ("best_of", "max_best_of")):
+    faults += [
+        Fault(f"chat_template_kwargs.{name}", "cannot be set")
+        for name in RESERVED_VARIABLES
+        if name in spec.chat_template_kwargs
+    ]
+    if params.min_tokens > params.max_output_tokens:
+        faults.append(Fault("generation_params.min_tokens", f"is over max_output_tokens, {params.max_output_tokens}"))
+    for key, setting in CEILINGS.items():
         if (value := getattr(params, key)) > (ceiling := getattr(settings, setting)):
             problem = (
                 f"{value} is over the ceiling of {ceiling} (GREENROOM_{setting.upper()}, read when the mesh starts)"

@@ -43,6 +43,9 @@ class Tokenizer:
         unmarked = set(self.named_tokens.values()) - {token.content for token in added if token.special}
         self._tokenizer.add_special_tokens([text for text in unmarked if self._id(text) is not None])
         self._controls = {i: t for i, t in self._tokenizer.get_added_tokens_decoder().items() if t.special}
+        self._added = {token.content for token in added if token.content.strip()} | {
+            t.content for t in self._controls.values()
+        }
         self.control_ids = {token.content: i for i, token in self._controls.items()}
         self._control = re.compile("|".join(map(re.escape, sorted(self.control_ids, key=len, reverse=True))) or "(?!)")
 
@@ -70,10 +73,19 @@ class Tokenizer:
 
     def encode(self, text: str) -> list[int]:
         """The tokens of a whole prompt, with one BOS where the tokenizer or the text has any."""
-        ids: list[int] = self._encode_escaped(text) if ESCAPE in text else self._plain(text).ids
+        ids = self.encode_more(text)
         while len(ids) > 1 and ids[0] == ids[1] == self._any_bos:
             del ids[0]
         return ids if self._bos is None or ids[:1] == [self._bos] else [self._bos, *ids]
+
+    def encode_more(self, text: str) -> list[int]:
+        """The tokens of text that goes on from a prompt."""
+        return self._encode_escaped(text) if ESCAPE in text else [*self._plain(text).ids]
+
+    def first_added_token(self, text: str) -> tuple[str, str]:
+        """The text before the first token that was added to the vocabulary, and that token, if there is one."""
+        found = [(at, -len(token), token) for token in self._added if (at := text.find(token)) >= 0]
+        return (text[: min(found)[0]], min(found)[2]) if found else (text, "")
 
     def encode_end(self, text: str, limit: int, closed: bool) -> list[int]:
         """The last tokens of a text, after BOS and, if `closed`, before what the tokenizer puts at the end."""

@@ -9,43 +9,109 @@ from dataclasses import replace
 
 from greenroom.core.errors import BadInput, Fault
 from greenroom.prompts.script import Line, Script
+from greenroom.prompts.tokenizer import unescape
+from greenroom.v1.generation_pb2 import Dropped
 
 MAX_CHARACTERS_PER_TOKEN = 64  # bounds how much of a huge text is ever tokenized
 
+Lines = tuple[Line, ...]
 Count = Callable[[Script], int]
 Boundaries = Callable[[str], list[int]]
 
 
 def fit(whole: Script, limit: int, by_message: bool, count: Count, boundaries: Boundaries) -> Script:
-    """Reserves the response; then memory, up to half; history, newest first; and what is left for the prompt."""
-    reach = limit * MAX_CHARACTERS_PER_TOKEN
-    lines = [Line(from_user, message[-reach:]) for from_user, message in whole.lines]
+    """Reserves the response; then memory, up to half; history, newest first; and what is left for the prompt.
 
-    def head(text: str, place: Callable[[str], Script], room: int) -> Script | None:
-        cuts = boundaries(text := text[:reach])
-        return _largest(len(cuts) - 1, lambda n: place(text[: cuts[n]]), lambda s: count(s) <= room)
+    The start of the memory and the end of the user's last message are always kept. BadInput if they cannot be.
+    """
+    window, bare = _Window(limit, by_message, count, boundaries), Script(whole.bot_name, whole.user_name)
+    lines = tuple(Line(from_user, message[-window.reach :]) for from_user, message in whole.lines)
+    asked = max((at for at, line in enumerate(lines) if line.from_user), default=len(lines) - 1)
+    least = tuple(window.last_token(lines[at]) for at in sorted({asked, len(lines) - 1}) if lines)
+    base = window.with_memory(bare, whole.memory or "", least)
 
-    def tail(text: str, place: Callable[[str], Script], least: int = 0) -> Script | None:
-        cuts = boundaries(text := text[-reach:])
-        return _largest(len(cuts) - 1, lambda n: place(text[cuts[-1 - n] :]), lambda s: count(s) <= limit, least)
+    kept = window.with_newest(base, (), lines)
+    if asked < len(lines) - 1 and kept.lines[asked - len(lines) :] != lines[asked:]:
+        kept = window.with_question(base, lines[asked], lines[asked + 1 :])
+    return window.tail(whole.prompt or "", lambda prompt: replace(kept, prompt=prompt), limit) or kept
 
-    bare = Script(whole.bot_name, whole.user_name)
-    if (reserved := count(bare)) > limit:
-        problem = f"{limit} leaves no room: the template alone takes {reserved} tokens"
-        raise BadInput.of(Fault("generation_params.max_input_tokens", problem))
 
-    room = min(limit, reserved + limit // 2)
-    base = head(whole.memory or "", lambda memory: replace(bare, memory=memory), room) or bare
+def dropped(whole: Script, kept: Script) -> Dropped | None:
+    """What `kept` lacks, if anything."""
 
-    def with_last(n: int) -> Script:
-        return replace(base, lines=tuple(lines[len(lines) - n :]))
+    def size(*texts: str | None) -> int:
+        return sum(len(unescape(text or "")) for text in texts)
 
-    kept = _largest(len(lines), with_last, lambda s: count(s) <= limit) or base
-    if len(kept.lines) < len(lines) and not (by_message and kept.lines):
-        from_user, message = lines[-1 - len(kept.lines)]
-        newer = kept.lines
-        kept = tail(message, lambda cut: replace(base, lines=(Line(from_user, cut), *newer)), least=1) or kept
-    return tail(whole.prompt or "", lambda prompt: replace(kept, prompt=prompt)) or kept
+    missing = Dropped(
+        turns=len(whole.lines) - len(kept.lines),
+        history_characters=size(*(text for _, text in whole.lines)) - size(*(text for _, text in kept.lines)),
+        memory_characters=size(whole.memory) - size(kept.memory),
+        prompt_characters=size(whole.prompt) - size(kept.prompt),
+    )
+    return missing if missing.ListFields() else None
+
+
+class _Window:
+    def __init__(self, limit: int, by_message: bool, count: Count, boundaries: Boundaries) -> None:
+        self._limit, self._by_message, self._count, self._boundaries = limit, by_message, count, boundaries
+        self.reach = limit * MAX_CHARACTERS_PER_TOKEN
+
+    def with_memory(self, bare: Script, memory: str, least: Lines) -> Script:
+        """Up to half the window, and less where the `least` lines would have no room."""
+
+        def head(most: int, fits: Callable[[Script], bool]) -> Script | None:
+            return _largest(most, lambda n: replace(bare, memory=memory[: cuts[n]]), fits, least=int(bool(memory)))
+
+        def has_room(script: Script, room: int = self._limit) -> bool:
+            return self._count(replace(script, lines=least)) <= room
+
+        cuts = self._boundaries(memory[: self.reach])
+        half = min(self._limit, self._count(bare) + self._limit // 2)
+        if (found := head(len(cuts) - 1, lambda script: self._count(script) <= half)) and has_room(found):
+            return found
+        smallest = replace(bare, memory=memory[: cuts[1]], lines=least) if memory else replace(bare, lines=least)
+        if (needed := self._count(smallest)) > self._limit:
+            problem = f"{self._limit} leaves no room: the template alone takes {needed} tokens"
+            raise BadInput.of(Fault("generation_params.max_input_tokens", problem))
+        shared = (needed + self._limit) // 2
+        return (head(len(cuts) - 1, lambda script: has_room(script, shared)) if memory else None) or replace(
+            smallest, lines=()
+        )
+
+    def with_newest(self, base: Script, before: Lines, lines: Lines) -> Script:
+        """`before`, and then as many of the last `lines` as fit. The end of one that is too long counts."""
+
+        def last(n: int) -> Script:
+            return replace(base, lines=(*before, *lines[len(lines) - n :]))
+
+        kept = _largest(len(lines), last, lambda script: self._count(script) <= self._limit) or last(0)
+        newer = kept.lines[len(before) :]
+        if len(newer) == len(lines) or (self._by_message and newer):
+            return kept
+        return self._with_end_of(lines[-1 - len(newer)], base, before, newer, self._limit) or kept
+
+    def with_question(self, base: Script, asked: Line, answers: Lines) -> Script:
+        """For a user's message that the bot's turns after it would push out. It goes first, if it fits at all."""
+        answer = (self.last_token(answers[-1]),)
+        if self._count(replace(base, lines=(asked, *answer))) <= self._limit:
+            return self.with_newest(base, (asked,), answers)
+        half = self._with_end_of(asked, base, (), answer, (self._count(base) + self._limit) // 2)
+        kept = self.with_newest(base, half.lines[:1] if half else (self.last_token(asked),), answers)
+        return self._with_end_of(asked, base, (), kept.lines[1:], self._limit) or kept
+
+    def last_token(self, line: Line) -> Line:
+        end = line.message[-MAX_CHARACTERS_PER_TOKEN:]
+        return line._replace(message=end[self._boundaries(end)[-2] :]) if end else line
+
+    def tail(self, text: str, place: Callable[[str], Script], room: int, least: int = 0) -> Script | None:
+        cuts = self._boundaries(text := text[-self.reach :])
+        return _largest(len(cuts) - 1, lambda n: place(text[cuts[-1 - n] :]), lambda s: self._count(s) <= room, least)
+
+    def _with_end_of(self, line: Line, base: Script, before: Lines, after: Lines, room: int) -> Script | None:
+        def place(end: str) -> Script:
+            return replace(base, lines=(*before, line._replace(message=end), *after))
+
+        return self.tail(line.message, place, room, least=1)
 
 
 def _largest(

@@ -16,6 +16,8 @@ class Choice(NamedTuple):
     finish_reason: str  # empty until the last
     token_ids: list[int]
     log_probabilities: list[float]
+    reasoning: str
+    refusal: str
 
 
 class Chunk(NamedTuple):
@@ -43,11 +45,17 @@ def _chunk(event: Any, server: str) -> Chunk:
 def _choice(choice: Any) -> Choice:
     chances = choice.get("logprobs") or {}
     tokens = chances.get("content") or []  # the form of chats, which llama-server has for completions too
-    text = choice.get("text") or (choice.get("delta") or {}).get("content") or ""
+    delta = choice.get("delta") or {}
     return Choice(
         number=int(choice.get("index") or 0),
-        text=text.encode(errors="replace").decode(),  # JSON can hold half of a surrogate pair, and a proto cannot
+        text=_text(choice.get("text") or delta.get("content")),
+        reasoning=_text(delta.get("reasoning_content") or delta.get("reasoning")),
+        refusal=_text(delta.get("refusal")),
         finish_reason=str(choice.get("finish_reason") or ""),
         token_ids=choice.get("token_ids") or [token["id"] for token in tokens if "id" in token],
         log_probabilities=[float(p or 0) for p in chances.get("token_logprobs") or [t["logprob"] for t in tokens]],
     )
+
+
+def _text(value: str | None) -> str:
+    return (value or "").encode(errors="replace").decode()  # JSON can hold half of a surrogate pair, and a proto cannot

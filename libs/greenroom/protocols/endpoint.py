@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import json
 import logging
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
@@ -15,7 +15,7 @@ from starlette.types import Receive, Scope, Send
 from greenroom.core.chores import stop
 from greenroom.core.errors import BadInput, Fault, GreenroomError
 from greenroom.core.settings import MIB
-from greenroom.rpc import credentials
+from greenroom.rpc.credentials import Credentials, Recheck, while_valid
 from greenroom.rpc.policy import MAX_MESSAGE_BYTES
 from greenroom.rpc.status import MAX_FAULTS, to_error
 
@@ -24,8 +24,8 @@ Json = dict[str, Any]
 Events = AsyncGenerator[Json, None]
 Handler = Callable[[Request, bytes], Awaitable[Json | Events]]
 """Takes the request and its body."""
-Enter = Callable[[str, bool], Awaitable[None]]
-"""Takes the bearer token, and whether the caller is on this machine. Raises to keep it out."""
+Enter = Callable[[Credentials], Awaitable[Recheck | None]]
+"""Raises to keep a caller out. Returns a Recheck if its leave can end while the call lasts."""
 Body = TypeVar("Body", bound=BaseModel)
 
 STATUS_CODES = {
@@ -55,9 +55,8 @@ class Endpoint:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         body, request = bytearray(), Request(scope, receive)
         try:
-            if self._enter:
-                is_local = bool(request.client and credentials.is_loopback(request.client.host))
-                await self._enter(credentials.bearer(request.headers.get(credentials.KEY, "")), is_local)
+            shown = Credentials.of(request.headers, request.client.host if request.client else "")
+            recheck = await self._enter(shown) if self._enter else None
             async for chunk in request.stream():
                 body += chunk
                 if len(body) > MAX_MESSAGE_BYTES:
@@ -68,20 +67,22 @@ class Endpoint:
         except GreenroomError as refusal:
             return await self._refusal(refusal)(scope, receive, send)
         # With the body read, all that can still arrive is word that the client has gone.
-        tasks = asyncio.create_task(self._respond(scope, bytes(body), receive, send)), asyncio.ensure_future(receive())
+        responding = asyncio.create_task(self._respond(scope, bytes(body), receive, send, recheck))
+        tasks = responding, asyncio.ensure_future(receive())
         try:
             await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         finally:
             await stop(*tasks)
 
-    async def _respond(self, scope: Scope, body: bytes, receive: Receive, send: Send) -> None:
+    async def _respond(self, scope: Scope, body: bytes, receive: Receive, send: Send, recheck: Recheck | None) -> None:
         try:
             result = await self._handler(Request(scope), body)
             if isinstance(result, dict):
                 return await JSONResponse(result)(scope, receive, send)
             async with contextlib.aclosing(result):
-                first = await anext(result, None)  # before the headers, so that a refusal has its own status
-                await self._send_events(first, result, send)
+                events = while_valid(result, recheck)
+                first = await anext(events, None)  # before the headers, so that a refusal has its own status
+                await self._send_events(first, events, send)
         except Exception as cause:
             await self._refusal(_explained(cause))(scope, receive, send)
 
@@ -89,7 +90,7 @@ class Endpoint:
         code = STATUS_CODES.get(error.status, 500)
         return JSONResponse(self._describe(error), code, ERROR_HEADERS.get(code))
 
-    async def _send_events(self, first: Json | None, rest: Events, send: Send) -> None:
+    async def _send_events(self, first: Json | None, rest: AsyncIterator[Json], send: Send) -> None:
         async def write(data: str, more: bool = True) -> None:
             await send({"type": "http.response.body", "body": f"data: {data}\n\n".encode(), "more_body": more})
 

@@ -11,7 +11,7 @@ from greenroom.core.errors import Fault, GreenroomError, refuse
 from greenroom.core.validation import violations
 from greenroom.protocols.endpoint import Json, parse
 from greenroom.protocols.models import Models
-from greenroom.protocols.openai_requests import MAX_PROMPTS
+from greenroom.protocols.openai_requests import MAX_PROMPTS, Seed
 from greenroom.v1.generation_pb2 import GenerationParams
 from greenroom.v1.predictor_pb2 import PredictRequest
 
@@ -19,7 +19,7 @@ from greenroom.v1.predictor_pb2 import PredictRequest
 class Predict(BaseModel):
     instances: Annotated[list[Any], Field(min_length=1, max_length=MAX_PROMPTS)]
     generation_params: Json = {}
-    seed: int | None = None
+    seed: Seed = None
 
 
 def describe(error: GreenroomError) -> Json:
@@ -32,9 +32,7 @@ async def predict(models: Models, call: Request, body: bytes) -> Json:
     faults = fill(changes, asked.generation_params, "generation_params.")
     if changes.HasField("stopping_words"):
         settings.generation_params.ClearField("stopping_words")  # or the lists would be joined
-    settings.MergeFrom(
-        PredictRequest(generation_params=changes, seed=None if asked.seed is None else asked.seed % 2**64)
-    )
+    settings.MergeFrom(PredictRequest(generation_params=changes, seed=asked.seed))
     requests = [PredictRequest(text=text if isinstance(text, str) else None) for text in asked.instances]
     for index, (instance, request) in enumerate(zip(asked.instances, requests, strict=True)):
         request.MergeFrom(settings)

@@ -6,14 +6,18 @@ import uuid
 
 from greenroom.core.chores import together
 from greenroom.core.documents import word
-from greenroom.core.errors import GreenroomError
+from greenroom.core.errors import BadInput, Fault, GreenroomError
 from greenroom.protocols.endpoint import STATUS_CODES, Events, Json, parse
 from greenroom.protocols.models import Models
 from greenroom.protocols.openai_requests import Chat, Completion
 from greenroom.v1.generation_pb2 import Candidate, Reply, ReplyUpdate
 from greenroom.v1.predictor_pb2 import PredictRequest
 
-NAMES = {"generation_params.best_of": "n or best_of", "generation_params.max_output_tokens": "max_tokens"}
+NAMES = {
+    "generation_params.best_of": "n or best_of",
+    "generation_params.max_output_tokens": "max_tokens",
+    "generation_params.min_tokens": "min_tokens",
+}
 ERROR_TYPES = {
     401: "authentication_error",
     403: "permission_error",
@@ -28,7 +32,14 @@ def describe(error: GreenroomError) -> Json:
     for ours, theirs in NAMES.items():
         message, param = message.replace(f"{ours}:", f"{theirs}:"), theirs if param == ours else param
     kind = ERROR_TYPES.get(STATUS_CODES.get(error.status, 500), "server_error")
-    return {"error": {"message": message, "type": kind, "param": param or None, "code": error.status.lower()}}
+    return {
+        "error": {
+            "message": message,
+            "type": kind,
+            "param": param or None,
+            "code": (error.reason or error.status).lower(),
+        }
+    }
 
 
 async def answer(models: Models, kind: type[Chat] | type[Completion], _: object, body: bytes) -> Json | Events:
@@ -68,6 +79,10 @@ async def _events(models: Models, asked: Chat | Completion, request: PredictRequ
 def _chosen(asked: Chat | Completion, reply: Reply) -> list[Candidate]:
     if not asked.best_of:
         return list(reply.candidates)
+    if len(reply.candidates) < asked.best_of:
+        raise BadInput.of(
+            Fault("best_of", "this endpoint gives no logprobs, so nothing could choose among its replies")
+        )
     return sorted(reply.candidates, key=lambda candidate: -candidate.reward)[: asked.n or 1]
 
 
@@ -83,6 +98,7 @@ def _choice(asked: Chat | Completion, index: int, made: Candidate | ReplyUpdate.
     if isinstance(asked, Completion):
         return choice | {"text": made.text}
     message = ({"role": "assistant"} if opens else {}) | {"content": made.text}
+    message |= {"reasoning_content": made.reasoning} if made.reasoning else {}
     return choice | {"delta" if asked.stream else "message": message}
 
 

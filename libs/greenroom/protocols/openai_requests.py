@@ -2,25 +2,28 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, Field, StrictInt, model_validator
+from pydantic import AfterValidator, AliasChoices, BaseModel, BeforeValidator, Field, StrictInt, model_validator
 
+from greenroom.core.documents import fill
 from greenroom.core.errors import Fault, refuse
 from greenroom.core.validation import violations
-from greenroom.v1.generation_pb2 import Conversation, GenerationParams, Turn
+from greenroom.protocols import unsupported_keys
+from greenroom.v1.generation_pb2 import GenerationParams, Messages
 from greenroom.v1.predictor_pb2 import PredictRequest
 
 MAX_PROMPTS = 64
-# Keys that would change the answer, each with the values that ask for nothing.
-UNSUPPORTED: dict[str, tuple[Any, ...]] = {
-    "tools": ([],),
-    "functions": ([],),
-    "response_format": ({"type": "text"},),
-    "logit_bias": ({},),
-    "logprobs": (False,),
-    "echo": (False,),
-    "suffix": ("",),
+SAME_NAMES = {
+    "temperature",
+    "top_p",
+    "top_k",
+    "min_p",
+    "presence_penalty",
+    "frequency_penalty",
+    "repetition_penalty",
+    "min_tokens",
 }
-SAME_NAMES = {"temperature", "top_p", "top_k", "min_p", "presence_penalty", "frequency_penalty"}
+
+Seed = Annotated[int | None, AfterValidator(lambda seed: None if seed in (None, -1) else seed % 2**64)]  # -1 is "any"
 Count = Annotated[int, Field(ge=1, lt=2**31)]
 Tokens = Annotated[list[Annotated[StrictInt, Field(ge=0, lt=2**31)]], Field(min_length=1)]
 
@@ -35,26 +38,26 @@ class Sampling(BaseModel):
     stream_options: StreamOptions | None = None
     n: Count | None = None
     best_of: Count | None = None
-    max_tokens: Count | None = None
+    max_tokens: Count | None = Field(None, validation_alias=AliasChoices("max_tokens", "max_new_tokens"))
     max_completion_tokens: Count | None = None
+    min_tokens: Annotated[int, Field(ge=0, lt=2**31)] | None = None
     temperature: float | None = None
     top_p: float | None = None
     top_k: Annotated[int, Field(ge=-1, lt=2**31)] | None = None  # vLLM's clients turn it off with -1
     min_p: float | None = None
     presence_penalty: float | None = None
     frequency_penalty: float | None = None
+    repetition_penalty: float | None = Field(
+        None, validation_alias=AliasChoices("repetition_penalty", "repeat_penalty", "rep_pen")
+    )
     stop: Annotated[list[str], BeforeValidator(lambda stop: [stop] if isinstance(stop, str) else stop)] | None = None
-    seed: int | None = None
+    seed: Seed = None
     ignore_eos: bool | None = None
 
     @model_validator(mode="before")
     @classmethod
     def _refuse_unsupported(cls, body: Any) -> Any:
-        if isinstance(body, dict):  # by their reprs, because a logprobs of 0 equals False and asks for something
-            asked = [
-                key for key, harmless in UNSUPPORTED.items() if repr(body.get(key)) not in map(repr, (None, *harmless))
-            ]
-            refuse([Fault(key, "is not supported") for key in asked])
+        refuse(unsupported_keys.faults_of(body) if isinstance(body, dict) else [])
         return body
 
     @model_validator(mode="after")
@@ -74,9 +77,11 @@ class Sampling(BaseModel):
             params.stopping_words.Clear()
         params.MergeFrom(GenerationParams(**changes, max_output_tokens=self.max_completion_tokens or self.max_tokens))
         params.stopping_words.extend([word for word in self.stop or [] if word])
-        request.ignore_eos = bool(self.ignore_eos)
-        if self.seed is not None:
-            request.seed = self.seed % 2**64
+        request.MergeFrom(PredictRequest(seed=self.seed, ignore_eos=bool(self.ignore_eos), unranked=not self.best_of))
+        if not (self.max_completion_tokens or self.max_tokens):
+            request.fit_reply, params.max_output_tokens = True, max(params.max_output_tokens, params.min_tokens)
+        elif self.min_tokens is None and params.min_tokens:  # the submission's gives way to the request's limit
+            params.min_tokens = min(params.min_tokens, params.max_output_tokens)
         if not self.best_of:
             request.ClearField("reward")
         refuse([Fault(field.replace("stopping_words", "stop"), problem) for field, problem in violations(params)])
@@ -94,25 +99,42 @@ class Message(BaseModel):
     role: Literal["system", "developer", "user", "assistant"]
     content: Annotated[str, BeforeValidator(_text)] = ""
     name: Annotated[str, Field(max_length=256)] | None = None
+    refusal: str | None = None
+    # What the model would not read is refused.
+    tool_calls: Annotated[list[Any], Field(max_length=0)] | None = None
+    function_call: None = None
+    audio: None = None
 
 
 class Chat(Sampling):
     messages: Annotated[list[Message], Field(min_length=1, max_length=100_000)]
+    chat_template_kwargs: dict[str, Any] | None = None
+    add_generation_prompt: bool | None = None
+    continue_final_message: bool | None = None
 
     def requests(self, settings: PredictRequest) -> list[PredictRequest]:
-        """System messages are the memory. The last `name` of each side is its name in a formatter."""
+        """The client manages its own context, so every message is served, in its place."""
+        if self.continue_final_message and self.add_generation_prompt:
+            refuse([Fault("continue_final_message", "it and add_generation_prompt cannot both be true")])
         self.apply(settings)
-        names = {message.role: message.name for message in self.messages if message.name}
-        turns = [message for message in self.messages if message.role in ("user", "assistant")]
-        bot = "assistant" if names.get("user", "").strip().casefold() != "assistant" else "bot"  # anyone but the user
-        conversation = Conversation(
-            bot_name=names.get("assistant", ""),
-            user_name=names.get("user", ""),
-            memory="\n\n".join(message.content for message in self.messages if message.role in ("system", "developer")),
-            chat_history=[Turn(sender="user" if turn.role == "user" else bot, message=turn.content) for turn in turns],
-        )
-        settings.conversation.CopyFrom(conversation)
+        self._add_variables(settings)
+        for own in self.messages:
+            role = "system" if own.role == "developer" else own.role
+            settings.messages.messages.add(role=role, content=own.content or own.refusal or "", name=own.name)
+        if self.continue_final_message:
+            settings.messages.ending = Messages.ENDING_CONTINUED
+        elif self.add_generation_prompt is False:
+            settings.messages.ending = Messages.ENDING_CLOSED
         return [settings]
+
+    def _add_variables(self, settings: PredictRequest) -> None:
+        """A formatter never thinks unasked, so turning that off is all that it can be told."""
+        if settings.HasField("formatter"):
+            if any((self.chat_template_kwargs or {}).values()):
+                refuse([Fault("chat_template_kwargs", "this model has a formatter in place of a chat template")])
+        elif self.chat_template_kwargs:
+            refuse(fill(own := PredictRequest(), {"chat_template_kwargs": self.chat_template_kwargs}))
+            settings.MergeFrom(own)
 
 
 def _prompts(prompt: Any) -> Any:

@@ -38,9 +38,7 @@ class _Context:
 
 def routes(service: ServiceDescriptor, servicer: Any, gate: Gate) -> list[Route]:
     def route(binding: Binding) -> Route:
-        async def enter(token: str, is_local: bool) -> None:
-            await gate.enter(token, binding.method, is_local)
-
+        enter = functools.partial(gate.enter, method=binding.method)
         endpoint = Endpoint(functools.partial(_call, binding, servicer, gate), describe, enter)
         return Route(
             binding.path.replace("{id}", "{id:id}"), endpoint, methods=[binding.verb], name=binding.method.name

@@ -10,7 +10,8 @@ from urllib.parse import urlsplit
 
 from kubernetes.utils import parse_quantity
 
-from greenroom.core.errors import GreenroomError, WrongState
+from greenroom.core.errors import WrongState
+from greenroom.core.loops import for_each
 from greenroom.deployer.holds import Holds, Wanted
 from greenroom.deployer.templater import inference_service, object_name
 from greenroom.kube import pods
@@ -36,13 +37,9 @@ class KServe:
             found = await self._holds.wanted(ids)
             wanted = {object_name(key): own for key, own in found.items() if not own.template.endpoint}
             live = await self._live(ids)
-            for name in dict.fromkeys([*live, *wanted]):
-                try:
-                    await self._mend(name, wanted.get(name), live.get(name))
-                except GreenroomError as error:
-                    if ids is not None:
-                        raise
-                    log.warning("cannot reconcile %s: %s", name, error)
+            await for_each(
+                dict.fromkeys([*live, *wanted]), lambda name: self._mend(name, wanted.get(name), live.get(name))
+            )
 
     async def until_ready(self, template: Template) -> AsyncIterator[Deployment]:
         name, deadline = object_name(template.deployment_id), time.monotonic() + self._settings.kubernetes.start_seconds

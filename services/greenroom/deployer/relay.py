@@ -1,21 +1,22 @@
-"""PredictorService for outside endpoints. It keeps nothing, so one in each deployer serves them all."""
+"""PredictorService for outside endpoints. It stores nothing, so one in each deployer serves them all."""
 
+import collections
 import contextlib
 import json
 import time
 from collections.abc import AsyncGenerator, Callable
+from dataclasses import dataclass
 from typing import Any
 
 from greenroom.core import endpoints
 from greenroom.core.chores import telling, together
-from greenroom.core.documents import given
-from greenroom.core.errors import BadInput, Unavailable, WrongState, refuse
+from greenroom.core.errors import Unavailable, WrongState, refuse
 from greenroom.core.settings import Settings
 from greenroom.core.statistics import standing
 from greenroom.deployer.holds import Holds
-from greenroom.prompts.formatter import completed, render
-from greenroom.prompts.script import Script, message
-from greenroom.prompts.spec import spec_faults
+from greenroom.deployer.relay_requests import is_ranked, prompt_of, sampling_of
+from greenroom.prompts.reasoning import Splitter
+from greenroom.prompts.spec import reasoning_tokens, request_faults
 from greenroom.protocols.chunks import Choice
 from greenroom.protocols.outside import Caller
 from greenroom.v1 import predictor_pb2_grpc as stubs
@@ -23,12 +24,26 @@ from greenroom.v1.generation_pb2 import Candidate, Reply, ReplyUpdate
 from greenroom.v1.predictor_pb2 import DrainRequest, GetLoadRequest, Load, PredictRequest
 from greenroom.v1.submission_pb2 import Spec
 
-CHARACTERS_PER_TOKEN = 3  # its tokenizer is unknown. English has about 4
+REASONS = {
+    "": Candidate.FINISH_REASON_UNSPECIFIED,
+    "length": Candidate.FINISH_REASON_LENGTH,
+    "content_filter": Candidate.FINISH_REASON_CONTENT_FILTER,
+}
+Tell = Callable[[ReplyUpdate.Piece], object]
+
+
+@dataclass
+class Traits:
+    """What an endpoint has shown of itself since this process started."""
+
+    has_logprobs: bool = False
+    reasons: bool = False
 
 
 class Relay(stubs.PredictorServiceServicer):
     def __init__(self, settings: Settings, holds: Holds) -> None:
         self._settings, self._holds, self._caller = settings, holds, Caller(settings)
+        self._traits = collections.defaultdict[str, Traits](Traits)
 
     async def Predict(self, request: PredictRequest, context: Any) -> Reply:
         return await self._reply(request, lambda _: None)
@@ -48,76 +63,96 @@ class Relay(stubs.PredictorServiceServicer):
     async def aclose(self) -> None:
         await self._caller.aclose()
 
-    async def _reply(self, request: PredictRequest, tell: Callable[[ReplyUpdate.Piece], object]) -> Reply:
-        refuse(spec_faults(Spec(generation_params=request.generation_params), self._settings))
-        endpoint, start = (await self._holds.running(request.deployment)).endpoint, time.monotonic()
-        route, prompt = prompt_of(request)
-        reply = Reply(model_input=prompt.get("prompt") or json.dumps(prompt["messages"], ensure_ascii=False))
+    async def _reply(self, request: PredictRequest, tell: Tell) -> Reply:
+        spec = Spec(generation_params=request.generation_params, chat_template_kwargs=request.chat_template_kwargs)
+        refuse(request_faults(spec, self._settings))
+        endpoint = (await self._holds.running(request.deployment)).endpoint
+        return await _Exchange(self._caller, endpoint, self._traits[endpoint], request, tell).reply()
 
-        async def sample(index: int) -> Candidate:
-            body = prompt | sampling_of(request, index) | {"model": endpoints.parse(endpoint).model}
-            candidate, chances = Candidate(), list[float]()
-            async with contextlib.aclosing(self._caller.chunks(endpoint, route, body)) as chunks:
-                async for chunk in chunks:
-                    reply.input_tokens = chunk.prompt_tokens or reply.input_tokens
-                    reply.output_tokens += chunk.completion_tokens
-                    for choice in chunk.choices[:1]:
-                        chances += choice.log_probabilities
-                        if choice.text or choice.finish_reason:
-                            reply.first_token_seconds = reply.first_token_seconds or time.monotonic() - start
-                            piece = ReplyUpdate.Piece(index=index, text=choice.text, finish_reason=_reason(choice))
-                            candidate.text += piece.text
-                            candidate.finish_reason = piece.finish_reason or candidate.finish_reason
-                            tell(piece)
-            if not candidate.finish_reason:
-                raise Unavailable(f"{endpoint} ended its answer early")
-            is_stopped = candidate.finish_reason == Candidate.FINISH_REASON_STOP
-            candidate.reward = standing(candidate.text, is_stopped, sum(chances) / max(1, len(chances)))
-            return candidate
 
-        reply.candidates.extend(await together(map(sample, range(request.generation_params.best_of or 1))))
+class _Exchange:
+    """One of our requests, as a request to the endpoint for each candidate."""
+
+    def __init__(self, caller: Caller, endpoint: str, traits: Traits, request: PredictRequest, tell: Tell) -> None:
+        self._caller, self._endpoint, self._traits, self._request, self._tell = caller, endpoint, traits, request, tell
+        self._prompt, self._start, self._waited = (
+            prompt_of(request),
+            time.monotonic(),
+            collections.defaultdict[int, float](float),
+        )
+        body = self._prompt.body
+        text = body["prompt"] if "prompt" in body else json.dumps(body["messages"], ensure_ascii=False)
+        self._reply = Reply(model_input=text, dropped=self._prompt.dropped)
+
+    async def reply(self) -> Reply:
+        """Without logprobs nothing can choose among candidates, so only one is paid for until it has sent some."""
+        reply, indices = self._reply, range(self._request.generation_params.best_of or 1)
+        if is_ranked(self._request) and not self._traits.has_logprobs:
+            reply.candidates.append(await self._sample(0))
+            indices = indices[1:] if self._traits.has_logprobs else range(0)
+        reply.candidates.extend(await together(map(self._sample, indices)))
         reply.model_output = max(reply.candidates, key=lambda candidate: candidate.reward).text
+        reply.queue_seconds = max(self._waited.values(), default=0)
         return reply
 
+    async def _sample(self, index: int) -> Candidate:
+        """An endpoint has one limit for reasoning and reply. One that spends it on reasoning gets more."""
+        budget = 0 if self._request.HasField("text") else reasoning_tokens(self._request.generation_params)
+        extra = budget if self._traits.reasons else 0
+        candidate = await self._ask(index, extra)
+        if (
+            budget
+            and not extra
+            and candidate.finish_reason == Candidate.FINISH_REASON_LENGTH
+            and not candidate.text.strip()
+        ):
+            self._traits.reasons, first = True, candidate
+            candidate = await self._ask(index, budget)
+            candidate.text = first.text + candidate.text  # its white space has been streamed
+        self._traits.reasons |= bool(candidate.reasoning)
+        self._tell(ReplyUpdate.Piece(index=index, finish_reason=candidate.finish_reason))
+        return candidate
 
-def prompt_of(request: PredictRequest) -> tuple[str, dict[str, Any]]:
-    """The route, and what it is asked. Without a formatter, the endpoint applies its own chat template."""
-    if request.token_ids:
-        raise BadInput("an outside endpoint takes text, not token ids")
-    if not request.HasField("conversation"):
-        return "completions", {"prompt": request.text}
-    script = _fitted(Script.of(request.conversation, str), request.generation_params.max_input_tokens)
-    if request.HasField("formatter"):
-        return "completions", {"prompt": render(completed(request.formatter), script)}
-    return "chat/completions", {"messages": script.messages() or [message("system", "")]}
+    async def _ask(self, index: int, reasoning_budget: int) -> Candidate:
+        route, reply, candidate, chances = self._prompt.route, self._reply, Candidate(), list[float]()
+        body = (
+            self._prompt.body
+            | sampling_of(self._request, route, index)
+            | {"model": endpoints.parse(self._endpoint).model}
+        )
+        body["max_tokens"] = self._request.generation_params.max_output_tokens + reasoning_budget
+        splitter = None if self._request.HasField("text") else Splitter()
 
+        def on_wait(seconds: float) -> None:
+            self._waited[index] += seconds
 
-def sampling_of(request: PredictRequest, index: int) -> dict[str, Any]:
-    """What OpenAI itself does not know is sent only where it is asked for."""
-    params, seed = request.generation_params, given(request, "seed")
-    is_chat = request.HasField("conversation") and not request.HasField("formatter")
-    optional = {key: getattr(params, key) for key in ("top_k", "min_p", "presence_penalty", "frequency_penalty")}
-    optional |= {"stop": [*params.stopping_words], "ignore_eos": request.ignore_eos}
-    optional |= {"logprobs": params.best_of > 1 and (is_chat or 1)}
-    body = {"temperature": params.temperature, "top_p": params.top_p, "max_tokens": params.max_output_tokens}
-    body |= {"stream": True} | ({} if seed is None else {"seed": (seed * params.best_of + index) % 2**31})
-    return body | {"stream_options": {"include_usage": True}} | {key: value for key, value in optional.items() if value}
+        async with contextlib.aclosing(self._caller.chunks(self._endpoint, route, body, on_wait)) as chunks:
+            async for chunk in chunks:
+                reply.input_tokens = chunk.prompt_tokens or reply.input_tokens
+                reply.output_tokens += chunk.completion_tokens
+                for choice in chunk.choices[:1]:
+                    chances += choice.log_probabilities
+                    is_last = bool(choice.finish_reason or candidate.finish_reason)
+                    thought, text = splitter.add(choice.text, is_last) if splitter else ("", choice.text)
+                    piece = ReplyUpdate.Piece(
+                        index=index, text=text + choice.refusal, reasoning=choice.reasoning + thought
+                    )
+                    candidate.text += piece.text
+                    candidate.reasoning += piece.reasoning
+                    candidate.refused |= bool(choice.refusal) or choice.finish_reason == "refusal"
+                    candidate.finish_reason = self._reason(choice) or candidate.finish_reason
+                    if piece.text or piece.reasoning or is_last:
+                        reply.first_token_seconds = reply.first_token_seconds or time.monotonic() - self._start
+                    if piece.text or piece.reasoning:
+                        self._tell(piece)
+        if not candidate.finish_reason:
+            raise Unavailable(f"{self._endpoint} ended its answer early")
+        self._traits.has_logprobs |= bool(chances)
+        is_stopped = candidate.finish_reason == Candidate.FINISH_REASON_STOP
+        candidate.reward = standing(candidate.text, is_stopped, sum(chances) / max(1, len(chances)))
+        return candidate
 
-
-def _fitted(script: Script, tokens: int) -> Script:
-    """The newest turns that fit, and at least the end of the last."""
-    room = tokens * CHARACTERS_PER_TOKEN
-    memory = (script.memory or "")[: room // 2]
-    prompt = (script.prompt or "")[: room // 2 - len(memory)]
-    room, kept = room - len(memory) - len(prompt), list[Any]()
-    for line in reversed(script.lines):
-        if kept and len(line.message) > room:
-            break
-        kept.insert(0, line._replace(message=line.message[-room:]))
-        room -= len(line.message) + 4 * CHARACTERS_PER_TOKEN  # for its role's tokens
-    return Script(script.bot_name, script.user_name, memory, prompt, tuple(kept))
-
-
-def _reason(choice: Choice) -> Candidate.FinishReason.ValueType:
-    known = {"": Candidate.FINISH_REASON_UNSPECIFIED, "length": Candidate.FINISH_REASON_LENGTH}
-    return known.get(choice.finish_reason, Candidate.FINISH_REASON_STOP)
+    def _reason(self, choice: Choice) -> Candidate.FinishReason.ValueType:
+        if choice.finish_reason in ("error", "abort"):
+            raise Unavailable(f"{self._endpoint} ended its answer with an error")
+        return REASONS.get(choice.finish_reason, Candidate.FINISH_REASON_STOP)

@@ -9,7 +9,6 @@ from typing import Any
 from google.protobuf.empty_pb2 import Empty
 
 from greenroom.core import endpoints
-from greenroom.core.chores import regularly
 from greenroom.core.database import Database
 from greenroom.deployer import templater
 from greenroom.deployer.fleet import Fleet
@@ -98,8 +97,12 @@ async def _open(host: Host) -> AsyncIterator[Deployer]:
             budget = stack.enter_context(contextlib.closing(Budget(settings, find_hardware(settings).devices)))
             runtime = fleet = await stack.enter_async_context(contextlib.aclosing(Fleet(host, holds, budget)))
             await fleet.reconcile()
-            await stack.enter_async_context(regularly(fleet.make_room, CHECK_SECONDS))
-        await stack.enter_async_context(regularly(runtime.reconcile, settings.takeover_seconds / 2))
+            await stack.enter_async_context(
+                host.loops.every(CHECK_SECONDS, "unloading idle predictors", fleet.make_room)
+            )
+        await stack.enter_async_context(
+            host.loops.every(settings.takeover_seconds / 2, "reconciling deployments", runtime.reconcile)
+        )
         deployer = Deployer(host, holds, runtime)
         async with contextlib.aclosing(deployer.relay):
             yield deployer

@@ -64,7 +64,9 @@ def _ours(own: Template, settings: Settings, engine_url: str = "") -> dict[str, 
     job = {"name": f"deployments/{own.deployment_id}", "artifact": own.artifact_digest, "memory": own.memory_bytes}
     job |= {"engine": own.engine, "engine_url": engine_url}
     variables = {pods.PREDICTOR_VARIABLE: json.dumps(job), "GREENROOM_GRPC_PORT": str(PORT)}
-    made = pods.container(settings, "kserve-container", "greenroom.predictor.pod", variables)
+    made = pods.container(
+        settings, "kserve-container", "greenroom.predictor.pod", variables, devices=int(not engine_url)
+    )
     made["ports"] = [{"name": "grpc", "containerPort": PORT, "protocol": "TCP"}]
     return made | _probes({"grpc": {"port": PORT}}, settings)
 
@@ -74,7 +76,7 @@ def _vllm(own: Template, resources: dict[str, Any], settings: Settings) -> dict[
         "modelFormat": {"name": "huggingface"},
         # Without the last slash, it would be a prefix of other keys too.
         "storageUri": f"{settings.store.rstrip('/')}/{artifact_prefix(own.artifact_digest)}/",
-        "args": ["--backend=vllm"],
+        "args": ["--backend=vllm", "--disable_log_requests"],  # or every prompt goes to the pod's log
         "resources": resources,
     } | _probes({"httpGet": {"path": "/openai/v1/models", "port": PORT}}, settings)
 

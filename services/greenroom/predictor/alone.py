@@ -3,10 +3,8 @@
 import time
 from collections.abc import AsyncGenerator
 
-from greenroom.core.documents import given
 from greenroom.core.errors import NotFound
 from greenroom.predictor.model import Model
-from greenroom.prompts.spec import reward_of, with_defaults
 from greenroom.v1.generation_pb2 import Reply, ReplyUpdate
 from greenroom.v1.predictor_pb2 import PredictRequest
 from greenroom.v1.submission_pb2 import Spec
@@ -24,9 +22,7 @@ class Alone:
     async def settings(self, name: str, seed: int | None = None) -> PredictRequest:
         if name != self._name:
             raise NotFound(f"there is no model {name}; this predictor serves {self._name}")
-        params, _ = with_defaults(self._spec, self._model.has_chat_template)
-        formatter = given(self._spec, "formatter")
-        return PredictRequest(generation_params=params, formatter=formatter, reward=reward_of(self._spec))
+        return self._model.request_of(self._spec)
 
     async def predict(self, request: PredictRequest) -> Reply:
         return await self._model.reply(request)

@@ -5,19 +5,22 @@ from typing import Any
 
 import httpx2
 
-from greenroom.core.errors import BadInput, Exhausted, GreenroomError, Unavailable
+from greenroom.core.errors import BadInput, Exhausted, Fault, GreenroomError, Unavailable
 from greenroom.engine.request import News, Request, Sequence
 from greenroom.predictor.servers import LAST_WORDS_BYTES, WATCH_SECONDS
 from greenroom.protocols.chunks import Choice, chunks_of
+from greenroom.rpc.credentials import showing
 
 
 class External:
     """Takes requests as an Engine does. The server gets token ids, so the prompt is exactly ours."""
 
-    def __init__(self, name: str, url: str, max_waiting: int) -> None:
+    def __init__(self, name: str, url: str, key: str, max_waiting: int) -> None:
         self._name, self._max_waiting, self._requests = name, max_waiting, 0
-        self._model = httpx2.get(f"{url}/v1/models", trust_env=False).json()["data"][0]["id"]
-        self._client = httpx2.AsyncClient(base_url=url, trust_env=False, timeout=None, limits=httpx2.Limits())
+        self._model = httpx2.get(f"{url}/v1/models", headers=showing(key), trust_env=False).json()["data"][0]["id"]
+        self._client = httpx2.AsyncClient(
+            base_url=url, headers=showing(key), trust_env=False, timeout=None, limits=httpx2.Limits()
+        )
 
     async def generate(self, request: Request) -> list[Sequence]:
         if self._requests >= self._max_waiting:
@@ -38,6 +41,8 @@ class External:
             self._requests -= 1
         if not all(sequence.finished for sequence in request.sequences):
             raise Unavailable(f"{self._name} ended its answer early")
+        if any(own.stopped and len(own.token_ids) < request.params.min_tokens for own in request.sequences):
+            raise BadInput.of(Fault("generation_params.min_tokens", f"{self._name} does not keep to it"))
         return request.replies
 
     def _body(self, request: Request) -> dict[str, Any]:
@@ -57,9 +62,9 @@ class External:
             "return_token_ids": True,
             "preserved_tokens": request.control_words,
             "cache_prompt": request.uses_cache,
-            # Ours has no such penalty. Left unsaid, a server would take one from the checkpoint's generation config.
-            "repetition_penalty": 1.0,
-            "repeat_penalty": 1.0,
+            "repetition_penalty": params.repetition_penalty,  # even 1, or the checkpoint's generation config decides
+            "repeat_penalty": params.repetition_penalty,
+            "min_tokens": params.min_tokens,
         }
 
     def _refusal(self, status: int, text: str) -> GreenroomError:

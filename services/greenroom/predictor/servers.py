@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import secrets
 import socket
 import subprocess
 import time
@@ -13,10 +14,12 @@ import httpx2
 from greenroom.core import disk
 from greenroom.core.errors import GreenroomError, Unavailable, WrongState
 from greenroom.core.settings import Server, Settings
+from greenroom.rpc.credentials import showing
 from greenroom.workers import processes
 
 LAST_WORDS_BYTES = 600
 WATCH_SECONDS = 0.2
+KEY_VARIABLES = ("VLLM_API_KEY", "LLAMA_API_KEY", "GREENROOM_ENGINE_KEY")
 
 
 class Child:
@@ -28,6 +31,7 @@ class Child:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
         self._name, self._log, self.url = name, scratch / "server.log", f"http://127.0.0.1:{port}"
+        self.key = secrets.token_hex(32)  # or every account on the machine could use its port
         self._values = {"{model}": str(folder), "{port}": str(port), "{scratch}": str(scratch)}
         try:
             self._start(server)
@@ -52,7 +56,9 @@ class Child:
             raise WrongState(f"preparing the model for {self._name} failed: {self._last_words()}")
         self._process, deadline = self._spawn(server.command), time.monotonic() + server.start_seconds
         if not answers(
-            self.url + server.health_path, lambda: self._process.poll() is None and time.monotonic() < deadline
+            self.url + server.health_path,
+            self.key,
+            lambda: self._process.poll() is None and time.monotonic() < deadline,
         ):
             how = "exited" if self._process.poll() is not None else f"was not ready in {server.start_seconds:g} s"
             raise WrongState(f"{self._name} {how}: {self._last_words()}")
@@ -60,9 +66,12 @@ class Child:
     def _spawn(self, command: list[str]) -> subprocess.Popen[bytes]:
         for placeholder, value in self._values.items():
             command = [argument.replace(placeholder, value) for argument in command]
+        environment = os.environ | dict.fromkeys(KEY_VARIABLES, self.key)
         try:
             with self._log.open("ab") as output:
-                return subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+                return subprocess.Popen(
+                    command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=environment
+                )
         except OSError as error:
             advice = f"install it, or set the command of [engines.{self._name}] in config.toml"
             raise WrongState(f"cannot run {command[0]} ({error.strerror}); {advice}") from None
@@ -71,8 +80,8 @@ class Child:
         return self._log.read_bytes()[-LAST_WORDS_BYTES:].decode(errors="replace").strip()
 
 
-def answers(url: str, is_worth_waiting: Callable[[], bool]) -> bool:
-    with httpx2.Client(trust_env=False) as client:
+def answers(url: str, key: str, is_worth_waiting: Callable[[], bool]) -> bool:
+    with httpx2.Client(headers=showing(key), trust_env=False) as client:
         while is_worth_waiting():
             try:
                 if client.get(url).is_success:

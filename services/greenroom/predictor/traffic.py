@@ -39,7 +39,8 @@ class Traffic:
         self._is_drained = True
 
     async def _mark_chat(self) -> None:
-        self._chat.set()
+        with contextlib.suppress(OSError):  # a full disk must not stop chat
+            self._chat.set()
 
     async def _any_chat(self) -> Exception:
         while not self._chat.is_fresh():

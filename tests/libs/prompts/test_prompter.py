@@ -72,7 +72,7 @@ def test_a_base_model_gets_the_default_formatter(tmp_path):
 def test_the_demo_models_prompt_is_that_of_apply_chat_template(demo_model, settings):
     ours, theirs = Prompter(open_source(demo_model, "", settings)), AutoTokenizer.from_pretrained(demo_model)
     for conversation, messages in ((MIRA, MESSAGES), (said("Hi 2024!"), [{"role": "user", "content": "Hi 2024!"}])):
-        assert render(ours, conversation) == (
+        assert render(ours, conversation)[:2] == (
             theirs.apply_chat_template(messages, add_generation_prompt=True, tokenize=False),
             theirs.apply_chat_template(messages, add_generation_prompt=True)["input_ids"],
         )
@@ -81,7 +81,7 @@ def test_the_demo_models_prompt_is_that_of_apply_chat_template(demo_model, setti
 
 def test_templates_get_what_transformers_gives_them(tmp_path):
     template = (
-        "{% for m in messages %}\n  {% if loop.index > 2 %}{% break %}{% endif %}\n"
+        "{% for m in messages %}\n  {% if loop.index > 3 %}{% break %}{% endif %}\n"
         "{%- generation -%} {{ m | tojson }}é{{ eos_token }} {% endgeneration %}\n{% endfor %}{{ tools is none }}"
     )
     ours = render(prompter(tmp_path, chat_template=template), MIRA)

@@ -1,0 +1,69 @@
+"""Jinja's sandbox for chat templates, with the names that `transformers` gives them and a limit on their work."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Sized
+from contextvars import ContextVar
+from datetime import datetime
+from typing import Any, NoReturn
+
+import jinja2
+from jinja2 import meta, nodes
+from jinja2.runtime import Context
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+# For one rendering: so many, and more for each message. Some templates look at all later messages for each one.
+LOOP_TURNS, LOOP_TURNS_PER_MESSAGE = 1_000_000, 100
+MAX_CHARACTERS, MAX_EXPONENT = 2**26, 64
+
+_turns_left: ContextVar[int] = ContextVar("turns_left")
+
+
+class Template:
+    """Raises jinja2.TemplateError, or whatever the template's expressions do."""
+
+    def __init__(self, source: str) -> None:
+        jinja = _Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"])
+        jinja.filters["tojson"] = lambda value, **options: json.dumps(value, **{"ensure_ascii": False} | options)
+        jinja.filters["counted"] = _counted
+        jinja.globals |= {"raise_exception": _refuse, "strftime_now": lambda form: datetime.now().strftime(form)}
+        # {% generation %} only marks the tokens to train on.
+        source = re.sub(r"(\{%[-+]?\s*)generation(\s*-?%\})", r"\1if true\2", source)
+        source = re.sub(r"(\{%[-+]?\s*)endgeneration(\s*-?%\})", r"\1endif\2", source)
+        tree = jinja.parse(source)
+        self.variables = meta.find_undeclared_variables(tree)
+        for loop in [*tree.find_all(nodes.For)]:
+            loop.iter = nodes.Filter(loop.iter, "counted", [], [], None, None, lineno=loop.lineno)
+        self._template = jinja.from_string(tree)
+
+    def render(self, messages: list[dict[str, str]], variables: dict[str, Any]) -> str:
+        _turns_left.set(LOOP_TURNS + LOOP_TURNS_PER_MESSAGE * len(messages))
+        parts, size = [], 0
+        for part in self._template.generate({"tools": None, "documents": None} | variables, messages=messages):
+            parts.append(part)
+            if (size := size + len(part)) > MAX_CHARACTERS:
+                _refuse(f"it writes over {MAX_CHARACTERS:,} characters")
+        return "".join(parts)
+
+
+class _Sandbox(ImmutableSandboxedEnvironment):
+    intercepted_binops = frozenset(["*", "**"])
+
+    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
+        sizes = [len(own) if isinstance(own, Sized) else abs(own) for own in (left, right)]
+        if sizes[0] * sizes[1] > MAX_CHARACTERS or (operator == "**" and sizes[1] > MAX_EXPONENT):
+            _refuse(f"it computes a value that is too large, with {operator}")
+        return super().call_binop(context, operator, left, right)
+
+
+@jinja2.pass_context  # or Jinja would count a constant list once, while it compiles
+def _counted(_: Context, items: Iterable[Any]) -> Iterator[Any]:
+    for item in items:
+        _turns_left.set(left := _turns_left.get() - 1)
+        if left < 0:
+            _refuse(f"it loops over {LOOP_TURNS:,} times")
+        yield item
+
+
+def _refuse(reason: Any) -> NoReturn:
+    raise jinja2.TemplateError(str(reason))

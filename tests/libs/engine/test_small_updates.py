@@ -1,0 +1,31 @@
+"""Updates smaller than a step of bf16, where products are in bf16 as on a GPU. Here the CPU computes in it."""
+
+import pytest
+import torch
+
+from greenroom.engine import linear, weights
+
+
+@pytest.fixture(autouse=True)
+def as_on_a_gpu(monkeypatch):
+    monkeypatch.setattr(weights, "float_type", lambda device: torch.bfloat16)
+    monkeypatch.setattr(linear, "native", lambda tensor: tensor)
+    monkeypatch.setattr(linear, "rounds_inputs", lambda scheme, device: False)
+
+
+# Each row of the base sums to 0, so the output for an input of ones is the update's alone: 64 * 2e-5.
+BASE = torch.tensor([0.02, -0.02] * 32, dtype=torch.bfloat16).expand(8, 64)
+ONES, EXPECTED = torch.ones(1, 64, dtype=torch.bfloat16), torch.full((1, 8), 64 * 2e-5, dtype=torch.bfloat16)
+
+
+def stored(**tensors):
+    return weights.Weights([f"{name}.weight" for name in tensors], lambda name: tensors[name[0]], torch.device("cpu"))
+
+
+def test_a_fine_tune_that_is_stored_in_fp32_is_served_with_its_update():
+    torch.testing.assert_close(stored(q=BASE.float() + 2e-5).linear("q")(ONES), EXPECTED)
+
+
+def test_an_adapter_is_sampled_with_its_update():
+    adapted = weights.AdaptedWeights(stored(q=BASE, k=BASE), {"k": (torch.ones(1, 64), torch.full((8, 1), 2e-5))})
+    torch.testing.assert_close(adapted.linear("q", "k")(ONES), torch.cat([0 * EXPECTED, EXPECTED], 1))

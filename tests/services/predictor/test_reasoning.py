@@ -1,0 +1,96 @@
+"""Replies of a model that follows a script, through the predictor's real prompts, requests and stream."""
+
+import asyncio
+
+import pytest
+import tokenizers
+
+from greenroom.client.specs import parse_spec
+from greenroom.formats.config import ModelConfig
+from greenroom.predictor.sampler import Sampler
+from greenroom.predictor.tasks import task_of
+from greenroom.prompts.prompter import Prompter
+from greenroom.stores.source import open_source
+from greenroom.v1.predictor_pb2 import PredictRequest
+from tests.support.models import CHATML, save_tokenizer
+
+OPENED = "<|im_start|>assistant\n"
+SWITCH = CHATML + "{% if enable_thinking is false %}<think>\n\n</think>\n\n{% endif %}"
+THOUGHT = "The user is cold.\nI should say so."
+
+
+def thinker(written):
+    """All that it would write after what has been `written` of its turn."""
+    if "</think>" in written:
+        return ("\n\nCome in.<|im_end|>\nuser\nThanks!").removeprefix(written.partition("</think>")[2])
+    return f"<think>{THOUGHT}\n</think>\n\nCome in.".removeprefix(written)
+
+
+def answer(folder, settings, template=CHATML, spec=None, is_special=False, model=thinker):
+    save_tokenizer(folder, template)
+    if is_special:
+        (tokenizer := tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))).add_special_tokens(
+            ["<think>", "</think>"]
+        )
+        tokenizer.save(str(folder / "tokenizer.json"))
+    prompter, pieces, (spec, _) = Prompter(open_source(str(folder), "", settings)), [], parse_spec(spec)
+    asked = PredictRequest(conversation={"chat_history": [{"sender": "user", "message": "Brr."}]})
+    asked.MergeFrom(
+        PredictRequest(generation_params=spec.generation_params, chat_template_kwargs=prompter.variables(spec))
+    )
+    _, task = task_of(asked, prompter, ModelConfig(max_position_embeddings=4096), settings)
+
+    async def generate(request):
+        written = prompter.tokenizer.decode(request.prompt, keep_controls=True).rpartition(OPENED)[2]
+        for token in prompter.tokenizer.encode_more(model(written) + "</s>"):
+            if request.active:
+                request.advance([(token, 0.0)] * len(request.active))
+        return request.replies
+
+    sampled = asyncio.run(Sampler(generate, prompter.tokenizer, task, pieces.extend, uses_cache=True).run())
+    for index, own in enumerate(sampled):
+        streamed = [piece for piece in pieces if piece.index == index]
+        assert ("".join(p.text for p in streamed), "".join(p.reasoning for p in streamed)) == (
+            own.reply.text,
+            own.reasoning,
+        )
+        assert [bool(piece.finish_reason) for piece in streamed] == [False] * (len(streamed) - 1) + [True]
+    [found] = {(own.reasoning.strip(), own.reply.text) for own in sampled}
+    assert len(sampled) == task.sampling.best_of
+    return found
+
+
+def test_thinking_is_off_where_the_template_allows_unless_the_spec_turns_it_on(tmp_path, settings):
+    assert answer(tmp_path, settings, SWITCH) == ("", "Come in.")
+    assert answer(tmp_path, settings, SWITCH, {"chat_template_kwargs": {"enable_thinking": True}}) == (
+        THOUGHT,
+        "Come in.",
+    )
+
+
+@pytest.mark.parametrize("template", [CHATML, CHATML + "<think>"], ids=["the model opens it", "the prompt does"])
+@pytest.mark.parametrize("is_special", [False, True])
+@pytest.mark.parametrize("params", [{"max_output_tokens": 12}, {"temperature": 0}, {"stopping_words": ["\n"]}], ids=str)
+def test_reasoning_stays_apart_from_the_reply_and_takes_none_of_its_tokens(
+    tmp_path, settings, template, is_special, params
+):
+    assert answer(tmp_path, settings, template, {"generation_params": params}, is_special) == (THOUGHT, "Come in.")
+
+
+def test_reasoning_that_runs_out_of_its_budget_is_closed_and_a_reply_still_follows(tmp_path, settings):
+    params = {"max_output_tokens": 12, "max_reasoning_tokens": 16}
+    reasoning, reply = answer(tmp_path, settings, spec={"generation_params": params})
+    assert reply == "Come in." and THOUGHT.startswith(reasoning) and 0 < len(reasoning) < len(THOUGHT)
+
+
+@pytest.mark.parametrize("text", ["<thin ice", "<", " ", "I write <think> first."])
+def test_a_reply_that_only_looks_like_reasoning_is_a_reply(tmp_path, settings, text):
+    assert answer(tmp_path, settings, model=lambda _: text) == ("", text)
+
+
+def test_no_stopping_word_ends_a_reply_before_min_tokens(tmp_path, settings):
+    params = {"stopping_words": ["!"], "min_tokens": 4}
+    assert answer(tmp_path, settings, spec={"generation_params": params}, model=lambda _: "A!Z Z Z Z!B") == (
+        "",
+        "A!Z Z Z Z",
+    )
