@@ -31,19 +31,19 @@ class JobCalls(Connection):
         on_upload: Report = unreported,
     ) -> pb.Job:
         """Queues a job, or returns the same one from before. `check` runs the preflight alone."""
-        from greenroom.client.upload import upload_data
+        from greenroom.client.upload import uploaded_data
 
         message, faults = parse_train_spec(spec)
         request = pb.CreateTrainingJobRequest(spec=message, validate_only=check or bool(faults))
         try:
-            request.data.upload = upload_data(Path(data).expanduser(), self.stub, self._settings, on_upload)
-            request.model, request.data.name = self._reachable(model, request, on_upload), os.fspath(data)
-            on_upload("checking the model and the data", 0, 0)
-            job = self._create_job(self.stub.CreateTrainingJob, request, wait)
+            with uploaded_data(Path(data).expanduser(), self.stub, self._settings, on_upload) as request.data.upload:
+                request.model, request.data.name = self._reachable(model, request, on_upload), os.fspath(data)
+                on_upload("checking the model and the data", 0, 0)
+                job = self._create_job(self.stub.CreateTrainingJob, request, wait=False)
         except BadInput as error:
             refuse(faults + error.faults_or("data"))
         refuse(faults)
-        return job
+        return self.wait_job(job.job_id) if wait and not check else job
 
     def merge(
         self, recipe: Document, *, wait: bool = True, check: bool = False, on_upload: Report = unreported

@@ -1,9 +1,13 @@
 """Sending files to the gateway: a job's data, and a model's folder if the gateway is on another machine."""
 
+import contextlib
 import re
+import uuid
 from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
 from pathlib import Path
 
+import grpc
 from tenacity import Retrying
 
 from greenroom.core import retries
@@ -14,10 +18,17 @@ from greenroom.core.settings import GIB, MIB, Settings
 from greenroom.formats.checkpoint import inspect
 from greenroom.formats.classifier import files_of, inspect_classifier
 from greenroom.rpc.status import translated
-from greenroom.stores.artifacts import file_of
+from greenroom.stores.artifacts import digest_of, file_of
 from greenroom.stores.source import Source, open_source
 from greenroom.v1.gateway_pb2_grpc import GatewayServiceStub
-from greenroom.v1.storage_pb2 import CreateUploadRequest, FinishUploadRequest, Upload, WriteUploadRequest
+from greenroom.v1.resources_pb2 import File
+from greenroom.v1.storage_pb2 import (
+    CreateUploadRequest,
+    DeleteUploadRequest,
+    FinishUploadRequest,
+    Upload,
+    WriteUploadRequest,
+)
 
 CHUNK_BYTES = MIB
 
@@ -35,25 +46,39 @@ def upload_classifier(folder: Path, gateway: GatewayServiceStub, settings: Setti
     return _send(source, files_of(classifier), gateway, settings, unreported)
 
 
-def upload_data(path: Path, gateway: GatewayServiceStub, settings: Settings, report: Report) -> str:
+@contextlib.contextmanager
+def uploaded_data(path: Path, gateway: GatewayServiceStub, settings: Settings, report: Report) -> Iterator[str]:
+    """The digest of a copy of a data file, which the mesh has only for as long as the block lasts."""
     if not path.is_file():
         raise BadInput.of(Fault("data", f"{path} is not a file"))
     if path.stat().st_size > MAX_BYTES:
         raise BadInput.of(Fault("data", f"{path} is over the limit of {MAX_BYTES // GIB} GiB"))
     suffix = path.suffix.lower() if re.fullmatch(r"\.\w{1,16}", path.suffix, re.ASCII) else ""
-    return _send_files({f"data{suffix}": path}, lambda: None, gateway, settings, report)
+    report("hashing", 0, 0)
+    # Under a name of its own, so that deleting it takes nothing from another command with the same file.
+    file = file_of(f"data-{uuid.uuid4().hex}{suffix}", path)
+    try:
+        yield _send_files([file], {file.path: path}, lambda: None, gateway, settings, report)
+    finally:
+        with contextlib.suppress(grpc.RpcError, CancelledError):  # it then goes after a day
+            gateway.DeleteUpload(DeleteUploadRequest(name=f"uploads/{digest_of([file]).removeprefix('sha256:')}"))
 
 
 def _send(source: Source, names: list[str], gateway: GatewayServiceStub, settings: Settings, report: Report) -> str:
     paths = {name: source.fetch(name, report) for name in names}
-    return _send_files(paths, source.check_unchanged, gateway, settings, report)
+    report("hashing", 0, 0)
+    files = [file_of(name, path) for name, path in paths.items()]
+    return _send_files(files, paths, source.check_unchanged, gateway, settings, report)
 
 
 def _send_files(
-    paths: dict[str, Path], check: Callable[[], None], gateway: GatewayServiceStub, settings: Settings, report: Report
+    files: list[File],
+    paths: dict[str, Path],
+    check: Callable[[], None],
+    gateway: GatewayServiceStub,
+    settings: Settings,
+    report: Report,
 ) -> str:
-    report("hashing", 0, 0)
-    files = [file_of(name, path) for name, path in paths.items()]
     total = sum(file.size_bytes for file in files)
 
     def chunks(state: Upload) -> Iterator[WriteUploadRequest]:

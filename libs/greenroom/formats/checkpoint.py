@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from greenroom.core.errors import Fault
 from greenroom.core.names import fingerprint
 from greenroom.core.settings import MIB
-from greenroom.formats.adapter import Delta, merge_plan
+from greenroom.formats.adapter import Delta, embedding_and_head, merge_plan
 from greenroom.formats.config import ModelConfig, causal_models
 from greenroom.formats.families import Json
 from greenroom.formats.layout import mismatches
@@ -37,6 +37,13 @@ class Checkpoint:
     tensors: list[Tensor] = field(default_factory=list)
     deltas: dict[str, Delta] = field(default_factory=dict)  # an adapter's, by the name of the tensor they change
     faults: list[Fault] = field(default_factory=list)
+    merge_version: int = 1  # raise it for the adapters whose merged weights change, so that no stored result is reused
+
+    @property
+    def has_head(self) -> bool:
+        """Whether it stores a head beside its embeddings, which `transformers` then uses whatever the config says."""
+        head = embedding_and_head(self.tensors)[1]
+        return any(tensor.name == head for tensor in self.tensors)
 
     @property
     def side_files(self) -> list[str]:
@@ -91,12 +98,27 @@ def read_checkpoint(source: Source, check_architecture: Callable[[Checkpoint], N
 
 
 def content_of(checkpoint: Checkpoint) -> str:
-    """The same for the same files, wherever they lie."""
+    """The same for the same weights, wherever they lie."""
+    return as_merged(files_hash(checkpoint), checkpoint)
+
+
+def as_merged(files: str, checkpoint: Checkpoint) -> str:
+    """The content that a checkpoint with this `files_hash` has."""
+    return files if checkpoint.merge_version == 1 else fingerprint(files, checkpoint.merge_version)
+
+
+def files_hash(checkpoint: Checkpoint) -> str:
     names = checkpoint.files
     with ThreadPoolExecutor(4) as pool:
         content = fingerprint(*zip(names, pool.map(checkpoint.source.content_id, names), strict=True))
     checkpoint.source.check_unchanged()
     return content
+
+
+def untied(config: Json) -> Json:
+    """The config of a model whose head is no longer its embeddings."""
+    inner = {"text_config": untied(config["text_config"])} if isinstance(config.get("text_config"), dict) else {}
+    return config | inner | {"tie_word_embeddings": False}
 
 
 def read_json(source: Source, name: str) -> Json:
@@ -177,7 +199,16 @@ def _read_adapter(checkpoint: Checkpoint) -> None:
         if ADAPTER_WEIGHTS not in source.files:
             raise ValueError(f"has no {ADAPTER_WEIGHTS}; pickled weights are never read")
         own = read_header(ADAPTER_WEIGHTS, source.files[ADAPTER_WEIGHTS].size, source.read)
-        checkpoint.tensors, checkpoint.deltas = merge_plan(read_json(source, ADAPTER_CONFIG), own, checkpoint.tensors)
+        merge = merge_plan(read_json(source, ADAPTER_CONFIG), own, checkpoint.tensors)
+        checkpoint.tensors, checkpoint.deltas = merge.tensors, merge.deltas
+        ends = embedding_and_head(merge.tensors)
+        changes_an_end = any(
+            t.name in ends and (t.file == ADAPTER_WEIGHTS or t.name in merge.deltas) for t in merge.tensors
+        )
+        if merge.unties or (checkpoint.config.tie_word_embeddings and changes_an_end and checkpoint.has_head):
+            checkpoint.raw_config, checkpoint.config.tie_word_embeddings = untied(checkpoint.raw_config), False
+        if merge.unties or any(delta.start for delta in merge.deltas.values()):
+            checkpoint.merge_version = 2
         checkpoint.shards.append(ADAPTER_WEIGHTS)
     except (ValueError, TypeError, AttributeError, re.error) as error:
         checkpoint.add_fault(f"the adapter {error}")

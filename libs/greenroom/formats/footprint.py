@@ -19,7 +19,7 @@ def quantizing_bytes(checkpoint: Checkpoint) -> int:
 def serving_bytes(checkpoint: Checkpoint, profile: Profile, request_tokens: int, cache: int, on_cpu: bool) -> int:
     """With a cache of `cache` bytes, or of one request's size if that is more."""
     outputs = [output for tensor in checkpoint.tensors for output in profile.outputs(tensor)]
-    weights = sum(t.elements * _float_bytes(on_cpu) if t.dtype in FLOATS else t.size for t in outputs)
+    weights = sum(max(t.size, t.elements * _float_bytes(on_cpu)) if t.dtype in FLOATS else t.size for t in outputs)
     request = request_tokens * checkpoint.config.cache_values_per_token * _float_bytes(on_cpu)
     return RUNTIME_BYTES + weights + max(cache, request)
 

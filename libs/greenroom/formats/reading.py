@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from greenroom.core.errors import Aborted, BadInput, Fault, WrongState
+from greenroom.formats.adapter import OLORA, Delta
 from greenroom.formats.tensors import Tensor
 from greenroom.kernels.cpu import floats
 from greenroom.kernels.cpu.floats import Array
@@ -31,10 +32,27 @@ def check_finite(tensor: Tensor, bits: Array) -> None:
         raise BadInput.of(Fault("model", f"the tensor {tensor.name} holds NaN or infinity"))
 
 
+def first_state(weight: Array, delta: Delta) -> tuple[Array, Array]:
+    """The two factors of what PiSSA or OLoRA takes out of a weight: its projection on a few directions."""
+    rank = delta.a.shape[0]
+    if delta.start == OLORA:
+        directions = np.linalg.qr(weight[:, :rank])[0]
+        return directions * np.float32(delta.scale), directions.T @ weight
+    if len(weight) > weight.shape[1]:
+        right, left = first_state(weight.T, delta)
+        return left.T, right.T
+    # The leading singular vectors, from the smaller Gram matrix, which is many times faster than an SVD.
+    exact = weight.astype(np.float64)
+    directions = np.linalg.eigh(exact @ exact.T)[1][:, -rank:].astype(np.float32)
+    return directions, directions.T @ weight
+
+
 class Reading:
     def __init__(self, checkpoint: Checkpoint, report: Report) -> None:
         self.checkpoint, self._report = checkpoint, report
         self._downloads: dict[str, Future[Path]] = {}
+        self._first_states: dict[str, tuple[Array, Array]] = {}
+        self._decomposing = threading.Lock()
         self._pool, self._lock, self._closed = ThreadPoolExecutor(PARALLEL_DOWNLOADS), threading.Lock(), False
 
     def prefetch(self, tensors: Iterable[Tensor]) -> None:
@@ -48,6 +66,9 @@ class Reading:
         bits = self._read(tensor, rows, allocate)
         if delta := self.checkpoint.deltas.get(tensor.name):
             a, b = (floats.to_float32(self.rows(part), part.dtype) for part in (delta.a, delta.b))
+            if delta.start:
+                first_b, first_a = self._first_state(tensor, delta)
+                b, a = np.hstack([b, -first_b / np.float32(delta.scale)]), np.vstack([a, first_a])
             left, right = (a.T, b.T) if delta.transposed else (b, a)
             change = left[rows.start : rows.stop] @ right * np.float32(delta.scale)
             bits[:] = floats.narrow(floats.to_float32(bits, tensor.dtype) + change, tensor.dtype)
@@ -56,6 +77,14 @@ class Reading:
     def close(self) -> None:
         self._closed = True
         self._pool.shutdown(cancel_futures=True)
+
+    def _first_state(self, tensor: Tensor, delta: Delta) -> tuple[Array, Array]:
+        """It takes the whole matrix and some seconds, so it is computed once, and for one matrix at a time."""
+        with self._decomposing:
+            if tensor.name not in self._first_states:
+                weight = floats.to_float32(self._read(tensor, range(tensor.rows), allocate), tensor.dtype)
+                self._first_states[tensor.name] = first_state(weight.T if delta.transposed else weight, delta)
+            return self._first_states[tensor.name]
 
     def _read(self, tensor: Tensor, rows: range, allocate: Callable[[int], Array]) -> Array:
         self.prefetch([tensor])

@@ -10,10 +10,10 @@ from google.protobuf import json_format
 from greenroom.core import disk
 from greenroom.core.chores import stop
 from greenroom.core.database import Database
-from greenroom.core.errors import NotFound, refuse
+from greenroom.core.errors import BadInput, NotFound, WrongState, refuse
 from greenroom.core.names import fingerprint
 from greenroom.core.reports import Report
-from greenroom.formats.checkpoint import content_of
+from greenroom.formats.checkpoint import Checkpoint, as_merged, files_hash
 from greenroom.formats.profiles import canonical, name_faults
 from greenroom.kube.launching import launcher
 from greenroom.quantizer import plan
@@ -67,16 +67,20 @@ class Runs:
     async def _content(self, request: QuantizeRequest) -> str:
         where = {"source": request.source, "revision": request.revision}
 
-        def read() -> str:
+        def read() -> Checkpoint:
             source = open_source(request.source, request.revision, self._settings, request.hub_token)
-            return content_of(plan.checked(source, request.profile)[0])
+            return plan.checked(source, request.profile)[0]
 
         async with self._locks[fingerprint(where)]:
-            if known := await self._database.read(lambda c: c.scalar(sa.select(contents.c.content).filter_by(**where))):
-                return str(known)
-            content = await asyncio.to_thread(read)
-            await self._database.write(lambda c: c.execute(contents.insert().values(content=content, **where)))
-            return content
+            if not (
+                files := await self._database.read(lambda c: c.scalar(sa.select(contents.c.content).filter_by(**where)))
+            ):
+                files = await asyncio.to_thread(lambda: files_hash(read()))
+                await self._database.write(lambda c: c.execute(contents.insert().values(content=files, **where)))
+        if "+" in request.revision:  # an adapter's and its base's
+            with contextlib.suppress(BadInput, WrongState):  # a resubmission can do without a source that has gone
+                return as_merged(files, await asyncio.to_thread(read))
+        return str(files)
 
     async def _run(self, key: str, request: QuantizeRequest, report: Report) -> Quantization:
         try:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from greenroom.core.documents import word
 from greenroom.core.errors import Aborted, Damaged, GreenroomError, Unavailable
+from greenroom.core.loops import for_each
 from greenroom.rpc.server import Host
 from greenroom.trainer.crew import Crew
 from greenroom.trainer.files import JobFiles
@@ -52,15 +53,17 @@ class Claims:
 
     async def settle(self) -> None:
         """Takes back the jobs of silent workers, and finishes what a crash left half done."""
+        await for_each(await self._orders.unsettled(), self._settle, lambda order: order.job.name)
+
+    async def _settle(self, order: Order) -> None:
         lease = self._settings.job_lease_seconds
-        for order in await self._orders.unsettled():
-            if self._lifecycle.locks.is_held_here(order.job.job_id):
-                continue
-            if order.releasing:
-                async with self._lifecycle.locks[order.job.job_id]:
-                    await self._lifecycle.update(order.job.job_id, lambda _: [])
-            elif time.time() > order.renew_time.ToNanoseconds() / 1e9 + lease and self._orders.has_been_steady(lease):
-                await self._take_back(order, f"{order.job.worker} was silent for {lease:g} s")
+        if self._lifecycle.locks.is_held_here(order.job.job_id):
+            return
+        if order.releasing:
+            async with self._lifecycle.locks[order.job.job_id]:
+                await self._lifecycle.update(order.job.job_id, lambda _: [])
+        elif time.time() > order.renew_time.ToNanoseconds() / 1e9 + lease and self._orders.has_been_steady(lease):
+            await self._take_back(order, f"{order.job.worker} was silent for {lease:g} s")
 
     async def _places(self) -> list[str]:
         return [

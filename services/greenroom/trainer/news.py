@@ -31,6 +31,7 @@ class Recorder(NamedTuple):
             # A job that resumes takes the steps since its checkpoint again. They are logged already.
             case "step" if not job.HasField("last_step") or news.step.step > job.last_step.step:
                 job.last_step.CopyFrom(news.step)
+                order.MergeFrom(Order(first_step=None if news.step.step else news.step))
                 return [step_line(news.step)]
             case "reference":
                 order.reference = made[0].digest

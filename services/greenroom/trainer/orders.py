@@ -9,7 +9,9 @@ from google.protobuf import json_format
 
 from greenroom.core.database import Database
 from greenroom.core.errors import BadInput, NotFound
-from greenroom.core.names import is_job, resource_id
+from greenroom.core.names import is_job, location, resource_id
+from greenroom.stores.artifacts import relocate
+from greenroom.stores.store import Store
 from greenroom.trainer.records import is_active
 from greenroom.trainer.tables import events, jobs
 from greenroom.v1.submission_pb2 import Event
@@ -22,11 +24,12 @@ Change = Callable[[Order], list[Event]]
 
 
 class Orders:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, store: Store) -> None:
+        self._store = store
         self._database, self._changed, self.has_been_steady = database, asyncio.Event(), database.has_been_steady
 
     async def find(self, job_id: str) -> Order | None:
-        return await self._database.read(lambda connection: _load(connection, job_id))
+        return await self._database.read(lambda connection: self._load(connection, job_id))
 
     async def get(self, name: str) -> Order:
         """By its name, its id or the start of that."""
@@ -34,7 +37,7 @@ class Orders:
         query = sa.select(jobs.c.document).where(jobs.c.job_id.between(start, f"{start}g")).limit(2)
         match await self._database.read(lambda connection: connection.scalars(query).all()) if is_job(name) else []:
             case [document]:
-                return json_format.Parse(document, Order())
+                return self._parsed(document)
             case []:
                 raise NotFound(f"there is no job {start}; `greenroom ls` lists them")
         raise BadInput(f"the ids of several jobs start with {start}; give more of it")
@@ -46,9 +49,11 @@ class Orders:
         """
 
         def apply(connection: sa.Connection) -> Order:
-            order = _load(connection, job_id) or Order()
+            order = self._load(connection, job_id) or Order()
             is_new, requested = not order.job.job_id, order.job.request_time.ToNanoseconds()
-            with _panel_lent(connection, order):
+            with _panel_lent(
+                connection, order, self._load(connection, order.chain.panel) if order.chain.num_rounds else None
+            ):
                 lines = change(order)
             order.job.update_time.GetCurrentTime()
             row: dict[str, object] = {"unsettled": is_active(order.job) or order.releasing}
@@ -81,18 +86,18 @@ class Orders:
         query = query.order_by(jobs.c.number.desc()).limit(count)
         query = query.where(jobs.c.number < before) if before else query
         rows = await self._database.read(lambda connection: connection.execute(query).all())
-        return [(row.number, json_format.Parse(row.document, Order())) for row in rows]
+        return [(row.number, self._parsed(row.document)) for row in rows]
 
     async def of_panel(self, base_id: str) -> list[Order]:
         """The base, and then the chains, oldest first."""
         query = sa.select(jobs.c.document).filter_by(panel=base_id)
-        found = await self._database.read(lambda c: [json_format.Parse(row, Order()) for row in c.scalars(query)])
+        found = await self._database.read(lambda c: [self._parsed(row) for row in c.scalars(query)])
         return sorted(found, key=lambda order: (order.job.job_id != base_id, order.job.create_time.ToNanoseconds()))
 
     async def unsettled(self) -> list[Order]:
         """Oldest first."""
         query = sa.select(jobs.c.document).where(jobs.c.unsettled).order_by(jobs.c.number)
-        return await self._database.read(lambda c: [json_format.Parse(row, Order()) for row in c.scalars(query)])
+        return await self._database.read(lambda c: [self._parsed(row) for row in c.scalars(query)])
 
     async def log(self, job_id: str, after: int = 0, count: int | None = None) -> list[Event]:
         query = sa.select(events.c.document).filter_by(job_id=job_id).where(events.c.number > after)
@@ -102,10 +107,16 @@ class Orders:
     async def forget_log(self, job_id: str) -> None:
         await self._database.write(lambda connection: connection.execute(events.delete().filter_by(job_id=job_id)))
 
+    def _load(self, connection: sa.Connection, job_id: str) -> Order | None:
+        document = connection.scalar(sa.select(jobs.c.document).filter_by(job_id=job_id))
+        return self._parsed(document) if document else None
 
-def _load(connection: sa.Connection, job_id: str) -> Order | None:
-    document = connection.scalar(sa.select(jobs.c.document).filter_by(job_id=job_id))
-    return json_format.Parse(document, Order()) if document else None
+    def _parsed(self, document: str) -> Order:
+        job = (order := json_format.Parse(document, Order())).job
+        relocate(self._store, job.artifact, job.adapter, *(checkpoint.artifact for checkpoint in job.checkpoints))
+        if job.artifact.uri:
+            job.output = location(job.artifact.uri)
+        return order
 
 
 def _document(order: Order) -> str:
@@ -113,8 +124,7 @@ def _document(order: Order) -> str:
 
 
 @contextlib.contextmanager
-def _panel_lent(connection: sa.Connection, order: Order) -> Iterator[None]:
-    base = _load(connection, order.chain.panel) if order.chain.num_rounds else None
+def _panel_lent(connection: sa.Connection, order: Order, base: Order | None) -> Iterator[None]:
     if base:
         order.panel.CopyFrom(base.panel)
     yield

@@ -1,6 +1,7 @@
 """Every fault of a job that can be found before it is queued, and the order for one that has none."""
 
 import math
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -18,7 +19,8 @@ from greenroom.formats.families import QUANTIZABLE
 from greenroom.formats.profiles import made_with
 from greenroom.formats.recipe import parse_recipe
 from greenroom.prompts.tokenizer import Tokenizer
-from greenroom.stores.artifacts import local_copy
+from greenroom.stores.artifacts import artifact_prefix, read_artifact
+from greenroom.stores.store import open_store
 from greenroom.trainer import records
 from greenroom.trainer.data import examples, rows
 from greenroom.trainer.data.encoding import Encoder
@@ -58,15 +60,19 @@ def training(request: CreateTrainingJobRequest, inputs: Inputs, machines: Sequen
         faults += checkpoint.faults or base_faults(checkpoint, spec)
         tokenizer = Tokenizer(checkpoint.source)
     with gathering(faults, "data"):
-        read, notes = rows.without_title(_rows(request.data, inputs))
+        read, notes = rows.without_title(_rows(request.data, inputs, scratch))
         chosen, warnings = rows.for_method(read, spec.method) if spec.method in LEARNING_RATES else ([], [])
     refuse(faults)
 
     spec.base_profile = made_with(checkpoint) if spec.lora_rank and made_with(checkpoint) else spec.base_profile
     dataset = Dataset(
-        name=Path(request.data.name).name or "data", rows=len(read), sha256=rows.digest(read), warnings=notes
+        name=Path(request.data.name).name or "data",
+        rows=len(read),
+        sha256=rows.digest(read),
+        warnings=notes + rows.unread_notes(read),
     )
-    made = examples.prepare(chosen, Encoder(tokenizer, spec), spec, dataset)
+    encoder = Encoder(tokenizer, spec, thinks=any(map(rows.has_reasoning, chosen)))
+    made = examples.prepare(chosen, encoder, spec, dataset)
     dataset.skipped = sum(count for count, _ in warnings)
     dataset.warnings.extend(f"skipped {count} of {len(read)} rows: {why}" for count, why in warnings)
     if made.tokens.max() >= (checkpoint.config.vocab_size or math.inf):
@@ -78,7 +84,8 @@ def training(request: CreateTrainingJobRequest, inputs: Inputs, machines: Sequen
     load = Load(checkpoint, int(made.costs.max()))
     refuse(violations(spec) + memory_faults(load, spec, machines, can_quantize(checkpoint)))
 
-    job_id = inputs.job_id(request.developer_uid, VERSION, identity(spec), dataset.sha256, content_of(checkpoint))
+    content = identity(spec), dataset.sha256, content_of(checkpoint), *encoder.variables.items()
+    job_id = inputs.job_id(request.developer_uid, VERSION, *content)
     lineage = [*base.lineage, f"{dataset.name}@sha256:{dataset.sha256}"]
     job = records.new_job(job_id, spec.method, base.name, lineage, request.developer_uid)
     job.MergeFrom(Job(spec=spec, data=dataset, memory_bytes=load.bytes_by_kind(spec)))
@@ -88,7 +95,7 @@ def training(request: CreateTrainingJobRequest, inputs: Inputs, machines: Sequen
         f"{model_size(checkpoint.parameters)} parameters; {dataset.training_examples} examples, "
         f"{dataset.validation_examples} more for validation, {dataset.truncated} truncated"
     )
-    return Checked(Order(job=job, inputs=[base.pinned]), summary, [request.data.upload, *artifacts_of([base])], scratch)
+    return Checked(Order(job=job, inputs=[base.pinned]), summary, artifacts_of([base]), scratch)
 
 
 def merge(request: CreateMergeJobRequest, inputs: Inputs, machine: Machine) -> Checked:
@@ -112,10 +119,14 @@ def merge(request: CreateMergeJobRequest, inputs: Inputs, machine: Machine) -> C
     return Checked(order, summary, artifacts_of(models.values()))
 
 
-def _rows(data: DataFile, inputs: Inputs) -> list[rows.Row]:
-    match [path for path in local_copy(data.upload, inputs.settings).iterdir() if path.name != "manifest.json"]:
-        case [path]:
-            return rows.read(path, data.name or path.name)
+def _rows(data: DataFile, inputs: Inputs, scratch: Path) -> list[rows.Row]:
+    """From a copy that goes at once: a cache would keep users' logs after their job."""
+    store = open_store(inputs.settings.store_uri, inputs.settings)
+    match read_artifact(store, data.upload).files:
+        case [file]:
+            with tempfile.TemporaryDirectory(dir=scratch) as folder:
+                store.download(f"{artifact_prefix(data.upload)}/{file.path}", path := Path(folder, file.path))
+                return rows.read(path, data.name or file.path)
     raise BadInput("the upload must be one file")
 
 

@@ -11,12 +11,12 @@ from typing import Any
 
 from google.protobuf.empty_pb2 import Empty
 
-from greenroom.core.chores import regularly
 from greenroom.core.database import Database
 from greenroom.core.errors import BadInput, Fault
 from greenroom.rpc.policy import hub_token, paged
 from greenroom.rpc.server import Host, Service
 from greenroom.rpc.status import translated
+from greenroom.stores.store import open_store
 from greenroom.trainer import preflight
 from greenroom.trainer.agent import Agent
 from greenroom.trainer.claims import Claims
@@ -43,7 +43,8 @@ LINES_AT_ONCE = 2000
 
 class Trainer(stubs.TrainerServiceServicer):
     def __init__(self, host: Host, database: Database, devices: list[Device]) -> None:
-        self._settings, self._devices, self._orders = host.settings, devices, Orders(database)
+        self._settings, self._devices = host.settings, devices
+        self._orders = Orders(database, open_store(host.settings.store_uri, host.settings))
         self._lifecycle = Lifecycle(host, self._orders)
         self._peers, self._panels = host.peers, Panels(self._orders, self._lifecycle)
         self._crew = Crew(database)
@@ -172,7 +173,7 @@ async def _open(host: Host) -> AsyncIterator[Trainer]:
         agent = Agent(name, devices, desk, budget, settings, host.telemetry)
         async with (
             agent.working() if settings.local_worker else contextlib.nullcontext(),
-            regularly(trainer.claims.settle, settings.job_lease_seconds / 4),
+            host.loops.every(settings.job_lease_seconds / 4, "settling jobs", trainer.claims.settle),
         ):
             yield trainer
 

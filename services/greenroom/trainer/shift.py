@@ -8,7 +8,7 @@ from pathlib import Path
 from google.protobuf import json_format
 
 from greenroom.core import disk
-from greenroom.stores.artifacts import draft_of
+from greenroom.stores.artifacts import draft_of, local_copy
 from greenroom.stores.source import Source, open_source
 from greenroom.v1.resources_pb2 import Draft
 from greenroom.v1.trainer_pb2 import Claim, News, Order
@@ -30,6 +30,10 @@ class Shift:
 
     def open(self, model: Order.Input) -> Source:
         return open_source(model.source, model.revision, self.process.settings, self._hub_token)
+
+    def fetch(self, digest: str) -> Path:
+        """An artifact that holds users' text. A copy of it goes with this process, and into no cache."""
+        return local_copy(digest, self.process.settings, self.scratch)
 
     def report(self, activity: str, done: int, total: int) -> None:
         if not self.process.rank:

@@ -7,14 +7,14 @@ from importlib.metadata import entry_points
 from greenroom.core.errors import Fault
 from greenroom.core.validation import violations
 from greenroom.formats.profiles import ALIASES
-from greenroom.prompts.formatter import completed, formatter_faults
+from greenroom.prompts.formatter import completed, formatter_faults, omission_faults
 from greenroom.v1.job_pb2 import TrainSpec, Worker
 
 SFT, DPO, IPO, SIMPO, REWARD = "sft", "dpo", "ipo", "simpo", "reward"
 MNPO, HTMNPO = "mnpo", "htmnpo"  # for panels alone, since they need an opponent
 ADDED_LOSSES = "greenroom.losses"
 # In full, and with LoRA.
-LEARNING_RATES = {SFT: (2e-5, 1e-3), DPO: (1e-6, 1e-4), IPO: (1e-6, 1e-4), SIMPO: (8e-7, 5e-5), REWARD: (1e-5, 3e-4)}
+LEARNING_RATES = {SFT: (2e-5, 2e-4), DPO: (1e-6, 1e-4), IPO: (1e-6, 1e-4), SIMPO: (8e-7, 5e-5), REWARD: (1e-5, 3e-4)}
 OWN = {
     DPO: TrainSpec(beta=0.1),
     IPO: TrainSpec(beta=0.1),
@@ -99,6 +99,7 @@ def fit_to_cpu(spec: TrainSpec, given: TrainSpec, machines: Iterable[Sequence[Wo
 def spec_faults(given: TrainSpec) -> list[Fault]:
     """What is wrong whatever the model and the data."""
     spec, faults = with_defaults(given), violations(given) + formatter_faults(given.formatter)
+    faults += [fault for fault in omission_faults(given.formatter) if fault.field not in dict(faults)]
     for key, choices in CHOICES.items():
         if getattr(spec, key) not in choices:
             faults.append(Fault(key, f"{getattr(given, key)!r} is unknown; use {', '.join(choices)}"))

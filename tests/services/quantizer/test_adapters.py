@@ -39,6 +39,36 @@ def test_an_adapter_is_merged_as_peft_merges_it(quantize, tmp_path, model_type, 
     torch.testing.assert_close(merged, {name: expected[name] for name in merged})
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    ("model_type", "tied", "options"),
+    [
+        ("llama", False, {"init_lora_weights": "pissa"}),
+        ("llama", False, {"init_lora_weights": "olora", "use_rslora": True}),
+        ("gpt2", True, {"init_lora_weights": "olora", "target_modules": ["c_fc"], "fan_in_fan_out": True}),
+        ("llama", True, {"target_modules": ["q_proj", "embed_tokens"]}),
+        ("llama", True, {"target_modules": ["q_proj", "lm_head"]}),
+        ("llama", True, {"target_modules": ["embed_tokens", "lm_head"]}),
+        ("llama", True, {"modules_to_save": ["embed_tokens"]}),
+        ("llama", True, {"modules_to_save": ["embed_tokens", "lm_head"]}),
+        ("llama", True, {"modules_to_save": ["embed_tokens"], "ensure_weight_tying": True}),
+        ("llama", True, {"target_modules": ["q_proj", "embed_tokens"], "ensure_weight_tying": True}),
+        ("gemma", True, {"modules_to_save": ["lm_head"]}),
+    ],
+    ids=str,
+)
+def test_the_merged_model_has_the_logits_of_the_adapter_as_peft_loads_it(quantize, tmp_path, model_type, tied, options):
+    base = save_model(tmp_path / "base", model_type, dtype=torch.float32, tie_word_embeddings=tied)
+    save_adapter(base, tmp_path / "adapter", **options)
+    theirs = peft.PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(base), tmp_path / "adapter")
+    ours, tokens = (
+        AutoModelForCausalLM.from_pretrained(out := quantize(tmp_path / "adapter", "none")),
+        torch.arange(5, 53)[None],
+    )
+    torch.testing.assert_close(ours(tokens).logits, theirs(tokens).logits, atol=2e-3, rtol=0)
+    assert ours.config.tie_word_embeddings == ("lm_head.weight" not in tensors(out))  # other servers go by the flag
+
+
 def test_the_receipt_compares_with_the_merged_model(quantize, tiny, tmp_path):
     save_adapter(tiny, tmp_path / "adapter")
     merged = quantize(tmp_path / "adapter", "none", "merged")
@@ -59,6 +89,10 @@ def test_the_revision_pins_the_base_too(model, tmp_path, settings):
     ("changes", "message"),
     [
         ({"use_dora": True}, "use_dora"),
+        ({"init_lora_weights": "loftq"}, "loftq"),
+        ({"init_lora_weights": "corda"}, "corda"),
+        ({"init_lora_weights": "pissa_niter_4"}, "pissa_niter_4"),
+        ({"use_qalora": True}, "use_qalora"),
         ({"peft_type": "IA3"}, "only LORA"),
         ({"base_model_name_or_path": None}, "names no base"),
         ({"base_model_name_or_path": "wider"}, "does not fit"),

@@ -7,9 +7,11 @@ from hypothesis import given
 from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
+from greenroom.core.errors import BadInput
 from greenroom.core.settings import Settings
 from greenroom.prompts.formatter import completed
 from greenroom.prompts.prompter import Prompter
+from greenroom.prompts.tokenizer import Tokenizer
 from greenroom.stores.source import open_source
 from greenroom.trainer.data.encoding import Encoder
 from greenroom.trainer.data.examples import Batches, Examples, micro_batches
@@ -165,3 +167,48 @@ def test_pieces_cover_a_batch_within_the_limit_and_are_as_many_on_every_rank(cos
     assert sorted(index for piece in pieces for index in piece) == list(range(len(costs)))
     assert len({len(share) for share in shares}) == 1 and all(shares[0])
     assert all(len(piece) == 1 or sum(costs[index] for index in piece) <= most for piece in pieces)
+
+
+def learned(model, rows, settings):
+    found = checked(model, rows, settings)
+    examples, tokenizer = Examples.load(found.examples), Tokenizer(open_source(str(model), "", settings))
+    return tokenizer.decode(examples.tokens[examples.is_target].tolist()).split(), found.order.job
+
+
+@pytest.mark.parametrize("unlearned", [{"weight": 0}, {"weight": "0.0"}, {"train": False}, {"masked": True}], ids=str)
+def test_a_turn_of_weight_0_is_read_and_not_learned(tiny, settings, unlearned):
+    def row(**mark):
+        said = [("one", mark), ("two", {}), ("three", mark), ("four", {}), ("five", mark)]
+        turns = [
+            ({"role": "user", "content": "Count."}, {"role": "assistant", "content": text, **own}) for text, own in said
+        ]
+        return {"messages": [message for turn in turns for message in turn]}
+
+    (some, job), (every, other) = learned(tiny, [row(**unlearned)], settings), learned(tiny, [row(weight=1)], settings)
+    assert ("".join(some), "".join(every)) == ("twofour", "onetwothreefourfive") and job.job_id != other.job_id
+    assert other.job_id == learned(tiny, [row()], settings)[1].job_id
+
+
+def test_no_column_or_key_that_has_a_value_is_dropped_in_silence(tiny, settings):
+    reply = {"role": "assistant", "content": "Yes.", "reasoning_content": "It is winter."}
+    rows = [
+        {"question": "Is it cold?", "answer": "Yes.", "context": "It is winter.", "id": 7, "notes": ""},
+        {"messages": [{"role": "user", "content": "Is it cold?"}, reply]},
+    ]
+    assert sorted(checked(tiny, rows, settings).order.job.data.warnings) == [
+        "context is not trained on (the first is in line 1)",
+        "the reasoning_content of a message is not trained on (the first is in line 2)",
+    ]
+    for faulty in (reply | {"weight": 0.5}, reply | {"tool_calls": [{"id": "1"}]}):
+        with pytest.raises(BadInput, match=r"weight|tool_calls"):
+            checked(tiny, [{"messages": [{"role": "user", "content": "Hi"}, faulty]}], settings)
+
+
+def test_a_system_prompt_and_a_history_are_part_of_the_prompt(tiny, settings):
+    columns = {"system_prompt": "A guide.", "history": [["Hi", "Hello"]], "instruction": "Count.", "output": "one"}
+    roles, texts = ("system", "user", "assistant", "user"), ("A guide.", "Hi", "Hello", "Count.")
+    prompt = [{"role": role, "content": text} for role, text in zip(roles, texts, strict=True)]
+    assert (
+        learned(tiny, [columns], settings)[1].job_id
+        == learned(tiny, [{"prompt": prompt, "completion": "one"}], settings)[1].job_id
+    )

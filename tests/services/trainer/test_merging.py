@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 from pathlib import Path
 from unittest import mock
@@ -22,7 +23,7 @@ from greenroom.trainer.merging import blending, methods
 from greenroom.trainer.merging.plan import Blend, Ingredient, plan
 from greenroom.trainer.merging.run import write_merge
 from tests.support.mesh import program
-from tests.support.models import save_model, save_tokenizer, tensors
+from tests.support.models import CHATML, edit_json, save_model, save_tokenizer, tensors
 
 GRADIENTS = [{"filter": "self_attn", "value": [0, 0.5, 1]}, {"filter": "mlp", "value": [1, 0.2]}, {"value": 0.3}]
 BOTH = [
@@ -163,3 +164,28 @@ def test_a_faulty_recipe_names_its_fault(method, base, changes, problem, folders
     with pytest.raises(BadInput, match=problem):
         names = [str(folders[name]) for name in "AB"]
         merged(recipe_of(names, method, base and str(folders[base]), None, changes), tmp_path / "out", settings)
+
+
+@pytest.mark.parametrize("other_is_tied", [False, True])
+def test_a_stored_head_is_merged_whatever_the_config_says_of_it(tmp_path, settings, other_is_tied):
+    first = save_model(tmp_path / "first", dtype=torch.float32)
+    other = save_model(tmp_path / "other", seed=1, dtype=torch.float32, tie_word_embeddings=other_is_tied)
+    for folder in (first, other):
+        edit_json(folder / "config.json", tie_word_embeddings=True)
+    result = merged(
+        {"merge_method": "linear", "models": [{"model": str(other)}, {"model": str(first)}]}, tmp_path / "out", settings
+    )
+    theirs = tensors(other)["model.embed_tokens.weight" if other_is_tied else "lm_head.weight"]
+    torch.testing.assert_close(result["lm_head.weight"], (tensors(first)["lm_head.weight"] + theirs) / 2)
+    assert json.loads((tmp_path / "out/config.json").read_text())["tie_word_embeddings"] is False
+
+
+def test_chat_template_auto_takes_the_commonest(folders, tmp_path, settings):
+    base = save_tokenizer(shutil.copytree(folders["BASE"], tmp_path / "base"), "{{ messages[-1].content }}")
+    recipe = {
+        "merge_method": "ties",
+        "base_model": str(base),
+        "models": [{"model": str(folders[name])} for name in "AB"],
+    }
+    merged(recipe | {"chat_template": "auto"}, tmp_path / "out", settings)
+    assert transformers.AutoTokenizer.from_pretrained(tmp_path / "out").chat_template == CHATML

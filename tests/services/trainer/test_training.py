@@ -218,3 +218,14 @@ def test_an_adapter_names_its_modules_in_one_order(tiny, settings, tmp_path):
     job.learner.save_weights(tmp_path / "adapter", job.learner.weights())
     names = json.loads((tmp_path / "adapter/adapter_config.json").read_bytes())["target_modules"]
     assert len(names) >= 7 and names == sorted(names)
+
+
+@pytest.mark.parametrize(("method", "rows"), [("sft", FACTS), ("dpo", PAIRS)])
+def test_a_job_that_ends_far_worse_than_it_began_has_diverged(tiny, settings, method, rows):
+    sound, wild = (
+        Run(tiny, rows, settings, method=method, lora_rank=0, max_steps=6, learning_rate=rate) for rate in (1e-4, 3)
+    )
+    sound.loop.check_converged(sound.steps()[0])
+    first = wild.steps()[0]
+    with pytest.raises(WrongState, match=r"it has diverged.* went from"):
+        wild.loop.check_converged(first)

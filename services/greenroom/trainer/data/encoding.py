@@ -1,6 +1,7 @@
 """Rows as tokens, rendered as the predictor renders them, with the tokens that the loss is on."""
 
 import contextlib
+from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,17 +9,15 @@ from greenroom.core.documents import given
 from greenroom.core.errors import BadInput, Fault
 from greenroom.core.sequences import common_start
 from greenroom.prompts import formatter as templates
-from greenroom.prompts.chat_template import ChatTemplate
+from greenroom.prompts.chat_template import MARK, ChatTemplate
 from greenroom.prompts.reward_prompter import RewardPrompter
 from greenroom.prompts.script import Line, Script
 from greenroom.prompts.tokenizer import Tokenizer
 from greenroom.prompts.window import MAX_CHARACTERS_PER_TOKEN, fit
-from greenroom.trainer.data.rows import SYSTEM, USER, Messages, Row
+from greenroom.trainer.data.rows import ASSISTANT, SYSTEM, USER, Messages, Row
 from greenroom.trainer.specs import REWARD
 from greenroom.v1.generation_pb2 import Conversation, Turn
 from greenroom.v1.job_pb2 import TrainSpec
-
-MARK = "\ufdd2"  # a noncharacter, which stands in for a message to show where a template puts it
 
 
 class Tokens(NamedTuple):
@@ -29,13 +28,19 @@ class Tokens(NamedTuple):
 class Encoder:
     """A prompt and its reply are always tokenized together. The reply starts where that departs from the prompt."""
 
-    def __init__(self, tokenizer: Tokenizer, spec: TrainSpec) -> None:
+    def __init__(self, tokenizer: Tokenizer, spec: TrainSpec, thinks: bool = False) -> None:
+        """The chat template has thinking off, as when it is served, unless the replies have reasoning: `thinks`."""
+        self.variables: dict[str, bool] = {}
         self._tokenizer, self._limit, self._formatter = tokenizer, spec.max_length, given(spec, "formatter")
         self._reach = spec.max_length * MAX_CHARACTERS_PER_TOKEN
         self._rewards = RewardPrompter(tokenizer) if spec.method == REWARD else None
         if self._formatter is None and (template := tokenizer.chat_template):
-            self._opened = ChatTemplate(template, tokenizer.named_tokens).render
-            self._whole = ChatTemplate(template, tokenizer.named_tokens, opens_reply=False).render
+            chat = ChatTemplate(template, tokenizer.named_tokens)
+            self.variables = {} if thinks or self._rewards else chat.without_thinking
+            self._opened: Callable[[Script], str] = lambda script: chat.render(script.messages(), self.variables)
+            self._whole: Callable[[Script], str] = lambda script: chat.render(
+                script.messages(), self.variables, opens_reply=False
+            )
         else:
             self._formatter = self._formatter or templates.DEFAULT_FORMATTER
             self._opened = lambda script: templates.render(self._formatter, script)
@@ -56,7 +61,7 @@ class Encoder:
         if isinstance(row.prompt, str):
             whole = [self._verbatim(row.prompt[-self._reach :], str(reply)[: self._reach]) for reply in row.replies]
         else:
-            whole = [self._chat(self._script(row, reply), len(reply)) for reply in row.replies]
+            whole = [self._chat(self._script(row, reply), reply) for reply in row.replies]
         if max(len(sequence.ids) for sequence in whole) <= self._limit:
             return whole, False
         # The reply keeps all it needs, up to half if the prompt needs the rest.
@@ -64,7 +69,7 @@ class Encoder:
         room = self._limit - min(longest, self._limit // 2)
         if not isinstance(row.prompt, str):
             with contextlib.suppress(BadInput):  # the template alone is too long, so tokens are cut instead
-                whole = [self._chat(self._fitted(self._script(row, reply), room), len(reply)) for reply in row.replies]
+                whole = [self._chat(self._fitted(self._script(row, reply), room), reply) for reply in row.replies]
         return [self._cut(sequence, room) for sequence in whole], True
 
     def _verbatim(self, prompt: str, reply: str) -> Tokens:
@@ -72,17 +77,19 @@ class Encoder:
         start = min(max(1, common_start(self._tokenizer.encode(prompt), ids)), len(ids) - 1)
         return Tokens(ids, [at >= start for at in range(len(ids))])
 
-    def _chat(self, script: Script, trained: int) -> Tokens:
-        """The loss is on the bot's turns among the last `trained`."""
+    def _chat(self, script: Script, said: Messages | str) -> Tokens:
+        """The script ends with what is `said`, and the loss is on the assistant's turns of that."""
+        assert not isinstance(said, str)
+        is_learned = [role == ASSISTANT for role, _ in said if role != SYSTEM]
         encode, lines, (prompt, reply) = self._tokenizer.encode, script.lines, self._rendered(script)
         ids = encode(prompt + reply)
         end = max(1, common_start(encode(prompt), ids))
         ids = self._ended(ids, end)
         is_target = [at >= end for at in range(len(ids))]
-        for turn in reversed(range(max(0, len(lines) - trained), len(lines) - 1)):
+        for turn in reversed(range(max(0, len(lines) - len(is_learned)), len(lines) - 1)):
             if len(ids) - end > self._limit:  # what is earlier will be cut
                 break
-            if not lines[turn].from_user:
+            if is_learned[turn - len(lines)]:
                 marked = (*lines[:turn], Line(False, MARK), *lines[turn + 1 : -1])
                 before, found, after = self._opened(replace(script, lines=marked)).partition(MARK)
                 start = max(1, common_start(encode(before), ids)) if found else end
@@ -131,8 +138,6 @@ class Encoder:
             lambda s: len(self._tokenizer.encode(self._opened(s))),
             self._tokenizer.boundaries,
         )
-        if context.lines and not kept.lines:
-            raise BadInput("no turn fits")
         return replace(kept, lines=(*kept.lines, last))
 
     def _cut(self, sequence: Tokens, room: int) -> Tokens:

@@ -1,11 +1,13 @@
 """Which tensors go into each tensor of a merge, with which parameters; and why models cannot be merged."""
 
+import statistics
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from greenroom.core.errors import BadInput, Fault, refuse
 from greenroom.core.settings import MIB
-from greenroom.formats.checkpoint import BUFFER, Checkpoint
+from greenroom.formats.adapter import embedding_and_head
+from greenroom.formats.checkpoint import BUFFER, Checkpoint, untied
 from greenroom.formats.families import Json
 from greenroom.formats.layout import LAYER, MAX_NAMED
 from greenroom.formats.recipe import DTYPES, PARAMETERS, Recipe, Slice, Source, value_of
@@ -15,6 +17,7 @@ from greenroom.trainer.folders import DTYPE_NAMES, THREADS
 
 RUNTIME_BYTES = 256 * MIB
 Models = Mapping[str, Checkpoint]
+Stored = Mapping[str, dict[str, Tensor]]
 
 
 class Ingredient(NamedTuple):
@@ -35,6 +38,7 @@ class Plan(NamedTuple):
     tokenizer: str
     config: Json
     tensors: dict[Tensor, Blend]
+    chat_template: str | None = None  # where it is not that of `tokenizer`
 
     @property
     def memory_bytes(self) -> int:
@@ -45,22 +49,19 @@ class Plan(NamedTuple):
     def identity(self, contents: Mapping[str, str]) -> Iterator[object]:
         """The same for recipes that mean the same, wherever their models lie."""
         yield self.method, self.seed * self.method.startswith("dare"), contents[self.lead], contents[self.tokenizer]
+        yield from [self.chat_template] if self.chat_template else []
         for tensor, (ingredients, parameters) in sorted(self.tensors.items()):
             yield tensor, parameters, [(contents[model], own.name, values) for model, own, values in ingredients]
 
 
 def plan(recipe: Recipe, models: Models) -> Plan:
     lead = recipe.model_names[0]
-    refuse(
-        [
-            fault
-            for name in models
-            for fault in _differences(name, models[name], lead, models[lead], bool(recipe.slices))
-        ]
-    )
+    has_head = any(model.has_head for model in models.values())
+    stored = {name: _weights(model, has_head) for name, model in models.items()}
+    refuse([fault for name in models for fault in _differences(name, lead, models, stored, bool(recipe.slices))])
     parts = [_completed(part, recipe, models) for part in recipe.parts]
     dtype = DTYPES.get(recipe.out_dtype or recipe.dtype or "", models[lead].dtype)
-    stored, tensors = {name: _weights(model) for name, model in models.items()}, {}
+    tensors: dict[Tensor, Blend] = {}
 
     def add(name: str, part: Slice, depth: float, names: list[str]) -> None:
         def parameters(own: Source | None) -> dict[str, float]:
@@ -87,7 +88,17 @@ def plan(recipe: Recipe, models: Models) -> Plan:
         part = parts[0] if "embed" in name or name.endswith(("wte.weight", "wpe.weight")) else parts[-1]
         add(name, part, 0, [name] * len(part.sources))
     config = _config(models[lead], dtype, origins)
-    return Plan(recipe.merge_method, recipe.seed, lead, recipe.tokenizer_model or lead, config, tensors)
+    tokenizer, config = recipe.tokenizer_model or lead, untied(config) if has_head else config
+    template = _commonest_template(models, tokenizer) if recipe.chat_template else None
+    return Plan(recipe.merge_method, recipe.seed, lead, tokenizer, config, tensors, template)
+
+
+def _commonest_template(models: Models, tokenizer: str) -> str | None:
+    """What mergekit means by `chat_template: auto`. None if the model that gives the tokenizer has it already."""
+    sources = {name: model.source for name, model in models.items() if "tokenizer.json" in model.source.files}
+    templates = {name: Tokenizer(source).chat_template for name, source in sources.items()}
+    commonest = statistics.mode([*filter(None, templates.values())] or [""])
+    return commonest if commonest and commonest != templates.get(tokenizer) else None
 
 
 def _completed(part: Slice, recipe: Recipe, models: Models) -> Slice:
@@ -116,11 +127,12 @@ def _completed(part: Slice, recipe: Recipe, models: Models) -> Slice:
     return part.model_copy(update={"sources": sources})
 
 
-def _differences(name: str, model: Checkpoint, lead_name: str, lead: Checkpoint, is_sliced: bool) -> list[Fault]:
+def _differences(name: str, lead_name: str, models: Models, stored: Stored, is_sliced: bool) -> list[Fault]:
+    model, lead = models[name], models[lead_name]
     if model.config.quantization_config:
         return [Fault(name, "it is quantized; merge the weights that it was made from")]
     own, theirs = (
-        {_in_layer(n, 0) if is_sliced else n: t.shape for n, t in _weights(m).items()} for m in (model, lead)
+        {_in_layer(n, 0) if is_sliced else n: t.shape for n, t in stored[m].items()} for m in (name, lead_name)
     )
     problems = [f"it lacks {tensor}, which {lead_name} has" for tensor in theirs if tensor not in own]
     problems += [f"it has {tensor}, which {lead_name} lacks" for tensor in own if tensor not in theirs]
@@ -144,10 +156,13 @@ def _other_words(model: Checkpoint, lead_name: str, lead: Checkpoint) -> list[st
     return [f"its vocabulary differs from that of {lead_name} in {len(ids)} tokens: {example}"]
 
 
-def _weights(model: Checkpoint) -> dict[str, Tensor]:
-    """Without what some checkpoints store and others leave out."""
-    tied = "lm_head.weight" if model.config.tie_word_embeddings else None
-    return {t.name: t for t in model.tensors if t.name != tied and not BUFFER.fullmatch(t.name)}
+def _weights(model: Checkpoint, with_head: bool) -> dict[str, Tensor]:
+    """Without the buffers that some checkpoints store. Where a head is wanted, a tied model's is its embeddings."""
+    weights = {tensor.name: tensor for tensor in model.tensors if not BUFFER.fullmatch(tensor.name)}
+    embedding, head = embedding_and_head(model.tensors)
+    if with_head and embedding:
+        weights.setdefault(head, weights[embedding])
+    return weights
 
 
 def _config(lead: Checkpoint, dtype: str, origins: list[int]) -> Json:

@@ -57,5 +57,7 @@ def write_merge(
     with contextlib.ExitStack() as stack:
         readings = {name: stack.enter_context(contextlib.closing(Reading(m, report))) for name, m in models.items()}
         write_model(folder, models[planned.tokenizer], planned.config, [*planned.tensors], make, shard_bytes, report)
+    if planned.chat_template:
+        (folder / "chat_template.jinja").write_text(planned.chat_template, "utf-8", newline="")
     for model in models.values():
         model.source.check_unchanged()

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from greenroom.stores.artifacts import draft_of, local_copy
+from greenroom.stores.artifacts import draft_of
 from greenroom.trainer.shift import Shift
 from greenroom.v1.trainer_pb2 import News, Order
 
@@ -34,7 +34,7 @@ class Phases:
 
     def folder(self, number: int, phase: str) -> Path:
         if (key := _key(number, phase)) not in self._folders:
-            self._folders[key] = local_copy(self._stored[key], self._shift.process.settings)
+            self._folders[key] = self._shift.fetch(self._stored[key])
         return self._folders[key]
 
     def report(self, number: int, phase: str, done: int, total: int) -> None:

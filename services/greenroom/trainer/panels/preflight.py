@@ -18,6 +18,7 @@ from greenroom.formats.families import QUANTIZABLE
 from greenroom.prompts import samples
 from greenroom.prompts import spec as generation
 from greenroom.prompts.prompter import Prompter
+from greenroom.prompts.reasoning import left_open_by
 from greenroom.trainer import records, specs
 from greenroom.trainer.inputs import Inputs
 from greenroom.trainer.memory import Load, Machine, memory_faults
@@ -57,7 +58,10 @@ def check(
         refuse(checkpoint.faults or _model_faults(checkpoint))
         faults += _sampling_faults(spec, prompter := Prompter(checkpoint.source), checkpoint, inputs)
         params, formatter = spec.generation_params, given(spec.training, "formatter")
-        prompts = [prompter.prompt(c, formatter, params.max_input_tokens) for c in (*spec.prompts, *spec.held_out)]
+        variables, limit = prompter.variables(Spec(formatter=formatter)), params.max_input_tokens
+        prompts = [prompter.prompt(c, formatter, limit, variables) for c in (*spec.prompts, *spec.held_out)]
+        if any(left_open_by(prompt.text) for prompt in prompts):
+            refuse([Fault("model", "its template always has it reason, which a panel would judge; give a formatter")])
         longest = max((len(prompt.token_ids) for prompt in prompts), default=0) + params.max_output_tokens
         trainings = [_training(spec, chain, names, checkpoint, longest, faults) for chain in spec.chains if names]
         for chain, training in zip(spec.chains, trainings, strict=False):
@@ -74,7 +78,7 @@ def check(
     state = PanelState(num_prompts=len(spec.prompts), num_held_out=len(spec.held_out), generation_params=params)
     state.prompts_per_round = min(spec.prompts_per_round or state.num_prompts, state.num_prompts)
     state.held_out_samples, state.seed = spec.held_out_samples, spec.training.seed
-    state.MergeFrom(PanelState(formatter=formatter))
+    state.MergeFrom(PanelState(formatter=formatter, chat_template_kwargs=variables))
     state.judges.extend(PanelSpec.Objective(name=n, judge=judge.title) for n, judge in zip(names, facts, strict=True))
     shared = content_of(checkpoint), texts, state.SerializeToString(deterministic=True)
     panel = inputs.job_id(request.developer_uid, VERSION, *shared)

@@ -12,7 +12,6 @@ import torch
 from greenroom.core.documents import given
 from greenroom.formats import footprint
 from greenroom.prompts.prompter import Prompter
-from greenroom.stores.artifacts import local_copy
 from greenroom.trainer.panels import scores, tuning
 from greenroom.trainer.panels.arms import Array, aim_of
 from greenroom.trainer.panels.judging import judge
@@ -50,10 +49,11 @@ class Chain:
     def __init__(self, shift: Shift, base: Base) -> None:
         self._shift, self._base, self._panel = shift, base, shift.panel.panel
         self._own, self._common = Phases(shift, shift.order), Phases(shift, shift.panel)
-        texts = PanelSpec.FromString((local_copy(shift.panel.examples, shift.process.settings) / PROMPTS).read_bytes())
+        texts = PanelSpec.FromString((shift.fetch(shift.panel.examples) / PROMPTS).read_bytes())
         self._prompts, self._names = [*texts.prompts, *texts.held_out], [own.name for own in self._panel.judges]
         self._training, self._held_out = range(len(texts.prompts)), range(len(texts.prompts), len(self._prompts))
         self._prompter = Prompter(base.checkpoint.source)
+        self._formatter, self._variables = given(self._panel, "formatter"), given(self._panel, "chat_template_kwargs")
 
     def measure_base(self) -> None:
         """What every chain is compared with. A first round trains on these replies too."""
@@ -98,6 +98,7 @@ class Chain:
         def sample(_: Path) -> Replies:
             params, process = GenerationParams(), self._shift.process
             params.CopyFrom(self._panel.generation_params)
+            params.stopping_words.extend(filter(None, [self._prompter.turn_end(self._formatter, self._variables)]))
             params.best_of = self._panel.held_out_samples if prompts is self._held_out else params.best_of
             seeds = [int(np.random.SeedSequence([self._panel.seed, number, at]).generate_state(1)[0]) for at in prompts]
             config, on_cpu = self._base.checkpoint.config, process.device == "cpu"
@@ -125,8 +126,8 @@ class Chain:
         return Sampler(self._base, self.model_after(number), self._shift.process.device, self._shift.turn)
 
     def _tokens(self, prompt: int) -> list[int]:
-        formatter, limit = given(self._panel, "formatter"), self._panel.generation_params.max_input_tokens
-        return self._prompter.prompt(self._prompts[prompt], formatter, limit).token_ids
+        limit = self._panel.generation_params.max_input_tokens
+        return self._prompter.prompt(self._prompts[prompt], self._formatter, limit, self._variables).token_ids
 
     def _counted(self, items: Iterable[T], number: int, phase: str, total: int) -> list[T]:
         found: list[T] = []

@@ -12,7 +12,7 @@ from greenroom.core.documents import to_document
 from greenroom.engine.engine import CHUNK_TOKENS, complete
 from greenroom.engine.loading import load_reader, log_probabilities, runner_of
 from greenroom.engine.request import Request, Sampling
-from greenroom.engine.weights import RoundedWeights
+from greenroom.engine.weights import AdaptedWeights, RoundedWeights
 from greenroom.formats.adapter import merge_plan
 from greenroom.formats.checkpoint import ADAPTER_WEIGHTS, CONFIG
 from greenroom.formats.tensors import Tensor
@@ -74,11 +74,6 @@ def _weights(base: Base, trained: Path | None, device: torch.device) -> RoundedW
     parts = load_file(trained / ADAPTER_WEIGHTS, str(device))
     matrices = [Tensor(name, "F32", tuple(stored.stored(name).shape)) for name in stored.names]
     described = [Tensor(name, "F32", tuple(part.shape)) for name, part in parts.items()]
-    _, deltas = merge_plan(json.loads((trained / ADAPTER_CONFIG).read_bytes()), described, matrices)
-
-    def load(name: str) -> torch.Tensor:
-        if not (delta := deltas.get(name)):
-            return stored.stored(name)
-        return stored.stored(name).float() + delta.scale * parts[delta.b.name] @ parts[delta.a.name]
-
-    return RoundedWeights(stored.names, load, device)
+    deltas = merge_plan(json.loads((trained / ADAPTER_CONFIG).read_bytes()), described, matrices).deltas
+    factors = {name.removesuffix(".weight"): (parts[d.a.name], d.scale * parts[d.b.name]) for name, d in deltas.items()}
+    return AdaptedWeights(stored, factors)

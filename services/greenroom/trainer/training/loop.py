@@ -12,7 +12,7 @@ from torch import Tensor
 from greenroom.core.errors import WrongState
 from greenroom.core.reports import Report
 from greenroom.trainer.data.examples import Batches, Examples, micro_batches
-from greenroom.trainer.specs import SFT
+from greenroom.trainer.specs import REWARD, SFT
 from greenroom.trainer.training import losses
 from greenroom.trainer.training.learner import Learner
 from greenroom.trainer.training.packing import Pack
@@ -22,6 +22,9 @@ from greenroom.trainer.training.schedule import learning_rate
 from greenroom.v1.job_pb2 import TrainSpec
 from greenroom.v1.submission_pb2 import Step
 from greenroom.workers.turns import Turn
+
+# In nats, over the first step's. A pair's loss can fall while both replies turn to nonsense.
+MOST_RISE, MOST_CHOSEN_RISE = 1.0, 3.0
 
 
 class Loop:
@@ -40,7 +43,7 @@ class Loop:
         for number in range(first, spec.max_steps):
             start, rate = time.perf_counter(), learning_rate(number, spec)
             torch.manual_seed(seed := self._seed(number))
-            loss, accuracy, margin = self._accumulate(self._batches[number])
+            loss, accuracy, margin, chosen_loss = self._accumulate(self._batches[number])
             if not math.isfinite(loss + (norm := learner.clip())):
                 what = "gradient" if math.isfinite(loss) else "loss"
                 raise WrongState(f"the {what} became NaN or infinite after {number} steps; lower the learning_rate")
@@ -51,7 +54,22 @@ class Loop:
             step = Step(step=number, loss=loss, learning_rate=rate, accuracy=accuracy, gradient_norm=norm)
             step.MergeFrom(Step(epoch=learner.steps / self._batches.per_epoch, seconds=time.perf_counter() - start))
             step.MergeFrom(Step(margin=None if spec.method == SFT else margin))
+            step.MergeFrom(Step(chosen_loss=None if spec.method in (SFT, REWARD) else chosen_loss))
             yield self._validated(step)
+
+    def check_converged(self, first: Step) -> None:
+        """Raises if the model now does far worse than at its `first` step, both on that batch and on its last."""
+        if (rise := self._rise(first, self._batches[0])) and self._rise(first, self._batches[self._spec.max_steps - 1]):
+            raise WrongState(f"it has diverged: on its first batch, {rise}; lower the learning_rate")
+
+    def _rise(self, first: Step, batch: Sequence[int]) -> str:
+        loss, _, _, chosen_loss = self._means(batch).tolist()
+        most = MOST_RISE if self._spec.method == SFT else max(MOST_RISE, first.loss)
+        if not loss <= first.loss + most:
+            return f"the loss went from {first.loss:.2f} to {loss:.2f}"
+        if first.HasField("chosen_loss") and not chosen_loss <= first.chosen_loss + MOST_CHOSEN_RISE:
+            return f"the loss of the chosen replies' tokens went from {first.chosen_loss:.2f} to {chosen_loss:.2f}"
+        return ""
 
     def read_pairs(self, report: Report) -> Tensor:
         """Their log-probabilities under the model as it stands. In the steps' own pieces, so that it rounds alike."""
@@ -66,7 +84,7 @@ class Loop:
 
     def _accumulate(self, batch: Sequence[int]) -> list[float]:
         """Every token or pair weighs the same, however the batch is split."""
-        count, sums = self._count(batch), torch.zeros(3, device=self._ranks.device)
+        count, sums = self._count(batch), torch.zeros(4, device=self._ranks.device)
         for piece, pack, is_last in self._pieces(batch):
             with self._turn(), self._learner.accumulating(is_last):
                 own = self._sums(self._learner.forward(pack), pack, piece)
@@ -76,26 +94,31 @@ class Loop:
 
     def _validated(self, step: Step) -> Step:
         held_out, done = self._batches.validation, self._learner.steps
-        if held_out and (done % self._spec.validate_every == 0 or done == self._spec.max_steps):
-            sums = torch.zeros(3, device=self._ranks.device)
-            for piece, pack, _ in self._pieces(held_out):
-                with self._turn():
-                    sums += self._sums(self._learner.read(pack), pack, piece)
-            if (means := self._ranks.sum(sums) / self._count(held_out)).isfinite().all():
-                step.validation_loss, step.validation_accuracy, _ = means.tolist()
+        is_due = held_out and (done % self._spec.validate_every == 0 or done == self._spec.max_steps)
+        if is_due and (means := self._means(held_out)).isfinite().all():
+            step.validation_loss, step.validation_accuracy, *_ = means.tolist()
         return step
 
+    def _means(self, batch: Sequence[int]) -> Tensor:
+        """Of `_sums`, under the model as it stands."""
+        sums = torch.zeros(4, device=self._ranks.device)
+        for piece, pack, _ in self._pieces(batch):
+            with self._turn():
+                sums += self._sums(self._learner.read(pack), pack, piece)
+        return self._ranks.sum(sums) / self._count(batch)
+
     def _sums(self, reading: Reading, pack: Pack, piece: list[int]) -> Tensor:
-        """Of the loss, the hits and the margins."""
+        """Of the loss, the hits, the margins, and the chosen replies' loss per token."""
         if not self._pair_loss:
-            sums = torch.stack([-reading.values.sum(), reading.hits, reading.values.new_zeros(())])
+            sums = torch.stack([-reading.values.sum(), reading.hits, *reading.values.new_zeros(2)])
         else:
             policy = reading.values.view(-1, 2)
             known = (self.reference, self.opponent, self.targets)
             reference, opponent, targets = (own[piece or [0]].to(policy) for own in known)
             pairs = losses.Pairs(policy, reference, policy.new_tensor(pack.lengths).view(-1, 2), opponent, targets)
+            chosen_loss = -policy[:, 0].detach() / policy.new_tensor(pack.lengths[::2]).clamp(1)
             values, margins = self._pair_loss(pairs, self._spec)
-            sums = torch.stack([values.sum(), (margins > 0).sum(), margins.sum()])
+            sums = torch.stack([values.sum(), (margins > 0).sum(), margins.sum(), chosen_loss.sum()])
         return sums * bool(piece)
 
     def _pieces(self, batch: Sequence[int]) -> Iterator[tuple[list[int], Pack, bool]]:

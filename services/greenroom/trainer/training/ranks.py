@@ -14,11 +14,13 @@ PATIENCE = datetime.timedelta(days=1)  # the others wait while one is paused, do
 
 
 class Ranks:
-    def __init__(self, index: int, count: int, device: torch.device) -> None:
+    def __init__(self, index: int, count: int, device: torch.device, rendezvous: str = "") -> None:
         self.index, self.count, self.device = index, count, device
         self.is_first = index == 0
         if count > 1:
-            dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=PATIENCE)
+            backend = "nccl" if device.type == "cuda" else "gloo"
+            store = dist.FileStore(rendezvous, count)  # type: ignore[attr-defined]
+            dist.init_process_group(backend, timeout=PATIENCE, store=store, rank=index, world_size=count)
 
     def spread(self, module: nn.Module, layers: list[nn.Module], parallelism: str) -> Any:
         """Moves a module to the device, and returns what to call it through."""

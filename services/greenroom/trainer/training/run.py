@@ -20,7 +20,7 @@ from greenroom.trainer.training.learner import Learner
 from greenroom.trainer.training.loop import Loop
 from greenroom.trainer.training.output import write_output
 from greenroom.trainer.training.ranks import Ranks
-from greenroom.v1.trainer_pb2 import News
+from greenroom.v1.trainer_pb2 import News, Order
 
 REFERENCE = "reference.safetensors"
 
@@ -29,7 +29,7 @@ def train(shift: Shift) -> None:
     order, spec, process = shift.order, shift.order.job.spec, shift.process
     torch.set_num_threads(max(1, order.job.threads // process.ranks))
     with explained():
-        ranks = Ranks(process.rank, process.ranks, torch.device(process.device))
+        ranks = Ranks(process.rank, process.ranks, torch.device(process.device), process.rendezvous)
         with shift.span("load"):
             base, saved, examples = _fetch(shift, ranks)
             shift.report("loading the model", 0, 0)
@@ -40,8 +40,11 @@ def train(shift: Shift) -> None:
         with shift.span("steps"):
             shift.report("training", learner.steps, spec.max_steps)
             for step in loop.run(functools.partial(_save, shift, learner, ranks)):
+                order.MergeFrom(Order(first_step=None if step.step else step))
                 shift.send(News(step=step))
                 shift.report("training", learner.steps, spec.max_steps)
+            if order.HasField("first_step"):
+                loop.check_converged(order.first_step)
         weights, adapter = learner.weights(), shift.scratch / "adapter" if spec.lora_rank else None
         if ranks.is_first:
             with shift.span("output"):
@@ -71,7 +74,7 @@ def _fetch(shift: Shift, ranks: Ranks) -> tuple[Base, Path | None, Examples]:
     base, folders = base_of(shift), None
     if ranks.is_first:
         base.lay_out(shift.report)
-        folders = _last_checkpoint(shift), local_copy(shift.order.examples, shift.process.settings)
+        folders = _last_checkpoint(shift), shift.fetch(shift.order.examples)
     saved, examples = ranks.from_first(folders) or (None, Path())
     return base, saved, Examples.load(examples)
 
