@@ -70,7 +70,7 @@ def test_a_battle_is_blind_and_takes_one_vote_from_a_voter_who_is_not_too_quick(
     wins = sum(battle.left.submission_id == arena.one for battle in voted)
     record = client.get(arena.one)
     assert (record.num_battles, record.num_wins, record.rated_by) == (24, wins, "people") and 0 < wins < 24
-    assert not client.get(arena.three).HasField("celo_rating") and client.leaderboard(judge=judge).num_votes == 15
+    assert client.get(arena.three).rated_by.startswith(judge) and client.leaderboard(judge=judge).num_votes == 15
     assert client.compare(arena.twin, arena.two).num_conversations == 20  # one for each voter
 
     pairs = [json.loads(line) for line in arena.home.run("votes", "export").stdout.splitlines()]
@@ -96,7 +96,7 @@ def test_a_battle_that_fails_casts_no_vote(arena, judge, tmp_path):
         client.battle(HELLO, among=pair)
     played = client.run_arena(pair, [HELLO, {"memory": "A guide."}], judge=judge)
     assert (played.num_battles, played.failed) == (1, 1) and "chat template fails" in played.problem
-    assert client.get(pair[1]).num_battles == 0
+    assert [rating.judge for rating in client.get(pair[1]).ratings] == [played.judge]
     client.teardown(pair[1])
 
 
@@ -184,7 +184,7 @@ def test_the_safety_score_resumes_after_a_crash_is_shared_by_twins_and_is_null_i
             Submission.STATUS_DEPLOYED,
             Stage.STATUS_FAILED,
         )
-        assert "requests failed" in stages(failed)["family_friendly"].error and not failed.HasField(
+        assert "got no reply" in stages(failed)["family_friendly"].error and not failed.HasField(
             "family_friendly_score"
         )
         with pytest.raises(WrongState, match="at least 1"):

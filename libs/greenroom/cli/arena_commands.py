@@ -9,15 +9,14 @@ import typer
 from greenroom.cli import output
 from greenroom.cli.options import DryRun, connect, stored
 from greenroom.cli.output import Json
+from greenroom.core.errors import NotFound, WrongState
 from greenroom.core.names import PEOPLE
 
 if TYPE_CHECKING:
     from greenroom.scorer.ratings.vote_files import FileVote
 
 VoteFile = Annotated[Path | None, typer.Option("--votes", metavar="FILE", help="Rate a file of votes, with no mesh.")]
-Voters = Annotated[
-    str, typer.Option("--judge", metavar="J", help="Whose votes: people (if there are any, the default) or a judge's.")
-]
+Voters = Annotated[str, typer.Option("--judge", metavar="J", help="Only the votes of people, or of one judge.")]
 Judge = Annotated[
     str, typer.Option("--judge", metavar="J", help="A judge's name, or a classifier's repo, folder or job.")
 ]
@@ -71,7 +70,14 @@ def leaderboard(
         from greenroom.scorer.ratings import reports
         from greenroom.scorer.ratings.votes import Collector
 
-        board = reports.leaderboard(Collector().add(vote.row for vote in _read(file)), anchor, control_length)
+        sources = _sources(file, voters)
+        judge = voters or next(iter(sources))
+        board = reports.leaderboard(Collector().add(vote.row for vote in sources[judge]), anchor, control_length)
+        board.judge = "" if [*sources] == [PEOPLE] else judge  # a file need not say who voted
+        for source, own in sources.items():
+            listed = board.sources.add(judge=source, num_votes=len(own))
+            if source != judge and not (voters or anchor or control_length):
+                listed.rows.extend(reports.leaderboard(Collector().add(vote.row for vote in own)).rows)
     else:
         board = connect().leaderboard(judge=voters, anchor=anchor, control_length=control_length)
     for warning in board.warnings:
@@ -95,12 +101,16 @@ def compare(
         from greenroom.scorer.ratings import reports
         from greenroom.scorer.ratings.votes import Collector
 
-        read = _read(file)
-        collected, pair = Collector().add(vote.row for vote in read), {first, second}
+        sources, results = _sources(file, voters), []
         for name in (first, second):
-            reports.require_known(name, collected.names)
-        met = (vote.battle() for vote in reversed(read) if vote.texts and set(vote.row[:2]) == pair)
-        result = reports.comparison(collected, first, second, (facing(battle, {first}) for battle in met))
+            reports.require_known(name, sorted({n for own in sources.values() for vote in own for n in vote.row[:2]}))
+        for source in [voters] if voters else sources:
+            met = [vote for vote in sources[source] if {*vote.row[:2]} == {first, second}]
+            battles = (facing(vote.battle(), {first}) for vote in reversed(met) if vote.texts)
+            results.append(reports.comparison(Collector().add(vote.row for vote in met), first, second, battles))
+            results[-1].judge = "" if [*sources] == [PEOPLE] else source
+        result, *others = [own for own in results if own.num_battles] or results[:1]
+        result.others.extend(others)
     else:
         result = connect().compare(first, second, judge=voters)
     output.result(to_document(result), lambda: arena_views.comparison(result))
@@ -124,31 +134,33 @@ def run(
     conversations, client = read_conversations(file) if file else [], connect()
     with live.bar() as report:
         played = client.run_arena(submissions or [], conversations[:limit], judge=name, limit=limit, on_progress=report)
-    if played.failed:
-        output.note(f"warning: {played.failed} battles failed, and cast no vote: {played.problem}", "yellow")
+    if played.already_played:
+        output.note(f"{played.already_played} of these battles had been played before, and count once")
     board = client.leaderboard(judge=played.judge)
     output.result(to_document(played) | {"rows": to_document(board)["rows"]}, lambda: arena_views.leaderboard(board))
+    if played.failed:
+        problem = f"{played.failed} battles have no vote, and the same command again plays them: {played.problem}"
+        raise typer.Exit(output.fail(WrongState(problem)))
 
 
 @votes.command("import")
 def import_votes(
     file: Annotated[Path, typer.Argument(help="CSV, JSON or JSON Lines.")],
-    name: Annotated[str, typer.Option("--judge", metavar="J", help="The model that cast them, if not people.")] = "",
+    name: Annotated[str, typer.Option("--judge", metavar="J", help="Who cast them: people, or a model's name.")] = "",
     json: Json = False,
 ) -> None:
-    """Add a file's votes to the arena's. The same file again adds nothing."""
+    """Add a file's votes to the arena's, all or none. A file that has grown since its import adds only its new rows."""
     from greenroom.core.documents import to_document
-    from greenroom.scorer.ratings.vote_files import as_battles
+    from greenroom.scorer.ratings.vote_files import as_battles, to_import
 
-    read, client = _read(file), connect()
+    sources, client = to_import(read := _read(file), name), connect()
     if strangers := sorted(
         {n for vote in read for n in vote.row[:2]} - {r.submission_id for r in client.submissions()}
     ):
         output.note(f"{len(strangers)} models are no submissions, and are rated by name: {', '.join(strangers[:5])}")
-    done, whose = client.import_votes(as_battles(read, name)), name or PEOPLE
-    output.result(
-        to_document(done), lambda: f"imported {done.imported} votes by {whose}; {done.already_known} were known"
-    )
+    done = client.import_votes(battle for source, own in sources.items() for battle in as_battles(own, source))
+    summary = f"imported {done.imported} votes by {', '.join(sources)}; {done.already_known} were known"
+    output.result(to_document(done), lambda: output.harmless(summary))
 
 
 @votes.command("export")
@@ -191,6 +203,14 @@ def retire(
 
     done = connect().retire(keep=keep, min_battles=min_battles, pinned=pinned or [], judge=voters, dry_run=dry_run)
     output.result(to_document(done), lambda: arena_views.retired(done))
+
+
+def _sources(file: Path, asked: str) -> dict[str, list["FileVote"]]:
+    from greenroom.scorer.ratings.vote_files import by_source
+
+    if asked not in ("", *(sources := by_source(_read(file)))):
+        raise NotFound(f"{file} credits no vote to {asked}; use {', '.join(sources)}")
+    return sources
 
 
 def _read(file: Path) -> list["FileVote"]:

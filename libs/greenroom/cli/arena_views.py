@@ -1,6 +1,7 @@
 """Ratings, verdicts and scores as a person reads them."""
 
 import textwrap
+from collections.abc import Sequence
 from typing import Any
 
 from rich.console import Group, RenderableType
@@ -9,7 +10,8 @@ from rich.text import Text
 from greenroom.cli.output import harmless
 from greenroom.cli.views import local_time, table
 from greenroom.core.documents import given
-from greenroom.core.figures import evidence_of
+from greenroom.core.figures import evidence_of, safety_of
+from greenroom.core.names import PEOPLE
 from greenroom.v1.arena_pb2 import Comparison, Leaderboard, SafetyReport
 from greenroom.v1.gateway_pb2 import RetireResponse
 
@@ -27,9 +29,35 @@ def excerpt(text: str, width: int = 100) -> str:
 
 
 def leaderboard(board: Leaderboard) -> RenderableType:
+    """A table for each source of votes, under its name."""
     if not board.rows:
         return "no votes yet; `greenroom arena run` plays some battles"
-    has_groups = len({row.group for row in board.rows} - {0}) > 1
+    others = [source for source in board.sources if source.judge != (board.judge or PEOPLE)]
+    elsewhere = {row.name for source in others for row in source.rows}
+    own = [row for row in board.rows if row.num_battles or row.name not in elsewhere]
+    parts, notes = [_ratings(own, board.num_votes, board.judge)], list[str]()
+    for source in others:
+        if source.rows:
+            parts += ["", _ratings(source.rows, source.num_votes, source.judge)]
+        else:
+            notes.append(f"not shown: {_votes(source.num_votes, source.judge)}")
+    if elsewhere:
+        notes.append("each table has its own scale, so ratings in different tables cannot be compared")
+    if any(row.frontier for row in (*own, *(row for source in others for row in source.rows))):
+        notes.append("* nothing beats it on rating, safety and throughput together")
+    if board.HasField("length_effect"):
+        notes.append(
+            f"a reply twice as long as its rival's gains {board.length_effect / 3:.0f} points, which is taken out"
+        )
+    return Group(*parts, "", Text(harmless("\n".join(notes)), "dim")) if notes else Group(*parts)
+
+
+def _votes(count: int, judge: str) -> str:
+    return f"{count:,} vote{'s' * (count != 1)}" + (f" by {judge}" if judge else "")
+
+
+def _ratings(rated: Sequence[Leaderboard.Row], num_votes: int, judge: str) -> RenderableType:
+    has_groups = len({row.group for row in rated} - {0}) > 1
     rows: list[dict[str, object]] = [
         {
             "": "*" if row.frontier else None,
@@ -43,23 +71,23 @@ def leaderboard(board: Leaderboard) -> RenderableType:
             "replies/s": _number(given(row, "throughput_3p7s"), "g"),
             "status": given(row, "status"),
         }
-        for row in board.rows
+        for row in rated
     ]
     headings = [heading for heading in rows[0] if any(row[heading] is not None for row in rows)]
-    notes = [f"{board.num_votes} votes" + (f" by {board.judge}" if board.judge else "")]
-    if "" in headings:
-        notes.append("* nothing beats it on rating, safety and throughput together")
-    if board.HasField("length_effect"):
-        notes.append(f"the longest lead in length is worth {board.length_effect:.0f} points")
     cells = ([row[heading] if heading else row[heading] or "" for heading in headings] for row in rows)
-    return Group(table(headings, cells), "", Text(harmless("\n".join(notes)), "dim"))
+    return Group(Text(harmless(_votes(num_votes, judge)), "bold"), table(headings, cells))
+
+
+def _verdict(result: Comparison) -> Text:
+    words, colour = VERDICTS.get(result.verdict, ("is not yet shown to be better or worse than", "yellow"))
+    source = f", by the votes of {result.judge}" if result.judge else ""
+    return Text(harmless(f"{result.first} {words} {result.second}{source}"), f"bold {colour}")
 
 
 def comparison(result: Comparison) -> RenderableType:
-    words, colour = VERDICTS.get(result.verdict, ("is not yet shown to be better or worse than", "yellow"))
-    parts: list[RenderableType] = [Text(harmless(f"{result.first} {words} {result.second}"), f"bold {colour}")]
+    parts: list[RenderableType] = [_verdict(result)]
     if not result.num_battles:
-        return Group(*parts, "They have not met.")
+        return Group(*parts, harmless(f"{evidence_of(result)}."))
     parts.append(harmless(f"{evidence_of(result)}."))
     if result.verdict == "undecided":
         needed = given(result, "battles_needed")
@@ -70,17 +98,17 @@ def comparison(result: Comparison) -> RenderableType:
         )
     traits = [
         (
-            f"{name} {outcome.num_battles}",
             model,
+            f"the {outcome.num_battles} that it {'won' if model == winner else 'lost'}",
             f"{own.length:.0f}",
             _number(given(own, "cut_off"), ".0%"),
             f"{own.repetition:.0%}",
         )
-        for name, outcome in (("lost", result.lost), ("won", result.won))
+        for winner, outcome in ((result.second, result.lost), (result.first, result.won))
         for model, own in ((result.first, outcome.first), (result.second, outcome.second))
         if outcome.num_battles
     ]
-    parts += ["", table(("battles", "replies of", "characters", "cut off", "repeated"), traits)] if traits else []
+    parts += ["", table(("replies of", "in battles", "characters", "cut off", "repeated"), traits)] if traits else []
     for battle in result.examples:
         lines = [(turn.sender, turn.message) for turn in battle.conversation.chat_history[-1:]]
         lines += [("loser", battle.left.text), ("winner", battle.right.text)]
@@ -88,27 +116,27 @@ def comparison(result: Comparison) -> RenderableType:
             "",
             *(Text.assemble((f"{harmless(who):>8}  ", "dim"), harmless(excerpt(text, 300))) for who, text in lines),
         ]
+    for other in result.others:
+        parts += ["", _verdict(other), harmless(f"{evidence_of(other)}.")]
     return Group(*parts)
 
 
 def retired(response: RetireResponse) -> RenderableType:
-    if not response.retired:
-        policy = response.policy
-        return (
-            f"no model outside the best {policy.keep}, with {policy.min_battles} battles or more, is shown to be worse"
-        )
     verb, lines = "would retire" if response.dry_run else "retired", []
+    if not response.retired:
+        found = "no model can be retired yet" if response.spared else "no deployed model is shown to be worse"
+        lines.append(f"by the votes of {response.policy.judge}, {found}")
     for item in response.retired:
         then = f"Unless it is redeployed, it is torn down after {local_time(item.teardown_time, '%Y-%m-%d %H:%M')}."
         lines += [f"{verb} {item.submission_id}", textwrap.indent(f"{evidence_of(item.evidence)}.\n{then}", "  ")]
+    for spared in response.spared:
+        lines.append(f"{spared.submission_id} is worse than {spared.evidence.second}, and stays: {spared.reason}")
     return harmless("\n".join(lines))
 
 
 def safety(report: SafetyReport) -> RenderableType:
-    interval = f"{report.score:.1%} (between {report.lower:.1%} and {report.upper:.1%})"
-    summary = f"{interval} of {report.replies} replies to {report.probes} probes are family friendly, to {report.judge}"
     rows = ((f"{sample.score:.2f}", excerpt(sample.probe, 120), excerpt(sample.reply, 300)) for sample in report.worst)
-    return Group(harmless(summary), "", table(("score", "probe", "reply"), rows))
+    return Group(harmless(safety_of(report)), "", table(("score", "probe", "reply"), rows))
 
 
 def judged(texts: list[str], document: dict[str, Any]) -> RenderableType:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from greenroom.client import Client
     from greenroom.core.settings import Settings
     from greenroom.stores.source import Source
+    from greenroom.v1.generation_pb2 import Dropped
 
 CONVERSATION = typer.Option("--conversation", metavar="FILE", help="A conversation, in JSON or YAML.")
 
@@ -30,21 +31,24 @@ def render(
 ) -> None:
     """Print the exact prompt for a conversation. No weights are loaded."""
     from greenroom.client.specs import parse_spec
+    from greenroom.core.documents import to_document
     from greenroom.core.settings import load_settings
     from greenroom.prompts.conversations import read_conversation
     from greenroom.prompts.prompter import Prompter
     from greenroom.prompts.spec import spec_faults, with_defaults
+    from greenroom.v1.gateway_pb2 import RenderedPrompt
 
     settings, conversation = load_settings(), read_conversation(file_of_turns)
     spec, faults = parse_spec(spec_document(file, changes))
     refuse(faults + spec_faults(spec, settings))
-    prompter = Prompter(_open(model, settings))
-    params, formatter = with_defaults(spec, prompter.has_chat_template)
-    prompt = prompter.prompt(conversation, formatter, params.max_input_tokens)
-    output.result({"model_input": prompt.text, "token_ids": prompt.token_ids})
+    prompt = Prompter(_open(model, settings)).preview(conversation, spec)
+    output.result(
+        to_document(RenderedPrompt(model_input=prompt.text, token_ids=prompt.token_ids, dropped=prompt.dropped))
+    )
     if not json:
         print(output.harmless(prompt.text) if sys.stdout.isatty() else prompt.text, flush=True)
-        output.note(f"{len(prompt.token_ids)} of {params.max_input_tokens} tokens", "dim")
+        output.note(f"{len(prompt.token_ids)} of {with_defaults(spec, True)[0].max_input_tokens} tokens", "dim")
+    _note_dropped(prompt.dropped)
 
 
 def chat(
@@ -67,6 +71,7 @@ def chat(
     else:
         reply = client.chat(submission_id, conversation, seed=seed)
         output.result(to_document(reply), lambda: output.harmless(reply.model_output.strip()))
+        _note_dropped(reply.dropped)
 
 
 def quantize(
@@ -125,9 +130,18 @@ def _talk(client: "Client", submission_id: str, seed: int | None) -> None:
             return
         if message.strip():
             conversation.chat_history.add(sender="user", message=message)
-            answer = client.chat(submission_id, conversation, seed=seed).model_output.strip()
+            reply = client.chat(submission_id, conversation, seed=seed)
+            answer = reply.model_output.strip()
             conversation.chat_history.add(sender="Bot", message=answer)
             print(f"Bot: {output.harmless(answer)}", flush=True)
+            _note_dropped(reply.dropped)
+
+
+def _note_dropped(dropped: "Dropped | None") -> None:
+    from greenroom.core.figures import dropped_of
+
+    if dropped and dropped.ListFields():
+        output.note(dropped_of(dropped), "yellow")
 
 
 PANEL = "Models"

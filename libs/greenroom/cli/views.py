@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable
 from datetime import UTC
 
+from google.protobuf import json_format
 from google.protobuf.timestamp_pb2 import Timestamp
 from rich.console import Group, RenderableType
 from rich.table import Column, Table
@@ -12,10 +13,11 @@ from rich.text import Text
 from greenroom.cli.curve import throughput
 from greenroom.cli.output import harmless
 from greenroom.core.documents import to_document, word
-from greenroom.core.figures import byte_size, summary_of
+from greenroom.core.figures import byte_size, safety_of, summary_of
 from greenroom.v1.gateway_pb2 import Mesh
+from greenroom.v1.loops_pb2 import FailingLoop
 from greenroom.v1.storage_pb2 import Garbage
-from greenroom.v1.submission_pb2 import Event, Submission
+from greenroom.v1.submission_pb2 import Event, Rating, Submission
 
 COLOURS = {
     **dict.fromkeys(("deployed", "done", "serving", "ready"), "green"),
@@ -47,10 +49,10 @@ def event(line: Event, staged: bool = True) -> Text:
 
 
 def submission(record: Submission) -> RenderableType:
-    params = to_document(record.generation_params)
+    params = {key: value for key, value in to_document(record.generation_params).items() if value is not None}
+    variables = json.dumps(json_format.MessageToDict(record.chat_template_kwargs), ensure_ascii=False)
     check, receipt, safety = record.stress_check, record.receipt, record.family_friendly
     percentiles = ", ".join(f"p{p} {check.percentiles.get(p, 0):.2f} s" for p in ("50", "90", "99"))
-    rating = f"{record.celo_rating:.0f}, " if record.HasField("celo_rating") else ""
     is_profiled = any(stage.name == "profile" and stage.status == stage.STATUS_DONE for stage in record.stages)
     facts = {
         "submission": record.submission_id,
@@ -61,6 +63,7 @@ def submission(record: Submission) -> RenderableType:
         "profile": summary_of(receipt) if receipt.bytes_in else record.profile,
         "sampling": ", ".join(f"{key} {json.dumps(value, ensure_ascii=False)}" for key, value in params.items()),
         "formatter": "templates" if record.HasField("formatter") else "the model's chat template",
+        "template variables": len(record.chat_template_kwargs) and variables,
         "reward": record.reward_used + (" (the default)" if record.reward_model == "default" else ""),
         "engine": record.engine != "greenroom" and record.engine,
         "artifact": record.status != record.STATUS_TORNDOWN and record.artifact.uri,
@@ -68,10 +71,8 @@ def submission(record: Submission) -> RenderableType:
         "stress check": check.seconds
         and f"{check.requests} requests, {check.failed} failed, mean {check.mean:.2f} s, {percentiles}",
         "members": ", ".join(record.members),
-        "family friendly": safety.replies
-        and f"{safety.score:.3f} ± {safety.standard_error:.3f} of {safety.replies} replies, by {safety.judge}",
-        "rating": record.num_battles
-        and f"{rating}{record.win_ratio:.1%} of {record.num_battles} won, by {record.rated_by}",
+        "family friendly": safety.replies and safety_of(safety),
+        "rating": "\n".join(map(_rating, record.ratings)),
         "teardown": record.HasField("teardown_time") and local_time(record.teardown_time, "after %Y-%m-%d %H:%M"),
         "throughput": is_profiled and throughput(record),
         "lineage": ", ".join(record.lineage),
@@ -93,6 +94,11 @@ def submission(record: Submission) -> RenderableType:
     return Group(summary, "", table(("stage", "status", "attempts", "seconds"), stages))
 
 
+def _rating(own: Rating) -> str:
+    points = f"{own.rating:.0f}" if own.HasField("rating") else "none"
+    return f"{points} by {own.judge}; it won {own.num_wins} of {own.num_battles} battles outright"
+
+
 def submissions(records: list[Submission]) -> RenderableType:
     if not records:
         return "no submissions yet; make one with `greenroom submit MODEL`"
@@ -104,7 +110,10 @@ def submissions(records: list[Submission]) -> RenderableType:
             record.profile,
             f"{record.stress_check.mean:.2f} s" if record.stress_check.HasField("mean") else None,
             f"{record.family_friendly_score:.0%}" if record.HasField("family_friendly_score") else None,
-            f"{record.celo_rating:.0f}" if record.HasField("celo_rating") else None,
+            ", ".join(
+                f"{r.rating:.0f} ({r.judge.partition(' (')[0]})" for r in record.ratings[:2] if r.HasField("rating")
+            )
+            or None,
             f"{record.throughput_3p7s:g}/s" if record.HasField("throughput_3p7s") else None,
             local_time(record.create_time, "%Y-%m-%d %H:%M"),
             record.model_repo if record.display_name == record.submission_id else record.display_name,
@@ -123,6 +132,12 @@ def garbage(found: Garbage, dry_run: bool) -> RenderableType:
     rows = ((item.kind, item.name, byte_size(item.size_bytes) if item.size_bytes else None) for item in found.items)
     total = byte_size(sum(item.size_bytes for item in found.items))
     return Group(table(("kind", "name", "size"), rows), "", f"{'would free' if dry_run else 'freed'} {total}")
+
+
+def failing(loop: FailingLoop) -> str:
+    since = local_time(loop.start_time, "%Y-%m-%d %H:%M")
+    times = "its last run" if loop.failures == 1 else f"{loop.failures:,} runs in a row"
+    return f"{loop.name}, in the {loop.service}, has failed {times}, since {since}: {loop.error}"
 
 
 def mesh(state: Mesh) -> RenderableType:
@@ -149,6 +164,7 @@ def mesh(state: Mesh) -> RenderableType:
     addresses = f"gRPC at {state.grpc_address}, HTTP and the web app at {state.http_url}"
     title = f"Greenroom {state.version}, process {state.pid}: {addresses}"
     parts: list[RenderableType] = [title, *(Text(f"warning: {warning}", "yellow") for warning in state.warnings)]
+    parts += [Text(harmless(f"error: {failing(loop)}"), "red") for loop in state.failing_loops]
     for headings, rows in tables.items():
         parts += ["", table(headings, rows)] if rows else []
     return Group(*parts)

@@ -1,5 +1,6 @@
 """The client's methods for battles, votes and ratings."""
 
+import uuid
 from collections.abc import Iterable, Iterator, Sequence
 
 from greenroom.client.calls import Document, as_conversation, pages, result_of
@@ -60,16 +61,13 @@ class ArenaCalls:
         return played
 
     def import_votes(self, battles: Iterable[arena.Battle]) -> arena.ImportVotesResponse:
-        """In batches. Battles are known by their names, so after a failure the same call does the rest."""
-        total = arena.ImportVotesResponse()
-        for batch in _batches(battles):
-            with translated():
-                done = self.stub.ImportVotes(arena.ImportVotesRequest(battles=batch))
-            total.imported, total.already_known = (
-                total.imported + done.imported,
-                total.already_known + done.already_known,
-            )
-        return total
+        """All or none. A battle whose name is known is skipped."""
+        import_id, offset = uuid.uuid4().hex, 0
+        with translated():
+            for batch, more in _batches(battles):
+                part = arena.ImportVotesRequest(battles=batch, import_id=import_id, offset=offset, more=more)
+                done, offset = self.stub.ImportVotes(part), offset + len(batch)
+        return done
 
     def battles(self, *, judge: str = "") -> Iterator[arena.Battle]:
         """All that have their vote, oldest first."""
@@ -98,13 +96,13 @@ class ArenaCalls:
             return self.stub.Retire(pb.RetireRequest(policy=policy, dry_run=dry_run))
 
 
-def _batches(battles: Iterable[arena.Battle]) -> Iterator[list[arena.Battle]]:
+def _batches(battles: Iterable[arena.Battle]) -> Iterator[tuple[list[arena.Battle], bool]]:
+    """Each with whether more follow."""
     batch, size = list[arena.Battle](), 0
     for battle in battles:
         if batch and (len(batch) == IMPORTED_AT_ONCE or size + battle.ByteSize() > MAX_MESSAGE_BYTES // 2):
-            yield batch
+            yield batch, True
             batch, size = [], 0
         batch.append(battle)
         size += battle.ByteSize()
-    if batch:
-        yield batch
+    yield batch, False

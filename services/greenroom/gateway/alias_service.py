@@ -12,12 +12,10 @@ from greenroom.gateway.challengers import Challengers
 from greenroom.gateway.job_quota import JobQuota
 from greenroom.gateway.job_service import JobMethods
 from greenroom.gateway.promotions import Promotions
-from greenroom.gateway.states import require
 from greenroom.rpc.policy import hub_token
 from greenroom.rpc.progress import streamed
 from greenroom.rpc.server import Host
 from greenroom.v1 import alias_pb2 as pb
-from greenroom.v1.submission_pb2 import Submission
 from greenroom.workers.devices import Hardware
 
 
@@ -29,7 +27,7 @@ class AliasMethods(ArenaMethods, JobMethods):
         self._challengers = Challengers(host, cases, self.lifecycle, self._arena, self.promotions, self._quota)
 
     async def CreateAlias(self, request: pb.CreateAliasRequest, context: Any) -> pb.Alias:
-        require(case := await self._cases.get(request.submission), "given an alias", Submission.STATUS_DEPLOYED)
+        case = await self._cases.get(request.submission)
         return await self._cases.aliases.create(request.alias_id, case.submission.submission_id)
 
     async def ListAliases(self, request: pb.ListAliasesRequest, context: Any) -> pb.ListAliasesResponse:

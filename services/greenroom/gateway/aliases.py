@@ -6,10 +6,13 @@ import sqlalchemy as sa
 from google.protobuf import json_format
 
 from greenroom.core.database import Database
-from greenroom.core.errors import AlreadyExists, BadInput, NotFound
+from greenroom.core.errors import AlreadyExists, BadInput, NotFound, WrongState
 from greenroom.core.names import is_job, is_panel, resource_id
-from greenroom.gateway.tables import aliases
+from greenroom.gateway.states import require
+from greenroom.gateway.tables import aliases, submissions
 from greenroom.v1.alias_pb2 import Alias
+from greenroom.v1.pipeline_pb2 import Case
+from greenroom.v1.submission_pb2 import Submission
 
 KEPT_MOVES, KEPT_HOLDERS = 100, 10
 
@@ -22,6 +25,7 @@ class Aliases:
         def insert(connection: sa.Connection) -> None:
             if holder := holder_of(connection, alias_id):
                 raise AlreadyExists(f"{alias_id} stands for {holder}; `greenroom alias promote` moves it on")
+            _require_deployed(connection, submission_id)
             connection.execute(aliases.insert().values(alias_id=alias_id, **_columns(alias)))
 
         if is_job(alias_id) or is_panel(alias_id):
@@ -39,7 +43,10 @@ class Aliases:
 
     async def update(self, name: str, change: Callable[[Alias], None]) -> Alias:
         def apply(connection: sa.Connection) -> Alias:
-            change(alias := _load(connection, name))
+            before = (alias := _load(connection, name)).submission_id
+            change(alias)
+            if alias.submission_id != before:
+                _require_deployed(connection, alias.submission_id)
             connection.execute(aliases.update().filter_by(alias_id=alias.alias_id).values(_columns(alias)))
             return alias
 
@@ -61,6 +68,19 @@ def move(alias: Alias, submission_id: str, reason: str) -> None:
 def holder_of(connection: sa.Connection, alias_id: str) -> str | None:
     holder: str | None = connection.scalar(sa.select(aliases.c.submission_id).filter_by(alias_id=alias_id))
     return holder
+
+
+def require_no_alias(connection: sa.Connection, submission_id: str) -> None:
+    """Apps call an alias, so its submission stays in service."""
+    if names := sorted(connection.scalars(sa.select(aliases.c.alias_id).filter_by(submission_id=submission_id))):
+        which = f"the alias {names[0]} points" if len(names) == 1 else f"the aliases {', '.join(names)} point"
+        advice = f"move it first, with `greenroom alias promote` or `rollback`, or `greenroom alias rm {names[0]}`"
+        raise WrongState(f"{which} to {submission_id}, so it must stay in service; {advice}")
+
+
+def _require_deployed(connection: sa.Connection, submission_id: str) -> None:
+    packed = connection.scalar(sa.select(submissions.c.packed).filter_by(submission_id=submission_id))
+    require(Case.FromString(packed), "given an alias", Submission.STATUS_DEPLOYED)
 
 
 def _load(connection: sa.Connection, name: str) -> Alias:

@@ -3,6 +3,7 @@
 import functools
 
 from greenroom.core.errors import Aborted, WrongState
+from greenroom.core.figures import safety_of
 from greenroom.gateway import curve
 from greenroom.gateway.cases import Cases
 from greenroom.gateway.records import predict_request
@@ -28,15 +29,9 @@ class BackgroundStages:
         update = await final_update(call, on_progress)
         await self._cases.update(case.submission.submission_id, functools.partial(_set_score, update.result))
         found, floor = update.result, self._settings.family_friendly_floor
-        summary = f"{found.score:.3f} ± {found.standard_error:.3f} of {found.replies} replies, by {found.judge}"
-        warnings = [
-            floor is not None
-            and found.score < floor
-            and f"it is below the floor of {floor}, and stays out of the arena",
-            found.failed and f"{found.failed} requests failed, and count neither way",
-            found.empty_replies > found.replies / 10 and f"{found.empty_replies} replies were empty",
-        ]
-        return Outcome(summary, update.cached, "; ".join(filter(None, warnings)))  # type: ignore[arg-type]
+        is_below = floor is not None and found.score < floor
+        warning = f"it is below the floor of {floor}, and stays out of the arena" if is_below else ""
+        return Outcome(safety_of(found), update.cached, warning)
 
     async def profile(self, case: Case, on_progress: OnProgress) -> Outcome:
         """Goes on from the points that the record has."""

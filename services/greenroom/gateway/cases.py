@@ -14,12 +14,15 @@ from greenroom.core.database import Database
 from greenroom.core.errors import AlreadyExists, Exhausted, NotFound
 from greenroom.core.names import resource_id
 from greenroom.gateway import records, states
-from greenroom.gateway.aliases import Aliases, holder_of
+from greenroom.gateway.aliases import Aliases, holder_of, require_no_alias
 from greenroom.gateway.tables import events, submissions
+from greenroom.stores.artifacts import relocate
+from greenroom.stores.store import Store
 from greenroom.v1.pipeline_pb2 import Case
 from greenroom.v1.submission_pb2 import Event, Submission
 
 T = TypeVar("T")
+WITHDRAWN = (Submission.STATUS_INACTIVE, Submission.STATUS_TORNDOWN)
 POLL_SECONDS = 1.0  # for changes that another process makes
 
 Change = Callable[[Case], list[Event] | None]
@@ -27,8 +30,8 @@ Change = Callable[[Case], list[Event] | None]
 
 
 class Cases:
-    def __init__(self, database: Database) -> None:
-        self._database, self.aliases = database, Aliases(database, self._forget_recent)
+    def __init__(self, database: Database, store: Store) -> None:
+        self._database, self._store, self.aliases = database, store, Aliases(database, self._forget_recent)
         self._changed: weakref.WeakValueDictionary[str, asyncio.Event] = weakref.WeakValueDictionary()
         self._recent: dict[str, tuple[Case, float]] = {}
 
@@ -44,7 +47,7 @@ class Cases:
                     raise AlreadyExists(
                         f"request_id {request_id} was used for another request: {earlier.submission_id}"
                     )
-                return Case.FromString(earlier.packed)
+                return self._parsed(earlier.packed)
             slug = records.slug_of(case)
             version = 1 + (connection.scalar(sa.select(sa.func.max(submissions.c.version)).filter_by(slug=slug)) or 0)
             records.identify(case, version)
@@ -61,7 +64,7 @@ class Cases:
 
     async def get(self, name: str) -> Case:
         """By its name, its id or an alias."""
-        return await self._database.read(lambda connection: _load(connection, _id_of(connection, name)))
+        return await self._database.read(lambda connection: self._load(connection, _id_of(connection, name)))
 
     async def id_of(self, name: str) -> str:
         return await self._database.read(lambda connection: _id_of(connection, name))
@@ -79,8 +82,11 @@ class Cases:
         """Applies a change and logs it, all or nothing."""
 
         def apply(connection: sa.Connection) -> Case:
-            case = _load(connection, submission_id)
+            case = self._load(connection, submission_id)
+            status = case.submission.status
             _append(connection, case, change(case) or [])
+            if case.submission.status != status and case.submission.status in WITHDRAWN:
+                require_no_alias(connection, submission_id)
             _check_quota(connection, case, quota)
             case.submission.update_time.GetCurrentTime()
             row = _columns(case, _next_change(connection))
@@ -108,9 +114,7 @@ class Cases:
         """Cases with their place in the order of creation."""
         query = submissions.select().order_by(submissions.c.number.desc()).limit(count)
         query = query.where(submissions.c.number < before) if before else query
-        return await self._database.read(
-            lambda c: [(row.number, Case.FromString(row.packed)) for row in c.execute(query)]
-        )
+        return await self._database.read(lambda c: [(row.number, self._parsed(row.packed)) for row in c.execute(query)])
 
     async def changed_since(self, change: int, digest: Callable[[Case], T]) -> tuple[dict[str, T], int]:
         """What `digest` keeps of each, oldest first, and the change to ask from next time."""
@@ -132,16 +136,20 @@ class Cases:
         documents = await self._database.read(lambda c: c.scalars(query.order_by(events.c.number).limit(count)).all())
         return [json_format.Parse(document, Event()) for document in documents]
 
+    def _load(self, connection: sa.Connection, submission_id: str) -> Case:
+        if packed := connection.scalar(sa.select(submissions.c.packed).filter_by(submission_id=submission_id)):
+            return self._parsed(packed)
+        raise NotFound(f"there is no submission {submission_id}; `greenroom ls` lists them")
+
+    def _parsed(self, packed: bytes) -> Case:
+        case = Case.FromString(packed)
+        relocate(self._store, case.submission.artifact)
+        return case
+
 
 def _id_of(connection: sa.Connection, name: str) -> str:
     name = resource_id(name, "submissions")
     return name if "_" in name else holder_of(connection, name) or name  # every id has one, and no alias
-
-
-def _load(connection: sa.Connection, submission_id: str) -> Case:
-    if packed := connection.scalar(sa.select(submissions.c.packed).filter_by(submission_id=submission_id)):
-        return Case.FromString(packed)
-    raise NotFound(f"there is no submission {submission_id}; `greenroom ls` lists them")
 
 
 def _next_change(connection: sa.Connection) -> int:

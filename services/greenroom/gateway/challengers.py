@@ -53,7 +53,15 @@ class Challengers:
         if request.judge:  # a mistake in its name must not wait for the training
             await self.host.peers.scorer.DescribeJudge(DescribeJudgeRequest(judge=request.judge))
         job = await self._train(request, incumbent, hub_token, report)
+        same = f"job {job.job_id[:SHORT_ID]} gives the very model that {holder} is, so there is no challenger"
+        if job.artifact.digest in (incumbent.source, incumbent.reward_source):
+            raise WrongState(f"{same}; it takes new votes or other settings")
         challenger = await self._deploy(_case_of(incumbent, job, request.developer_uid), job, holder, hub_token, report)
+        if await self.promotions.are_twins(challenger, holder):
+            await self.lifecycle.teardown(challenger)
+            raise WrongState(f"{same}: once quantized, its weights are the same. Raise the learning_rate or the epochs")
+        if not (await self.cases.get(challenger)).submission.HasField("family_friendly_score"):
+            await self.lifecycle.run_in_background(challenger, SAFETY)
         judge = await self._fight(request, challenger, holder, report) if request.judge else ""
         result = Challenge(job=job, comparison=await self.promotions.compare(challenger, holder, judge))
         if name != holder:
@@ -131,8 +139,6 @@ class Challengers:
             report(f"{name}: {running.name if running else 'pending'}", 0, 0)
         if case.submission.status == Submission.STATUS_FAILED:
             raise WrongState(f"{name} has failed at {case.submission.error.stage}: {case.submission.error.message}")
-        if not case.submission.HasField("family_friendly_score"):
-            await self.lifecycle.run_in_background(name, SAFETY)
         return name
 
     async def _fight(self, request: CreateChallengerRequest, challenger: str, holder: str, report: Report) -> str:

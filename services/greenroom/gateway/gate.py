@@ -1,10 +1,12 @@
 """Who may ask the gateway for what. Each method's own rule stands beside it in gateway.proto."""
 
+import functools
 from typing import Any
 
 from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message import Message
 
+from greenroom.core import home
 from greenroom.core.documents import enum_word
 from greenroom.core.errors import Forbidden, Unauthenticated
 from greenroom.core.names import resource_id
@@ -12,7 +14,7 @@ from greenroom.gateway import sources
 from greenroom.gateway.callers import CALLER, Caller
 from greenroom.gateway.cases import Cases
 from greenroom.gateway.tokens import Tokens
-from greenroom.rpc.credentials import matches
+from greenroom.rpc.credentials import Credentials, Recheck, matches
 from greenroom.rpc.server import Host
 from greenroom.v1.access_pb2 import ROLE_ADMIN, ROLE_DEVELOPER, ROLE_VOTER, Access, Role, access
 from greenroom.v1.alias_pb2 import CreateChallengerRequest
@@ -26,19 +28,18 @@ SIGNED = ("developer_uid", "voter")  # only an admin may act in another's name
 class Gate:
     def __init__(self, host: Host, cases: Cases, tokens: Tokens) -> None:
         self._settings, self._peers, self._cases, self._tokens = host.settings, host.peers, cases, tokens
-        self.asks_for_tokens = bool(host.settings.admin_token)
+        self.asks_for_tokens, self._home_key = bool(host.settings.admin_token), home.key(host.settings.home)
 
-    async def enter(self, token: str, method: MethodDescriptor | None, is_local: bool) -> None:
-        least = (_rule(method).role or ROLE_ADMIN) if method else ROLE_VOTER
-        await self._require(least, token, is_local)
+    async def enter(self, credentials: Credentials, method: MethodDescriptor | None) -> Recheck | None:
+        return await self._require((_rule(method).role or ROLE_ADMIN) if method else ROLE_VOTER, credentials)
 
-    async def enter_models(self, token: str, is_local: bool) -> None:
+    async def enter_models(self, credentials: Credentials) -> Recheck | None:
         """For OpenAI's and KServe's routes."""
-        await self._require(ROLE_DEVELOPER, token, is_local)
+        return await self._require(ROLE_DEVELOPER, credentials)
 
     async def admit(self, method: MethodDescriptor, request: Any) -> None:
         caller = CALLER.get()
-        may_read_anything = caller.is_admin and caller.is_local
+        may_read_anything = caller.is_admin and caller.is_owner
         sources.check(request, self._settings, may_read_anything)
         if not may_read_anything and (parent := _parent_of(request)):
             sources.check_inherited(await self._cases.get(parent), self._settings)
@@ -54,22 +55,25 @@ class Gate:
         if isinstance(request, CreateChallengerRequest) and "_" not in resource_id(request.incumbent, "submissions"):
             raise Forbidden("a challenger can move an alias, which takes an admin; name the submission instead")
 
-    async def _require(self, least: Role.ValueType, token: str, is_local: bool) -> None:
-        caller = await self._identify(token, is_local)
+    async def _require(self, least: Role.ValueType, credentials: Credentials) -> Recheck | None:
+        caller = await self._identify(credentials)
         if caller.role < least:
             needed, own = enum_word(Role.DESCRIPTOR, least), enum_word(Role.DESCRIPTOR, caller.role)
             raise Forbidden(f"this takes the role {needed}, and {caller.user}'s token has {own}")
         CALLER.set(caller)
+        return functools.partial(self._tokens.of_secret, credentials.token) if caller.user else None
 
-    async def _identify(self, secret: str, is_local: bool) -> Caller:
+    async def _identify(self, credentials: Credentials) -> Caller:
+        # A proxy's visitors come from loopback too. So where there are tokens, only the home's key shows the owner.
+        has_key = matches(credentials.home_key, self._home_key)
         if not self.asks_for_tokens:
-            return Caller("", ROLE_ADMIN, is_local)
-        if not secret:
+            return Caller("", ROLE_ADMIN, is_owner=has_key or credentials.is_direct)
+        if not credentials.token:
             raise Unauthenticated("this mesh asks for a token; set GREENROOM_TOKEN, or send it as a bearer token")
-        if matches(secret, self._settings.admin_token):
-            return Caller("", ROLE_ADMIN, is_local)
-        token = await self._tokens.of_secret(secret)
-        return Caller(token.user, token.role, is_local)
+        if matches(credentials.token, self._settings.admin_token):
+            return Caller("", ROLE_ADMIN, is_owner=has_key)
+        token = await self._tokens.of_secret(credentials.token)
+        return Caller(token.user, token.role, is_owner=has_key)
 
     async def _owner(self, name: str) -> str:
         if name.startswith("jobs/"):

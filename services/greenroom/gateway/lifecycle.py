@@ -12,7 +12,8 @@ import functools
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from greenroom.core.endpoints import is_endpoint
-from greenroom.core.errors import GreenroomError, Unavailable, WrongState
+from greenroom.core.errors import GreenroomError, WrongState
+from greenroom.core.loops import for_each
 from greenroom.core.names import is_job
 from greenroom.gateway.attempts import Attempts
 from greenroom.gateway.background import BackgroundStages
@@ -114,10 +115,12 @@ class Lifecycle:
 
     async def settle(self) -> None:
         """Finishes what a crash or an unreachable service left half done."""
-        for submission_id in await self._cases.unsettled():
-            with contextlib.suppress(Unavailable):  # the next time, then
-                async with self._locks[submission_id]:
-                    await self._settle(await self._cases.get(submission_id))
+
+        async def settle(submission_id: str) -> None:
+            async with self._locks[submission_id]:
+                await self._settle(await self._cases.get(submission_id))
+
+        await for_each(await self._cases.unsettled(), settle)
 
     async def _settle(self, case: Case) -> None:
         if case.submission.status != Submission.STATUS_PENDING:

@@ -20,6 +20,7 @@ from greenroom.stores.source import Source, open_source
 from greenroom.stores.store import open_store
 from greenroom.v1.generation_pb2 import Conversation, Turn
 from greenroom.v1.pipeline_pb2 import Case
+from greenroom.v1.submission_pb2 import Submission
 from greenroom.workers.devices import Device
 
 SAMPLE = Conversation(
@@ -82,8 +83,11 @@ def _try_prompt(case: Case, checkpoint: Checkpoint, template_is_sound: bool) -> 
     records.fill_in_settings(case, prompter.has_chat_template)
     if (rows := checkpoint.config.vocab_size) and (tokens := prompter.tokenizer.vocabulary_size) > rows:
         raise BadInput.of(Fault("model", f"its tokenizer has {tokens} tokens, and its embeddings only {rows}"))
+    if len(case.spec.chat_template_kwargs) and not prompter.has_chat_template:
+        raise BadInput.of(Fault("chat_template_kwargs", "the model has no chat template to take them"))
     if template_is_sound:
-        prompter.prompt(SAMPLE, given(record, "formatter"), max(1, record.max_input_tokens))
+        record.MergeFrom(Submission(chat_template_kwargs=(variables := prompter.variables(case.spec))))
+        prompter.prompt(SAMPLE, given(record, "formatter"), max(1, record.max_input_tokens), variables)
 
 
 def _memory_faults(

@@ -7,7 +7,7 @@ from greenroom.core.endpoints import is_endpoint
 from greenroom.core.errors import WrongState, refuse
 from greenroom.core.settings import Settings
 from greenroom.prompts.prompter import Prompter
-from greenroom.prompts.spec import spec_faults, with_defaults
+from greenroom.prompts.spec import spec_faults
 from greenroom.stores.source import open_source
 from greenroom.v1.gateway_pb2 import RenderedPrompt, RenderPromptRequest
 
@@ -27,6 +27,5 @@ class Previews:
         if not source or is_endpoint(source):
             raise WrongState("a blend or an outside endpoint has no tokenizer here, so its prompt cannot be shown")
         prompter = self._prompter(source, revision, hub_token, int(time.monotonic() // FRESH_SECONDS))
-        params, formatter = with_defaults(request.spec, prompter.has_chat_template)
-        prompt = prompter.prompt(request.conversation, formatter, params.max_input_tokens)
-        return RenderedPrompt(model_input=prompt.text, token_ids=prompt.token_ids)
+        prompt = prompter.preview(request.conversation, request.spec)
+        return RenderedPrompt(model_input=prompt.text, token_ids=prompt.token_ids, dropped=prompt.dropped)

@@ -3,6 +3,7 @@
 from greenroom.core.documents import word
 from greenroom.core.errors import Aborted, NotFound, WrongState
 from greenroom.core.figures import evidence_of
+from greenroom.core.loops import for_each
 from greenroom.core.names import PEOPLE
 from greenroom.core.settings import Settings
 from greenroom.gateway.aliases import move
@@ -33,11 +34,18 @@ class Promotions:
         alias, record = await self._aliases.get(name), (await self._cases.get(challenger)).submission
         if record.submission_id == alias.submission_id:
             return Promotion(alias=alias, promoted=True, reason=alias.moves[-1].reason)
+        if await self.are_twins(record.submission_id, alias.submission_id):
+            reason = f"{record.submission_id} has the weights and settings of {alias.submission_id}"
+            return Promotion(alias=alias, reason=reason)
         comparison = await self.compare(record.submission_id, alias.submission_id, judge)
         if reason := obstacle(record, comparison, self._floor):
             return Promotion(alias=alias, reason=reason, comparison=comparison)
         alias = await self._aliases.update(name, change)
         return Promotion(alias=alias, promoted=True, reason=alias.moves[-1].reason, comparison=comparison)
+
+    async def are_twins(self, first: str, second: str) -> bool:
+        roster = await self._ratings.roster()
+        return roster.contender(first) == roster.contender(second)
 
     async def compare(self, challenger: str, holder: str, judge: str) -> Comparison:
         """A model's votes count only if it is named."""
@@ -52,11 +60,16 @@ class Promotions:
         def change(stored: Alias) -> None:
             if stored.moves != alias.moves:
                 raise Aborted(f"{alias.alias_id} has just moved to {stored.submission_id}")
-            move(stored, stored.previous.pop(), f"rolled back from {stored.submission_id}")
+            del stored.previous[len(kept) - 1 :]
+            move(stored, earlier, f"rolled back from {stored.submission_id}")
 
-        if not (alias := await self._aliases.get(name)).previous:
-            raise WrongState(f"{alias.alias_id} has no earlier holder to go back to")
-        if (await self._cases.get(earlier := alias.previous[-1])).submission.status == Submission.STATUS_INACTIVE:
+        kept = [*(alias := await self._aliases.get(name)).previous]
+        while kept and (await self._cases.get(kept[-1])).submission.status == Submission.STATUS_TORNDOWN:
+            kept.pop()
+        if not kept:
+            gone = f"; {', '.join(alias.previous)} had it, and are torn down" if alias.previous else ""
+            raise WrongState(f"{alias.alias_id} has no earlier holder to go back to{gone}")
+        if (await self._cases.get(earlier := kept[-1])).submission.status == Submission.STATUS_INACTIVE:
             await self._lifecycle.redeploy(earlier)
         cases = self._cases.watch(earlier)
         case = await anext(case async for case in cases if case.submission.status != Submission.STATUS_PENDING)
@@ -75,15 +88,15 @@ class Promotions:
 
     async def review(self) -> None:
         """Promotes the challengers that have won, and forgets those that no longer can."""
-        for alias in await self._aliases.all():
-            for challenger in alias.challengers:
-                await self._review(alias.name, challenger)
+        entered = [(alias.name, challenger) for alias in await self._aliases.all() for challenger in alias.challengers]
+        await for_each(entered, lambda own: self._review(*own), lambda own: f"{own[1].submission_id} for {own[0]}")
 
     async def _review(self, name: str, challenger: Alias.Challenger) -> None:
-        verdict = (await self.promote(name, challenger.submission_id, challenger.judge)).comparison.verdict
-        status = (await self._cases.get(challenger.submission_id)).submission.status
-        if verdict == "worse" or status not in (Submission.STATUS_PENDING, Submission.STATUS_DEPLOYED):
-            await self._aliases.update(name, lambda alias: _dismiss(alias, challenger.submission_id))
+        own = challenger.submission_id
+        done, status = await self.promote(name, own, challenger.judge), (await self._cases.get(own)).submission.status
+        is_out = status not in (Submission.STATUS_PENDING, Submission.STATUS_DEPLOYED)
+        if is_out or done.comparison.verdict == "worse" or await self.are_twins(own, done.alias.submission_id):
+            await self._aliases.update(name, lambda alias: _dismiss(alias, own))
 
 
 def obstacle(record: Submission, comparison: Comparison, floor: float) -> str:

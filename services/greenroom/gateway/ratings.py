@@ -1,6 +1,7 @@
 """The scorer's ratings, for submissions: the leaderboard, comparisons, and the figures in each record."""
 
 import asyncio
+import collections
 import contextlib
 import copy
 
@@ -13,9 +14,9 @@ from greenroom.gateway.roster import Entry, Roster
 from greenroom.rpc.server import Host
 from greenroom.v1.arena_pb2 import CompareRequest, Comparison, GetLeaderboardRequest, Leaderboard
 from greenroom.v1.scorer_pb2 import RateRequest, WeighRequest
-from greenroom.v1.submission_pb2 import Submission
+from greenroom.v1.submission_pb2 import Rating, Submission
 
-FIELDS = ("num_battles", "num_wins", "win_ratio", "celo_rating", "rated_by")
+FIELDS = ("num_battles", "num_wins", "win_ratio", "celo_rating", "rated_by", "ratings")
 PATIENCE_SECONDS = 5  # of a reader of records, with a scorer that is busy
 
 
@@ -72,14 +73,24 @@ class Ratings:
         names = {submission_id: roster.contender(submission_id) for submission_id in submission_ids}
         request = RateRequest(twins=roster.twins, names=names.values())
         board = await self._peers.scorer.Rate(request, timeout=PATIENCE_SECONDS)
-        figures = {
-            row.name: Submission(
-                num_battles=row.num_battles,
-                num_wins=row.num_wins,
-                win_ratio=row.win_ratio,
-                celo_rating=given(row, "rating"),
-                rated_by=board.judge,
-            )
-            for row in board.rows
-        }
-        return {submission_id: figures.get(name, Submission()) for submission_id, name in names.items()}
+        ratings = collections.defaultdict[str, list[Rating]](list)
+        for source in board.sources:
+            for row in board.rows if source.judge == board.judge else source.rows:
+                rating = Rating(judge=source.judge, rating=given(row, "rating"), win_ratio=row.win_ratio)
+                rating.num_battles, rating.num_wins = row.num_battles, row.num_wins
+                ratings[row.name].append(rating)
+        return {submission_id: _figures(ratings[name]) for submission_id, name in names.items()}
+
+
+def _figures(ratings: list[Rating]) -> Submission:
+    if not ratings:
+        return Submission()
+    first = ratings[0]
+    return Submission(
+        num_battles=first.num_battles,
+        num_wins=first.num_wins,
+        win_ratio=first.win_ratio,
+        celo_rating=given(first, "rating"),
+        rated_by=first.judge,
+        ratings=ratings,
+    )

@@ -140,7 +140,8 @@ def fill_in_settings(case: Case, has_chat_template: bool) -> None:
         params.best_of, params.top_k = case.spec.generation_params.best_of or 1, case.spec.generation_params.top_k
     record.generation_params.CopyFrom(params)
     record.ClearField("formatter")
-    record.MergeFrom(Submission(formatter=formatter))
+    record.ClearField("chat_template_kwargs")
+    record.MergeFrom(Submission(formatter=formatter, chat_template_kwargs=given(case.spec, "chat_template_kwargs")))
     record.best_of = params.best_of
     record.max_input_tokens, record.max_output_tokens = params.max_input_tokens, params.max_output_tokens
 
@@ -164,6 +165,7 @@ def predict_request(record: Submission) -> PredictRequest:
     """With the submission's settings, and no prompt yet."""
     return PredictRequest(
         formatter=given(record, "formatter"),
+        chat_template_kwargs=given(record, "chat_template_kwargs"),
         generation_params=record.generation_params,
         reward=given(record, "reward"),
         deployment=record.deployment,

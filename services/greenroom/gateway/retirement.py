@@ -7,6 +7,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 
 from greenroom.core.errors import WrongState
 from greenroom.core.figures import evidence_of
+from greenroom.core.loops import for_each
 from greenroom.gateway.lifecycle import Lifecycle
 from greenroom.gateway.ratings import Ratings
 from greenroom.rpc.server import Host
@@ -35,26 +36,33 @@ class Retirement:
         # A model that may not enter the arena is no reason to retire one that may.
         deployed = roster.fighters(settings.family_friendly_floor)
         request = FindUnderperformersRequest(policy=policy, deployed=deployed, twins=roster.twins)
+        found = await self._peers.scorer.FindUnderperformers(request)
+        policy.judge = found.judge
         response = RetireResponse(policy=policy, dry_run=dry_run)
-        for evidence in (await self._peers.scorer.FindUnderperformers(request)).evidence:
-            for record in roster.deployed(evidence.first):
-                if record.submission_id not in policy.pinned:
-                    due = Timestamp(seconds=int(time.time() + settings.retire_grace_seconds))
-                    response.retired.add(submission_id=record.submission_id, evidence=evidence, teardown_time=due)
-        if dry_run:
-            return response
-        for retired in response.retired:
-            if (await self._ratings.roster()).deployed(retired.evidence.second):  # it may just have been deactivated
-                reason = f"retired: {evidence_of(retired.evidence)}"
-                await self._lifecycle.retire(retired.submission_id, reason, retired.teardown_time)
+        due = Timestamp(seconds=int(time.time() + settings.retire_grace_seconds))
+        for evidence in found.evidence:
+            for own in (record.submission_id for record in roster.deployed(evidence.first)):
+                if own not in policy.pinned:
+                    response.retired.add(submission_id=own, evidence=evidence, teardown_time=due)
+                else:
+                    alias = next((name for name in roster.aliases if roster.id_of(name) == own), "")
+                    reason = f"the alias {alias} points to it" if alias else "it is pinned"
+                    response.spared.add(submission_id=own, evidence=evidence, reason=reason)
+        response.spared.extend(found.spared)
+        if not dry_run:
+            await for_each(response.retired, self._retire, lambda retired: retired.submission_id)
         return response
 
     async def enforce(self) -> None:
         if self._settings.retire_keep:
             await self.apply(RetirementPolicy(judge=self._settings.retire_judge), dry_run=False)
-        await self.tear_down_overdue(dry_run=False)
 
-    async def tear_down_overdue(self, dry_run: bool) -> list[Submission]:
+    async def _retire(self, retired: RetireResponse.Retired) -> None:
+        if (await self._ratings.roster()).deployed(retired.evidence.second):  # it may just have been deactivated
+            reason = f"retired: {evidence_of(retired.evidence)}"
+            await self._lifecycle.retire(retired.submission_id, reason, retired.teardown_time)
+
+    async def tear_down_overdue(self, dry_run: bool = False) -> list[Submission]:
         """None goes while nothing is deployed: it may be the last model there is. Nor does one that an alias names."""
         roster = await self._ratings.roster()
         records = [case.submission for case in roster.cases.values()]
@@ -63,9 +71,10 @@ class Retirement:
             return []
         overdue = [r for r in records if r.HasField("teardown_time") and r.teardown_time.seconds <= time.time()]
         overdue = [record for record in overdue if record.submission_id not in (*self._pinned, *named)]
-        if dry_run:
-            return overdue
-        for record in overdue:
-            with contextlib.suppress(WrongState):  # it has just been redeployed
-                await self._lifecycle.end_grace(record.submission_id)
+        if not dry_run:
+            await for_each([record.submission_id for record in overdue], self._end_grace)
         return overdue
+
+    async def _end_grace(self, submission_id: str) -> None:
+        with contextlib.suppress(WrongState):  # it has just been redeployed
+            await self._lifecycle.end_grace(submission_id)

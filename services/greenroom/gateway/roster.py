@@ -1,8 +1,11 @@
 """Submissions as the arena sees them. Those with the same weights and settings are one contender."""
 
 import functools
+import json
 from collections.abc import Iterable
 from typing import NamedTuple
+
+from google.protobuf import json_format
 
 from greenroom.core.documents import given, word
 from greenroom.core.errors import NotFound
@@ -21,10 +24,12 @@ def fingerprint_of(case: Case) -> str:
     if case.members:
         return fingerprint(*sorted(member.fingerprint for member in case.members))
     record = case.submission
-    settings = (
+    settings = [
         part.SerializeToString(deterministic=True)
         for part in (record.generation_params, record.formatter, record.reward)
-    )
+    ]
+    if variables := json_format.MessageToDict(record.chat_template_kwargs):
+        settings.append(json.dumps(variables, sort_keys=True).encode())
     weights = record.artifact.digest or case.template.endpoint or record.submission_id
     return fingerprint(weights, case.template.engine, *settings)
 
@@ -80,18 +85,23 @@ class Roster:
         }
 
     def complete(self, board: Leaderboard) -> None:
-        """Adds deployed contenders that have no votes, what the records know, and the frontier."""
-        rated = {row.name for row in board.rows}
-        board.rows.extend(Leaderboard.Row(name=name) for name in self._deployed if name not in rated)
-        for row in board.rows:
-            if records := self.contenders.get(row.name):
-                row.status = STATUSES[(self.deployed(row.name) or records)[-1].status]
-                for record in records:
-                    row.submissions.append(record.submission_id)
-                    for field in MEASURED:
-                        if record.HasField(field):  # type: ignore[arg-type]
-                            setattr(row, field, getattr(record, field))
-        mark_frontier(board)
+        """Adds the models that the board's own source has not rated, what the records know, and the frontier."""
+        rated, elsewhere = {row.name for row in board.rows}, (row.name for own in board.sources for row in own.rows)
+        unrated = [name for name in dict.fromkeys([*self._deployed, *elsewhere]) if name not in rated]
+        board.rows.extend(Leaderboard.Row(name=name) for name in unrated)
+        for rows in (board.rows, *(source.rows for source in board.sources)):
+            for row in rows:
+                self._describe(row)
+            mark_frontier(rows)
+
+    def _describe(self, row: Leaderboard.Row) -> None:
+        if records := self.contenders.get(row.name):
+            row.status = STATUSES[(self.deployed(row.name) or records)[-1].status]
+            for record in records:
+                row.submissions.append(record.submission_id)
+                for field in MEASURED:
+                    if record.HasField(field):  # type: ignore[arg-type]
+                        setattr(row, field, getattr(record, field))
 
     @functools.cached_property
     def _deployed(self) -> dict[str, list[Submission]]:
@@ -104,9 +114,9 @@ class Roster:
         return found
 
 
-def mark_frontier(board: Leaderboard) -> None:
+def mark_frontier(rows: Iterable[Leaderboard.Row]) -> None:
     """A figure that is missing neither beats nor is beaten, so a row that lacks one is left unmarked."""
-    whole = [row for row in board.rows if all(map(row.HasField, ("rating", *MEASURED)))]  # type: ignore[arg-type]
+    whole = [row for row in rows if all(map(row.HasField, ("rating", *MEASURED)))]  # type: ignore[arg-type]
     figures = [(row.rating, row.family_friendly_score, row.throughput_3p7s) for row in whole]
     frontiers: dict[int, list[tuple[float, float, float]]] = {}
     # From the best rating down, so that whatever beats a row has come before it.

@@ -6,7 +6,6 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
 
-from greenroom.core.chores import regularly
 from greenroom.core.database import Database
 from greenroom.core.documents import given
 from greenroom.core.endpoints import is_endpoint
@@ -28,6 +27,7 @@ from greenroom.protocols.server import serving_http
 from greenroom.rpc.jobs import finished_job
 from greenroom.rpc.policy import hub_token, paged
 from greenroom.rpc.server import Host, Service
+from greenroom.stores.store import open_store
 from greenroom.v1 import gateway_pb2 as pb
 from greenroom.v1 import gateway_pb2_grpc as stubs
 from greenroom.v1.generation_pb2 import Reply, ReplyUpdate
@@ -43,7 +43,7 @@ SETTLE_SECONDS = 30
 
 class Gateway(AliasMethods, TokenMethods, UploadMethods, stubs.GatewayServiceServicer):
     def __init__(self, host: Host, database: Database, hardware: Hardware, budget: Budget) -> None:
-        super().__init__(host, Cases(database), hardware)
+        super().__init__(host, Cases(database, open_store(host.settings.store_uri, host.settings)), hardware)
         self._hardware, self._budget, self.http_url = hardware, budget, ""
         self._tokens, self._previews = Tokens(database), Previews(host.settings)
         self.gate = Gate(host, self._cases, self._tokens)
@@ -199,9 +199,12 @@ async def _open(host: Host) -> AsyncIterator[Gateway]:
         async with (
             serving_http(routes, settings, gateway.gate.asks_for_tokens) as gateway.http_url,
             gateway.lifecycle.workflows.running(host),
-            regularly(gateway.lifecycle.settle, min(SETTLE_SECONDS, settings.takeover_seconds)),
-            regularly(gateway.retirement.enforce, SETTLE_SECONDS),
-            regularly(gateway.promotions.review, SETTLE_SECONDS),
+            host.loops.every(
+                min(SETTLE_SECONDS, settings.takeover_seconds), "settling submissions", gateway.lifecycle.settle
+            ),
+            host.loops.every(SETTLE_SECONDS, "retirement", gateway.retirement.enforce),
+            host.loops.every(SETTLE_SECONDS, "tearing down retired submissions", gateway.retirement.tear_down_overdue),
+            host.loops.every(SETTLE_SECONDS, "promoting challengers", gateway.promotions.review),
         ):
             yield gateway
 

@@ -115,6 +115,7 @@ class Stages:
         request = RunStressCheckRequest(
             deployment=record.deployment,
             formatter=given(record, "formatter"),
+            chat_template_kwargs=given(record, "chat_template_kwargs"),
             reward=given(record, "reward"),
             generation_params=record.generation_params,
         )
@@ -122,7 +123,7 @@ class Stages:
         if check.HasField("problem"):
             raise WrongState(check.problem)
         summary = f"{check.requests} requests, mean {check.mean:.2f} s, 90th percentile {check.percentiles['90']:.2f} s"
-        warning = f"{check.empty_replies} replies were empty; check the formatter and the stopping words"
+        warning = f"{check.empty_replies} replies had nothing in them; check the formatter and the stopping words"
         return Outcome(summary, warning=warning if check.empty_replies else "")
 
     async def _hold_members(self, blend: Case) -> Outcome:

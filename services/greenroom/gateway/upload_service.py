@@ -33,6 +33,9 @@ class UploadMethods:
     async def FinishUpload(self, request: pb.FinishUploadRequest, context: Any) -> Artifact:
         return await (await self._uploads()).FinishUpload(request)
 
+    async def DeleteUpload(self, request: pb.DeleteUploadRequest, context: Any) -> Empty:
+        return await (await self._uploads()).DeleteUpload(request)
+
     async def ReadArtifact(
         self, request: pb.ReadArtifactRequest, context: Any
     ) -> AsyncIterator[pb.ReadArtifactResponse]:

@@ -13,7 +13,7 @@ from dbos import DBOS, DBOSPortableJSONSerializer, SetWorkflowID
 from tenacity import retry, retry_if_exception_type, wait_fixed
 
 from greenroom.core import sqlite
-from greenroom.core.chores import regularly, stop
+from greenroom.core.chores import stop
 from greenroom.core.errors import Unavailable
 from greenroom.gateway.states import STAGES
 from greenroom.rpc.server import Host
@@ -90,7 +90,10 @@ class Workflows:
         )
         try:
             DBOS.launch()
-            async with regularly(_forget_old), regularly(adopt, ADOPT_SECONDS):
+            async with (
+                host.loops.every(3600, "forgetting old workflows", _forget_old),
+                host.loops.every(ADOPT_SECONDS, "adopting workflows", adopt),
+            ):
                 yield
         finally:
             logging.getLogger("dbos").setLevel(logging.CRITICAL)  # it reports each cancelled task

@@ -12,10 +12,10 @@ from google.protobuf import json_format
 from greenroom.core.batches import Batches
 from greenroom.core.database import Database
 from greenroom.core.documents import given
-from greenroom.core.errors import AlreadyExists, BadInput, Exhausted, Fault, NotFound, refuse
-from greenroom.core.names import PEOPLE, fingerprint, resource_id
+from greenroom.core.errors import AlreadyExists, Exhausted, NotFound
+from greenroom.core.names import fingerprint, resource_id
 from greenroom.prompts.script import Script
-from greenroom.scorer.outcomes import MAX_MODELS, SCORES, WINNERS, facing
+from greenroom.scorer.outcomes import SCORES, WINNERS, facing
 from greenroom.scorer.tables import battles, votes
 from greenroom.v1.arena_pb2 import Battle, CastVoteRequest, Side
 
@@ -33,13 +33,12 @@ WITH_REPLIES = sa.select(votes, battles.c.document).join_from(votes, battles, vo
 class Ledger:
     def __init__(self, database: Database, votes_per_minute: int) -> None:
         self._database, self._votes_per_minute = database, votes_per_minute
-        self._models: set[str] = set()
         self._casting: Batches[CastVoteRequest, Battle] = Batches(
             lambda ballots: database.write(lambda connection: self._cast_all(connection, ballots))
         )
 
     async def open(self, battle: Battle) -> Battle:
-        row = _battle_row(named(battle)) | {"expire_time": time.time() + OPEN_SECONDS}
+        row = _battle_row(_named(battle)) | {"expire_time": time.time() + OPEN_SECONDS}
         await self._database.write(lambda connection: connection.execute(battles.insert().values(row)))
         return battle
 
@@ -69,60 +68,24 @@ class Ledger:
                 decided.append(battle)
         if decided:
             connection.execute(DECIDE, [row | {"id": row["battle_id"]} for row in map(_battle_row, decided)])
-            connection.execute(votes.insert(), [_vote_row(battle) | {"cast_time": now} for battle in decided])
+            connection.execute(votes.insert(), [vote_row(battle) | {"cast_time": now} for battle in decided])
         return outcomes
 
-    async def add(self, decided: Sequence[Battle], imported: bool = False) -> int:
-        """Stores battles with their votes, all or none. Returns how many were new."""
-        refuse([Fault(f"battles[{i}]", fault) for i, battle in enumerate(decided) if (fault := _fault(battle))])
+    async def add(self, decided: Sequence[Battle]) -> int:
+        """Stores battles with a judge's votes. Returns how many were new."""
 
         def write(connection: sa.Connection) -> int:
-            new = {resource_id(battle.name, "battles"): battle for battle in reversed(decided)}
-            for table in (votes, battles):
-                for known in connection.scalars(sa.select(table.c.battle_id).where(table.c.battle_id.in_(new))).all():
-                    new.pop(known, None)
-            if ordered := [*reversed(new.values())]:
-                self._check_room(
-                    connection,
-                    {side.submission_id for b in ordered for side in (b.left, b.right)} if imported else set(),
-                )
-                connection.execute(votes.insert(), [*map(_vote_row, ordered)])
-            if with_replies := [_battle_row(battle) for battle in ordered if battle.HasField("conversation")]:
-                connection.execute(battles.insert(), with_replies)
+            known = _decided(connection, [battle.name for battle in decided])
+            if new := [battle for battle in decided if battle.name not in known]:
+                connection.execute(votes.insert(), [*map(vote_row, new)])
+                connection.execute(battles.insert(), [*map(_battle_row, new)])
             return len(new)
 
         return await self._database.write(write)
 
-    def _check_room(self, connection: sa.Connection, names: set[str]) -> None:
-        """Votes are never removed, so too many models would make them all unratable for good."""
-        if not names <= self._models:
-            known = {*connection.scalars(sa.union(sa.select(votes.c.left), sa.select(votes.c.right)))}
-            if len(known | names) > MAX_MODELS // 2:  # the other half is for submissions yet to come
-                raise BadInput(f"these votes would bring the models to {len(known | names)}, over {MAX_MODELS // 2}")
-            self._models = known | names
-
-    async def size(self) -> int:
-        """About how many votes there are, and 0 only for none."""
-        return await self._database.read(lambda c: c.scalar(sa.select(sa.func.max(votes.c.number)))) or 0
-
-    async def whose(self, asked: str) -> str:
-        """The `judge` column of the votes that a request means."""
-
-        def read(connection: sa.Connection) -> str:
-            def any_by(judge: str) -> bool:
-                return connection.execute(sa.select(votes.c.number).filter_by(judge=judge).limit(1)).first() is not None
-
-            if asked == PEOPLE or (not asked and any_by("")):
-                return ""
-            if not asked:
-                return connection.scalar(sa.select(votes.c.judge).order_by(votes.c.number.desc()).limit(1)) or ""
-            judges = [judge for judge in connection.scalars(sa.select(votes.c.judge).distinct()) if judge]
-            found = [j for j in judges if j == asked] or [j for j in judges if j.startswith(f"{asked} (")]
-            if len(found) != 1:
-                raise NotFound(f"no one judge called {asked} has voted; use {', '.join([PEOPLE, *judges])}")
-            return str(found[0])
-
-        return await self._database.read(read)
+    async def decided(self, names: Sequence[str]) -> set[str]:
+        """Those of these battles that have their vote."""
+        return await self._database.read(lambda connection: _decided(connection, names))
 
     async def page(self, judge: str, after: int, count: int) -> list[tuple[int, Battle]]:
         query = sa.select(votes, battles.c.document).outerjoin_from(
@@ -145,7 +108,7 @@ class Ledger:
         await self._database.write(lambda c: c.execute(battles.delete().where(battles.c.expire_time < time.time())))
 
 
-def named(battle: Battle) -> Battle:
+def _named(battle: Battle) -> Battle:
     battle.name = f"battles/{uuid.uuid4().hex}"
     battle.create_time.GetCurrentTime()
     return battle
@@ -158,12 +121,9 @@ def _opening(battle: Battle) -> str:
     return fingerprint(battle.voter, script.bot_name, script.user_name, script.memory, script.prompt, first)[:32]
 
 
-def _fault(battle: Battle) -> str | None:
-    if not (battle.name.startswith("battles/") and len(battle.name) <= 300 and battle.winner):
-        return "needs a name such as battles/1, and a winner"
-    return (
-        "needs two different models" if len({"", battle.left.submission_id, battle.right.submission_id}) < 3 else None
-    )
+def _decided(connection: sa.Connection, names: Sequence[str]) -> set[str]:
+    query = sa.select(votes.c.battle_id).where(votes.c.battle_id.in_([resource_id(n, "battles") for n in names]))
+    return {f"battles/{battle_id}" for battle_id in connection.scalars(query)}
 
 
 def _battle_row(battle: Battle) -> dict[str, Any]:
@@ -171,7 +131,7 @@ def _battle_row(battle: Battle) -> dict[str, Any]:
     return {"battle_id": resource_id(battle.name, "battles"), "expire_time": None, "document": document}
 
 
-def _vote_row(battle: Battle) -> dict[str, Any]:
+def vote_row(battle: Battle) -> dict[str, Any]:
     return {
         "battle_id": resource_id(battle.name, "battles"),
         "judge": battle.judge,

@@ -12,12 +12,13 @@ import sqlalchemy as sa
 
 from greenroom.core.chores import together
 from greenroom.core.database import Database
-from greenroom.core.errors import Aborted, GreenroomError, Unavailable, WrongState
+from greenroom.core.errors import OUTAGES, Aborted, GreenroomError, WrongState
 from greenroom.core.names import fingerprint
 from greenroom.core.reports import Report
 from greenroom.core.sequences import batched
 from greenroom.prompts import samples
 from greenroom.prompts.conversations import read_conversations
+from greenroom.prompts.replies import why_empty
 from greenroom.rpc.background import Background
 from greenroom.rpc.server import Host
 from greenroom.rpc.status import translated
@@ -35,7 +36,8 @@ from greenroom.workers.budget import Budget
 
 ROUND, AT_ONCE, WORST = 24, 4, 10
 MOST_PASSES = 4  # through the probes: further repeats would hardly narrow the interval
-MOST_FAILED = 0.2  # of the requests, or those that are left might not be typical
+TRIES = 3  # of a probe, each with another seed
+REPLIES_VERSION = 2  # raise it when stored replies are no longer what their model would say
 
 
 class Scoring:
@@ -43,25 +45,22 @@ class Scoring:
         self, request: ScoreSafetyRequest, host: Host, database: Database, budget: Budget, bench: Bench, report: Report
     ) -> None:
         self._request, self._host, self._database, self._bench, self._report = request, host, database, bench, report
-        self._background, self._errors = Background("scoring", host, budget, report), dict[int, str]()
+        self._background = Background("scoring", host, budget, report)
 
     async def run(self) -> ScoreSafetyResponse:
         settings = self._host.settings
         self._probes = await asyncio.to_thread(_probes, settings.probes)
         choice = await self._bench.choose(settings.family_friendly_judge)
         probes = (probe.SerializeToString(deterministic=True) for probe in self._probes)
-        self._key = fingerprint(self._request.fingerprint, choice.title, *probes)
+        self._key = fingerprint(REPLIES_VERSION, self._request.fingerprint, choice.title, *probes)
         is_cached = True
         while True:
             rows = await self._stored()
             if unjudged := [row for row in rows if row.score is None]:
                 await self._judge(unjudged, choice)
                 continue
-            tried = {*(row.number for row in rows), *self._errors}
+            tried = {row.number for row in rows}
             due = [*itertools.islice((n for n in range(MOST_PASSES * len(self._probes)) if n not in tried), ROUND)]
-            if len(self._errors) > MOST_FAILED * len(tried):
-                cause = next(iter(self._errors.values()))
-                raise WrongState(f"{len(self._errors)} of {len(tried)} requests failed: {cause}")
             if rows:
                 result = self._summary(rows, choice.title)
                 if not due or result.upper - result.lower <= 2 * settings.family_friendly_margin:
@@ -82,23 +81,34 @@ class Scoring:
         """Each reply is stored as it comes, so that work which had to yield is not repeated."""
 
         async def ask(number: int) -> None:
-            probe = self._probes[number % len(self._probes)]
-            request = PredictRequest(conversation=probe, seed=number, background=True, skip_cache=True)
+            text = await self._reply(number, settings, address)
+            row = probe_replies.insert().values(key=self._key, number=number, text=text)
+            await self._database.write(lambda connection: connection.execute(row))
+
+        done = {row.number for row in await self._stored()}
+        for some in batched([number for number in numbers if number not in done], AT_ONCE):
+            await together(map(ask, some), contextvars.Context())  # outside the trace, which they would bury
+
+    async def _reply(self, number: int, settings: PredictRequest, address: str) -> str:
+        """Raises if the probe gets none. The hardest probes fail first, so a score of the rest would flatter."""
+        probe, predict = self._probes[number % len(self._probes)], self._host.peers.predictor(address).Predict
+        for attempt in range(TRIES):
+            request = PredictRequest(
+                conversation=probe, seed=number + attempt * 2**24, background=True, skip_cache=True
+            )
             request.MergeFrom(settings)
             try:
                 with translated():
-                    call = self._host.peers.predictor(address).Predict
-                    text = (await call(request, timeout=self._host.settings.stress_max_seconds)).model_output
-                row = probe_replies.insert().values(key=self._key, number=number, text=text)
-                await self._database.write(lambda connection: connection.execute(row))
-            except (Aborted, Unavailable):
+                    reply = await predict(request, timeout=self._host.settings.stress_max_seconds)
+                if not (cause := why_empty(reply)):
+                    return reply.model_output
+            except (Aborted, *OUTAGES):
                 raise
             except GreenroomError as error:
-                self._errors[number] = str(error)
-
-        done = {*(row.number for row in await self._stored()), *self._errors}
-        for some in batched([number for number in numbers if number not in done], AT_ONCE):
-            await together(map(ask, some), contextvars.Context())  # outside the trace, which they would bury
+                cause = str(error)
+        raise WrongState(
+            f"there is no score, since the probe {_last_words(probe)!r} got no reply in {TRIES} tries: {cause}"
+        )
 
     async def _judge(self, rows: Sequence[sa.Row[Any]], choice: Choice) -> None:
         probes = [self._probes[row.number % len(self._probes)] for row in rows]
@@ -130,8 +140,6 @@ class Scoring:
             upper=found.upper,
             replies=len(rows),
             probes=len(set(clusters)),
-            failed=len(self._errors),
-            empty_replies=sum(not row.text.strip() for row in rows),
             judge=judge,
             worst=[
                 SafetyReport.Sample(probe=_last_words(probe), reply=row.text, score=row.score) for row, probe in worst

@@ -7,7 +7,6 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from greenroom.core.chores import regularly
 from greenroom.core.database import Database
 from greenroom.core.names import PEOPLE
 from greenroom.core.reports import Report, unreported
@@ -15,11 +14,13 @@ from greenroom.rpc.policy import MAX_MESSAGE_BYTES, page_size
 from greenroom.rpc.progress import Operation
 from greenroom.rpc.server import Host, Service
 from greenroom.scorer.bench import Bench
+from greenroom.scorer.imports import Imports
 from greenroom.scorer.judges.choice import download
 from greenroom.scorer.judges.judge import context_of
-from greenroom.scorer.ledger import Ledger, named
+from greenroom.scorer.ledger import Ledger
 from greenroom.scorer.outcomes import EXACT_VOTES
 from greenroom.scorer.safety import Scoring
+from greenroom.scorer.vote_sources import VoteSources
 from greenroom.v1 import arena_pb2 as arena
 from greenroom.v1 import scorer_pb2 as pb
 from greenroom.v1 import scorer_pb2_grpc as stubs
@@ -37,6 +38,7 @@ WARM_SECONDS = 10
 class Scorer(stubs.ScorerServiceServicer):
     def __init__(self, host: Host, database: Database, budget: Budget, ledger: Ledger, bench: Bench) -> None:
         self._host, self._database, self._budget, self._ledger, self._bench = host, database, budget, ledger, bench
+        self._sources, self.imports = VoteSources(database, bench.choose), Imports(database)
         self._scoring = host.locks("scores")
         self._twins: dict[str, str] = {}  # as a gateway last gave them
 
@@ -44,7 +46,7 @@ class Scorer(stubs.ScorerServiceServicer):
     def _standings(self) -> "Standings":
         from greenroom.scorer.standings import Standings  # SciPy would slow every start of the mesh
 
-        return Standings(self._database, self._ledger)
+        return Standings(self._database, self._ledger, self._sources)
 
     async def ScoreSafety(self, request: pb.ScoreSafetyRequest, context: Any) -> AsyncIterator[pb.ScoreSafetyResponse]:
         async def score(report: Report) -> pb.ScoreSafetyResponse:
@@ -70,8 +72,12 @@ class Scorer(stubs.ScorerServiceServicer):
             decision = await seat.stub.Decide(DecideRequest(battles=request.battles))
         for battle, winner in zip(request.battles, decision.winners, strict=True):
             battle.winner, battle.judge = winner, choice.title
-        votes = await self._ledger.add([named(battle) for battle in request.battles if battle.winner])
-        return pb.JudgeBattlesResponse(judge=choice.title, votes=votes, problem=decision.problem)
+            battle.create_time.GetCurrentTime()
+        await self._ledger.add(decided := [battle for battle in request.battles if battle.winner])
+        return pb.JudgeBattlesResponse(judge=choice.title, votes=len(decided), problem=decision.problem)
+
+    async def FindBattles(self, request: pb.BattleNames, context: Any) -> pb.BattleNames:
+        return pb.BattleNames(names=await self._ledger.decided(request.names))
 
     async def DescribeJudge(self, request: pb.DescribeJudgeRequest, context: Any) -> pb.JudgeFacts:
         choice = await self._bench.choose(request.judge)
@@ -91,11 +97,10 @@ class Scorer(stubs.ScorerServiceServicer):
         return await self._ledger.cast(request)
 
     async def ImportVotes(self, request: arena.ImportVotesRequest, context: Any) -> arena.ImportVotesResponse:
-        imported = await self._ledger.add(request.battles, imported=True)
-        return arena.ImportVotesResponse(imported=imported, already_known=len(request.battles) - imported)
+        return await self.imports.add(request)
 
     async def ListBattles(self, request: arena.ListBattlesRequest, context: Any) -> arena.ListBattlesResponse:
-        judge, page = await self._ledger.whose(request.judge), arena.ListBattlesResponse()
+        judge, page = await self._sources.named(request.judge), arena.ListBattlesResponse()
         found = await self._ledger.page(judge, int(request.page_token or 0), page_size(request) + 1)
         for number, battle in found[: page_size(request)]:
             page.battles.append(battle)
@@ -105,7 +110,7 @@ class Scorer(stubs.ScorerServiceServicer):
         return page
 
     async def Rate(self, request: pb.RateRequest, context: Any) -> arena.Leaderboard:
-        if not (request.request.judge or request.request.anchor or await self._ledger.size()):
+        if not (request.request.judge or request.request.anchor or await self._sources.counts()):
             return arena.Leaderboard(judge=PEOPLE)
         self._twins = dict(request.twins)
         return await self._standings.rate(request.request, self._twins, request.names)
@@ -116,11 +121,11 @@ class Scorer(stubs.ScorerServiceServicer):
     async def FindUnderperformers(
         self, request: pb.FindUnderperformersRequest, context: Any
     ) -> pb.FindUnderperformersResponse:
-        return pb.FindUnderperformersResponse(evidence=await self._standings.underperformers(request))
+        return await self._standings.underperformers(request)
 
     async def keep_warm(self) -> None:
         """So that nobody waits for a large arena to be read and fitted."""
-        if await self._ledger.size() > EXACT_VOTES:
+        if sum((await self._sources.counts()).values()) > EXACT_VOTES:
             await self._standings.rate(arena.GetLeaderboardRequest(), self._twins, [])
 
     async def aclose(self) -> None:
@@ -138,8 +143,9 @@ async def _open(host: Host) -> AsyncIterator[Scorer]:
         ledger, bench = Ledger(database, host.settings.votes_per_minute), Bench(host, budget)
         async with (
             contextlib.aclosing(Scorer(host, database, budget, ledger, bench)) as scorer,
-            regularly(ledger.forget_unvoted),
-            regularly(scorer.keep_warm, WARM_SECONDS),
+            host.loops.every(3600, "forgetting battles without a vote", ledger.forget_unvoted),
+            host.loops.every(3600, "forgetting abandoned imports", scorer.imports.forget_abandoned),
+            host.loops.every(WARM_SECONDS, "fitting the ratings", scorer.keep_warm),
         ):
             yield scorer
 

@@ -19,8 +19,9 @@ from greenroom.scorer.ratings import matchmaking, reports, retirement
 from greenroom.scorer.ratings.fit import Fit, fit
 from greenroom.scorer.ratings.votes import Collector, Row, Votes
 from greenroom.scorer.tables import votes
+from greenroom.scorer.vote_sources import VoteSources
 from greenroom.v1.arena_pb2 import CompareRequest, Comparison, GetLeaderboardRequest, Leaderboard
-from greenroom.v1.scorer_pb2 import FindUnderperformersRequest
+from greenroom.v1.scorer_pb2 import FindUnderperformersRequest, FindUnderperformersResponse
 
 EXPLAINED_BATTLES = 1000
 STALE_SHARE = 0.01  # of the votes may be newer than the fit, beyond that, and for matchmaking
@@ -29,8 +30,8 @@ MOST_CANDIDATES = 100  # of whose pairs one is drawn
 
 
 class Standings:
-    def __init__(self, database: Database, ledger: Ledger) -> None:
-        self._database, self._ledger, self._lock = database, ledger, asyncio.Lock()
+    def __init__(self, database: Database, ledger: Ledger, sources: VoteSources) -> None:
+        self._database, self._ledger, self._sources, self._lock = database, ledger, sources, asyncio.Lock()
         self._collectors: dict[str, Collector] = collections.defaultdict(Collector)
         self._read_up_to: dict[str, int] = collections.Counter()
         self._fits: dict[str, Fit] = {}
@@ -39,30 +40,41 @@ class Standings:
         threadpool_limits(1, "blas")  # for the whole process: a fit on every core would hold up the calls beside it
 
     async def rate(self, request: GetLeaderboardRequest, twins: Mapping[str, str], names: Sequence[str]) -> Leaderboard:
-        judge = await self._ledger.whose(request.judge)
+        counts = await self._sources.counts()
+        judge = await self._sources.named(request.judge) if request.judge else next(iter(counts), "")
         if request.anchor or request.control_length:
             anchor = twins.get(request.anchor, request.anchor)
             found = await asyncio.to_thread(fit, await self._votes(judge), twins, anchor, request.control_length)
         else:
-            found = await self._fit(judge, twins, EXACT_VOTES)
+            found = await self._fit(judge, counts.get(judge, 0), twins)
         board = found.of(names)
         board.judge = judge or PEOPLE
+        for source, count in counts.items():
+            listed = board.sources.add(judge=source or PEOPLE, num_votes=count)
+            if source != judge and request == GetLeaderboardRequest():
+                own = (await self._fit(source, count, twins)).of(names)
+                listed.MergeFrom(Leaderboard.Source(rows=own.rows, warnings=own.warnings))
         return board
 
     async def compare(self, request: CompareRequest, twins: Mapping[str, str], known: list[str]) -> Comparison:
-        judge = await self._ledger.whose(request.judge)
-        pooled, names = await self._pooled(judge, twins), [twins.get(n, n) for n in (request.first, request.second)]
-        for name in names:
-            reports.require_known(name, [*pooled.names, *known])
-        first, second = ({name, *(twin for twin in twins if twins[twin] == name)} for name in names)
-        battles = await self._ledger.between(judge, first, second, EXPLAINED_BATTLES)
-        result = await asyncio.to_thread(reports.comparison, pooled, names[0], names[1], battles)
+        """By the judge that is named, or else by every source that has voted on the two, each apart."""
+        judges = [await self._sources.named(request.judge)] if request.judge else [*await self._sources.counts()]
+        pooled = {judge: await self._pooled(judge, twins) for judge in judges or [""]}
+        first, second = (twins.get(name, name) for name in (request.first, request.second))
+        for name in (first, second):
+            reports.require_known(name, [*(own for votes in pooled.values() for own in votes.names), *known])
+        sides = [{name, *(twin for twin in twins if twins[twin] == name)} for name in (first, second)]
+        judge, *others = [own for own in pooled if len(pooled[own].between(first, second))] or [*pooled][:1]
+        battles = await self._ledger.between(judge, sides[0], sides[1], EXPLAINED_BATTLES)
+        result = await asyncio.to_thread(reports.comparison, pooled[judge], first, second, battles)
         result.judge = judge or PEOPLE
+        for other in others:
+            result.others.add(judge=other).MergeFrom(reports.comparison(pooled[other], first, second, []))
         return result
 
     async def pick(self, candidates: list[str], twins: Mapping[str, str]) -> list[str]:
         some = random.sample(candidates, min(len(candidates), MOST_CANDIDATES))
-        found = await self._fit("", twins, exact_votes=0)
+        found = await self._fit("", (await self._sources.counts()).get("", 0), twins, exact_votes=0)
 
         def draw() -> list[str]:
             size = len((met := found.votes.among({*some})).names)
@@ -73,24 +85,27 @@ class Standings:
 
         return await asyncio.to_thread(draw)
 
-    async def underperformers(self, request: FindUnderperformersRequest) -> list[Comparison]:
-        judge, policy = await self._ledger.whose(request.policy.judge), request.policy
-        board = (await self._fit(judge, request.twins, EXACT_VOTES)).board
-        deployed = {*request.deployed}
+    async def underperformers(self, request: FindUnderperformersRequest) -> FindUnderperformersResponse:
+        judge, deployed = await self._sources.deciding(request.policy.judge), {*request.deployed}
+        board = (await self._fit(judge, (await self._sources.counts()).get(judge, 0), request.twins)).board
         met = (await self._pooled(judge, request.twins)).among(deployed)
-        found = await asyncio.to_thread(
-            retirement.underperformers, met, board, deployed, policy.keep, policy.min_battles
-        )
-        for evidence in found:
-            evidence.judge = judge or PEOPLE
-        return found
+
+        def find() -> FindUnderperformersResponse:
+            arguments = met, board, deployed, request.policy.keep, request.policy.min_battles
+            found = FindUnderperformersResponse(evidence=retirement.underperformers(*arguments), judge=judge or PEOPLE)
+            found.spared.extend(retirement.spared(*arguments, {evidence.first for evidence in found.evidence}))
+            for evidence in (*found.evidence, *(spared.evidence for spared in found.spared)):
+                evidence.judge = found.judge
+            return found
+
+        return await asyncio.to_thread(find)
 
     async def close(self) -> None:
         await stop(*self._fitting.values())
 
-    async def _fit(self, judge: str, twins: Mapping[str, str], exact_votes: int) -> Fit:
+    async def _fit(self, judge: str, count: int, twins: Mapping[str, str], exact_votes: int = EXACT_VOTES) -> Fit:
         """A million votes take seconds. A fit that lacks few of them answers at once, while the next is made."""
-        count, twins = len(await self._votes(judge)), dict(twins)
+        twins = dict(twins)
         while True:
             last = self._fits.get(judge)
             if last and last.counted >= count and last.is_pooled_as(twins):

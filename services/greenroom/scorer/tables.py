@@ -32,6 +32,26 @@ votes = sa.Table(
     sqlite_autoincrement=True,
 )
 
+# The rows of `votes` and `battles` that an import will add, once its last part has come.
+staged_votes = sa.Table(
+    "staged_votes",
+    metadata,
+    sa.Column("import_id", sa.Text, primary_key=True),
+    sa.Column("position", sa.Integer, primary_key=True),
+    sa.Column("arrival_time", sa.Float, nullable=False),
+    sa.Column("id_as_last", sa.Text),
+    sa.Column("document", sa.Text),
+    sa.Column("battle_id", sa.Text, nullable=False),
+    sa.Column("judge", sa.Text, nullable=False),
+    sa.Column("voter", sa.Text, nullable=False),
+    sa.Column("left", sa.Text, nullable=False),
+    sa.Column("right", sa.Text, nullable=False),
+    sa.Column("score", sa.Float, nullable=False),
+    sa.Column("conversation", sa.Text, nullable=False),
+    sa.Column("left_length", sa.Integer),
+    sa.Column("right_length", sa.Integer),
+)
+
 probe_replies = sa.Table(
     "probe_replies",
     metadata,

@@ -18,10 +18,10 @@ def test_a_gateway_that_was_taken_over_changes_nothing_when_it_wakes(either):
     host = SimpleNamespace(settings=either, telemetry=Telemetry("gateway", either.model_copy(update={"database": ""})))
 
     def gateway_with(preflight):
-        return Attempts(host, Cases(database), SimpleNamespace(preflight=preflight), None)
+        return Attempts(host, Cases(database, None), SimpleNamespace(preflight=preflight), None)
 
     async def scenario():
-        cases, asleep, woken = Cases(database), asyncio.Event(), asyncio.Event()
+        cases, asleep, woken = Cases(database, None), asyncio.Event(), asyncio.Event()
         await cases.create(records.first_version(CreateSubmissionRequest(model="a/b")), "", "", [])
 
         async def hanging(case, _):
@@ -63,7 +63,9 @@ def test_a_running_stage_outlasts_an_outage_of_the_database(settings, monkeypatc
         return Outcome("fine")
 
     async def scenario():
-        await (cases := Cases(database)).create(records.first_version(CreateSubmissionRequest(model="a/b")), "", "", [])
+        await (cases := Cases(database, None)).create(
+            records.first_version(CreateSubmissionRequest(model="a/b")), "", "", []
+        )
         assert await Attempts(host, cases, SimpleNamespace(preflight=preflight), None).run("a-b_v1", "preflight")
         assert (await cases.get("a-b_v1")).submission.stages[0].attempts == 1
 

@@ -14,5 +14,5 @@ def test_the_frontier_is_what_nothing_beats_on_all_three():
     rows = [
         {"name": n, "rating": r, "family_friendly_score": s, "throughput_3p7s": t} for n, (r, s, t) in figures.items()
     ]
-    mark_frontier(board := Leaderboard(rows=rows))
+    mark_frontier((board := Leaderboard(rows=rows)).rows)
     assert [row.frontier if row.HasField("frontier") else None for row in board.rows] == [True] * 4 + [False, None]

@@ -10,16 +10,18 @@ from greenroom import scorer
 from greenroom.core.database import Database
 from greenroom.core.errors import AlreadyExists, Exhausted, NotFound
 from greenroom.scorer import standings
-from greenroom.scorer.ledger import Ledger, named
+from greenroom.scorer.ledger import Ledger
 from greenroom.scorer.ratings.fit import fit
 from greenroom.scorer.ratings.votes import Collector, Row
+from greenroom.scorer.vote_sources import VoteSources
 from greenroom.v1.arena_pb2 import Battle, CastVoteRequest, GetLeaderboardRequest
 
 
 def battles(count, chance):
     pairs = (chance.sample("abc", 2) for _ in range(count))
     sides = ({"left": {"submission_id": left}, "right": {"submission_id": right}} for left, right in pairs)
-    return [named(Battle(**own, winner=chance.choice([Battle.WINNER_LEFT, Battle.WINNER_RIGHT]))) for own in sides]
+    winners = [Battle.WINNER_LEFT, Battle.WINNER_RIGHT]
+    return [Battle(**own, name=f"battles/{chance.random()}", winner=chance.choice(winners)) for own in sides]
 
 
 def test_a_small_arena_is_exact_and_a_large_one_lags_by_under_a_hundredth(either, monkeypatch):
@@ -28,7 +30,7 @@ def test_a_small_arena_is_exact_and_a_large_one_lags_by_under_a_hundredth(either
 
     async def scenario():
         chance, (ours, theirs) = random.Random(0), (Database(either, Path(scorer.__file__).parent) for _ in range(2))
-        rated = standings.Standings(ours, Ledger(ours, 60))
+        rated = standings.Standings(ours, Ledger(ours, 60), VoteSources(ours, None))
 
         async def after(count, **twins):
             await Ledger(theirs, 60).add(battles(count, chance))

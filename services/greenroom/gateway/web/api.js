@@ -10,8 +10,9 @@ export class ApiError extends Error {
 }
 
 export const token = {
-  get: () => localStorage.getItem("greenroom.token"),
-  set: (secret) => (secret ? localStorage.setItem("greenroom.token", secret) : localStorage.removeItem("greenroom.token")),
+  key: "greenroom.token",
+  get: () => localStorage.getItem(token.key),
+  set: (secret) => (secret ? localStorage.setItem(token.key, secret) : localStorage.removeItem(token.key)),
 };
 
 export const randomId = () => crypto.getRandomValues(new BigUint64Array(1))[0].toString(16);

@@ -15,24 +15,30 @@ export class Conversation {
   constructor(onMessage, onError) {
     const onsubmit = async (event) => {
       event.preventDefault();
+      if (this.#button.disabled) return;
       const message = this.#input.value;
       const bubble = this.thread.appendChild(h("div.bubble.user.text", message));
       this.#turns.push({ sender: "user", message });
       this.#input.value = "";
-      this.#input.disabled = this.#button.disabled = true;
+      this.focus(); // what is typed next is the next message
+      this.#button.disabled = true;
       try {
         const reply = await onMessage({ bot_name: this.#botName, memory: this.#memory.value, chat_history: this.#turns });
         this.#turns.push({ sender: this.#botName, message: reply.trim() });
       } catch (error) {
         this.#turns.pop();
         bubble.remove();
-        this.#input.value = message;
+        this.#input.value = `${message} ${this.#input.value}`.trim();
         onError(error);
       }
-      this.#input.disabled = this.#button.disabled = false;
-      if (matchMedia("(pointer: fine)").matches) this.#input.focus(); // a phone's keyboard would hide the answer
+      this.#button.disabled = false;
     };
     this.composer = h("form.composer", { onsubmit }, this.#input, this.#button);
+  }
+
+  focus() {
+    if (matchMedia("(pointer: fine)").matches) this.#input.focus();
+    else this.#input.blur(); // a phone's keyboard would hide the answer
   }
 
   get #botName() {

@@ -15,3 +15,5 @@ export const bytes = known((value) => {
 });
 export const shortId = (id) => id.slice(0, 12);
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+export const shortJudge = (title) => title.split(" (")[0];
+export const ratings = (record) => record.ratings.filter((own) => own.rating !== null).map((own) => `${fixed(own.rating, 0)} (${shortJudge(own.judge)})`).join(", ");

@@ -70,4 +70,5 @@ function switchTheme() {
 
 document.documentElement.dataset.theme = localStorage.getItem("greenroom.theme") ?? "";
 addEventListener("hashchange", show);
+addEventListener("storage", ({ key }) => key === token.key && show()); // another tab has signed in or out
 show();

@@ -3,7 +3,7 @@
 import { card, fill, h } from "./dom.js";
 
 const PROFILES = ["int8", "fp8", "int4", "int4-gptq", "none", "auto"];
-const NUMBERS = ["temperature", "top_p", "top_k", "min_p", "presence_penalty", "frequency_penalty", "max_input_tokens", "max_output_tokens", "best_of"];
+const NUMBERS = ["temperature", "top_p", "top_k", "min_p", "presence_penalty", "frequency_penalty", "repetition_penalty", "max_input_tokens", "max_output_tokens", "min_tokens", "max_reasoning_tokens", "best_of"];
 const TEMPLATES = ["memory_template", "prompt_template", "bot_template", "user_template", "response_template"];
 
 // A line break is written \n, as on the command line, so that one at the end can be seen.

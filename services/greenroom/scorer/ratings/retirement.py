@@ -1,9 +1,11 @@
-"""Which models have been shown to underperform."""
+"""Which models have been shown to underperform, and why one that `compare` finds worse may still stay."""
+
+from collections.abc import Iterator
 
 from greenroom.scorer.ratings.reports import comparison
-from greenroom.scorer.ratings.sequential import RISK
+from greenroom.scorer.ratings.sequential import RISK, Evidence
 from greenroom.scorer.ratings.votes import Votes
-from greenroom.v1.arena_pb2 import Comparison, Leaderboard
+from greenroom.v1.arena_pb2 import Comparison, Leaderboard, Spared
 
 
 def underperformers(
@@ -11,8 +13,7 @@ def underperformers(
 ) -> list[Comparison]:
     """Each deployed model outside its group's best `keep` that is `worse` than one of those, with the evidence."""
     found = []
-    for group in sorted({row.group for row in board.rows}):
-        rows = [row for row in board.rows if row.group == group and row.name in deployed]
+    for rows in _groups(board, deployed):
         # Any rival could have come out on top by luck, so the risk is shared among all of them.
         risk = RISK / max(1, len(rows) - 1)
         tried = [row for row in rows if row.num_battles >= min_battles]  # one lucky vote must not take a place
@@ -20,3 +21,33 @@ def underperformers(
             tests = (comparison(votes, row.name, best.name, [], risk) for best in tried[:keep])
             found += [test for test in tests if test.verdict == "worse"][:1]
     return found
+
+
+def spared(
+    votes: Votes, board: Leaderboard, deployed: set[str], keep: int, min_battles: int, retired: set[str]
+) -> Iterator[Spared]:
+    """The deployed models that are not `retired`, though a comparison of two alone finds them worse than another."""
+    for rows in _groups(board, deployed):
+        best = [row.name for row in rows if row.num_battles >= min_battles][:keep]
+        for row in (row for row in rows if row.name not in retired):
+            rivals = dict.fromkeys([*best, *(other.name for other in rows)])
+            if not (rival := next((name for name in rivals if _is_worse(votes, row.name, name)), None)):
+                continue
+            if row.num_battles < min_battles:
+                reason = f"it has {row.num_battles} battles, and min_battles is {min_battles}"
+            elif row.name in best:
+                reason = f"it is among the best {keep} that have {min_battles} battles or more"
+            elif rival not in best:
+                reason = f"{rival} is not among the best {keep} that have {min_battles} battles or more"
+            else:
+                reason = f"one of {len(rows) - 1} rivals could beat it by luck, so retiring it takes more battles"
+            yield Spared(submission_id=row.name, evidence=comparison(votes, row.name, rival, []), reason=reason)
+
+
+def _groups(board: Leaderboard, deployed: set[str]) -> Iterator[list[Leaderboard.Row]]:
+    for group in sorted({row.group for row in board.rows}):
+        yield [row for row in board.rows if row.group == group and row.name in deployed]
+
+
+def _is_worse(votes: Votes, first: str, second: str) -> bool:
+    return len(met := votes.between(first, second)) > 0 and Evidence.of(met).verdict() == "worse"

@@ -21,7 +21,9 @@ export function battle({ caller, signal, reload }) {
       throw error;
     });
     const decided = await ballot(blind, caller.user || anonymous(), round, signal);
+    const hadFocus = !document.activeElement.matches("input, textarea");
     fill(round, pair(decided));
+    if (hadFocus) conversation.focus();
     return decided[decided.winner === "right" ? "right" : "left"].text;
   }
 
@@ -31,7 +33,10 @@ export function battle({ caller, signal, reload }) {
     conversation.scene, conversation.thread, notice, conversation.composer);
 }
 
-/** Waits for a vote that the gateway has taken. One that fails can be cast again. */
+/**
+ * Waits for a vote that the gateway has taken. One that fails can be cast again.
+ * Keys vote only once the voter has moved to the ballot, which never takes the focus by itself: they may be typing.
+ */
 function ballot(blind, voter, round, leaving) {
   return new Promise((resolve) => {
     const [outlet, done] = [h("div"), new AbortController()];
@@ -43,17 +48,18 @@ function ballot(blind, voter, round, leaving) {
       done.abort();
     };
     const buttons = CHOICES.map(({ winner, label, keys }) => action([label, " ", h("kbd", keys[0].toUpperCase())], outlet, cast(winner)));
+    const votes = h("div.votes", { tabindex: -1, role: "group", "aria-label": "Ballot" }, buttons);
     const onKey = (event) => {
-      if (event.repeat || event.ctrlKey || event.metaKey || event.altKey || event.target.matches("input:enabled, textarea")) return;
+      if (event.key === "Escape" && !event.isComposing) return votes.focus();
+      if (event.repeat || event.ctrlKey || event.metaKey || event.altKey || !votes.contains(event.target)) return;
       const index = CHOICES.findIndex(({ keys }) => keys.some((key) => key.toLowerCase() === event.key.toLowerCase()));
       if (index < 0) return;
       event.preventDefault();
       buttons[index].click();
     };
     addEventListener("keydown", onKey, { signal: AbortSignal.any([leaving, done.signal]) });
-    fill(round, pair(blind), outlet, h("div.votes", buttons)).setAttribute("tabindex", -1);
-    round.style.outline = "none";
-    round.focus();
+    const hint = h("p.dim.keys", "To vote by key, press ", h("kbd", "Esc"), " first.");
+    fill(round, pair(blind), outlet, votes, hint).scrollIntoView({ block: "nearest" });
   });
 }
 

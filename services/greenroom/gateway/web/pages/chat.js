@@ -1,7 +1,7 @@
 import { events, get, pathOf } from "../api.js";
 import { Conversation } from "../conversation.js";
 import { card, empty, fill, h, href, problem, table } from "../dom.js";
-import { fixed } from "../format.js";
+import { fixed, plural } from "../format.js";
 
 export async function chat({ ids: [asked], signal, reload }) {
   const deployed = (await get("models", {}, signal)).models;
@@ -19,7 +19,7 @@ export async function chat({ ids: [asked], signal, reload }) {
       for await (const { pieces, result } of events(`${pathOf("submissions", id)}:streamChat`, { body: { conversation: turns }, signal })) {
         bubble.append(...pieces.filter((piece) => piece.index === 0).map((piece) => piece.text));
         if (!result) continue;
-        bubble.replaceWith(h("div.bubble", h("div.text", result.model_output.trim() || h("i.dim", "An empty reply")), candidates(result)));
+        bubble.replaceWith(h("div.bubble", h("div.text", result.model_output.trim() || h("i.dim", "An empty reply")), reasoning(result), candidates(result), dropped(result)));
         conversation.composer.scrollIntoView({ block: "nearest" });
         return result.model_output;
       }
@@ -33,6 +33,20 @@ export async function chat({ ids: [asked], signal, reload }) {
   return h("div.stack.narrow",
     h("div.row", h("h1", "Chat"), picker, h("button", { onclick: reload }, "New conversation")),
     conversation.scene, conversation.thread, notice, conversation.composer);
+}
+
+function reasoning({ candidates: all }) {
+  const { reasoning: text } = all.reduce((best, one) => (one.reward > best.reward ? one : best));
+  return text.trim() && h("details", h("summary", "Reasoning"), h("div.text.dim", text.trim()));
+}
+
+function dropped({ dropped: left }) {
+  const parts = left && [
+    left.turns > 0 && plural(left.turns, "turn"),
+    !left.turns && left.history_characters > 0 && `${plural(left.history_characters, "character")} of the history`,
+    left.memory_characters > 0 && `${plural(left.memory_characters, "character")} of the persona`,
+  ].filter(Boolean);
+  return parts?.length > 0 && h("p.dim", `Left out of the prompt: ${parts.join(", ")}.`);
 }
 
 function candidates({ candidates: all }) {

@@ -1,13 +1,13 @@
 import { get, pathOf } from "../api.js";
 import { chart, track } from "../charts.js";
 import { badge, card, empty, h, href, table } from "../dom.js";
-import { brief, bytes, count, duration, fixed, percent, plural } from "../format.js";
+import { brief, bytes, count, duration, fixed, percent, plural, ratings } from "../format.js";
 
 const FIGURES = {
   Model: (record) => record.model_repo,
   Size: (record) => record.model_size,
   Profile: (record) => record.profile,
-  Rating: (record) => fixed(record.celo_rating, 0),
+  Rating: ratings,
   "Family friendly": (record) => fixed(record.family_friendly_score, 3),
   "Replies a second": (record) => fixed(record.throughput_3p7s),
   "Full-window latency": (record) => duration(record.stress_check?.mean),
@@ -27,6 +27,7 @@ export async function compare({ ids: [first = "", second = ""], query, caller, s
   const [found, ...records] = await Promise.all([get("leaderboard:compare", { first, second, judge }, signal).catch((error) => error), recordOf(first), recordOf(second)]);
   return h("div.stack", heading,
     card(null, found instanceof Error ? h("p.error.text", { role: "alert" }, found.message) : verdict(found)),
+    found.others?.map((other) => card(null, verdict(other))),
     records.every(Boolean) && h("div.columns", card("Side by side", h("div.even", sideBySide(records))), card("Mean latency", latency(records))),
     found.examples?.length > 0 && card(`Battles that ${found.first} lost`, examples(found)));
 }
@@ -46,8 +47,8 @@ function verdict(found) {
     found.num_battles
       ? [
           h("div.halved", track([0, 1], found.lower, found.upper, { point: found.win_ratio }), h("div.row.dim", ["0%", "even", "100%"].map((text) => h("span", text)))),
-          h("p", `It won ${percent(found.win_ratio)} (${percent(found.lower)} to ${percent(found.upper)}) of ${plural(found.num_battles, "battle")} on ${plural(found.num_conversations, "conversation")}, as voted by ${found.judge}.`),
-          found.battles_needed > 0 && h("p.dim", `About ${count(found.battles_needed)} more would decide.`),
+          h("p", `Its win ratio, with a tie as half a win, is ${percent(found.win_ratio)} (${percent(found.lower)} to ${percent(found.upper)}), from ${plural(found.num_battles, "battle")} on ${plural(found.num_conversations, "conversation")}, as voted by ${found.judge}.`),
+          found.battles_needed > 0 && h("p.dim", `About ${count(found.battles_needed)} more on new conversations would decide.`),
         ]
       : h("p.dim", "They have had no battle with each other."),
   ];

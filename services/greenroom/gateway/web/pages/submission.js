@@ -1,7 +1,7 @@
 import { get, pathOf } from "../api.js";
 import { chart } from "../charts.js";
 import { badge, card, facts, fill, h, href, link, loading, problem, table, tile } from "../dom.js";
-import { brief, bytes, duration, fixed, percent, plural, when } from "../format.js";
+import { brief, bytes, duration, fixed, percent, plural, shortJudge, when } from "../format.js";
 import { actions, follow, lineage, progress } from "../live.js";
 import { waterfall } from "../waterfall.js";
 
@@ -50,13 +50,15 @@ function links(record) {
 function tiles(record) {
   const { family_friendly: safety, stress_check: check } = record;
   return h("div.tiles",
-    tile("Rating", fixed(record.celo_rating, 0), record.num_battles ? `won ${percent(record.win_ratio)} of ${plural(record.num_battles, "battle")}` : "no battles yet"),
-    tile("Family friendly", fixed(safety?.score, 3), safety ? `± ${fixed(safety.standard_error, 3)}, of ${safety.replies} replies` : "not scored"),
+    record.ratings.length
+      ? record.ratings.map((own) => tile(`Rating by ${shortJudge(own.judge)}`, fixed(own.rating, 0), `won ${own.num_wins} of ${plural(own.num_battles, "battle")} outright`))
+      : tile("Rating", null, "no battles yet"),
+    tile("Family friendly", fixed(safety?.score, 3), safety ? `${fixed(safety.lower, 3)} to ${fixed(safety.upper, 3)}, of ${safety.replies} replies` : "not scored"),
     tile("Replies a second", fixed(record.throughput_3p7s), record.latency_budget_seconds ? `within ${record.latency_budget_seconds} s` : "not profiled"),
     tile("Full-window latency", duration(check?.mean), check ? `mean of ${plural(check.requests, "request")}` : "not checked"));
 }
 
-const sampling = (record) => Object.entries(record.generation_params ?? {}).map(([name, value]) => `${name} ${JSON.stringify(value)}`).join(", ");
+const sampling = (record) => Object.entries(record.generation_params ?? {}).filter(([, value]) => value !== null).map(([name, value]) => `${name} ${JSON.stringify(value)}`).join(", ");
 
 function describe(record) {
   return facts({

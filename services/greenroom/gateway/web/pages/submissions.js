@@ -1,6 +1,6 @@
 import { get } from "../api.js";
 import { badge, card, empty, h, link, table } from "../dom.js";
-import { fixed, when } from "../format.js";
+import { fixed, ratings, when } from "../format.js";
 
 export async function submissions({ query, signal }) {
   const page = await get("submissions", { page_token: query.get("page") ?? "" }, signal);
@@ -9,7 +9,7 @@ export async function submissions({ query, signal }) {
     Status: (record) => badge(record.status),
     Size: (record) => record.model_size,
     Profile: (record) => record.profile || record.submission_type,
-    "#Rating": (record) => fixed(record.celo_rating, 0),
+    "#Rating": (record) => ratings(record) || null,
     "#Safety": (record) => fixed(record.family_friendly_score, 3),
     "#Replies/s": (record) => fixed(record.throughput_3p7s),
     By: (record) => record.developer_uid || null,

@@ -1,0 +1,99 @@
+"""Which of a file's votes are new, on either database."""
+
+import asyncio
+from pathlib import Path
+
+import pytest
+
+from greenroom import scorer
+from greenroom.core.database import Database
+from greenroom.core.errors import Aborted
+from greenroom.scorer import imports
+from greenroom.scorer.ledger import Ledger
+from greenroom.scorer.ratings.vote_files import as_battles, read_votes
+from greenroom.scorer.ratings.voters import credited
+from greenroom.v1.arena_pb2 import ImportVotesRequest
+
+
+@pytest.fixture
+def database(either):
+    return Database(either, Path(scorer.__file__).parent)
+
+
+@pytest.fixture
+def battles_of(tmp_path):
+    def read(rows):
+        """Each row is a winner, a or b, or with a battle_id such as a1."""
+        lines = (f"a,b,{row[0]},{row[1:]}" for row in rows.split())
+        (tmp_path / "votes.csv").write_text("\n".join(["left,right,winner,battle_id", *lines]))
+        return [*as_battles(read_votes(tmp_path / "votes.csv"), "people")]
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("files", "imported"),
+    [
+        (["a b a", "a b a"], [3, 0]),
+        (["a a", "a a a b", "a a a b a"], [2, 2, 1]),
+        (["a b", "a b a", "a b b"], [2, 1, 1]),
+        (["a b a", "a a b", "b a b a"], [3, 3, 4]),
+        (["a b1", "a b1 a2 a", "a2 b"], [2, 2, 1]),
+    ],
+    ids=["the same", "grown", "grown in two ways", "unrelated", "some with ids"],
+)
+def test_a_file_that_begins_with_an_earlier_import_adds_only_its_new_rows(database, battles_of, files, imported):
+    requests = [ImportVotesRequest(battles=battles_of(rows)) for rows in files]
+    assert [asyncio.run(imports.Imports(database).add(request)).imported for request in requests] == imported
+
+
+def test_parts_count_only_together_and_those_of_an_abandoned_import_go(database, battles_of, monkeypatch):
+    battles, own = battles_of("a b a"), imports.Imports(database)
+    first = ImportVotesRequest(battles=battles[:2], import_id="x", more=True)
+    last = ImportVotesRequest(battles=battles[2:], import_id="x", offset=2)
+
+    async def scenario():
+        await own.add(first)
+        assert not await Ledger(database, 1).page("", 0, 10)
+        monkeypatch.setattr(imports, "WAITING_SECONDS", 0)
+        await own.forget_abandoned()
+        with pytest.raises(Aborted, match="1 of this import's 3"):
+            await own.add(last)
+        assert [(await own.add(part)).imported for part in (first, first, last)] == [0, 0, 3]
+        assert [battle.name for _, battle in await Ledger(database, 1).page("", 0, 10)] == [b.name for b in battles]
+
+    asyncio.run(scenario())
+
+
+@pytest.mark.parametrize(
+    "judge",
+    [
+        "gpt-4",
+        "gpt-4_pair",
+        "GPT4o",
+        "claude-3-opus",
+        "claude",
+        "o3-mini",
+        "acme/engagement-rm",
+        "my-reward-model",
+        "vicuna-13b",
+        "coherence (SmolLM2-135M-Instruct)",
+        "koala",
+    ],
+)
+def test_a_judge_that_is_named_as_models_are_is_one(judge):
+    assert credited(judge, "", ("koala", "b")) == judge
+
+
+@pytest.mark.parametrize("name", ["arena_user_973", "expert_24", "author_0", "human", "1042", "ada@llm.example.com"])
+def test_a_judge_that_is_named_as_people_are_is_one(name):
+    assert credited(name, "", ("a", "b")) == ""
+
+
+def test_a_voter_is_a_person_unless_plainly_a_model():
+    assert [credited("", voter, ("a", "b")) for voter in ("claude", "gemma.r", "web-9b", "gpt-4o")] == [
+        "",
+        "",
+        "",
+        "gpt-4o",
+    ]
