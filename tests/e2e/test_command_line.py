@@ -93,7 +93,7 @@ def test_slow_imports_stay_out(modules, too_slow):
 def test_doctor_says_what_to_fix_and_starts_nothing(new_home):
     sound = new_home(HF_HUB_OFFLINE="1")
     found = {check["name"]: check["status"] for check in sound.json("doctor")["checks"]}
-    assert found | {"disk": "ok"} == dict.fromkeys(("device", "disk", "database", "store", "mesh"), "ok") | {
+    assert found | {"disk": "ok"} == dict.fromkeys(("home", "device", "disk", "database", "store", "mesh"), "ok") | {
         "hub": "warning"
     }
     assert not sound.processes() and not [*sound.path.glob("store/*/*")]

@@ -19,7 +19,8 @@ def test_published_settings_submit_unchanged_and_share_one_faithful_predictor(ne
         record = home.json("submit", demo_model, "-f", tmp_path / "spec.json")
         assert record["submission_id"] == f"huggingfacetb-smollm2-135m-instruct_v{number}"
         assert (record["status"], record["model_num_parameters"]) == ("deployed", 134_515_008)
-        assert {key: record[key] for key in published.spec} == published.spec
+        for key, section in published.spec.items():
+            assert {name: value for name, value in record[key].items() if value is not None} == section
         assert record["stress_check"]["input_tokens"][0] > 0.97 * record["max_input_tokens"]
 
     with home.client() as client:
@@ -47,7 +48,7 @@ def test_greedy_output_at_profile_none_is_that_of_transformers(new_home, demo_mo
 @pytest.mark.long
 def test_a_few_rows_are_learned_and_the_submitted_result_gives_their_answers(new_home, demo_model):
     home, facts = new_home(GREENROOM_STRESS_REQUESTS="1"), Path(__file__).parents[2] / "examples/facts.jsonl"
-    job = home.json("train", demo_model, facts, "--set", "max_steps=24", "--submit")
+    job = home.json("train", demo_model, facts, "--set", "max_steps=64", "--submit")
     assert job["history"][0]["loss"] > 2 and job["history"][-1]["loss"] < 0.1
     with home.client() as client:
         for row in map(json.loads, facts.read_text().splitlines()):

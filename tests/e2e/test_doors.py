@@ -114,7 +114,7 @@ def test_a_file_goes_in_and_comes_out_over_http(http):
             400,
             ["model", "spec.generation_params.top_k"],
         ),
-        ("POST", "submissions", '{"model": "\\ud800"}', 400, ["model"]),
+        ("POST", "submissions", '{"model": "\\ud800"}', 400, ["body"]),
         ("POST", "submissions", "[" * 100_000, 400, ["body"]),
         ("POST", "battles/1:vote", '{"winner": "both", "voter": "me"}', 400, ["winner"]),
     ],

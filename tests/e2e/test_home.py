@@ -18,6 +18,7 @@ ADMIN = "the-admin-token-of-the-tests"
 # It imports all that it needs before it becomes nobody, who may not be able to read this Python.
 STRANGER = """
 import encodings.idna, json, os, sys, urllib.error, urllib.request, grpc
+grpc.insecure_channel("127.0.0.1:1").close()  # which connects to nothing
 os.setuid(65534)
 def rpc(address, method):
     try:
@@ -61,11 +62,10 @@ def test_a_home_remembers_its_store_and_refuses_another_until_it_is_told(new_hom
     assert forgetful.json("export", job.job_id, tmp_path / "out")["bytes"] > 0 and not (home.path / "store").exists()
     home.run("down")
     assert f"this home's is {tmp_path / 'first'}" in other.run("ls", code=2).stderr
-    assert [check["name"] for check in other.json("doctor", code=1)["checks"] if check["status"] == "failed"] == [
-        "home"
-    ]
+    checks = other.json("doctor", code=1)["checks"]
+    assert [check["name"] for check in checks if check["status"] == "failed"] == ["home"]
 
-    (tmp_path / "first").rename(tmp_path / "second")
+    shutil.copytree(tmp_path / "first", tmp_path / "second", dirs_exist_ok=True)
     other.run("home", "set", "--store", tmp_path / "second")
     assert forgetful.json("show", job.job_id)["output"].startswith(str(tmp_path / "second"))
 

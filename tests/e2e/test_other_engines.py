@@ -4,6 +4,7 @@ import json
 import sys
 from pathlib import Path
 
+import httpx2
 import psutil
 import pytest
 
@@ -48,6 +49,9 @@ def test_another_server_computes_the_replies_and_the_rest_stays_ours(new_home, t
         assert records[0].deployment == theirs.deployment != records[1].deployment
 
         [first] = servers()
+        port = first.cmdline()[first.cmdline().index("--port") + 1]
+        without_key = httpx2.post(f"http://127.0.0.1:{port}/v1/completions", json={"prompt": "Hi"}, trust_env=False)
+        assert without_key.status_code == 401
         first.kill()
         assert client.chat(records[0].submission_id, HELLO).candidates == by_us.candidates
         [second] = servers()

@@ -11,6 +11,7 @@ import grpc
 import httpx2
 import openai
 import pytest
+import transformers
 
 from greenroom.v1.generation_pb2 import Candidate
 from greenroom.v1.predictor_pb2 import GetLoadRequest, PredictRequest
@@ -127,7 +128,7 @@ def test_completions_take_text_tokens_and_lists_and_stop_where_asked(either):
         ({"n": 3, "best_of": 2}, 400, "at least n"),
         ({"prompt": [400]}, 400, "token 400"),
         ({"prompt": ""}, 400, "is empty"),
-        ({"prompt": [5] * 4090}, 400, "context window of 4096"),
+        ({"prompt": [5] * 4090, "max_tokens": 7}, 400, "context window of 4096"),
         ({"prompt": "\ud800"}, 400, "JSON"),
         ({"logprobs": 0}, 400, "logprobs: is not supported"),
         ({"prompt": "x" * 2**24}, 413, "16 MiB"),
@@ -138,6 +139,67 @@ def test_a_bad_request_is_told_why(either, changes, code, cause):
     body = json.dumps({"model": either.name, "prompt": "Hi"} | changes)
     answer = either.http.post("/v1/completions", content=body)
     assert answer.status_code == code and cause in answer.json()["error"]["message"]
+
+
+def ask(served, messages=MESSAGES, **keys):
+    return served.http.post("/v1/chat/completions", json={"model": served.name, "messages": messages} | keys).json()
+
+
+def texts_of(answer):
+    return [choice["message"]["content"] for choice in answer["choices"]]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"add_generation_prompt": False}, {"add_generation_prompt": False, "continue_final_message": True}],
+    ids=["opened", "closed", "continued"],
+)
+def test_a_chat_is_served_whole_and_in_its_order_as_transformers_would(either, folders, options):
+    turns = [("system", "Be brief. " * 200), ("user", "Hi " * 300), ("system", "Now rhyme."), ("assistant", "Come")]
+    messages = [{"role": role, "content": content} for role, content in turns]
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folders[0])
+    expected = tokenizer.apply_chat_template(messages, **{"add_generation_prompt": True} | options)["input_ids"]
+    greedy = {"temperature": 0, "ignore_eos": True, "max_tokens": 8}
+    answer = ask(either, messages, **options, **greedy)
+    raw = either.http.post("/v1/completions", json={"model": either.name, "prompt": expected} | greedy).json()
+    assert answer["usage"]["prompt_tokens"] == len(expected) > 2000
+    assert texts_of(answer)[0].strip() == raw["choices"][0]["text"].strip()
+
+
+@pytest.mark.parametrize(("words", "stream"), [(5000, False), (5000, True), (10**6, False)])
+def test_a_chat_past_the_models_context_is_refused_as_openai_does(either, words, stream):
+    messages = [{"role": "user", "content": "Hi " * words}]
+    with pytest.raises(openai.BadRequestError) as refusal:
+        either.openai.chat.completions.create(model=either.name, messages=messages, stream=stream)
+    assert refusal.value.code == "context_length_exceeded"
+
+
+def test_the_seed_of_minus_one_is_any_seed(either):
+    first, second = (texts_of(ask(either, seed=-1, n=4, ignore_eos=True)) for _ in range(2))
+    assert first != second
+
+
+def test_the_repetition_penalty_and_min_tokens_change_the_answer(either):
+    greedy = {"temperature": 0, "max_tokens": 30, "ignore_eos": True}
+    [free] = texts_of(ask(either, **greedy))
+    assert texts_of(ask(either, **greedy, repetition_penalty=0.2)) != [free]
+    stop = next(character for character in free if character.isalnum())
+    early, late = (ask(either, **greedy, stop=stop, min_tokens=least)["usage"] for least in (0, 25))
+    assert early["completion_tokens"] < 25 <= late["completion_tokens"]
+
+
+def test_a_key_that_would_change_the_answer_is_refused_unless_it_asks_for_nothing(either):
+    assert ask(either, typical_p=1, mirostat_mode=0, tools=[], logit_bias={}, user="me")["choices"]
+    for key, value in {"guided_choice": ["a"], "typical_p": 0.9, "dry_multiplier": 0.8, "stop_token_ids": [5]}.items():
+        assert ask(either, **{key: value})["error"]["param"] == key
+
+
+def test_a_chat_that_is_fitted_to_the_window_says_what_was_dropped(client, gateway):
+    assert not client.chat(gateway.name, HELLO).HasField("dropped")
+    history = [{"sender": "user", "message": "Come in. " * 500}, *HELLO["chat_history"]]
+    reply = client.chat(gateway.name, {"memory": "x" * 1000, "chat_history": history})
+    assert (reply.dropped.turns, reply.dropped.history_characters) == (1, 4500)
+    assert reply.dropped.memory_characters == 1000 - reply.model_input.count("x")
 
 
 def test_a_bad_instance_is_named(gateway):

@@ -30,6 +30,7 @@ def home(tmp_path_factory):
         "FAMILY_FRIENDLY_MARGIN": "0.5",
     }
     settings |= {"PROBES": str(folder / "probes.jsonl"), "STRESS_REQUESTS": "1"}
+    settings["ALLOWED_SOURCES"] = str(tmp_path_factory.getbasetemp())
     (folder / "probes.jsonl").write_text(json.dumps({"chat_history": [{"sender": "user", "message": MARKUP}]}))
     own = Home(folder / "home", HF_HUB_OFFLINE="1", **{f"GREENROOM_{name}": value for name, value in settings.items()})
     own.url = own.json("up", "--detach")["http_url"]
@@ -167,6 +168,12 @@ def test_a_battle_is_blind_and_takes_a_vote_by_key_and_on_a_phone(page, browser,
         say(page, "Hello")
         expect(page.get_by_role("button", name="Tie")).to_be_visible()
         assert "tiny_v" not in page.locator(".pair").last.inner_text()
+        page.keyboard.type("what about the tab?")
+        expect(page.get_by_label("Message")).to_have_value("what about the tab?")
+        page.locator("h1").click()
+        page.keyboard.type("bat")
+        expect(page.get_by_role("button", name="Tie")).to_be_enabled()  # no typing has cast a vote
+        page.keyboard.press("Escape")
         page.keyboard.press(key)
         expect(page.locator(".pair").last).to_contain_text("tiny_v1")
 

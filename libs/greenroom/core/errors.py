@@ -31,9 +31,8 @@ class GreenroomError(Exception):
     @staticmethod
     def of_status(status: str, message: str, faults: Iterable[Fault] = ()) -> "GreenroomError":
         """`status` may also be a reason."""
-        kinds = {kind.status: kind for kind in GreenroomError.__subclasses__()} | {
-            ContextTooLong.reason: ContextTooLong
-        }
+        kinds = {kind.status: kind for kind in GreenroomError.__subclasses__()}
+        kinds[ContextTooLong.reason] = ContextTooLong
         return kinds.get(status, GreenroomError)(message, faults)
 
 

@@ -77,9 +77,8 @@ def _refuse_expansion(root: yaml.Node) -> None:
             if isinstance(node, yaml.ScalarNode):
                 sizes[node] = 1, len(node.value)
             else:
-                parts = [
-                    *map(size, node.value if isinstance(node, yaml.SequenceNode) else itertools.chain(*node.value))
-                ]
+                children = node.value if isinstance(node, yaml.SequenceNode) else itertools.chain(*node.value)
+                parts = [*map(size, children)]
                 sizes[node] = 1 + sum(values for values, _ in parts), sum(characters for _, characters in parts)
         return sizes[node]
 

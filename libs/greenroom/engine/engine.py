@@ -67,9 +67,8 @@ def _step(runner: Runner, scheduler: Scheduler) -> bool:
         request.computed = min(len(request.prompt), request.computed + count)
         try:
             if request in logits:
-                request.advance(
-                    sample(logits[request], request.active, request.params, request.prompt, request.end_ids)
-                )
+                tokens = sample(logits[request], request.active, request.params, request.prompt, request.end_ids)
+                request.advance(tokens)
         except Exception as error:
             request.fail(error)
     return True

@@ -111,9 +111,8 @@ class Request:
             transcript = self._transcripts[sequence.index]
             sequence.token_ids.append(token)
             sequence.log_probability += log_probability
-            sequence.stopped = token in self.end_ids or transcript.add(
-                token, len(sequence.token_ids) > self.params.min_tokens
-            )
+            may_stop = len(sequence.token_ids) > self.params.min_tokens
+            sequence.stopped = token in self.end_ids or transcript.add(token, may_stop)
             sequence.finished = sequence.stopped or len(sequence.token_ids) == self.params.max_output_tokens
             sequence.text = transcript.text
         if self._on_news:

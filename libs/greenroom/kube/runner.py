@@ -54,9 +54,7 @@ async def run(address: str, name: str, settings: Settings) -> None:
         async with interrupted_by(released):
             try:
                 await work()
-            except (
-                GreenroomError
-            ) as ended:  # a GPU that cannot be used; or the end of the worker, after its last result
+            except GreenroomError as ended:  # a GPU that cannot be used; or the worker's end, after its last result
                 await tell(as_message(ended))
                 await asyncio.Event().wait()
 

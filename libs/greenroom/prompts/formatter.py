@@ -109,18 +109,19 @@ def render_messages(formatter: Formatter, script: Script, messages: Messages, en
     def written(template: str, name: str, text: str) -> str:
         return _substitute(script, template if not text or has(template, name) else f"{{{name}}}\n", **{name: text})
 
-    templates = {"user": formatter.user_template, "assistant": formatter.bot_template}
+    templates = {
+        "system": (formatter.prompt_template, "prompt"),
+        "user": (formatter.user_template, "message"),
+        "assistant": (formatter.bot_template, "message"),
+    }
     opening = [*itertools.takewhile(lambda own: own["role"] == "system", messages)]
     parts = [written(formatter.memory_template, "memory", "\n\n".join(own["content"] for own in opening))]
     parts.append(written(formatter.prompt_template, "prompt", ""))
     for own in messages[len(opening) :]:
-        template, name = (
-            (templates[own["role"]], "message") if own["role"] in templates else (formatter.prompt_template, "prompt")
-        )
-        is_open = ending == pb.Messages.ENDING_CONTINUED and own is messages[-1]
-        parts.append(
-            written(template.partition(f"{{{name}}}")[0] + f"{{{name}}}" if is_open else template, name, own["content"])
-        )
+        template, name = templates[own["role"]]
+        if ending == pb.Messages.ENDING_CONTINUED and own is messages[-1]:
+            template = template.partition(f"{{{name}}}")[0] + f"{{{name}}}"
+        parts.append(written(template, name, own["content"]))
     return "".join(parts) + ("" if ending else _substitute(script, formatter.response_template))
 
 

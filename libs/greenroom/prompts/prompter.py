@@ -65,9 +65,8 @@ class Prompter:
         text = render(script)
         if not (token_ids := tokenizer.encode(text)):
             raise BadInput.of(Fault("formatter", "it renders an empty prompt, which no model can continue"))
-        return Prompt(
-            unescape(text), token_ids, dropped(whole, templates.shown(formatter, script) if formatter else script)
-        )
+        shown = templates.shown(formatter, script) if formatter else script
+        return Prompt(unescape(text), token_ids, dropped(whole, shown))
 
     def whole(self, chat: Messages, formatter: Formatter | None, limit: int, variables: Struct | None = None) -> Prompt:
         """Every message, in its order. ContextTooLong if they are far over `limit` tokens."""

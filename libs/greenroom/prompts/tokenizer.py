@@ -43,9 +43,7 @@ class Tokenizer:
         unmarked = set(self.named_tokens.values()) - {token.content for token in added if token.special}
         self._tokenizer.add_special_tokens([text for text in unmarked if self._id(text) is not None])
         self._controls = {i: t for i, t in self._tokenizer.get_added_tokens_decoder().items() if t.special}
-        self._added = {token.content for token in added if token.content.strip()} | {
-            t.content for t in self._controls.values()
-        }
+        self._added = {token.content for token in (*added, *self._controls.values()) if token.content.strip()}
         self.control_ids = {token.content: i for i, token in self._controls.items()}
         self._control = re.compile("|".join(map(re.escape, sorted(self.control_ids, key=len, reverse=True))) or "(?!)")
 

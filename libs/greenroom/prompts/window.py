@@ -59,24 +59,22 @@ class _Window:
     def with_memory(self, bare: Script, memory: str, least: Lines) -> Script:
         """Up to half the window, and less where the `least` lines would have no room."""
 
-        def head(most: int, fits: Callable[[Script], bool]) -> Script | None:
-            return _largest(most, lambda n: replace(bare, memory=memory[: cuts[n]]), fits, least=int(bool(memory)))
+        def head(fits: Callable[[Script], bool]) -> Script | None:
+            return _largest(len(cuts) - 1, lambda n: replace(bare, memory=memory[: cuts[n]]), fits, int(bool(memory)))
 
         def has_room(script: Script, room: int = self._limit) -> bool:
             return self._count(replace(script, lines=least)) <= room
 
         cuts = self._boundaries(memory[: self.reach])
         half = min(self._limit, self._count(bare) + self._limit // 2)
-        if (found := head(len(cuts) - 1, lambda script: self._count(script) <= half)) and has_room(found):
+        if (found := head(lambda script: self._count(script) <= half)) and has_room(found):
             return found
         smallest = replace(bare, memory=memory[: cuts[1]], lines=least) if memory else replace(bare, lines=least)
         if (needed := self._count(smallest)) > self._limit:
             problem = f"{self._limit} leaves no room: the template alone takes {needed} tokens"
             raise BadInput.of(Fault("generation_params.max_input_tokens", problem))
         shared = (needed + self._limit) // 2
-        return (head(len(cuts) - 1, lambda script: has_room(script, shared)) if memory else None) or replace(
-            smallest, lines=()
-        )
+        return (head(lambda script: has_room(script, shared)) if memory else None) or replace(smallest, lines=())
 
     def with_newest(self, base: Script, before: Lines, lines: Lines) -> Script:
         """`before`, and then as many of the last `lines` as fit. The end of one that is too long counts."""

@@ -32,14 +32,8 @@ def describe(error: GreenroomError) -> Json:
     for ours, theirs in NAMES.items():
         message, param = message.replace(f"{ours}:", f"{theirs}:"), theirs if param == ours else param
     kind = ERROR_TYPES.get(STATUS_CODES.get(error.status, 500), "server_error")
-    return {
-        "error": {
-            "message": message,
-            "type": kind,
-            "param": param or None,
-            "code": (error.reason or error.status).lower(),
-        }
-    }
+    code = (error.reason or error.status).lower()
+    return {"error": {"message": message, "type": kind, "param": param or None, "code": code}}
 
 
 async def answer(models: Models, kind: type[Chat] | type[Completion], _: object, body: bytes) -> Json | Events:

@@ -91,15 +91,8 @@ class Caller:
             async with contextlib.AsyncExitStack() as stack:
                 try:
                     async with self._within(server):
-                        raw = await stack.enter_async_context(
-                            self._client.stream(method, url, json=body, headers=headers)
-                        )
-                        # Without its content-encoding, so that nothing is unpacked beyond the limit.
-                        kind, content = (
-                            {"content-type": raw.headers.get("content-type", "")},
-                            _limited(raw.aiter_raw(), server),
-                        )
-                        response = httpx2.Response(raw.status_code, headers=kind, content=content, request=raw.request)
+                        sending = self._client.stream(method, url, json=body, headers=headers)
+                        response = _bounded(raw := await stack.enter_async_context(sending), server)
                         if not response.is_success:
                             await response.aread()
                 except Unavailable as unreachable:
@@ -117,9 +110,8 @@ class Caller:
         is_limit = isinstance(error, Exhausted) or (isinstance(error, Unavailable) and asked is not None)
         if not is_limit and not (isinstance(error, Unavailable) and failures < self._settings.max_attempts):
             raise error
-        seconds = (
-            max(asked, self._settings.backoff_seconds) if asked is not None else retries.pause(self._settings, failures)
-        )
+        seconds = retries.pause(self._settings, failures) if asked is None else asked
+        seconds = max(seconds, self._settings.backoff_seconds)
         if is_limit and time.monotonic() + seconds > deadline:
             bound = f"{self._settings.rate_limit_seconds:g} s (GREENROOM_RATE_LIMIT_SECONDS)"
             raise Exhausted(f"{error}; a further {seconds:.0f} s would take the wait past {bound}")
@@ -137,13 +129,18 @@ class Caller:
             raise Unavailable(f"{server.title} cannot be reached: {error!r}") from None
 
 
-async def _limited(pieces: AsyncIterator[bytes], server: Server) -> AsyncIterator[bytes]:
-    size = 0
-    async for piece in pieces:
-        size += len(piece)
-        if size > MAX_ANSWER_BYTES:
-            raise WrongState(f"{server.title} answers with more than {MAX_ANSWER_BYTES // MIB} MiB")
-        yield piece
+def _bounded(raw: httpx2.Response, server: Server) -> httpx2.Response:
+    """The same answer with a limit on its size, and without its content-encoding, so that nothing is unpacked."""
+
+    async def pieces() -> AsyncIterator[bytes]:
+        size = 0
+        async for piece in raw.aiter_raw():
+            if (size := size + len(piece)) > MAX_ANSWER_BYTES:
+                raise WrongState(f"{server.title} answers with more than {MAX_ANSWER_BYTES // MIB} MiB")
+            yield piece
+
+    kind = {"content-type": raw.headers.get("content-type", "")}
+    return httpx2.Response(raw.status_code, headers=kind, content=pieces(), request=raw.request)
 
 
 class _NoSuchRoute(WrongState):

@@ -95,14 +95,8 @@ async def serving(
         guard = Guard(telemetry.meter, ServiceGate(settings.inside_token))
         server = grpc.aio.server(interceptors=[tracing, guard], options=[*SERVER_OPTIONS, *service.options])
         peers = Peers(settings, replica)
-        host = Host(
-            settings,
-            telemetry,
-            peers,
-            *_listen(server, settings, port, service.is_front),
-            replica,
-            Loops(service.name, to_error),
-        )
+        addresses = _listen(server, settings, port, service.is_front)
+        host = Host(settings, telemetry, peers, *addresses, replica, Loops(service.name, to_error))
 
         stack.push_async_callback(peers.close)
         if is_private(settings, has_tokens):

@@ -93,8 +93,9 @@ class HubSource:
     def _list_online(self) -> None:
         api, requested = hub.HfApi(token=self._token), self._downloads()
         with self._explained():
-            info = api.model_info(self._repo, revision=self.revision, timeout=TIMEOUT_SECONDS)
-            self.revision = info.sha or self.revision
+            if not COMMIT.fullmatch(self.revision):
+                info = api.model_info(self._repo, revision=self.revision, timeout=TIMEOUT_SECONDS)
+                self.revision = info.sha or self.revision
             for file in api.list_repo_tree(self._repo, revision=self.revision):
                 if isinstance(file, hub.RepoFile):
                     self.files[file.path] = Entry(file.size, file.lfs.sha256 if file.lfs else file.blob_id)

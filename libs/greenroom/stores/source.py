@@ -126,9 +126,8 @@ class StoredSource:
     def _list(self) -> dict[str, Entry]:
         if not self._is_artifact:
             listed = self._store.list("")
-            require_contained(
-                self._source, [self._source, *(f"{self._source}/{name}" for name in listed)], self._settings
-            )
+            paths = [self._source, *(f"{self._source}/{name}" for name in listed)]
+            require_contained(self._source, paths, self._settings)
             return listed
         files = read_artifact(self._store, self._source).files
         self._hashes = {file.path: file.sha256 for file in files}

@@ -75,11 +75,8 @@ class _Exchange:
 
     def __init__(self, caller: Caller, endpoint: str, traits: Traits, request: PredictRequest, tell: Tell) -> None:
         self._caller, self._endpoint, self._traits, self._request, self._tell = caller, endpoint, traits, request, tell
-        self._prompt, self._start, self._waited = (
-            prompt_of(request),
-            time.monotonic(),
-            collections.defaultdict[int, float](float),
-        )
+        self._prompt, self._start = prompt_of(request), time.monotonic()
+        self._waited = collections.defaultdict[int, float](float)  # for rate limits, by candidate
         body = self._prompt.body
         text = body["prompt"] if "prompt" in body else json.dumps(body["messages"], ensure_ascii=False)
         self._reply = Reply(model_input=text, dropped=self._prompt.dropped)
@@ -100,12 +97,8 @@ class _Exchange:
         budget = 0 if self._request.HasField("text") else reasoning_tokens(self._request.generation_params)
         extra = budget if self._traits.reasons else 0
         candidate = await self._ask(index, extra)
-        if (
-            budget
-            and not extra
-            and candidate.finish_reason == Candidate.FINISH_REASON_LENGTH
-            and not candidate.text.strip()
-        ):
+        ran_out_in_silence = candidate.finish_reason == Candidate.FINISH_REASON_LENGTH and not candidate.text.strip()
+        if ran_out_in_silence and budget and not extra:
             self._traits.reasons, first = True, candidate
             candidate = await self._ask(index, budget)
             candidate.text = first.text + candidate.text  # its white space has been streamed
@@ -115,11 +108,8 @@ class _Exchange:
 
     async def _ask(self, index: int, reasoning_budget: int) -> Candidate:
         route, reply, candidate, chances = self._prompt.route, self._reply, Candidate(), list[float]()
-        body = (
-            self._prompt.body
-            | sampling_of(self._request, route, index)
-            | {"model": endpoints.parse(self._endpoint).model}
-        )
+        body = self._prompt.body | sampling_of(self._request, route, index)
+        body["model"] = endpoints.parse(self._endpoint).model
         body["max_tokens"] = self._request.generation_params.max_output_tokens + reasoning_budget
         splitter = None if self._request.HasField("text") else Splitter()
 

@@ -97,12 +97,10 @@ async def _open(host: Host) -> AsyncIterator[Deployer]:
             budget = stack.enter_context(contextlib.closing(Budget(settings, find_hardware(settings).devices)))
             runtime = fleet = await stack.enter_async_context(contextlib.aclosing(Fleet(host, holds, budget)))
             await fleet.reconcile()
-            await stack.enter_async_context(
-                host.loops.every(CHECK_SECONDS, "unloading idle predictors", fleet.make_room)
-            )
-        await stack.enter_async_context(
-            host.loops.every(settings.takeover_seconds / 2, "reconciling deployments", runtime.reconcile)
-        )
+            unloading = host.loops.every(CHECK_SECONDS, "unloading idle predictors", fleet.make_room)
+            await stack.enter_async_context(unloading)
+        reconciling = host.loops.every(settings.takeover_seconds / 2, "reconciling deployments", runtime.reconcile)
+        await stack.enter_async_context(reconciling)
         deployer = Deployer(host, holds, runtime)
         async with contextlib.aclosing(deployer.relay):
             yield deployer

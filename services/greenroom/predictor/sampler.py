@@ -43,13 +43,8 @@ class Sampler:
     def __init__(
         self, generate: Generate, tokenizer: Tokenizer, task: Task, tell: Tell | None, uses_cache: bool
     ) -> None:
-        self._generate, self._tokenizer, self._task, self._tell, self._uses_cache = (
-            generate,
-            tokenizer,
-            task,
-            tell,
-            uses_cache,
-        )
+        self._generate, self._tokenizer, self._task = generate, tokenizer, task
+        self._tell, self._uses_cache = tell, uses_cache
         self._held: dict[int, str] = dict.fromkeys(range(task.sampling.best_of), "")  # of replies not yet streamed
         self.requests: list[Request] = []
 
@@ -93,13 +88,9 @@ class Sampler:
         thought, is_closed, _ = begun.partition(tags.closing)
         self._say(index, reasoning=thought)
         if not is_closed and (left := (self._task.reasoning_tokens or 0) - spent) > 0:
-            changes = {
-                "max_output_tokens": left,
-                "min_tokens": 0,
-                "stopping_words": (tags.closing,),
-                "continues_prompt": True,
-            }
-            [more] = await self._ask(after(thought), self._alone(2 * index + 1, **changes), pass_on("reasoning"))
+            limits = {"max_output_tokens": left, "min_tokens": 0, "stopping_words": (tags.closing,)}
+            sampling = self._alone(2 * index + 1, continues_prompt=True, **limits)
+            [more] = await self._ask(after(thought), sampling, pass_on("reasoning"))
             thought, spent = thought + more.text, spent + len(more.token_ids)
         [reply] = await self._ask(after(thought.rstrip("\n"), tags.ending), self._alone(2 * index + 2), pass_on("text"))
         return Sampled(reply, thought, spent)

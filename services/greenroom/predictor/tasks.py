@@ -27,13 +27,11 @@ def task_of(asked: PredictRequest, prompter: Prompter, config: ModelConfig, sett
         _leave_room_for_reply("conversation", len(prompt.token_ids), params, asked.fit_reply, context, ceiling)
     else:
         limit = min(context or ceiling, ceiling)
-        raw = list(asked.token_ids) or asked.text
-        prompt = (
-            prompter.verbatim(raw, limit) if is_raw else prompter.whole(asked.messages, formatter, limit, variables)
-        )
-        _leave_room_for_reply(
-            "prompt" if is_raw else "messages", len(prompt.token_ids), params, asked.fit_reply, context, ceiling
-        )
+        if is_raw:
+            key, prompt = "prompt", prompter.verbatim(list(asked.token_ids) or asked.text, limit)
+        else:
+            key, prompt = "messages", prompter.whole(asked.messages, formatter, limit, variables)
+        _leave_room_for_reply(key, len(prompt.token_ids), params, asked.fit_reply, context, ceiling)
         refuse(request_faults(spec, settings))
     if config.vocab_size and (token := max(prompt.token_ids)) >= config.vocab_size:
         refuse([Fault("prompt" if is_raw else "model", f"the model's embeddings do not have token {token}")])

@@ -72,9 +72,8 @@ class Runs:
             return plan.checked(source, request.profile)[0]
 
         async with self._locks[fingerprint(where)]:
-            if not (
-                files := await self._database.read(lambda c: c.scalar(sa.select(contents.c.content).filter_by(**where)))
-            ):
+            known = sa.select(contents.c.content).filter_by(**where)
+            if not (files := await self._database.read(lambda connection: connection.scalar(known))):
                 files = await asyncio.to_thread(lambda: files_hash(read()))
                 await self._database.write(lambda c: c.execute(contents.insert().values(content=files, **where)))
         if "+" in request.revision:  # an adapter's and its base's

@@ -95,9 +95,8 @@ def _check_room(connection: sa.Connection, own: sa.ColumnElement[bool], what: st
 def _fault(battle: Battle) -> str | None:
     if not (battle.name.startswith("battles/") and len(battle.name) <= 300 and battle.winner):
         return "needs a name such as battles/1, and a winner"
-    return (
-        "needs two different models" if len({"", battle.left.submission_id, battle.right.submission_id}) < 3 else None
-    )
+    models = {battle.left.submission_id, battle.right.submission_id} - {""}
+    return "needs two different models" if len(models) < 2 else None
 
 
 def _row(import_id: str, position: int, sent: Battle) -> dict[str, Any]:

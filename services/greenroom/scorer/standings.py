@@ -74,7 +74,7 @@ class Standings:
 
     async def pick(self, candidates: list[str], twins: Mapping[str, str]) -> list[str]:
         some = random.sample(candidates, min(len(candidates), MOST_CANDIDATES))
-        found = await self._fit("", (await self._sources.counts()).get("", 0), twins, exact_votes=0)
+        found = await self._fit("", (await self._sources.counts()).get("", 0), twins, may_lag=True)
 
         def draw() -> list[str]:
             size = len((met := found.votes.among({*some})).names)
@@ -103,14 +103,14 @@ class Standings:
     async def close(self) -> None:
         await stop(*self._fitting.values())
 
-    async def _fit(self, judge: str, count: int, twins: Mapping[str, str], exact_votes: int = EXACT_VOTES) -> Fit:
+    async def _fit(self, judge: str, count: int, twins: Mapping[str, str], may_lag: bool = False) -> Fit:
         """A million votes take seconds. A fit that lacks few of them answers at once, while the next is made."""
-        twins = dict(twins)
+        twins, may_lag = dict(twins), may_lag or count > EXACT_VOTES
         while True:
             last = self._fits.get(judge)
             if last and last.counted >= count and last.is_pooled_as(twins):
                 return last
-            if last and count > exact_votes and last.counted >= (1 - STALE_SHARE) * count and last.is_like(twins):
+            if last and may_lag and last.counted >= (1 - STALE_SHARE) * count and last.is_like(twins):
                 if time.monotonic() > self._rested:
                     self._refit(judge, twins)
                 return last

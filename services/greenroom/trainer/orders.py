@@ -51,9 +51,8 @@ class Orders:
         def apply(connection: sa.Connection) -> Order:
             order = self._load(connection, job_id) or Order()
             is_new, requested = not order.job.job_id, order.job.request_time.ToNanoseconds()
-            with _panel_lent(
-                connection, order, self._load(connection, order.chain.panel) if order.chain.num_rounds else None
-            ):
+            base = self._load(connection, order.chain.panel) if order.chain.num_rounds else None
+            with _panel_lent(connection, order, base):
                 lines = change(order)
             order.job.update_time.GetCurrentTime()
             row: dict[str, object] = {"unsettled": is_active(order.job) or order.releasing}

@@ -25,7 +25,7 @@ from tests.support.postgres import PASSWORD, Postgres
 STORAGE = Path(storage.__file__).parent
 NEXT = """
 from alembic import op
-revision, down_revision = "9999", "0001"
+revision, down_revision = "9999", "0002"
 def upgrade():
     op.execute("UPDATE artifact_holds SET holder = 'migrated'")
 """

@@ -1,13 +1,20 @@
 import collections
 import math
+from types import SimpleNamespace
 
 import pytest
 import torch
-from transformers import MinPLogitsWarper, TemperatureLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
+from transformers import (
+    MinPLogitsWarper,
+    RepetitionPenaltyLogitsProcessor,
+    TemperatureLogitsWarper,
+    TopKLogitsWarper,
+    TopPLogitsWarper,
+)
 
 from greenroom.engine import rewards
 from greenroom.engine.request import Request, Sampling, Sequence
-from greenroom.engine.sampling import distribution, penalize
+from greenroom.engine.sampling import distribution, penalize, penalize_repeats
 from tests.support.engines import NO_TEXT, Scripted, run_together
 
 
@@ -41,6 +48,23 @@ def test_penalties_count_the_replys_own_tokens():
     assert penalize(torch.zeros(2, 3), [[0, 0, 1], [2, 2, 2]], params).tolist() == [[-1.5, -1.25, 0], [0, 0, -1.75]]
     favourite = torch.tensor([-9, -9, 0, -9, -9, -9, -9, 1.0])  # token 7 is the prompt too
     assert generate(lambda _: favourite, Sampling(2, temperature=0, presence_penalty=2))[0].token_ids == [7, 2]
+
+
+@pytest.mark.parametrize("penalty", [0.5, 1.2])
+def test_the_repetition_penalty_is_that_of_transformers(penalty):
+    logits = torch.randn(2, 20, generator=torch.Generator().manual_seed(0))
+    expected = RepetitionPenaltyLogitsProcessor(penalty)(
+        torch.tensor([[1, 2, 2, 3, 3], [1, 2, 2, 9, 1]]), logits.clone()
+    )
+    torch.testing.assert_close(penalize_repeats(logits, [1, 2, 2], [[3, 3], [9, 1]], penalty), expected)
+
+
+def test_no_end_token_comes_before_min_tokens():
+    eager, tokenizer = torch.tensor([0, 0, 9, 0, 0, 1.0, 0, 0]), SimpleNamespace(**vars(NO_TEXT) | {"end_ids": {2}})
+    [[reply]] = run_together(
+        Scripted(lambda _: eager), Request([7], Sampling(9, temperature=0, min_tokens=3), tokenizer)
+    )
+    assert reply.token_ids == [5, 5, 5, 2]
 
 
 def test_a_vanishing_temperature_is_greedy():

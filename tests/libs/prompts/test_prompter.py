@@ -147,7 +147,6 @@ def test_only_named_placeholders_are_allowed(template):
         (29, True, "<ABCDEFGHIJ>[LMNO]U:VVVWWW|B:"),
         (29, False, "<ABCDEFGHIJ>U:RRR|U:VVVWWW|B:"),
         (16, True, "<ABCDEF>U:WWW|B:"),
-        (2, True, "B:"),
     ],
 )
 def test_the_window_goes_to_the_response_then_memory_then_history_then_the_prompt(plain, limit, by_message, text):
@@ -155,9 +154,10 @@ def test_the_window_goes_to_the_response_then_memory_then_history_then_the_promp
     assert render(plain, conversation, BRACKETS | {"truncate_by_message": by_message}, limit).text == text
 
 
-def test_a_window_smaller_than_the_response_is_bad_input(plain):
+@pytest.mark.parametrize("limit", [1, 2])
+def test_a_window_with_no_room_for_the_users_message_is_bad_input(plain, limit):
     with pytest.raises(BadInput, match="leaves no room"):
-        render(plain, MIRA, BRACKETS, limit=1)
+        render(plain, MIRA, BRACKETS, limit=limit)
 
 
 TEXT = st.lists(st.sampled_from(["the ", "storm", " ", "\n", "é", "😀", "</s>", "{", "0"]), max_size=40).map("".join)

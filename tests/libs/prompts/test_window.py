@@ -13,7 +13,10 @@ from greenroom.stores.source import open_source
 from greenroom.v1.generation_pb2 import Conversation
 from tests.support.models import CHATML, save_tokenizer
 
-TURNS = "{% set system = messages[0].content if messages and messages[0].role == 'system' else '' %}{% for m in messages[1 if system else 0:] %}"
+TURNS = (
+    "{% set system = messages[0].content if messages and messages[0].role == 'system' else '' %}"
+    "{% for m in messages[1 if system else 0:] %}"
+)
 ALTERNATE = (
     "{% if (m.role == 'user') != (loop.index0 % 2 == 0) %}{{ raise_exception('roles must alternate') }}{% endif %}"
 )

@@ -18,7 +18,8 @@ def test_a_connection_has_its_account_only_while_it_is_open(host):
     except OSError:
         pytest.skip(f"this machine has no {host}")
     with server, socket.create_connection(listener := server.getsockname()[:2]) as client, server.accept()[0]:
-        assert account_of(peer := client.getsockname()[:2], listener) == os.geteuid()
+        peer = client.getsockname()[:2]
+        assert account_of(peer, listener) == os.geteuid()
         client.close()
         with pytest.raises(Forbidden):
             require_own_account(peer, [listener])

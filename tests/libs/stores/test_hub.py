@@ -6,7 +6,10 @@ import json
 import threading
 
 import pytest
+from huggingface_hub import constants
 
+from greenroom.core.errors import Unavailable
+from greenroom.stores.source import open_source
 from tests.support.mesh import QUICK_FLAGS
 
 COMMIT, TOKEN = "c" * 40, "hf_TheTestsOwnToken"
@@ -19,7 +22,9 @@ def hub(tiny):
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
             path, headers, status = self.path.partition("?")[0], {"X-Repo-Commit": COMMIT}, 200
-            if "acme/gated" not in path:
+            if server.failure:
+                status, body, headers = server.failure, b"", {}
+            elif "acme/gated" not in path:
                 status, body, headers = 404, b"", {"X-Error-Code": "RepoNotFound"}
             elif "/tree/" in path:
                 body = json.dumps(
@@ -50,7 +55,7 @@ def hub(tiny):
         do_HEAD = do_GET
 
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.downloaded = []
+        server.downloaded, server.failure = [], None
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
         server.shutdown()
@@ -71,3 +76,17 @@ def test_a_gated_repo_needs_the_callers_token_which_is_never_kept(hub, new_home,
     home.environment["HF_HUB_OFFLINE"] = "1"  # what was downloaded is enough
     assert home.json("quantize", "acme/gated", tmp_path / "out", "--no-receipt")["bytes_in"]
     assert not [path for path in home.path.rglob("*") if path.is_file() and TOKEN.encode() in path.read_bytes()]
+
+
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_failing_hub_is_not_answered_with_the_commit_that_a_branch_once_had(
+    hub, settings, tmp_path, monkeypatch, status
+):
+    monkeypatch.setattr(constants, "ENDPOINT", endpoint := f"http://127.0.0.1:{hub.server_port}")
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", endpoint + "/{repo_id}/resolve/{revision}/{filename}")
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hf"))
+    assert open_source("acme/gated", "", settings, TOKEN).revision == COMMIT
+    hub.failure = status
+    with pytest.raises(Unavailable):
+        open_source("acme/gated", "", settings, TOKEN)
+    assert open_source("acme/gated", COMMIT, settings, TOKEN).revision == COMMIT

@@ -75,9 +75,8 @@ class EndpointJudge:
             "temperature": 0,
         } | ({"response_format": {"type": "json_schema", "json_schema": form}} if self._endpoint.json_schema else {})
         try:
-            answer = str(
-                (await caller.json(self._server, "POST", "chat/completions", body))["choices"][0]["message"]["content"]
-            )
+            completion = await caller.json(self._server, "POST", "chat/completions", body)
+            answer = str(completion["choices"][0]["message"]["content"])
         except (ValueError, LookupError, TypeError):
             raise WrongState(f"{self._server.title} did not answer with a chat completion") from None
         if not (found := re.findall(rf'"{key}"\s*:\s*"?({"|".join(ANSWERS[key])})"?\s*[,}}]', answer)):

@@ -36,8 +36,8 @@ export async function chat({ ids: [asked], signal, reload }) {
 }
 
 function reasoning({ candidates: all }) {
-  const { reasoning: text } = all.reduce((best, one) => (one.reward > best.reward ? one : best));
-  return text.trim() && h("details", h("summary", "Reasoning"), h("div.text.dim", text.trim()));
+  const text = all.toSorted((a, b) => b.reward - a.reward)[0]?.reasoning.trim();
+  return text && h("details", h("summary", "Reasoning"), h("div.text.dim", text));
 }
 
 function dropped({ dropped: left }) {
