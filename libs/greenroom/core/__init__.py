@@ -1,3 +1,3 @@
 """What every part of Greenroom stands on: settings, errors, names, state and telemetry."""
 
-VERSION = "0.2.0"
+VERSION = "0.3.0"
