@@ -183,6 +183,7 @@ def test_the_repetition_penalty_and_min_tokens_change_the_answer(either):
     greedy = {"temperature": 0, "max_tokens": 30, "ignore_eos": True}
     [free] = texts_of(ask(either, **greedy))
     assert texts_of(ask(either, **greedy, repetition_penalty=0.2)) != [free]
+    assert ask(either, **greedy | {"max_tokens": None, "n_predict": 3})["usage"]["completion_tokens"] == 3
     stop = next(character for character in free if character.isalnum())
     early, late = (ask(either, **greedy, stop=stop, min_tokens=least)["usage"] for least in (0, 25))
     assert early["completion_tokens"] < 25 <= late["completion_tokens"]

@@ -85,6 +85,20 @@ def test_a_thinking_model_gets_a_budget_of_its_own_and_its_reasoning_stays_apart
     assert [body["max_tokens"] for body in provider.asked(model)] == [64] + [64 + 1024] * 6
 
 
+def test_a_reply_does_not_get_what_reasoning_leaves_of_its_budget(client, provider):
+    model = provider.serve("wordy", lambda body: says("word " * (body["max_tokens"] - 1), reasoning="Hmm."))
+    *updates, last = client.stream_chat(client.submit(model).submission_id, HELLO)
+    [reply] = last.result.candidates
+    assert (reply.text, reply.finish_reason) == ("word " * 64, reply.FINISH_REASON_LENGTH)
+    assert "".join(piece.text for update in updates for piece in update.pieces) == reply.text
+
+
+def test_reasoning_that_the_servers_prompt_opened_is_no_part_of_the_reply(client, provider):
+    name = client.submit(provider.serve("unopened", lambda _: says("Hmm.</think>\n\nHello!"))).submission_id
+    [reply] = client.chat(name, HELLO).candidates
+    assert (reply.reasoning, reply.text) == ("Hmm.", "Hello!")
+
+
 @pytest.mark.parametrize("failure", ["empty", "filtered", "refused"])
 def test_no_score_rests_on_probes_that_got_no_reply(client, provider, failure):
     def shy(body):

@@ -151,15 +151,15 @@ def import_votes(
 ) -> None:
     """Add a file's votes to the arena's, all or none. A file that has grown since its import adds only its new rows."""
     from greenroom.core.documents import to_document
-    from greenroom.scorer.ratings.vote_files import as_battles, to_import
+    from greenroom.scorer.ratings.vote_files import as_battles, by_source, to_import
 
-    sources, client = to_import(read := _read(file), name), connect()
+    read, client = to_import(_read(file), name), connect()
     if strangers := sorted(
         {n for vote in read for n in vote.row[:2]} - {r.submission_id for r in client.submissions()}
     ):
         output.note(f"{len(strangers)} models are no submissions, and are rated by name: {', '.join(strangers[:5])}")
-    done = client.import_votes(battle for source, own in sources.items() for battle in as_battles(own, source))
-    summary = f"imported {done.imported} votes by {', '.join(sources)}; {done.already_known} were known"
+    done = client.import_votes(as_battles(read))
+    summary = f"imported {done.imported} votes by {', '.join(by_source(read))}; {done.already_known} were known"
     output.result(to_document(done), lambda: output.harmless(summary))
 
 

@@ -60,7 +60,8 @@ def merge_plan(config: Json, adapter: list[Tensor], base: list[Tensor]) -> Merge
             raise ValueError(f"changes {match['module']}, which its base model does not have as a plain matrix")
         if not 0 < a.shape[0] == b.shape[1] or (b.shape[0], a.shape[1])[:: -1 if transposed else 1] != target.shape:
             raise ValueError(f"does not fit {target.name} of its base model")
-        own_start = start if start in (PISSA, OLORA) and not match["embedding"] else ""
+        # A weight that the adapter brings along has had its first state taken out already.
+        own_start = start if start in (PISSA, OLORA) and not match["embedding"] and target.name not in own else ""
         deltas[target.name] = Delta(a, b, _scale(config, match["module"], rank=a.shape[0]), transposed, own_start)
     for name, tensor in own.items():
         if name not in tensors or tensors[name].shape != tensor.shape:

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,6 +13,7 @@ from greenroom.prompts.sandbox import Template
 from greenroom.prompts.script import Messages, message
 
 OPENING = "(The conversation begins.)"
+JOINT = "\n\n"  # between neighbouring turns of one speaker, where they have to be one
 MARK = "\ufdd2"  # a noncharacter, which stands in for a message to show where a template puts it
 THINKING_SWITCHES = ("enable_thinking", "thinking")  # Qwen3's, SmolLM3's and GLM's; DeepSeek's and Granite's
 
@@ -25,14 +27,17 @@ class ChatTemplate:
             self._template = Template(source)
         except (jinja2.TemplateError, RecursionError) as error:
             raise _faulty(error) from None
-        self.without_thinking = {name: False for name in THINKING_SWITCHES if name in self._template.variables}
+        self.thinking_switches = [name for name in THINKING_SWITCHES if name in self._template.variables]
 
     def render(self, messages: Messages, variables: Variables | None = None, opens_reply: bool = True) -> str:
-        """Where the template would lose a system message or refuses the order, that joins the user's turn beside it."""
+        """Where the template would lose, move or refuse a system message, that joins the user's turn beside it."""
         variables = {**self._named_tokens, **(variables or {}), "add_generation_prompt": opens_reply}
-        with contextlib.suppress(BadInput):
-            if self._keeps_system(messages, variables):
-                return self._apply(messages, variables)
+        opening = [*itertools.takewhile(lambda own: own["role"] == "system", messages)]
+        has_later = any(own["role"] == "system" for own in messages[len(opening) :])
+        for form in [messages, opening + _folded(messages[len(opening) :])] if has_later else [messages]:
+            with contextlib.suppress(BadInput):
+                if self._keeps_system(form, variables):
+                    return self._apply(form, variables)
         return self._apply(_folded(messages), variables)
 
     def continued(self, messages: Messages, variables: Variables) -> str:
@@ -45,12 +50,15 @@ class ChatTemplate:
         return text if rest.startswith(" ") else text.rstrip()  # as the template trims the messages it has finished
 
     def _keeps_system(self, messages: Messages, variables: dict[str, Any]) -> bool:
-        """It depends on the other messages: some templates write it into the first user turn, or into the last."""
-        marks = {at: f"{MARK}{at}{MARK}" for at, own in enumerate(messages) if own["role"] == "system"}
-        if not marks:
+        """Whether each is there, and in its place. The opening ones may be anywhere: some go into the last turn."""
+        system = {at for at, own in enumerate(messages) if own["role"] == "system"}
+        if not system:
             return True
-        text = self._apply([own | {"content": marks.get(at, ".")} for at, own in enumerate(messages)], variables)
-        return {*text.split(MARK)} >= {*map(str, marks)}
+        text = self._apply([own | {"content": f"{MARK}{at}{MARK}"} for at, own in enumerate(messages)], variables)
+        written = [*dict.fromkeys(map(int, re.findall(rf"{MARK}(\d+){MARK}", text)))]
+        opening = next((at for at in range(len(messages)) if at not in system), len(messages))
+        later = [at for at in written if at >= opening]
+        return system <= {*written} and (max(system) < opening or later == sorted(later))
 
     def _apply(self, messages: Messages, variables: dict[str, Any]) -> str:
         try:
@@ -65,7 +73,7 @@ def _folded(messages: Messages) -> Messages:
     if not turns or turns[0]["role"] != "user":
         turns.insert(0, message("user", OPENING))
     runs = itertools.groupby(turns, key=lambda turn: turn["role"])
-    return [message(role, "\n\n".join(turn["content"] for turn in run)) for role, run in runs]
+    return [message(role, JOINT.join(turn["content"] for turn in run)) for role, run in runs]
 
 
 def _faulty(cause: object) -> BadInput:

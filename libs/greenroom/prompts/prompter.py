@@ -30,7 +30,8 @@ class Prompter:
     """A `formatter` has its defaults filled in, or is None for the chat template, which gets the `variables`."""
 
     def __init__(self, source: Source) -> None:
-        self.tokenizer = Tokenizer(source)
+        self.tokenizer = tokenizer = Tokenizer(source)
+        self._end_tokens = tuple(text for text, token in tokenizer.control_ids.items() if token in tokenizer.end_ids)
 
     @property
     def has_chat_template(self) -> bool:
@@ -40,7 +41,7 @@ class Prompter:
         """A new submission's chat_template_kwargs: the spec's, with thinking off unless it says otherwise."""
         if spec.HasField("formatter") or not self.has_chat_template:
             return None
-        (variables := Struct()).update(self._chat_template.without_thinking)
+        (variables := Struct()).update(dict.fromkeys(self._chat_template.thinking_switches, False))
         variables.MergeFrom(spec.chat_template_kwargs)
         return variables if len(variables) else None
 
@@ -96,12 +97,16 @@ class Prompter:
 
         A formatter's plain text is left to its stopping words.
         """
+        if formatter is None:  # some close the last turn with an end token, and earlier ones with another
+            finished = self._chat_template.render(THREE_TURNS.messages()[:2], self._escaped(variables), False)
+            if finished.partition(MARK)[2].startswith(self._end_tokens):
+                return ""
         parts = self._render(formatter, self._escaped(variables), THREE_TURNS).split(MARK)
         between = parts[1] if len(parts) == 3 else ""
         line = between.strip().partition("\n")[0]
         before, token = self.tokenizer.first_added_token(line)
         if token and not before.strip():
-            return "" if self.tokenizer.control_ids.get(token) in self.tokenizer.end_ids else token
+            return "" if token in self._end_tokens else token
         if formatter is not None or not line:
             return ""
         return ("\n" if "\n" in between[: between.index(line)] else "") + before.rstrip()

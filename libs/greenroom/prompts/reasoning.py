@@ -7,12 +7,17 @@ class Tags(NamedTuple):
     opening: str
     closing: str
     ending: str  # all that chat templates write between reasoning and its reply
+    label: str = ""  # what follows the opening, where that is a token for any channel
 
 
 TAGS = (
     Tags("<think>", "</think>", "\n</think>\n\n"),  # Qwen3, QwQ, DeepSeek, SmolLM3, GLM
     Tags("[THINK]", "[/THINK]", "[/THINK]"),  # Magistral
     Tags("<seed:think>", "</seed:think>", "</seed:think>"),  # Seed-OSS
+    Tags("<|channel>", "<channel|>", "\n<channel|>", "thought\n"),  # Gemma 4
+    # gpt-oss
+    Tags("<|channel|>", "<|end|>", "<|end|><|start|>assistant<|channel|>final<|message|>", "analysis<|message|>"),
+    Tags("<|content_thinking|>", "<|end_message|>", "<|end_message|><|message_model|><|content_text|>"),  # Inkling
 )
 
 
@@ -23,7 +28,7 @@ def opened_by(text: str) -> Tags | None:
 
 def left_open_by(prompt: str) -> Tags | None:
     """The tags of the reasoning that a prompt has begun for the model, if it has."""
-    return next((tags for tags in TAGS if prompt.rstrip().endswith(tags.opening)), None)
+    return next((tags for tags in TAGS if prompt.rstrip().endswith(tags.opening + tags.label.rstrip())), None)
 
 
 def split(text: str, is_whole: bool) -> tuple[str, str]:
@@ -33,6 +38,12 @@ def split(text: str, is_whole: bool) -> tuple[str, str]:
         return "", "" if may_open else text
     reasoning, closed, reply = text.lstrip().removeprefix(tags.opening).partition(tags.closing)
     return reasoning if closed or is_whole else reasoning[: -len(tags.closing)], reply.lstrip()
+
+
+def split_unopened(text: str) -> tuple[str, str]:
+    """As `split`, where the opening tag may have been part of a prompt that is not known here."""
+    reasoning, closed, reply = text.partition(TAGS[0].closing)
+    return (reasoning, reply.lstrip()) if closed and TAGS[0].opening not in reasoning else ("", text)
 
 
 class Splitter:

@@ -13,18 +13,14 @@ from greenroom.v1.predictor_pb2 import PredictRequest
 
 MAX_PROMPTS = 64
 SAME_NAMES = {
-    "temperature",
-    "top_p",
-    "top_k",
-    "min_p",
-    "presence_penalty",
-    "frequency_penalty",
-    "repetition_penalty",
-    "min_tokens",
+    *("temperature", "top_p", "top_k", "min_p", "presence_penalty", "frequency_penalty", "repetition_penalty"),
+    *("min_tokens", "max_reasoning_tokens"),
 }
 
 Seed = Annotated[int | None, AfterValidator(lambda seed: None if seed in (None, -1) else seed % 2**64)]  # -1 is "any"
 Count = Annotated[int, Field(ge=1, lt=2**31)]
+Budget = Annotated[int, Field(ge=0, lt=2**31)]
+Words = Annotated[list[str], BeforeValidator(lambda stop: [stop] if isinstance(stop, str) else stop)]
 Tokens = Annotated[list[Annotated[StrictInt, Field(ge=0, lt=2**31)]], Field(min_length=1)]
 
 
@@ -38,9 +34,10 @@ class Sampling(BaseModel):
     stream_options: StreamOptions | None = None
     n: Count | None = None
     best_of: Count | None = None
-    max_tokens: Count | None = Field(None, validation_alias=AliasChoices("max_tokens", "max_new_tokens"))
+    max_tokens: Count | None = Field(None, validation_alias=AliasChoices("max_tokens", "max_new_tokens", "n_predict"))
     max_completion_tokens: Count | None = None
-    min_tokens: Annotated[int, Field(ge=0, lt=2**31)] | None = None
+    min_tokens: Budget | None = Field(None, validation_alias=AliasChoices("min_tokens", "min_new_tokens"))
+    max_reasoning_tokens: Budget | None = Field(None, validation_alias="thinking_token_budget")
     temperature: float | None = None
     top_p: float | None = None
     top_k: Annotated[int, Field(ge=-1, lt=2**31)] | None = None  # vLLM's clients turn it off with -1
@@ -50,15 +47,17 @@ class Sampling(BaseModel):
     repetition_penalty: float | None = Field(
         None, validation_alias=AliasChoices("repetition_penalty", "repeat_penalty", "rep_pen")
     )
-    stop: Annotated[list[str], BeforeValidator(lambda stop: [stop] if isinstance(stop, str) else stop)] | None = None
-    seed: Seed = None
+    stop: Words | None = Field(None, validation_alias=AliasChoices("stop", "stopping_strings", "stop_sequences"))
+    seed: Seed = Field(None, validation_alias=AliasChoices("seed", "sampler_seed"))
     ignore_eos: bool | None = None
 
     @model_validator(mode="before")
     @classmethod
     def _refuse_unsupported(cls, body: Any) -> Any:
-        refuse(unsupported_keys.faults_of(body) if isinstance(body, dict) else [])
-        return body
+        if not isinstance(body, dict):
+            return body
+        refuse(unsupported_keys.faults_of(body))
+        return {key: value for key, value in body.items() if value is not None}  # or a null would hide another name
 
     @model_validator(mode="after")
     def _check_best_of(self) -> Self:
@@ -100,6 +99,7 @@ class Message(BaseModel):
     content: Annotated[str, BeforeValidator(_text)] = ""
     name: Annotated[str, Field(max_length=256)] | None = None
     refusal: str | None = None
+    prefix: bool | None = None  # Mistral's and DeepSeek's word for continue_final_message
     # What the model would not read is refused.
     tool_calls: Annotated[list[Any], Field(max_length=0)] | None = None
     function_call: None = None
@@ -109,6 +109,7 @@ class Message(BaseModel):
 class Chat(Sampling):
     messages: Annotated[list[Message], Field(min_length=1, max_length=100_000)]
     chat_template_kwargs: dict[str, Any] | None = None
+    enable_thinking: bool | None = None
     add_generation_prompt: bool | None = None
     continue_final_message: bool | None = None
 
@@ -121,7 +122,7 @@ class Chat(Sampling):
         for own in self.messages:
             role = "system" if own.role == "developer" else own.role
             settings.messages.messages.add(role=role, content=own.content or own.refusal or "", name=own.name)
-        if self.continue_final_message:
+        if self.continue_final_message or self.messages[-1].prefix:
             settings.messages.ending = Messages.ENDING_CONTINUED
         elif self.add_generation_prompt is False:
             settings.messages.ending = Messages.ENDING_CLOSED
@@ -129,11 +130,12 @@ class Chat(Sampling):
 
     def _add_variables(self, settings: PredictRequest) -> None:
         """A formatter never thinks unasked, so turning that off is all that it can be told."""
+        variables = self.model_dump(include={"enable_thinking"}, exclude_none=True) | (self.chat_template_kwargs or {})
         if settings.HasField("formatter"):
-            if any((self.chat_template_kwargs or {}).values()):
+            if any(variables.values()):
                 refuse([Fault("chat_template_kwargs", "this model has a formatter in place of a chat template")])
-        elif self.chat_template_kwargs:
-            refuse(fill(own := PredictRequest(), {"chat_template_kwargs": self.chat_template_kwargs}))
+        elif variables:
+            refuse(fill(own := PredictRequest(), {"chat_template_kwargs": variables}))
             settings.MergeFrom(own)
 
 

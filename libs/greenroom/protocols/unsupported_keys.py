@@ -28,7 +28,7 @@ ASKS_NOTHING: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(("top_a", "epsilon_cutoff", "eta_cutoff", "smoothing_factor", "penalty_alpha", "skew"), (0,)),
     **dict.fromkeys(("mirostat", "mirostat_mode", "dry_multiplier", "xtc_probability", "dynatemp_range"), (0,)),
     **dict.fromkeys(("no_repeat_ngram_size", "min_length", "nsigma"), (0,)),
-    "top_n_sigma": (0, -1),
+    **dict.fromkeys(("top_n_sigma", "repeat_last_n", "repetition_penalty_range"), (0, -1)),
     **dict.fromkeys(("use_beam_search", "dynamic_temperature", "dynatemp"), (False, 0)),
     "do_sample": (True,),
     # The prompt, and what comes back

@@ -55,7 +55,7 @@ class Battle(_message.Message):
     VOTER_FIELD_NUMBER: _builtins.int
     JUDGE_FIELD_NUMBER: _builtins.int
     CREATE_TIME_FIELD_NUMBER: _builtins.int
-    NAME_AS_LAST_FIELD_NUMBER: _builtins.int
+    NAMES_AS_LAST_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """"battles/{battle}"."""
     conversation_id: _builtins.str
@@ -65,10 +65,6 @@ class Battle(_message.Message):
     voter: _builtins.str
     judge: _builtins.str
     """The model that voted. Empty for a person's vote."""
-    name_as_last: _builtins.str
-    """For ImportVotes only: the name that this vote would have if its file ended with it. If there is a vote of that
-    name, the file begins with an earlier import, and its judge's votes up to this one are known.
-    """
     @_builtins.property
     def conversation(self) -> _generation_pb2.Conversation: ...
     @_builtins.property
@@ -77,6 +73,12 @@ class Battle(_message.Message):
     def right(self) -> Global___Side: ...
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp: ...
+    @_builtins.property
+    def names_as_last(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """For ImportVotes only: the names that this vote could have if its file ended with it. If there is a vote of such a
+        name, the file begins with an earlier import, and its votes up to this one are known.
+        """
+
     def __init__(
         self,
         *,
@@ -89,11 +91,11 @@ class Battle(_message.Message):
         voter: _builtins.str = ...,
         judge: _builtins.str = ...,
         create_time: _timestamp_pb2.Timestamp | None = ...,
-        name_as_last: _builtins.str = ...,
+        names_as_last: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["conversation", b"conversation", "create_time", b"create_time", "left", b"left", "right", b"right"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["conversation", b"conversation", "conversation_id", b"conversation_id", "create_time", b"create_time", "judge", b"judge", "left", b"left", "name", b"name", "name_as_last", b"name_as_last", "right", b"right", "voter", b"voter", "winner", b"winner"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["conversation", b"conversation", "conversation_id", b"conversation_id", "create_time", b"create_time", "judge", b"judge", "left", b"left", "name", b"name", "names_as_last", b"names_as_last", "right", b"right", "voter", b"voter", "winner", b"winner"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

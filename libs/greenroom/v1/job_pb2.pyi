@@ -362,6 +362,7 @@ class Job(_message.Message):
     TRACE_ID_FIELD_NUMBER: _builtins.int
     SPEC_FIELD_NUMBER: _builtins.int
     DATA_FIELD_NUMBER: _builtins.int
+    CHAT_TEMPLATE_KWARGS_FIELD_NUMBER: _builtins.int
     RECIPE_FIELD_NUMBER: _builtins.int
     MEMORY_BYTES_FIELD_NUMBER: _builtins.int
     ATTEMPTS_FIELD_NUMBER: _builtins.int
@@ -417,6 +418,10 @@ class Job(_message.Message):
     @_builtins.property
     def data(self) -> Global___Dataset: ...
     @_builtins.property
+    def chat_template_kwargs(self) -> _struct_pb2.Struct:
+        """What the chat template was given in training, and is given in a submission of the result."""
+
+    @_builtins.property
     def recipe(self) -> _struct_pb2.Struct:
         """Of a merge, in the shape of mergekit's YAML."""
 
@@ -465,6 +470,7 @@ class Job(_message.Message):
         trace_id: _builtins.str = ...,
         spec: Global___TrainSpec | None = ...,
         data: Global___Dataset | None = ...,
+        chat_template_kwargs: _struct_pb2.Struct | None = ...,
         recipe: _struct_pb2.Struct | None = ...,
         memory_bytes: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         attempts: _builtins.int = ...,
@@ -480,9 +486,9 @@ class Job(_message.Message):
         artifact: _resources_pb2.Artifact | None = ...,
         adapter: _resources_pb2.Artifact | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["_output", b"_output", "_threads", b"_threads", "_worker", b"_worker", "adapter", b"adapter", "artifact", b"artifact", "create_time", b"create_time", "data", b"data", "error", b"error", "last_step", b"last_step", "output", b"output", "progress", b"progress", "recipe", b"recipe", "request_time", b"request_time", "spec", b"spec", "threads", b"threads", "update_time", b"update_time", "worker", b"worker"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_output", b"_output", "_threads", b"_threads", "_worker", b"_worker", "adapter", b"adapter", "artifact", b"artifact", "chat_template_kwargs", b"chat_template_kwargs", "create_time", b"create_time", "data", b"data", "error", b"error", "last_step", b"last_step", "output", b"output", "progress", b"progress", "recipe", b"recipe", "request_time", b"request_time", "spec", b"spec", "threads", b"threads", "update_time", b"update_time", "worker", b"worker"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_output", b"_output", "_threads", b"_threads", "_worker", b"_worker", "adapter", b"adapter", "artifact", b"artifact", "attempts", b"attempts", "checkpoints", b"checkpoints", "create_time", b"create_time", "data", b"data", "developer_uid", b"developer_uid", "devices", b"devices", "error", b"error", "history", b"history", "job_id", b"job_id", "last_step", b"last_step", "lineage", b"lineage", "memory_bytes", b"memory_bytes", "method", b"method", "model_name", b"model_name", "name", b"name", "output", b"output", "progress", b"progress", "recipe", b"recipe", "request_time", b"request_time", "seconds", b"seconds", "spec", b"spec", "status", b"status", "threads", b"threads", "trace_id", b"trace_id", "update_time", b"update_time", "worker", b"worker"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_output", b"_output", "_threads", b"_threads", "_worker", b"_worker", "adapter", b"adapter", "artifact", b"artifact", "attempts", b"attempts", "chat_template_kwargs", b"chat_template_kwargs", "checkpoints", b"checkpoints", "create_time", b"create_time", "data", b"data", "developer_uid", b"developer_uid", "devices", b"devices", "error", b"error", "history", b"history", "job_id", b"job_id", "last_step", b"last_step", "lineage", b"lineage", "memory_bytes", b"memory_bytes", "method", b"method", "model_name", b"model_name", "name", b"name", "output", b"output", "progress", b"progress", "recipe", b"recipe", "request_time", b"request_time", "seconds", b"seconds", "spec", b"spec", "status", b"status", "threads", b"threads", "trace_id", b"trace_id", "update_time", b"update_time", "worker", b"worker"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__output: _TypeAlias = _typing.Literal["output"]  # noqa: Y015
     _WhichOneofArgType__output: _TypeAlias = _typing.Literal["_output", b"_output"]  # noqa: Y015

@@ -15,7 +15,7 @@ from greenroom.core.settings import Settings
 from greenroom.core.statistics import standing
 from greenroom.deployer.holds import Holds
 from greenroom.deployer.relay_requests import is_ranked, prompt_of, sampling_of
-from greenroom.prompts.reasoning import Splitter
+from greenroom.prompts.reasoning import Splitter, split_unopened
 from greenroom.prompts.spec import reasoning_tokens, request_faults
 from greenroom.protocols.chunks import Choice
 from greenroom.protocols.outside import Caller
@@ -29,6 +29,7 @@ REASONS = {
     "length": Candidate.FINISH_REASON_LENGTH,
     "content_filter": Candidate.FINISH_REASON_CONTENT_FILTER,
 }
+BYTES_PER_TOKEN = 5  # a little more than most text has, so that no reply is cut before its limit
 Tell = Callable[[ReplyUpdate.Piece], object]
 
 
@@ -112,6 +113,8 @@ class _Exchange:
         body["model"] = endpoints.parse(self._endpoint).model
         body["max_tokens"] = self._request.generation_params.max_output_tokens + reasoning_budget
         splitter = None if self._request.HasField("text") else Splitter()
+        # What it does not spend of the reasoning's budget is not for the reply.
+        room = self._request.generation_params.max_output_tokens * BYTES_PER_TOKEN if reasoning_budget else None
 
         def on_wait(seconds: float) -> None:
             self._waited[index] += seconds
@@ -124,10 +127,9 @@ class _Exchange:
                     chances += choice.log_probabilities
                     is_last = bool(choice.finish_reason or candidate.finish_reason)
                     thought, text = splitter.add(choice.text, is_last) if splitter else ("", choice.text)
-                    piece = ReplyUpdate.Piece(
-                        index=index, text=text + choice.refusal, reasoning=choice.reasoning + thought
-                    )
-                    candidate.text += piece.text
+                    before, candidate.text = len(candidate.text), candidate.text + text + choice.refusal
+                    text = _cut(candidate.text, room)[before:]
+                    piece = ReplyUpdate.Piece(index=index, text=text, reasoning=choice.reasoning + thought)
                     candidate.reasoning += piece.reasoning
                     candidate.refused |= bool(choice.refusal) or choice.finish_reason == "refusal"
                     candidate.finish_reason = self._reason(choice) or candidate.finish_reason
@@ -137,6 +139,10 @@ class _Exchange:
                         self._tell(piece)
         if not candidate.finish_reason:
             raise Unavailable(f"{self._endpoint} ended its answer early")
+        if splitter and not candidate.reasoning:
+            candidate.reasoning, candidate.text = split_unopened(candidate.text)
+        if (text := _cut(candidate.text, room)) != candidate.text:
+            candidate.text, candidate.finish_reason = text, max(candidate.finish_reason, Candidate.FINISH_REASON_LENGTH)
         self._traits.has_logprobs |= bool(chances)
         is_stopped = candidate.finish_reason == Candidate.FINISH_REASON_STOP
         candidate.reward = standing(candidate.text, is_stopped, sum(chances) / max(1, len(chances)))
@@ -146,3 +152,7 @@ class _Exchange:
         if choice.finish_reason in ("error", "abort"):
             raise Unavailable(f"{self._endpoint} ended its answer with an error")
         return REASONS.get(choice.finish_reason, Candidate.FINISH_REASON_STOP)
+
+
+def _cut(text: str, size: int | None) -> str:
+    return text.encode()[:size].decode(errors="ignore")

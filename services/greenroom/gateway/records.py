@@ -26,12 +26,14 @@ NOT_OF_ENDPOINTS = ("quantize", "store")
 
 
 def first_version(request: CreateSubmissionRequest, job: Job | None = None) -> Case:
-    """A model that `job` has made is served with the formatter that it was trained on, unless the spec has one."""
+    """A model that `job` has made is served with the formatter or the thinking that it was trained on, by default."""
     stored = job.artifact.digest if job else request.upload
     source, revision = (stored, "") if stored else _located(request.model)
     case = Case(source=source, requested_revision=revision, spec=request.spec)
     if job and not case.spec.HasField("formatter"):
-        case.spec.MergeFrom(Spec(formatter=given(job.spec, "formatter")))
+        trained = Spec(formatter=given(job.spec, "formatter"), chat_template_kwargs=given(job, "chat_template_kwargs"))
+        trained.MergeFrom(case.spec)
+        case.spec.CopyFrom(trained)
     describe(case, job.model_name if job else request.model if stored else source, request.developer_uid)
     case.submission.lineage.extend([*job.lineage, job.job_id] if job else [])
     return case

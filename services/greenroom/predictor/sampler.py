@@ -66,8 +66,8 @@ class Sampler:
     async def _finish(self, index: int, first: Sequence) -> Sampled:
         written = first.text if first.text.strip() else self._tokenizer.decode(first.token_ids, keep_controls=True)
         if tags := reasoning.opened_by(written):
-            begun = written.lstrip().removeprefix(tags.opening)
-            return await self._reason(index, tags, tags.opening, begun, len(first.token_ids))
+            begun = written.lstrip().removeprefix(tags.opening).removeprefix(tags.label)
+            return await self._reason(index, tags, tags.opening + tags.label, begun, len(first.token_ids))
         if index in self._held:
             self._say(index, text=first.text, finish_reason=REASONS[first.stopped])
         return Sampled(first)

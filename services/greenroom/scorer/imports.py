@@ -60,10 +60,10 @@ def _commit(connection: sa.Connection, own: sa.ColumnElement[bool], count: int) 
     def drop(*conditions: sa.ColumnElement[bool]) -> None:
         connection.execute(staged_votes.delete().where(own, *conditions))
 
-    ended_an_import = sa.exists().where(votes.c.battle_id == staged.id_as_last)
-    known_starts = sa.select(staged.judge, sa.func.max(in_order)).where(own, ended_an_import).group_by(staged.judge)
-    for judge, end in connection.execute(known_starts).all():
-        drop(staged.judge == judge, in_order <= end)
+    for as_last in (staged.id_as_last, staged.other_id_as_last):
+        known_end = sa.select(sa.func.max(in_order)).where(own, sa.exists().where(votes.c.battle_id == as_last))
+        if (end := connection.scalar(known_end)) is not None:
+            drop(in_order <= end)
     for table in (votes, battles):
         drop(sa.exists().where(table.c.battle_id == staged.battle_id))
     repeated = sa.select(staged.battle_id, sa.func.min(in_order)).where(own).group_by(staged.battle_id)
@@ -101,11 +101,14 @@ def _fault(battle: Battle) -> str | None:
 
 def _row(import_id: str, position: int, sent: Battle) -> dict[str, Any]:
     (battle := Battle()).CopyFrom(sent)
-    battle.name_as_last, battle.judge = "", "" if sent.judge == PEOPLE else sent.judge
+    battle.ClearField("names_as_last")
+    battle.judge = "" if sent.judge == PEOPLE else sent.judge
+    as_last = [*(resource_id(name, "battles") for name in sent.names_as_last), None, None]
     return vote_row(battle) | {
         "import_id": import_id,
         "position": position,
         "arrival_time": time.time(),
-        "id_as_last": resource_id(sent.name_as_last, "battles") or None,
+        "id_as_last": as_last[0],
+        "other_id_as_last": as_last[1],
         "document": json_format.MessageToJson(battle, indent=None) if battle.HasField("conversation") else None,
     }

@@ -88,6 +88,7 @@ def training(request: CreateTrainingJobRequest, inputs: Inputs, machines: Sequen
     job_id = inputs.job_id(request.developer_uid, VERSION, *content)
     lineage = [*base.lineage, f"{dataset.name}@sha256:{dataset.sha256}"]
     job = records.new_job(job_id, spec.method, base.name, lineage, request.developer_uid)
+    job.chat_template_kwargs.update(encoder.variables)
     job.MergeFrom(Job(spec=spec, data=dataset, memory_bytes=load.bytes_by_kind(spec)))
     made.save(scratch)
     summary = (

@@ -10,7 +10,7 @@ from greenroom.core.settings import Settings
 from greenroom.prompts.prompter import Prompter
 from greenroom.prompts.spec import spec_faults, with_defaults
 from greenroom.stores.source import open_source
-from greenroom.v1.generation_pb2 import Conversation
+from greenroom.v1.generation_pb2 import Conversation, Messages
 from tests.support.models import CHATML, save_tokenizer
 
 TURNS = (
@@ -127,3 +127,13 @@ def test_a_chat_template_that_is_deaf_or_would_never_end_is_refused(tmp_path, te
 def test_a_turn_ends_where_its_template_ends_one(tmp_path, turn, formatter, word):
     ours = prompter(tmp_path, "{% for m in messages %}" + turn + "{% endfor %}")
     assert ours.turn_end(with_defaults(parse_spec({"formatter": formatter})[0], True)[1]) == word
+
+
+def test_a_later_system_message_keeps_its_place_though_the_template_would_move_it_to_the_top(tmp_path):
+    template = (
+        "{% for m in messages if m.role == 'system' %}{{ m.content }}{% endfor %}"
+        "{% for m in messages if m.role != 'system' %}[{{ m.role }}]{{ m.content }}{% endfor %}"
+    )
+    roles = ("system", "user", "assistant", "system", "user")
+    chat = Messages(messages=[{"role": role, "content": str(at)} for at, role in enumerate(roles)])
+    assert prompter(tmp_path, template).whole(chat, None, 99).text == "0[user]1[assistant]2[user]3\n\n4"

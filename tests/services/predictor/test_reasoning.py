@@ -1,6 +1,7 @@
 """Replies of a model that follows a script, through the predictor's real prompts, requests and stream."""
 
 import asyncio
+import re
 
 import pytest
 import tokenizers
@@ -26,13 +27,10 @@ def thinker(written):
     return f"<think>{THOUGHT}\n</think>\n\nCome in.".removeprefix(written)
 
 
-def answer(folder, settings, template=CHATML, spec=None, is_special=False, model=thinker):
-    save_tokenizer(folder, template)
-    if is_special:
-        (tokenizer := tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))).add_special_tokens(
-            ["<think>", "</think>"]
-        )
-        tokenizer.save(str(folder / "tokenizer.json"))
+def answer(folder, settings, template=CHATML, spec=None, specials=(), model=thinker):
+    tokenizer = tokenizers.Tokenizer.from_file(path := str(save_tokenizer(folder, template) / "tokenizer.json"))
+    tokenizer.add_special_tokens([*specials])
+    tokenizer.save(path)
     prompter, pieces, (spec, _) = Prompter(open_source(str(folder), "", settings)), [], parse_spec(spec)
     asked = PredictRequest(conversation={"chat_history": [{"sender": "user", "message": "Brr."}]})
     asked.MergeFrom(
@@ -69,12 +67,29 @@ def test_thinking_is_off_where_the_template_allows_unless_the_spec_turns_it_on(t
 
 
 @pytest.mark.parametrize("template", [CHATML, CHATML + "<think>"], ids=["the model opens it", "the prompt does"])
-@pytest.mark.parametrize("is_special", [False, True])
+@pytest.mark.parametrize("specials", [(), ("<think>", "</think>")])
 @pytest.mark.parametrize("params", [{"max_output_tokens": 12}, {"temperature": 0}, {"stopping_words": ["\n"]}], ids=str)
 def test_reasoning_stays_apart_from_the_reply_and_takes_none_of_its_tokens(
-    tmp_path, settings, template, is_special, params
+    tmp_path, settings, template, specials, params
 ):
-    assert answer(tmp_path, settings, template, {"generation_params": params}, is_special) == (THOUGHT, "Come in.")
+    assert answer(tmp_path, settings, template, {"generation_params": params}, specials) == (THOUGHT, "Come in.")
+
+
+@pytest.mark.parametrize(
+    ("opening", "ending"),
+    [
+        ("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"),
+        ("<|channel>thought\n", "\n<channel|>"),
+    ],
+    ids=["gpt-oss", "Gemma 4"],
+)
+def test_a_channel_of_reasoning_stays_apart_too(tmp_path, settings, opening, ending):
+    """As in gpt-oss, the last turn ends in the end token, and earlier ones in that which also ends reasoning."""
+    template = CHATML.replace("<|im_end|>", "{{ '</s>' if loop.last and not add_generation_prompt else '<|end|>' }}")
+    specials = ["<|end|>", *re.findall("<[^>]+>", opening + ending)]
+    model = f"{opening}{THOUGHT}{ending}Come in.".removeprefix
+    assert answer(tmp_path, settings, template, specials=specials, model=model) == (THOUGHT, "Come in.")
+    assert Prompter(open_source(str(tmp_path), "", settings)).turn_end(None) == ""
 
 
 def test_reasoning_that_runs_out_of_its_budget_is_closed_and_a_reply_still_follows(tmp_path, settings):

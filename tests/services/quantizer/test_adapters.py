@@ -45,6 +45,8 @@ def test_an_adapter_is_merged_as_peft_merges_it(quantize, tmp_path, model_type, 
     [
         ("llama", False, {"init_lora_weights": "pissa"}),
         ("llama", False, {"init_lora_weights": "olora", "use_rslora": True}),
+        ("llama", False, {"init_lora_weights": "pissa", "target_modules": ["q_proj", "lm_head"]}),
+        ("llama", True, {"init_lora_weights": "olora", "target_modules": ["q_proj", "lm_head"]}),
         ("gpt2", True, {"init_lora_weights": "olora", "target_modules": ["c_fc"], "fan_in_fan_out": True}),
         ("llama", True, {"target_modules": ["q_proj", "embed_tokens"]}),
         ("llama", True, {"target_modules": ["q_proj", "lm_head"]}),
@@ -61,10 +63,8 @@ def test_the_merged_model_has_the_logits_of_the_adapter_as_peft_loads_it(quantiz
     base = save_model(tmp_path / "base", model_type, dtype=torch.float32, tie_word_embeddings=tied)
     save_adapter(base, tmp_path / "adapter", **options)
     theirs = peft.PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(base), tmp_path / "adapter")
-    ours, tokens = (
-        AutoModelForCausalLM.from_pretrained(out := quantize(tmp_path / "adapter", "none")),
-        torch.arange(5, 53)[None],
-    )
+    out, tokens = quantize(tmp_path / "adapter", "none"), torch.arange(5, 53)[None]
+    ours = AutoModelForCausalLM.from_pretrained(out)
     torch.testing.assert_close(ours(tokens).logits, theirs(tokens).logits, atol=2e-3, rtol=0)
     assert ours.config.tie_word_embeddings == ("lm_head.weight" not in tensors(out))  # other servers go by the flag
 

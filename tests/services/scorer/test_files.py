@@ -40,7 +40,7 @@ def saved(folder, name, content):
 def test_a_file_as_it_is_really_saved_reads_like_a_clean_one(name, tmp_path):
     votes, clean = (read_votes(saved(tmp_path, own, SAVED[own])) for own in (name, "clean.csv"))
     assert [vote.row[:3] for vote in votes] == VOTES
-    assert [battle.name for battle in as_battles(votes, "")] == [battle.name for battle in as_battles(clean, "")]
+    assert [battle.name for battle in as_battles(votes)] == [battle.name for battle in as_battles(clean)]
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from greenroom.core.errors import BadInput
 from greenroom.core.settings import Settings
+from greenroom.gateway import records
 from greenroom.prompts.formatter import completed
 from greenroom.prompts.prompter import Prompter
 from greenroom.prompts.tokenizer import Tokenizer
@@ -16,6 +17,7 @@ from greenroom.stores.source import open_source
 from greenroom.trainer.data.encoding import Encoder
 from greenroom.trainer.data.examples import Batches, Examples, micro_batches
 from greenroom.trainer.data.rows import Message, Row
+from greenroom.v1.gateway_pb2 import CreateSubmissionRequest
 from greenroom.v1.generation_pb2 import Conversation, Formatter
 from greenroom.v1.job_pb2 import TrainSpec
 from tests.support.models import CHATML, edit_json, save_tokenizer
@@ -212,3 +214,31 @@ def test_a_system_prompt_and_a_history_are_part_of_the_prompt(tiny, settings):
         learned(tiny, [columns], settings)[1].job_id
         == learned(tiny, [{"prompt": prompt, "completion": "one"}], settings)[1].job_id
     )
+
+
+def test_a_turn_of_weight_0_is_not_learned_with_a_neighbour_that_the_template_joins_it_to(model, settings):
+    alternating = "{% if (m.role == 'user') != (loop.index is odd) %}{{ raise_exception('no') }}{% endif %}<|im_start|>"
+    save_tokenizer(model, CHATML.replace("<|im_start|>", alternating, 1).replace("<|im_end|>", "</s>"))
+    said = [("user", "Count.", 1), ("assistant", "one", 1), ("assistant", "two", 0), ("user", "On.", 1)]
+    messages = [{"role": role, "content": text, "weight": weight} for role, text, weight in said]
+    words, _ = learned(model, [{"messages": [*messages, {"role": "assistant", "content": "three"}]}], settings)
+    assert "".join(words) == "onethree"
+
+
+def test_a_prompt_goes_before_whole_conversations_that_lack_it(tiny, settings):
+    persona, asked = {"role": "system", "content": "A guide."}, {"role": "user", "content": "Count."}
+
+    def job_id(prompt, *start):
+        sides = {key: [*start, asked, {"role": "assistant", "content": key}] for key in ("chosen", "rejected")}
+        return checked(tiny, [{"prompt": prompt} | sides], settings, method="dpo").order.job.job_id
+
+    assert job_id([persona]) == job_id(None, persona) != job_id(None) == job_id("Count.")
+
+
+@pytest.mark.parametrize(("reply", "thinks"), [("Yes.", False), ("<think>It is winter.</think>Yes.", True)])
+def test_a_result_is_served_with_the_thinking_that_it_was_trained_on(model, settings, reply, thinks):
+    save_tokenizer(model, CHATML + "{% if enable_thinking is false %}<think></think>{% endif %}")
+    job = checked(model, [{"input": "Is it cold?", "output": reply}], settings).order.job
+    job.artifact.digest = f"sha256:{'0' * 64}"
+    case = records.first_version(CreateSubmissionRequest(model=job.job_id), job)
+    assert dict(case.spec.chat_template_kwargs) == {"enable_thinking": thinks}

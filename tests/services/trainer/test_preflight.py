@@ -63,14 +63,8 @@ def test_default_learning_rates_suit_the_method(tiny, settings):
     def rate(**spec):
         return checked(tiny, PAIRS, settings, **spec).order.job.spec.learning_rate
 
-    assert (
-        rate(method="simpo", lora_rank=0)
-        == 8e-7
-        < rate(method="dpo", lora_rank=0)
-        < rate(method="dpo")
-        < rate()
-        == 2e-4
-    )
+    assert rate(method="simpo", lora_rank=0) == 8e-7 < rate(method="dpo", lora_rank=0) < rate(method="dpo") < rate()
+    assert rate() == 2e-4
 
 
 def mistral_24b():

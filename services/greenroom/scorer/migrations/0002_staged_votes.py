@@ -14,6 +14,7 @@ def upgrade() -> None:
         sa.Column("position", sa.Integer, primary_key=True),
         sa.Column("arrival_time", sa.Float, nullable=False),
         sa.Column("id_as_last", sa.Text),
+        sa.Column("other_id_as_last", sa.Text),
         sa.Column("document", sa.Text),
         sa.Column("battle_id", sa.Text, nullable=False),
         sa.Column("judge", sa.Text, nullable=False),

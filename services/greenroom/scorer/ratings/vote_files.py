@@ -21,6 +21,11 @@ SCORES = {
     **dict.fromkeys(("tie", "tie (bothbad)", "tie (both bad)", "both_bad", "draw"), 0.5),
 }
 MAX_NAME = 256
+READ_COLUMNS = {
+    *("left", "right", "model_a", "model_b", "winner", "weight", "count", "battle_id", "voter", "worker", "judge"),
+    *("left_text", "right_text", "response_a", "response_b", "left_length", "right_length", "length_a", "length_b"),
+    *("prompt", "conversation_id", "question_id", "prompt_id"),
+}
 
 
 class FileVote(NamedTuple):
@@ -31,6 +36,7 @@ class FileVote(NamedTuple):
     prompt: str
     texts: tuple[str, str] | None
     judge: str | None = ""  # the model that the file credits it to; nothing for a person; None if that is unclear
+    rest: str = ""  # a hash of its other cells, such as a time, which tell it from an equal vote in another file
 
     @property
     def identity(self) -> tuple[str, ...]:
@@ -66,37 +72,46 @@ def by_source(votes: list[FileVote]) -> dict[str, list[FileVote]]:
     return {source: own for source, own in sources.items() if own}
 
 
-def to_import(votes: list[FileVote], judge: str) -> dict[str, list[FileVote]]:
-    """As `by_source`, where `judge` may say who cast them. Nothing is stored as people's on a guess."""
+def to_import(votes: list[FileVote], judge: str) -> list[FileVote]:
+    """The votes with their judges settled, where `judge` may say who cast them. None is people's on a guess."""
     if not judge and (unclear := next((vote for vote in votes if vote.judge is None), None)):
-        advice = f"add `--judge {PEOPLE}` if that is a person, or else `--judge` and the model's name"
-        raise BadInput(f"{unclear.place}: the vote's judge is {unclear.voter[:40]!r}; {advice}")
-    sources = by_source(votes)
+        advice = f"add `--judge {PEOPLE}` if it is a person, or else `--judge` and the model's name"
+        raise BadInput(f"{unclear.place}: the vote's judge may be a person or a model; {advice}")
     if judge in ("", PEOPLE):
-        return sources
-    if len(sources) > 1:
+        return votes
+    if len(sources := by_source(votes)) > 1:
         raise BadInput(f"the file credits its votes to {', '.join([*sources][:10])}, so they are not all {judge}'s")
-    return {judge: votes}
+    return [vote._replace(judge=judge) for vote in votes]
 
 
-def as_battles(votes: list[FileVote], source: str) -> Iterator[Battle]:
-    """One source's votes. Each is named by its battle_id, or else by a hash of them all and its place among them.
+def as_battles(votes: list[FileVote]) -> Iterator[Battle]:
+    """Each vote is named by its battle_id, or else by a hash of the whole file and its place in it.
 
-    The hash of each start of the list goes along, by which the scorer recognises a file that has only grown.
+    The hash of each start of the file goes along, by which the scorer recognises one that has only grown. It goes
+    with and without the `rest`, since the earlier import may have lacked those columns.
     """
-    judge = "" if source == PEOPLE else source
-    state, starts = hashlib.sha256(judge.encode()), list[str]()
-    for vote in votes:
-        state.update(repr((vote.row, vote.battle_id, vote.voter, vote.prompt, vote.texts)).encode())
-        starts.append(state.hexdigest()[:32])
+    starts, bare_starts = _starts(votes, with_rest=True), _starts(votes, with_rest=False)
     last_without_id = None
     for number, vote in enumerate(votes):
         last_without_id = last_without_id if vote.battle_id else number
         battle = vote.battle()
-        own = fingerprint(*vote.identity, judge) if vote.battle_id else f"{starts[-1]}-{number}"
-        battle.name, battle.judge = f"battles/{own}", judge
-        battle.name_as_last = "" if last_without_id is None else f"battles/{starts[number]}-{last_without_id}"
+        battle.judge = vote.judge or ""
+        own = fingerprint(*vote.identity, battle.judge) if vote.battle_id else f"{starts[-1]}-{number}"
+        battle.name = f"battles/{own}"
+        if last_without_id is not None:
+            hashes = dict.fromkeys((starts[number], bare_starts[number]))
+            battle.names_as_last.extend(f"battles/{start}-{last_without_id}" for start in hashes)
         yield battle
+
+
+def _starts(votes: list[FileVote], with_rest: bool) -> list[str]:
+    """The hash of the first vote, of the first two, and so on."""
+    state, starts = hashlib.sha256((votes[0].judge or "").encode()), []
+    for vote in votes:
+        read = repr((vote.row, vote.battle_id, vote.voter, vote.prompt, vote.texts))
+        state.update((read + vote.rest * with_rest).encode())
+        starts.append(state.hexdigest()[:32])
+    return starts
 
 
 def _vote(cells: Cells, place: str) -> FileVote:
@@ -127,13 +142,12 @@ def _vote(cells: Cells, place: str) -> FileVote:
     if isinstance(named := cells.get("judge"), list):  # MT-Bench's: the model, and then its prompt
         cells["judge"] = next(iter(named), None)
     voter, texts = cell(cells, "voter", "worker", "judge"), (a, b) if a or b else None
-    judge = cell(cells, "judge_model") or credited(
-        cell(cells, "judge"), voter or cell(cells, "annotator"), (left, right)
-    )
-    if len(judge or "") > MAX_NAME:
+    if len((judge := credited(cells, (left, right))) or "") > MAX_NAME:
         raise ValueError(f"a judge's name has at most {MAX_NAME} characters")
     row, prompt = Row(left, right, score, conversation, *lengths), prompt if isinstance(prompt, str) else ""
-    return FileVote(place, row, cell(cells, "battle_id"), voter, prompt, texts, judge)
+    others = [(key, str(cells[key]).strip()) for key in sorted(cells.keys() - READ_COLUMNS) if cells[key] is not None]
+    rest = fingerprint(*filled) if (filled := [own for own in others if own[1]]) else ""
+    return FileVote(place, row, cell(cells, "battle_id"), voter, prompt, texts, judge, rest)
 
 
 def _length(cells: Cells, *columns: str) -> Any:

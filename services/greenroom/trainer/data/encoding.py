@@ -9,7 +9,7 @@ from greenroom.core.documents import given
 from greenroom.core.errors import BadInput, Fault
 from greenroom.core.sequences import common_start
 from greenroom.prompts import formatter as templates
-from greenroom.prompts.chat_template import MARK, ChatTemplate
+from greenroom.prompts.chat_template import JOINT, MARK, ChatTemplate
 from greenroom.prompts.reward_prompter import RewardPrompter
 from greenroom.prompts.script import Line, Script
 from greenroom.prompts.tokenizer import Tokenizer
@@ -29,18 +29,16 @@ class Encoder:
     """A prompt and its reply are always tokenized together. The reply starts where that departs from the prompt."""
 
     def __init__(self, tokenizer: Tokenizer, spec: TrainSpec, thinks: bool = False) -> None:
-        """The chat template has thinking off, as when it is served, unless the replies have reasoning: `thinks`."""
+        """The chat template has thinking on if the replies have reasoning (`thinks`), and otherwise off."""
         self.variables: dict[str, bool] = {}
         self._tokenizer, self._limit, self._formatter = tokenizer, spec.max_length, given(spec, "formatter")
         self._reach = spec.max_length * MAX_CHARACTERS_PER_TOKEN
         self._rewards = RewardPrompter(tokenizer) if spec.method == REWARD else None
         if self._formatter is None and (template := tokenizer.chat_template):
             chat = ChatTemplate(template, tokenizer.named_tokens)
-            self.variables = {} if thinks or self._rewards else chat.without_thinking
+            self.variables = {} if self._rewards else dict.fromkeys(chat.thinking_switches, thinks)
             self._opened: Callable[[Script], str] = lambda script: chat.render(script.messages(), self.variables)
-            self._whole: Callable[[Script], str] = lambda script: chat.render(
-                script.messages(), self.variables, opens_reply=False
-            )
+            self._whole: Callable[[Script], str] = lambda script: chat.render(script.messages(), self.variables, False)
         else:
             self._formatter = self._formatter or templates.DEFAULT_FORMATTER
             self._opened = lambda script: templates.render(self._formatter, script)
@@ -93,8 +91,12 @@ class Encoder:
                 marked = (*lines[:turn], Line(False, MARK), *lines[turn + 1 : -1])
                 before, found, after = self._opened(replace(script, lines=marked)).partition(MARK)
                 start = max(1, common_start(encode(before), ids)) if found else end
-                closers = (at + 1 for at in range(start, end) if ids[at] in self._tokenizer.end_ids)
-                end = next(closers, 0) or common_start(encode(prompt.removesuffix(after) + self._closing), ids[:end])
+                if is_learned[turn + 1 - len(lines)] or lines[turn + 1].from_user or not after.startswith(JOINT):
+                    closers = (at + 1 for at in range(start, end) if ids[at] in self._tokenizer.end_ids)
+                    said_it = prompt.removesuffix(after) + self._closing
+                    end = next(closers, 0) or common_start(encode(said_it), ids[:end])
+                else:  # the template has joined it to a turn that is not learned
+                    end = common_start(encode(prompt.removesuffix(after)), ids[:end])
                 is_target[start:end], end = [True] * max(0, end - start), start
         return Tokens(ids, is_target)
 

@@ -41,7 +41,7 @@ LAYOUTS = [
 # What a message says of whether to learn it, in the words of OpenAI, axolotl and torchtune; and the value for yes.
 LEARNED = {"weight": True, "train": True, "training": True, "masked": False}
 UNREADABLE = ("tools", "functions", "tool_calls", "function_call", "image", "images", "audio", "train_detail")
-BOOKKEEPING = {"", "id", "source", "judge", "chosen_model", "rejected_model"}  # which nobody expects a model to read
+BOOKKEEPING = {"", "id", "judge", "chosen_model", "rejected_model"}  # which nobody expects a model to read
 MESSAGE_LIST = re.compile(r"""\s*\[\s*\{\s*(["'])(role|content|from|value)\1""")
 
 
@@ -91,7 +91,7 @@ def without_title(rows: list[Row]) -> tuple[list[Row], list[str]]:
 
 def unread_notes(rows: list[Row]) -> list[str]:
     firsts = {name: row.place for row in reversed(rows) for name in row.unread if name not in BOOKKEEPING}
-    return [f"{name[:40]} is not trained on (the first is in {place})" for name, place in [*firsts.items()][:20]]
+    return [f"{name[:60]} is not trained on (the first is in {place})" for name, place in [*firsts.items()][:20]]
 
 
 def has_reasoning(row: Row) -> bool:
@@ -162,6 +162,9 @@ def _row(given: Cells, place: str) -> Row:
         column = SYSTEM if _has_value(cells.get(SYSTEM)) else "system_prompt"
         system = _text(cells.take(column), column).strip()
         prompt = (*([Message(SYSTEM, system)] if system else []), *_history(cells), *prompt)
+        roles = [message.role for part in (prompt, row.replies[0]) for message in part if isinstance(message, Message)]
+        if SYSTEM in itertools.dropwhile(SYSTEM.__eq__, roles):
+            cells.unread["the place of a later system message, which joins the first,"] = None
     bot, user, chat = (_text(cells.take(name), name).strip() for name in ("bot_name", "user_name", "conversation_id"))
     return Row(prompt, row.replies, row.label, bot, user, chat, place, tuple(cells.unread))
 
@@ -198,7 +201,10 @@ def _pair(cells: _Cells) -> Row:
     sides = [_turns(cells, column, ASSISTANT) or (Message(ASSISTANT, ""),) for column in ("chosen", "rejected")]
     if not prompt or all(side[0].role not in (ASSISTANT, CONTEXT) for side in sides):  # each is the whole conversation
         same = min(common_start(*sides), *(len(side) - 1 for side in sides))
-        prompt, sides = sides[0][:same], [side[same:] for side in sides]
+        missing = tuple(message for message in prompt if message not in sides[0])
+        if missing and missing[-1].role == USER:  # it is another wording of their start, and nothing before it
+            cells.unread["a prompt that chosen and rejected replace"], missing = None, ()
+        prompt, sides = (*missing, *sides[0][:same]), [side[same:] for side in sides]
     return Row(prompt, (_reply(sides[0], "chosen"), _reply(sides[1], "rejected")))
 
 
@@ -251,6 +257,8 @@ def _message(item: Any, column: str, cells: _Cells) -> Message:
     if (known := ROLES.get(str(role).strip().casefold())) is None:
         raise ValueError(f"{column} has the role {str(role)[:40]!r}; use system, user or assistant")
     if isinstance(content, list) and all(isinstance(part, dict) and part.get("type") == "text" for part in content):
+        if any(_has_value(part.get(key)) for part in content for key in LEARNED):
+            raise ValueError(f"a part of a message of {column} has a weight; only a whole turn is learned or not")
         content = "".join(_text(part.get("text"), column) for part in content)
     for key, learned in LEARNED.items():
         if known == ASSISTANT and _has_value(keys.get(key)):
@@ -272,6 +280,8 @@ def _refuse_unreadable(values: dict[str, Any], what: str) -> None:
 
 
 def _flag(value: Any) -> bool | None:
+    with contextlib.suppress(ValueError, TypeError, OverflowError):
+        return {0.0: False, 1.0: True}.get(float(value))
     return LABELS.get(str(value).strip().casefold())
 
 
