@@ -6,12 +6,16 @@ import shutil
 import stat
 import subprocess
 import sys
+from pathlib import Path
 
 import httpx2
 import pytest
 
+from greenroom import storage
 from greenroom.client import BadInput
-from tests.support.mesh import QUICK, Home, folder_of
+from greenroom.core.database import Database
+from tests.support.mesh import QUICK, Home, eventually, folder_of
+from tests.support.postgres import Postgres
 from tests.support.training import FACTS, write_rows
 
 ADMIN = "the-admin-token-of-the-tests"
@@ -137,6 +141,35 @@ def test_an_artifact_stays_until_the_last_mesh_on_its_store_lets_go(new_home, ti
     assert (folder_of(job) / "model.safetensors").exists()
     first.run("teardown", job.job_id)
     assert not [path for path in (tmp_path / "store").rglob("*") if path.is_file()]
+
+
+def test_a_copied_home_takes_over_its_own_store_and_leaves_that_of_its_original_alone(new_home, tiny):
+    original, copy, lodger = new_home(), new_home(), new_home()
+    with original.client() as client:
+        job = merge(client, tiny)
+    original.run("down")
+    for home in (copy, lodger):
+        shutil.copytree(original.path, home.path)
+    lodger.run("home", "set", "--store", original.path / "store")
+    lodger.run("up", "--detach")
+    eventually(lambda: len([*original.path.glob("store/owners/*/*")]) == 2)
+    for home in (copy, original):
+        home.run("teardown", job.job_id)
+    assert (folder_of(job) / "model.safetensors").exists() and not [*copy.path.glob("store/artifacts/*")]
+
+
+@pytest.mark.slow
+def test_the_first_databases_of_two_servers_are_two_meshes(settings):
+    with Postgres() as one, Postgres() as other:
+        both = [settings.model_copy(update={"database": server.new_database()}) for server in (one, other)]
+        assert len({Database(own, Path(storage.__file__).parent).instance() for own in both}) == 2
+
+
+@pytest.mark.slow
+def test_a_closed_home_is_closed_on_another_database_too(new_home, postgres):
+    (closed := new_home(GREENROOM_ADMIN_TOKEN=ADMIN)).run("up", "--detach")
+    closed.run("down")
+    assert "is closed" in Home(closed.path, GREENROOM_DATABASE=postgres.new_database()).run("ls", code=2).stderr
 
 
 def test_no_copy_of_training_data_is_kept(new_home, tiny, tmp_path):

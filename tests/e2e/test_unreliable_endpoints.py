@@ -53,6 +53,7 @@ def limited(model, calls, status=429):
     ("reply", "cause"),
     [
         (says(""), "the reply was empty"),
+        (says(" \u200b"), "the reply was empty"),
         (says(None, "length", reasoning_content="Let me think."), "max_reasoning_tokens"),
         (says("<think>Let me think.", "length"), "max_reasoning_tokens"),
         (says(None, refusal="I cannot help with that."), "it refused"),
@@ -62,10 +63,8 @@ def limited(model, calls, status=429):
 )
 def test_a_model_that_says_nothing_fails_its_stress_check(client, provider, reply, cause):
     record = client.submit(provider.serve("silent", lambda body: reply))
-    assert (record.status, record.error.stage) == (
-        record.STATUS_FAILED,
-        "stress_check",
-    ) and cause in record.error.message
+    assert (record.status, record.error.stage) == (record.STATUS_FAILED, "stress_check")
+    assert cause in record.error.message
 
 
 @pytest.mark.parametrize("is_inline", [False, True])
@@ -142,6 +141,19 @@ def test_a_passing_error_fails_no_stress_check(client, provider, status):
         return says()
 
     assert len(client.submit(provider.serve(f"flaky-{status}", flaky)).stress_check.seconds) == 5
+
+
+def test_waits_for_a_rate_limit_use_up_no_attempt(client, provider):
+    refusals = [Refusal(502), *[Refusal(429, retry_after=0)] * 4]
+
+    def crowded(body):
+        if refusals:
+            raise refusals.pop()
+        return says()
+
+    name = client.submit(provider.serve("crowded", lambda body: says())).submission_id
+    provider.serve("crowded", crowded)
+    assert client.chat(name, HELLO).model_output
 
 
 def test_a_wait_past_the_bound_is_refused_at_once(client, provider):

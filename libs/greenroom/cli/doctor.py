@@ -13,6 +13,7 @@ from greenroom.client import Client, embedded
 from greenroom.core import disk, sqlite
 from greenroom.core.errors import Damaged, Exhausted, explain
 from greenroom.core.figures import byte_size
+from greenroom.core.home import CLOSED
 from greenroom.core.settings import GIB, Settings
 from greenroom.rpc.peer_account import can_tell_accounts
 from greenroom.stores.store import open_store
@@ -61,7 +62,7 @@ def examine(settings: Settings) -> list[Check]:
 def _home(settings: Settings) -> Finding:
     if not embedded.find(settings):
         data_location.check(settings)
-        if not (settings.admin_token or settings.database) and data_location.has_rows(settings.home, "closed"):
+        if not settings.admin_token and (settings.home / CLOSED).exists():
             return "it is closed, and no admin token is set", "set GREENROOM_ADMIN_TOKEN, or run `greenroom home open`"
     if not (settings.admin_token or can_tell_accounts()):
         return "this system cannot tell who calls, so every account on it is let in", "set GREENROOM_ADMIN_TOKEN"

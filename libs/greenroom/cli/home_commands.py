@@ -1,5 +1,6 @@
 """Commands that change what a home remembers: that it is closed, and where its data is."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -38,6 +39,8 @@ def set_location(
     given = {name: value for name, value in (("database", database), ("store", store)) if value}
     if not given:
         raise BadInput("name the new place, with --database or --store")
+    if store and store != IN_THE_HOME and "://" not in store and not Path(store).expanduser().is_dir():
+        raise BadInput(f"{store} is not a folder; move the artifacts there first")
     settings = _stopped_home()
     kept = remembered.current if (remembered := read_remembered(settings.home)) else location_of(settings)
     changes = {"database": kept.get("database", "")} | ({} if store else {"store": ""} | kept)

@@ -1,6 +1,7 @@
 """Commands that train and merge, and what the commands on an id do with a job's."""
 
 import itertools
+import signal
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -53,6 +54,7 @@ def train(
         if submit and str(spec.get("method")).lower() == "reward":
             raise BadInput("a reward model is not submitted itself; name its job as a submission's reward_model")
         client = connect()
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the mesh's copy of the data is deleted
         with live.bar() as report:
             job = client.train(model, data, spec, wait=False, check=check, on_upload=report)
     _see_through(client, job, no_wait, check, submit)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from greenroom.client import Client
     from greenroom.core.settings import Settings
     from greenroom.stores.source import Source
-    from greenroom.v1.generation_pb2 import Dropped
+    from greenroom.v1.generation_pb2 import Dropped, Reply
 
 CONVERSATION = typer.Option("--conversation", metavar="FILE", help="A conversation, in JSON or YAML.")
 
@@ -71,7 +71,7 @@ def chat(
     else:
         reply = client.chat(submission_id, conversation, seed=seed)
         output.result(to_document(reply), lambda: output.harmless(reply.model_output.strip()))
-        _note_dropped(reply.dropped)
+        _note_gaps(reply)
 
 
 def quantize(
@@ -134,7 +134,15 @@ def _talk(client: "Client", submission_id: str, seed: int | None) -> None:
             answer = reply.model_output.strip()
             conversation.chat_history.add(sender="Bot", message=answer)
             print(f"Bot: {output.harmless(answer)}", flush=True)
-            _note_dropped(reply.dropped)
+            _note_gaps(reply)
+
+
+def _note_gaps(reply: "Reply") -> None:
+    from greenroom.prompts.replies import why_empty
+
+    _note_dropped(reply.dropped)
+    if cause := why_empty(reply):
+        output.note(cause, "yellow")
 
 
 def _note_dropped(dropped: "Dropped | None") -> None:

@@ -60,7 +60,7 @@ def move(home: Settings, target: Settings, report: Report) -> Moved:
         Database(target, Path(cluster_tables.__file__).parent).close()
         stores = open_store(home.store_uri, home), open_store(target.store_uri, target)
         storage = next(copy[1:] for copy in copies if copy[0] is holds)
-        _mark_artifacts(storage[0], stores[0])
+        _mark_artifacts(storage[0], stores[0], home.home)
         mover = _Mover(*stores, home.home, report)
         due = [copy for copy in copies if not mover.has_arrived(*copy)]  # which refuses another mesh's database
         mover.copy_files()
@@ -68,14 +68,14 @@ def move(home: Settings, target: Settings, report: Report) -> Moved:
             mover.copy_table(*copy)
             if not mover.has_arrived(*copy):
                 raise Damaged(f"the table {copy[0].name} is empty after it was copied")
-        _mark_artifacts(storage[1], stores[1])  # now: the store may be the home's too, which can start again
+        _mark_artifacts(storage[1], stores[1], home.home)  # now: the home, which can start again, may share the store
         mover.copy_traces(home, target)
         remember(home.home, data_location.check(home)._replace(moved_to=data_location.location_of(target)))
         return mover.moved
 
 
-def _mark_artifacts(database: Database, store: Store) -> None:
-    marks = OwnerMarks(database, store)
+def _mark_artifacts(database: Database, store: Store, home: Path) -> None:
+    marks = OwnerMarks(database, store, home)
     for digest in marks.missing():
         marks.add(digest)
 

@@ -99,6 +99,14 @@ def _rating(own: Rating) -> str:
     return f"{points} by {own.judge}; it won {own.num_wins} of {own.num_battles} battles outright"
 
 
+def _brief_ratings(record: Submission) -> str:
+    """By the first two sources. Of a judge's versions, only that which voted last."""
+    brief: dict[str, str] = {}
+    for own in (own for own in record.ratings if own.HasField("rating")):
+        brief.setdefault(name := own.judge.partition(" (")[0], f"{own.rating:.0f} ({name})")
+    return ", ".join([*brief.values()][:2])
+
+
 def submissions(records: list[Submission]) -> RenderableType:
     if not records:
         return "no submissions yet; make one with `greenroom submit MODEL`"
@@ -110,10 +118,7 @@ def submissions(records: list[Submission]) -> RenderableType:
             record.profile,
             f"{record.stress_check.mean:.2f} s" if record.stress_check.HasField("mean") else None,
             f"{record.family_friendly_score:.0%}" if record.HasField("family_friendly_score") else None,
-            ", ".join(
-                f"{r.rating:.0f} ({r.judge.partition(' (')[0]})" for r in record.ratings[:2] if r.HasField("rating")
-            )
-            or None,
+            _brief_ratings(record) or None,
             f"{record.throughput_3p7s:g}/s" if record.HasField("throughput_3p7s") else None,
             local_time(record.create_time, "%Y-%m-%d %H:%M"),
             record.model_repo if record.display_name == record.submission_id else record.display_name,

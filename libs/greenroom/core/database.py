@@ -34,8 +34,8 @@ class Backend(Protocol):
 
     def back_up(self, label: str) -> None: ...
 
-    def instance(self) -> int:
-        """A number that stays with this database, and that a copy of it does not have."""
+    def instance(self) -> str:
+        """A name that stays with this database, and that a copy of it does not have."""
 
 
 class Database:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from greenroom.core import disk
 from greenroom.core.errors import Damaged
 
-REMEMBERED = "remembered.json"
+REMEMBERED, CLOSED = "remembered.json", "closed"
 
 
 class Remembered(NamedTuple):

@@ -57,9 +57,10 @@ class Postgres:
 
         self.transact(copy, writes=True)
 
-    def instance(self) -> int:
-        query = "SELECT oid FROM pg_database WHERE datname = current_database()"
-        return int(self.transact(lambda connection: connection.exec_driver_sql(query).scalar_one(), writes=False))
+    def instance(self) -> str:
+        query = "SELECT system_identifier, oid FROM pg_control_system(), pg_database WHERE datname = current_database()"
+        server, database = self.transact(lambda connection: connection.exec_driver_sql(query).one(), writes=False)
+        return f"{server}-{database}"
 
     def _transact(self, work: Callable[[sa.Connection], T], writes: bool) -> T:
         with self._connect() as connection:

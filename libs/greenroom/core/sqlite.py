@@ -39,8 +39,8 @@ class Sqlite:
         ):
             source.backup(copy)
 
-    def instance(self) -> int:
-        return self._path.stat().st_ino
+    def instance(self) -> str:
+        return str(self._path.stat().st_ino)
 
 
 def url_of(path: Path) -> str:

@@ -97,10 +97,8 @@ class Prompter:
 
         A formatter's plain text is left to its stopping words.
         """
-        if formatter is None:  # some close the last turn with an end token, and earlier ones with another
-            finished = self._chat_template.render(THREE_TURNS.messages()[:2], self._escaped(variables), False)
-            if finished.partition(MARK)[2].startswith(self._end_tokens):
-                return ""
+        if formatter is None and self._closes_with_end_token(self._escaped(variables)):
+            return ""
         parts = self._render(formatter, self._escaped(variables), THREE_TURNS).split(MARK)
         between = parts[1] if len(parts) == 3 else ""
         line = between.strip().partition("\n")[0]
@@ -110,6 +108,14 @@ class Prompter:
         if formatter is not None or not line:
             return ""
         return ("\n" if "\n" in between[: between.index(line)] else "") + before.rstrip()
+
+    def _closes_with_end_token(self, variables: Variables) -> bool:
+        """Some templates end the last turn so, and earlier ones with a token that also ends reasoning."""
+        try:
+            finished = self._chat_template.render(THREE_TURNS.messages()[:2], variables, opens_reply=False)
+        except BadInput:  # it wants the user to speak last
+            return False
+        return finished.partition(MARK)[2].startswith(self._end_tokens)
 
     def _render(self, formatter: Formatter | None, variables: Variables, script: Script) -> str:
         if formatter is None:

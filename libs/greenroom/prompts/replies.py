@@ -12,7 +12,7 @@ def why_empty(reply: Reply) -> str:
     best = chosen(reply)
     if best.finish_reason == Candidate.FINISH_REASON_CONTENT_FILTER:
         return "a content filter withheld the reply"
-    if best.text.strip():
+    if any(character.isprintable() for character in "".join(best.text.split())):
         return ""
     if best.finish_reason == Candidate.FINISH_REASON_LENGTH:
         return "its tokens ran out before its first word; raise max_reasoning_tokens if it is a thinking model"

@@ -12,7 +12,7 @@ from jinja2 import meta, nodes
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-# For one rendering: so many, and more for each message. Some templates look at all later messages for each one.
+# For one rendering: so many turns of loops and calls, and more for each message, since some look at all later ones.
 LOOP_TURNS, LOOP_TURNS_PER_MESSAGE = 1_000_000, 100
 MAX_CHARACTERS, MAX_EXPONENT = 2**26, 64
 
@@ -25,7 +25,7 @@ class Template:
     def __init__(self, source: str) -> None:
         jinja = _Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"])
         jinja.filters["tojson"] = lambda value, **options: json.dumps(value, **{"ensure_ascii": False} | options)
-        jinja.filters["counted"] = _counted
+        jinja.filters |= {"counted": _counted, "bounded": _bounded}
         jinja.globals |= {"raise_exception": _refuse, "strftime_now": lambda form: datetime.now().strftime(form)}
         # {% generation %} only marks the tokens to train on.
         source = re.sub(r"(\{%[-+]?\s*)generation(\s*-?%\})", r"\1if true\2", source)
@@ -33,7 +33,9 @@ class Template:
         tree = jinja.parse(source)
         self.variables = meta.find_undeclared_variables(tree)
         for loop in [*tree.find_all(nodes.For)]:
-            loop.iter = nodes.Filter(loop.iter, "counted", [], [], None, None, lineno=loop.lineno)
+            loop.iter = _filtered(loop.iter, "counted")
+        for joined in [*tree.find_all(nodes.Concat)]:
+            joined.nodes = [_filtered(part, "bounded") for part in joined.nodes]
         self._template = jinja.from_string(tree)
 
     def render(self, messages: list[dict[str, str]], variables: dict[str, Any]) -> str:
@@ -47,22 +49,45 @@ class Template:
 
 
 class _Sandbox(ImmutableSandboxedEnvironment):
-    intercepted_binops = frozenset(["*", "**"])
+    intercepted_binops = frozenset(["+", "*", "**"])
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
-        sizes = [len(own) if isinstance(own, Sized) else abs(own) for own in (left, right)]
-        if sizes[0] * sizes[1] > MAX_CHARACTERS or (operator == "**" and sizes[1] > MAX_EXPONENT):
-            _refuse(f"it computes a value that is too large, with {operator}")
-        return super().call_binop(context, operator, left, right)
+        if operator != "+":
+            sizes = [len(own) if isinstance(own, Sized) else abs(own) for own in (left, right)]
+            if sizes[0] * sizes[1] > MAX_CHARACTERS or (operator == "**" and sizes[1] > MAX_EXPONENT):
+                _refuse(f"it computes a value that is too large, with {operator}")
+        return _bounded(super().call_binop(context, operator, left, right))
+
+    def call(self, context: Context, function: Any, /, *arguments: Any, **options: Any) -> Any:
+        if any(isinstance(own, int) and own > MAX_CHARACTERS for own in arguments):  # such as the width of ljust
+            _refuse("it computes a value that is too large")
+        _spend(1)
+        if isinstance(result := super().call(context, function, *arguments, **options), range):
+            _spend(len(result))
+        return _bounded(result)
+
+
+def _filtered(value: nodes.Node, name: str) -> nodes.Expr:
+    return nodes.Filter(value, name, [], [], None, None, lineno=value.lineno)
+
+
+def _bounded(value: Any) -> Any:
+    if isinstance(value, str | list) and len(value) > MAX_CHARACTERS:
+        _refuse("it computes a value that is too large")
+    return value
 
 
 @jinja2.pass_context  # or Jinja would count a constant list once, while it compiles
 def _counted(_: Context, items: Iterable[Any]) -> Iterator[Any]:
     for item in items:
-        _turns_left.set(left := _turns_left.get() - 1)
-        if left < 0:
-            _refuse(f"it loops over {LOOP_TURNS:,} times")
+        _spend(1)
         yield item
+
+
+def _spend(turns: int) -> None:
+    _turns_left.set(left := _turns_left.get() - turns)
+    if left < 0:
+        _refuse(f"it loops over {LOOP_TURNS:,} times")
 
 
 def _refuse(reason: Any) -> NoReturn:

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import email.utils
-import itertools
 import re
 import time
 from collections.abc import AsyncGenerator, AsyncIterator, Callable
@@ -68,7 +67,7 @@ class Caller:
                         f"{server.title} was still answering after {limit:g} s (GREENROOM_STRESS_MAX_SECONDS)"
                     )
                 yield chunk
-                if any(own.text or own.reasoning or own.refusal or own.finish_reason for own in chunk.choices):
+                if any((own.text + own.reasoning + own.refusal).strip() or own.finish_reason for own in chunk.choices):
                     heard = time.monotonic()
 
     async def aclose(self) -> None:
@@ -87,7 +86,8 @@ class Caller:
         headers, url = server.headers | {"accept-encoding": "identity"}, f"{server.url.rstrip('/')}/{route}"
         deadline = time.monotonic() + self._settings.rate_limit_seconds
         error: GreenroomError
-        for failures in itertools.count(1):
+        tries = {True: 0, False: 0}  # by whether they met a rate limit, which uses up no attempt
+        while True:
             async with contextlib.AsyncExitStack() as stack:
                 try:
                     async with self._within(server):
@@ -102,12 +102,13 @@ class Caller:
                         yield response
                         return
                     error, asked = _refusal(server, response.status_code, response.text), _retry_after(raw.headers)
-            on_wait(seconds := self._pause(error, asked, failures, deadline))
+            on_wait(seconds := self._pause(error, asked, tries, deadline))
             await asyncio.sleep(seconds)
 
-    def _pause(self, error: GreenroomError, asked: float | None, failures: int, deadline: float) -> float:
+    def _pause(self, error: GreenroomError, asked: float | None, tries: dict[bool, int], deadline: float) -> float:
         """How long to wait before the next try. Raises the error if there is to be none."""
         is_limit = isinstance(error, Exhausted) or (isinstance(error, Unavailable) and asked is not None)
+        tries[is_limit] = failures = tries[is_limit] + 1
         if not is_limit and not (isinstance(error, Unavailable) and failures < self._settings.max_attempts):
             raise error
         seconds = retries.pause(self._settings, failures) if asked is None else asked

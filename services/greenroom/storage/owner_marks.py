@@ -1,6 +1,7 @@
 """Which meshes use an artifact. A database knows only its own holders, so each mesh says so in the store itself."""
 
 import uuid
+from pathlib import Path
 
 import sqlalchemy as sa
 
@@ -9,21 +10,28 @@ from greenroom.storage.tables import holds, mesh_id
 from greenroom.stores.artifacts import OWNERS
 from greenroom.stores.store import Store
 
+IN_HOME = ".home"
+
 
 class OwnerMarks:
-    """Empty files at owners/<hash>/<mesh>. A copy of a database is another mesh, so it marks under another name."""
+    """Empty files at owners/<hash>/<mesh>. A copy of a database is another mesh, so it marks under another name.
 
-    def __init__(self, database: Database, store: Store) -> None:
+    A store that lies in its mesh's home is copied with it, and the copy of the mesh takes over the marks in it.
+    """
+
+    def __init__(self, database: Database, store: Store, home: Path) -> None:
         self._database, self._store = database, store
+        self._is_in_home = bool((folder := store.folder("")) and folder.resolve().is_relative_to(home.resolve()))
         self._family = database.transact(_read_or_make_id, True)
         self._name = f"{self._family}-{database.instance()}"
 
     def add(self, digest: str) -> None:
-        self._store.write(f"{_prefix(digest)}/{self._name}", b"")
+        self._store.write(f"{_prefix(digest)}/{self._name}{IN_HOME * self._is_in_home}", b"")
 
     def remove(self, digest: str) -> bool:
         """Takes this mesh's mark away. Returns whether it was the last, so that the artifact may go."""
-        self._store.delete(f"{_prefix(digest)}/{self._name}")
+        for name in filter(self._is_own, self._store.list(_prefix(digest))):
+            self._store.delete(f"{_prefix(digest)}/{name}")
         if self._store.list(_prefix(digest)):
             return False
         self._store.delete(_prefix(digest))
@@ -32,17 +40,12 @@ class OwnerMarks:
     def missing(self) -> set[str]:
         """The digests of artifacts that this mesh holds, and has not marked."""
         held = self._database.transact(lambda connection: {*connection.scalars(sa.select(holds.c.digest))}, False)
-        return held - {f"sha256:{artifact}" for artifact, name in self._all() if name == self._name}
+        marks = (key.partition("/") for key in self._store.list(OWNERS, recursive=True))
+        return held - {f"sha256:{artifact}" for artifact, _, name in marks if self._is_own(name)}
 
-    def forget_original(self) -> None:
-        """For a store that was copied together with its database: the original's marks mean nothing in the copy."""
-        for artifact, name in self._all():
-            if name.startswith(self._family) and name != self._name:
-                self.add(artifact)
-                self._store.delete(f"{_prefix(artifact)}/{name}")
-
-    def _all(self) -> list[tuple[str, str]]:
-        return [key.partition("/")[::2] for key in self._store.list(OWNERS, recursive=True)]
+    def _is_own(self, name: str) -> bool:
+        is_inherited = self._is_in_home and name.startswith(self._family) and name.endswith(IN_HOME)
+        return is_inherited or name.removesuffix(IN_HOME) == self._name
 
 
 def _prefix(digest: str) -> str:

@@ -35,9 +35,7 @@ CHUNK_BYTES = 2 * 2**20
 class Storage(stubs.StorageServiceServicer):
     def __init__(self, host: Host, database: Database) -> None:
         self._store = open_store(host.settings.store_uri, host.settings)
-        marks = OwnerMarks(database, self._store)
-        if (folder := self._store.folder("")) and folder.resolve().is_relative_to(host.settings.home):
-            marks.forget_original()
+        marks = OwnerMarks(database, self._store, host.settings.home)
         self._catalog = Catalog(database, self._store, marks, host.locks("artifacts"))
         self._uploads = Uploads(host.settings)
         self._locks, self._home = KeyedLocks(), host.settings.home

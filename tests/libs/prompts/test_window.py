@@ -105,6 +105,10 @@ def test_a_formatter_that_would_lose_the_user_or_the_persona_is_refused(field, t
     [
         ("{% for m in messages %}{{ m.text }}{% endfor %}[model]", "leaves out the user's message"),
         ("{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}", "loops over"),
+        ("{% macro f(n) %}{% if n %}{{ f(n - 1) }}{{ f(n - 1) }}{% endif %}{% endmacro %}{{ f(40) }}", "loops over"),
+        ("{% for a in range(99999) %}{{ range(99999) | sum }}{% endfor %}", "loops over"),
+        ("{% set n = namespace(s='x') %}{% for a in range(40) %}{% set n.s = n.s ~ n.s %}{% endfor %}", "too large"),
+        ("{{ 'a'.ljust(2000000000) }}", "too large"),
         ("{{ 'a' * 10**10 }}", "too large"),
         ("{{ 9 ** (9 ** 9) }}", "too large"),
     ],

@@ -12,7 +12,7 @@ from greenroom.stores.source import open_source
 from greenroom.trainer.training import learner, reader, run
 from greenroom.trainer.training.output import write_output
 from greenroom.trainer.training.packing import Pack
-from greenroom.v1.submission_pb2 import Spec
+from greenroom.v1.submission_pb2 import Spec, Step
 from tests.support.models import save_classifier, save_model, tensors
 from tests.support.training import FACTS, PAIRS, Run
 
@@ -229,3 +229,11 @@ def test_a_job_that_ends_far_worse_than_it_began_has_diverged(tiny, settings, me
     first = wild.steps()[0]
     with pytest.raises(WrongState, match=r"it has diverged.* went from"):
         wild.loop.check_converged(first)
+
+
+def test_a_job_that_is_wrecked_for_a_while_has_diverged_wherever_it_would_end(tiny, settings):
+    loop, first = Run(tiny, FACTS, settings).loop, Step(loss=2.7)
+    for loss in (2.7, 25, 12, 3, 9, 9):  # a spike passes
+        loop.check_step(Step(loss=loss), first)
+    with pytest.raises(WrongState, match="it has diverged"):
+        loop.check_step(Step(loss=9), first)

@@ -25,6 +25,8 @@ from greenroom.workers.turns import Turn
 
 # In nats, over the first step's. A pair's loss can fall while both replies turn to nonsense.
 MOST_RISE, MOST_CHOSEN_RISE = 1.0, 3.0
+# A wrecked model can relearn word counts, and end near its first loss. So it fails as soon as it is this far off.
+WRECKED_RISE, WRECKED_STEPS = 5.0, 3
 
 
 class Loop:
@@ -36,6 +38,7 @@ class Loop:
         self.reference = self.opponent = torch.zeros(len(examples.bounds), 2)  # in fp32: bf16 would lose the gaps
         self.targets = torch.zeros(len(examples.bounds))
         self._pair_loss = None if spec.method == SFT else losses.named(spec.method)
+        self._wrecked_steps = 0
 
     def run(self, save: Callable[[dict[str, object]], None]) -> Iterator[Step]:
         """From where the learner stands. `save` takes the place in the schedule and the data."""
@@ -56,6 +59,14 @@ class Loop:
             step.MergeFrom(Step(margin=None if spec.method == SFT else margin))
             step.MergeFrom(Step(chosen_loss=None if spec.method in (SFT, REWARD) else chosen_loss))
             yield self._validated(step)
+
+    def check_step(self, step: Step, first: Step) -> None:
+        """Raises once several steps in a row have predicted their replies far worse than the `first` did."""
+        before, now = (own.loss if self._spec.method == SFT else own.chosen_loss for own in (first, step))
+        self._wrecked_steps = self._wrecked_steps + 1 if now > before + WRECKED_RISE else 0
+        if self._wrecked_steps == WRECKED_STEPS:
+            rise = f"the loss of its replies' tokens went from {before:.2f} to {now:.2f} by step {step.step}"
+            raise WrongState(f"it has diverged: {rise}; lower the learning_rate")
 
     def check_converged(self, first: Step) -> None:
         """Raises if the model now does far worse than at its `first` step, both on that batch and on its last."""

@@ -42,6 +42,8 @@ def train(shift: Shift) -> None:
             for step in loop.run(functools.partial(_save, shift, learner, ranks)):
                 order.MergeFrom(Order(first_step=None if step.step else step))
                 shift.send(News(step=step))
+                if order.HasField("first_step"):
+                    loop.check_step(step, order.first_step)
                 shift.report("training", learner.steps, spec.max_steps)
             if order.HasField("first_step"):
                 loop.check_converged(order.first_step)
