@@ -5,11 +5,11 @@ import math
 import re
 from pathlib import Path
 
-from greenroom.core.rows import read_rows
+from greenroom.core.io.tabular import read_rows
 from greenroom.core.settings import load_settings
-from greenroom.scorer.judges import choice
+from greenroom.scorer.judges import registry
 from greenroom.scorer.judges.judge import decide
-from greenroom.scorer.outcomes import SCORES
+from greenroom.scorer.votes.outcomes import SCORES
 from greenroom.v1.arena_pb2 import Battle
 
 
@@ -31,7 +31,7 @@ if __name__ == "__main__":
     parser.add_argument("file", type=Path)
     parser.add_argument("--judge", default="coherence")
     options, settings = parser.parse_args(), load_settings()
-    judge = choice.load(chosen := choice.choose(options.judge, settings), "cpu", settings)
+    judge = registry.load(chosen := registry.choose(options.judge, settings), "cpu", settings)
     winners, _ = decide(judge, read_rows(options.file, [("chosen", "rejected")], battle))
     scores = [SCORES[winner] for winner in winners if winner]
     print(

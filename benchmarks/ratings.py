@@ -5,7 +5,7 @@ import time
 import numpy as np
 
 from greenroom.scorer.ratings.reports import leaderboard
-from greenroom.scorer.ratings.votes import Votes
+from greenroom.scorer.votes.arrays import Votes
 
 VOTES, MODELS = 1_000_000, 200
 

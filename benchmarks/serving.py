@@ -14,7 +14,7 @@ from deployed import DEMO_MODEL, deployed
 
 from greenroom.client import Client
 from greenroom.core.settings import Settings
-from greenroom.gateway.records import predict_request
+from greenroom.gateway.submissions.builder import predict_request
 from greenroom.prompts.prompter import Prompter
 from greenroom.stores.source import open_source
 from greenroom.stress_checker.conversations import unseen_conversation

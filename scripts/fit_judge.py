@@ -13,14 +13,14 @@ import torch
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedKFold
 
+from greenroom.core.io.tabular import read_rows
 from greenroom.core.names import fingerprint
-from greenroom.core.rows import read_rows
 from greenroom.core.sequences import batched
 from greenroom.core.settings import load_settings
 from greenroom.prompts import samples
 from greenroom.prompts.conversations import read_conversations
-from greenroom.scorer.judges import choice, family_friendly
-from greenroom.scorer.judges.texts import agreement, read_texts
+from greenroom.scorer.judges import family_friendly, registry
+from greenroom.scorer.judges.agreement import agreement, read_texts
 
 OUT = Path(family_friendly.__file__).with_name(family_friendly.HEAD)
 C, CHAT_WEIGHT, ORDINARY_WEIGHT = 3, 0.3, 0.5
@@ -34,7 +34,7 @@ def embedded(texts: list[str], labels: list[bool], cache: Path) -> Rows:
     path = cache / f"{fingerprint(family_friendly.WINDOW, family_friendly.LAYERS, *texts)[:16]}.npz"
     if not path.exists():
         settings = load_settings()
-        checkpoint = choice.checkpoint_of(choice.choose(choice.FAMILY_FRIENDLY, settings), settings)
+        checkpoint = registry.checkpoint_of(registry.choose(registry.FAMILY_FRIENDLY, settings), settings)
         features = family_friendly.Features(checkpoint, "cpu", torch.inference_mode)
         cache.mkdir(parents=True, exist_ok=True)
         np.savez(path, *(own.numpy() for some in batched(texts, 1024) for own in features(some)))

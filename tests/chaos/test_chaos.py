@@ -13,7 +13,7 @@ import pytest
 from greenroom.client import Unavailable
 from greenroom.core.settings import Settings
 from greenroom.rpc.credentials import showing
-from greenroom.rpc.directory import CONTROL_SERVICES
+from greenroom.rpc.discovery import CONTROL_SERVICES
 from greenroom.rpc.status import translated
 from greenroom.stores import artifacts
 from greenroom.stores.store import open_store

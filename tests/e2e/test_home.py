@@ -13,7 +13,7 @@ import pytest
 
 from greenroom import storage
 from greenroom.client import BadInput
-from greenroom.core.database import Database
+from greenroom.core.db.database import Database
 from tests.support.mesh import QUICK, Home, eventually, folder_of
 from tests.support.postgres import Postgres
 from tests.support.training import FACTS, write_rows

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from greenroom.core.settings import Settings
-from greenroom.gateway.states import STAGES
+from greenroom.gateway.submissions.states import STAGES
 from greenroom.stores.store import open_store
 from greenroom.v1.predictor_pb2 import PredictRequest
 from greenroom.v1.predictor_pb2_grpc import PredictorServiceStub

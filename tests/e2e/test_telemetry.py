@@ -5,7 +5,7 @@ import pytest
 from opentelemetry.proto.collector.metrics.v1 import metrics_service_pb2, metrics_service_pb2_grpc
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_service_pb2_grpc
 
-from greenroom.gateway.states import STAGES
+from greenroom.gateway.submissions.states import STAGES
 from tests.support.mesh import QUICK_FLAGS
 
 

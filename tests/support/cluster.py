@@ -6,7 +6,7 @@ import sys
 
 from greenroom.client import Client
 from greenroom.core.settings import Settings, as_variables
-from greenroom.rpc.directory import CONTROL_SERVICES
+from greenroom.rpc.discovery import CONTROL_SERVICES
 from tests.support.mesh import Home, eventually, free_port
 
 ADMIN = "the-admin-token-of-the-tests"

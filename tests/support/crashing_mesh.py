@@ -5,7 +5,7 @@ import signal
 import sys
 
 from greenroom.cli.main import main
-from greenroom.gateway.stages import Stages
+from greenroom.gateway.pipeline.stages import Stages
 
 name = sys.argv.pop(1)
 real = getattr(Stages, name)

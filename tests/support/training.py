@@ -8,13 +8,13 @@ import torch
 from greenroom.storage import drafts
 from greenroom.stores import artifacts
 from greenroom.stores.store import open_store
-from greenroom.trainer import preflight
 from greenroom.trainer.data.examples import Examples
-from greenroom.trainer.inputs import Inputs
-from greenroom.trainer.training.base import Base
-from greenroom.trainer.training.learner import Learner
+from greenroom.trainer.preflight import checks
+from greenroom.trainer.preflight.inputs import Inputs
+from greenroom.trainer.training.base_model import Base
+from greenroom.trainer.training.distributed import Ranks
 from greenroom.trainer.training.loop import Loop
-from greenroom.trainer.training.ranks import Ranks
+from greenroom.trainer.training.train_state import Learner
 from greenroom.v1.job_pb2 import CreateTrainingJobRequest, TrainSpec, Worker
 
 LAPTOP = [Worker.Device(name="cpu", memory_bytes=2**34)]
@@ -43,7 +43,7 @@ def checked(model, rows, settings, machines=(LAPTOP,), **spec):
     drafts.commit(open_store(settings.store_uri, settings), draft := artifacts.draft_of(scratch, settings))
     data = {"upload": artifacts.digest_of(draft.files), "name": "rows.jsonl"}
     request = CreateTrainingJobRequest(model=str(model), data=data, spec=TrainSpec(**spec))
-    return preflight.training(request, Inputs(settings, "", {}, None), machines, scratch.parent)
+    return checks.training(request, Inputs(settings, "", {}, None), machines, scratch.parent)
 
 
 class Run:

@@ -8,19 +8,8 @@ from typing import Annotated
 
 import typer
 
-from greenroom.cli import (
-    alias_commands,
-    arena_commands,
-    home_commands,
-    job_commands,
-    mesh_commands,
-    model_commands,
-    output,
-    panel_commands,
-    record_commands,
-    submission_commands,
-    token_commands,
-)
+from greenroom.cli import output
+from greenroom.cli.commands import aliases, arena, home, jobs, mesh, models, panels, records, submissions, tokens
 from greenroom.core import VERSION
 from greenroom.core.errors import BadInput, explain
 
@@ -28,17 +17,17 @@ app = typer.Typer(
     help="Takes a chat model from checkpoint to verdict.", no_args_is_help=True, pretty_exceptions_enable=False
 )
 for group in (
-    submission_commands,
-    record_commands,
-    model_commands,
-    arena_commands,
-    alias_commands,
-    job_commands,
-    mesh_commands,
+    submissions,
+    records,
+    models,
+    arena,
+    aliases,
+    jobs,
+    mesh,
 ):
     for command in group.COMMANDS:
         app.command(rich_help_panel=group.PANEL)(command)
-for group in (arena_commands, alias_commands, panel_commands, token_commands, home_commands):
+for group in (arena, aliases, panels, tokens, home):
     for name, subcommands in group.GROUPS.items():
         app.add_typer(subcommands, name=name, rich_help_panel=group.PANEL)
 

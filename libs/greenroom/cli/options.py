@@ -114,7 +114,7 @@ def spec_document(
 ) -> dict[str, Any]:
     """A spec's file with its `--set` changes, and then those flags that were given. It is a submission's by default."""
     from greenroom.client.specs import with_changes
-    from greenroom.core.parsing import read_document
+    from greenroom.core.io.parsing import read_document
     from greenroom.v1.submission_pb2 import Spec
 
     assignments = [*(changes or []), *(f"{key}={value}" for key, value in flags.items() if value)]

@@ -7,7 +7,6 @@ with Client() as greenroom:
 
 from greenroom.client.asynchronous import AsyncClient
 from greenroom.client.client import Client
-from greenroom.core.documents import to_document
 from greenroom.core.errors import (
     BadInput,
     Exhausted,
@@ -18,6 +17,7 @@ from greenroom.core.errors import (
     Unavailable,
     WrongState,
 )
+from greenroom.core.io.proto_json import to_document
 
 __all__ = [
     "AsyncClient",

@@ -8,7 +8,7 @@ from greenroom.client.connection import Connection
 from greenroom.client.specs import parse_train_spec
 from greenroom.core.errors import BadInput, refuse
 from greenroom.core.names import resource_id
-from greenroom.core.reports import Report, unreported
+from greenroom.core.progress import Report, unreported
 from greenroom.rpc.status import translated
 from greenroom.v1 import alias_pb2 as pb
 from greenroom.v1.generation_pb2 import Conversation

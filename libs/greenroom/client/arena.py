@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from greenroom.client.calls import Document, as_conversation, pages, result_of
 from greenroom.client.models import resolve_judge
 from greenroom.core.errors import BadInput
-from greenroom.core.reports import Report, unreported
+from greenroom.core.progress import Report, unreported
 from greenroom.rpc.policy import MAX_MESSAGE_BYTES
 from greenroom.rpc.status import translated
 from greenroom.v1 import arena_pb2 as arena

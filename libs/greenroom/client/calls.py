@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from greenroom.core.documents import fill
 from greenroom.core.errors import Unavailable, refuse
-from greenroom.core.reports import Report
+from greenroom.core.io.proto_json import fill
+from greenroom.core.progress import Report
 from greenroom.rpc.status import translated
 from greenroom.v1.generation_pb2 import Conversation
 

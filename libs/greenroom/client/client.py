@@ -17,7 +17,7 @@ from greenroom.client.specs import changed_paths, parse_spec
 from greenroom.client.tokens import TokenCalls
 from greenroom.core.errors import BadInput, Fault, NotFound, WrongState, refuse
 from greenroom.core.names import is_job, job_name, submission_name
-from greenroom.core.reports import Report, unreported
+from greenroom.core.progress import Report, unreported
 from greenroom.rpc.status import translated
 from greenroom.v1 import gateway_pb2 as pb
 from greenroom.v1.generation_pb2 import Conversation, Reply, ReplyUpdate

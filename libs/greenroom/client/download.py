@@ -4,10 +4,10 @@ import hashlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from greenroom.core import disk
 from greenroom.core.errors import BadInput, Damaged
+from greenroom.core.io import disk
 from greenroom.core.names import location
-from greenroom.core.reports import Report
+from greenroom.core.progress import Report
 from greenroom.core.settings import MIB
 from greenroom.formats.checkpoint import OPTIMIZER
 from greenroom.rpc.status import translated

@@ -12,7 +12,7 @@ from filelock import FileLock
 from greenroom.core import VERSION
 from greenroom.core.errors import BadInput, WrongState
 from greenroom.core.settings import Settings, as_variables
-from greenroom.rpc import directory
+from greenroom.rpc import discovery
 from greenroom.workers import processes
 
 START_SECONDS, STOP_SECONDS = 120, 20
@@ -20,7 +20,7 @@ START_SECONDS, STOP_SECONDS = 120, 20
 
 def find(settings: Settings) -> str | None:
     """The address of the home's gateway, if it runs."""
-    listing = directory.look_up(settings.home, "gateway")
+    listing = discovery.look_up(settings.home, "gateway")
     if listing and listing.version != VERSION:
         advice = "restart it with `greenroom down` and `greenroom up`"
         raise WrongState(f"the running mesh is version {listing.version}, and this is {VERSION}; {advice}")
@@ -57,7 +57,7 @@ def start(settings: Settings) -> str:
 def stop(settings: Settings) -> bool:
     """Ends every service and worker of the home. False if there was none."""
     with _turn(settings):
-        listings = (directory.look_up(settings.home, service) for service in reversed(directory.CONTROL_SERVICES))
+        listings = (discovery.look_up(settings.home, service) for service in reversed(discovery.CONTROL_SERVICES))
         running = list(dict.fromkeys(listing.process for listing in listings if listing))
         for process in running:
             with contextlib.suppress(psutil.NoSuchProcess):

@@ -11,7 +11,7 @@ from greenroom.client.connection import Connection
 from greenroom.client.specs import parse_train_spec
 from greenroom.core.errors import BadInput, refuse
 from greenroom.core.names import SHORT_ID, job_name
-from greenroom.core.reports import Report, unreported
+from greenroom.core.progress import Report, unreported
 from greenroom.rpc.status import translated
 from greenroom.v1 import job_pb2 as pb
 from greenroom.v1.submission_pb2 import Event

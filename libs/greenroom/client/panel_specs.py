@@ -6,8 +6,8 @@ from pathlib import Path
 
 from greenroom.client import models
 from greenroom.client.calls import Document
-from greenroom.core.documents import fill
 from greenroom.core.errors import BadInput, Fault, gathering
+from greenroom.core.io.proto_json import fill
 from greenroom.prompts.conversations import MAX_BYTES, read_prompts
 from greenroom.v1.panel_pb2 import PanelSpec
 

@@ -9,7 +9,7 @@ from greenroom.client.jobs import JobCalls
 from greenroom.client.panel_specs import parse_panel_spec
 from greenroom.core.errors import BadInput, refuse
 from greenroom.core.names import panel_name
-from greenroom.core.reports import Report, unreported
+from greenroom.core.progress import Report, unreported
 from greenroom.rpc.status import translated
 from greenroom.v1 import panel_pb2 as pb
 

@@ -9,9 +9,9 @@ import yaml
 from google.protobuf.message import Message
 
 from greenroom.client.calls import Document
-from greenroom.core.documents import fill
 from greenroom.core.errors import BadInput, Fault
-from greenroom.core.parsing import parse_yaml
+from greenroom.core.io.parsing import parse_yaml
+from greenroom.core.io.proto_json import fill
 from greenroom.prompts.conversations import read_conversations
 from greenroom.v1.job_pb2 import TrainSpec
 from greenroom.v1.submission_pb2 import Spec

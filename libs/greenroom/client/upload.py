@@ -10,10 +10,10 @@ from pathlib import Path
 import grpc
 from tenacity import Retrying
 
-from greenroom.core import retries
+from greenroom.core.aio import retries
 from greenroom.core.errors import Aborted, BadInput, Fault, NotFound, all_of, refuse
-from greenroom.core.reports import Report, unreported
-from greenroom.core.rows import MAX_BYTES
+from greenroom.core.io.tabular import MAX_BYTES
+from greenroom.core.progress import Report, unreported
 from greenroom.core.settings import GIB, MIB, Settings
 from greenroom.formats.checkpoint import inspect
 from greenroom.formats.classifier import files_of, inspect_classifier

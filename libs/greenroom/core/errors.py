@@ -5,7 +5,7 @@ import errno
 from collections.abc import Iterable, Iterator
 from typing import ClassVar, NamedTuple
 
-from greenroom.core.secrets import scrubbed
+from greenroom.core.redaction import scrubbed
 
 
 class Fault(NamedTuple):

@@ -7,8 +7,8 @@ import stat
 from pathlib import Path
 from typing import NamedTuple
 
-from greenroom.core import disk
 from greenroom.core.errors import Damaged
+from greenroom.core.io import disk
 
 REMEMBERED, CLOSED = "remembered.json", "closed"
 

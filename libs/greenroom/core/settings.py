@@ -25,7 +25,7 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
-from greenroom.core import home, secrets
+from greenroom.core import home, redaction
 from greenroom.core.errors import BadInput, Fault
 from greenroom.core.names import PEOPLE
 
@@ -181,10 +181,10 @@ class Settings(BaseSettings):
 
     def model_post_init(self, _: Any) -> None:
         password = urlsplit(self.database).password or ""
-        secrets.hide(password, unquote(password), self.inside_token, self.token, self.admin_token)
-        variables = [*secrets.VARIABLES, *self.endpoint_keys.values()]
+        redaction.hide(password, unquote(password), self.inside_token, self.token, self.admin_token)
+        variables = [*redaction.VARIABLES, *self.endpoint_keys.values()]
         variables += [judge.api_key_variable for judge in self.judges.values() if judge.api_key_variable]
-        secrets.hide(self.s3_secret_key, *(os.getenv(variable, "").strip() for variable in variables))
+        redaction.hide(self.s3_secret_key, *(os.getenv(variable, "").strip() for variable in variables))
 
     @property
     def inside_token(self) -> str:

@@ -34,23 +34,23 @@ def load_runner(shards: list[Path], device_name: str, cache_bytes: int, most_byt
     config = json.loads((folder / "config.json").read_bytes())
     if architecture_of(config) or config.get("quantization_config"):
         return runner_of(config, weights, cache_bytes, most_bytes)
-    from greenroom.engine import plain
+    from greenroom.engine import hf_runner
 
-    return plain.PlainRunner(plain.load(folder, weights))
+    return hf_runner.PlainRunner(hf_runner.load(folder, weights))
 
 
 def runner_of(config: Json, weights: Weights, cache_bytes: int, most_bytes: int | None = None) -> Runner:
     """For a quantizable architecture, whose weights need not be in files."""
     if architecture := architecture_of(config):
         return FastRunner(Decoder(architecture, weights), cache_bytes, most_bytes)
-    from greenroom.engine import graft, plain
+    from greenroom.engine import hf_quantized, hf_runner
 
-    return plain.PlainRunner(graft.graft(config, weights))
+    return hf_runner.PlainRunner(hf_quantized.graft(config, weights))
 
 
 def load_reader(config: Json, weights: Weights) -> Reader:
     if architecture := architecture_of(config):
         return Decoder(architecture, weights)
-    from greenroom.engine.graft import GraftedReader
+    from greenroom.engine.hf_quantized import GraftedReader
 
     return GraftedReader(config, weights)

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from greenroom.core.errors import Exhausted
-from greenroom.engine.transcript import Transcript
+from greenroom.engine.detokenizer import Transcript
 
 if TYPE_CHECKING:
     from greenroom.prompts.tokenizer import Tokenizer

@@ -20,7 +20,7 @@ class Classifier:
     def __init__(self, folder: Path, device: torch.device) -> None:
         import transformers
 
-        from greenroom.engine.plain import pretrained
+        from greenroom.engine.hf_runner import pretrained
 
         self._model = pretrained(transformers.AutoModelForSequenceClassification, folder, float_type(device), device)
 

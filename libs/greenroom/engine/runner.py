@@ -8,9 +8,9 @@ from torch import Tensor
 
 from greenroom.core.errors import BadInput
 from greenroom.engine.arrays import native
-from greenroom.engine.cache import Allotment, Cache
 from greenroom.engine.decoder import Decoder
-from greenroom.engine.pages import Pages
+from greenroom.engine.paged_kv import Pages
+from greenroom.engine.prefix_cache import Allotment, Cache
 from greenroom.engine.request import Batch, Request
 from greenroom.kernels.paging import GROUP, PAGE, Plan, pages_for
 

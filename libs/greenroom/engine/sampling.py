@@ -8,7 +8,7 @@ from torch import Tensor
 
 from greenroom.core.errors import WrongState
 from greenroom.engine.request import Sampling, Sequence
-from greenroom.kernels.cpu import likeliest
+from greenroom.kernels.cpu import topk
 
 MOST_SELECTED = 256  # with more, sorting beats insertion
 
@@ -22,7 +22,7 @@ def sample(
 ) -> list[tuple[int, float]]:
     """Each reply's next token, and its log-probability under the model itself. One row of logits serves all."""
     logits = logits.float().expand(len(sequences), -1).contiguous()
-    normalizers = (likeliest.log_sum_exp(logits.numpy()) if logits.is_cpu else logits.logsumexp(-1)).tolist()
+    normalizers = (topk.log_sum_exp(logits.numpy()) if logits.is_cpu else logits.logsumexp(-1)).tolist()
     if not all(map(math.isfinite, normalizers)):
         raise WrongState("the model computes NaN or infinity; its weights are damaged or overflow")
     generated = [sequence.token_ids for sequence in sequences]
@@ -70,5 +70,5 @@ def distribution(scores: Tensor, params: Sampling) -> tuple[Tensor, Tensor]:
 
 def _top(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
     is_few = scores.is_cpu and count <= MOST_SELECTED
-    values, tokens = likeliest.likeliest(scores.numpy(), count) if is_few else scores.topk(count)
+    values, tokens = topk.likeliest(scores.numpy(), count) if is_few else scores.topk(count)
     return torch.as_tensor(values), torch.as_tensor(tokens)

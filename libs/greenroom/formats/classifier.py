@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from greenroom.core.errors import Fault
-from greenroom.core.reports import Report, unreported
+from greenroom.core.progress import Report, unreported
 from greenroom.formats.checkpoint import Checkpoint, read_checkpoint
 from greenroom.formats.config import classifiers
 from greenroom.stores.source import ADAPTER_CONFIG, Source

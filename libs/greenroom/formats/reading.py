@@ -17,7 +17,7 @@ from greenroom.kernels.cpu import floats
 from greenroom.kernels.cpu.floats import Array
 
 if TYPE_CHECKING:  # only then, so that `make gpu-check` needs neither pydantic nor protobuf
-    from greenroom.core.reports import Report
+    from greenroom.core.progress import Report
     from greenroom.formats.checkpoint import Checkpoint
 
 PARALLEL_DOWNLOADS = 3

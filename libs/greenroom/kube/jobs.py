@@ -16,7 +16,7 @@ from typing import Any
 from google.protobuf.empty_pb2 import Empty
 from opentelemetry import propagate
 
-from greenroom.core.chores import stop
+from greenroom.core.aio.tasks import stop
 from greenroom.core.errors import GreenroomError, NotFound, Unavailable, WrongState
 from greenroom.core.settings import Settings
 from greenroom.kube import pods

@@ -10,10 +10,10 @@ from typing import NoReturn
 
 from opentelemetry import context, propagate
 
-from greenroom.core.chores import interrupted_by
+from greenroom.core.aio.tasks import interrupted_by
 from greenroom.core.errors import Aborted, GreenroomError
 from greenroom.core.settings import Settings, load_settings
-from greenroom.core.telemetry import log_to
+from greenroom.core.telemetry.setup import log_to
 from greenroom.kube.pods import TETHER_VARIABLE
 from greenroom.rpc.peers import Peers
 from greenroom.rpc.status import to_error

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from greenroom.core.documents import fill
 from greenroom.core.errors import BadInput, Fault, refuse
-from greenroom.core.parsing import parse_json, read_document
-from greenroom.core.rows import Cells, cell, read_rows
+from greenroom.core.io.parsing import parse_json, read_document
+from greenroom.core.io.proto_json import fill
+from greenroom.core.io.tabular import Cells, cell, read_rows
+from greenroom.core.io.validation import violations
 from greenroom.core.settings import MIB
-from greenroom.core.validation import violations
 from greenroom.v1.generation_pb2 import Conversation
 
 MAX_BYTES = 12 * MIB  # which fit in one message

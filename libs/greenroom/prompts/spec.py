@@ -1,8 +1,8 @@
 """The defaults of a submission's generation settings, and what can be wrong with them."""
 
 from greenroom.core.errors import Fault
+from greenroom.core.io.validation import violations
 from greenroom.core.settings import Settings
-from greenroom.core.validation import violations
 from greenroom.prompts.formatter import completed, formatter_faults, omission_faults
 from greenroom.v1.generation_pb2 import Formatter, GenerationParams, Reward
 from greenroom.v1.submission_pb2 import Spec

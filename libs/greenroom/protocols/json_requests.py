@@ -9,9 +9,9 @@ from google.protobuf import json_format
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 
-from greenroom.core.documents import enum_words, is_map, is_ours
 from greenroom.core.errors import BadInput, Fault, refuse
-from greenroom.core.parsing import parse_json
+from greenroom.core.io.parsing import parse_json
+from greenroom.core.io.proto_json import enum_words, is_map, is_ours
 from greenroom.core.settings import unknown_key
 
 WIDE = (FieldDescriptor.CPPTYPE_INT64, FieldDescriptor.CPPTYPE_UINT64)  # which protobuf's JSON puts in quotes

@@ -5,12 +5,12 @@ from typing import Annotated, Any
 from pydantic import BaseModel, Field
 from starlette.requests import Request
 
-from greenroom.core.chores import together
-from greenroom.core.documents import fill, to_document
+from greenroom.core.aio.tasks import together
 from greenroom.core.errors import Fault, GreenroomError, refuse
-from greenroom.core.validation import violations
-from greenroom.protocols.endpoint import Json, parse
-from greenroom.protocols.models import Models
+from greenroom.core.io.proto_json import fill, to_document
+from greenroom.core.io.validation import violations
+from greenroom.protocols.backend import Models
+from greenroom.protocols.handler import Json, parse
 from greenroom.protocols.openai_requests import MAX_PROMPTS, Seed
 from greenroom.v1.generation_pb2 import GenerationParams
 from greenroom.v1.predictor_pb2 import PredictRequest

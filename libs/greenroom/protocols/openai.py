@@ -4,11 +4,11 @@ import contextlib
 import time
 import uuid
 
-from greenroom.core.chores import together
-from greenroom.core.documents import word
+from greenroom.core.aio.tasks import together
 from greenroom.core.errors import BadInput, Fault, GreenroomError
-from greenroom.protocols.endpoint import STATUS_CODES, Events, Json, parse
-from greenroom.protocols.models import Models
+from greenroom.core.io.proto_json import word
+from greenroom.protocols.backend import Models
+from greenroom.protocols.handler import STATUS_CODES, Events, Json, parse
 from greenroom.protocols.openai_requests import Chat, Completion
 from greenroom.v1.generation_pb2 import Candidate, Reply, ReplyUpdate
 from greenroom.v1.predictor_pb2 import PredictRequest

@@ -4,9 +4,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, AliasChoices, BaseModel, BeforeValidator, Field, StrictInt, model_validator
 
-from greenroom.core.documents import fill
 from greenroom.core.errors import Fault, refuse
-from greenroom.core.validation import violations
+from greenroom.core.io.proto_json import fill
+from greenroom.core.io.validation import violations
 from greenroom.protocols import unsupported_keys
 from greenroom.v1.generation_pb2 import GenerationParams, Messages
 from greenroom.v1.predictor_pb2 import PredictRequest

@@ -9,9 +9,9 @@ from typing import Any
 from google.protobuf.descriptor import ServiceDescriptor
 
 from greenroom.core import VERSION
-from greenroom.core.documents import enum_words, is_map, is_ours, word
+from greenroom.core.io.proto_json import enum_words, is_map, is_ours, word
 from greenroom.protocols.bindings import Binding, bindings
-from greenroom.protocols.endpoint import STATUS_CODES, Json
+from greenroom.protocols.handler import STATUS_CODES, Json
 from greenroom.protocols.json_requests import WIDE, json_type
 from greenroom.v1.access_pb2 import access
 from greenroom.v1.validate_pb2 import field as validation  # type: ignore[attr-defined]

@@ -7,8 +7,8 @@ from starlette.routing import Route
 
 from greenroom.core import VERSION
 from greenroom.protocols import kserve, openai
-from greenroom.protocols.endpoint import Endpoint, Enter, Handler, Json
-from greenroom.protocols.models import Models
+from greenroom.protocols.backend import Models
+from greenroom.protocols.handler import Endpoint, Enter, Handler, Json
 from greenroom.protocols.openai_requests import Chat, Completion
 
 

@@ -14,7 +14,7 @@ from starlette.routing import BaseRoute, Match
 
 from greenroom.core.errors import BadInput, NotFound, WrongState
 from greenroom.core.settings import Settings
-from greenroom.protocols.doorman import Doorman
+from greenroom.protocols.origin_check import Doorman
 from greenroom.protocols.transcoding import describe
 from greenroom.rpc.listening import advertised, check_exposure, endpoint
 

@@ -12,11 +12,11 @@ from starlette.convertors import StringConvertor, register_url_convertor
 from starlette.requests import Request
 from starlette.routing import Route
 
-from greenroom.core.documents import to_document
 from greenroom.core.errors import GreenroomError, refuse
-from greenroom.core.validation import violations
+from greenroom.core.io.proto_json import to_document
+from greenroom.core.io.validation import violations
 from greenroom.protocols.bindings import Binding, bindings
-from greenroom.protocols.endpoint import Endpoint, Events, Json
+from greenroom.protocols.handler import Endpoint, Events, Json
 from greenroom.protocols.json_requests import from_body, from_query
 from greenroom.rpc.credentials import Gate
 from greenroom.rpc.status import MAX_FAULTS

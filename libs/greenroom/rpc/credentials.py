@@ -11,7 +11,7 @@ from urllib.parse import unquote
 import grpc
 from google.protobuf.descriptor import MethodDescriptor
 
-from greenroom.core.chores import interrupted_by
+from greenroom.core.aio.tasks import interrupted_by
 from greenroom.core.errors import Unauthenticated
 
 KEY, HOME_KEY = "authorization", "greenroom-home-key"

@@ -1,7 +1,7 @@
 """A job's id, where a model is named."""
 
-from greenroom.core.documents import word
 from greenroom.core.errors import BadInput, Fault, NotFound
+from greenroom.core.io.proto_json import word
 from greenroom.core.names import SHORT_ID, job_name
 from greenroom.rpc.peers import Peers
 from greenroom.rpc.status import translated

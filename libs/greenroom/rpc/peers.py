@@ -11,7 +11,7 @@ from opentelemetry import propagate
 
 from greenroom.core.errors import Unavailable
 from greenroom.core.settings import Settings
-from greenroom.rpc import directory
+from greenroom.rpc import discovery
 from greenroom.rpc.credentials import Metadata, is_loopback, showing
 from greenroom.rpc.policy import PINGS, channel_options
 from greenroom.v1 import (
@@ -112,7 +112,7 @@ class Peers:
             from greenroom.core.cluster.replica import look_up
 
             return look_up(self._settings, service)
-        listing = directory.look_up(self._settings.home, service)
+        listing = discovery.look_up(self._settings.home, service)
         return [listing.address] if listing else []
 
     def required(self, service: str, most: int | None = None) -> str:

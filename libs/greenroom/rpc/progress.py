@@ -5,9 +5,9 @@ import contextlib
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterator
 from typing import Any, Generic, TypeVar
 
-from greenroom.core.chores import cancel_once
+from greenroom.core.aio.tasks import cancel_once
 from greenroom.core.errors import Unavailable
-from greenroom.core.reports import Report
+from greenroom.core.progress import Report
 from greenroom.v1.resources_pb2 import Progress
 
 T = TypeVar("T")

@@ -12,13 +12,13 @@ from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 from opentelemetry.instrumentation.grpc import aio_server_interceptor
 
+from greenroom.core.aio.locks import KeyedLocks
+from greenroom.core.aio.loops import Loops
 from greenroom.core.errors import WrongState
-from greenroom.core.locks import KeyedLocks
-from greenroom.core.loops import Loops
 from greenroom.core.settings import Settings
-from greenroom.core.telemetry import Telemetry
+from greenroom.core.telemetry.setup import Telemetry
 from greenroom.rpc.credentials import ServiceGate, address_of, is_loopback
-from greenroom.rpc.guard import OURS, Guard
+from greenroom.rpc.interceptor import OURS, Guard
 from greenroom.rpc.listening import advertised, bound_to, check_exposure, endpoint, is_private
 from greenroom.rpc.peers import Peers
 from greenroom.rpc.policy import SERVER_OPTIONS

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from greenroom.core.errors import BadInput, Fault
-from greenroom.core.reports import Report
+from greenroom.core.progress import Report
 from greenroom.stores.source import ADAPTER_CONFIG, CHECKPOINT_FILE, HUB_REPO, OUTWARD, Source, locate
 
 

@@ -14,8 +14,8 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from greenroom.core import disk
 from greenroom.core.errors import Damaged, NotFound, WrongState
+from greenroom.core.io import disk
 from greenroom.core.names import fingerprint
 from greenroom.core.settings import Settings
 from greenroom.stores.store import Store, open_store

@@ -5,8 +5,8 @@ import os
 import shutil
 from pathlib import Path
 
-from greenroom.core import disk
 from greenroom.core.errors import BadInput, NotFound
+from greenroom.core.io import disk
 from greenroom.stores.store import Entry
 
 

@@ -21,9 +21,9 @@ from huggingface_hub.errors import (
 from huggingface_hub.utils import build_hf_headers, get_session, hf_raise_for_status  # type: ignore[attr-defined]
 from tqdm import tqdm
 
-from greenroom.core import disk
 from greenroom.core.errors import BadInput, Fault, Unavailable, WrongState
-from greenroom.core.reports import Report, unreported
+from greenroom.core.io import disk
+from greenroom.core.progress import Report, unreported
 from greenroom.core.settings import Settings
 from greenroom.stores.source import downloads
 from greenroom.stores.store import Entry

@@ -14,8 +14,9 @@ from minio.credentials.providers import AWSConfigProvider, ChainedProvider, EnvA
 from minio.error import MinioException
 from tenacity import Retrying
 
-from greenroom.core import disk, retries
+from greenroom.core.aio import retries
 from greenroom.core.errors import BadInput, NotFound, Unavailable, WrongState
+from greenroom.core.io import disk
 from greenroom.core.settings import MIB, Settings
 from greenroom.stores.multipart import MARKER, Multipart
 from greenroom.stores.store import Entry

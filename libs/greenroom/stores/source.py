@@ -4,11 +4,11 @@ import re
 from pathlib import Path, PurePath
 from typing import Protocol
 
-from greenroom.core import disk
 from greenroom.core.endpoints import HUB
 from greenroom.core.errors import BadInput, Fault, NotFound, WrongState
+from greenroom.core.io import disk
 from greenroom.core.names import fingerprint
-from greenroom.core.reports import Report
+from greenroom.core.progress import Report
 from greenroom.core.settings import Settings
 from greenroom.stores.allowed_sources import require_contained
 from greenroom.stores.artifacts import artifact_prefix, read_artifact

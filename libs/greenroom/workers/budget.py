@@ -10,11 +10,11 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from greenroom.core.chores import interrupted_by
-from greenroom.core.database import Database
+from greenroom.core.aio.tasks import interrupted_by
+from greenroom.core.db.database import Database
 from greenroom.core.errors import Aborted, Exhausted, Unavailable
-from greenroom.core.figures import byte_size
-from greenroom.core.reports import Report
+from greenroom.core.formatting import byte_size
+from greenroom.core.progress import Report
 from greenroom.core.settings import Settings
 from greenroom.workers.devices import Device
 from greenroom.workers.tables import leases

@@ -14,7 +14,7 @@ from opentelemetry import context, propagate
 
 from greenroom.core.errors import GreenroomError, explain
 from greenroom.core.settings import Settings
-from greenroom.core.telemetry import Telemetry, log_to
+from greenroom.core.telemetry.setup import Telemetry, log_to
 from greenroom.workers import processes
 from greenroom.workers.launcher import ORDER_VARIABLE, as_message
 

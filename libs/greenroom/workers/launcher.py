@@ -19,9 +19,9 @@ from typing import Any
 import psutil
 from opentelemetry import propagate
 
-from greenroom.core import disk
 from greenroom.core.errors import Fault, GreenroomError, Unavailable
-from greenroom.core.reports import Report
+from greenroom.core.io import disk
+from greenroom.core.progress import Report
 from greenroom.core.settings import MIB, Settings
 from greenroom.workers import processes
 from greenroom.workers.devices import Device, environment

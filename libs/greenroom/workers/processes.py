@@ -9,7 +9,7 @@ from typing import Any
 
 import psutil
 
-from greenroom.core import disk
+from greenroom.core.io import disk
 
 
 def remember(path: Path, pid: int, **facts: object) -> None:

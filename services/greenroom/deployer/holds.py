@@ -7,7 +7,7 @@ from typing import NamedTuple
 import sqlalchemy as sa
 from google.protobuf import json_format
 
-from greenroom.core.database import Database
+from greenroom.core.db.database import Database
 from greenroom.core.errors import NotFound
 from greenroom.core.names import fingerprint, resource_id
 from greenroom.deployer.tables import deployments, holds

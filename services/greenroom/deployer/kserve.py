@@ -10,8 +10,8 @@ from urllib.parse import urlsplit
 
 from kubernetes.utils import parse_quantity
 
+from greenroom.core.aio.loops import for_each
 from greenroom.core.errors import WrongState
-from greenroom.core.loops import for_each
 from greenroom.deployer.holds import Holds, Wanted
 from greenroom.deployer.templater import inference_service, object_name
 from greenroom.kube import pods

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from greenroom.core import endpoints
-from greenroom.core.chores import telling, together
+from greenroom.core.aio.tasks import telling, together
 from greenroom.core.errors import Unavailable, WrongState, refuse
 from greenroom.core.settings import Settings
 from greenroom.core.statistics import standing
@@ -17,8 +17,8 @@ from greenroom.deployer.holds import Holds
 from greenroom.deployer.relay_requests import is_ranked, prompt_of, sampling_of
 from greenroom.prompts.reasoning import Splitter, split_unopened
 from greenroom.prompts.spec import reasoning_tokens, request_faults
-from greenroom.protocols.chunks import Choice
-from greenroom.protocols.outside import Caller
+from greenroom.protocols.endpoint_client import Caller
+from greenroom.protocols.stream_parser import Choice
 from greenroom.v1 import predictor_pb2_grpc as stubs
 from greenroom.v1.generation_pb2 import Candidate, Reply, ReplyUpdate
 from greenroom.v1.predictor_pb2 import DrainRequest, GetLoadRequest, Load, PredictRequest

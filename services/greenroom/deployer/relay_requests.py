@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from google.protobuf import json_format
 
-from greenroom.core.documents import given
 from greenroom.core.errors import BadInput
+from greenroom.core.io.proto_json import given
 from greenroom.prompts import formatter as templates
 from greenroom.prompts.script import Line, Script, as_conversation, as_messages, message
 from greenroom.prompts.window import dropped

@@ -9,13 +9,13 @@ from typing import Any
 from google.protobuf.empty_pb2 import Empty
 
 from greenroom.core import endpoints
-from greenroom.core.database import Database
+from greenroom.core.db.database import Database
 from greenroom.deployer import templater
-from greenroom.deployer.fleet import Fleet
+from greenroom.deployer.eviction import CHECK_SECONDS
 from greenroom.deployer.holds import Holds
+from greenroom.deployer.process_runtime import Fleet
 from greenroom.deployer.relay import Relay
 from greenroom.deployer.runtime import Runtime
-from greenroom.deployer.unloading import CHECK_SECONDS
 from greenroom.rpc.server import Host, Service
 from greenroom.v1 import deployer_pb2 as pb
 from greenroom.v1 import deployer_pb2_grpc as stubs

@@ -6,8 +6,8 @@ import logging
 import time
 from collections.abc import AsyncIterator
 
-from greenroom.core import retries
-from greenroom.core.chores import cancel_once, stop
+from greenroom.core.aio import retries
+from greenroom.core.aio.tasks import cancel_once, stop
 from greenroom.core.errors import GreenroomError, NotFound, Unavailable, WrongState, explain
 from greenroom.rpc.server import Host
 from greenroom.v1.deployer_pb2 import Deployment, Template

@@ -7,9 +7,9 @@ from starlette.requests import Request
 from starlette.responses import FileResponse, JSONResponse, Response
 from starlette.routing import Route
 
-from greenroom.gateway.gate import Gate
+from greenroom.gateway.auth.authorizer import Gate
 from greenroom.protocols import openapi, transcoding
-from greenroom.protocols.models import Models
+from greenroom.protocols.backend import Models
 from greenroom.protocols.routes import routes
 from greenroom.v1.gateway_pb2 import DESCRIPTOR
 

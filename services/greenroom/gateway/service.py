@@ -6,22 +6,23 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
 
-from greenroom.core.database import Database
-from greenroom.core.documents import given
+from greenroom.core.db.database import Database
 from greenroom.core.endpoints import is_endpoint
 from greenroom.core.errors import Unavailable, refuse
+from greenroom.core.io.proto_json import given
 from greenroom.core.names import fingerprint, is_job, root_span_id
-from greenroom.gateway import overview, records, states
-from greenroom.gateway.alias_service import AliasMethods
-from greenroom.gateway.blends import blend_of
-from greenroom.gateway.cases import Cases
-from greenroom.gateway.gate import Gate
+from greenroom.gateway import mesh_status
+from greenroom.gateway.api.aliases import AliasMethods
+from greenroom.gateway.api.tokens import TokenMethods
+from greenroom.gateway.api.uploads import UploadMethods
+from greenroom.gateway.auth.authorizer import Gate
+from greenroom.gateway.auth.token_repository import Tokens
 from greenroom.gateway.http import all_routes
-from greenroom.gateway.preflight import faults_of, own_faults
-from greenroom.gateway.previews import Previews
-from greenroom.gateway.token_service import TokenMethods
-from greenroom.gateway.tokens import Tokens
-from greenroom.gateway.upload_service import UploadMethods
+from greenroom.gateway.pipeline.preflight import faults_of, own_faults
+from greenroom.gateway.submissions import builder, states
+from greenroom.gateway.submissions.kinds.blend import blend_of
+from greenroom.gateway.submissions.prompt_preview import Previews
+from greenroom.gateway.submissions.repository import Cases
 from greenroom.prompts.spec import reward_source
 from greenroom.protocols.server import serving_http
 from greenroom.rpc.jobs import finished_job
@@ -51,10 +52,10 @@ class Gateway(AliasMethods, TokenMethods, UploadMethods, stubs.GatewayServiceSer
     async def CreateSubmission(self, request: pb.CreateSubmissionRequest, context: Any) -> Submission:
         is_trained = is_job(request.model) and not request.upload
         job = await finished_job(self._host.peers, request.model, "model") if is_trained else None
-        return await self._submit(records.first_version(request, job), request, context)
+        return await self._submit(builder.first_version(request, job), request, context)
 
     async def ResubmitSubmission(self, request: pb.ResubmitSubmissionRequest, context: Any) -> Submission:
-        return await self._submit(records.next_version(await self._cases.get(request.name), request), request, context)
+        return await self._submit(builder.next_version(await self._cases.get(request.name), request), request, context)
 
     async def CreateBlend(self, request: pb.CreateBlendRequest, context: Any) -> Submission:
         blend = blend_of([await self._cases.get(name) for name in request.submissions], request)
@@ -67,7 +68,7 @@ class Gateway(AliasMethods, TokenMethods, UploadMethods, stubs.GatewayServiceSer
         settings, token = self._host.settings, hub_token(context)
         reward = reward_source(case.spec, settings)
         if is_job(reward) and not (case.reward_revision or is_endpoint(case.source)):
-            records.take_reward(case, await finished_job(self._host.peers, reward, "reward_model"))
+            builder.take_reward(case, await finished_job(self._host.peers, reward, "reward_model"))
         if (faults := own_faults(case, settings)) or request.validate_only:
             try:
                 faults = await faults_of(case, settings, self._hardware.devices, token)
@@ -159,7 +160,7 @@ class Gateway(AliasMethods, TokenMethods, UploadMethods, stubs.GatewayServiceSer
             case = await self._cases.get(request.submission)
         else:
             job = await finished_job(self._host.peers, request.model, "model") if is_job(request.model) else None
-            case = records.first_version(pb.CreateSubmissionRequest(model=request.model, spec=request.spec), job)
+            case = builder.first_version(pb.CreateSubmissionRequest(model=request.model, spec=request.spec), job)
             request.spec.CopyFrom(case.spec)
         record = case.submission
         is_stored = record.artifact.digest and record.status != Submission.STATUS_TORNDOWN
@@ -181,7 +182,7 @@ class Gateway(AliasMethods, TokenMethods, UploadMethods, stubs.GatewayServiceSer
         )
 
     async def GetMesh(self, request: pb.GetMeshRequest, context: Any) -> pb.Mesh:
-        return await overview.describe(self._host, self.http_url, self._hardware, self._budget)
+        return await mesh_status.describe(self._host, self.http_url, self._hardware, self._budget)
 
     async def _record(self, case: Case) -> Submission:
         return (await self._ratings.rated(case.submission))[0]

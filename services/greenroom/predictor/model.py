@@ -4,10 +4,10 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator, Callable
 
-from greenroom.core.chores import telling
-from greenroom.core.documents import given
+from greenroom.core.aio.tasks import telling
 from greenroom.core.errors import Fault, refuse
-from greenroom.core.reports import unreported
+from greenroom.core.io.proto_json import given
+from greenroom.core.progress import unreported
 from greenroom.core.settings import Settings
 from greenroom.engine.device import DeviceThread
 from greenroom.engine.engine import CHUNK_TOKENS, Engine
@@ -16,12 +16,12 @@ from greenroom.engine.request import Request, Sampling, Sequence
 from greenroom.engine.rewards import likelihood
 from greenroom.formats import footprint, profiles
 from greenroom.formats.checkpoint import ADAPTER_WEIGHTS, inspect
+from greenroom.predictor.activity import Traffic
 from greenroom.predictor.external import External
 from greenroom.predictor.rewards import Rewards
 from greenroom.predictor.sampler import REASONS, Sampler, Tell
 from greenroom.predictor.servers import Child, answers
 from greenroom.predictor.tasks import task_of
-from greenroom.predictor.traffic import Traffic
 from greenroom.prompts.prompter import Prompter
 from greenroom.prompts.script import as_conversation
 from greenroom.prompts.spec import reward_of, with_defaults
@@ -29,7 +29,7 @@ from greenroom.stores.source import Source
 from greenroom.v1.generation_pb2 import Candidate, Reply, ReplyUpdate
 from greenroom.v1.predictor_pb2 import PredictRequest
 from greenroom.v1.submission_pb2 import Spec
-from greenroom.workers.turns import DeviceTurn
+from greenroom.workers.device_lock import DeviceTurn
 
 
 class Model:

@@ -8,10 +8,10 @@ import logging
 import os
 import sys
 
-from greenroom.core.chores import interrupted_by, signalled
+from greenroom.core.aio.tasks import interrupted_by, signalled
 from greenroom.core.errors import explain
 from greenroom.core.settings import Settings, load_settings
-from greenroom.core.telemetry import exposing_metrics, log_to
+from greenroom.core.telemetry.setup import exposing_metrics, log_to
 from greenroom.kube.pods import PREDICTOR_VARIABLE
 from greenroom.rpc.server import Service, serving
 from greenroom.stores.artifacts import local_copy

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import torch
 
-from greenroom.core.documents import given
 from greenroom.core.errors import BadInput, Fault, all_of, refuse
+from greenroom.core.io.proto_json import given
 from greenroom.core.settings import Settings
 from greenroom.engine.device import DeviceThread
 from greenroom.engine.rewards import Classifier

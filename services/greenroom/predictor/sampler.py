@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
-from greenroom.core.chores import together
+from greenroom.core.aio.tasks import together
 from greenroom.engine.request import News, Request, Sampling, Sequence
 from greenroom.prompts import reasoning
 from greenroom.prompts.reasoning import Tags

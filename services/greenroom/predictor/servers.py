@@ -11,8 +11,8 @@ from pathlib import Path
 
 import httpx2
 
-from greenroom.core import disk
 from greenroom.core.errors import GreenroomError, Unavailable, WrongState
+from greenroom.core.io import disk
 from greenroom.core.settings import Server, Settings
 from greenroom.rpc.credentials import showing
 from greenroom.workers import processes

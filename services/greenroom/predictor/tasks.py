@@ -1,7 +1,7 @@
 """From a request to the tokens that the engine reads and the way that it samples, within the model's context."""
 
-from greenroom.core.documents import given, to_document
 from greenroom.core.errors import ContextTooLong, Fault, refuse
+from greenroom.core.io.proto_json import given, to_document
 from greenroom.core.settings import Settings
 from greenroom.engine.request import Sampling
 from greenroom.formats.config import ModelConfig

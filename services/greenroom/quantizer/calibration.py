@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from greenroom.core import disk
 from greenroom.core.errors import WrongState
+from greenroom.core.io import disk
 from greenroom.core.names import fingerprint
-from greenroom.core.reports import Report
+from greenroom.core.progress import Report
 from greenroom.engine.linear import Quantized
 from greenroom.engine.weights import Modules
 from greenroom.formats.profiles import Profile

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from greenroom.core import disk
-from greenroom.core.documents import to_document
 from greenroom.core.errors import BadInput, WrongState
-from greenroom.core.reports import Report
+from greenroom.core.io import disk
+from greenroom.core.io.proto_json import to_document
+from greenroom.core.progress import Report
 from greenroom.core.settings import Settings
 from greenroom.formats.profiles import AUTO, canonical, kl_limit, over_limit
 from greenroom.quantizer import plan

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from greenroom.core import disk
+from greenroom.core.io import disk
 from greenroom.stores.store import Store
 from greenroom.v1.resources_pb2 import File
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from greenroom.core.errors import WrongState
-from greenroom.core.reports import Report
+from greenroom.core.progress import Report
 from greenroom.engine.linear import rounds_inputs
 from greenroom.engine.loading import Reader
 from greenroom.engine.weights import Modules

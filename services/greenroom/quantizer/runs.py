@@ -7,12 +7,12 @@ from collections.abc import AsyncIterator
 import sqlalchemy as sa
 from google.protobuf import json_format
 
-from greenroom.core import disk
-from greenroom.core.chores import stop
-from greenroom.core.database import Database
+from greenroom.core.aio.tasks import stop
+from greenroom.core.db.database import Database
 from greenroom.core.errors import BadInput, NotFound, WrongState, refuse
+from greenroom.core.io import disk
 from greenroom.core.names import fingerprint
-from greenroom.core.reports import Report
+from greenroom.core.progress import Report
 from greenroom.formats.checkpoint import Checkpoint, as_merged, files_hash
 from greenroom.formats.profiles import canonical, name_faults
 from greenroom.kube.launching import launcher

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
 
-from greenroom.core.database import Database
+from greenroom.core.db.database import Database
 from greenroom.quantizer.runs import Runs
 from greenroom.rpc.server import Host, Service
 from greenroom.v1 import quantizer_pb2 as pb

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from greenroom.core.errors import Aborted
-from greenroom.core.reports import Report
+from greenroom.core.progress import Report
 from greenroom.core.settings import Settings
 from greenroom.formats.checkpoint import CONFIG, INDEX
 from greenroom.formats.profiles import Profile

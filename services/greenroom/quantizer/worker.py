@@ -2,7 +2,7 @@
 
 from google.protobuf import json_format
 
-from greenroom.core import disk
+from greenroom.core.io import disk
 from greenroom.quantizer import plan
 from greenroom.quantizer.quantize import Job, quantize
 from greenroom.stores.artifacts import JOURNAL, draft_prefix

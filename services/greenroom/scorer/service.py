@@ -7,20 +7,20 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from greenroom.core.database import Database
+from greenroom.core.db.database import Database
 from greenroom.core.names import PEOPLE
-from greenroom.core.reports import Report, unreported
+from greenroom.core.progress import Report, unreported
 from greenroom.rpc.policy import MAX_MESSAGE_BYTES, page_size
 from greenroom.rpc.progress import Operation
 from greenroom.rpc.server import Host, Service
-from greenroom.scorer.bench import Bench
-from greenroom.scorer.imports import Imports
-from greenroom.scorer.judges.choice import download
 from greenroom.scorer.judges.judge import context_of
-from greenroom.scorer.ledger import Ledger
-from greenroom.scorer.outcomes import EXACT_VOTES
-from greenroom.scorer.safety import Scoring
-from greenroom.scorer.vote_sources import VoteSources
+from greenroom.scorer.judges.pool import Bench
+from greenroom.scorer.judges.registry import download
+from greenroom.scorer.safety.scoring import Scoring
+from greenroom.scorer.votes.imports import Imports
+from greenroom.scorer.votes.outcomes import EXACT_VOTES
+from greenroom.scorer.votes.repository import Ledger
+from greenroom.scorer.votes.sources import VoteSources
 from greenroom.v1 import arena_pb2 as arena
 from greenroom.v1 import scorer_pb2 as pb
 from greenroom.v1 import scorer_pb2_grpc as stubs
@@ -29,7 +29,7 @@ from greenroom.workers.budget import Budget
 from greenroom.workers.devices import find_hardware
 
 if TYPE_CHECKING:
-    from greenroom.scorer.standings import Standings
+    from greenroom.scorer.ratings.cache import Standings
 
 
 WARM_SECONDS = 10
@@ -44,7 +44,7 @@ class Scorer(stubs.ScorerServiceServicer):
 
     @functools.cached_property
     def _standings(self) -> "Standings":
-        from greenroom.scorer.standings import Standings  # SciPy would slow every start of the mesh
+        from greenroom.scorer.ratings.cache import Standings  # SciPy would slow every start of the mesh
 
         return Standings(self._database, self._ledger, self._sources)
 

@@ -7,14 +7,14 @@ from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from greenroom.core.documents import given
+from greenroom.core.io.proto_json import given
 from greenroom.rpc.server import Host, Service, serving
-from greenroom.scorer.judges.choice import Choice, load
 from greenroom.scorer.judges.judge import Item, Judge, decide
+from greenroom.scorer.judges.registry import Choice, load
 from greenroom.v1 import judge_pb2 as pb
 from greenroom.v1 import judge_pb2_grpc as stubs
 from greenroom.workers import child
-from greenroom.workers.turns import DeviceTurn
+from greenroom.workers.device_lock import DeviceTurn
 
 
 class Judging(stubs.JudgeServiceServicer):

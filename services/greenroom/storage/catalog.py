@@ -5,9 +5,9 @@ import time
 
 import sqlalchemy as sa
 
-from greenroom.core.database import Database
-from greenroom.core.locks import KeyedLocks
-from greenroom.core.loops import for_each
+from greenroom.core.aio.locks import KeyedLocks
+from greenroom.core.aio.loops import for_each
+from greenroom.core.db.database import Database
 from greenroom.storage import drafts
 from greenroom.storage.owner_marks import OwnerMarks
 from greenroom.storage.tables import holds

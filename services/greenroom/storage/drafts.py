@@ -5,8 +5,8 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from greenroom.core.documents import to_document
 from greenroom.core.errors import BadInput, Damaged, NotFound
+from greenroom.core.io.proto_json import to_document
 from greenroom.stores import artifacts
 from greenroom.stores.store import Entry, Store
 from greenroom.v1.resources_pb2 import Draft, File, Receipt

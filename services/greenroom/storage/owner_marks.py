@@ -5,7 +5,7 @@ from pathlib import Path
 
 import sqlalchemy as sa
 
-from greenroom.core.database import Database
+from greenroom.core.db.database import Database
 from greenroom.storage.tables import holds, mesh_id
 from greenroom.stores.artifacts import OWNERS
 from greenroom.stores.store import Store

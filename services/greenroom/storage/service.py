@@ -9,10 +9,10 @@ from typing import Any
 
 from google.protobuf.empty_pb2 import Empty
 
-from greenroom.core import disk
-from greenroom.core.database import Database
+from greenroom.core.aio.locks import KeyedLocks
+from greenroom.core.db.database import Database
 from greenroom.core.errors import NotFound
-from greenroom.core.locks import KeyedLocks
+from greenroom.core.io import disk
 from greenroom.core.names import resource_id
 from greenroom.rpc.server import Host, Service
 from greenroom.storage import drafts

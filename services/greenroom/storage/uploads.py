@@ -3,9 +3,9 @@
 import threading
 from pathlib import Path
 
-from greenroom.core import disk
 from greenroom.core.errors import Aborted, BadInput, Exhausted, NotFound, WrongState
-from greenroom.core.figures import byte_size
+from greenroom.core.formatting import byte_size
+from greenroom.core.io import disk
 from greenroom.core.settings import Settings
 from greenroom.storage.drafts import check_names
 from greenroom.stores import artifacts

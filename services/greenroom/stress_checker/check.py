@@ -3,9 +3,9 @@
 import statistics
 import time
 
-from greenroom.core.documents import given
 from greenroom.core.errors import OUTAGES, GreenroomError, TimedOut, Unavailable
-from greenroom.core.reports import Report
+from greenroom.core.io.proto_json import given
+from greenroom.core.progress import Report
 from greenroom.core.statistics import percentiles
 from greenroom.prompts.replies import chosen, why_empty
 from greenroom.prompts.spec import DEFAULT_PARAMS

@@ -4,11 +4,11 @@ import asyncio
 import contextvars
 import time
 
-from greenroom.core.chores import stop
+from greenroom.core.aio.tasks import stop
 from greenroom.core.errors import Aborted, GreenroomError
-from greenroom.core.reports import Report
+from greenroom.core.progress import Report
 from greenroom.prompts.spec import DEFAULT_PARAMS
-from greenroom.rpc.background import Background
+from greenroom.rpc.preemptible import Background
 from greenroom.rpc.server import Host
 from greenroom.rpc.status import translated
 from greenroom.stress_checker.conversations import unseen_conversation

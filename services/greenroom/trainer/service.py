@@ -11,25 +11,25 @@ from typing import Any
 
 from google.protobuf.empty_pb2 import Empty
 
-from greenroom.core.database import Database
+from greenroom.core.db.database import Database
 from greenroom.core.errors import BadInput, Fault
 from greenroom.rpc.policy import hub_token, paged
 from greenroom.rpc.server import Host, Service
 from greenroom.rpc.status import translated
 from greenroom.stores.store import open_store
-from greenroom.trainer import preflight
-from greenroom.trainer.agent import Agent
-from greenroom.trainer.claims import Claims
-from greenroom.trainer.crew import Crew
-from greenroom.trainer.inputs import Inputs
-from greenroom.trainer.lifecycle import Lifecycle
-from greenroom.trainer.memory import Machine
-from greenroom.trainer.orders import Orders
-from greenroom.trainer.outbox import Desk
+from greenroom.trainer.agent.agent import Agent
+from greenroom.trainer.agent.reporter import Desk
+from greenroom.trainer.jobs.leases import Claims
+from greenroom.trainer.jobs.lifecycle import Lifecycle
+from greenroom.trainer.jobs.placement import described
+from greenroom.trainer.jobs.records import is_active
+from greenroom.trainer.jobs.repository import Orders
+from greenroom.trainer.jobs.worker_registry import Crew
 from greenroom.trainer.panels import preflight as panel_preflight
-from greenroom.trainer.panels.panels import Panels
-from greenroom.trainer.placement import described
-from greenroom.trainer.records import is_active
+from greenroom.trainer.panels.lifecycle import Panels
+from greenroom.trainer.preflight import checks
+from greenroom.trainer.preflight.inputs import Inputs
+from greenroom.trainer.preflight.memory import Machine
 from greenroom.v1 import job_pb2 as jobs
 from greenroom.v1 import panel_pb2 as panels
 from greenroom.v1 import trainer_pb2 as pb
@@ -53,11 +53,11 @@ class Trainer(stubs.TrainerServiceServicer):
     async def CreateTrainingJob(self, request: jobs.CreateTrainingJobRequest, context: Any) -> jobs.Job:
         with tempfile.TemporaryDirectory(dir=self._settings.home / "run") as scratch:
             arguments = request, self._inputs(request, context), await self._machines(), Path(scratch)
-            return await self._create(await asyncio.to_thread(preflight.training, *arguments), request, context)
+            return await self._create(await asyncio.to_thread(checks.training, *arguments), request, context)
 
     async def CreateMergeJob(self, request: jobs.CreateMergeJobRequest, context: Any) -> jobs.Job:
         arguments = request, self._inputs(request, context), described(self._devices)
-        return await self._create(await asyncio.to_thread(preflight.merge, *arguments), request, context)
+        return await self._create(await asyncio.to_thread(checks.merge, *arguments), request, context)
 
     async def _machines(self) -> list[Machine]:
         return [described(self._devices), *[[*worker.devices] for worker in await self._crew.present()]]
@@ -69,7 +69,7 @@ class Trainer(stubs.TrainerServiceServicer):
         loop = asyncio.get_running_loop()
         return Inputs(self._settings, hub_token(context), request.uploads, job_of)
 
-    async def _create(self, checked: preflight.Checked, request: Any, context: Any) -> jobs.Job:
+    async def _create(self, checked: checks.Checked, request: Any, context: Any) -> jobs.Job:
         order = checked.order if request.validate_only else await self._lifecycle.create(checked, hub_token(context))
         return order.job
 

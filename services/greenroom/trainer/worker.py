@@ -1,6 +1,6 @@
 """The process that runs one claim of a job."""
 
-from greenroom.trainer.shift import Shift
+from greenroom.trainer.job_context import Shift
 from greenroom.workers import child
 
 

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from greenroom.client.specs import parse_spec, with_changes
-from greenroom.core.documents import to_document
 from greenroom.core.errors import BadInput
-from greenroom.core.parsing import MAX_DOCUMENT_BYTES, read_document
+from greenroom.core.io.parsing import MAX_DOCUMENT_BYTES, read_document
+from greenroom.core.io.proto_json import to_document
 from greenroom.v1.submission_pb2 import Spec, Stage, Submission
 
 YAML = 'Profile: none\n\ngeneration_params:\n  min_p: 1e-2\n  stopping_words: ["\\n", "é"]\n'

@@ -4,20 +4,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from greenroom.core import figures, names
+from greenroom.core import formatting, names
 from tests.support.published import RECORDS
 
 
 @pytest.mark.parametrize("record", RECORDS, ids=lambda record: record.group)
 def test_published_groups_and_sizes(record):
-    assert (names.model_group(record.repo), figures.model_size(record.parameters)) == (record.group, record.size)
+    assert (names.model_group(record.repo), formatting.model_size(record.parameters)) == (record.group, record.size)
 
 
 @pytest.mark.parametrize(
     ("count", "size"), [(134_515_008, "135M"), (999_499_999, "999M"), (999_600_000, "1B"), (54_321, "54K"), (7, "7")]
 )
 def test_sizes_take_the_largest_unit(count, size):
-    assert figures.model_size(count) == size
+    assert formatting.model_size(count) == size
 
 
 def test_slugs():

@@ -5,8 +5,8 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from greenroom.core.errors import BadInput
+from greenroom.engine.hf_runner import PlainRunner
 from greenroom.engine.loading import load_runner
-from greenroom.engine.plain import PlainRunner
 from greenroom.engine.request import Request, Sampling
 from greenroom.engine.runner import FastRunner
 from tests.support.engines import NO_TEXT, Recording, run_together

@@ -7,8 +7,8 @@ import pytest
 import torch
 from tokenizers.decoders import ByteFallback
 
+from greenroom.engine.detokenizer import Transcript
 from greenroom.engine.request import Request, Sampling
-from greenroom.engine.transcript import Transcript
 from tests.support.engines import Scripted, run_together
 
 PIECES = [b"</s>", b"<|eot|>", b"Hi", b" Yo", b"u:", b" there", b"\n", b".", b"\xf0\x9f", b"\x99", b"\x82 Y", b"ou"]

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from greenroom.kernels import reference_layer as reference
-from greenroom.kernels.cpu import attention, likeliest, pointwise, vectors
+from greenroom.kernels.cpu import attention, pointwise, topk, vectors
 from greenroom.kernels.paging import GROUP, PAGE, Plan, pages_for
 from tests.support.kernels import ROOT, interpreted, needs_gpu, needs_triton
 
@@ -93,12 +93,12 @@ def test_the_pointwise_kernels():
 def test_the_likeliest_tokens_are_those_that_torch_finds():
     logits = torch.randn(3, 1001, generator=torch.Generator().manual_seed(0)) * 30 - torch.tensor([[0], [500], [0]])
     logits[2, ::2] = -torch.inf
-    values, tokens = likeliest.likeliest(logits.numpy(), 40)
+    values, tokens = topk.likeliest(logits.numpy(), 40)
     assert (values.tolist(), tokens.tolist()) == tuple(part.tolist() for part in logits.topk(40))
-    torch.testing.assert_close(torch.from_numpy(likeliest.log_sum_exp(logits.numpy())), logits.logsumexp(-1))
+    torch.testing.assert_close(torch.from_numpy(topk.log_sum_exp(logits.numpy())), logits.logsumexp(-1))
     for bad in (torch.nan, -torch.nan, torch.inf):
         logits[0, 5] = bad
-        assert not np.isfinite(likeliest.log_sum_exp(logits.numpy())[0])
+        assert not np.isfinite(topk.log_sum_exp(logits.numpy())[0])
 
 
 @pytest.mark.skipif(not vectors.HAS_PAIR_DOT, reason="the other tests already run without those instructions")

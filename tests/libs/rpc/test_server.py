@@ -18,7 +18,7 @@ from starlette.responses import JSONResponse
 
 from greenroom.core.errors import BadInput
 from greenroom.core.settings import Settings
-from greenroom.protocols.doorman import Doorman
+from greenroom.protocols.origin_check import Doorman
 from greenroom.rpc.listening import check_exposure
 from greenroom.rpc.policy import channel_options
 from greenroom.rpc.progress import Operation

@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from greenroom.core import disk
 from greenroom.core.errors import Unavailable, WrongState
+from greenroom.core.io import disk
 from greenroom.core.settings import Settings
 from greenroom.stores.store import open_store
 

@@ -12,11 +12,11 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 
-from greenroom.core import disk
-from greenroom.core.chores import interrupted_by
+from greenroom.core.aio.tasks import interrupted_by
 from greenroom.core.cluster.tables import locks, replicas
-from greenroom.core.database import Database
+from greenroom.core.db.database import Database
 from greenroom.core.errors import Unavailable, WrongState
+from greenroom.core.io import disk
 from greenroom.core.settings import Settings
 
 log = logging.getLogger(__name__)

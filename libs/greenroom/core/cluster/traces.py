@@ -10,10 +10,10 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, Spa
 from sqlalchemy.dialects.postgresql import insert
 
 from greenroom.core.cluster.tables import spans, traces
+from greenroom.core.db.postgres import Postgres
 from greenroom.core.errors import Unavailable
-from greenroom.core.postgres import Postgres
 from greenroom.core.settings import Settings
-from greenroom.core.traces import MAX_TRACE_BYTES, Traces, as_message
+from greenroom.core.telemetry.traces import MAX_TRACE_BYTES, Traces, as_message
 from greenroom.v1.submission_pb2 import Span
 
 KEPT_SECONDS = 30 * 24 * 3600

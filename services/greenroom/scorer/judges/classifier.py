@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 import transformers
 
-from greenroom.engine.plain import pretrained
+from greenroom.engine.hf_runner import pretrained
 from greenroom.engine.rewards import log_odds
 from greenroom.engine.weights import float_type
 from greenroom.formats.checkpoint import Checkpoint
@@ -15,7 +15,7 @@ from greenroom.prompts.tokenizer import Tokenizer
 from greenroom.scorer.judges.judge import Item
 from greenroom.scorer.judges.windows import run_unpadded, spans
 from greenroom.v1 import generation_pb2 as generation
-from greenroom.workers.turns import Turn
+from greenroom.workers.device_lock import Turn
 
 MAX_WINDOW, SLACK = 512, 8  # for special tokens, and words that a cut has split
 

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 
 import torch
 
-from greenroom.core.reports import unreported
+from greenroom.core.progress import unreported
 from greenroom.engine.loading import load_reader, log_probabilities
 from greenroom.engine.weights import RoundedWeights
 from greenroom.formats.checkpoint import Checkpoint
 from greenroom.prompts.tokenizer import Tokenizer
 from greenroom.scorer.judges.judge import Item
 from greenroom.scorer.repetition import repeats
-from greenroom.workers.turns import Turn
+from greenroom.workers.device_lock import Turn
 
 CONTEXT_TOKENS, STEP = 192, 256
 REPEAT = -6.0  # the most that a repeated token's log-probability counts for: to a language model, a loop is very likely

@@ -7,11 +7,11 @@ import json
 import re
 from collections.abc import Sequence
 
-from greenroom.core.chores import together
+from greenroom.core.aio.tasks import together
 from greenroom.core.endpoints import key_header
 from greenroom.core.errors import OUTAGES, GreenroomError, WrongState
 from greenroom.core.settings import Settings
-from greenroom.protocols.outside import Caller, Server
+from greenroom.protocols.endpoint_client import Caller, Server
 from greenroom.scorer.judges.judge import Item
 
 AT_ONCE = 4

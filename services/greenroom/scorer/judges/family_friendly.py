@@ -8,13 +8,13 @@ import torch
 import transformers
 from torch import Tensor
 
-from greenroom.engine.graft import round_products
-from greenroom.engine.plain import pretrained
+from greenroom.engine.hf_quantized import round_products
+from greenroom.engine.hf_runner import pretrained
 from greenroom.formats.checkpoint import Checkpoint
 from greenroom.formats.classifier import as_folder
 from greenroom.scorer.judges.judge import Item
 from greenroom.scorer.judges.windows import run_unpadded, spans
-from greenroom.workers.turns import Turn
+from greenroom.workers.device_lock import Turn
 
 WINDOW = 96  # tokens; in a longer one, a single bad sentence drowns
 LAYERS = (2, 4, 6, 8, 10, 12)  # the last knows what a text is about, and the middle ones in what words

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from greenroom.core.errors import WrongState
-from greenroom.workers.turns import Turn
+from greenroom.workers.device_lock import Turn
 
 BATCH_TOKENS, OVERLAP = 512, 0.125
 

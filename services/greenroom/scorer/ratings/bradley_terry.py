@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse, special
 from scipy.sparse.csgraph import connected_components
 
-from greenroom.scorer.ratings.votes import Array, Votes
+from greenroom.scorer.votes.arrays import Array, Votes
 
 MEAN, SCALE = 1000.0, 400 / math.log(10)
 PRIOR_DEVIATION = 400 / SCALE

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from greenroom.scorer.outcomes import MAX_MODELS
 from greenroom.scorer.ratings import reports
-from greenroom.scorer.ratings.votes import Votes
+from greenroom.scorer.votes.arrays import Votes
+from greenroom.scorer.votes.outcomes import MAX_MODELS
 from greenroom.v1.arena_pb2 import Leaderboard
 
 

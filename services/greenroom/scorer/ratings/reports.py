@@ -8,11 +8,11 @@ import numpy as np
 
 from greenroom.core.errors import BadInput, Fault, NotFound
 from greenroom.core.settings import unknown_key
-from greenroom.scorer.outcomes import MAX_MODELS
 from greenroom.scorer.ratings.bradley_terry import rate
-from greenroom.scorer.ratings.sequential import RISK, Evidence
-from greenroom.scorer.ratings.votes import Votes
+from greenroom.scorer.ratings.sequential_test import RISK, Evidence
 from greenroom.scorer.repetition import repetition
+from greenroom.scorer.votes.arrays import Votes
+from greenroom.scorer.votes.outcomes import MAX_MODELS
 from greenroom.v1.arena_pb2 import Battle, Comparison, Leaderboard, Side
 
 EXAMPLES, EXAMPLE_TURNS = 3, 2

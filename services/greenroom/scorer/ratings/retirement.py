@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from greenroom.scorer.ratings.reports import comparison
-from greenroom.scorer.ratings.sequential import RISK, Evidence
-from greenroom.scorer.ratings.votes import Votes
+from greenroom.scorer.ratings.sequential_test import RISK, Evidence
+from greenroom.scorer.votes.arrays import Votes
 from greenroom.v1.arena_pb2 import Comparison, Leaderboard, Spared
 
 

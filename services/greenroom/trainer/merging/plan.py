@@ -13,7 +13,7 @@ from greenroom.formats.layout import LAYER, MAX_NAMED
 from greenroom.formats.recipe import DTYPES, PARAMETERS, Recipe, Slice, Source, value_of
 from greenroom.formats.tensors import FLOATS, Tensor
 from greenroom.prompts.tokenizer import Tokenizer
-from greenroom.trainer.folders import DTYPE_NAMES, THREADS
+from greenroom.trainer.model_writer import DTYPE_NAMES, THREADS
 
 RUNTIME_BYTES = 256 * MIB
 Models = Mapping[str, Checkpoint]

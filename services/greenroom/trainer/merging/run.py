@@ -8,16 +8,16 @@ from pathlib import Path
 from google.protobuf import json_format
 
 from greenroom.core.errors import BadInput, Fault, WrongState
-from greenroom.core.reports import Report
+from greenroom.core.progress import Report
 from greenroom.formats.reading import Reading
 from greenroom.formats.recipe import parse_recipe
 from greenroom.formats.tensors import FLOATS, Tensor
 from greenroom.kernels.cpu.floats import Array, all_finite
-from greenroom.trainer.folders import write_model
-from greenroom.trainer.inputs import describe
-from greenroom.trainer.merging.blending import blend
+from greenroom.trainer.job_context import Shift
 from greenroom.trainer.merging.plan import Models, Plan, plan
-from greenroom.trainer.shift import Shift
+from greenroom.trainer.merging.tensor_merge import blend
+from greenroom.trainer.model_writer import write_model
+from greenroom.trainer.preflight.inputs import describe
 from greenroom.v1.trainer_pb2 import News
 
 

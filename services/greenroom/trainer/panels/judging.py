@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import grpc
 from tenacity import Retrying
 
-from greenroom.core import retries
+from greenroom.core.aio import retries
 from greenroom.core.errors import WrongState
 from greenroom.core.sequences import batched
 from greenroom.core.settings import Settings

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from greenroom.stores.artifacts import draft_of
-from greenroom.trainer.shift import Shift
+from greenroom.trainer.job_context import Shift
 from greenroom.v1.trainer_pb2 import News, Order
 
 VALUE = "phase.json"

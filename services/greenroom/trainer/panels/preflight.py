@@ -8,23 +8,24 @@ from pathlib import Path
 
 import numpy as np
 
-from greenroom.core.documents import given
 from greenroom.core.errors import BadInput, Fault, gathering, refuse
-from greenroom.core.figures import model_size
+from greenroom.core.formatting import model_size
+from greenroom.core.io.proto_json import given
+from greenroom.core.io.validation import violations
 from greenroom.core.names import fingerprint
-from greenroom.core.validation import violations
 from greenroom.formats.checkpoint import Checkpoint, content_of
 from greenroom.formats.families import QUANTIZABLE
 from greenroom.prompts import samples
 from greenroom.prompts import spec as generation
 from greenroom.prompts.prompter import Prompter
 from greenroom.prompts.reasoning import left_open_by
-from greenroom.trainer import records, specs
-from greenroom.trainer.inputs import Inputs
-from greenroom.trainer.memory import Load, Machine, memory_faults
+from greenroom.trainer.jobs import records
 from greenroom.trainer.panels.arms import Standing, aim_of
 from greenroom.trainer.panels.records import BASE
-from greenroom.trainer.preflight import VERSION, Checked, artifacts_of, base_faults, can_quantize
+from greenroom.trainer.preflight import specs
+from greenroom.trainer.preflight.checks import VERSION, Checked, artifacts_of, base_faults, can_quantize
+from greenroom.trainer.preflight.inputs import Inputs
+from greenroom.trainer.preflight.memory import Load, Machine, memory_faults
 from greenroom.v1.generation_pb2 import GenerationParams
 from greenroom.v1.job_pb2 import Job, TrainSpec, Worker
 from greenroom.v1.panel_pb2 import CreatePanelRequest, PanelSpec

@@ -3,9 +3,9 @@
 import statistics
 from collections.abc import Sequence
 
-from greenroom.core.documents import given, word
+from greenroom.core.io.proto_json import given, word
 from greenroom.core.names import panel_id_of
-from greenroom.trainer.records import is_active
+from greenroom.trainer.jobs.records import is_active
 from greenroom.v1.job_pb2 import Job
 from greenroom.v1.panel_pb2 import Panel, Round
 from greenroom.v1.submission_pb2 import Failure

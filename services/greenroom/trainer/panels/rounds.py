@@ -9,18 +9,18 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from greenroom.core.documents import given
+from greenroom.core.io.proto_json import given
 from greenroom.formats import footprint
 from greenroom.prompts.prompter import Prompter
-from greenroom.trainer.panels import scores, tuning
+from greenroom.trainer.job_context import Shift
+from greenroom.trainer.panels import round_training, scores
 from greenroom.trainer.panels.arms import Array, aim_of
 from greenroom.trainer.panels.judging import judge
 from greenroom.trainer.panels.phases import Phases
 from greenroom.trainer.panels.preflight import PROMPTS
 from greenroom.trainer.panels.records import merit
 from greenroom.trainer.panels.sampler import Reply, Sampler
-from greenroom.trainer.shift import Shift
-from greenroom.trainer.training.base import Base
+from greenroom.trainer.training.base_model import Base
 from greenroom.trainer.training.run import base_of, explained
 from greenroom.v1.generation_pb2 import GenerationParams
 from greenroom.v1.panel_pb2 import PanelSpec, Round
@@ -42,7 +42,7 @@ def run_chain(shift: Shift) -> None:
         rounds = [*shift.order.chain.rounds]
         rounds += map(chain.play, range(len(rounds) + 1, shift.order.chain.num_rounds + 1))
         base.lay_out(shift.report)  # again, since a download may have been collected meanwhile
-        shift.send(News(result=tuning.result(shift, base, chain.model_after(max(rounds, key=merit).round))))
+        shift.send(News(result=round_training.result(shift, base, chain.model_after(max(rounds, key=merit).round))))
 
 
 class Chain:
@@ -76,10 +76,14 @@ class Chain:
         aim = aim_of(self._shift.order.chain.arm, scores.standing(self._names, own, base_scores[prompts]))
         pairs = scores.pairs(own / scores.spread(base_scores), aim)
         lessons = [
-            tuning.Lesson(self._tokens(prompts[at]), replies[at][won].token_ids, replies[at][lost].token_ids, target)
+            round_training.Lesson(
+                self._tokens(prompts[at]), replies[at][won].token_ids, replies[at][lost].token_ids, target
+            )
             for at, won, lost, target in pairs
         ]
-        train = functools.partial(tuning.train, self._shift, self._base, number, lessons, self.model_after(number - 1))
+        train = functools.partial(
+            round_training.train, self._shift, self._base, number, lessons, self.model_after(number - 1)
+        )
         loss = self._own.once(number, "train", train)
 
         held_out = self._sampled(number, "evaluate", self._held_out, number)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from safetensors.torch import load_file
 
-from greenroom.core.documents import to_document
+from greenroom.core.io.proto_json import to_document
 from greenroom.engine.engine import CHUNK_TOKENS, complete
 from greenroom.engine.loading import load_reader, log_probabilities, runner_of
 from greenroom.engine.request import Request, Sampling
@@ -18,9 +18,9 @@ from greenroom.formats.checkpoint import ADAPTER_WEIGHTS, CONFIG
 from greenroom.formats.tensors import Tensor
 from greenroom.prompts.tokenizer import Tokenizer
 from greenroom.stores.source import ADAPTER_CONFIG
-from greenroom.trainer.training.base import Base
+from greenroom.trainer.training.base_model import Base
 from greenroom.v1.generation_pb2 import GenerationParams
-from greenroom.workers.turns import Turn
+from greenroom.workers.device_lock import Turn
 
 REPLIES_AT_ONCE = 64
 

@@ -10,18 +10,18 @@ import torch
 from torch import Tensor
 
 from greenroom.core.errors import WrongState
-from greenroom.core.reports import Report
+from greenroom.core.progress import Report
 from greenroom.trainer.data.examples import Batches, Examples, micro_batches
-from greenroom.trainer.specs import REWARD, SFT
+from greenroom.trainer.preflight.specs import REWARD, SFT
 from greenroom.trainer.training import losses
-from greenroom.trainer.training.learner import Learner
+from greenroom.trainer.training.distributed import Ranks
+from greenroom.trainer.training.logprobs import Reading
+from greenroom.trainer.training.lr_schedule import learning_rate
 from greenroom.trainer.training.packing import Pack
-from greenroom.trainer.training.ranks import Ranks
-from greenroom.trainer.training.reader import Reading
-from greenroom.trainer.training.schedule import learning_rate
+from greenroom.trainer.training.train_state import Learner
 from greenroom.v1.job_pb2 import TrainSpec
 from greenroom.v1.submission_pb2 import Step
-from greenroom.workers.turns import Turn
+from greenroom.workers.device_lock import Turn
 
 # In nats, over the first step's. A pair's loss can fall while both replies turn to nonsense.
 MOST_RISE, MOST_CHOSEN_RISE = 1.0, 3.0

@@ -13,14 +13,14 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from transformers.pytorch_utils import Conv1D
 
 from greenroom.core.errors import BadInput, Fault
-from greenroom.engine.graft import attention_for
+from greenroom.engine.hf_quantized import attention_for
 from greenroom.engine.linear import Quantized
 from greenroom.formats.checkpoint import ADAPTER_WEIGHTS
 from greenroom.formats.families import QUANTIZABLE
-from greenroom.trainer.specs import REWARD, SFT
+from greenroom.trainer.preflight.specs import REWARD, SFT
 from greenroom.trainer.training import packing
-from greenroom.trainer.training.frozen import QuantizedLinear
-from greenroom.trainer.training.reader import PACKED
+from greenroom.trainer.training.logprobs import PACKED
+from greenroom.trainer.training.quantized_linear import QuantizedLinear
 from greenroom.v1.job_pb2 import TrainSpec
 
 Quantize = Callable[[str, torch.Tensor], Quantized]

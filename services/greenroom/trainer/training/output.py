@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from greenroom.core.errors import WrongState
-from greenroom.core.reports import unreported
-from greenroom.trainer.folders import copy_tokenizer
+from greenroom.core.progress import unreported
+from greenroom.trainer.model_writer import copy_tokenizer
 from greenroom.trainer.training import models
-from greenroom.trainer.training.base import Base
+from greenroom.trainer.training.base_model import Base
 from greenroom.v1.job_pb2 import TrainSpec
 
 TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}

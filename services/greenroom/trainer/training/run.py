@@ -11,15 +11,15 @@ from safetensors.torch import load_file, save_file
 from greenroom.core.errors import Damaged, Exhausted, NotFound, Unavailable
 from greenroom.stores.artifacts import local_copy
 from greenroom.trainer.data.examples import Examples
-from greenroom.trainer.inputs import describe
-from greenroom.trainer.memory import OUT_OF_MEMORY
-from greenroom.trainer.shift import Shift
-from greenroom.trainer.specs import NEED_REFERENCE, REWARD
-from greenroom.trainer.training.base import Base
-from greenroom.trainer.training.learner import Learner
+from greenroom.trainer.job_context import Shift
+from greenroom.trainer.preflight.inputs import describe
+from greenroom.trainer.preflight.memory import OUT_OF_MEMORY
+from greenroom.trainer.preflight.specs import NEED_REFERENCE, REWARD
+from greenroom.trainer.training.base_model import Base
+from greenroom.trainer.training.distributed import Ranks
 from greenroom.trainer.training.loop import Loop
 from greenroom.trainer.training.output import write_output
-from greenroom.trainer.training.ranks import Ranks
+from greenroom.trainer.training.train_state import Learner
 from greenroom.v1.trainer_pb2 import News, Order
 
 REFERENCE = "reference.safetensors"

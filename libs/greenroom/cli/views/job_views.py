@@ -1,0 +1,87 @@
+"""Jobs as a person reads them."""
+
+from collections.abc import Iterable
+
+from rich.console import Group, RenderableType
+
+from greenroom.cli.views.submission_views import local_time, table
+from greenroom.core.formatting import byte_size
+from greenroom.core.io.proto_json import to_document, word
+from greenroom.core.names import SHORT_ID, is_job
+from greenroom.v1.job_pb2 import Job, Queue
+
+SHOWN = ("max_steps", "batch_size", "learning_rate", "lora_rank", "beta", "gamma", "max_length", "seed")
+
+
+def job(record: Job) -> RenderableType:
+    spec, data, last = to_document(record.spec), record.data, record.last_step
+    needs = record.memory_bytes
+    validated = [step for step in record.history if step.HasField("validation_loss")]
+    facts = {
+        "job": record.job_id,
+        "status": word(record, "status") if record.status else "preflight found no faults",
+        "method": record.method,
+        "made from": ", ".join(entry[:SHORT_ID] if is_job(entry) else _short(entry) for entry in record.lineage),
+        "settings": ", ".join(f"{key} {spec[key]:g}" for key in SHOWN if spec[key] is not None),
+        "data": data.rows
+        and f"{data.training_examples} examples and {data.validation_examples} for validation, {data.tokens:,} tokens; "
+        f"{data.truncated} truncated, {data.skipped} skipped",
+        "memory": data.rows and f"about {byte_size(needs['cpu'])} on a CPU, {byte_size(needs['cuda'])} on a GPU",
+        "worker": record.worker and f"{record.worker} ({', '.join(record.devices)}), for {record.seconds:.1f} s",
+        "progress": record.status != Job.STATUS_DONE and _progress(record),
+        "loss": record.history and f"{record.history[0].loss:.4f} to {last.loss:.4f}",
+        "validation": validated
+        and f"loss {validated[-1].validation_loss:.4f}, accuracy {validated[-1].validation_accuracy:.3f}",
+        "checkpoint": record.checkpoints and f"after {record.checkpoints[-1].steps} steps",
+        "output": record.output,
+        "error": record.error.message,
+    }
+    shown = table(("", ""), ((name, value) for name, value in facts.items() if value))
+    shown.columns[0].style = "dim"
+    return shown
+
+
+def jobs(records: Iterable[Job]) -> RenderableType:
+    rows = (
+        (
+            record.job_id[:SHORT_ID],
+            word(record, "status"),
+            record.method,
+            _progress(record) or None,
+            f"{record.last_step.loss:.4f}" if record.HasField("last_step") else None,
+            local_time(record.create_time, "%Y-%m-%d %H:%M"),
+            record.model_name,
+        )
+        for record in records
+    )
+    return table(("job", "status", "method", "progress", "loss", "created", "model"), rows)
+
+
+def queue(found: Queue) -> RenderableType:
+    rows = (
+        (
+            worker.name,
+            device.name,
+            "busy" if device.busy else "idle",
+            byte_size(device.memory_bytes),
+            device.description,
+        )
+        for worker in found.workers
+        for device in worker.devices
+    )
+    workers = table(("worker", "device", "state", "memory", "description"), rows)
+    return Group(
+        jobs(found.jobs) if found.jobs else "no job is queued or running",
+        "",
+        workers if found.workers else "there are no workers; `greenroom worker` starts one",
+    )
+
+
+def _progress(record: Job) -> str:
+    steps = f"{record.last_step.step + 1}/{record.spec.max_steps}" if record.HasField("last_step") else ""
+    return ", ".join(part for part in (steps, record.progress.activity) if part and part != "training")
+
+
+def _short(entry: str) -> str:
+    name, mark, digest = entry.rpartition("@sha256:")
+    return name + mark + digest[:SHORT_ID] if mark else entry

@@ -1,0 +1,1 @@
+"""Building blocks for asyncio code: tasks, locks, retries, batching and periodic loops."""

@@ -1,0 +1,95 @@
+"""What happens around every method of ours: access, validation, error details and metrics."""
+
+import contextlib
+import logging
+import time
+from collections.abc import AsyncIterator
+from typing import Any
+
+import grpc
+from google.protobuf import descriptor_pool
+from opentelemetry.metrics import Meter
+
+from greenroom.core.errors import GreenroomError, refuse
+from greenroom.core.io.validation import violations
+from greenroom.core.telemetry.setup import SECONDS
+from greenroom.rpc import credentials
+from greenroom.rpc.peer_account import Address, require_own_account
+from greenroom.rpc.status import to_error, to_status
+
+log = logging.getLogger(__name__)
+OURS, HEALTH = "/greenroom.", "/grpc.health."
+
+
+class Guard(grpc.aio.ServerInterceptor):
+    def __init__(self, meter: Meter, gate: credentials.Gate) -> None:
+        self.gate = gate
+        self.private_listeners: list[Address] = []  # if there are any, only this process's account is let in
+        self._requests = meter.create_counter("greenroom.requests", "{request}", "Calls, by method and status")
+        self._duration = meter.create_histogram(
+            "greenroom.request.duration", "s", "How long calls took", explicit_bucket_boundaries_advisory=SECONDS
+        )
+
+    async def intercept_service(self, continuation: Any, handler_call_details: Any) -> Any:
+        handler, method = await continuation(handler_call_details), handler_call_details.method
+        if handler is None or method.startswith(HEALTH):  # probes have no token
+            return handler
+
+        async def admitted(request: Any) -> Any:
+            await self.gate.admit(_described(method), _valid(request))
+            return request
+
+        async def unary_unary(request: Any, context: Any) -> Any:
+            async with self._guarded(method, context):
+                return await handler.unary_unary(await admitted(request), context)
+
+        async def stream_unary(requests: Any, context: Any) -> Any:
+            async with self._guarded(method, context) as recheck:
+                valid = credentials.while_valid(aiter(requests), recheck)
+                return await handler.stream_unary((await admitted(request) async for request in valid), context)
+
+        async def unary_stream(request: Any, context: Any) -> AsyncIterator[Any]:
+            async with (
+                self._guarded(method, context) as recheck,
+                contextlib.aclosing(handler.unary_stream(await admitted(request), context)) as responses,
+            ):
+                async for response in credentials.while_valid(responses, recheck):
+                    yield response
+
+        async def stream_stream(requests: Any, context: Any) -> AsyncIterator[Any]:  # only reflection is one
+            async with self._guarded(method, context):
+                async for response in handler.stream_stream(requests, context):
+                    yield response
+
+        wrappers = (unary_unary, stream_unary, unary_stream, stream_stream)
+        return handler._replace(**{w.__name__: w for w in wrappers if getattr(handler, w.__name__)})
+
+    @contextlib.asynccontextmanager
+    async def _guarded(self, method: str, context: Any) -> AsyncIterator[credentials.Recheck | None]:
+        start, status = time.monotonic(), "CANCELLED"
+        try:
+            peer = credentials.address_of(context.peer())
+            if self.private_listeners:
+                require_own_account(peer, self.private_listeners)
+            shown = credentials.Credentials.of(dict(iter(context.invocation_metadata())), peer[0])
+            yield await self.gate.enter(shown, _described(method) if method.startswith(OURS) else None)
+            status = "OK"
+        except Exception as cause:
+            if not isinstance(cause, GreenroomError | grpc.RpcError):
+                log.exception("%s failed", method)
+            error = to_error(cause)
+            status = error.status
+            await context.abort(*to_status(error))
+        finally:
+            labels = {"method": method.removeprefix("/"), "status": status}
+            self._requests.add(1, labels)
+            self._duration.record(time.monotonic() - start, labels)
+
+
+def _described(method: str) -> Any:
+    return descriptor_pool.Default().FindMethodByName(method.removeprefix("/").replace("/", "."))
+
+
+def _valid(request: Any) -> Any:
+    refuse(violations(request))
+    return request

@@ -1,0 +1,1 @@
+"""Aliases such as `production`, their promotions and their challengers."""

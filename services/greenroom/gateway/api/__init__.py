@@ -1,0 +1,1 @@
+"""GatewayService's RPC handlers, one module for each resource."""

@@ -1,0 +1,1 @@
+"""Battles between submissions, their ratings and their retirement."""

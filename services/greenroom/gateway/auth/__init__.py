@@ -1,0 +1,1 @@
+"""Authentication and authorization: tokens, roles, quotas and allowed sources."""

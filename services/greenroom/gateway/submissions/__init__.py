@@ -1,0 +1,1 @@
+"""Submissions: their records, their storage and their lifecycle."""

@@ -1,0 +1,1 @@
+"""Storing, importing and exporting votes."""

@@ -1,0 +1,67 @@
+"""What a job's process has to work with, whether it trains or merges."""
+
+import contextlib
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from google.protobuf import json_format
+
+from greenroom.core.io import disk
+from greenroom.stores.artifacts import draft_of, local_copy
+from greenroom.stores.source import Source, open_source
+from greenroom.v1.resources_pb2 import Draft
+from greenroom.v1.trainer_pb2 import Claim, News, Order
+from greenroom.workers.child import Child
+from greenroom.workers.device_lock import ChatMark, DeviceTurn
+
+POLL_SECONDS = 0.05
+CHAT_PATIENCE_SECONDS = 60  # so that steady chat slows a job down, and does not stop it
+
+
+class Shift:
+    """Of several processes, only the first speaks."""
+
+    def __init__(self, process: Child) -> None:
+        claim, home = json_format.ParseDict(process.job["claim"], Claim()), process.settings.home
+        self.process, self.order, self.scratch, self._hub_token = process, claim.order, process.scratch, claim.hub_token
+        self.panel = claim.panel  # for a chain, its panel's base
+        self._paused, self._chat, self._turn = Path(process.job["paused"]), ChatMark(home), DeviceTurn(home)
+
+    def open(self, model: Order.Input) -> Source:
+        return open_source(model.source, model.revision, self.process.settings, self._hub_token)
+
+    def fetch(self, digest: str) -> Path:
+        """An artifact that holds users' text. A copy of it goes with this process, and into no cache."""
+        return local_copy(digest, self.process.settings, self.scratch)
+
+    def report(self, activity: str, done: int, total: int) -> None:
+        if not self.process.rank:
+            self.process.report(activity, done, total)
+
+    def send(self, news: News) -> None:
+        if not self.process.rank:
+            self.process.send(result=json_format.MessageToDict(news))
+
+    def span(self, name: str) -> contextlib.AbstractContextManager[object]:
+        tracer = self.process.telemetry.tracer
+        return contextlib.nullcontext() if self.process.rank else tracer.start_as_current_span(name)
+
+    def draft(self, folder: Path) -> Draft:
+        """Moves a folder's files into the store."""
+        draft = draft_of(folder, self.process.settings)
+        disk.remove(folder)
+        return draft
+
+    def give_way(self) -> None:
+        """Waits while other work or chat has the device."""
+        deadline = time.monotonic() + CHAT_PATIENCE_SECONDS
+        while self._paused.exists() or (self._chat.is_fresh() and time.monotonic() < deadline):
+            time.sleep(POLL_SECONDS)
+
+    @contextlib.contextmanager
+    def turn(self) -> Iterator[None]:
+        self.give_way()
+        # One of several processes must not keep chat waiting while it waits for the others.
+        with self._turn.held() if self.process.ranks == 1 else contextlib.nullcontext():
+            yield

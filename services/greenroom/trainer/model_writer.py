@@ -1,0 +1,58 @@
+"""Writing a Hugging Face folder a tensor at a time."""
+
+import json
+import shutil
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from greenroom.core.progress import Report
+from greenroom.formats.checkpoint import CONFIG, INDEX, Checkpoint, in_shards, index_of
+from greenroom.formats.classifier import older_vocabularies
+from greenroom.formats.families import Json
+from greenroom.formats.tensors import ITEM_BYTES, Tensor, header
+
+DTYPE_NAMES = {"BF16": "bfloat16", "F16": "float16", "F32": "float32"}
+THREADS = 2
+
+
+def write_model(
+    folder: Path,
+    like: Checkpoint,
+    config: Json,
+    tensors: list[Tensor],
+    make: Callable[[Tensor], NDArray[Any]],
+    shard_bytes: int,
+    report: Report,
+) -> None:
+    """With the tokenizer of `like`. `make` gives a tensor's bytes, and is called from several threads."""
+    folder.mkdir(parents=True, exist_ok=True)
+    shards, places = in_shards(tensors, lambda tensor: tensor.size, shard_bytes), []
+    for name, own in shards.items():
+        own.sort(key=lambda tensor: -ITEM_BYTES[tensor.dtype])  # so that each is aligned
+        offset = (folder / name).write_bytes(header(own))
+        for tensor in own:
+            places.append((tensor, folder / name, offset))
+            offset += tensor.size
+
+    def write(place: tuple[Tensor, Path, int]) -> None:
+        tensor, path, offset = place
+        with path.open("r+b") as file:
+            file.seek(offset)
+            file.write(make(tensor).data)
+
+    with ThreadPoolExecutor(THREADS) as pool:
+        for done, _ in enumerate(pool.map(write, places), 1):
+            report("writing the weights", done, len(places))
+    if len(shards) > 1:
+        (folder / INDEX).write_text(json.dumps(index_of(shards), indent=2))
+    (folder / CONFIG).write_text(json.dumps({k: v for k, v in config.items() if k != "auto_map"}, indent=2))
+    copy_tokenizer(like, folder, report)
+
+
+def copy_tokenizer(checkpoint: Checkpoint, folder: Path, report: Report) -> None:
+    for name in [*checkpoint.side_files, *older_vocabularies(checkpoint)]:
+        shutil.copyfile(checkpoint.source.fetch(name, report), folder / name)

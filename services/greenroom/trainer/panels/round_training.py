@@ -1,0 +1,77 @@
+"""The training phase of a round, and a chain's result."""
+
+import statistics
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from greenroom.core.progress import unreported
+from greenroom.trainer.data.encoding import Tokens
+from greenroom.trainer.data.examples import Examples
+from greenroom.trainer.job_context import Shift
+from greenroom.trainer.preflight.specs import DPO, HTMNPO, SIMPO, steps_of
+from greenroom.trainer.training.base_model import Base
+from greenroom.trainer.training.distributed import Ranks
+from greenroom.trainer.training.loop import Loop
+from greenroom.trainer.training.run import made
+from greenroom.trainer.training.train_state import Learner
+from greenroom.v1.job_pb2 import TrainSpec
+from greenroom.v1.trainer_pb2 import News
+
+
+class Lesson(NamedTuple):
+    """A pair, in the very tokens that were sampled."""
+
+    prompt: list[int]
+    chosen: list[int]
+    rejected: list[int]
+    target: float
+
+
+def train(
+    shift: Shift, base: Base, number: int, lessons: list[Lesson], start: Path | None, folder: Path
+) -> float | None:
+    """Goes on from the last round's weights, with a new optimizer. Returns the mean loss, if there were any pairs."""
+    spec, ranks, losses = TrainSpec(), Ranks(0, 1, torch.device(shift.process.device)), list[float]()
+    spec.CopyFrom(shift.order.job.spec)
+    spec.max_steps = steps_of(spec, len(lessons))
+    spec.checkpoint_every = spec.max_steps + 1
+    spec.seed = int(np.random.SeedSequence([spec.seed, number]).generate_state(1)[0] >> 1)
+    examples = (
+        Examples.of([[_sequence(own.prompt, reply) for reply in own[1:3]] for own in lessons]) if lessons else None
+    )
+
+    def read(learner: Learner) -> Tensor:
+        assert examples
+        return Loop(learner, examples, spec, ranks, shift.turn).read_pairs(unreported)
+
+    # For `dpo` and `htmnpo`, what a round is measured against is the model that it starts from.
+    needs_base = examples and start and spec.method not in (SIMPO, DPO, HTMNPO)
+    reference = read(Learner(base, spec, ranks)) if needs_base else None
+    learner = Learner(base, spec, ranks, start)
+    if examples:
+        loop = Loop(learner, examples, spec, ranks, shift.turn)
+        loop.opponent = loop.opponent if spec.method == SIMPO else read(learner)
+        loop.reference = loop.opponent if reference is None else reference
+        loop.targets = torch.tensor([lesson.target for lesson in lessons])
+        for step in loop.run(lambda _: None):
+            losses.append(step.loss)
+            shift.report(f"round {number}: train", len(losses), spec.max_steps)
+    learner.save_weights(folder, learner.weights())
+    return statistics.mean(losses) if losses else None
+
+
+def result(shift: Shift, base: Base, best: Path | None) -> News.Made:
+    learner = Learner(base, shift.order.job.spec, Ranks(0, 1, torch.device(shift.process.device)), best)
+    weights, adapter = learner.weights(), shift.scratch / "adapter" if shift.order.job.spec.lora_rank else None
+    if adapter:
+        learner.save_weights(adapter, weights)
+    del learner
+    return made(shift, base, weights, adapter)
+
+
+def _sequence(prompt: list[int], reply: list[int]) -> Tokens:
+    return Tokens(prompt + reply, [False] * len(prompt) + [True] * len(reply))

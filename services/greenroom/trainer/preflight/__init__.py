@@ -1,0 +1,1 @@
+"""Validating a job before it is queued."""

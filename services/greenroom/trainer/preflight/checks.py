@@ -1,0 +1,155 @@
+"""Every fault of a job that can be found before it is queued, and the order for one that has none."""
+
+import math
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+from google.protobuf import json_format
+
+from greenroom.core.errors import BadInput, Fault, gathering, refuse
+from greenroom.core.formatting import byte_size, model_size
+from greenroom.core.io.validation import violations
+from greenroom.formats.checkpoint import Checkpoint, content_of
+from greenroom.formats.classifier import reach_of
+from greenroom.formats.config import classifiers
+from greenroom.formats.families import QUANTIZABLE
+from greenroom.formats.profiles import made_with
+from greenroom.formats.recipe import parse_recipe
+from greenroom.prompts.tokenizer import Tokenizer
+from greenroom.stores.artifacts import artifact_prefix, read_artifact
+from greenroom.stores.store import open_store
+from greenroom.trainer.data import examples, rows
+from greenroom.trainer.data.encoding import Encoder
+from greenroom.trainer.jobs import records
+from greenroom.trainer.jobs.placement import devices_for
+from greenroom.trainer.merging import plan
+from greenroom.trainer.preflight.inputs import Inputs, Model
+from greenroom.trainer.preflight.memory import Load, Machine, memory_faults
+from greenroom.trainer.preflight.specs import (
+    LEARNING_RATES,
+    REWARD,
+    default_interval,
+    fit_to_cpu,
+    identity,
+    spec_faults,
+    steps_of,
+    with_defaults,
+)
+from greenroom.v1.job_pb2 import CreateMergeJobRequest, CreateTrainingJobRequest, DataFile, Dataset, Job, TrainSpec
+from greenroom.v1.trainer_pb2 import Order
+
+VERSION = 1  # raise it whenever the same job would give another result
+
+
+class Checked(NamedTuple):
+    order: Order
+    summary: str
+    artifacts: list[str]  # that it reads
+    examples: Path | None = None
+
+
+def training(request: CreateTrainingJobRequest, inputs: Inputs, machines: Sequence[Machine], scratch: Path) -> Checked:
+    spec, faults = with_defaults(request.spec), spec_faults(request.spec)
+    with gathering(faults, "model"):
+        base = inputs.open(request.model, as_classifier=spec.method == REWARD)
+        checkpoint, context = base.checkpoint, base.checkpoint.config.context
+        spec = with_defaults(request.spec, context and reach_of(checkpoint))
+        faults += checkpoint.faults or base_faults(checkpoint, spec)
+        tokenizer = Tokenizer(checkpoint.source)
+    with gathering(faults, "data"):
+        read, notes = rows.without_title(_rows(request.data, inputs, scratch))
+        chosen, warnings = rows.for_method(read, spec.method) if spec.method in LEARNING_RATES else ([], [])
+    refuse(faults)
+
+    spec.base_profile = made_with(checkpoint) if spec.lora_rank and made_with(checkpoint) else spec.base_profile
+    dataset = Dataset(
+        name=Path(request.data.name).name or "data",
+        rows=len(read),
+        sha256=rows.digest(read),
+        warnings=notes + rows.unread_notes(read),
+    )
+    encoder = Encoder(tokenizer, spec, thinks=any(map(rows.has_reasoning, chosen)))
+    made = examples.prepare(chosen, encoder, spec, dataset)
+    dataset.skipped = sum(count for count, _ in warnings)
+    dataset.warnings.extend(f"skipped {count} of {len(read)} rows: {why}" for count, why in warnings)
+    if made.tokens.max() >= (checkpoint.config.vocab_size or math.inf):
+        refuse([Fault("model", f"its tokenizer gives token {made.tokens.max()}, which its embeddings do not have")])
+    spec.max_steps = steps_of(spec, dataset.training_examples)
+    spec.ClearField("epochs")
+    spec.checkpoint_every = spec.checkpoint_every or default_interval(spec.max_steps)
+    fit_to_cpu(spec, request.spec, machines)
+    load = Load(checkpoint, int(made.costs.max()))
+    refuse(violations(spec) + memory_faults(load, spec, machines, can_quantize(checkpoint)))
+
+    content = identity(spec), dataset.sha256, content_of(checkpoint), *encoder.variables.items()
+    job_id = inputs.job_id(request.developer_uid, VERSION, *content)
+    lineage = [*base.lineage, f"{dataset.name}@sha256:{dataset.sha256}"]
+    job = records.new_job(job_id, spec.method, base.name, lineage, request.developer_uid)
+    job.chat_template_kwargs.update(encoder.variables)
+    job.MergeFrom(Job(spec=spec, data=dataset, memory_bytes=load.bytes_by_kind(spec)))
+    made.save(scratch)
+    summary = (
+        f"{spec.method} {f'with LoRA of rank {spec.lora_rank}' if spec.lora_rank else 'in full'} on "
+        f"{model_size(checkpoint.parameters)} parameters; {dataset.training_examples} examples, "
+        f"{dataset.validation_examples} more for validation, {dataset.truncated} truncated"
+    )
+    return Checked(Order(job=job, inputs=[base.pinned]), summary, artifacts_of([base]), scratch)
+
+
+def merge(request: CreateMergeJobRequest, inputs: Inputs, machine: Machine) -> Checked:
+    recipe, models, faults = parse_recipe(json_format.MessageToDict(request.recipe)), {}, list[Fault]()
+    for name in recipe.model_names:
+        with gathering(faults, name):
+            models[name] = inputs.open(name, as_classifier=True)
+            refuse(models[name].checkpoint.faults)
+    refuse(faults)
+    planned = plan.plan(recipe, {name: model.checkpoint for name, model in models.items()})
+    with ThreadPoolExecutor(4) as pool:
+        contents = dict(zip(models, pool.map(content_of, (model.checkpoint for model in models.values())), strict=True))
+    job_id = inputs.job_id(request.developer_uid, VERSION, *planned.identity(contents))
+    lineage = [*dict.fromkeys(entry for model in models.values() for entry in model.lineage)]
+    job = records.new_job(job_id, recipe.merge_method, models[planned.lead].name, lineage, request.developer_uid)
+    job.MergeFrom(Job(recipe=request.recipe, memory_bytes={"cpu": planned.memory_bytes, "cuda": 0}))
+    if not devices_for(job, machine):
+        refuse([Fault("memory", f"its largest tensor takes about {byte_size(planned.memory_bytes)} to merge")])
+    order = Order(job=job, inputs=[model.pinned for model in models.values()])
+    summary = f"{recipe.merge_method} of {len(models)} models, {len(planned.tensors)} tensors"
+    return Checked(order, summary, artifacts_of(models.values()))
+
+
+def _rows(data: DataFile, inputs: Inputs, scratch: Path) -> list[rows.Row]:
+    """From a copy that goes at once: a cache would keep users' logs after their job."""
+    store = open_store(inputs.settings.store_uri, inputs.settings)
+    match read_artifact(store, data.upload).files:
+        case [file]:
+            with tempfile.TemporaryDirectory(dir=scratch) as folder:
+                store.download(f"{artifact_prefix(data.upload)}/{file.path}", path := Path(folder, file.path))
+                return rows.read(path, data.name or file.path)
+    raise BadInput("the upload must be one file")
+
+
+def base_faults(checkpoint: Checkpoint, spec: TrainSpec) -> Iterator[Fault]:
+    config = checkpoint.config
+    if config.quantization_config and not (made_with(checkpoint) and can_quantize(checkpoint)):
+        yield Fault("model", "it is quantized in a way that cannot be trained; use the weights that it was made from")
+    if spec.base_profile != "none" and not can_quantize(checkpoint):
+        yield Fault("base_profile", f"{config.architecture} cannot be trained over quantized weights; use none")
+    if spec.devices > 1 and spec.parallelism == "fsdp" and config.model_type not in QUANTIZABLE:
+        yield Fault(
+            "parallelism", f"{config.architecture} reads one sequence at a time, so it cannot be sharded; use ddp"
+        )
+    if spec.method == REWARD and config.model_type not in classifiers():
+        yield Fault("method", f"transformers has no reward model for {config.architecture}")
+    if config.context and spec.max_length > reach_of(checkpoint):
+        yield Fault("max_length", f"{spec.max_length} is more than the model's context of {reach_of(checkpoint)}")
+
+
+def can_quantize(checkpoint: Checkpoint) -> bool:
+    return checkpoint.config.model_type in QUANTIZABLE and not any(".experts." in t.name for t in checkpoint.tensors)
+
+
+def artifacts_of(models: Iterable[Model]) -> list[str]:
+    return [model.pinned.source for model in models if model.pinned.source.startswith("sha256:")]

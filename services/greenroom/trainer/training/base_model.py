@@ -1,0 +1,76 @@
+"""The model that a job starts from, as a plain folder that `transformers` loads."""
+
+import contextlib
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+from greenroom.core.progress import Report, unreported
+from greenroom.engine.linear import Quantized
+from greenroom.engine.weights import TYPES, Weights
+from greenroom.formats.checkpoint import Checkpoint
+from greenroom.formats.classifier import link_files
+from greenroom.formats.profiles import PROFILES
+from greenroom.formats.reading import Reading
+from greenroom.formats.tensors import FLOATS, Tensor
+from greenroom.kernels.cpu import floats
+from greenroom.trainer.model_writer import DTYPE_NAMES, write_model
+from greenroom.trainer.training import quantized_linear
+from greenroom.trainer.training.models import Quantize
+from greenroom.v1.job_pb2 import TrainSpec
+
+
+class Base(NamedTuple):
+    name: str
+    checkpoint: Checkpoint
+    folder: Path
+    shard_bytes: int
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return TYPES[self.checkpoint.dtype]
+
+    def lay_out(self, report: Report) -> None:
+        """Fills the folder with links; or with new files, if there is an adapter to merge or codes to expand."""
+        checkpoint, source = self.checkpoint, self.checkpoint.source
+        self.folder.mkdir(parents=True, exist_ok=True)
+        if not checkpoint.deltas and not checkpoint.config.quantization_config:
+            link_files(checkpoint, self.folder, report)
+        elif not any(self.folder.iterdir()):
+            self._rewrite(report)
+        source.check_unchanged()
+
+    def quantizer(self, spec: TrainSpec, device: torch.device) -> Quantize | None:
+        """A base that is quantized already keeps its codes."""
+        if not (scheme := PROFILES[spec.base_profile].fitted(self.checkpoint).scheme):
+            return None
+        stored = self._stored(device) if self.checkpoint.config.quantization_config else None
+
+        def quantize(module: str, weight: torch.Tensor) -> Quantized:
+            return (stored and stored.quantized((module,))) or quantized_linear.quantized(weight, scheme, device)
+
+        return quantize
+
+    def _stored(self, device: torch.device) -> Weights:
+        return Weights.of_files([self.checkpoint.source.fetch(n, unreported) for n in self.checkpoint.shards], device)
+
+    def _rewrite(self, report: Report) -> None:
+        checkpoint, stored = self.checkpoint, self._stored(torch.device("cpu"))
+        coded = {t.name.removesuffix(".weight_scale") for t in checkpoint.tensors if t.name.endswith(".weight_scale")}
+        tensors = [t for t in checkpoint.tensors if t.name.rpartition(".weight")[0] not in coded]
+        for module in sorted(coded):
+            codes = stored.quantized((module,))
+            assert codes
+            tensors.append(Tensor(f"{module}.weight", checkpoint.dtype, (len(codes.codes), codes.columns)))
+
+        def make(tensor: Tensor) -> floats.Array:
+            is_expanded = tensor.dtype in FLOATS and not tensor.file
+            if is_expanded and (codes := stored.quantized((tensor.name.removesuffix(".weight"),))):
+                return floats.narrow(codes.expand(torch.float32).numpy(), tensor.dtype)
+            return reading.rows(tensor)
+
+        config = {key: value for key, value in checkpoint.raw_config.items() if key != "quantization_config"}
+        with contextlib.closing(Reading(checkpoint, report)) as reading:
+            config |= {"dtype": DTYPE_NAMES[checkpoint.dtype]}
+            write_model(self.folder, checkpoint, config, tensors, make, self.shard_bytes, report)

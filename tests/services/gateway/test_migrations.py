@@ -1,0 +1,72 @@
+"""Tables as the last release left them."""
+
+import asyncio
+import shutil
+from pathlib import Path
+
+import pytest
+import sqlalchemy as sa
+
+from greenroom import deployer, gateway
+from greenroom.core.db.database import Database
+from greenroom.core.errors import Exhausted
+from greenroom.deployer.holds import Holds
+from greenroom.gateway.arena.contenders import Entry
+from greenroom.gateway.submissions.repository import Cases
+from greenroom.v1.deployer_pb2 import Template
+from greenroom.v1.pipeline_pb2 import Case
+
+DIGEST = f"sha256:{'a' * 64}"
+
+
+def upgraded(package, last_revision, statements, settings, tmp_path):
+    folder = Path(package.__file__).parent
+    (old := tmp_path / folder.name / "migrations").mkdir(parents=True)
+    for script in sorted(folder.glob("migrations/0*.py"))[:last_revision]:
+        shutil.copy(script, old)
+    Database(settings, old.parent).transact(lambda c: [c.execute(sa.text(sql), row) for sql, row in statements], True)
+    return Database(settings, folder)
+
+
+def test_submissions_keep_their_records_and_logs_and_count_against_quotas(either, tmp_path):
+    document = '{"submission": {"submissionId": "m_v1", "status": "STATUS_DEPLOYED", "developerUid": "ada"}, "run": 2}'
+    statements = [
+        ("INSERT INTO submissions VALUES (7, 'm_v1', 'm', 1, NULL, '', false, :document)", {"document": document}),
+        ("INSERT INTO submission_events VALUES ('m_v1', 1, :line)", {"line": '{"number": 1, "message": "hello"}'}),
+    ]
+    cases = Cases(upgraded(gateway, 2, statements, either, tmp_path), None)
+
+    async def scenario():
+        assert (await cases.get("m_v1")).run == 2 and [line.message for line in await cases.log("m_v1", 0)] == ["hello"]
+        assert [*(await cases.changed_since(0, Entry.of))[0]] == ["m_v1"]
+        with pytest.raises(Exhausted):
+            await cases.create(Case(submission={"developer_uid": "ada", "model_repo": "m"}), "", "", [], quota=1)
+
+    asyncio.run(scenario())
+
+
+def test_a_deployment_is_still_found_by_its_artifact(either, tmp_path):
+    template = f'{{"deploymentId": "m-v1-0", "artifactDigest": "{DIGEST}", "runtime": "process"}}'
+    statements = [
+        ("INSERT INTO deployments VALUES ('m-v1-0', :template, 1)", {"template": template}),
+        ("INSERT INTO deployment_holds VALUES ('m_v1', 'm-v1-0')", {}),
+    ]
+    holds = Holds(upgraded(deployer, 1, statements, either, tmp_path))
+    found, is_shared = asyncio.run(holds.hold(Template(deployment_id="new", artifact_digest=DIGEST), "m_v2"))
+    assert (found.deployment_id, is_shared) == ("m-v1-0", True)
+
+
+def test_a_score_that_rested_on_missing_replies_is_withdrawn(either, tmp_path):
+    def row(number, **report):
+        record = {"family_friendly_score": 1, "family_friendly": report, "stages": [{"name": "family_friendly"}]}
+        columns = "number, submission_id, slug, version, request_hash, unsettled, packed"
+        insert = (
+            f"INSERT INTO submissions ({columns}) VALUES ({number}, 'm_v{number}', 'm', {number}, '', false, :case)"
+        )
+        return insert, {"case": Case(submission=record).SerializeToString()}
+
+    rows = [row(1, replies=48), row(2, replies=48, empty_replies=48), row(3, replies=40, failed=8)]
+    cases = Cases(upgraded(gateway, 3, rows, either, tmp_path), None)
+    records = [asyncio.run(cases.get(f"m_v{number}")).submission for number in (1, 2, 3)]
+    assert [record.HasField("family_friendly_score") for record in records] == [True, False, False]
+    assert "8 probes had no reply" in records[2].stages[0].error

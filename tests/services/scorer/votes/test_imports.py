@@ -1,0 +1,123 @@
+"""Which of a file's votes are new, on either database."""
+
+import asyncio
+import random
+import uuid
+from pathlib import Path
+
+import pytest
+
+from greenroom import scorer
+from greenroom.core.db.database import Database
+from greenroom.core.errors import Aborted
+from greenroom.scorer.votes import imports
+from greenroom.scorer.votes.files import as_battles, read_votes
+from greenroom.scorer.votes.repository import Ledger
+from greenroom.scorer.votes.voters import credited
+from greenroom.v1.arena_pb2 import ImportVotesRequest
+
+
+@pytest.fixture
+def database(either):
+    return Database(either, Path(scorer.__file__).parent)
+
+
+@pytest.fixture
+def battles_of(tmp_path):
+    def read(rows):
+        """Each row is a winner, a or b, or with a battle_id such as a1, or a time and a judge such as a,9,gpt-4."""
+        lines = (f"a,b,{row[0]},{row[1:]}" for row in rows.split())
+        (tmp_path / "votes.csv").write_text("\n".join(["left,right,winner,battle_id,time,judge", *lines]))
+        return [*as_battles(read_votes(tmp_path / "votes.csv"))]
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("files", "imported"),
+    [
+        (["a b a", "a b a"], [3, 0]),
+        (["a a", "a a a b", "a a a b a"], [2, 2, 1]),
+        (["a b", "a b a", "a b b"], [2, 1, 1]),
+        (["a b a", "a a b", "b a b a"], [3, 3, 4]),
+        (["a b1", "a b1 a2 a", "a2 b"], [2, 2, 1]),
+        (["a,1 a,2", "a,7 a,8 b,9", "a,1 a,2 b,3"], [2, 3, 1]),
+        (["a b", "a,1 b,2 b,3"], [2, 1]),
+        (["a,,gpt-4 a", "b a,,gpt-4 b,,gpt-4", "a,,gpt-4 a b,,gpt-4"], [2, 3, 1]),
+    ],
+    ids=[
+        "the same",
+        "grown",
+        "grown in two ways",
+        "unrelated",
+        "some with ids",
+        "other times",
+        "a new column",
+        "two sources",
+    ],
+)
+def test_a_file_that_begins_with_an_earlier_import_adds_only_its_new_rows(database, battles_of, files, imported):
+    requests = [ImportVotesRequest(battles=battles_of(rows)) for rows in files]
+    assert [asyncio.run(imports.Imports(database).add(request)).imported for request in requests] == imported
+
+
+def test_parts_count_only_together_and_those_of_an_abandoned_import_go(database, battles_of, monkeypatch):
+    battles, own = battles_of("a b a"), imports.Imports(database)
+    first = ImportVotesRequest(battles=battles[:2], import_id="x", more=True)
+    last = ImportVotesRequest(battles=battles[2:], import_id="x", offset=2)
+
+    async def scenario():
+        await own.add(first)
+        assert not await Ledger(database, 1).page("", 0, 10)
+        monkeypatch.setattr(imports, "WAITING_SECONDS", 0)
+        await own.forget_abandoned()
+        with pytest.raises(Aborted, match="1 of this import's 3"):
+            await own.add(last)
+        assert [(await own.add(part)).imported for part in (first, first, last)] == [0, 0, 3]
+        assert [battle.name for _, battle in await Ledger(database, 1).page("", 0, 10)] == [b.name for b in battles]
+
+    asyncio.run(scenario())
+
+
+@pytest.mark.parametrize(
+    "judge",
+    [
+        "gpt-4",
+        "gpt-4_pair",
+        "GPT4o",
+        "claude-3-opus",
+        "claude",
+        "o3-mini",
+        "acme/engagement-rm",
+        "my-reward-model",
+        "vicuna-13b",
+        "coherence (SmolLM2-135M-Instruct)",
+        "koala",
+    ],
+)
+def test_a_judge_that_is_named_as_models_are_is_one(judge):
+    assert credited({"judge": judge}, ("koala", "b")) == judge
+
+
+@pytest.mark.parametrize(
+    "name", ["arena_user_973", "expert_24", "author_0", "human", "1042", "N/A", "user_7b", "ada@llm.example.com"]
+)
+def test_a_judge_that_is_named_as_people_are_is_one(name):
+    assert credited({"judge": name}, ("a", "b")) == ""
+
+
+def test_a_hashed_id_is_a_persons():
+    chance = random.Random(0)
+    ids = [uuid.UUID(int=chance.getrandbits(128)) for _ in range(500)]
+    assert {credited({"judge": name}, ("a", "b")) for own in ids for name in (own.hex, own.hex[:12], str(own))} == {""}
+
+
+@pytest.mark.parametrize("name", ["Claude Dupont", "ada", "big-brother"])
+def test_any_other_judge_is_unclear(name):
+    assert credited({"judge": name}, ("a", "b")) is None
+
+
+@pytest.mark.parametrize("column", ["voter", "annotator", "evaluator"])
+def test_a_voter_is_a_person_unless_plainly_a_model(column):
+    people, models = ["claude", "gemma.r", "gemma1990", "web-9b"], ["gpt-4o", "alpaca_eval_gpt4", "llm-judge"]
+    assert [name for name in people + models if credited({column: name}, ("a", "b"))] == models
