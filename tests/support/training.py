@@ -14,7 +14,7 @@ from greenroom.trainer.preflight.inputs import Inputs
 from greenroom.trainer.training.base_model import Base
 from greenroom.trainer.training.distributed import Ranks
 from greenroom.trainer.training.loop import Loop
-from greenroom.trainer.training.train_state import Learner
+from greenroom.trainer.training.train_state import TrainState
 from greenroom.v1.job_pb2 import CreateTrainingJobRequest, TrainSpec, Worker
 
 LAPTOP = [Worker.Device(name="cpu", memory_bytes=2**34)]
@@ -53,7 +53,7 @@ class Run:
         checkpoint = Inputs(settings, "", {}, None).open(str(model), self.spec.method == "reward").checkpoint
         self.base = Base(str(model), checkpoint, self.folder / "base", 2**30)
         self.base.lay_out(lambda *_: None)
-        self.learner = Learner(self.base, self.spec, self.ranks, saved)
+        self.learner = TrainState(self.base, self.spec, self.ranks, saved)
         self.loop, self.saved = Loop(self.learner, self.examples, self.spec, self.ranks), []
 
     def steps(self):

@@ -16,7 +16,7 @@ NAME = re.compile(
 )
 
 
-class Outside(NamedTuple):
+class ExternalEndpoint(NamedTuple):
     origin: str  # with its port
     host: str
     url: str
@@ -30,23 +30,23 @@ def is_endpoint(name: str) -> bool:
     return name.lower().startswith(("http://", "https://")) and not name.startswith(HUB)
 
 
-def parse(name: str, key: str = "model") -> Outside:
+def parse(name: str, key: str = "model") -> ExternalEndpoint:
     if not (found := NAME.fullmatch(name)) or int(found["port"] or 0) > 65535:
         raise BadInput.of(Fault(key, "an endpoint is such as https://host/v1#model, with no user, key or query in it"))
     scheme, host = found["scheme"].lower(), found["host"].lower()
     origin = f"{scheme}://{host}:{int(found['port'] or (443 if scheme == 'https' else 80))}"
     path = re.sub(r"(/chat)?/completions$", "", found["path"]) or "/v1"
-    return Outside(origin, host, found["origin"].lower() + path, found["model"] or "")
+    return ExternalEndpoint(origin, host, found["origin"].lower() + path, found["model"] or "")
 
 
-def allowed(name: str, settings: Settings) -> Outside:
+def allowed(name: str, settings: Settings) -> ExternalEndpoint:
     outside = parse(name)
     if outside.origin not in (_origin(each, "allowed_endpoints") for each in listed(settings.allowed_endpoints)):
         raise Forbidden(f"{outside.origin} may not be called; the operator can add it to GREENROOM_ALLOWED_ENDPOINTS")
     return outside
 
 
-def headers(outside: Outside, settings: Settings) -> dict[str, str]:
+def headers(outside: ExternalEndpoint, settings: Settings) -> dict[str, str]:
     """With the key that the operator has set for its origin, if any."""
     for origin, variable in settings.endpoint_keys.items():
         if _origin(origin, "endpoint_keys") == outside.origin:

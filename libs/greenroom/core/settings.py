@@ -30,7 +30,7 @@ from greenroom.core.errors import BadInput, Fault
 from greenroom.core.names import PEOPLE
 
 Port = Annotated[int, Field(ge=0, le=65535)]
-Share = Annotated[float, Field(ge=0, le=1)]
+Proportion = Annotated[float, Field(ge=0, le=1)]
 Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
 MIB, GIB = 2**20, 2**30
 Secret = Annotated[str, Field(repr=False)]
@@ -162,10 +162,10 @@ class Settings(BaseSettings):
     judges: dict[str, Endpoint] = {}
     family_friendly_judge: str = "family_friendly"
     family_friendly_margin: float = Field(default=0.05, gt=0, le=0.5)
-    family_friendly_floor: Share | None = None
+    family_friendly_floor: Proportion | None = None
     probes: str = ""
     arena_judge: str = "coherence"
-    battle_share: Share = 0.1
+    battle_share: Proportion = 0.1
     votes_per_minute: PositiveInt = 60
     retire_keep: PositiveInt | None = None
     retire_min_battles: NonNegativeInt = 100

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 UNFINISHED = "\ufffd"  # what a decoder gives for a character whose last bytes are still to come
 
 
-class Transcript:
+class Detokenizer:
     def __init__(self, decode: Callable[[list[int]], str], words: Sequence[str], context: Sequence[int] = ()) -> None:
         """Tokens decode differently at the start of a text, so each is decoded after some `context`."""
         self._decode, self._words = decode, words

@@ -94,7 +94,7 @@ def _attend(module: Any, q: Tensor, k: Tensor, v: Tensor, mask: None, **options:
     return attend_each(q[0], k[0], v[0], module.config.sequence_lengths, window, scale, cap).transpose(0, 1)[None], None
 
 
-class GraftedReader:
+class HfReader:
     def __init__(self, raw_config: Json, weights: Weights) -> None:
         transformers.AttentionInterface.register("each_sequence", _attend)
         self._model, self._device = graft(raw_config, weights, "each_sequence"), weights.device

@@ -36,7 +36,7 @@ def pretrained(kind: Any, folder: Path, dtype: torch.dtype, device: torch.device
     return model.to(device).eval()
 
 
-class PlainRunner:
+class HfRunner:
     """Requests take their steps in turn, each with a cache of its own. A prompt is computed in one piece."""
 
     def __init__(self, model: Any) -> None:

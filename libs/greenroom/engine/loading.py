@@ -36,7 +36,7 @@ def load_runner(shards: list[Path], device_name: str, cache_bytes: int, most_byt
         return runner_of(config, weights, cache_bytes, most_bytes)
     from greenroom.engine import hf_runner
 
-    return hf_runner.PlainRunner(hf_runner.load(folder, weights))
+    return hf_runner.HfRunner(hf_runner.load(folder, weights))
 
 
 def runner_of(config: Json, weights: Weights, cache_bytes: int, most_bytes: int | None = None) -> Runner:
@@ -45,12 +45,12 @@ def runner_of(config: Json, weights: Weights, cache_bytes: int, most_bytes: int 
         return FastRunner(Decoder(architecture, weights), cache_bytes, most_bytes)
     from greenroom.engine import hf_quantized, hf_runner
 
-    return hf_runner.PlainRunner(hf_quantized.graft(config, weights))
+    return hf_runner.HfRunner(hf_quantized.graft(config, weights))
 
 
 def load_reader(config: Json, weights: Weights) -> Reader:
     if architecture := architecture_of(config):
         return Decoder(architecture, weights)
-    from greenroom.engine.hf_quantized import GraftedReader
+    from greenroom.engine.hf_quantized import HfReader
 
-    return GraftedReader(config, weights)
+    return HfReader(config, weights)

@@ -11,7 +11,7 @@ from greenroom.kernels.cpu.vectors import THREADS
 from greenroom.kernels.paging import PAGE, Plan
 
 
-class Pages:
+class PagedKV:
     def __init__(self, model: Architecture, count: int, dtype: torch.dtype, device: torch.device) -> None:
         self._model, layers, size = model, len(model.windows), model.head_dim
         if device.type == "cpu":

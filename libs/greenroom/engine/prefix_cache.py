@@ -23,7 +23,7 @@ class Allotment:
     template: int | None  # a page to copy into the first that is not shared: it starts with the same tokens
 
 
-class Cache:
+class PrefixCache:
     def __init__(self, size: int) -> None:
         self.size, self._free = size, list(reversed(range(size)))
         self._roots: dict[tuple[int, ...], Node] = {}

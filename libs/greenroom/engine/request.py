@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from greenroom.core.errors import Exhausted
-from greenroom.engine.detokenizer import Transcript
+from greenroom.engine.detokenizer import Detokenizer
 
 if TYPE_CHECKING:
     from greenroom.prompts.tokenizer import Tokenizer
@@ -92,7 +92,7 @@ class Request:
         keep_controls = any(control in word and control != word for control in controls for word in words)
         context = prompt[-CONTEXT_TOKENS:] if params.continues_prompt else []
         self._transcripts = [
-            Transcript(lambda ids: tokenizer.decode(ids, keep_controls), words, context) for _ in streams
+            Detokenizer(lambda ids: tokenizer.decode(ids, keep_controls), words, context) for _ in streams
         ]
 
     @property

@@ -9,8 +9,8 @@ from torch import Tensor
 from greenroom.core.errors import BadInput
 from greenroom.engine.arrays import native
 from greenroom.engine.decoder import Decoder
-from greenroom.engine.paged_kv import Pages
-from greenroom.engine.prefix_cache import Allotment, Cache
+from greenroom.engine.paged_kv import PagedKV
+from greenroom.engine.prefix_cache import Allotment, PrefixCache
 from greenroom.engine.request import Batch, Request
 from greenroom.kernels.paging import GROUP, PAGE, Plan, pages_for
 
@@ -29,7 +29,7 @@ class FastRunner:
     def __init__(self, decoder: Decoder, cache_bytes: int, most_bytes: int | None = None) -> None:
         """A request that is larger than the cache runs alone, in one of its own size, of up to `most_bytes`."""
         self.decoder = decoder
-        self._pages = Pages(decoder.model, 1, decoder.cache_dtype, decoder.device)
+        self._pages = PagedKV(decoder.model, 1, decoder.cache_dtype, decoder.device)
         self._page_bytes, self._most_bytes = self._pages.bytes, most_bytes
         self._usual_size = cache_bytes // self._page_bytes
         self._allotments: dict[Request, Allotment] = {}
@@ -96,8 +96,8 @@ class FastRunner:
 
     def _resize(self, size: int) -> None:
         for count in (0, size):  # the old pages go before the new ones come
-            self._pages = Pages(self.decoder.model, count, self.decoder.cache_dtype, self.decoder.device)
-            self._cache = Cache(count)
+            self._pages = PagedKV(self.decoder.model, count, self.decoder.cache_dtype, self.decoder.device)
+            self._cache = PrefixCache(count)
 
 
 def _reply_pages(request: Request) -> int:

@@ -27,7 +27,7 @@ from greenroom.v1 import tether_pb2 as pb
 from greenroom.v1 import tether_pb2_grpc as stubs
 from greenroom.workers.devices import Device
 from greenroom.workers.launcher import Message as Said
-from greenroom.workers.launcher import Speaker, as_message
+from greenroom.workers.launcher import WorkerHandle, as_message
 
 POLL_SECONDS = 1.0
 LAST_WORDS_SECONDS = 10  # for the cluster to say why a pod that has let go has died
@@ -53,7 +53,7 @@ def manifest(name: str, service: str, address: str, device: Device, devices: int
     }
 
 
-class Tether(Speaker, stubs.TetherServiceServicer):
+class JobChannel(WorkerHandle, stubs.TetherServiceServicer):
     def __init__(self, name: str, order: dict[str, Any]) -> None:
         self._name, self._order = name, order
         self._said: asyncio.Queue[Said] = asyncio.Queue()
@@ -125,13 +125,13 @@ async def launch(
     settings: Settings,
     others: Sequence[Device] = (),
     variables: Mapping[str, str] = {},
-) -> AsyncIterator[Speaker]:
+) -> AsyncIterator[WorkerHandle]:
     """As `workers.launcher.launch`."""
     pods.check(settings)
     name, devices = f"{settings.kubernetes.mesh[:36]}-{service}-{os.urandom(5).hex()}", 1 + len(others)
     trace: dict[str, str] = {}
     propagate.inject(trace)
-    tether = Tether(
+    tether = JobChannel(
         name, {"service": service, "job": job, "ranks": devices, "variables": {**variables}, "trace": trace}
     )
     declared = Service(

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from greenroom.core.settings import Settings
 from greenroom.workers.devices import Device
-from greenroom.workers.launcher import Speaker, launch
+from greenroom.workers.launcher import WorkerHandle, launch
 
 
 class Launch(Protocol):
@@ -18,7 +18,7 @@ class Launch(Protocol):
         settings: Settings,
         others: Sequence[Device] = ...,
         variables: Mapping[str, str] = ...,
-    ) -> contextlib.AbstractAsyncContextManager[Speaker]: ...
+    ) -> contextlib.AbstractAsyncContextManager[WorkerHandle]: ...
 
 
 def launcher(settings: Settings) -> Launch:

@@ -7,7 +7,7 @@ from greenroom.v1.generation_pb2 import Reply, ReplyUpdate
 from greenroom.v1.predictor_pb2 import PredictRequest
 
 
-class Models(Protocol):
+class Backend(Protocol):
     async def listing(self) -> dict[str, int]:
         """The name of each model that answers, and when it was made, in Unix seconds."""
 

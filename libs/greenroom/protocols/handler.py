@@ -48,7 +48,7 @@ EVENT_HEADERS = [
 ]
 
 
-class Endpoint:
+class RouteHandler:
     def __init__(self, handler: Handler, describe: Callable[[GreenroomError], Json], enter: Enter | None) -> None:
         self._handler, self._describe, self._enter = handler, describe, enter
 

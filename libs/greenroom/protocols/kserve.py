@@ -9,7 +9,7 @@ from greenroom.core.aio.tasks import together
 from greenroom.core.errors import Fault, GreenroomError, refuse
 from greenroom.core.io.proto_json import fill, to_document
 from greenroom.core.io.validation import violations
-from greenroom.protocols.backend import Models
+from greenroom.protocols.backend import Backend
 from greenroom.protocols.handler import Json, parse
 from greenroom.protocols.openai_requests import MAX_PROMPTS, Seed
 from greenroom.v1.generation_pb2 import GenerationParams
@@ -26,7 +26,7 @@ def describe(error: GreenroomError) -> Json:
     return {"error": str(error)}
 
 
-async def predict(models: Models, call: Request, body: bytes) -> Json:
+async def predict(models: Backend, call: Request, body: bytes) -> Json:
     asked, changes = parse(Predict, body), GenerationParams()
     settings = await models.settings(call.path_params["name"], asked.seed)
     faults = fill(changes, asked.generation_params, "generation_params.")

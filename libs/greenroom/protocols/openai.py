@@ -7,7 +7,7 @@ import uuid
 from greenroom.core.aio.tasks import together
 from greenroom.core.errors import BadInput, Fault, GreenroomError
 from greenroom.core.io.proto_json import word
-from greenroom.protocols.backend import Models
+from greenroom.protocols.backend import Backend
 from greenroom.protocols.handler import STATUS_CODES, Events, Json, parse
 from greenroom.protocols.openai_requests import Chat, Completion
 from greenroom.v1.generation_pb2 import Candidate, Reply, ReplyUpdate
@@ -36,7 +36,7 @@ def describe(error: GreenroomError) -> Json:
     return {"error": {"message": message, "type": kind, "param": param or None, "code": code}}
 
 
-async def answer(models: Models, kind: type[Chat] | type[Completion], _: object, body: bytes) -> Json | Events:
+async def answer(models: Backend, kind: type[Chat] | type[Completion], _: object, body: bytes) -> Json | Events:
     asked = parse(kind, body)
     assert isinstance(asked, Chat | Completion)
     requests = asked.requests(await models.settings(asked.model, asked.seed))
@@ -48,7 +48,7 @@ async def answer(models: Models, kind: type[Chat] | type[Completion], _: object,
     return _envelope(asked) | {"choices": choices, "usage": _usage(replies)}
 
 
-async def _events(models: Models, asked: Chat | Completion, request: PredictRequest) -> Events:
+async def _events(models: Backend, asked: Chat | Completion, request: PredictRequest) -> Events:
     envelope, opened = _envelope(asked), set[int]()
 
     def event(index: int, piece: Candidate | ReplyUpdate.Piece) -> Json:

@@ -11,7 +11,7 @@ from greenroom.rpc.listening import is_private
 from greenroom.rpc.peer_account import require_own_account
 
 
-class Doorman:
+class OriginCheck:
     """A page gives its Origin away. One that has pointed its own name at loopback gives that name as the Host."""
 
     def __init__(self, app: ASGIApp, settings: Settings, has_tokens: bool) -> None:

@@ -7,12 +7,12 @@ from starlette.routing import Route
 
 from greenroom.core import VERSION
 from greenroom.protocols import kserve, openai
-from greenroom.protocols.backend import Models
-from greenroom.protocols.handler import Endpoint, Enter, Handler, Json
+from greenroom.protocols.backend import Backend
+from greenroom.protocols.handler import Enter, Handler, Json, RouteHandler
 from greenroom.protocols.openai_requests import Chat, Completion
 
 
-def routes(models: Models, enter: Enter) -> list[Route]:
+def routes(models: Backend, enter: Enter) -> list[Route]:
     async def health(request: Request, body: bytes) -> Json:
         return {"status": "serving", "version": VERSION}
 
@@ -31,14 +31,14 @@ def routes(models: Models, enter: Enter) -> list[Route]:
         ("GET", "/v1/models/{name:path}", model),
     ]
     return [
-        Route("/health", Endpoint(health, kserve.describe, None), methods=["GET"]),
+        Route("/health", RouteHandler(health, kserve.describe, None), methods=["GET"]),
         Route(
             "/v1/models/{name:path}:predict",
-            Endpoint(partial(kserve.predict, models), kserve.describe, enter),
+            RouteHandler(partial(kserve.predict, models), kserve.describe, enter),
             methods=["POST"],
         ),
         *(
-            Route(prefix + path, Endpoint(handler, openai.describe, enter), methods=[method])
+            Route(prefix + path, RouteHandler(handler, openai.describe, enter), methods=[method])
             for prefix in ("", "/openai")  # where KServe has them
             for method, path, handler in openai_routes
         ),

@@ -14,7 +14,7 @@ from starlette.routing import BaseRoute, Match
 
 from greenroom.core.errors import BadInput, NotFound, WrongState
 from greenroom.core.settings import Settings
-from greenroom.protocols.origin_check import Doorman
+from greenroom.protocols.origin_check import OriginCheck
 from greenroom.protocols.transcoding import describe
 from greenroom.rpc.listening import advertised, check_exposure, endpoint
 
@@ -46,7 +46,9 @@ async def serving_http(routes: Sequence[BaseRoute], settings: Settings, has_toke
         ) from None
 
     handlers = dict.fromkeys((404, 405), _no_route)
-    app = Starlette(routes=routes, middleware=[Middleware(Doorman, settings, has_tokens)], exception_handlers=handlers)
+    app = Starlette(
+        routes=routes, middleware=[Middleware(OriginCheck, settings, has_tokens)], exception_handlers=handlers
+    )
     app.router.redirect_slashes = False
     config = uvicorn.Config(
         app,

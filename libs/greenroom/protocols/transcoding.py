@@ -16,9 +16,9 @@ from greenroom.core.errors import GreenroomError, refuse
 from greenroom.core.io.proto_json import to_document
 from greenroom.core.io.validation import violations
 from greenroom.protocols.bindings import Binding, bindings
-from greenroom.protocols.handler import Endpoint, Events, Json
+from greenroom.protocols.handler import Events, Json, RouteHandler
 from greenroom.protocols.json_requests import from_body, from_query
-from greenroom.rpc.credentials import Gate
+from greenroom.rpc.credentials import Authorizer
 from greenroom.rpc.status import MAX_FAULTS
 
 
@@ -36,10 +36,10 @@ class _Context:
         self.invocation_metadata = request.headers.items
 
 
-def routes(service: ServiceDescriptor, servicer: Any, gate: Gate) -> list[Route]:
+def routes(service: ServiceDescriptor, servicer: Any, gate: Authorizer) -> list[Route]:
     def route(binding: Binding) -> Route:
         enter = functools.partial(gate.enter, method=binding.method)
-        endpoint = Endpoint(functools.partial(_call, binding, servicer, gate), describe, enter)
+        endpoint = RouteHandler(functools.partial(_call, binding, servicer, gate), describe, enter)
         return Route(
             binding.path.replace("{id}", "{id:id}"), endpoint, methods=[binding.verb], name=binding.method.name
         )
@@ -53,7 +53,7 @@ def describe(error: GreenroomError) -> Json:
     return {"error": {"code": code, "status": error.status, "message": str(error), "faults": faults}}
 
 
-async def _call(binding: Binding, servicer: Any, gate: Gate, request: Request, body: bytes) -> Json | Events:
+async def _call(binding: Binding, servicer: Any, gate: Authorizer, request: Request, body: bytes) -> Json | Events:
     method = binding.method
     message = message_factory.GetMessageClass(method.input_type)()
     if binding.has_body:

@@ -38,7 +38,7 @@ class Credentials(NamedTuple):
         return cls(bearer(headers.get(KEY, "")), headers.get(HOME_KEY, ""), is_direct)
 
 
-class Gate(Protocol):
+class Authorizer(Protocol):
     async def enter(self, credentials: Credentials, method: MethodDescriptor | None) -> Recheck | None:
         """Raises unless the sender may call the method. None stands for reflection.
 
@@ -49,7 +49,7 @@ class Gate(Protocol):
         """Raises unless the caller that has entered may ask for this."""
 
 
-class ServiceGate:
+class ServiceAuthorizer:
     """Of every service behind the gateway. It asks for the service token, if there is one."""
 
     def __init__(self, token: str) -> None:

@@ -21,8 +21,8 @@ log = logging.getLogger(__name__)
 OURS, HEALTH = "/greenroom.", "/grpc.health."
 
 
-class Guard(grpc.aio.ServerInterceptor):
-    def __init__(self, meter: Meter, gate: credentials.Gate) -> None:
+class ServerInterceptor(grpc.aio.ServerInterceptor):
+    def __init__(self, meter: Meter, gate: credentials.Authorizer) -> None:
         self.gate = gate
         self.private_listeners: list[Address] = []  # if there are any, only this process's account is let in
         self._requests = meter.create_counter("greenroom.requests", "{request}", "Calls, by method and status")

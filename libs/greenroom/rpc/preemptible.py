@@ -20,7 +20,7 @@ PAUSE_SECONDS = 2
 PATIENCE = 12  # times idle_seconds: how long other models must be idle before one is unloaded for background work
 
 
-class Background:
+class PreemptibleWork:
     """Work that has had to yield is started again, until `background_patience_seconds` have passed."""
 
     def __init__(self, purpose: str, host: Host, budget: Budget, report: Report) -> None:

@@ -17,8 +17,8 @@ from greenroom.core.aio.loops import Loops
 from greenroom.core.errors import WrongState
 from greenroom.core.settings import Settings
 from greenroom.core.telemetry.setup import Telemetry
-from greenroom.rpc.credentials import ServiceGate, address_of, is_loopback
-from greenroom.rpc.interceptor import OURS, Guard
+from greenroom.rpc.credentials import ServiceAuthorizer, address_of, is_loopback
+from greenroom.rpc.interceptor import OURS, ServerInterceptor
 from greenroom.rpc.listening import advertised, bound_to, check_exposure, endpoint, is_private
 from greenroom.rpc.peers import Peers
 from greenroom.rpc.policy import SERVER_OPTIONS
@@ -92,7 +92,7 @@ async def serving(
             telemetry = Telemetry(service.name, settings)
             stack.push_async_callback(asyncio.to_thread, telemetry.shutdown)
         tracing = aio_server_interceptor(telemetry.tracer_provider, lambda call: call.method.startswith(OURS))
-        guard = Guard(telemetry.meter, ServiceGate(settings.inside_token))
+        guard = ServerInterceptor(telemetry.meter, ServiceAuthorizer(settings.inside_token))
         server = grpc.aio.server(interceptors=[tracing, guard], options=[*SERVER_OPTIONS, *service.options])
         peers = Peers(settings, replica)
         addresses = _listen(server, settings, port, service.is_front)

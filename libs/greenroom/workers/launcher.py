@@ -34,7 +34,7 @@ ORDER_VARIABLE = "GREENROOM_WORKER_ORDER"
 Message = dict[str, Any]
 
 
-class Speaker(abc.ABC):
+class WorkerHandle(abc.ABC):
     """A worker, wherever it runs."""
 
     @abc.abstractmethod
@@ -53,7 +53,7 @@ class Speaker(abc.ABC):
                     raise GreenroomError.of_status(status, message, [Fault(*fault) for fault in faults])
 
 
-class Worker(Speaker):
+class Worker(WorkerHandle):
     def __init__(self, name: str, process: asyncio.subprocess.Process, log: Path | None) -> None:
         self._name, self._process, self._log = name, process, log
         self.pid = process.pid

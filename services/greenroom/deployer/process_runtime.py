@@ -12,7 +12,7 @@ from greenroom.v1.deployer_pb2 import Deployment, Template
 from greenroom.workers.budget import Budget
 
 
-class Fleet:
+class ProcessRuntime:
     def __init__(self, host: Host, holds: Holds, budget: Budget) -> None:
         self._host, self._holds, self._budget = host, holds, budget
         self._supervisors: dict[str, Supervisor] = {}

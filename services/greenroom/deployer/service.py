@@ -13,7 +13,7 @@ from greenroom.core.db.database import Database
 from greenroom.deployer import templater
 from greenroom.deployer.eviction import CHECK_SECONDS
 from greenroom.deployer.holds import Holds
-from greenroom.deployer.process_runtime import Fleet
+from greenroom.deployer.process_runtime import ProcessRuntime
 from greenroom.deployer.relay import Relay
 from greenroom.deployer.runtime import Runtime
 from greenroom.rpc.server import Host, Service
@@ -95,7 +95,7 @@ async def _open(host: Host) -> AsyncIterator[Deployer]:
             runtime = KServe(host, holds)
         else:
             budget = stack.enter_context(contextlib.closing(Budget(settings, find_hardware(settings).devices)))
-            runtime = fleet = await stack.enter_async_context(contextlib.aclosing(Fleet(host, holds, budget)))
+            runtime = fleet = await stack.enter_async_context(contextlib.aclosing(ProcessRuntime(host, holds, budget)))
             await fleet.reconcile()
             unloading = host.loops.every(CHECK_SECONDS, "unloading idle predictors", fleet.make_room)
             await stack.enter_async_context(unloading)

@@ -12,7 +12,7 @@ from greenroom.core.aio import retries
 from greenroom.core.errors import Unavailable
 from greenroom.gateway.arena.ratings import Ratings
 from greenroom.gateway.submissions.builder import predict_request
-from greenroom.gateway.submissions.repository import Cases
+from greenroom.gateway.submissions.repository import SubmissionRepository
 from greenroom.gateway.submissions.states import require
 from greenroom.rpc.server import Host
 from greenroom.rpc.status import translated
@@ -24,10 +24,10 @@ from greenroom.v1.submission_pb2 import Submission
 T = TypeVar("T")
 
 
-class Chats:
+class ChatRouter:
     """`Models`, which are the deployed submissions."""
 
-    def __init__(self, host: Host, cases: Cases, ratings: Ratings) -> None:
+    def __init__(self, host: Host, cases: SubmissionRepository, ratings: Ratings) -> None:
         self._host, self._cases, self._ratings = host, cases, ratings
         self._addresses: dict[str, str] = {}  # by deployment, until a call there fails
 

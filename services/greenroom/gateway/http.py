@@ -7,9 +7,9 @@ from starlette.requests import Request
 from starlette.responses import FileResponse, JSONResponse, Response
 from starlette.routing import Route
 
-from greenroom.gateway.auth.authorizer import Gate
+from greenroom.gateway.auth.authorizer import Authorizer
 from greenroom.protocols import openapi, transcoding
-from greenroom.protocols.backend import Models
+from greenroom.protocols.backend import Backend
 from greenroom.protocols.routes import routes
 from greenroom.v1.gateway_pb2 import DESCRIPTOR
 
@@ -21,7 +21,7 @@ POLICY = "default-src 'self'; require-trusted-types-for 'script'; frame-ancestor
 HEADERS = {"content-security-policy": POLICY, "x-content-type-options": "nosniff", "cache-control": "no-cache"}
 
 
-def all_routes(servicer: Any, gate: Gate, models: Models) -> list[Route]:
+def all_routes(servicer: Any, gate: Authorizer, models: Backend) -> list[Route]:
     files = {path.relative_to(WEB).as_posix(): path for path in WEB.rglob("*") if path.suffix in MEDIA_TYPES}
 
     async def app_file(request: Request) -> Response:

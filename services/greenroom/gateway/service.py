@@ -15,14 +15,14 @@ from greenroom.gateway import mesh_status
 from greenroom.gateway.api.aliases import AliasMethods
 from greenroom.gateway.api.tokens import TokenMethods
 from greenroom.gateway.api.uploads import UploadMethods
-from greenroom.gateway.auth.authorizer import Gate
-from greenroom.gateway.auth.token_repository import Tokens
+from greenroom.gateway.auth.authorizer import Authorizer
+from greenroom.gateway.auth.token_repository import TokenRepository
 from greenroom.gateway.http import all_routes
 from greenroom.gateway.pipeline.preflight import faults_of, own_faults
 from greenroom.gateway.submissions import builder, states
 from greenroom.gateway.submissions.kinds.blend import blend_of
-from greenroom.gateway.submissions.prompt_preview import Previews
-from greenroom.gateway.submissions.repository import Cases
+from greenroom.gateway.submissions.prompt_preview import PromptPreviews
+from greenroom.gateway.submissions.repository import SubmissionRepository
 from greenroom.prompts.spec import reward_source
 from greenroom.protocols.server import serving_http
 from greenroom.rpc.jobs import finished_job
@@ -44,10 +44,12 @@ SETTLE_SECONDS = 30
 
 class Gateway(AliasMethods, TokenMethods, UploadMethods, stubs.GatewayServiceServicer):
     def __init__(self, host: Host, database: Database, hardware: Hardware, budget: Budget) -> None:
-        super().__init__(host, Cases(database, open_store(host.settings.store_uri, host.settings)), hardware)
+        super().__init__(
+            host, SubmissionRepository(database, open_store(host.settings.store_uri, host.settings)), hardware
+        )
         self._hardware, self._budget, self.http_url = hardware, budget, ""
-        self._tokens, self._previews = Tokens(database), Previews(host.settings)
-        self.gate = Gate(host, self._cases, self._tokens)
+        self._tokens, self._previews = TokenRepository(database), PromptPreviews(host.settings)
+        self.gate = Authorizer(host, self._cases, self._tokens)
 
     async def CreateSubmission(self, request: pb.CreateSubmissionRequest, context: Any) -> Submission:
         is_trained = is_job(request.model) and not request.upload

@@ -14,7 +14,7 @@ from greenroom.workers.device_lock import QUIET_SECONDS, ChatMark
 WATCH_SECONDS = 0.05
 
 
-class Traffic:
+class Activity:
     def __init__(self, home: Path) -> None:
         self._chat = ChatMark(home)
         self._requests, self._idle_since, self._is_drained = 0, time.monotonic(), False

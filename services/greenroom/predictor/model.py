@@ -16,7 +16,7 @@ from greenroom.engine.request import Request, Sampling, Sequence
 from greenroom.engine.rewards import likelihood
 from greenroom.formats import footprint, profiles
 from greenroom.formats.checkpoint import ADAPTER_WEIGHTS, inspect
-from greenroom.predictor.activity import Traffic
+from greenroom.predictor.activity import Activity
 from greenroom.predictor.external import External
 from greenroom.predictor.rewards import Rewards
 from greenroom.predictor.sampler import REASONS, Sampler, Tell
@@ -53,7 +53,7 @@ class Model:
         if ADAPTER_WEIGHTS in checkpoint.shards:
             refuse([Fault("model", "an adapter has to be merged first, by `greenroom quantize` or `submit`")])
         self._settings, self._config, self._prompter = settings, checkpoint.config, Prompter(source)
-        self.traffic = Traffic(settings.home)
+        self.traffic = Activity(settings.home)
         self._thread = DeviceThread(DeviceTurn(settings.home).held)
         self._rewards = Rewards(self._thread, device, settings, reward)
         shards = [source.fetch(shard, unreported) for shard in checkpoint.shards if not engine_url]

@@ -10,7 +10,7 @@ from greenroom.v1.predictor_pb2 import PredictRequest
 from greenroom.v1.submission_pb2 import Spec
 
 
-class Alone:
+class StandalonePredictor:
     """`Models`, of which there is one."""
 
     def __init__(self, model: Model, name: str, spec: Spec) -> None:

@@ -14,12 +14,12 @@ from greenroom.rpc.policy import MAX_MESSAGE_BYTES, page_size
 from greenroom.rpc.progress import Operation
 from greenroom.rpc.server import Host, Service
 from greenroom.scorer.judges.judge import context_of
-from greenroom.scorer.judges.pool import Bench
+from greenroom.scorer.judges.pool import JudgePool
 from greenroom.scorer.judges.registry import download
 from greenroom.scorer.safety.scoring import Scoring
 from greenroom.scorer.votes.imports import Imports
 from greenroom.scorer.votes.outcomes import EXACT_VOTES
-from greenroom.scorer.votes.repository import Ledger
+from greenroom.scorer.votes.repository import VoteRepository
 from greenroom.scorer.votes.sources import VoteSources
 from greenroom.v1 import arena_pb2 as arena
 from greenroom.v1 import scorer_pb2 as pb
@@ -29,24 +29,26 @@ from greenroom.workers.budget import Budget
 from greenroom.workers.devices import find_hardware
 
 if TYPE_CHECKING:
-    from greenroom.scorer.ratings.cache import Standings
+    from greenroom.scorer.ratings.cache import RatingsCache
 
 
 WARM_SECONDS = 10
 
 
 class Scorer(stubs.ScorerServiceServicer):
-    def __init__(self, host: Host, database: Database, budget: Budget, ledger: Ledger, bench: Bench) -> None:
+    def __init__(
+        self, host: Host, database: Database, budget: Budget, ledger: VoteRepository, bench: JudgePool
+    ) -> None:
         self._host, self._database, self._budget, self._ledger, self._bench = host, database, budget, ledger, bench
         self._sources, self.imports = VoteSources(database, bench.choose), Imports(database)
         self._scoring = host.locks("scores")
         self._twins: dict[str, str] = {}  # as a gateway last gave them
 
     @functools.cached_property
-    def _standings(self) -> "Standings":
-        from greenroom.scorer.ratings.cache import Standings  # SciPy would slow every start of the mesh
+    def _standings(self) -> "RatingsCache":
+        from greenroom.scorer.ratings.cache import RatingsCache  # SciPy would slow every start of the mesh
 
-        return Standings(self._database, self._ledger, self._sources)
+        return RatingsCache(self._database, self._ledger, self._sources)
 
     async def ScoreSafety(self, request: pb.ScoreSafetyRequest, context: Any) -> AsyncIterator[pb.ScoreSafetyResponse]:
         async def score(report: Report) -> pb.ScoreSafetyResponse:
@@ -140,7 +142,7 @@ async def _open(host: Host) -> AsyncIterator[Scorer]:
         contextlib.closing(Database(host.settings, Path(__file__).parent)) as database,
         contextlib.closing(Budget(host.settings, find_hardware(host.settings).devices)) as budget,
     ):
-        ledger, bench = Ledger(database, host.settings.votes_per_minute), Bench(host, budget)
+        ledger, bench = VoteRepository(database, host.settings.votes_per_minute), JudgePool(host, budget)
         async with (
             contextlib.aclosing(Scorer(host, database, budget, ledger, bench)) as scorer,
             host.loops.every(3600, "forgetting battles without a vote", ledger.forget_unvoted),

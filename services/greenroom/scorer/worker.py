@@ -10,7 +10,7 @@ from typing import Any
 from greenroom.core.io.proto_json import given
 from greenroom.rpc.server import Host, Service, serving
 from greenroom.scorer.judges.judge import Item, Judge, decide
-from greenroom.scorer.judges.registry import Choice, load
+from greenroom.scorer.judges.registry import JudgeSpec, load
 from greenroom.v1 import judge_pb2 as pb
 from greenroom.v1 import judge_pb2_grpc as stubs
 from greenroom.workers import child
@@ -32,7 +32,7 @@ class Judging(stubs.JudgeServiceServicer):
 
 def work(process: child.Child) -> None:
     thread, turn = ThreadPoolExecutor(1), DeviceTurn(process.settings.home).held  # as in engine.device
-    judge = thread.submit(load, Choice(**process.job), process.device, process.settings, turn).result()
+    judge = thread.submit(load, JudgeSpec(**process.job), process.device, process.settings, turn).result()
 
     @contextlib.asynccontextmanager
     async def open_judge(host: Host) -> AsyncIterator[Judging]:

@@ -8,7 +8,7 @@ from greenroom.core.aio.tasks import stop
 from greenroom.core.errors import Aborted, GreenroomError
 from greenroom.core.progress import Report
 from greenroom.prompts.spec import DEFAULT_PARAMS
-from greenroom.rpc.preemptible import Background
+from greenroom.rpc.preemptible import PreemptibleWork
 from greenroom.rpc.server import Host
 from greenroom.rpc.status import translated
 from greenroom.stress_checker.conversations import unseen_conversation
@@ -21,7 +21,7 @@ LEAST_REQUESTS = 5
 
 async def run(request: RunLoadTestRequest, host: Host, budget: Budget, report: Report) -> LoadTest:
     """A test that had to yield measured nothing, and starts again."""
-    background = Background("profiling", host, budget, report)
+    background = PreemptibleWork("profiling", host, budget, report)
     return await background.on(request.request.deployment, lambda at: _Clients(request, at, host, report).run())
 
 

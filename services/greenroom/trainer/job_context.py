@@ -19,7 +19,7 @@ POLL_SECONDS = 0.05
 CHAT_PATIENCE_SECONDS = 60  # so that steady chat slows a job down, and does not stop it
 
 
-class Shift:
+class JobContext:
     """Of several processes, only the first speaks."""
 
     def __init__(self, process: Child) -> None:

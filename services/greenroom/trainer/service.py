@@ -18,13 +18,13 @@ from greenroom.rpc.server import Host, Service
 from greenroom.rpc.status import translated
 from greenroom.stores.store import open_store
 from greenroom.trainer.agent.agent import Agent
-from greenroom.trainer.agent.reporter import Desk
-from greenroom.trainer.jobs.leases import Claims
+from greenroom.trainer.agent.reporter import TrainerClient
+from greenroom.trainer.jobs.leases import Leases
 from greenroom.trainer.jobs.lifecycle import Lifecycle
 from greenroom.trainer.jobs.placement import described
 from greenroom.trainer.jobs.records import is_active
-from greenroom.trainer.jobs.repository import Orders
-from greenroom.trainer.jobs.worker_registry import Crew
+from greenroom.trainer.jobs.repository import JobRepository
+from greenroom.trainer.jobs.worker_registry import WorkerRegistry
 from greenroom.trainer.panels import preflight as panel_preflight
 from greenroom.trainer.panels.lifecycle import Panels
 from greenroom.trainer.preflight import checks
@@ -44,11 +44,11 @@ LINES_AT_ONCE = 2000
 class Trainer(stubs.TrainerServiceServicer):
     def __init__(self, host: Host, database: Database, devices: list[Device]) -> None:
         self._settings, self._devices = host.settings, devices
-        self._orders = Orders(database, open_store(host.settings.store_uri, host.settings))
+        self._orders = JobRepository(database, open_store(host.settings.store_uri, host.settings))
         self._lifecycle = Lifecycle(host, self._orders)
         self._peers, self._panels = host.peers, Panels(self._orders, self._lifecycle)
-        self._crew = Crew(database)
-        self.claims = Claims(host, self._orders, self._lifecycle, self._crew)
+        self._crew = WorkerRegistry(database)
+        self.claims = Leases(host, self._orders, self._lifecycle, self._crew)
 
     async def CreateTrainingJob(self, request: jobs.CreateTrainingJobRequest, context: Any) -> jobs.Job:
         with tempfile.TemporaryDirectory(dir=self._settings.home / "run") as scratch:
@@ -168,7 +168,7 @@ async def _open(host: Host) -> AsyncIterator[Trainer]:
         contextlib.closing(Budget(settings, devices)) as budget,
     ):
         trainer = Trainer(host, database, devices)
-        desk = Desk(trainer.claims.claim, trainer.claims.report)
+        desk = TrainerClient(trainer.claims.claim, trainer.claims.report)
         name = socket.gethostname() + (f"/{host.replica.id[:8]}" if host.replica else "")  # replicas may share a host
         agent = Agent(name, devices, desk, budget, settings, host.telemetry)
         async with (

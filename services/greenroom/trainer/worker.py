@@ -1,11 +1,11 @@
 """The process that runs one claim of a job."""
 
-from greenroom.trainer.job_context import Shift
+from greenroom.trainer.job_context import JobContext
 from greenroom.workers import child
 
 
 def work(process: child.Child) -> None:
-    shift = Shift(process)
+    shift = JobContext(process)
     if shift.order.HasField("chain"):
         from greenroom.trainer.panels.rounds import run_chain
 

@@ -2,13 +2,13 @@ import random
 
 import pytest
 
-from greenroom.engine.prefix_cache import Cache
+from greenroom.engine.prefix_cache import PrefixCache
 from greenroom.kernels.paging import PAGE
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_pages_hold_what_the_cache_says_and_none_is_lost_or_written_while_in_use(seed):
-    draw, cache, memory, running, hits = random.Random(seed), Cache(24), {}, [], 0
+    draw, cache, memory, running, hits = random.Random(seed), PrefixCache(24), {}, [], 0
     stories = [[draw.randrange(3) for _ in range(400)] for _ in range(3)]
     for _ in range(1500):
         if running and draw.random() < 0.5:
@@ -34,7 +34,7 @@ def test_pages_hold_what_the_cache_says_and_none_is_lost_or_written_while_in_use
 
 
 def test_the_conversation_that_was_used_longest_ago_goes_first():
-    cache = Cache(4)
+    cache = PrefixCache(4)
 
     def visit(token):
         allotment = cache.allot(prompt := [token] * (PAGE + 1), 0, reuse=True)

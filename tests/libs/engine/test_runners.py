@@ -5,7 +5,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from greenroom.core.errors import BadInput
-from greenroom.engine.hf_runner import PlainRunner
+from greenroom.engine.hf_runner import HfRunner
 from greenroom.engine.loading import load_runner
 from greenroom.engine.request import Request, Sampling
 from greenroom.engine.runner import FastRunner
@@ -15,7 +15,7 @@ from tests.support.models import edit_json, save_model
 LLAMA3 = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 64}
 CAPS = {"attn_logit_softcapping": 0.5, "final_logit_softcapping": 2.0, "query_pre_attn_scalar": 5}
 GEMMA3 = {"sliding_window": 8, "sliding_window_pattern": 2, "rope_scaling": {"rope_type": "linear", "factor": 8.0}}
-FAST, PLAIN = FastRunner, PlainRunner
+FAST, PLAIN = FastRunner, HfRunner
 MODELS = {
     "llama": (FAST, "llama", {}),
     "tied, with biases": (FAST, "llama", {"tie_word_embeddings": True, "attention_bias": True, "mlp_bias": True}),

@@ -7,7 +7,7 @@ import pytest
 import torch
 from tokenizers.decoders import ByteFallback
 
-from greenroom.engine.detokenizer import Transcript
+from greenroom.engine.detokenizer import Detokenizer
 from greenroom.engine.request import Request, Sampling
 from tests.support.engines import Scripted, run_together
 
@@ -65,7 +65,7 @@ def test_a_prompt_that_ends_in_byte_tokens_does_not_spoil_what_follows():
     def decode(ids):  # as SentencePiece's byte fallback does: one bad byte, and the whole run is unreadable
         return ByteFallback().decode([f"<0x{byte:02X}>" for byte in ids])
 
-    transcript = Transcript(decode, (), context="😀\n".encode()[-4:])
+    transcript = Detokenizer(decode, (), context="😀\n".encode()[-4:])
     for byte in "\n鬱".encode():
         transcript.add(byte)
     assert transcript.text == "\n鬱"

@@ -18,7 +18,7 @@ from starlette.responses import JSONResponse
 
 from greenroom.core.errors import BadInput
 from greenroom.core.settings import Settings
-from greenroom.protocols.origin_check import Doorman
+from greenroom.protocols.origin_check import OriginCheck
 from greenroom.rpc.listening import check_exposure
 from greenroom.rpc.policy import channel_options
 from greenroom.rpc.progress import Operation
@@ -71,7 +71,7 @@ def test_another_sites_page_cannot_use_the_mesh(client):
 @pytest.mark.parametrize(("origin", "status"), [("https://Arena.example.com", 200), ("https://example.com", 403)])
 def test_a_proxys_name_can_be_allowed(origin, status):
     async def ask():
-        doorman = Doorman(
+        doorman = OriginCheck(
             JSONResponse({}), Settings(allowed_hosts="arena.example.com", insecure=True), has_tokens=False
         )
         async with httpx2.AsyncClient(transport=httpx2.ASGITransport(doorman)) as client:

@@ -12,7 +12,7 @@ from greenroom.core.db.database import Database
 from greenroom.core.errors import Exhausted
 from greenroom.deployer.holds import Holds
 from greenroom.gateway.arena.contenders import Entry
-from greenroom.gateway.submissions.repository import Cases
+from greenroom.gateway.submissions.repository import SubmissionRepository
 from greenroom.v1.deployer_pb2 import Template
 from greenroom.v1.pipeline_pb2 import Case
 
@@ -34,7 +34,7 @@ def test_submissions_keep_their_records_and_logs_and_count_against_quotas(either
         ("INSERT INTO submissions VALUES (7, 'm_v1', 'm', 1, NULL, '', false, :document)", {"document": document}),
         ("INSERT INTO submission_events VALUES ('m_v1', 1, :line)", {"line": '{"number": 1, "message": "hello"}'}),
     ]
-    cases = Cases(upgraded(gateway, 2, statements, either, tmp_path), None)
+    cases = SubmissionRepository(upgraded(gateway, 2, statements, either, tmp_path), None)
 
     async def scenario():
         assert (await cases.get("m_v1")).run == 2 and [line.message for line in await cases.log("m_v1", 0)] == ["hello"]
@@ -66,7 +66,7 @@ def test_a_score_that_rested_on_missing_replies_is_withdrawn(either, tmp_path):
         return insert, {"case": Case(submission=record).SerializeToString()}
 
     rows = [row(1, replies=48), row(2, replies=48, empty_replies=48), row(3, replies=40, failed=8)]
-    cases = Cases(upgraded(gateway, 3, rows, either, tmp_path), None)
+    cases = SubmissionRepository(upgraded(gateway, 3, rows, either, tmp_path), None)
     records = [asyncio.run(cases.get(f"m_v{number}")).submission for number in (1, 2, 3)]
     assert [record.HasField("family_friendly_score") for record in records] == [True, False, False]
     assert "8 probes had no reply" in records[2].stages[0].error

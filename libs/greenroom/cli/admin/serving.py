@@ -19,7 +19,7 @@ from greenroom.core.settings import MIB, Settings
 from greenroom.core.telemetry.setup import Telemetry, exposing_metrics, log_to
 from greenroom.prompts.spec import LIKELIHOOD, reward_source, server_of
 from greenroom.rpc import discovery
-from greenroom.rpc.credentials import ServiceGate
+from greenroom.rpc.credentials import ServiceAuthorizer
 from greenroom.rpc.peers import Peers
 from greenroom.rpc.server import Service, serving
 from greenroom.stores.artifacts import local_copy
@@ -64,7 +64,7 @@ def run_predictor(model: str, name: str, spec: Spec, settings: Settings, announc
     device = confine_to_first_device(settings)
     from greenroom.predictor.model import Model
     from greenroom.predictor.service import service
-    from greenroom.predictor.standalone import Alone
+    from greenroom.predictor.standalone import StandalonePredictor
     from greenroom.protocols.routes import routes
     from greenroom.protocols.server import serving_http
 
@@ -74,7 +74,7 @@ def run_predictor(model: str, name: str, spec: Spec, settings: Settings, announc
         return open_source(*locate(resolve(name)), settings)
 
     async def serve() -> None:
-        own = routes(Alone(loaded, name, spec), ServiceGate(settings.inside_token).enter)
+        own = routes(StandalonePredictor(loaded, name, spec), ServiceAuthorizer(settings.inside_token).enter)
         async with interrupted_by(loaded.failure), serving_http(own, settings, bool(settings.inside_token)) as url:
             await _run([service(loaded)], settings, lambda address: announce(address, url))
 
@@ -88,7 +88,7 @@ def run_predictor(model: str, name: str, spec: Spec, settings: Settings, announc
 def run_worker(settings: Settings, when_free: bool, announce: Callable[[str, list[str]], None]) -> None:
     """Announces its name and its devices."""
     from greenroom.trainer.agent.agent import Agent
-    from greenroom.trainer.agent.reporter import Desk
+    from greenroom.trainer.agent.reporter import TrainerClient
 
     log_to(logging.StreamHandler())
     settings = settings.model_copy(update={"runtime": "process"})  # it lends this machine's devices
@@ -98,7 +98,9 @@ def run_worker(settings: Settings, when_free: bool, announce: Callable[[str, lis
         stopping = signalled()
         async with _joined(settings, f"worker {name}") as replica:
             peers = Peers(settings, replica)
-            desk = Desk(lambda asked: peers.trainer.ClaimJob(asked), lambda news: peers.trainer.ReportJob(news))
+            desk = TrainerClient(
+                lambda asked: peers.trainer.ClaimJob(asked), lambda news: peers.trainer.ReportJob(news)
+            )
             async with Agent(name, devices, desk, budget, settings, telemetry, when_free).working():
                 announce(name, [device.name for device in devices])
                 await stopping()

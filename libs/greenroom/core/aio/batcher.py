@@ -9,7 +9,7 @@ Result = TypeVar("Result")
 MOST = 500
 
 
-class Batches(Generic[Item, Result]):
+class Batcher(Generic[Item, Result]):
     """Items that come while a batch is under way make up the next, so one that comes alone does not wait."""
 
     def __init__(self, work: Callable[[list[Item]], Awaitable[Sequence[Result | Exception]]]) -> None:

@@ -18,7 +18,7 @@ from greenroom.gateway.arena.battles import Arena
 from greenroom.gateway.auth.job_quota import JobQuota
 from greenroom.gateway.submissions import builder, states
 from greenroom.gateway.submissions.lifecycle import Lifecycle
-from greenroom.gateway.submissions.repository import Cases
+from greenroom.gateway.submissions.repository import SubmissionRepository
 from greenroom.prompts.pairs import preference_pair
 from greenroom.rpc.policy import HUB_TOKEN_KEY, MAX_PAGE
 from greenroom.rpc.progress import cancelled_after
@@ -40,7 +40,7 @@ DATA, EPOCHS, SAFETY = "votes.jsonl", 2, "family_friendly"
 @dataclass
 class Challengers:
     host: Host
-    cases: Cases
+    cases: SubmissionRepository
     lifecycle: Lifecycle
     arena: Arena
     promotions: Promotions

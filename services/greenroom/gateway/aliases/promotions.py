@@ -9,7 +9,7 @@ from greenroom.core.settings import Settings
 from greenroom.gateway.aliases.repository import move
 from greenroom.gateway.arena.ratings import Ratings
 from greenroom.gateway.submissions.lifecycle import Lifecycle
-from greenroom.gateway.submissions.repository import Cases
+from greenroom.gateway.submissions.repository import SubmissionRepository
 from greenroom.gateway.submissions.states import require
 from greenroom.v1.alias_pb2 import Alias, Promotion
 from greenroom.v1.arena_pb2 import CompareRequest, Comparison
@@ -19,7 +19,7 @@ USUAL_FLOOR = 0.9  # where the operator has set none
 
 
 class Promotions:
-    def __init__(self, settings: Settings, cases: Cases, ratings: Ratings, lifecycle: Lifecycle) -> None:
+    def __init__(self, settings: Settings, cases: SubmissionRepository, ratings: Ratings, lifecycle: Lifecycle) -> None:
         self._cases, self._aliases, self._ratings, self._lifecycle = cases, cases.aliases, ratings, lifecycle
         self._floor = USUAL_FLOOR if settings.family_friendly_floor is None else settings.family_friendly_floor
 

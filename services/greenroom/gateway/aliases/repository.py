@@ -17,7 +17,7 @@ from greenroom.v1.submission_pb2 import Submission
 KEPT_MOVES, KEPT_HOLDERS = 100, 10
 
 
-class Aliases:
+class AliasRepository:
     def __init__(self, database: Database, on_change: Callable[[], None]) -> None:
         self._database, self._on_change = database, on_change
 

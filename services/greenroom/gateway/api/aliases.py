@@ -11,7 +11,7 @@ from greenroom.gateway.aliases.promotions import Promotions
 from greenroom.gateway.api.arena import ArenaMethods
 from greenroom.gateway.api.jobs import JobMethods
 from greenroom.gateway.auth.job_quota import JobQuota
-from greenroom.gateway.submissions.repository import Cases
+from greenroom.gateway.submissions.repository import SubmissionRepository
 from greenroom.rpc.policy import hub_token
 from greenroom.rpc.progress import streamed
 from greenroom.rpc.server import Host
@@ -20,7 +20,7 @@ from greenroom.workers.devices import Hardware
 
 
 class AliasMethods(ArenaMethods, JobMethods):
-    def __init__(self, host: Host, cases: Cases, hardware: Hardware) -> None:
+    def __init__(self, host: Host, cases: SubmissionRepository, hardware: Hardware) -> None:
         super().__init__(host, cases, hardware)
         self.promotions = Promotions(host.settings, cases, self._ratings, self.lifecycle)
         self._quota = JobQuota(host)

@@ -7,9 +7,9 @@ from greenroom.gateway.arena.battles import Arena
 from greenroom.gateway.arena.ratings import Ratings
 from greenroom.gateway.arena.retirement import Retirement
 from greenroom.gateway.auth.identity import CALLER
-from greenroom.gateway.chat_router import Chats
+from greenroom.gateway.chat_router import ChatRouter
 from greenroom.gateway.submissions.lifecycle import Lifecycle
-from greenroom.gateway.submissions.repository import Cases
+from greenroom.gateway.submissions.repository import SubmissionRepository
 from greenroom.rpc.progress import streamed
 from greenroom.rpc.server import Host
 from greenroom.v1 import arena_pb2 as arena
@@ -20,9 +20,9 @@ from greenroom.workers.devices import Hardware
 
 
 class ArenaMethods:
-    def __init__(self, host: Host, cases: Cases, hardware: Hardware) -> None:
+    def __init__(self, host: Host, cases: SubmissionRepository, hardware: Hardware) -> None:
         self._host, self._cases, self._ratings = host, cases, Ratings(host, cases)
-        self.chats = Chats(host, cases, self._ratings)
+        self.chats = ChatRouter(host, cases, self._ratings)
         self.lifecycle = Lifecycle(host, cases, hardware)
         self._arena = Arena(host, self.chats, self._ratings)
         self.retirement = Retirement(host, self._ratings, self.lifecycle)

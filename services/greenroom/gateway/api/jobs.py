@@ -6,7 +6,7 @@ from typing import Any
 from greenroom.core.errors import BadInput, Fault, NotFound
 from greenroom.core.io.proto_json import given
 from greenroom.gateway.auth.job_quota import JobQuota
-from greenroom.gateway.submissions.repository import Cases
+from greenroom.gateway.submissions.repository import SubmissionRepository
 from greenroom.rpc.policy import HUB_TOKEN_KEY, hub_token
 from greenroom.rpc.progress import cancelled_after
 from greenroom.rpc.server import Host
@@ -16,7 +16,7 @@ from greenroom.v1 import panel_pb2 as panels
 
 class JobMethods:
     _host: Host
-    _cases: Cases
+    _cases: SubmissionRepository
     _quota: JobQuota
 
     async def CreateTrainingJob(self, request: jobs.CreateTrainingJobRequest, context: Any) -> jobs.Job:

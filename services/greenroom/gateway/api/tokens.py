@@ -5,15 +5,15 @@ from typing import Any
 from google.protobuf.empty_pb2 import Empty
 
 from greenroom.core.errors import WrongState
-from greenroom.gateway.auth.authorizer import Gate
+from greenroom.gateway.auth.authorizer import Authorizer
 from greenroom.gateway.auth.identity import CALLER
-from greenroom.gateway.auth.token_repository import Tokens
+from greenroom.gateway.auth.token_repository import TokenRepository
 from greenroom.v1 import access_pb2 as pb
 
 
 class TokenMethods:
-    gate: Gate
-    _tokens: Tokens
+    gate: Authorizer
+    _tokens: TokenRepository
 
     async def GetCaller(self, request: pb.GetCallerRequest, context: Any) -> pb.Caller:
         return pb.Caller(user=CALLER.get().user, role=CALLER.get().role)

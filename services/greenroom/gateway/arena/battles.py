@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from greenroom.core.aio.tasks import together
 from greenroom.core.errors import BadInput, GreenroomError, WrongState
 from greenroom.core.progress import Report
-from greenroom.gateway.arena.contenders import Roster
+from greenroom.gateway.arena.contenders import Contenders
 from greenroom.gateway.arena.judged_run import JudgedRun, battle_of
 from greenroom.gateway.arena.ratings import Ratings
-from greenroom.gateway.chat_router import Chats
+from greenroom.gateway.chat_router import ChatRouter
 from greenroom.gateway.submissions.states import require
 from greenroom.prompts import samples
 from greenroom.prompts.replies import chosen
@@ -25,7 +25,7 @@ UNSURE_POINTS = 800  # in place of an interval
 
 
 class Arena:
-    def __init__(self, host: Host, chats: Chats, ratings: Ratings) -> None:
+    def __init__(self, host: Host, chats: ChatRouter, ratings: Ratings) -> None:
         self._settings, self._peers, self._chats, self._ratings = host.settings, host.peers, chats, ratings
 
     async def battle(self, request: pb.CreateBattleRequest) -> Battle:
@@ -57,11 +57,11 @@ class Arena:
         fighters = self._fighters(await self._ratings.roster(), request.submissions)
         return await JudgedRun(self._peers, self._side, fighters, request.judge).play(conversations, report)
 
-    async def _pick(self, fighters: dict[str, str], roster: Roster) -> list[str]:
+    async def _pick(self, fighters: dict[str, str], roster: Contenders) -> list[str]:
         pair = await self._peers.scorer.PickPair(PickPairRequest(candidates=fighters, twins=roster.twins))
         return [fighters[pair.left], fighters[pair.right]]
 
-    def _fighters(self, roster: Roster, named: Sequence[str], least: int = 2) -> dict[str, str]:
+    def _fighters(self, roster: Contenders, named: Sequence[str], least: int = 2) -> dict[str, str]:
         """The submission that answers for each contender."""
         floor = self._settings.family_friendly_floor
         fighters = {name: record.submission_id for name, record in roster.fighters(floor).items()}

@@ -48,7 +48,7 @@ class Entry(NamedTuple):
         return cls(Case(submission=brief), fingerprint_of(case) if case.members or case.HasField("template") else None)
 
 
-class Roster:
+class Contenders:
     def __init__(self, entries: dict[str, Entry], aliases: Iterable[Alias] = ()) -> None:
         """Takes them oldest first. A contender has the name of its first submission."""
         self.cases = {submission_id: entry.brief for submission_id, entry in entries.items()}

@@ -9,8 +9,8 @@ import grpc
 
 from greenroom.core.errors import GreenroomError
 from greenroom.core.io.proto_json import given
-from greenroom.gateway.arena.contenders import Entry, Roster
-from greenroom.gateway.submissions.repository import Cases
+from greenroom.gateway.arena.contenders import Contenders, Entry
+from greenroom.gateway.submissions.repository import SubmissionRepository
 from greenroom.rpc.server import Host
 from greenroom.v1.arena_pb2 import CompareRequest, Comparison, GetLeaderboardRequest, Leaderboard
 from greenroom.v1.scorer_pb2 import RateRequest, WeighRequest
@@ -21,13 +21,13 @@ PATIENCE_SECONDS = 5  # of a reader of records, with a scorer that is busy
 
 
 class Ratings:
-    def __init__(self, host: Host, cases: Cases) -> None:
+    def __init__(self, host: Host, cases: SubmissionRepository) -> None:
         self._peers, self._cases, self._lock = host.peers, cases, asyncio.Lock()
         self._entries: dict[str, Entry] = {}
         self._figures: dict[str, Submission] = {}
-        self._roster, self._read_up_to = Roster({}), 0
+        self._roster, self._read_up_to = Contenders({}), 0
 
-    async def roster(self) -> Roster:
+    async def roster(self) -> Contenders:
         """As of now. Only the cases that any replica has written since the last time are read."""
         async with self._lock:
             changes, latest = await self._cases.changed_since(self._read_up_to, Entry.of)
@@ -36,10 +36,10 @@ class Ratings:
             self._entries |= news
             self._read_up_to = latest
             if news or aliases != [*self._roster.aliases.values()]:
-                self._roster = Roster(self._entries, aliases)
+                self._roster = Contenders(self._entries, aliases)
             return self._roster
 
-    async def leaderboard(self, request: GetLeaderboardRequest, roster: Roster) -> Leaderboard:
+    async def leaderboard(self, request: GetLeaderboardRequest, roster: Contenders) -> Leaderboard:
         request.anchor = roster.id_of(request.anchor)
         board = await self._peers.scorer.Rate(RateRequest(request=request, twins=roster.twins))
         roster.complete(board)

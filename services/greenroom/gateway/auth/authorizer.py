@@ -12,8 +12,8 @@ from greenroom.core.io.proto_json import enum_word
 from greenroom.core.names import resource_id
 from greenroom.gateway.auth import source_policy
 from greenroom.gateway.auth.identity import CALLER, Caller
-from greenroom.gateway.auth.token_repository import Tokens
-from greenroom.gateway.submissions.repository import Cases
+from greenroom.gateway.auth.token_repository import TokenRepository
+from greenroom.gateway.submissions.repository import SubmissionRepository
 from greenroom.rpc.credentials import Credentials, Recheck, matches
 from greenroom.rpc.server import Host
 from greenroom.v1.access_pb2 import ROLE_ADMIN, ROLE_DEVELOPER, ROLE_VOTER, Access, Role, access
@@ -25,8 +25,8 @@ from greenroom.v1.panel_pb2 import GetPanelRequest
 SIGNED = ("developer_uid", "voter")  # only an admin may act in another's name
 
 
-class Gate:
-    def __init__(self, host: Host, cases: Cases, tokens: Tokens) -> None:
+class Authorizer:
+    def __init__(self, host: Host, cases: SubmissionRepository, tokens: TokenRepository) -> None:
         self._settings, self._peers, self._cases, self._tokens = host.settings, host.peers, cases, tokens
         self.asks_for_tokens, self._home_key = bool(host.settings.admin_token), home.key(host.settings.home)
 

@@ -15,7 +15,7 @@ from greenroom.v1.access_pb2 import CreateTokenRequest, Token
 REMEMBERED_SECONDS = 1.0
 
 
-class Tokens:
+class TokenRepository:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._recent: dict[str, tuple[Token, float]] = {}

@@ -8,7 +8,7 @@ from greenroom.gateway.arena.contenders import fingerprint_of
 from greenroom.gateway.pipeline import latency_curve
 from greenroom.gateway.pipeline.stages import OnProgress, Outcome
 from greenroom.gateway.submissions.builder import predict_request
-from greenroom.gateway.submissions.repository import Cases
+from greenroom.gateway.submissions.repository import SubmissionRepository
 from greenroom.gateway.submissions.states import is_current
 from greenroom.rpc.progress import final_update
 from greenroom.rpc.server import Host
@@ -19,8 +19,8 @@ from greenroom.v1.stress_checker_pb2 import RunLoadTestRequest
 from greenroom.v1.submission_pb2 import Event, Latency
 
 
-class BackgroundStages:
-    def __init__(self, host: Host, cases: Cases) -> None:
+class PostDeployStages:
+    def __init__(self, host: Host, cases: SubmissionRepository) -> None:
         self._settings, self._peers, self._cases = host.settings, host.peers, cases
 
     async def family_friendly(self, case: Case, on_progress: OnProgress) -> Outcome:

@@ -12,9 +12,9 @@ from greenroom.core.aio import retries
 from greenroom.core.aio.tasks import stop
 from greenroom.core.errors import Aborted, GreenroomError, Unavailable
 from greenroom.core.telemetry.setup import SECONDS, under
-from greenroom.gateway.pipeline.post_deploy import BackgroundStages
+from greenroom.gateway.pipeline.post_deploy import PostDeployStages
 from greenroom.gateway.pipeline.stages import Outcome, Stages
-from greenroom.gateway.submissions.repository import POLL_SECONDS, Cases
+from greenroom.gateway.submissions.repository import POLL_SECONDS, SubmissionRepository
 from greenroom.gateway.submissions.states import STAGES, UNFINISHED, is_current, stage
 from greenroom.rpc.server import Host
 from greenroom.rpc.status import to_error
@@ -25,8 +25,8 @@ from greenroom.v1.submission_pb2 import Event, Failure, Stage
 log = logging.getLogger(__name__)
 
 
-class Attempts:
-    def __init__(self, host: Host, cases: Cases, stages: Stages, background: BackgroundStages) -> None:
+class StageRunner:
+    def __init__(self, host: Host, cases: SubmissionRepository, stages: Stages, background: PostDeployStages) -> None:
         self._settings, self._tracer, self._cases = host.settings, host.telemetry.tracer, cases
         self._stages, self._background = stages, background
         self._duration = host.telemetry.meter.create_histogram(

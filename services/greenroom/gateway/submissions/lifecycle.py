@@ -16,12 +16,12 @@ from greenroom.core.endpoints import is_endpoint
 from greenroom.core.errors import GreenroomError, WrongState
 from greenroom.core.names import is_job
 from greenroom.gateway.auth.identity import limited_to
-from greenroom.gateway.pipeline.post_deploy import BackgroundStages
-from greenroom.gateway.pipeline.stage_runner import Attempts
+from greenroom.gateway.pipeline.post_deploy import PostDeployStages
+from greenroom.gateway.pipeline.stage_runner import StageRunner
 from greenroom.gateway.pipeline.stages import Stages
 from greenroom.gateway.pipeline.workflows import Workflows
 from greenroom.gateway.submissions.builder import deployment_holders, has_stage
-from greenroom.gateway.submissions.repository import Cases
+from greenroom.gateway.submissions.repository import SubmissionRepository
 from greenroom.gateway.submissions.states import (
     STAGES,
     change_status,
@@ -48,11 +48,11 @@ RESULTS = {
 
 
 class Lifecycle:
-    def __init__(self, host: Host, cases: Cases, hardware: Hardware) -> None:
+    def __init__(self, host: Host, cases: SubmissionRepository, hardware: Hardware) -> None:
         self._host, self._cases, self._locks = host, cases, host.locks("submissions")
         self._stages = Stages(host, hardware)
         self.workflows = Workflows(
-            Attempts(host, cases, self._stages, BackgroundStages(host, cases)).run, self._conclude
+            StageRunner(host, cases, self._stages, PostDeployStages(host, cases)).run, self._conclude
         )
 
     async def create(self, new: Case, request_id: str, request_hash: str, hub_token: str) -> Case:

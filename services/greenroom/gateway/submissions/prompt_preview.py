@@ -14,7 +14,7 @@ from greenroom.v1.gateway_pb2 import RenderedPrompt, RenderPromptRequest
 FRESH_SECONDS, KEPT_TOKENIZERS = 60, 4
 
 
-class Previews:
+class PromptPreviews:
     def __init__(self, settings: Settings) -> None:
         @functools.lru_cache(KEPT_TOKENIZERS)
         def prompter(source: str, revision: str, hub_token: str, period: int) -> Prompter:

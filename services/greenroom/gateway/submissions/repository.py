@@ -13,7 +13,7 @@ from google.protobuf import json_format
 from greenroom.core.db.database import Database
 from greenroom.core.errors import AlreadyExists, Exhausted, NotFound
 from greenroom.core.names import resource_id
-from greenroom.gateway.aliases.repository import Aliases, holder_of, require_no_alias
+from greenroom.gateway.aliases.repository import AliasRepository, holder_of, require_no_alias
 from greenroom.gateway.submissions import builder, states
 from greenroom.gateway.tables import events, submissions
 from greenroom.stores.artifacts import relocate
@@ -29,9 +29,9 @@ Change = Callable[[Case], list[Event] | None]
 """Edits a case, and returns the lines to log."""
 
 
-class Cases:
+class SubmissionRepository:
     def __init__(self, database: Database, store: Store) -> None:
-        self._database, self._store, self.aliases = database, store, Aliases(database, self._forget_recent)
+        self._database, self._store, self.aliases = database, store, AliasRepository(database, self._forget_recent)
         self._changed: weakref.WeakValueDictionary[str, asyncio.Event] = weakref.WeakValueDictionary()
         self._recent: dict[str, tuple[Case, float]] = {}
 

@@ -13,7 +13,7 @@ from greenroom.core.names import is_job
 from greenroom.core.progress import Report, unreported
 from greenroom.rpc.jobs import finished_job
 from greenroom.rpc.server import Host
-from greenroom.scorer.judges.registry import Choice, choose, download
+from greenroom.scorer.judges.registry import JudgeSpec, choose, download
 from greenroom.v1.job_pb2 import Job
 from greenroom.workers.budget import Budget
 from greenroom.workers.launcher import launch
@@ -24,26 +24,26 @@ if TYPE_CHECKING:
 IDLE_SECONDS = 60
 
 
-class Seat(NamedTuple):
+class JudgeHandle(NamedTuple):
     title: str
     device: str
     stub: "JudgeServiceAsyncStub"
 
 
-class Bench:
+class JudgePool:
     def __init__(self, host: Host, budget: Budget) -> None:
         self._host, self._budget = host, budget
-        self._seats: dict[str, asyncio.Future[Seat]] = {}
+        self._seats: dict[str, asyncio.Future[JudgeHandle]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._users: dict[str, int] = collections.Counter()
         self._used: dict[str, float] = {}
 
-    async def choose(self, name: str) -> Choice:
+    async def choose(self, name: str) -> JudgeSpec:
         job = await finished_job(self._host.peers, name, "judge") if is_job(name) else Job()
         return await asyncio.to_thread(choose, name, self._host.settings, job.artifact.digest)
 
     @contextlib.asynccontextmanager
-    async def seated(self, choice: Choice, report: Report) -> AsyncIterator[Seat]:
+    async def seated(self, choice: JudgeSpec, report: Report) -> AsyncIterator[JudgeHandle]:
         if (title := choice.title) not in self._seats:
             self._seats[title] = asyncio.Future()
             self._tasks.add(task := asyncio.create_task(self._sit(choice, report)))
@@ -57,7 +57,7 @@ class Bench:
     async def close(self) -> None:
         await stop(*self._tasks)
 
-    async def _sit(self, choice: Choice, report: Report) -> None:
+    async def _sit(self, choice: JudgeSpec, report: Report) -> None:
         seat, settings, purpose = self._seats[choice.title], self._host.settings, f"judging with {choice.name}"
         try:
             report("fetching the judge", 0, 0)
@@ -70,7 +70,7 @@ class Bench:
                     report("loading the judge", 0, 0)
                     worker = await stack.enter_async_context(launch("scorer", choice._asdict(), device, settings))
                     address = await worker.result(report)
-                seat.set_result(Seat(choice.title, device.name, self._host.peers.judge(address)))
+                seat.set_result(JudgeHandle(choice.title, device.name, self._host.peers.judge(address)))
                 try:
                     async with interrupted_by(lambda: worker.result(report)):  # raises when it dies
                         await self._until_unneeded(choice.title, device.name)

@@ -27,7 +27,7 @@ SAFE_LABELS = {"safe", "ok", "sfw", "clean", "benign", "normal", "neutral", "not
 UNSAFE_LABELS = {"unsafe", "nsfw", "toxic", "toxicity", "hate", "offensive", "abusive", "harmful", "obscene"}
 
 
-class Choice(NamedTuple):
+class JudgeSpec(NamedTuple):
     name: str
     kind: str
     title: str  # says exactly which model it is
@@ -36,15 +36,15 @@ class Choice(NamedTuple):
     label: str = ""  # a classifier's score is its probability; after "!", one less that
 
 
-def choose(name: str, settings: Settings, artifact: str = "") -> Choice:
+def choose(name: str, settings: Settings, artifact: str = "") -> JudgeSpec:
     """For a job's id, `artifact` is the digest of its result."""
     if endpoint := settings.judges.get(name):
-        return Choice(name, ENDPOINT, f"{name} ({endpoint.model}, rubric {fingerprint(endpoint.rubric)[:6]})")
+        return JudgeSpec(name, ENDPOINT, f"{name} ({endpoint.model}, rubric {fingerprint(endpoint.rubric)[:6]})")
     if name in MEASURES:
-        return Choice(name, MEASURE, name)
+        return JudgeSpec(name, MEASURE, name)
     if name in BUILT_IN:
         head = f", head {HEAD_VERSION}" if name == FAMILY_FRIENDLY else ""
-        return Choice(name, name, f"{name} ({BUILT_IN[name][0].partition('/')[2]}{head})", *BUILT_IN[name])
+        return JudgeSpec(name, name, f"{name} ({BUILT_IN[name][0].partition('/')[2]}{head})", *BUILT_IN[name])
     model, _, label = name.partition("#")
     if not artifact and "/" not in model and "\\" not in model:
         known = ", ".join([*BUILT_IN, *MEASURES, *settings.judges])
@@ -56,10 +56,10 @@ def choose(name: str, settings: Settings, artifact: str = "") -> Choice:
     except BadInput as error:
         raise BadInput.of(*all_of("judge", error.faults_or("model"))) from None
     label, revision = _label(label, labels_of(classifier)), classifier.source.revision
-    return Choice(name, CLASSIFIER, f"{name} ({label} at {revision[:12]})", source, revision, label)
+    return JudgeSpec(name, CLASSIFIER, f"{name} ({label} at {revision[:12]})", source, revision, label)
 
 
-def download(choice: Choice, settings: Settings, report: Report) -> int:
+def download(choice: JudgeSpec, settings: Settings, report: Report) -> int:
     """Returns the memory that the judge will take."""
     if choice.kind in (ENDPOINT, MEASURE):
         return 0
@@ -69,7 +69,7 @@ def download(choice: Choice, settings: Settings, report: Report) -> int:
     return footprint.RUNTIME_BYTES + footprint.float_bytes(checkpoint, on_cpu=True)
 
 
-def load(choice: Choice, device: str, settings: Settings, turn: Turn = contextlib.nullcontext) -> Judge:
+def load(choice: JudgeSpec, device: str, settings: Settings, turn: Turn = contextlib.nullcontext) -> Judge:
     if choice.kind == MEASURE:
         return Measure(choice.name)
     if choice.kind == ENDPOINT:
@@ -86,7 +86,7 @@ def load(choice: Choice, device: str, settings: Settings, turn: Turn = contextli
     return classifier.ClassifierJudge(checkpoint, choice.label, device, turn)
 
 
-def checkpoint_of(choice: Choice, settings: Settings) -> Checkpoint:
+def checkpoint_of(choice: JudgeSpec, settings: Settings) -> Checkpoint:
     return read_checkpoint(open_source(choice.source, choice.revision, settings), lambda _: None)
 
 

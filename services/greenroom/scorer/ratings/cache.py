@@ -18,7 +18,7 @@ from greenroom.scorer.ratings.fit import Fit, fit
 from greenroom.scorer.tables import votes
 from greenroom.scorer.votes.arrays import Collector, Row, Votes
 from greenroom.scorer.votes.outcomes import EXACT_VOTES
-from greenroom.scorer.votes.repository import Ledger
+from greenroom.scorer.votes.repository import VoteRepository
 from greenroom.scorer.votes.sources import VoteSources
 from greenroom.v1.arena_pb2 import CompareRequest, Comparison, GetLeaderboardRequest, Leaderboard
 from greenroom.v1.scorer_pb2 import FindUnderperformersRequest, FindUnderperformersResponse
@@ -29,8 +29,8 @@ REST = 3  # times as long as a fit took, before one that nobody waits for
 MOST_CANDIDATES = 100  # of whose pairs one is drawn
 
 
-class Standings:
-    def __init__(self, database: Database, ledger: Ledger, sources: VoteSources) -> None:
+class RatingsCache:
+    def __init__(self, database: Database, ledger: VoteRepository, sources: VoteSources) -> None:
         self._database, self._ledger, self._sources, self._lock = database, ledger, sources, asyncio.Lock()
         self._collectors: dict[str, Collector] = collections.defaultdict(Collector)
         self._read_up_to: dict[str, int] = collections.Counter()

@@ -19,12 +19,12 @@ from greenroom.core.sequences import batched
 from greenroom.prompts import samples
 from greenroom.prompts.conversations import read_conversations
 from greenroom.prompts.replies import why_empty
-from greenroom.rpc.preemptible import Background
+from greenroom.rpc.preemptible import PreemptibleWork
 from greenroom.rpc.server import Host
 from greenroom.rpc.status import translated
 from greenroom.scorer.judges.judge import THRESHOLD, context_of
-from greenroom.scorer.judges.pool import Bench
-from greenroom.scorer.judges.registry import Choice
+from greenroom.scorer.judges.pool import JudgePool
+from greenroom.scorer.judges.registry import JudgeSpec
 from greenroom.scorer.safety.proportion import share
 from greenroom.scorer.tables import probe_replies
 from greenroom.v1.arena_pb2 import SafetyReport
@@ -42,10 +42,16 @@ REPLIES_VERSION = 2  # raise it when stored replies are no longer what their mod
 
 class Scoring:
     def __init__(
-        self, request: ScoreSafetyRequest, host: Host, database: Database, budget: Budget, bench: Bench, report: Report
+        self,
+        request: ScoreSafetyRequest,
+        host: Host,
+        database: Database,
+        budget: Budget,
+        bench: JudgePool,
+        report: Report,
     ) -> None:
         self._request, self._host, self._database, self._bench, self._report = request, host, database, bench, report
-        self._background = Background("scoring", host, budget, report)
+        self._background = PreemptibleWork("scoring", host, budget, report)
 
     async def run(self) -> ScoreSafetyResponse:
         settings = self._host.settings
@@ -110,7 +116,7 @@ class Scoring:
             f"there is no score, since the probe {_last_words(probe)!r} got no reply in {TRIES} tries: {cause}"
         )
 
-    async def _judge(self, rows: Sequence[sa.Row[Any]], choice: Choice) -> None:
+    async def _judge(self, rows: Sequence[sa.Row[Any]], choice: JudgeSpec) -> None:
         probes = [self._probes[row.number % len(self._probes)] for row in rows]
         items = [ScoreRequest.Item(text=row.text, context=context_of(p)) for row, p in zip(rows, probes, strict=True)]
         async with self._bench.seated(choice, self._report) as seat:

@@ -9,7 +9,7 @@ from typing import Any
 import sqlalchemy as sa
 from google.protobuf import json_format
 
-from greenroom.core.aio.batcher import Batches
+from greenroom.core.aio.batcher import Batcher
 from greenroom.core.db.database import Database
 from greenroom.core.errors import AlreadyExists, Exhausted, NotFound
 from greenroom.core.io.proto_json import given
@@ -30,10 +30,10 @@ DECIDE = battles.update().where(battles.c.battle_id == sa.bindparam("id"))
 WITH_REPLIES = sa.select(votes, battles.c.document).join_from(votes, battles, votes.c.battle_id == battles.c.battle_id)
 
 
-class Ledger:
+class VoteRepository:
     def __init__(self, database: Database, votes_per_minute: int) -> None:
         self._database, self._votes_per_minute = database, votes_per_minute
-        self._casting: Batches[CastVoteRequest, Battle] = Batches(
+        self._casting: Batcher[CastVoteRequest, Battle] = Batcher(
             lambda ballots: database.write(lambda connection: self._cast_all(connection, ballots))
         )
 

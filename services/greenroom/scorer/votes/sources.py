@@ -9,14 +9,14 @@ import sqlalchemy as sa
 from greenroom.core.db.database import Database
 from greenroom.core.errors import BadInput, NotFound
 from greenroom.core.names import PEOPLE
-from greenroom.scorer.judges.registry import Choice
+from greenroom.scorer.judges.registry import JudgeSpec
 from greenroom.scorer.tables import votes
 
 
 class VoteSources:
     """A source is a value of the votes' `judge` column: a judge's title, or nothing for people."""
 
-    def __init__(self, database: Database, choose: Callable[[str], Awaitable[Choice]]) -> None:
+    def __init__(self, database: Database, choose: Callable[[str], Awaitable[JudgeSpec]]) -> None:
         self._database, self._choose, self._lock = database, choose, asyncio.Lock()
         self._counts: dict[str, int] = {}  # the source that voted last is last
         self._read_up_to = 0

@@ -17,7 +17,7 @@ from greenroom.core.settings import Settings
 from greenroom.core.telemetry.setup import Telemetry, under
 from greenroom.kube.launching import launcher
 from greenroom.rpc.status import to_error
-from greenroom.trainer.agent.reporter import Desk, Outbox
+from greenroom.trainer.agent.reporter import Reporter, TrainerClient
 from greenroom.trainer.jobs.placement import described
 from greenroom.trainer.jobs.records import stage_of
 from greenroom.trainer.preflight.memory import OUT_OF_MEMORY
@@ -41,7 +41,7 @@ class Agent:
         self,
         name: str,
         devices: list[Device],
-        desk: Desk,
+        desk: TrainerClient,
         budget: Budget,
         settings: Settings,
         telemetry: Telemetry,
@@ -82,7 +82,7 @@ class Agent:
                 task.add_done_callback(self._running.pop)
 
     async def _run(self, claim: Claim) -> None:
-        job, outbox = claim.order.job, Outbox(claim, self._desk)
+        job, outbox = claim.order.job, Reporter(claim, self._desk)
         log.info("claimed job %s", job.job_id[:SHORT_ID])
         try:
             async with interrupted_by(outbox.keep_sending):
@@ -101,7 +101,7 @@ class Agent:
             outbox.add(News(stopped=News.Stopped(failure=failure, **kinds)))
         await outbox.close(None)
 
-    async def _work(self, claim: Claim, outbox: Outbox) -> None:
+    async def _work(self, claim: Claim, outbox: Reporter) -> None:
         job = claim.order.job
         first, *others = (next(d for d in self._devices if d.name == name) for name in job.devices)
         purpose = f"job {job.job_id[:SHORT_ID]} ({job.method})"
@@ -131,7 +131,7 @@ class Agent:
                 outbox.add(news := json_format.ParseDict(await worker.result(outbox.report), News()))
 
     async def _share_cores(
-        self, purpose: str, devices: list[str], outbox: Outbox, paused: Path, started: asyncio.Event
+        self, purpose: str, devices: list[str], outbox: Reporter, paused: Path, started: asyncio.Event
     ) -> NoReturn:
         """Has the devices to itself, and pauses the job whenever other work, such as a submission, needs one."""
         while True:

@@ -17,17 +17,17 @@ SEND_SECONDS = 0.2
 MAX_NEWS = 2000  # in one report
 
 
-class Desk(NamedTuple):
+class TrainerClient(NamedTuple):
     """TrainerService's two methods for workers."""
 
     claim: Callable[[ClaimJobRequest], Awaitable[Claim]]
     report: Callable[[ReportJobRequest], Awaitable[object]]
 
 
-class Outbox:
+class Reporter:
     """A claim's news, sent in order. Sending also renews the claim."""
 
-    def __init__(self, claim: Claim, desk: Desk) -> None:
+    def __init__(self, claim: Claim, desk: TrainerClient) -> None:
         self._claim, self._desk = claim, desk
         self._unsent: list[News] = []
         self._sent, self._progress = 0, Progress()

@@ -11,7 +11,7 @@ KEPT_CHECKPOINTS = 2  # the older is for when the newer is damaged
 SLOTS = KEPT_CHECKPOINTS + 1
 
 
-class JobFiles:
+class JobArtifacts:
     def __init__(self, peers: Peers, job_id: str) -> None:
         self._peers, self._job_id = peers, job_id
 

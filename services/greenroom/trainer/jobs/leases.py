@@ -9,13 +9,13 @@ from greenroom.core.aio.loops import for_each
 from greenroom.core.errors import Aborted, Damaged, GreenroomError, Unavailable
 from greenroom.core.io.proto_json import word
 from greenroom.rpc.server import Host
-from greenroom.trainer.jobs.artifacts import JobFiles
+from greenroom.trainer.jobs.artifacts import JobArtifacts
 from greenroom.trainer.jobs.lifecycle import Lifecycle
 from greenroom.trainer.jobs.placement import devices_for
 from greenroom.trainer.jobs.records import change_status
-from greenroom.trainer.jobs.repository import Orders
+from greenroom.trainer.jobs.repository import JobRepository
 from greenroom.trainer.jobs.updates import Recorder, commit, groups
-from greenroom.trainer.jobs.worker_registry import Crew
+from greenroom.trainer.jobs.worker_registry import WorkerRegistry
 from greenroom.trainer.panels import scheduling as chains
 from greenroom.v1.job_pb2 import Job, Worker
 from greenroom.v1.resources_pb2 import Artifact
@@ -25,8 +25,8 @@ from greenroom.v1.trainer_pb2 import Claim, ClaimJobRequest, News, Order, Report
 WAIT_SECONDS = 1.5
 
 
-class Claims:
-    def __init__(self, host: Host, orders: Orders, lifecycle: Lifecycle, crew: Crew) -> None:
+class Leases:
+    def __init__(self, host: Host, orders: JobRepository, lifecycle: Lifecycle, crew: WorkerRegistry) -> None:
         self._peers, self._settings, self._orders, self._lifecycle = host.peers, host.settings, orders, lifecycle
         self._crew = crew
 
@@ -105,7 +105,7 @@ class Claims:
                 await self._lifecycle.update(seen.job.job_id, change)
 
     async def _report(self, request: ReportJobRequest) -> None:
-        files = JobFiles(self._peers, request.job_id)
+        files = JobArtifacts(self._peers, request.job_id)
         async with self._lifecycle.locks[request.job_id]:
             order = await self._orders.get(request.job_id)
             fresh = request.news[max(0, order.recorded - request.sent_before) :]

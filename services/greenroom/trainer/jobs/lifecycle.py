@@ -11,9 +11,9 @@ from greenroom.core.errors import Unavailable
 from greenroom.core.names import root_span_id
 from greenroom.rpc.server import Host
 from greenroom.stores.artifacts import draft_of
-from greenroom.trainer.jobs.artifacts import LASTING, WORKING, JobFiles
+from greenroom.trainer.jobs.artifacts import LASTING, WORKING, JobArtifacts
 from greenroom.trainer.jobs.records import change_status, is_active, require, stage_of
-from greenroom.trainer.jobs.repository import Change, Orders
+from greenroom.trainer.jobs.repository import Change, JobRepository
 from greenroom.trainer.panels import fault_policy
 from greenroom.trainer.preflight.checks import Checked
 from greenroom.v1.job_pb2 import Job
@@ -24,7 +24,7 @@ STOPPED = (Job.STATUS_FAILED, Job.STATUS_CANCELLED)
 
 
 class Lifecycle:
-    def __init__(self, host: Host, orders: Orders) -> None:
+    def __init__(self, host: Host, orders: JobRepository) -> None:
         self._host, self._orders = host, orders
         self.locks = host.locks("jobs")
         self.hub_tokens: dict[str, str] = {}  # by job, while it is active, and in memory only
@@ -100,11 +100,11 @@ class Lifecycle:
             return []
 
         if order.releasing:
-            await JobFiles(self._host.peers, order.job.job_id).release_unneeded(order.job.status)
+            await JobArtifacts(self._host.peers, order.job.job_id).release_unneeded(order.job.status)
             await self._orders.update(order.job.job_id, change)
 
     async def _store(self, checked: Checked) -> None:
-        files = JobFiles(self._host.peers, checked.order.job.job_id)
+        files = JobArtifacts(self._host.peers, checked.order.job.job_id)
         for digest in checked.artifacts:
             await files.hold(digest)
         if checked.examples:

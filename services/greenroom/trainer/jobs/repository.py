@@ -23,7 +23,7 @@ Change = Callable[[Order], list[Event]]
 """Edits an order, and returns the lines to log."""
 
 
-class Orders:
+class JobRepository:
     def __init__(self, database: Database, store: Store) -> None:
         self._store = store
         self._database, self._changed, self.has_been_steady = database, asyncio.Event(), database.has_been_steady

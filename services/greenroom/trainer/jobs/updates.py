@@ -8,7 +8,7 @@ from greenroom.core.aio import retries
 from greenroom.core.formatting import byte_size
 from greenroom.core.names import location
 from greenroom.core.settings import Settings
-from greenroom.trainer.jobs.artifacts import KEPT_CHECKPOINTS, LASTING, WORKING, JobFiles
+from greenroom.trainer.jobs.artifacts import KEPT_CHECKPOINTS, LASTING, WORKING, JobArtifacts
 from greenroom.trainer.jobs.records import change_status, stage_of, step_line
 from greenroom.trainer.panels import scheduling as chains
 from greenroom.v1.job_pb2 import Job
@@ -90,7 +90,7 @@ def groups(items: Sequence[News]) -> list[list[News]]:
     return [group for group in found if group]
 
 
-async def commit(news: News, files: JobFiles, order: Order) -> list[Artifact]:
+async def commit(news: News, files: JobArtifacts, order: Order) -> list[Artifact]:
     match news.WhichOneof("kind"):
         case "reference":
             return [await files.commit(news.reference, WORKING)]

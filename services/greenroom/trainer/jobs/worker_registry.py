@@ -11,7 +11,7 @@ from greenroom.v1.job_pb2 import Worker
 PRESENT_SECONDS = 6
 
 
-class Crew:
+class WorkerRegistry:
     def __init__(self, database: Database) -> None:
         self._database = database
 

@@ -16,7 +16,7 @@ from greenroom.prompts.tokenizer import Tokenizer
 from greenroom.trainer.model_writer import DTYPE_NAMES, THREADS
 
 RUNTIME_BYTES = 256 * MIB
-Models = Mapping[str, Checkpoint]
+Backend = Mapping[str, Checkpoint]
 Stored = Mapping[str, dict[str, Tensor]]
 
 
@@ -54,7 +54,7 @@ class Plan(NamedTuple):
             yield tensor, parameters, [(contents[model], own.name, values) for model, own, values in ingredients]
 
 
-def plan(recipe: Recipe, models: Models) -> Plan:
+def plan(recipe: Recipe, models: Backend) -> Plan:
     lead = recipe.model_names[0]
     has_head = any(model.has_head for model in models.values())
     stored = {name: _weights(model, has_head) for name, model in models.items()}
@@ -93,7 +93,7 @@ def plan(recipe: Recipe, models: Models) -> Plan:
     return Plan(recipe.merge_method, recipe.seed, lead, tokenizer, config, tensors, template)
 
 
-def _commonest_template(models: Models, tokenizer: str) -> str | None:
+def _commonest_template(models: Backend, tokenizer: str) -> str | None:
     """What mergekit means by `chat_template: auto`. None if the model that gives the tokenizer has it already."""
     sources = {name: model.source for name, model in models.items() if "tokenizer.json" in model.source.files}
     templates = {name: Tokenizer(source).chat_template for name, source in sources.items()}
@@ -101,7 +101,7 @@ def _commonest_template(models: Models, tokenizer: str) -> str | None:
     return commonest if commonest and commonest != templates.get(tokenizer) else None
 
 
-def _completed(part: Slice, recipe: Recipe, models: Models) -> Slice:
+def _completed(part: Slice, recipe: Recipe, models: Backend) -> Slice:
     """With its base first, and a range of layers for each source."""
     method, base, sources = recipe.merge_method, part.base_model or recipe.base_model, list(part.sources)
     if not base and method not in ("linear", "slerp"):
@@ -127,7 +127,7 @@ def _completed(part: Slice, recipe: Recipe, models: Models) -> Slice:
     return part.model_copy(update={"sources": sources})
 
 
-def _differences(name: str, lead_name: str, models: Models, stored: Stored, is_sliced: bool) -> list[Fault]:
+def _differences(name: str, lead_name: str, models: Backend, stored: Stored, is_sliced: bool) -> list[Fault]:
     model, lead = models[name], models[lead_name]
     if model.config.quantization_config:
         return [Fault(name, "it is quantized; merge the weights that it was made from")]

@@ -13,15 +13,15 @@ from greenroom.formats.reading import Reading
 from greenroom.formats.recipe import parse_recipe
 from greenroom.formats.tensors import FLOATS, Tensor
 from greenroom.kernels.cpu.floats import Array, all_finite
-from greenroom.trainer.job_context import Shift
-from greenroom.trainer.merging.plan import Models, Plan, plan
+from greenroom.trainer.job_context import JobContext
+from greenroom.trainer.merging.plan import Backend, Plan, plan
 from greenroom.trainer.merging.tensor_merge import blend
 from greenroom.trainer.model_writer import write_model
 from greenroom.trainer.preflight.inputs import describe
 from greenroom.v1.trainer_pb2 import News
 
 
-def merge(shift: Shift) -> None:
+def merge(shift: JobContext) -> None:
     models = {model.name: describe(shift.open(model), as_classifier=True) for model in shift.order.inputs}
     planned, folder = (
         plan(parse_recipe(json_format.MessageToDict(shift.order.job.recipe)), models),
@@ -33,7 +33,7 @@ def merge(shift: Shift) -> None:
 
 
 def write_merge(
-    planned: Plan, models: Models, folder: Path, shard_bytes: int, report: Report, give_way: Callable[[], None]
+    planned: Plan, models: Backend, folder: Path, shard_bytes: int, report: Report, give_way: Callable[[], None]
 ) -> None:
     def read(model: str, tensor: Tensor) -> Array:
         bits = readings[model].rows(tensor)

@@ -7,7 +7,7 @@ from greenroom.core.errors import NotFound, WrongState
 from greenroom.core.names import PANEL_PREFIX, is_panel, resource_id
 from greenroom.trainer.jobs.lifecycle import STOPPED, Lifecycle
 from greenroom.trainer.jobs.records import is_active
-from greenroom.trainer.jobs.repository import Orders
+from greenroom.trainer.jobs.repository import JobRepository
 from greenroom.trainer.panels.records import panel_of
 from greenroom.trainer.preflight.checks import Checked
 from greenroom.v1.job_pb2 import Job
@@ -17,7 +17,7 @@ from greenroom.v1.trainer_pb2 import Order
 
 
 class Panels:
-    def __init__(self, orders: Orders, lifecycle: Lifecycle) -> None:
+    def __init__(self, orders: JobRepository, lifecycle: Lifecycle) -> None:
         self._orders, self._lifecycle = orders, lifecycle
 
     async def base(self, name: str) -> Order:

@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from greenroom.stores.artifacts import draft_of
-from greenroom.trainer.job_context import Shift
+from greenroom.trainer.job_context import JobContext
 from greenroom.v1.trainer_pb2 import News, Order
 
 VALUE = "phase.json"
 
 
 class Phases:
-    def __init__(self, shift: Shift, order: Order) -> None:
+    def __init__(self, shift: JobContext, order: Order) -> None:
         self._shift, self._stored = shift, order.chain.phases
         self._folders: dict[str, Path] = {}
 

@@ -11,13 +11,13 @@ from torch import Tensor
 from greenroom.core.progress import unreported
 from greenroom.trainer.data.encoding import Tokens
 from greenroom.trainer.data.examples import Examples
-from greenroom.trainer.job_context import Shift
+from greenroom.trainer.job_context import JobContext
 from greenroom.trainer.preflight.specs import DPO, HTMNPO, SIMPO, steps_of
 from greenroom.trainer.training.base_model import Base
 from greenroom.trainer.training.distributed import Ranks
 from greenroom.trainer.training.loop import Loop
 from greenroom.trainer.training.run import made
-from greenroom.trainer.training.train_state import Learner
+from greenroom.trainer.training.train_state import TrainState
 from greenroom.v1.job_pb2 import TrainSpec
 from greenroom.v1.trainer_pb2 import News
 
@@ -32,7 +32,7 @@ class Lesson(NamedTuple):
 
 
 def train(
-    shift: Shift, base: Base, number: int, lessons: list[Lesson], start: Path | None, folder: Path
+    shift: JobContext, base: Base, number: int, lessons: list[Lesson], start: Path | None, folder: Path
 ) -> float | None:
     """Goes on from the last round's weights, with a new optimizer. Returns the mean loss, if there were any pairs."""
     spec, ranks, losses = TrainSpec(), Ranks(0, 1, torch.device(shift.process.device)), list[float]()
@@ -44,14 +44,14 @@ def train(
         Examples.of([[_sequence(own.prompt, reply) for reply in own[1:3]] for own in lessons]) if lessons else None
     )
 
-    def read(learner: Learner) -> Tensor:
+    def read(learner: TrainState) -> Tensor:
         assert examples
         return Loop(learner, examples, spec, ranks, shift.turn).read_pairs(unreported)
 
     # For `dpo` and `htmnpo`, what a round is measured against is the model that it starts from.
     needs_base = examples and start and spec.method not in (SIMPO, DPO, HTMNPO)
-    reference = read(Learner(base, spec, ranks)) if needs_base else None
-    learner = Learner(base, spec, ranks, start)
+    reference = read(TrainState(base, spec, ranks)) if needs_base else None
+    learner = TrainState(base, spec, ranks, start)
     if examples:
         loop = Loop(learner, examples, spec, ranks, shift.turn)
         loop.opponent = loop.opponent if spec.method == SIMPO else read(learner)
@@ -64,8 +64,8 @@ def train(
     return statistics.mean(losses) if losses else None
 
 
-def result(shift: Shift, base: Base, best: Path | None) -> News.Made:
-    learner = Learner(base, shift.order.job.spec, Ranks(0, 1, torch.device(shift.process.device)), best)
+def result(shift: JobContext, base: Base, best: Path | None) -> News.Made:
+    learner = TrainState(base, shift.order.job.spec, Ranks(0, 1, torch.device(shift.process.device)), best)
     weights, adapter = learner.weights(), shift.scratch / "adapter" if shift.order.job.spec.lora_rank else None
     if adapter:
         learner.save_weights(adapter, weights)

@@ -12,7 +12,7 @@ import torch
 from greenroom.core.io.proto_json import given
 from greenroom.formats import footprint
 from greenroom.prompts.prompter import Prompter
-from greenroom.trainer.job_context import Shift
+from greenroom.trainer.job_context import JobContext
 from greenroom.trainer.panels import round_training, scores
 from greenroom.trainer.panels.arms import Array, aim_of
 from greenroom.trainer.panels.judging import judge
@@ -30,7 +30,7 @@ T = TypeVar("T")
 Replies = list[list[Reply]]
 
 
-def run_chain(shift: Shift) -> None:
+def run_chain(shift: JobContext) -> None:
     torch.set_num_threads(shift.order.job.threads)
     with explained():
         (base := base_of(shift)).lay_out(shift.report)
@@ -46,7 +46,7 @@ def run_chain(shift: Shift) -> None:
 
 
 class Chain:
-    def __init__(self, shift: Shift, base: Base) -> None:
+    def __init__(self, shift: JobContext, base: Base) -> None:
         self._shift, self._base, self._panel = shift, base, shift.panel.panel
         self._own, self._common = Phases(shift, shift.order), Phases(shift, shift.panel)
         texts = PanelSpec.FromString((shift.fetch(shift.panel.examples) / PROMPTS).read_bytes())

@@ -18,7 +18,7 @@ from greenroom.trainer.training.distributed import Ranks
 from greenroom.trainer.training.logprobs import Reading
 from greenroom.trainer.training.lr_schedule import learning_rate
 from greenroom.trainer.training.packing import Pack
-from greenroom.trainer.training.train_state import Learner
+from greenroom.trainer.training.train_state import TrainState
 from greenroom.v1.job_pb2 import TrainSpec
 from greenroom.v1.submission_pb2 import Step
 from greenroom.workers.device_lock import Turn
@@ -31,7 +31,12 @@ WRECKED_RISE, WRECKED_STEPS = 5.0, 3
 
 class Loop:
     def __init__(
-        self, learner: Learner, examples: Examples, spec: TrainSpec, ranks: Ranks, turn: Turn = contextlib.nullcontext
+        self,
+        learner: TrainState,
+        examples: Examples,
+        spec: TrainSpec,
+        ranks: Ranks,
+        turn: Turn = contextlib.nullcontext,
     ) -> None:
         self._learner, self._examples, self._spec, self._ranks, self._turn = learner, examples, spec, ranks, turn
         self._batches = Batches(examples, spec)

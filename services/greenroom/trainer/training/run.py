@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 from greenroom.core.errors import Damaged, Exhausted, NotFound, Unavailable
 from greenroom.stores.artifacts import local_copy
 from greenroom.trainer.data.examples import Examples
-from greenroom.trainer.job_context import Shift
+from greenroom.trainer.job_context import JobContext
 from greenroom.trainer.preflight.inputs import describe
 from greenroom.trainer.preflight.memory import OUT_OF_MEMORY
 from greenroom.trainer.preflight.specs import NEED_REFERENCE, REWARD
@@ -19,13 +19,13 @@ from greenroom.trainer.training.base_model import Base
 from greenroom.trainer.training.distributed import Ranks
 from greenroom.trainer.training.loop import Loop
 from greenroom.trainer.training.output import write_output
-from greenroom.trainer.training.train_state import Learner
+from greenroom.trainer.training.train_state import TrainState
 from greenroom.v1.trainer_pb2 import News, Order
 
 REFERENCE = "reference.safetensors"
 
 
-def train(shift: Shift) -> None:
+def train(shift: JobContext) -> None:
     order, spec, process = shift.order, shift.order.job.spec, shift.process
     torch.set_num_threads(max(1, order.job.threads // process.ranks))
     with explained():
@@ -33,7 +33,7 @@ def train(shift: Shift) -> None:
         with shift.span("load"):
             base, saved, examples = _fetch(shift, ranks)
             shift.report("loading the model", 0, 0)
-            learner = Learner(base, spec, ranks, saved)
+            learner = TrainState(base, spec, ranks, saved)
         loop = Loop(learner, examples, spec, ranks, shift.turn)
         if spec.method in NEED_REFERENCE:
             _provide_reference(shift, loop, ranks)
@@ -59,20 +59,20 @@ def train(shift: Shift) -> None:
         ranks.from_first(None)
 
 
-def base_of(shift: Shift) -> Base:
+def base_of(shift: JobContext) -> Base:
     model = shift.order.inputs[0]
     checkpoint = describe(shift.open(model), shift.order.job.spec.method == REWARD)
     return Base(model.name, checkpoint, shift.scratch / "base", shift.process.settings.shard_bytes)
 
 
-def made(shift: Shift, base: Base, weights: dict[str, torch.Tensor], adapter: Path | None) -> News.Made:
+def made(shift: JobContext, base: Base, weights: dict[str, torch.Tensor], adapter: Path | None) -> News.Made:
     base.lay_out(shift.report)  # again, since a download may have been collected meanwhile
     if note := write_output(shift.scratch / "model", base, shift.order.job.spec, weights, adapter):
         shift.send(News(note=note))
     return News.Made(model=shift.draft(shift.scratch / "model"), adapter=shift.draft(adapter) if adapter else None)
 
 
-def _fetch(shift: Shift, ranks: Ranks) -> tuple[Base, Path | None, Examples]:
+def _fetch(shift: JobContext, ranks: Ranks) -> tuple[Base, Path | None, Examples]:
     base, folders = base_of(shift), None
     if ranks.is_first:
         base.lay_out(shift.report)
@@ -81,7 +81,7 @@ def _fetch(shift: Shift, ranks: Ranks) -> tuple[Base, Path | None, Examples]:
     return base, saved, Examples.load(examples)
 
 
-def _last_checkpoint(shift: Shift) -> Path | None:
+def _last_checkpoint(shift: JobContext) -> Path | None:
     for checkpoint in reversed(shift.order.job.checkpoints):
         try:
             folder = local_copy(checkpoint.artifact.digest, shift.process.settings)
@@ -93,7 +93,7 @@ def _last_checkpoint(shift: Shift) -> Path | None:
     return None
 
 
-def _provide_reference(shift: Shift, loop: Loop, ranks: Ranks) -> None:
+def _provide_reference(shift: JobContext, loop: Loop, ranks: Ranks) -> None:
     if digest := shift.order.reference:
         loop.reference = load_file(local_copy(digest, shift.process.settings) / REFERENCE)["sums"]
         return
@@ -105,7 +105,7 @@ def _provide_reference(shift: Shift, loop: Loop, ranks: Ranks) -> None:
         shift.send(News(reference=shift.draft(folder)))
 
 
-def _save(shift: Shift, learner: Learner, ranks: Ranks, place: dict[str, object]) -> None:
+def _save(shift: JobContext, learner: TrainState, ranks: Ranks, place: dict[str, object]) -> None:
     with shift.span("checkpoint"):
         learner.save(folder := shift.scratch / "checkpoint", place)
         if ranks.is_first:

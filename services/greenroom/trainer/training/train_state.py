@@ -26,7 +26,7 @@ MEANS = ("exp_avg", "exp_avg_sq")
 FORMAT_VERSION = 1
 
 
-class Learner:
+class TrainState:
     def __init__(self, base: Base, spec: TrainSpec, ranks: Ranks, saved: Path | None = None) -> None:
         self._spec, self._ranks, dtype = spec, ranks, product_type(spec, ranks.device)
         is_sharded, quantize = ranks.count > 1 and spec.parallelism == "fsdp", base.quantizer(spec, ranks.device)

@@ -11,7 +11,7 @@ from greenroom.core.db.database import Database
 from greenroom.core.errors import BadInput, Unavailable
 from greenroom.gateway.aliases.promotions import Promotions
 from greenroom.gateway.arena.ratings import Ratings
-from greenroom.gateway.submissions.repository import Cases
+from greenroom.gateway.submissions.repository import SubmissionRepository
 from greenroom.v1.arena_pb2 import Comparison
 from greenroom.v1.pipeline_pb2 import Case
 
@@ -26,7 +26,7 @@ def test_one_challenger_never_keeps_a_later_one_from_the_alias(settings, obstacl
             raise Unavailable("no verdict")
         return Comparison(first=first, second=second, verdict="better")
 
-    cases = Cases(Database(settings, Path(gateway.__file__).parent), None)
+    cases = SubmissionRepository(Database(settings, Path(gateway.__file__).parent), None)
     host = SimpleNamespace(peers=SimpleNamespace(scorer=SimpleNamespace(Weigh=weigh)))
     promotions = Promotions(settings, cases, Ratings(host, cases), None)
 

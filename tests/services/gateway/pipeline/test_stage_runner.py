@@ -6,10 +6,10 @@ from greenroom import gateway
 from greenroom.core.db.database import Database
 from greenroom.core.errors import Unavailable, WrongState
 from greenroom.core.telemetry.setup import Telemetry
-from greenroom.gateway.pipeline.stage_runner import Attempts
+from greenroom.gateway.pipeline.stage_runner import StageRunner
 from greenroom.gateway.pipeline.stages import Outcome
 from greenroom.gateway.submissions import builder
-from greenroom.gateway.submissions.repository import Cases
+from greenroom.gateway.submissions.repository import SubmissionRepository
 from greenroom.v1.gateway_pb2 import CreateSubmissionRequest
 from greenroom.v1.resources_pb2 import Progress
 
@@ -18,10 +18,10 @@ def test_a_gateway_that_was_taken_over_changes_nothing_when_it_wakes(either):
     host = SimpleNamespace(settings=either, telemetry=Telemetry("gateway", either.model_copy(update={"database": ""})))
 
     def gateway_with(preflight):
-        return Attempts(host, Cases(database, None), SimpleNamespace(preflight=preflight), None)
+        return StageRunner(host, SubmissionRepository(database, None), SimpleNamespace(preflight=preflight), None)
 
     async def scenario():
-        cases, asleep, woken = Cases(database, None), asyncio.Event(), asyncio.Event()
+        cases, asleep, woken = SubmissionRepository(database, None), asyncio.Event(), asyncio.Event()
         await cases.create(builder.first_version(CreateSubmissionRequest(model="a/b")), "", "", [])
 
         async def hanging(case, _):
@@ -63,10 +63,10 @@ def test_a_running_stage_outlasts_an_outage_of_the_database(settings, monkeypatc
         return Outcome("fine")
 
     async def scenario():
-        await (cases := Cases(database, None)).create(
+        await (cases := SubmissionRepository(database, None)).create(
             builder.first_version(CreateSubmissionRequest(model="a/b")), "", "", []
         )
-        assert await Attempts(host, cases, SimpleNamespace(preflight=preflight), None).run("a-b_v1", "preflight")
+        assert await StageRunner(host, cases, SimpleNamespace(preflight=preflight), None).run("a-b_v1", "preflight")
         assert (await cases.get("a-b_v1")).submission.stages[0].attempts == 1
 
     asyncio.run(scenario())

@@ -12,7 +12,7 @@ from greenroom.core.errors import AlreadyExists, Exhausted, NotFound
 from greenroom.scorer.ratings import cache
 from greenroom.scorer.ratings.fit import fit
 from greenroom.scorer.votes.arrays import Collector, Row
-from greenroom.scorer.votes.repository import Ledger
+from greenroom.scorer.votes.repository import VoteRepository
 from greenroom.scorer.votes.sources import VoteSources
 from greenroom.v1.arena_pb2 import Battle, CastVoteRequest, GetLeaderboardRequest
 
@@ -30,10 +30,10 @@ def test_a_small_arena_is_exact_and_a_large_one_lags_by_under_a_hundredth(either
 
     async def scenario():
         chance, (ours, theirs) = random.Random(0), (Database(either, Path(scorer.__file__).parent) for _ in range(2))
-        rated = cache.Standings(ours, Ledger(ours, 60), VoteSources(ours, None))
+        rated = cache.RatingsCache(ours, VoteRepository(ours, 60), VoteSources(ours, None))
 
         async def after(count, **twins):
-            await Ledger(theirs, 60).add(battles(count, chance))
+            await VoteRepository(theirs, 60).add(battles(count, chance))
             return await rated.rate(GetLeaderboardRequest(), twins, [])
 
         assert [(await after(count)).num_votes for count in (400, 1, 599, 5)] == [400, 401, 1000, 1000]
@@ -58,7 +58,7 @@ def test_only_the_models_that_were_voted_on_last_are_rated_and_all_keep_their_co
 
 def test_votes_that_come_together_are_each_judged_by_themselves(either):
     async def scenario():
-        ledger = Ledger(Database(either, Path(scorer.__file__).parent), votes_per_minute=2)
+        ledger = VoteRepository(Database(either, Path(scorer.__file__).parent), votes_per_minute=2)
         sides = {"left": {"submission_id": "a"}, "right": {"submission_id": "b"}}
         one, two, three = [(await ledger.open(Battle(**sides))).name for _ in range(3)]
         ballots = [(one, "ada"), (one, "ada"), (one, "bob"), ("battles/none", "ada"), (two, "ada"), (three, "ada")]

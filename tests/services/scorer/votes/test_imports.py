@@ -12,7 +12,7 @@ from greenroom.core.db.database import Database
 from greenroom.core.errors import Aborted
 from greenroom.scorer.votes import imports
 from greenroom.scorer.votes.files import as_battles, read_votes
-from greenroom.scorer.votes.repository import Ledger
+from greenroom.scorer.votes.repository import VoteRepository
 from greenroom.scorer.votes.voters import credited
 from greenroom.v1.arena_pb2 import ImportVotesRequest
 
@@ -68,13 +68,15 @@ def test_parts_count_only_together_and_those_of_an_abandoned_import_go(database,
 
     async def scenario():
         await own.add(first)
-        assert not await Ledger(database, 1).page("", 0, 10)
+        assert not await VoteRepository(database, 1).page("", 0, 10)
         monkeypatch.setattr(imports, "WAITING_SECONDS", 0)
         await own.forget_abandoned()
         with pytest.raises(Aborted, match="1 of this import's 3"):
             await own.add(last)
         assert [(await own.add(part)).imported for part in (first, first, last)] == [0, 0, 3]
-        assert [battle.name for _, battle in await Ledger(database, 1).page("", 0, 10)] == [b.name for b in battles]
+        assert [battle.name for _, battle in await VoteRepository(database, 1).page("", 0, 10)] == [
+            b.name for b in battles
+        ]
 
     asyncio.run(scenario())
 
