@@ -1,4 +1,4 @@
-"""The errors that Greenroom reports. Each has a gRPC status, so it keeps its kind across services."""
+"""The errors that Greenroom reports. An error keeps its class when it passes between processes, by its `kind`."""
 
 import contextlib
 import errno
@@ -9,7 +9,7 @@ from greenroom.core.redaction import scrubbed
 
 
 class Fault(NamedTuple):
-    """What is wrong with one part of the input."""
+    """A validation error: the path of a field in the input, and what is wrong with it."""
 
     field: str
     description: str
@@ -21,19 +21,30 @@ class Fault(NamedTuple):
 class GreenroomError(Exception):
     """A failure whose message names its cause and is fit to show to a user."""
 
-    status: ClassVar[str] = "INTERNAL"
-    reason: ClassVar[str] = ""  # where the status alone says too little
+    status: ClassVar[str] = "INTERNAL"  # the name of a gRPC status code
+    reason: ClassVar[str] = ""  # tells apart the subclasses that share a status
 
     def __init__(self, message: str, faults: Iterable[Fault] = ()) -> None:
         super().__init__(scrubbed(message).encode(errors="replace").decode())  # it may quote half of a character
         self.faults = [Fault(field, scrubbed(description)) for field, description in faults]
 
+    def __init_subclass__(cls) -> None:
+        _CLASSES.setdefault(cls.reason or cls.status, cls)
+
+    @property
+    def kind(self) -> str:
+        """The name under which this error's class is sent to another process."""
+        return self.reason or self.status
+
     @staticmethod
-    def of_status(status: str, message: str, faults: Iterable[Fault] = ()) -> "GreenroomError":
-        """`status` may also be a reason."""
-        kinds = {kind.status: kind for kind in GreenroomError.__subclasses__()}
-        kinds[ContextTooLong.reason] = ContextTooLong
-        return kinds.get(status, GreenroomError)(message, faults)
+    def of_kind(kind: str, message: str, faults: Iterable[Fault] = ()) -> "GreenroomError":
+        """Rebuilds an error that another process sent."""
+        return _CLASSES.get(kind, GreenroomError)(message, faults)
+
+    of_status = of_kind
+
+
+_CLASSES: dict[str, type[GreenroomError]] = {GreenroomError.status: GreenroomError}
 
 
 class BadInput(GreenroomError):
@@ -48,7 +59,7 @@ class BadInput(GreenroomError):
         return cls("\n  - ".join([f"{len(faults)} faults:", *map(str, faults)]), faults)
 
     def faults_or(self, key: str) -> list[Fault]:
-        """Its faults, or else its message as one of `key`."""
+        """The faults, or if there are none, the message as a fault of the field `key`."""
         return self.faults or [Fault(key, str(self))]
 
 
@@ -81,14 +92,26 @@ class Forbidden(GreenroomError):
 
 
 class Aborted(GreenroomError):
+    """The work was cancelled or preempted, or has lost its lease."""
+
     status = "ABORTED"
 
 
 class Exhausted(GreenroomError):
+    """A quota, a rate limit or a resource such as disk space is used up."""
+
     status = "RESOURCE_EXHAUSTED"
 
 
+class OutOfMemory(Exhausted):
+    """A device or the host ran out of memory. The same work may succeed with a smaller batch."""
+
+    reason = "OUT_OF_MEMORY"
+
+
 class Damaged(GreenroomError):
+    """Stored data is corrupt or missing."""
+
     status = "DATA_LOSS"
 
 
@@ -97,21 +120,21 @@ class TimedOut(GreenroomError):
 
 
 class Unavailable(GreenroomError):
-    """A passing fault: the same request may succeed a little later."""
+    """A transient error: the same request may succeed a little later."""
 
     status = "UNAVAILABLE"
 
 
 OUTAGES = (Unavailable, TimedOut, Exhausted)
-"""Errors of a server and not of one request, so that its next request would fare no better."""
+"""Errors that say that the server is in trouble, so that other requests to it would fail too."""
 
 
 def explain(error: BaseException) -> GreenroomError:
-    """Any exception as one of ours."""
+    """Converts any exception to a GreenroomError."""
     if isinstance(error, GreenroomError):
         return error
     if isinstance(error, MemoryError):
-        return Exhausted("out of memory; free some, or use a smaller model or window")
+        return OutOfMemory("out of memory; free some, or use a smaller model or window")
     if isinstance(error, OSError) and error.errno == errno.ENOSPC:
         return Exhausted(f"the disk is full ({error}); free some space, then retry")
     if isinstance(error, OSError):
@@ -120,7 +143,7 @@ def explain(error: BaseException) -> GreenroomError:
 
 
 def all_of(key: str, faults: Iterable[Fault]) -> list[Fault]:
-    """The faults of something that the user knows only as `key`."""
+    """Reports all of `faults` under the one field `key`."""
     return [Fault(key, fault.description) for fault in faults]
 
 
@@ -132,7 +155,7 @@ def refuse(faults: list[Fault]) -> None:
 
 @contextlib.contextmanager
 def gathering(faults: list[Fault], key: str) -> Iterator[None]:
-    """Adds the block's faults to the rest. Those of a model are put under `key`."""
+    """Catches BadInput and adds its faults to `faults`. Faults of the field `model` are reported under `key`."""
     try:
         yield
     except BadInput as error:

@@ -1,17 +1,98 @@
-"""Ids, resource names, and the short forms that the record gives a model."""
+"""Typed resource names, such as `jobs/4f2a…`, and the ids that they are made of."""
 
 import hashlib
 import re
+from typing import ClassVar, Self
 
 MAX_SLUG = 48
 JOB_ID = re.compile(r"[0-9a-f]{8,64}")  # or its start
 SHORT_ID = 12
 PANEL_PREFIX = "panel-"
-PEOPLE = "people"  # in place of a judge's name
+PEOPLE = "people"  # the source of votes that people cast, where others have a judge's name
+
+
+class ResourceName(str):
+    """A resource's full name, `collection/id` (AIP-122). It is made from the id or from the full name.
+
+    It is a string, so it can go straight into a request:
+
+    >>> JobName("4f2a9c1e"), JobName("jobs/4f2a9c1e").id
+    ('jobs/4f2a9c1e', '4f2a9c1e')
+    """
+
+    collection: ClassVar[str]
+    id_pattern: ClassVar[str] = ".+"
+
+    def __new__(cls, name_or_id: str) -> Self:
+        prefix = f"{cls.collection}/"
+        return super().__new__(cls, prefix + name_or_id.removeprefix(prefix))
+
+    @property
+    def id(self) -> str:
+        return self.removeprefix(f"{self.collection}/")
+
+    @classmethod
+    def matches(cls, text: str) -> bool:
+        """Whether `text` has the form of this kind of name, or of its id."""
+        return bool(re.fullmatch(cls.id_pattern, cls(text).id))
+
+
+class SubmissionName(ResourceName):
+    """A submission's id ends in `_v` and its version. No other id contains `_`."""
+
+    collection, id_pattern = "submissions", ".*_.*"
+
+
+class AliasName(ResourceName):
+    collection = "aliases"
+
+
+class JobName(ResourceName):
+    """A job's id is the SHA-256 of what the job does. Its first 8 digits or more also name the job."""
+
+    collection, id_pattern = "jobs", "[0-9a-f]{8,64}"
+
+
+class PanelName(ResourceName):
+    """A panel's id is `panel-` and the start of the id of its base job."""
+
+    collection, id_pattern = "panels", f"panel-{JobName.id_pattern}"
+
+    @classmethod
+    def of_base_job(cls, job_id: str) -> Self:
+        return cls(f"panel-{job_id[:SHORT_ID]}")
+
+    @property
+    def base_job(self) -> JobName:
+        return JobName(self.id.removeprefix("panel-"))
+
+
+class DeploymentName(ResourceName):
+    collection = "deployments"
+
+
+class BattleName(ResourceName):
+    collection = "battles"
+
+
+class TokenName(ResourceName):
+    collection = "tokens"
+
+
+class UploadName(ResourceName):
+    collection = "uploads"
+
+
+def parse_name(text: str) -> SubmissionName | JobName | PanelName | AliasName:
+    """Tells from its form what a user's name or id refers to. An alias can stand for a submission's id."""
+    for kind in (JobName, PanelName, SubmissionName):
+        if kind.matches(text):
+            return kind(text)
+    return AliasName(SubmissionName(text).id)
 
 
 def fingerprint(*parts: object) -> str:
-    """The SHA-256 of a sequence of values, none of which can run into the next."""
+    """The SHA-256 of a sequence of values. Each is prefixed by its length, so ("a", "bc") differs from ("ab", "c")."""
     return hashlib.sha256("".join(f"{len(str(part))}:{part}" for part in parts).encode()).hexdigest()
 
 
@@ -20,7 +101,7 @@ def _dashed(text: str) -> str:
 
 
 def slug(repo: str) -> str:
-    """What the ids of a model's submissions start with."""
+    """The part of a submission's id that comes from the model's name. A long one is cut and ends in a hash."""
     dashed = _dashed(repo)
     if 0 < len(dashed) <= MAX_SLUG:
         return dashed
@@ -28,7 +109,7 @@ def slug(repo: str) -> str:
 
 
 def dns_label(submission_id: str, key: str) -> str:
-    """A deployment's id. The hash keeps apart ids that differ only in what a label cannot hold."""
+    """A deployment's id, which must be a DNS label. A hash keeps apart ids that would have the same label."""
     dashed = _dashed(submission_id)
     lettered = dashed if dashed[:1].isalpha() else f"m-{dashed}"
     return f"{lettered[:54].rstrip('-')}-{fingerprint(submission_id, key)[:8]}"
@@ -61,7 +142,7 @@ def is_panel(name: str) -> bool:
 
 
 def root_span_id(trace_id: str) -> str:
-    """Of a job's trace."""
+    """The id of the root span of a job's trace, which every process derives from the trace's id."""
     return trace_id[:16]
 
 
@@ -70,7 +151,7 @@ def resource_id(name: str, collection: str) -> str:
 
 
 def location(uri: str) -> str:
-    """A folder's URI as its path, and any other as it is."""
+    """Turns a `file:` URI into a path, and leaves any other URI as it is."""
     from urllib.request import url2pathname
 
     return url2pathname(uri.removeprefix("file://")) if uri.startswith("file:") else uri

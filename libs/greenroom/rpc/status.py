@@ -18,7 +18,7 @@ def to_status(error: GreenroomError) -> tuple[grpc.StatusCode, str, tuple[tuple[
     """The arguments of `abort`."""
     code, message = grpc.StatusCode[error.status], str(error)[:MAX_MESSAGE_CHARACTERS]
     status = status_pb2.Status(code=code.value[0], message=message)
-    status.details.add().Pack(error_details_pb2.ErrorInfo(reason=error.reason or error.status, domain="greenroom"))
+    status.details.add().Pack(error_details_pb2.ErrorInfo(reason=error.kind, domain="greenroom"))
     if error.faults:
         faults = [{"field": field[:200], "description": text[:500]} for field, text in error.faults[:MAX_FAULTS]]
         status.details.add().Pack(error_details_pb2.BadRequest(field_violations=faults))
@@ -39,7 +39,7 @@ def to_error(cause: BaseException) -> GreenroomError:
             if detail.Is(known.DESCRIPTOR):
                 detail.Unpack(known)
     faults = [Fault(violation.field, violation.description) for violation in request.field_violations]
-    return GreenroomError.of_status(info.reason, call.details() or call.code().name, faults)
+    return GreenroomError.of_kind(info.reason, call.details() or call.code().name, faults)
 
 
 @contextlib.contextmanager

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from greenroom.core import formatting, names
+from greenroom.v1.job_pb2 import GetJobRequest
 from tests.support.published import RECORDS
 
 
@@ -35,3 +36,27 @@ def test_any_repo_gives_a_short_id_and_a_dns_label(repo):
 
 def test_labels_keep_underscores_and_dashes_apart():
     assert names.dns_label("a_b", "key") != names.dns_label("a-b", "key")
+
+
+@pytest.mark.parametrize(
+    ("text", "kind", "name"),
+    [
+        ("tiny_v1", names.SubmissionName, "submissions/tiny_v1"),
+        ("submissions/deadbeef_v1", names.SubmissionName, "submissions/deadbeef_v1"),
+        ("deadbeef", names.JobName, "jobs/deadbeef"),
+        ("jobs/deadbeef", names.JobName, "jobs/deadbeef"),
+        ("panel-deadbeef", names.PanelName, "panels/panel-deadbeef"),
+        ("beef", names.AliasName, "aliases/beef"),
+        ("panel-of-judges", names.AliasName, "aliases/panel-of-judges"),
+        ("submissions/production", names.AliasName, "aliases/production"),
+    ],
+)
+def test_a_name_is_told_by_its_form(text, kind, name):
+    parsed = names.parse_name(text)
+    assert (type(parsed), parsed, parsed.id) == (kind, name, name.partition("/")[2])
+    assert GetJobRequest(name=parsed).name == name
+
+
+def test_a_panel_is_named_after_its_base_job():
+    panel = names.PanelName.of_base_job("0123456789abcdef")
+    assert (panel.id, panel.base_job) == ("panel-0123456789ab", "jobs/0123456789ab")

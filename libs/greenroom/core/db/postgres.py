@@ -11,8 +11,8 @@ import psycopg
 import sqlalchemy as sa
 from psycopg.abc import Buffer
 from psycopg.types.string import StrDumperUnknown, TextLoader
-from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_exponential
 
+from greenroom.core.aio.retries import RetryPolicy
 from greenroom.core.errors import BadInput, Fault, Unavailable
 
 T = TypeVar("T")
@@ -100,8 +100,7 @@ def url_of(setting: str) -> sa.URL:
 
 
 def _patiently(attempt: Callable[[], T]) -> T:
-    wait, stop = wait_exponential(0.02, max=1), stop_after_delay(PATIENCE_SECONDS)
-    return Retrying(retry=retry_if_exception_type(_RolledBack), wait=wait, stop=stop, reraise=True)(attempt)
+    return RetryPolicy(0.02, max_delay=1, max_seconds=PATIENCE_SECONDS, errors=(_RolledBack,)).call(attempt)
 
 
 def _lock(name: str) -> str:
