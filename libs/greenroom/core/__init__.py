@@ -1,3 +1,3 @@
-"""What every part of Greenroom stands on: settings, errors, names, state and telemetry."""
+"""The base layer: settings, errors, names, the database, telemetry and file formats."""
 
 VERSION = "0.3.0"

@@ -1,4 +1,4 @@
-"""Outside endpoints: how one is named, and which of them the operator allows."""
+"""External OpenAI-compatible endpoints: parsing their names, and the operator's allowlist and keys."""
 
 import os
 import re
@@ -17,6 +17,8 @@ NAME = re.compile(
 
 
 class ExternalEndpoint(NamedTuple):
+    """A parsed name such as `https://api.example.com/v1#model`."""
+
     origin: str  # with its port
     host: str
     url: str
@@ -40,23 +42,24 @@ def parse(name: str, key: str = "model") -> ExternalEndpoint:
 
 
 def allowed(name: str, settings: Settings) -> ExternalEndpoint:
-    outside = parse(name)
-    if outside.origin not in (_origin(each, "allowed_endpoints") for each in listed(settings.allowed_endpoints)):
-        raise Forbidden(f"{outside.origin} may not be called; the operator can add it to GREENROOM_ALLOWED_ENDPOINTS")
-    return outside
+    """Parses an endpoint's name, and raises Forbidden unless its origin is in `allowed_endpoints`."""
+    endpoint = parse(name)
+    if endpoint.origin not in (_origin(each, "allowed_endpoints") for each in listed(settings.allowed_endpoints)):
+        raise Forbidden(f"{endpoint.origin} may not be called; the operator can add it to GREENROOM_ALLOWED_ENDPOINTS")
+    return endpoint
 
 
-def headers(outside: ExternalEndpoint, settings: Settings) -> dict[str, str]:
-    """With the key that the operator has set for its origin, if any."""
+def headers(endpoint: ExternalEndpoint, settings: Settings) -> dict[str, str]:
+    """The Authorization header with the key that the operator has set for the endpoint's origin, if any."""
     for origin, variable in settings.endpoint_keys.items():
-        if _origin(origin, "endpoint_keys") == outside.origin:
-            return key_header(variable, outside.origin)
+        if _origin(origin, "endpoint_keys") == endpoint.origin:
+            return key_header(variable, endpoint.origin)
     return {}
 
 
-def key_header(variable: str, whose: str) -> dict[str, str]:
+def key_header(variable: str, needed_by: str) -> dict[str, str]:
     if not (key := os.getenv(variable, "").strip()):
-        raise WrongState(f"{whose} needs its key in {variable}")
+        raise WrongState(f"{needed_by} needs its key in {variable}")
     return {"authorization": f"Bearer {key}"}
 
 

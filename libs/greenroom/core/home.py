@@ -1,4 +1,4 @@
-"""The home folder: keeping it private, the key that proves access to it, and the settings that it remembers."""
+"""The home folder, which holds a mesh's state: its permissions, its key and the settings that it remembers."""
 
 import contextlib
 import json
@@ -14,16 +14,16 @@ REMEMBERED, CLOSED = "remembered.json", "closed"
 
 
 class Remembered(NamedTuple):
-    """Where a home's data is, as the values of settings. None of them holds a password or a key."""
+    """The settings that say where a home's store and database are. They hold no password or key."""
 
     current: dict[str, str]
     moved_to: dict[str, str] | None = None  # where `greenroom move` has put a copy
 
 
 def make_private(home: Path) -> None:
-    """Creates a home if need be, and closes it to other accounts. One that is shared by design, as /tmp is, stays so.
+    """Creates a home if needed, and removes other accounts' access to it, unless it is sticky like /tmp.
 
-    One that cannot be written is left to the first step that needs it, whose error says more.
+    Errors are ignored: the first step that needs to write there gives a better one.
     """
     with contextlib.suppress(OSError):
         home.mkdir(0o700, parents=True, exist_ok=True)
@@ -32,14 +32,14 @@ def make_private(home: Path) -> None:
 
 
 def key(home: Path) -> str:
-    """A secret that only those who can read the home know. The gateway makes it."""
+    """A secret, created on first use, with which a caller proves that it can read the home."""
     if not (path := home / "run" / "home-key").exists():
         disk.write_atomically(path, secrets.token_hex(32).encode())
     return path.read_text()
 
 
 def read_remembered(home: Path) -> Remembered | None:
-    """None until the home's first start."""
+    """The home's remembered settings, or None before its first start."""
     try:
         return Remembered(**json.loads((home / REMEMBERED).read_bytes()))
     except (FileNotFoundError, NotADirectoryError):

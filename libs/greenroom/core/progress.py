@@ -1,10 +1,10 @@
-"""How long work says how far it is."""
+"""The callback through which long work reports its progress."""
 
 from collections.abc import Callable
 
 Report = Callable[[str, int, int], None]
-"""Takes what is being done, how much is done, and the total."""
+"""Called as `report(activity, done, total)`. The total is 0 where it is unknown."""
 
 
 def unreported(activity: str, done: int, total: int) -> None:
-    """A Report for work that nobody follows."""
+    """A Report that discards the progress."""

@@ -1,4 +1,4 @@
-"""Keeping keys and tokens out of errors and logs, where a library might quote them."""
+"""Redacts keys and tokens from errors and logs, where a library might quote them."""
 
 import re
 
@@ -12,6 +12,7 @@ _known: frozenset[str] = frozenset()
 
 
 def hide(*values: str | None) -> None:
+    """Registers secrets to be redacted from now on."""
     global _known
     _known |= {value for value in values if value and len(value) >= SHORTEST}
 

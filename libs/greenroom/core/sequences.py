@@ -1,4 +1,4 @@
-"""What Python 3.11's itertools lacks."""
+"""Functions on sequences that Python 3.11's itertools lacks."""
 
 import os
 from collections.abc import Sequence
@@ -12,5 +12,5 @@ def batched(items: Sequence[T], size: int) -> list[Sequence[T]]:
 
 
 def common_start(first: Sequence[T], second: Sequence[T]) -> int:
-    """How many items both start with."""
+    """The length of the longest common prefix."""
     return len(os.path.commonprefix([first, second]))  # type: ignore[list-item]  # noqa: RUF071

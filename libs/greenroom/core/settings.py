@@ -1,4 +1,8 @@
-"""Every setting and its default: from flags, GREENROOM_* variables, config.toml, and then what the home remembers."""
+"""Every setting and its default.
+
+In order of precedence, values come from flags, GREENROOM_* variables, the home's config.toml, and the settings that the
+home remembers.
+"""
 
 import difflib
 import hashlib
@@ -41,7 +45,7 @@ SECRETS = ("database", "token", "admin_token", "service_token", "s3_access_key",
 
 
 class Server(BaseModel, extra="forbid"):
-    """An OpenAI-compatible server. In its commands, {model}, {port} and {scratch} are filled in."""
+    """An OpenAI-compatible server to use as an engine. {model}, {port} and {scratch} are filled into its commands."""
 
     command: list[str] = Field(min_length=1)
     prepare: list[str] = []  # runs first, such as a converter
@@ -56,14 +60,14 @@ class Endpoint(BaseModel, extra="forbid"):
     model: str
     rubric: str = Field(min_length=1)
     api_key_variable: str = ""  # the name of an environment variable, so that no key is in a file
-    json_schema: bool = True  # whether the server can hold its answers to one
+    json_schema: bool = True  # whether the server supports structured output
 
 
 class Kubernetes(BaseModel, extra="forbid"):
     """Where and how predictors and Jobs run, under the kubernetes runtime."""
 
     namespace: str = "default"
-    mesh: str = Field(default="greenroom", pattern=r"^[a-z0-9]([a-z0-9-]{0,51}[a-z0-9])?$")  # labels what is ours
+    mesh: str = Field(default="greenroom", pattern=r"^[a-z0-9]([a-z0-9-]{0,51}[a-z0-9])?$")  # its objects' label
     image: str = ""
     image_pull_secrets: list[str] = []
     service_account: str = "default"
@@ -83,7 +87,7 @@ VLLM = Server(command=["vllm", "serve", "{model}", "--host", "127.0.0.1", "--por
 
 
 class Settings(BaseSettings):
-    """docs/settings.md says what each one does."""
+    """All settings. docs/settings.md describes each one."""
 
     model_config = SettingsConfigDict(env_prefix="GREENROOM_", env_ignore_empty=True)
 
@@ -188,13 +192,13 @@ class Settings(BaseSettings):
 
     @property
     def inside_token(self) -> str:
-        """What services show one another. Whoever knows it does not learn the admin's from it."""
+        """The token that services send one another. By default it is a one-way hash of the admin token."""
         derived = self.admin_token and hashlib.sha256(f"service {self.admin_token}".encode()).hexdigest()
         return self.service_token or derived
 
     @property
     def own_machine(self) -> str:
-        """A database in the home has only one, which needs no name."""
+        """This machine's name in the device budget. It is empty on SQLite, where there is only one machine."""
         return self.machine or (socket.gethostname() if self.database else "")
 
     @property
@@ -209,7 +213,7 @@ class Settings(BaseSettings):
 
 
 def load_settings(**flags: Any) -> Settings:
-    """The settings, with `flags` on top. A flag that is None was not given. It makes the home private."""
+    """Loads the settings, with `flags` on top, and makes the home private. A flag that is None is ignored."""
     given = {name: value for name, value in flags.items() if value is not None}
     try:
         overrides = Settings(**given)
@@ -224,12 +228,12 @@ def load_settings(**flags: Any) -> Settings:
 
 
 def as_variables(values: dict[str, Any]) -> dict[str, str]:
-    """Dumped settings, as another process reads them."""
+    """Turns dumped settings into the environment variables that pass them to another process."""
     return {f"GREENROOM_{name.upper()}": v if isinstance(v, str) else json.dumps(v) for name, v in values.items()}
 
 
 def listed(text: str) -> list[str]:
-    """The items of a setting that has commas between them."""
+    """Splits a comma-separated setting."""
     return [item.strip() for item in text.split(",") if item.strip()]
 
 

@@ -1,1 +1,1 @@
-"""The one way to run a gRPC server, and the one way to call it."""
+"""Serving and calling gRPC, in the same way for every service."""

@@ -1,4 +1,4 @@
-"""Tokens on their way: how a caller shows one, and what a service asks of its callers."""
+"""Bearer tokens in requests: sending them, reading them, and the interface that checks them."""
 
 import asyncio
 import contextlib
@@ -21,14 +21,14 @@ RECHECK_SECONDS = 1
 T = TypeVar("T")
 Metadata = tuple[tuple[str, str], ...]
 Recheck = Callable[[], Awaitable[object]]
-"""Raises once the token that a caller came in with has been revoked or has expired."""
+"""Raises once the caller's token has been revoked or has expired."""
 
 
 class Credentials(NamedTuple):
-    """What a request shows of its sender."""
+    """What a request says about its caller."""
 
     token: str
-    home_key: str  # proves that the sender can read the mesh's home
+    home_key: str  # proves that the caller can read the mesh's home
     is_direct: bool  # it came from this machine, with no sign of a proxy
 
     @classmethod
@@ -39,18 +39,20 @@ class Credentials(NamedTuple):
 
 
 class Authorizer(Protocol):
-    async def enter(self, credentials: Credentials, method: MethodDescriptor | None) -> Recheck | None:
-        """Raises unless the sender may call the method. None stands for reflection.
+    """Decides who may call what. The gateway has one for users, and other services use ServiceAuthorizer."""
 
-        Returns a Recheck if that leave can end while the call lasts.
+    async def enter(self, credentials: Credentials, method: MethodDescriptor | None) -> Recheck | None:
+        """Authenticates a call, and raises unless the caller may use the method. The method is None for reflection.
+
+        Returns a Recheck if the token can expire or be revoked while the call lasts.
         """
 
     async def admit(self, method: MethodDescriptor, request: Any) -> None:
-        """Raises unless the caller that has entered may ask for this."""
+        """Raises unless the authenticated caller may make this particular request."""
 
 
 class ServiceAuthorizer:
-    """Of every service behind the gateway. It asks for the service token, if there is one."""
+    """Requires the service token, if the mesh has one. Every service behind the gateway uses it."""
 
     def __init__(self, token: str) -> None:
         self._token = token
@@ -64,7 +66,7 @@ class ServiceAuthorizer:
 
 
 def while_valid(items: AsyncIterator[T], recheck: Recheck | None) -> AsyncIterator[T]:
-    """The items of a stream for as long as its caller's token holds. A stream that is silent ends too."""
+    """Passes a stream on until its caller's token expires or is revoked. An idle stream is ended too."""
     return _rechecked(items, recheck) if recheck else items
 
 
@@ -84,6 +86,7 @@ async def _rechecked(items: AsyncIterator[T], recheck: Recheck) -> AsyncIterator
 
 
 def matches(given: str, expected: str) -> bool:
+    """Compares secrets in constant time."""
     return hmac.compare_digest(given.encode(), expected.encode())
 
 
@@ -93,6 +96,7 @@ def bearer(header: str) -> str:
 
 
 def showing(token: str) -> Metadata:
+    """The gRPC metadata that sends a bearer token."""
     return ((KEY, f"Bearer {token}"),) if token else ()
 
 
@@ -103,7 +107,7 @@ def is_loopback(host: str) -> bool:
 
 
 def address_of(address: str) -> tuple[str, int]:
-    """The host and the port of `host:port`, with or without the scheme that gRPC puts before a peer's."""
+    """Splits `host:port`. It may start with the `ipv4:` or `ipv6:` of a gRPC peer's address."""
     return host_of(address), int(address.rpartition(":")[2])
 
 
@@ -117,10 +121,13 @@ def name_of(host: str) -> str:
 
 
 def with_metadata(channel: grpc.Channel, metadata: Metadata) -> grpc.Channel:
-    return grpc.intercept_channel(channel, _Showing(metadata)) if metadata else channel
+    """A channel that adds `metadata` to every call."""
+    return grpc.intercept_channel(channel, _AddMetadata(metadata)) if metadata else channel
 
 
-class _Showing(grpc.UnaryUnaryClientInterceptor, grpc.UnaryStreamClientInterceptor, grpc.StreamUnaryClientInterceptor):
+class _AddMetadata(
+    grpc.UnaryUnaryClientInterceptor, grpc.UnaryStreamClientInterceptor, grpc.StreamUnaryClientInterceptor
+):
     def __init__(self, metadata: Metadata) -> None:
         self._metadata = metadata
 

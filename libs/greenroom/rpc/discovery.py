@@ -1,4 +1,4 @@
-"""How services that share a home find each other: each leaves its address in a file there."""
+"""Service discovery within one home: each service writes its address to a file in `run/`."""
 
 import contextlib
 from collections.abc import Iterator
@@ -12,15 +12,8 @@ from greenroom.core import VERSION
 from greenroom.core.errors import WrongState
 from greenroom.workers import processes
 
-CONTROL_SERVICES = (
-    "storage",
-    "quantizer",
-    "deployer",
-    "stress_checker",
-    "trainer",
-    "scorer",
-    "gateway",
-)  # callees first
+# In the order in which they start: a service comes after those that it calls.
+CONTROL_SERVICES = ("storage", "quantizer", "deployer", "stress_checker", "trainer", "scorer", "gateway")
 
 
 class Listing(NamedTuple):
@@ -36,7 +29,7 @@ def look_up(home: Path, service: str) -> Listing | None:
 
 @contextlib.contextmanager
 def reserved(home: Path, service: str) -> Iterator[None]:
-    """Keeps a second copy of a service out of a home."""
+    """Holds a lock that keeps a second copy of the service from starting in this home."""
     (home / "run").mkdir(parents=True, exist_ok=True)
     try:
         lock = FileLock(home / "run" / f"{service}.lock").acquire(timeout=0)
@@ -48,6 +41,7 @@ def reserved(home: Path, service: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def listed(home: Path, service: str, address: str) -> Iterator[None]:
+    """Publishes the service's address while the block runs."""
     path = home / "run" / f"{service}.json"
     processes.remember(path, psutil.Process().pid, address=address, version=VERSION)
     try:

@@ -1,4 +1,4 @@
-"""What happens around every method of ours: access, validation, error details and metrics."""
+"""The server interceptor around every method: authorization, validation, error details and metrics."""
 
 import contextlib
 import logging
@@ -36,28 +36,28 @@ class ServerInterceptor(grpc.aio.ServerInterceptor):
             return handler
 
         async def admitted(request: Any) -> Any:
-            await self.gate.admit(_described(method), _valid(request))
+            await self.gate.admit(_descriptor_of(method), _valid(request))
             return request
 
         async def unary_unary(request: Any, context: Any) -> Any:
-            async with self._guarded(method, context):
+            async with self._handling(method, context):
                 return await handler.unary_unary(await admitted(request), context)
 
         async def stream_unary(requests: Any, context: Any) -> Any:
-            async with self._guarded(method, context) as recheck:
+            async with self._handling(method, context) as recheck:
                 valid = credentials.while_valid(aiter(requests), recheck)
                 return await handler.stream_unary((await admitted(request) async for request in valid), context)
 
         async def unary_stream(request: Any, context: Any) -> AsyncIterator[Any]:
             async with (
-                self._guarded(method, context) as recheck,
+                self._handling(method, context) as recheck,
                 contextlib.aclosing(handler.unary_stream(await admitted(request), context)) as responses,
             ):
                 async for response in credentials.while_valid(responses, recheck):
                     yield response
 
         async def stream_stream(requests: Any, context: Any) -> AsyncIterator[Any]:  # only reflection is one
-            async with self._guarded(method, context):
+            async with self._handling(method, context):
                 async for response in handler.stream_stream(requests, context):
                     yield response
 
@@ -65,14 +65,14 @@ class ServerInterceptor(grpc.aio.ServerInterceptor):
         return handler._replace(**{w.__name__: w for w in wrappers if getattr(handler, w.__name__)})
 
     @contextlib.asynccontextmanager
-    async def _guarded(self, method: str, context: Any) -> AsyncIterator[credentials.Recheck | None]:
+    async def _handling(self, method: str, context: Any) -> AsyncIterator[credentials.Recheck | None]:
         start, status = time.monotonic(), "CANCELLED"
         try:
             peer = credentials.address_of(context.peer())
             if self.private_listeners:
                 require_own_account(peer, self.private_listeners)
-            shown = credentials.Credentials.of(dict(iter(context.invocation_metadata())), peer[0])
-            yield await self.gate.enter(shown, _described(method) if method.startswith(OURS) else None)
+            caller = credentials.Credentials.of(dict(iter(context.invocation_metadata())), peer[0])
+            yield await self.gate.enter(caller, _descriptor_of(method) if method.startswith(OURS) else None)
             status = "OK"
         except Exception as cause:
             if not isinstance(cause, GreenroomError | grpc.RpcError):
@@ -86,7 +86,7 @@ class ServerInterceptor(grpc.aio.ServerInterceptor):
             self._duration.record(time.monotonic() - start, labels)
 
 
-def _described(method: str) -> Any:
+def _descriptor_of(method: str) -> Any:
     return descriptor_pool.Default().FindMethodByName(method.removeprefix("/").replace("/", "."))
 
 

@@ -1,4 +1,4 @@
-"""Where a server may listen, and the address at which others find it."""
+"""The addresses that a server listens on and advertises, and the check that it is safe to do so."""
 
 import socket
 
@@ -14,7 +14,7 @@ def endpoint(host: str, port: int) -> str:
 
 
 def advertised(settings: Settings, port: int) -> str:
-    """Replicas are called by their IP addresses."""
+    """The address at which others reach this server. In a cluster it is an IP address, as gRPC's balancing needs."""
     host = settings.advertise_host or settings.host
     if not (settings.database or settings.runtime == "kubernetes"):
         return endpoint(host, port)
@@ -32,12 +32,12 @@ def bound_to(host: str, port: int) -> list[tuple[str, int]]:
 
 
 def is_private(settings: Settings, has_tokens: bool) -> bool:
-    """Whether a server is for the account that runs it alone."""
+    """Whether only the account that runs the server may call it."""
     return not (has_tokens or settings.insecure)
 
 
 def check_exposure(settings: Settings, has_tokens: bool, token_setting: str, is_front: bool) -> None:
-    """Other machines need a token. At the front, where people's travel, they need TLS too."""
+    """Refuses to listen beyond loopback without a token, or for the gateway, without TLS."""
     faults = []
     if bool(settings.tls_certificate) != bool(settings.tls_key):
         faults.append(Fault("setting tls_certificate", "it and tls_key go together"))

@@ -1,4 +1,4 @@
-"""Which account holds the other end of a loopback connection. Linux tells, through sock_diag(7)."""
+"""Finds the OS account at the other end of a loopback connection, through Linux's sock_diag(7)."""
 
 import errno
 import functools
@@ -35,7 +35,7 @@ def require_own_account(peer: Address, listeners: Iterable[Address]) -> None:
 
 @functools.cache
 def can_tell_accounts() -> bool:
-    """Other systems have no sock_diag, and neither do some sandboxes that act as Linux."""
+    """Whether sock_diag works here. Other systems lack it, and so do some sandboxes that emulate Linux."""
     if sys.platform != "linux":
         return False
     with socket.create_server(("127.0.0.1", 0)) as server, socket.create_connection(server.getsockname()) as client:
@@ -48,7 +48,7 @@ def can_tell_accounts() -> bool:
 
 
 def account_of(peer: Address, listener: Address) -> int | None:
-    """The uid that owns the connected socket at `peer`. None once it is closed, when the kernel would answer root."""
+    """The uid that owns the socket at `peer`, or None if it is closed: the kernel reports closed sockets as root's."""
     source, target = ipaddress.ip_address(peer[0]), ipaddress.ip_address(listener[0])
     family = socket.AF_INET if source.version == 4 else socket.AF_INET6
     ends = ENDS.pack(peer[1], listener[1], source.packed, target.packed)

@@ -1,4 +1,4 @@
-"""A service's stubs for the others."""
+"""The gRPC stubs with which a service calls the others."""
 
 from __future__ import annotations
 
@@ -44,7 +44,10 @@ MAX_CHANNELS = 128
 
 
 class Peers:
-    """Addresses are looked up at each use, so services can start in any order and restart on other ports."""
+    """Stubs for the other services.
+
+    Addresses are looked up at each use, so services can start in any order and restart on other ports.
+    """
 
     def __init__(self, settings: Settings, replica: Replica | None = None) -> None:
         self._settings, self._replica, self.credentials = settings, replica, showing(settings.inside_token)
@@ -60,7 +63,7 @@ class Peers:
 
     @property
     def deployer(self) -> deployer.DeployerServiceAsyncStub:
-        """Where predictors are its child processes, the oldest replica has them all."""
+        """With the process runtime, calls go to the oldest replica, which runs all predictors."""
         most = 1 if self._settings.runtime == "process" else None
         return deployer.DeployerServiceStub(self.channel(deployer_pb2, self.required("deployer", most)))
 
@@ -91,11 +94,11 @@ class Peers:
         return predictor.PredictorServiceStub(self.channel(predictor_pb2, address))
 
     def channel(self, protos: Any, target: str) -> grpc.aio.Channel:
-        """Those that were used last are kept. Another closes once its last call has let go of it."""
+        """A channel from a least-recently-used cache. One that is evicted closes when its last call ends."""
         service: ServiceDescriptor = next(iter(protos.DESCRIPTOR.services_by_name.values()))
         if not (channel := self._channels.pop((service.name, target), None)):
-            options = channel_options(service, "round_robin") + (PINGS if self._is_spread else [])
-            interceptors: list[Any] = [_Call(self.credentials), _Stream(self.credentials)]
+            options = channel_options(service, "round_robin") + (PINGS if self._needs_keepalive else [])
+            interceptors: list[Any] = [_UnaryInterceptor(self.credentials), _StreamInterceptor(self.credentials)]
             channel = grpc.aio.insecure_channel(target, options, interceptors=interceptors)
         self._channels[service.name, target] = channel
         if len(self._channels) > MAX_CHANNELS:
@@ -103,7 +106,7 @@ class Peers:
         return channel
 
     def addresses(self, service: str) -> list[str]:
-        """Of each replica, oldest first."""
+        """The addresses of a service's replicas, oldest first."""
         if configured := getattr(self._settings, f"{service}_address", ""):
             return [configured]
         if self._replica:
@@ -116,7 +119,7 @@ class Peers:
         return [listing.address] if listing else []
 
     def required(self, service: str, most: int | None = None) -> str:
-        """A target that gRPC spreads calls over."""
+        """A gRPC target that balances over a service's replicas, or over the `most` oldest of them."""
         match self.addresses(service)[:most]:
             case []:
                 advice = f"run `greenroom serve {service}`, or set GREENROOM_{service.upper()}_ADDRESS"
@@ -127,7 +130,7 @@ class Peers:
                 return f"{'ipv6' if several[0].startswith('[') else 'ipv4'}:{','.join(several)}"
 
     async def oldest_serving(self, service: str) -> str:
-        """The replica that all callers agree on, for work that stays on one disk."""
+        """The oldest healthy replica. All callers pick the same one, as work that stays on one disk needs."""
         *older, newest = self.addresses(service) or [""]
         for address in older:
             if await self.is_serving(address):
@@ -149,14 +152,14 @@ class Peers:
             await channel.close()
 
     @property
-    def _is_spread(self) -> bool:
-        """A laptop that wakes from sleep must not take its own services for dead."""
+    def _needs_keepalive(self) -> bool:
+        """Whether to send keepalive pings. On loopback they would drop connections when a laptop wakes from sleep."""
         return not is_loopback(self._settings.host)
 
 
 # OpenTelemetry's own aio client interceptors wait for the call inside the interceptor, where a
 # cancellation no longer reaches the server. These only pass the trace on, with the service token.
-class _Outgoing:
+class _PropagateContext:
     def __init__(self, credentials: Metadata) -> None:
         self._credentials = credentials
 
@@ -167,9 +170,9 @@ class _Outgoing:
         return await continuation(client_call_details._replace(metadata=metadata), request)
 
 
-class _Call(_Outgoing, grpc.aio.UnaryUnaryClientInterceptor):
-    intercept_unary_unary = _Outgoing.intercept
+class _UnaryInterceptor(_PropagateContext, grpc.aio.UnaryUnaryClientInterceptor):
+    intercept_unary_unary = _PropagateContext.intercept
 
 
-class _Stream(_Outgoing, grpc.aio.UnaryStreamClientInterceptor):
-    intercept_unary_stream = _Outgoing.intercept
+class _StreamInterceptor(_PropagateContext, grpc.aio.UnaryStreamClientInterceptor):
+    intercept_unary_stream = _PropagateContext.intercept

@@ -1,4 +1,4 @@
-"""Deadlines, retries and size limits of every channel, derived from what the protos say of each method."""
+"""Channel options: deadlines, gRPC's retries and size limits, derived from each method's proto options."""
 
 import json
 import re
@@ -16,7 +16,7 @@ HUB_TOKEN_KEY = "hub-token"
 MAX_MESSAGE_BYTES = 16 * 2**20
 DEFAULT_PAGE, MAX_PAGE = 100, 200
 READ_SECONDS, CALL_SECONDS, STREAM_SECONDS = 30, 3600, 24 * 3600
-UNENDING = {"greenroom.v1.TetherService.Attach"}  # it lasts as long as a training job
+WITHOUT_DEADLINE = {"greenroom.v1.TetherService.Attach"}  # it lasts as long as a training job
 RETRY = {
     "maxAttempts": 4,
     "initialBackoff": "0.1s",
@@ -45,13 +45,17 @@ def page_size(request: Any) -> int:
 
 
 async def paged(request: Any, fetch: Callable[[int, int], Awaitable[list[tuple[int, T]]]]) -> tuple[list[T], str]:
-    """A page, and the next one's token. `fetch` takes a count and the number to go on from, and numbers its items."""
+    """One page of a List method, and the next page's token.
+
+    `fetch(count, start)` returns numbered items that follow the number `start`, which is 0 for the first page.
+    """
     size = page_size(request)
     found = await fetch(size + 1, int(request.page_token or 0))
     return [item for _, item in found[:size]], str(found[size - 1][0]) if len(found) > size else ""
 
 
 def hub_token(context: Any) -> str:
+    """The Hugging Face token in a call's metadata, or an empty string."""
     token = str(dict(iter(context.invocation_metadata())).get(HUB_TOKEN_KEY, ""))
     if not re.fullmatch(r"[!-~]*", token):  # an HTTP library would refuse it, and quote it
         raise BadInput("the Hugging Face token has spaces in it")
@@ -61,14 +65,14 @@ def hub_token(context: Any) -> str:
 def channel_options(service: ServiceDescriptor, balancing: str = "pick_first") -> list[tuple[str, Any]]:
     methods = []
     for method in service.methods:
-        if method.full_name in UNENDING:
+        if method.full_name in WITHOUT_DEADLINE:
             continue
         level = method.GetOptions().idempotency_level
         streams = method.server_streaming or method.client_streaming
         unary_seconds = READ_SECONDS if level == MethodOptions.NO_SIDE_EFFECTS else CALL_SECONDS
         seconds = STREAM_SECONDS if streams else unary_seconds
         config = {"name": [{"service": service.full_name, "method": method.name}], "timeout": f"{seconds}s"}
-        # The caller of a stream decides how to go on: gRPC would start its work over unseen.
+        # Streams are not retried: gRPC would restart their work without telling the caller.
         methods.append(config | ({"retryPolicy": RETRY} if level and not streams else {}))
     return [
         *LIMITS,

@@ -1,13 +1,12 @@
-"""Work that has a device to itself, and gives way to everything else."""
+"""Low-priority work, such as profiling, that has a device to itself until anything else needs it."""
 
-import asyncio
 import contextlib
-import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 import grpc
 
+from greenroom.core.aio.retries import RetryPolicy
 from greenroom.core.errors import Aborted
 from greenroom.core.progress import Report
 from greenroom.rpc.server import Host
@@ -21,16 +20,17 @@ PATIENCE = 12  # times idle_seconds: how long other models must be idle before o
 
 
 class PreemptibleWork:
-    """Work that has had to yield is started again, until `background_patience_seconds` have passed."""
+    """Restarts work whenever its lease is preempted, for up to `background_patience_seconds`."""
 
     def __init__(self, purpose: str, host: Host, budget: Budget, report: Report) -> None:
         self._purpose, self._host, self._budget, self._report = purpose, host, budget, report
 
     async def at(self, device: str, work: Callable[[], Awaitable[T]]) -> T:
-        return await self._persist(lambda: self._alone(self._purpose, work, device))
+        """Runs `work` on a device."""
+        return await self._with_restarts(lambda: self._under_lease(self._purpose, work, device))
 
     async def on(self, name: str, work: Callable[[str], Awaitable[T]]) -> T:
-        """`work` takes the address of a deployment's predictor."""
+        """Runs `work` on the device of the deployment `name`, and passes it the predictor's address."""
         peers = self._host.peers
 
         async def attempt() -> T:
@@ -43,21 +43,21 @@ class PreemptibleWork:
                 return await work(deployment.address)
 
             purpose = f"{self._purpose} {deployment.template.deployment_id}"
-            return await self._alone(purpose, if_loaded, deployment.device, deployment.machine)
+            return await self._under_lease(purpose, if_loaded, deployment.device, deployment.machine)
 
-        return await self._persist(attempt)
+        return await self._with_restarts(attempt)
 
-    async def _alone(self, purpose: str, work: Callable[[], Awaitable[T]], device: str, machine: str = "") -> T:
+    async def _under_lease(self, purpose: str, work: Callable[[], Awaitable[T]], device: str, machine: str = "") -> T:
         async with self._budget.lease(
             purpose, self._report, exclusive=True, device=device, machine=machine, background=True
         ):
             return await work()
 
     async def _spare_others(self, name: str) -> None:
-        """To load a model again would unload another, which may be between two messages."""
+        """Raises Aborted if loading this deployment could evict a model that is in the middle of a chat."""
         peers, patience = self._host.peers, PATIENCE * self._host.settings.idle_seconds
         deployments = (await peers.deployer.ListDeployments(ListDeploymentsRequest())).deployments
-        if any(own.name == name and own.state == Deployment.STATE_IDLE for own in deployments):
+        if any(d.name == name and d.state == Deployment.STATE_IDLE for d in deployments):
             for other in (d for d in deployments if d.state != Deployment.STATE_IDLE and not d.template.endpoint):
                 with contextlib.suppress(grpc.RpcError):
                     is_ready = other.state == Deployment.STATE_READY
@@ -65,13 +65,10 @@ class PreemptibleWork:
                     if other.state == Deployment.STATE_STARTING or (load and load.idle_seconds < patience):
                         raise Aborted(f"its memory is in use by {other.template.deployment_id}")
 
-    async def _persist(self, attempt: Callable[[], Awaitable[T]]) -> T:
-        start, patience = time.monotonic(), self._host.settings.background_patience_seconds
-        while True:
-            try:
-                return await attempt()
-            except Aborted as reason:
-                if time.monotonic() - start > patience:
-                    raise Aborted(f"the device was never quiet for long enough in {patience:g} s: {reason}") from None
-                self._report(f"waiting: {reason}", 0, 0)
-            await asyncio.sleep(PAUSE_SECONDS)
+    async def _with_restarts(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        patience = self._host.settings.background_patience_seconds
+        policy = RetryPolicy(PAUSE_SECONDS, max_delay=PAUSE_SECONDS, max_seconds=patience, errors=(Aborted,))
+        try:
+            return await policy.call_async(attempt, on_retry=lambda reason: self._report(f"waiting: {reason}", 0, 0))
+        except Aborted as reason:
+            raise Aborted(f"the device was never quiet for long enough in {patience:g} s: {reason}") from None

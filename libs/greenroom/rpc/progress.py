@@ -1,4 +1,4 @@
-"""Long work behind a streaming call: progress messages, then a result."""
+"""Long-running operations as streaming calls: `progress` messages, then one `result`."""
 
 import asyncio
 import contextlib
@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 class Operation(Generic[T]):
-    """Work that any number of callers follow. It is cancelled when the last of them leaves."""
+    """A running task whose progress any number of callers can follow. It is cancelled when the last of them leaves."""
 
     def __init__(self, work: Callable[[Report], Coroutine[Any, Any, T]]) -> None:
         self._followers: list[asyncio.Event] = []
@@ -24,7 +24,7 @@ class Operation(Generic[T]):
         self.task.add_done_callback(lambda _: self._wake())
 
     async def follow(self) -> AsyncGenerator[Progress, None]:
-        """The latest progress whenever it changes, until the work is done. `task` then has the result."""
+        """Yields the latest progress whenever it changes, until the work ends. `task` then has the result."""
         self._followers.append(changed := asyncio.Event())
         try:
             while not self.task.done():
@@ -51,7 +51,7 @@ class Operation(Generic[T]):
 async def streamed(
     work: Callable[[Report], Coroutine[Any, Any, Any]], response: Callable[..., T]
 ) -> AsyncGenerator[T, None]:
-    """The responses of a call that streams `progress` and then a `result`."""
+    """The server side: runs `work`, and yields a `response` for each progress report and one for its result."""
     run = Operation(work)
     async with contextlib.aclosing(run.follow()) as updates:
         async for progress in updates:
@@ -60,7 +60,7 @@ async def streamed(
 
 
 async def final_update(call: Any, on_progress: Callable[[Progress], Awaitable[None]]) -> Any:
-    """Follows a call that streams `progress` and then a `result`, and returns the message with the result."""
+    """The client side: passes on each progress report of `call`, and returns the message that has the result."""
     final = None
     with cancelled_after(call):
         async for update in call:
@@ -75,7 +75,7 @@ async def final_update(call: Any, on_progress: Callable[[Progress], Awaitable[No
 
 @contextlib.contextmanager
 def cancelled_after(call: T) -> Iterator[T]:
-    """A streaming call goes on until it is cancelled, even if nobody reads it."""
+    """Cancels a streaming call when the block ends. Otherwise it would go on, even with nobody reading it."""
     try:
         yield call
     finally:

@@ -1,4 +1,4 @@
-"""Running a service: health, reflection, tracing, the guard, and a graceful end."""
+"""Runs a service as a gRPC server, with health checks, reflection, tracing and graceful shutdown."""
 
 import asyncio
 import contextlib
@@ -34,31 +34,31 @@ GRACE_SECONDS = 2
 
 @dataclass(frozen=True)
 class Host:
-    """What a service is given to run with."""
+    """What the server gives a service: its settings, telemetry, peers and addresses."""
 
     settings: Settings
     telemetry: Telemetry
     peers: Peers
     address: str
-    local_address: str  # for callers in the same home. A gateway that faces outwards has another port for them
+    local_address: str  # for callers in the same home. A public gateway has a separate port for them
     replica: "Replica | None"  # on PostgreSQL
     loops: Loops
 
     def locks(self, subject: str) -> KeyedLocks:
-        """They hold across replicas."""
+        """Locks by key that hold across all replicas. `subject` names the kind of key."""
         replica = self.replica
         return KeyedLocks(lambda key: replica.lock(f"{subject}/{key}")) if replica else KeyedLocks()
 
 
 @dataclass(frozen=True)
 class Service:
-    """The whole declaration of a service."""
+    """Declares a service. Each service's `service.py` has one, named SERVICE."""
 
     name: str
     proto: FileDescriptor
     add_to_server: Callable[[Any, Any], None]
     open: Callable[[Host], contextlib.AbstractAsyncContextManager[Any]]  # yields the servicer
-    is_front: bool = False  # people call it: it has TLS, and its servicer a `gate`
+    is_front: bool = False  # users call it: it has TLS, and its servicer a `gate`
     more_protos: tuple[FileDescriptor, ...] = ()
     options: tuple[tuple[str, Any], ...] = ()
 
@@ -92,20 +92,21 @@ async def serving(
             telemetry = Telemetry(service.name, settings)
             stack.push_async_callback(asyncio.to_thread, telemetry.shutdown)
         tracing = aio_server_interceptor(telemetry.tracer_provider, lambda call: call.method.startswith(OURS))
-        guard = ServerInterceptor(telemetry.meter, ServiceAuthorizer(settings.inside_token))
-        server = grpc.aio.server(interceptors=[tracing, guard], options=[*SERVER_OPTIONS, *service.options])
+        interceptor = ServerInterceptor(telemetry.meter, ServiceAuthorizer(settings.inside_token))
+        server = grpc.aio.server(interceptors=[tracing, interceptor], options=[*SERVER_OPTIONS, *service.options])
         peers = Peers(settings, replica)
         addresses = _listen(server, settings, port, service.is_front)
         host = Host(settings, telemetry, peers, *addresses, replica, Loops(service.name, to_error))
 
         stack.push_async_callback(peers.close)
         if is_private(settings, has_tokens):
-            guard.private_listeners = bound_to(settings.host, address_of(host.address)[1])
-            guard.private_listeners += [address_of(host.local_address)] if host.local_address != host.address else []
+            interceptor.private_listeners = bound_to(settings.host, address_of(host.address)[1])
+            if host.local_address != host.address:
+                interceptor.private_listeners.append(address_of(host.local_address))
         servicer = await stack.enter_async_context(service.open(host))
         service.add_to_server(servicer, server)
         if service.is_front:
-            guard.gate = servicer.gate
+            interceptor.gate = servicer.gate
         else:
             loops_pb2_grpc.add_LoopServiceServicer_to_server(_LoopService(host.loops), server)
 
@@ -125,7 +126,7 @@ async def serving(
 
 
 def _listen(server: grpc.aio.Server, settings: Settings, port: int, is_front: bool) -> tuple[str, str]:
-    """Returns its address, and its local one."""
+    """Binds the server's ports. Returns its advertised address, and the one for callers in the same home."""
     wanted = endpoint(settings.host, port)
     try:
         keys = None

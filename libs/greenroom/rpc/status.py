@@ -1,4 +1,4 @@
-"""Our errors as google.rpc statuses, and back."""
+"""Converts GreenroomError to a google.rpc status, and back."""
 
 import contextlib
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ MAX_FAULTS, MAX_MESSAGE_CHARACTERS, MAX_METADATA_BYTES = 40, 6000, 2**19
 
 
 def to_status(error: GreenroomError) -> tuple[grpc.StatusCode, str, tuple[tuple[str, bytes], ...]]:
-    """The arguments of `abort`."""
+    """An error as the arguments of a servicer context's `abort`."""
     code, message = grpc.StatusCode[error.status], str(error)[:MAX_MESSAGE_CHARACTERS]
     status = status_pb2.Status(code=code.value[0], message=message)
     status.details.add().Pack(error_details_pb2.ErrorInfo(reason=error.kind, domain="greenroom"))
@@ -26,7 +26,7 @@ def to_status(error: GreenroomError) -> tuple[grpc.StatusCode, str, tuple[tuple[
 
 
 def to_error(cause: BaseException) -> GreenroomError:
-    """Any exception as one of ours. One from another service keeps its kind and its faults."""
+    """Converts any exception to a GreenroomError. One from another service keeps its kind and its faults."""
     if not isinstance(cause, grpc.RpcError):
         return explain(cause)
     call: Any = cause
@@ -44,6 +44,7 @@ def to_error(cause: BaseException) -> GreenroomError:
 
 @contextlib.contextmanager
 def translated() -> Iterator[None]:
+    """Raises gRPC errors in the block as GreenroomError."""
     try:
         yield
     except grpc.RpcError as error:

@@ -1,1 +1,1 @@
-"""Where bytes live: a folder, an S3 bucket or the Hugging Face Hub. Services reach them directly."""
+"""Reading and writing model files in a folder, an S3 bucket or the Hugging Face Hub."""

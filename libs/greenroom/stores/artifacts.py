@@ -27,6 +27,7 @@ PARALLEL_FILES = 4
 
 
 def digest_of(files: Iterable[File]) -> str:
+    """An artifact's digest: the hash of its files' names, sizes and hashes."""
     return "sha256:" + fingerprint(*sorted(f"{file.path} {file.size_bytes} {file.sha256}" for file in files))
 
 
@@ -39,7 +40,7 @@ def artifact_prefix(digest: str) -> str:
 
 
 def relocate(store: Store, *found: Artifact) -> None:
-    """Points artifacts of stored records at `store`, which may have moved since they were written."""
+    """Updates the URIs of artifacts in a stored record, since the store may have moved."""
     for artifact in found:
         if artifact.uri:
             artifact.uri = store.uri(artifact_prefix(artifact.digest))
@@ -50,7 +51,7 @@ def file_of(name: str, path: Path) -> File:
 
 
 def draft_of(folder: Path, settings: Settings) -> Draft:
-    """Stores the files of a folder, which must not change again, as a new draft."""
+    """Uploads the files of a folder as a new draft. They must not change afterwards."""
     store, key = open_store(settings.store_uri, settings), os.urandom(32).hex()
 
     def send(path: Path) -> File:
@@ -85,7 +86,10 @@ def read_artifact(store: Store, digest: str) -> Artifact:
 
 
 def local_copy(digest: str, settings: Settings, scratch: Path | None = None) -> Path:
-    """A folder with an artifact's files, each checked against its hash. A download goes to `scratch`, or the cache."""
+    """A local folder with an artifact's files, checked against their hashes.
+
+    Files in a folder store are used in place. Others are downloaded to `scratch`, or else to the cache.
+    """
     store = open_store(settings.store_uri, settings)
     artifact, prefix = read_artifact(store, digest), artifact_prefix(digest)
     in_place = store.folder(prefix)

@@ -1,4 +1,4 @@
-"""A store in a folder."""
+"""A Store backed by a local folder."""
 
 import contextlib
 import os

@@ -34,11 +34,11 @@ COMMIT = re.compile(r"[0-9a-f]{40}")
 
 
 class _Offline(Unavailable):
-    """This machine has no way to the Hub at all."""
+    """The Hub cannot be connected to at all, as opposed to answering with an error."""
 
 
 class HubSource:
-    """Uses what the user's Hugging Face cache holds, and downloads the rest into Greenroom's bounded one."""
+    """A Hub repo as a Source. Files come from the user's Hugging Face cache, or are downloaded into Greenroom's."""
 
     def __init__(self, repo: str, revision: str, settings: Settings, token: str) -> None:
         self._repo, self._token = repo, token or None
@@ -49,7 +49,7 @@ class HubSource:
         try:
             self._list_online()
         except (Unavailable, WrongState) as error:
-            # A branch may have moved. While the Hub is there but failing, a retry finds out; offline, nothing can.
+            # A saved listing of a branch may be stale, so it is used only when a retry could do no better.
             if not (COMMIT.fullmatch(revision) or isinstance(error, _Offline | WrongState)) or not self._list_offline():
                 raise
 
@@ -60,7 +60,7 @@ class HubSource:
                 return file.read(length)
         headers = build_hf_headers(token=self._token) | {"Range": f"bytes={offset}-{offset + length - 1}"}
         url = hub.hf_hub_url(self._repo, name, revision=self.revision)
-        with self._explained():
+        with self._translated():
             response = get_session().get(url, headers=headers, timeout=TIMEOUT_SECONDS, follow_redirects=True)
             hf_raise_for_status(response)
             return response.content
@@ -83,7 +83,7 @@ class HubSource:
             def display(self, *args: Any, **options: Any) -> None:
                 report(f"downloading {name}", int(self.n), int(self.total or 0))
 
-        with self._explained():
+        with self._translated():
             options: dict[str, Any] = {"revision": self.revision, "token": self._token, "tqdm_class": Bar}
             return Path(hub.hf_hub_download(self._repo, name, local_dir=self._downloads(), **options))
 
@@ -92,7 +92,7 @@ class HubSource:
 
     def _list_online(self) -> None:
         api, requested = hub.HfApi(token=self._token), self._downloads()
-        with self._explained():
+        with self._translated():
             if not COMMIT.fullmatch(self.revision):
                 info = api.model_info(self._repo, revision=self.revision, timeout=TIMEOUT_SECONDS)
                 self.revision = info.sha or self.revision
@@ -103,7 +103,7 @@ class HubSource:
             disk.write_atomically(folder / LISTING, json.dumps([self.revision, self.files]).encode())
 
     def _list_offline(self) -> bool:
-        """From the last time that the Hub answered, or else from the user's cache."""
+        """Lists the files from the last saved listing, or else from the user's cache. Returns whether it found any."""
         if (listing := self._downloads() / LISTING).is_file():
             self.revision, files = json.loads(listing.read_bytes())
             self.files = {name: Entry(*entry) for name, entry in files.items()}
@@ -122,7 +122,7 @@ class HubSource:
         return self._folder_of(self.revision)
 
     @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translated(self) -> Iterator[None]:
         log_in = "set HF_TOKEN or run `hf auth login`"
         try:
             yield

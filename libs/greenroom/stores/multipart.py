@@ -1,4 +1,4 @@
-"""S3 multipart uploads that resume. The SDK's own start over after a failure."""
+"""Resumable S3 multipart uploads. The minio client's own start again after a failure."""
 
 import base64
 import contextlib
@@ -20,7 +20,7 @@ Call = Callable[[str, dict[str, str], bytes | None, dict[str, str]], bytes]
 
 
 class Multipart:
-    """The upload of one key. Its id is kept in a marker object beside the key, so any process can go on."""
+    """The upload of one key. Its id is kept in a marker object beside the key, so any process can resume it."""
 
     def __init__(self, store: Store, key: str, call: Call) -> None:
         self._store, self._key, self._call = store, key, call

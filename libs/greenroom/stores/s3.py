@@ -1,4 +1,4 @@
-"""A store in any S3, through the `minio` client."""
+"""A Store backed by any S3-compatible service, through the `minio` client."""
 
 import contextlib
 import hashlib
@@ -12,9 +12,8 @@ from minio import Minio, S3Error
 from minio.commonconfig import CopySource
 from minio.credentials.providers import AWSConfigProvider, ChainedProvider, EnvAWSProvider, StaticProvider
 from minio.error import MinioException
-from tenacity import Retrying
 
-from greenroom.core.aio import retries
+from greenroom.core.aio.retries import RetryPolicy
 from greenroom.core.errors import BadInput, NotFound, Unavailable, WrongState
 from greenroom.core.io import disk
 from greenroom.core.settings import MIB, Settings
@@ -131,7 +130,9 @@ class S3Store:
         return Multipart(self, key, call)
 
     def _attempt(self, key: str, request: Callable[[], T]) -> T:
-        def explained() -> T:
+        """Makes a request with retries, and raises its errors as GreenroomError."""
+
+        def translated() -> T:
             try:
                 return request()
             except S3Error as error:
@@ -147,4 +148,4 @@ class S3Store:
             except ValueError as error:
                 raise WrongState(f"cannot use {self.uri(key)}: {error}; check the S3 settings") from None
 
-        return Retrying(**retries.policy(self._settings))(explained)
+        return RetryPolicy.for_requests(self._settings).call(translated)

@@ -33,18 +33,20 @@ class Source(Protocol):
     def read(self, name: str, offset: int = 0, length: int | None = None) -> bytes: ...
 
     def content_id(self, name: str) -> str:
-        """The file's SHA-256, or where that would take a download, the server's own mark of its content."""
+        """Identifies a file's content: its SHA-256, or the server's ETag where hashing would take a download."""
 
     def is_local(self, name: str) -> bool:
         """Whether `fetch` needs no download."""
 
-    def fetch(self, name: str, report: Report) -> Path: ...
+    def fetch(self, name: str, report: Report) -> Path:
+        """The local path of a file, which is downloaded if necessary."""
 
-    def check_unchanged(self) -> None: ...
+    def check_unchanged(self) -> None:
+        """Raises if the files have changed since the source was opened."""
 
 
 def locate(model: str) -> tuple[str, str]:
-    """The source and the revision that a model's name stands for."""
+    """Splits a model's name, such as `org/model@revision`, into its source and its revision."""
     if model.startswith("s3://") or PurePath(model).is_absolute():
         return model.rstrip("/") or model, ""
     if (match := HUB_REPO.fullmatch(model.removeprefix(HUB))) and not OUTWARD.search(match["revision"] or ""):
@@ -53,14 +55,14 @@ def locate(model: str) -> tuple[str, str]:
 
 
 def short_name(source: str) -> str:
-    """A repo as it is, and the last part of a path."""
+    """A source's display name: a repo's id, or the last part of a path."""
     return source if HUB_REPO.fullmatch(source) else PurePath(source).name
 
 
 def open_source(source: str, revision: str, settings: Settings, hub_token: str = "") -> Source:
     """Opens a source at a revision, or as it is now if `revision` is empty. An adapter comes with its base."""
-    own_revision, _, base_revision = revision.partition("+")
-    opened = _open(source, own_revision, settings, hub_token)
+    source_revision, _, base_revision = revision.partition("+")
+    opened = _open(source, source_revision, settings, hub_token)
     if ADAPTER_CONFIG not in opened.files or any(re.match(r"model.*\.safetensors", name) for name in opened.files):
         return opened
     from greenroom.stores.adapted import AdaptedSource
@@ -81,6 +83,8 @@ def _open(source: str, revision: str, settings: Settings, hub_token: str) -> Sou
 
 
 class StoredSource:
+    """A Source in a folder, under an S3 prefix, or in the artifact store."""
+
     def __init__(self, source: str, revision: str, settings: Settings) -> None:
         self._source, self._settings = source, settings
         self._hashes: dict[str, str] = {}
@@ -139,9 +143,10 @@ class StoredSource:
 
 
 def _revision(files: dict[str, Entry]) -> str:
-    """A fingerprint that reads no weights, and that a trainer's logs beside them do not change."""
+    """A folder's revision. It reads no weights, and ignores files such as a trainer's logs."""
     return fingerprint(*((n, e.size, e.version) for n, e in sorted(files.items()) if CHECKPOINT_FILE.fullmatch(n)))
 
 
 def downloads(source: str, revision: str, settings: Settings) -> Path:
+    """The cache folder for one revision of a source."""
     return disk.claim(settings.home / "downloads", fingerprint(source, revision), settings.cache_bytes)

@@ -1,4 +1,4 @@
-"""What a folder and an S3 bucket have in common."""
+"""The interface of an object store, which a folder and an S3 bucket both implement."""
 
 from pathlib import Path
 from typing import NamedTuple, Protocol
@@ -18,10 +18,10 @@ class Store(Protocol):
     def uri(self, key: str) -> str: ...
 
     def folder(self, prefix: str) -> Path | None:
-        """Where the files under `prefix` can be opened in place, if anywhere."""
+        """The local folder that holds the files under `prefix`, or None if the store is remote."""
 
     def list(self, prefix: str, recursive: bool = False) -> dict[str, Entry]:
-        """The files in the folder `prefix`, by their path from there."""
+        """The files under `prefix`, by their path relative to it."""
 
     def read(self, key: str, offset: int = 0, length: int | None = None) -> bytes: ...
 

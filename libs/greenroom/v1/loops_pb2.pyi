@@ -74,7 +74,7 @@ class FailingLoop(_message.Message):
     failures: _builtins.int
     """How many runs in a row have failed, and when the first of them did."""
     error: _builtins.str
-    """The cause of the last."""
+    """The error of the last run."""
     @_builtins.property
     def start_time(self) -> _timestamp_pb2.Timestamp: ...
     def __init__(

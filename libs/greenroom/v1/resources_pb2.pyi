@@ -20,7 +20,7 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class Progress(_message.Message):
-    """How far a long call has come."""
+    """The progress of a long-running call."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -210,7 +210,7 @@ class Receipt(_message.Message):
     bytes_out: _builtins.int
     profile: _builtins.str
     group_size: _builtins.int
-    """The columns that share a scale. Unset where each row has one."""
+    """How many columns share a scale. Unset where each row has one."""
     device: _builtins.str
     """"cpu" or "cuda"."""
     seconds: _builtins.float
@@ -222,7 +222,7 @@ class Receipt(_message.Message):
     weights_kl: _builtins.float
     """The same with exact products, as `transformers` computes it. Lower than `kl` where the predictor rounds inputs."""
     top1_agreement: _builtins.float
-    """The share of tokens at which both find the same next token likeliest."""
+    """The fraction of positions at which both models pick the same next token."""
     source_perplexity: _builtins.float
     perplexity_change: _builtins.float
     """0.01 is a perplexity 1% higher than the source's."""

@@ -130,7 +130,7 @@ class StorageServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def CollectGarbage(self, request, context):
-        """Frees what can be had again or was abandoned: downloads, scratch files and partial uploads that have not
+        """Frees caches and abandoned files: downloads, scratch files and partial uploads that have not
         been used for an hour, and drafts that have not for a week. No artifact that is held is touched.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -138,7 +138,7 @@ class StorageServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def CreateUpload(self, request, context):
-        """Starts an upload, or says how far the upload of the same files has come.
+        """Starts an upload, or returns the progress of an earlier upload of the same files.
         RESOURCE_EXHAUSTED if the files are over the size limit or the disk cannot hold them.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)

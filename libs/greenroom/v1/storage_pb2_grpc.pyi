@@ -48,11 +48,11 @@ class StorageServiceStub:
     ReleaseArtifacts: _grpc.UnaryUnaryMultiCallable[_storage_pb2.ReleaseArtifactsRequest, _empty_pb2.Empty]
     """Drops a holder's holds, and deletes the artifacts that nothing else holds."""
     CollectGarbage: _grpc.UnaryUnaryMultiCallable[_storage_pb2.CollectGarbageRequest, _storage_pb2.Garbage]
-    """Frees what can be had again or was abandoned: downloads, scratch files and partial uploads that have not
+    """Frees caches and abandoned files: downloads, scratch files and partial uploads that have not
     been used for an hour, and drafts that have not for a week. No artifact that is held is touched.
     """
     CreateUpload: _grpc.UnaryUnaryMultiCallable[_storage_pb2.CreateUploadRequest, _storage_pb2.Upload]
-    """Starts an upload, or says how far the upload of the same files has come.
+    """Starts an upload, or returns the progress of an earlier upload of the same files.
     RESOURCE_EXHAUSTED if the files are over the size limit or the disk cannot hold them.
     """
     WriteUpload: _grpc.StreamUnaryMultiCallable[_storage_pb2.WriteUploadRequest, _empty_pb2.Empty]
@@ -82,11 +82,11 @@ class StorageServiceAsyncStub(StorageServiceStub):
     ReleaseArtifacts: _aio.UnaryUnaryMultiCallable[_storage_pb2.ReleaseArtifactsRequest, _empty_pb2.Empty]  # type: ignore[assignment]
     """Drops a holder's holds, and deletes the artifacts that nothing else holds."""
     CollectGarbage: _aio.UnaryUnaryMultiCallable[_storage_pb2.CollectGarbageRequest, _storage_pb2.Garbage]  # type: ignore[assignment]
-    """Frees what can be had again or was abandoned: downloads, scratch files and partial uploads that have not
+    """Frees caches and abandoned files: downloads, scratch files and partial uploads that have not
     been used for an hour, and drafts that have not for a week. No artifact that is held is touched.
     """
     CreateUpload: _aio.UnaryUnaryMultiCallable[_storage_pb2.CreateUploadRequest, _storage_pb2.Upload]  # type: ignore[assignment]
-    """Starts an upload, or says how far the upload of the same files has come.
+    """Starts an upload, or returns the progress of an earlier upload of the same files.
     RESOURCE_EXHAUSTED if the files are over the size limit or the disk cannot hold them.
     """
     WriteUpload: _aio.StreamUnaryMultiCallable[_storage_pb2.WriteUploadRequest, _empty_pb2.Empty]  # type: ignore[assignment]
@@ -149,7 +149,7 @@ class StorageServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _storage_pb2.CollectGarbageRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_storage_pb2.Garbage, _abc.Awaitable[_storage_pb2.Garbage]]:
-        """Frees what can be had again or was abandoned: downloads, scratch files and partial uploads that have not
+        """Frees caches and abandoned files: downloads, scratch files and partial uploads that have not
         been used for an hour, and drafts that have not for a week. No artifact that is held is touched.
         """
 
@@ -159,7 +159,7 @@ class StorageServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _storage_pb2.CreateUploadRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_storage_pb2.Upload, _abc.Awaitable[_storage_pb2.Upload]]:
-        """Starts an upload, or says how far the upload of the same files has come.
+        """Starts an upload, or returns the progress of an earlier upload of the same files.
         RESOURCE_EXHAUSTED if the files are over the size limit or the disk cannot hold them.
         """
 

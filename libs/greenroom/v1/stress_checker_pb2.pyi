@@ -89,7 +89,7 @@ Global___RunStressCheckResponse: _TypeAlias = RunStressCheckResponse  # noqa: Y0
 
 @_typing.final
 class StressCheck(_message.Message):
-    """How a deployment answered under full windows. Times are seconds, of the requests that succeeded."""
+    """How a deployment answered under full windows. Times are seconds, and cover the requests that succeeded."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -176,7 +176,7 @@ class RunLoadTestRequest(_message.Message):
     clients: _builtins.int
     @_builtins.property
     def request(self) -> _predictor_pb2.PredictRequest:
-        """What each client sends, less the conversation. It names the deployment."""
+        """What each client sends, without the conversation. It names the deployment."""
 
     def __init__(
         self,
@@ -231,16 +231,16 @@ class LoadTest(_message.Message):
     THROUGHPUT_FIELD_NUMBER: _builtins.int
     ERRORS_FIELD_NUMBER: _builtins.int
     throughput: _builtins.float
-    """Successes a second."""
+    """Successful requests per second."""
     @_builtins.property
     def seconds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
-        """Of each request that succeeded."""
+        """The latency of each request that succeeded."""
 
     @_builtins.property
     def first_token_seconds(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
     @_builtins.property
     def errors(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Of each request that failed."""
+        """The error of each request that failed."""
 
     def __init__(
         self,

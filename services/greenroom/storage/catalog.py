@@ -1,4 +1,4 @@
-"""Artifacts and who holds them."""
+"""Reference counting for artifacts: an artifact is deleted when its last holder releases it."""
 
 import asyncio
 import time
@@ -17,6 +17,8 @@ from greenroom.v1.resources_pb2 import Artifact, Draft, Receipt
 
 
 class Catalog:
+    """Creates artifacts, and records their holders. A holder is any string, such as a submission's id."""
+
     def __init__(self, database: Database, store: Store, marks: OwnerMarks, locks: KeyedLocks) -> None:
         self._database, self._store, self._marks, self._locks = database, store, marks, locks
 
@@ -26,7 +28,7 @@ class Catalog:
     async def create(
         self, draft: Draft, holder: str, expire_time: float | None = None, receipt: Receipt | None = None
     ) -> tuple[Artifact, bool]:
-        """The artifact, and whether it is new."""
+        """Commits a draft and holds the artifact. Returns it, and whether it is new."""
         digest = artifacts.digest_of(draft.files)
 
         async def commit() -> tuple[Artifact, bool]:
@@ -44,13 +46,14 @@ class Catalog:
             return artifact
 
     async def release(self, holder: str) -> None:
+        """Drops all of a holder's holds, and deletes the artifacts that nothing else holds."""
         await asyncio.shield(self._release(holds.c.holder == holder))
 
     async def release_one(self, digest: str, holder: str) -> None:
         await asyncio.shield(self._release((holds.c.holder == holder) & (holds.c.digest == digest)))
 
     async def mark_all(self) -> None:
-        """Marks what has no mark yet, as after an upgrade or in a copy of the database."""
+        """Adds the owner marks that are missing, as after an upgrade or in a copy of the database."""
 
         async def mark(digest: str) -> None:
             async with self._locks[digest]:

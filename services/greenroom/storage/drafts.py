@@ -1,4 +1,4 @@
-"""From a draft to an artifact."""
+"""Committing drafts, which are files that a worker or an upload has written, as artifacts."""
 
 import json
 import time
@@ -13,15 +13,15 @@ from greenroom.v1.resources_pb2 import Draft, File, Receipt
 
 
 def commit(store: Store, draft: Draft, receipt: Receipt | None = None) -> bool:
-    """Checks the files, puts them in place and writes the manifest. Returns False if the artifact was there.
+    """Checks a draft's files, copies them into place and writes the manifest. Returns whether the artifact is new.
 
-    One that has been damaged since is mended from the draft.
+    If it already exists, any of its files that are damaged are repaired from the draft.
     """
     check_names(list(draft.files))
     digest, source = artifacts.digest_of(draft.files), artifacts.draft_prefix(draft.key)
     target, drafted = artifacts.artifact_prefix(digest), store.list(source)
 
-    def unsound(prefix: str, files: Sequence[File]) -> list[File]:
+    def not_intact(prefix: str, files: Sequence[File]) -> list[File]:
         def is_intact(file: File) -> bool:
             try:
                 return store.sha256(f"{prefix}/{file.path}") == file.sha256
@@ -32,8 +32,8 @@ def commit(store: Store, draft: Draft, receipt: Receipt | None = None) -> bool:
 
     is_new = artifacts.MANIFEST not in store.list(target)
     with ThreadPoolExecutor(artifacts.PARALLEL_FILES) as pool:
-        needed = draft.files if is_new else unsound(target, [file for file in draft.files if file.path in drafted])
-        if damaged := [file.path for file in unsound(source, needed)]:
+        needed = draft.files if is_new else not_intact(target, [file for file in draft.files if file.path in drafted])
+        if damaged := [file.path for file in not_intact(source, needed)]:
             for path in damaged:
                 store.delete(f"{source}/{path}")
             raise Damaged(f"missing or damaged on the way to storage: {', '.join(damaged)}; a retry sends them again")
@@ -55,7 +55,7 @@ def check_names(files: list[File]) -> None:
 
 
 def remove_abandoned(store: Store, older_than_seconds: float, dry_run: bool = False) -> dict[str, int]:
-    """Returns the size of each."""
+    """Deletes the drafts that have not been written to for this long. Returns the size of each, by key."""
     drafts: dict[str, list[Entry]] = {}
     for path, entry in store.list("drafts", recursive=True).items():
         drafts.setdefault(path.partition("/")[0], []).append(entry)

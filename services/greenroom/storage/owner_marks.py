@@ -1,4 +1,7 @@
-"""Which meshes use an artifact. A database knows only its own holders, so each mesh says so in the store itself."""
+"""Keeps meshes that share a store from deleting each other's artifacts.
+
+A database knows only its own holders, so each mesh also marks the artifacts that it uses in the store itself.
+"""
 
 import uuid
 from pathlib import Path
@@ -14,22 +17,23 @@ IN_HOME = ".home"
 
 
 class OwnerMarks:
-    """Empty files at owners/<hash>/<mesh>. A copy of a database is another mesh, so it marks under another name.
+    """One mesh's marks: empty files at owners/<hash>/<mesh>.
 
-    A store that lies in its mesh's home is copied with it, and the copy of the mesh takes over the marks in it.
+    A copy of the database counts as another mesh, and marks under another name. A store inside the home is copied with
+    the home, so there the copy takes over the original's marks.
     """
 
     def __init__(self, database: Database, store: Store, home: Path) -> None:
         self._database, self._store = database, store
         self._is_in_home = bool((folder := store.folder("")) and folder.resolve().is_relative_to(home.resolve()))
-        self._family = database.transact(_read_or_make_id, True)
-        self._name = f"{self._family}-{database.instance()}"
+        self._mesh_id = database.transact(_read_or_make_id, True)
+        self._name = f"{self._mesh_id}-{database.instance()}"
 
     def add(self, digest: str) -> None:
         self._store.write(f"{_prefix(digest)}/{self._name}{IN_HOME * self._is_in_home}", b"")
 
     def remove(self, digest: str) -> bool:
-        """Takes this mesh's mark away. Returns whether it was the last, so that the artifact may go."""
+        """Removes this mesh's mark. Returns whether no mark is left, so that the artifact can be deleted."""
         for name in filter(self._is_own, self._store.list(_prefix(digest))):
             self._store.delete(f"{_prefix(digest)}/{name}")
         if self._store.list(_prefix(digest)):
@@ -44,7 +48,7 @@ class OwnerMarks:
         return held - {f"sha256:{artifact}" for artifact, _, name in marks if self._is_own(name)}
 
     def _is_own(self, name: str) -> bool:
-        is_inherited = self._is_in_home and name.startswith(self._family) and name.endswith(IN_HOME)
+        is_inherited = self._is_in_home and name.startswith(self._mesh_id) and name.endswith(IN_HOME)
         return is_inherited or name.removesuffix(IN_HOME) == self._name
 
 

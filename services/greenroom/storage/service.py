@@ -1,4 +1,4 @@
-"""StorageService."""
+"""StorageService: artifacts, their holders, uploads and garbage collection."""
 
 import asyncio
 import contextlib
@@ -13,7 +13,7 @@ from greenroom.core.aio.locks import KeyedLocks
 from greenroom.core.db.database import Database
 from greenroom.core.errors import NotFound
 from greenroom.core.io import disk
-from greenroom.core.names import resource_id
+from greenroom.core.names import UploadName
 from greenroom.rpc.server import Host, Service
 from greenroom.storage import drafts
 from greenroom.storage.catalog import Catalog
@@ -84,17 +84,17 @@ class Storage(stubs.StorageServiceServicer):
                 received = {file.path: file.size_bytes for file in request.files}
             else:
                 received = await asyncio.to_thread(self._uploads.create, key, list(request.files))
-        return pb.Upload(name=f"uploads/{key}", received_bytes=received)
+        return pb.Upload(name=UploadName(key), received_bytes=received)
 
     async def WriteUpload(self, request_iterator: AsyncIterator[pb.WriteUploadRequest], context: Any) -> Empty:
         async for chunk in request_iterator:
-            key = resource_id(chunk.name, "uploads")
+            key = UploadName(chunk.name).id
             async with self._locks[key]:
                 await asyncio.to_thread(self._uploads.append, key, chunk.path, chunk.offset, chunk.data)
         return Empty()
 
     async def FinishUpload(self, request: pb.FinishUploadRequest, context: Any) -> Artifact:
-        key = resource_id(request.name, "uploads")
+        key = UploadName(request.name).id
         async with self._locks[key]:
             if artifact := await self._hold_uploaded(key):
                 return artifact
@@ -104,7 +104,7 @@ class Storage(stubs.StorageServiceServicer):
         return artifact
 
     async def DeleteUpload(self, request: pb.DeleteUploadRequest, context: Any) -> Empty:
-        key = resource_id(request.name, "uploads")
+        key = UploadName(request.name).id
         async with self._locks[key]:
             await asyncio.to_thread(self._uploads.remove, key, self._store)
             await self._catalog.release_one(f"sha256:{key}", UPLOADER)

@@ -1,4 +1,4 @@
-"""The storage service's tables. The store's manifests, not a table, say which artifacts there are."""
+"""The storage service's tables. There is no table of artifacts: an artifact exists if its manifest does."""
 
 import sqlalchemy as sa
 

@@ -1,4 +1,4 @@
-"""A remote client's files, gathered on this service's disk until they are whole."""
+"""Resumable uploads. A client's files collect on this service's disk until they are complete."""
 
 import threading
 from pathlib import Path
@@ -12,7 +12,7 @@ from greenroom.stores import artifacts
 from greenroom.stores.store import Store
 from greenroom.v1.resources_pb2 import Draft, File
 
-PLAN = ".draft"  # no file of an artifact starts with a dot
+FILE_LIST = ".draft"  # no file of an artifact starts with a dot
 
 
 class Uploads:
@@ -20,13 +20,13 @@ class Uploads:
         self._settings, self._folder, self._lock = settings, settings.home / "uploads", threading.Lock()
 
     def create(self, key: str, files: list[File]) -> dict[str, int]:
-        """How much of each file has arrived."""
+        """Starts or resumes an upload. Returns how many bytes of each file have arrived."""
         check_names(files)
         if (size := sum(file.size_bytes for file in files)) > self._settings.max_upload_bytes:
             limit = byte_size(self._settings.max_upload_bytes)
             raise Exhausted(f"the upload is {byte_size(size)}, over the limit of {limit} (GREENROOM_MAX_UPLOAD_BYTES)")
         folder = disk.claim(self._folder, key, self._settings.cache_bytes)
-        disk.write_atomically(folder / PLAN, Draft(key=key, files=files).SerializeToString())
+        disk.write_atomically(folder / FILE_LIST, Draft(key=key, files=files).SerializeToString())
         received = {file.path: _size(folder / file.path) for file in files}
         if (needed := size - sum(received.values())) > (free := disk.free_bytes(folder)):
             raise Exhausted(f"the upload needs {byte_size(needed)} of the server's disk, and {byte_size(free)} is free")
@@ -53,13 +53,13 @@ class Uploads:
         return draft
 
     def remove(self, key: str, store: Store) -> None:
-        """All that has arrived and is not yet an artifact."""
+        """Deletes whatever has arrived and is not yet an artifact."""
         disk.remove(self._folder / key)
         store.delete(artifacts.draft_prefix(key))
 
     def _draft(self, key: str) -> Draft:
         try:
-            return Draft.FromString((self._folder / key / PLAN).read_bytes())
+            return Draft.FromString((self._folder / key / FILE_LIST).read_bytes())
         except FileNotFoundError:
             raise NotFound(f"there is no upload {key}") from None
 

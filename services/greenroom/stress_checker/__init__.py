@@ -1,1 +1,1 @@
-"""The health gate between a started predictor and a deployed submission."""
+"""The stress check that a deployment must pass, and the load tests that measure its latency."""

@@ -1,4 +1,4 @@
-"""Sending the requests, and judging how they went."""
+"""The stress check: requests that fill the input window, sent one at a time on an otherwise idle device."""
 
 import statistics
 import time
@@ -20,6 +20,7 @@ from greenroom.workers.budget import Budget
 
 
 async def run(request: RunStressCheckRequest, host: Host, budget: Budget, report: Report) -> StressCheck:
+    """Checks a deployment. If it fails, the result's `problem` says why."""
     deployment = await host.peers.deployer.WaitDeployment(WaitDeploymentRequest(name=request.deployment))
     purpose = f"stress-checking {deployment.template.deployment_id}"
     check, errors = StressCheck(requests=host.settings.stress_requests), []

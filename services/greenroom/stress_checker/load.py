@@ -1,4 +1,4 @@
-"""Closed-loop clients, on a device that nothing else is using."""
+"""The load test: closed-loop clients, on a device that nothing else is using."""
 
 import asyncio
 import contextvars
@@ -16,20 +16,20 @@ from greenroom.v1.predictor_pb2 import PredictRequest
 from greenroom.v1.stress_checker_pb2 import LoadTest, RunLoadTestRequest
 from greenroom.workers.budget import Budget
 
-LEAST_REQUESTS = 5
+MIN_REQUESTS = 5
 
 
 async def run(request: RunLoadTestRequest, host: Host, budget: Budget, report: Report) -> LoadTest:
-    """A test that had to yield measured nothing, and starts again."""
-    background = PreemptibleWork("profiling", host, budget, report)
-    return await background.on(request.request.deployment, lambda at: _Clients(request, at, host, report).run())
+    """Measures latency and throughput at one number of clients. A test that is preempted starts again."""
+    work = PreemptibleWork("profiling", host, budget, report)
+    return await work.on(request.request.deployment, lambda at: _Clients(request, at, host, report).run())
 
 
 class _Clients:
     def __init__(self, request: RunLoadTestRequest, address: str, host: Host, report: Report) -> None:
         self._request, self._clients, self._report = request.request, request.clients, report
         self._predictor, self._limit = host.peers.predictor(address), host.settings.stress_max_seconds
-        self._each = max(host.settings.profile_requests, -(-LEAST_REQUESTS // self._clients))
+        self._requests_each = max(host.settings.profile_requests, -(-MIN_REQUESTS // self._clients))
         self._test, self._measuring = LoadTest(), self._clients
 
     async def run(self) -> LoadTest:
@@ -43,12 +43,12 @@ class _Clients:
             await stop(*tasks)
 
     async def _client(self) -> None:
-        """Ends when all have been measured. One that is done early keeps up the load on the others."""
+        """Sends its measured requests, then unmeasured ones to keep up the load until every client is done."""
         test, start, successes = self._test, time.perf_counter(), 0
-        for _ in range(self._each):
+        for _ in range(self._requests_each):
             successes += await self._send(test)
             done = len(test.seconds) + len(test.errors)
-            self._report(f"{self._clients} at a time", done, self._clients * self._each)
+            self._report(f"{self._clients} at a time", done, self._clients * self._requests_each)
         test.throughput += successes / (time.perf_counter() - start)
         self._measuring -= 1
         while self._measuring:

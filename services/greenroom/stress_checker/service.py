@@ -1,4 +1,4 @@
-"""StressCheckerService."""
+"""StressCheckerService: stress checks and load tests."""
 
 import contextlib
 from collections.abc import AsyncIterator

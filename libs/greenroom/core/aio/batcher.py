@@ -1,4 +1,4 @@
-"""Doing many callers' work in one go."""
+"""Combines concurrent requests into batches, such as many votes into one transaction."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
@@ -6,11 +6,14 @@ from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-MOST = 500
+MAX_BATCH = 500
 
 
 class Batcher(Generic[Item, Result]):
-    """Items that come while a batch is under way make up the next, so one that comes alone does not wait."""
+    """Calls `work` with a batch of items, and gives each caller its own result or error.
+
+    Items that arrive while a batch is running form the next one, so an item that arrives alone does not wait.
+    """
 
     def __init__(self, work: Callable[[list[Item]], Awaitable[Sequence[Result | Exception]]]) -> None:
         self._work = work
@@ -24,8 +27,8 @@ class Batcher(Generic[Item, Result]):
         return await result
 
     async def _drain(self) -> None:
-        while batch := self._waiting[:MOST]:
-            del self._waiting[:MOST]
+        while batch := self._waiting[:MAX_BATCH]:
+            del self._waiting[:MAX_BATCH]
             try:
                 outcomes = await self._work([item for item, _ in batch])
             except Exception as error:

@@ -1,4 +1,4 @@
-"""A service's background loops. One bad item stops none of them, and one that fails can be seen from outside."""
+"""A service's periodic work, such as retirement or garbage collection."""
 
 import contextlib
 import logging
@@ -16,9 +16,11 @@ log = logging.getLogger(__name__)
 
 
 class Loops:
+    """Runs periodic work that survives its own errors, and remembers the failures for `greenroom status`."""
+
     def __init__(self, service: str, explain: Explain = explain) -> None:
         self._service, self._explain = service, explain
-        self.failing: dict[str, FailingLoop] = {}  # those whose last run failed, by name
+        self.failing: dict[str, FailingLoop] = {}  # the loops whose last run failed, by name
 
     def every(
         self, seconds: float, name: str, work: Callable[[], Awaitable[object]]
@@ -29,13 +31,13 @@ class Loops:
             try:
                 await work()
             except Exception as cause:
-                self._note(name, cause)
+                self._record_failure(name, cause)
             else:
                 self.failing.pop(name, None)
 
         return regularly(run, seconds)
 
-    def _note(self, name: str, cause: Exception) -> None:
+    def _record_failure(self, name: str, cause: Exception) -> None:
         if name not in self.failing:
             self.failing[name] = FailingLoop(service=self._service, name=name)
             self.failing[name].start_time.GetCurrentTime()
@@ -46,7 +48,7 @@ class Loops:
 
 
 async def for_each(items: Iterable[T], work: Callable[[T], Awaitable[object]], name: Callable[[T], str] = str) -> None:
-    """Does `work` for every item, though some fail. Then raises the first error, with its item's name as a note."""
+    """Runs `work` on every item, even if some fail. Then raises the first error, with its item's name as a note."""
     errors = []
     for item in items:
         try:

@@ -1,4 +1,4 @@
-"""Work that runs beside other work."""
+"""Running and cancelling asyncio tasks, so that none outlives its caller and all clean up."""
 
 import asyncio
 import contextlib
@@ -13,12 +13,12 @@ _cancelled: weakref.WeakSet[asyncio.Future[Any]] = weakref.WeakSet()
 
 
 @contextlib.asynccontextmanager
-async def regularly(chore: Callable[[], Awaitable[None]], seconds: float) -> AsyncIterator[None]:
-    """Runs `chore`, which must not raise, now and at intervals, for as long as the block lasts."""
+async def regularly(work: Callable[[], Awaitable[None]], seconds: float) -> AsyncIterator[None]:
+    """Runs `work` now and every `seconds`, for as long as the block lasts. `work` must not raise."""
 
     async def repeat() -> None:
         while True:
-            await chore()
+            await work()
             await asyncio.sleep(seconds)
 
     task = asyncio.create_task(repeat())
@@ -30,7 +30,7 @@ async def regularly(chore: Callable[[], Awaitable[None]], seconds: float) -> Asy
 
 @contextlib.asynccontextmanager
 async def interrupted_by(watch: Callable[[], Awaitable[Exception]]) -> AsyncIterator[None]:
-    """Runs `watch` beside the block. If it returns or raises an error, that error ends the block."""
+    """Runs `watch` beside the block. If `watch` returns or raises an error, the block is cancelled and raises it."""
 
     async def interrupt() -> Exception:
         try:
@@ -54,7 +54,10 @@ async def interrupted_by(watch: Callable[[], Awaitable[Exception]]) -> AsyncIter
 
 
 def cancel_once(task: asyncio.Future[Any]) -> None:
-    """A second cancel would cut the clean-up short. Task.cancelling() cannot tell: a timeout raises it too."""
+    """Cancels a task unless this function already has: a second cancellation would interrupt its clean-up.
+
+    `Task.cancelling()` cannot be used for this, because a timeout increments it too.
+    """
     if task not in _cancelled:
         _cancelled.add(task)
         task.cancel()
@@ -68,7 +71,7 @@ async def stop(*tasks: asyncio.Future[Any]) -> None:
 
 
 async def together(work: Iterable[Coroutine[Any, Any, T]], context: contextvars.Context | None = None) -> list[T]:
-    """All results, or the first error, which ends the rest."""
+    """Runs coroutines concurrently and returns their results. The first error cancels the rest and is raised."""
     tasks = [asyncio.create_task(piece, context=None if context is None else context.copy()) for piece in work]
     try:
         return await asyncio.gather(*tasks)
@@ -77,12 +80,15 @@ async def together(work: Iterable[Coroutine[Any, Any, T]], context: contextvars.
 
 
 async def telling(work: Callable[[Callable[[T], object]], Coroutine[Any, Any, T]]) -> AsyncGenerator[T, None]:
-    """What `work` tells the function that it is given, from any thread, and then what it returns."""
-    loop, told = asyncio.get_running_loop(), asyncio.Queue[T | None]()
-    task = asyncio.create_task(work(lambda item: loop.call_soon_threadsafe(told.put_nowait, item)))
-    task.add_done_callback(lambda _: told.put_nowait(None))
+    """Turns a coroutine with a callback into a stream. The callback may be called from any thread.
+
+    Yields each item that `work` passes to the callback, and last the value that `work` returns.
+    """
+    loop, items = asyncio.get_running_loop(), asyncio.Queue[T | None]()
+    task = asyncio.create_task(work(lambda item: loop.call_soon_threadsafe(items.put_nowait, item)))
+    task.add_done_callback(lambda _: items.put_nowait(None))
     try:
-        while (item := await told.get()) is not None:
+        while (item := await items.get()) is not None:
             yield item
         yield task.result()
     finally:
@@ -90,7 +96,7 @@ async def telling(work: Callable[[Callable[[T], object]], Coroutine[Any, Any, T]
 
 
 def signalled() -> Callable[[], Awaitable[None]]:
-    """From now on, Ctrl-C and SIGTERM only end the wait that it returns."""
+    """Catches SIGINT and SIGTERM from now on, and returns a function that waits for either."""
     stopping, loop = asyncio.Event(), asyncio.get_running_loop()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: loop.call_soon_threadsafe(stopping.set))

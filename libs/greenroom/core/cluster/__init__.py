@@ -1,1 +1,1 @@
-"""What the replicas of a mesh on PostgreSQL share: who is alive, locks, and traces."""
+"""Coordination between the replicas of a mesh on PostgreSQL: membership, discovery and locks."""

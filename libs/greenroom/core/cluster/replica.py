@@ -1,4 +1,4 @@
-"""A process's place among the replicas: its heartbeat, the others' addresses, and locks that outlast no holder."""
+"""Cluster membership: a replica's heartbeat, the other replicas' addresses, and distributed locks."""
 
 import asyncio
 import contextlib
@@ -12,6 +12,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.dialects.postgresql import insert
 
+from greenroom.core.aio.retries import RetryPolicy
 from greenroom.core.aio.tasks import interrupted_by
 from greenroom.core.cluster.tables import locks, replicas
 from greenroom.core.db.database import Database
@@ -21,15 +22,17 @@ from greenroom.core.settings import Settings
 
 log = logging.getLogger(__name__)
 BEAT_SECONDS = 1.0
-FIRST_WAIT_SECONDS, LONGEST_WAIT_SECONDS = 0.02, 0.5
+LOCK_BACKOFF = RetryPolicy(first_delay=0.04, max_delay=0.5)
 OLDEST_FIRST = replicas.select().order_by(replicas.c.number)
 
 
 class Replica:
-    """One whose count of beats stands still for `takeover_seconds` is removed by whichever other sees that.
+    """One running copy of a service, registered in the database.
 
-    So no two clocks are compared. An observer that cannot reach the database starts counting again, and an outage
-    therefore kills nobody. A replica that finds itself removed stops: its work and its locks have gone to others.
+    Each replica increments a heartbeat counter. When another sees that counter stand still for `takeover_seconds`, it
+    removes the replica, which releases its locks. No two clocks are compared. An observer that cannot reach the
+    database starts its count again, so an outage removes nobody. A replica that finds itself removed stops, because its
+    work has gone to others.
     """
 
     def __init__(self, settings: Settings, service: str, database: Database) -> None:
@@ -44,21 +47,22 @@ class Replica:
         return bool(next(row.replica_id for row in self._all if row.service == self._service) == self.id)
 
     def addresses(self, service: str) -> list[str]:
-        """Oldest first."""
+        """The addresses of a service's replicas, oldest first."""
         return _addresses(self._all, service)
 
     async def living(self) -> set[str]:
-        """As of now, and not of the last beat."""
+        """The ids of all live replicas, read now and not at the last heartbeat."""
         return await self._database.read(lambda connection: {*connection.scalars(sa.select(replicas.c.replica_id))})
 
     async def publish(self, address: str | None) -> None:
+        """Announces the address that this replica serves at, or with None, that it has stopped serving."""
         self._address = address
-        with contextlib.suppress(Unavailable):  # the next beat says it too
+        with contextlib.suppress(Unavailable):  # the next heartbeat publishes it too
             await self._beat()
 
     @contextlib.asynccontextmanager
     async def lock(self, key: str) -> AsyncIterator[None]:
-        """Against other replicas only. KeyedLocks keeps this one's tasks apart."""
+        """Locks a key against other replicas. It does not exclude tasks of this one: `KeyedLocks` does that."""
 
         def take(connection: sa.Connection) -> bool:
             connection.execute(insert(locks).values(key=key, replica_id=self.id).on_conflict_do_nothing())
@@ -66,21 +70,23 @@ class Replica:
 
         self._held.add(key)
         try:
-            wait = FIRST_WAIT_SECONDS
+            failures = 0
             while not await self._database.write(take):
-                await asyncio.sleep(wait := min(2 * wait, LONGEST_WAIT_SECONDS))
+                await asyncio.sleep(LOCK_BACKOFF.delay(failures := failures + 1))
             yield
         finally:
             self._held.discard(key)
-            with contextlib.suppress(Unavailable):  # the next beat does it too
+            with contextlib.suppress(Unavailable):  # the next heartbeat unlocks it too
                 await self._database.write(self._unlock)
 
     @contextlib.asynccontextmanager
     async def alive(self) -> AsyncIterator[None]:
+        """Registers this replica and sends heartbeats while the block runs. The block raises if it is removed."""
+
         def join(connection: sa.Connection) -> None:
-            own = {"service": self._service, "home_id": _home_id(self._settings.home)}
-            connection.execute(replicas.delete().filter_by(**own))  # a home runs a service once, so that one is dead
-            connection.execute(replicas.insert().values(**own, replica_id=self.id, beats=0))
+            identity = {"service": self._service, "home_id": _home_id(self._settings.home)}
+            connection.execute(replicas.delete().filter_by(**identity))  # this home's previous process, which is dead
+            connection.execute(replicas.insert().values(**identity, replica_id=self.id, beats=0))
             self._all = connection.execute(OLDEST_FIRST).all()
 
         await self._database.write(join)
@@ -99,7 +105,7 @@ class Replica:
             try:
                 await self._beat()
             except Unavailable as error:
-                log.warning("%s cannot say that it is alive: %s", self._service, error)
+                log.warning("%s cannot send its heartbeat: %s", self._service, error)
                 self._silent_since = {}
                 continue
             if time.monotonic() - start > patience / 2:  # whatever held this beat up may have held up the others'
@@ -108,8 +114,8 @@ class Replica:
 
     async def _beat(self) -> None:
         def beat(connection: sa.Connection) -> Sequence[sa.Row[Any]]:
-            own = replicas.update().filter_by(replica_id=self.id)
-            if not connection.execute(own.values(beats=replicas.c.beats + 1, address=self._address)).rowcount:
+            update = replicas.update().filter_by(replica_id=self.id)
+            if not connection.execute(update.values(beats=replicas.c.beats + 1, address=self._address)).rowcount:
                 raise WrongState(f"this {self._service} was silent for too long, and others have taken over its work")
             self._unlock(connection)
             return connection.execute(OLDEST_FIRST).all()
@@ -138,7 +144,7 @@ async def joined(settings: Settings, service: str) -> AsyncIterator[Replica]:
 
 
 def look_up(settings: Settings, service: str) -> list[str]:
-    """A service's addresses, for a process that is no replica."""
+    """The addresses of a service's replicas, for a process that is not itself a replica."""
     with contextlib.closing(Database(settings, Path(__file__).parent)) as database:
         return _addresses(database.transact(lambda connection: connection.execute(OLDEST_FIRST).all(), False), service)
 

@@ -1,4 +1,4 @@
-"""The tables that belong to no one service."""
+"""The cluster's tables: replicas, locks and traces."""
 
 import sqlalchemy as sa
 

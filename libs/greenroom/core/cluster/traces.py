@@ -1,4 +1,4 @@
-"""Submissions' spans, kept in the database so that any gateway can draw a trace that many machines wrote."""
+"""Traces stored in PostgreSQL, so that any gateway can show a trace that many machines wrote."""
 
 import contextlib
 import time
@@ -63,9 +63,9 @@ class _Exporter(SpanExporter):
 def _store(database: Postgres, messages: list[Span]) -> None:
     def write(connection: sa.Connection) -> None:
         for trace_id in kept:
-            own = [span for span in messages if span.trace_id == trace_id]
-            rows = [{"trace_id": trace_id, "span_id": s.span_id, "document": s.SerializeToString()} for s in own]
-            size = traces.c.size_bytes + sum(span.ByteSize() for span in own)
+            of_trace = [span for span in messages if span.trace_id == trace_id]
+            rows = [{"trace_id": trace_id, "span_id": s.span_id, "document": s.SerializeToString()} for s in of_trace]
+            size = traces.c.size_bytes + sum(span.ByteSize() for span in of_trace)
             if connection.execute(traces.update().filter_by(trace_id=trace_id).values(size_bytes=size)).rowcount:
                 connection.execute(insert(spans).on_conflict_do_nothing(), rows)
 

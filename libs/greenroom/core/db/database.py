@@ -1,4 +1,4 @@
-"""One database, in which each owner has its own tables and its own history of migrations."""
+"""The mesh's one database. Each owner (a service or a library) has its own tables and its own migrations."""
 
 import asyncio
 import contextlib
@@ -22,29 +22,35 @@ READERS = 3
 
 
 class Backend(Protocol):
+    """What differs between SQLite and PostgreSQL."""
+
     engine: sa.Engine
     title: str
     trouble_time: float  # when it last could not be reached, by time.monotonic
 
     def transact(self, work: Callable[[sa.Connection], T], writes: bool) -> T:
-        """One that writes overlaps no other of its owner's that does. `work` may be run again after a rollback."""
+        """Runs `work` in a transaction, and again after a rollback. One owner's writes never overlap."""
 
     def migrating(self) -> contextlib.AbstractContextManager[object]:
-        """Keeps other processes from migrating."""
+        """A lock that keeps other processes from migrating."""
 
-    def back_up(self, label: str) -> None: ...
+    def back_up(self, label: str) -> None:
+        """Copies the database before a migration."""
 
     def instance(self) -> str:
-        """A name that stays with this database, and that a copy of it does not have."""
+        """An identifier that stays with this database, and differs in any copy of it."""
 
 
 class Database:
-    """Opens the mesh's database, and brings the tables of the package at `owner` up to date."""
+    """Opens the database and migrates one owner's tables. `owner` is the folder that holds its `migrations/`.
+
+    Alembic's version table is named after that folder, so an owner's folder cannot be renamed.
+    """
 
     def __init__(self, settings: Settings, owner: Path) -> None:
         self._backend = backend_of(settings, owner.name)
         self.engine, self.transact, self.instance = self._backend.engine, self._backend.transact, self._backend.instance
-        # Threads of its own, so that a heartbeat never waits behind a download.
+        # Dedicated threads, so that a heartbeat never waits behind a download.
         self._readers, self._writer = ThreadPoolExecutor(READERS), ThreadPoolExecutor(1)
         with self._backend.migrating():
             self._migrate(owner)
@@ -63,7 +69,7 @@ class Database:
             raise
 
     def has_been_steady(self, seconds: float) -> bool:
-        """If not, whoever has failed to renew a lease may only have been kept from it."""
+        """Whether the database has been reachable for this long. If not, a missed lease renewal proves nothing."""
         return time.monotonic() > self._backend.trouble_time + seconds
 
     def close(self) -> None:

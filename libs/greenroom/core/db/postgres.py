@@ -1,4 +1,4 @@
-"""The database of a mesh whose services share no disk."""
+"""The PostgreSQL backend, for a mesh whose services share no disk."""
 
 import contextlib
 import math
@@ -20,7 +20,7 @@ PATIENCE_SECONDS = 10  # as long as a restart or a failover takes
 STALLED_SECONDS = 20  # after which a process that hangs inside a transaction loses its locks
 # libpq's names. A server that vanishes is noticed in half a minute, and not after TCP's two hours.
 CONNECTION = {"connect_timeout": 5, "keepalives_idle": 15, "keepalives_interval": 5, "tcp_user_timeout": 30_000}
-# PostgreSQL's text cannot hold NUL, and users' and models' can. It is stored after a non-character.
+# PostgreSQL's text cannot hold NUL, and users' and models' can. NUL is escaped with a Unicode non-character.
 ESCAPE = "\uffff"
 
 
@@ -29,6 +29,8 @@ class _RolledBack(Unavailable):
 
 
 class Postgres:
+    """An advisory lock serializes each owner's writes, so that a transaction behaves as it does on SQLite."""
+
     def __init__(self, url: str, owner: str) -> None:
         self.engine = sa.create_engine(url_of(url), connect_args=CONNECTION, pool_size=4, hide_parameters=True)
         sa.event.listen(self.engine, "connect", _configure)
@@ -37,16 +39,16 @@ class Postgres:
         self._owner, self.trouble_time = owner, -math.inf
 
     def transact(self, work: Callable[[sa.Connection], T], writes: bool) -> T:
-        return _patiently(lambda: self._transact(work, writes))
+        return _with_retries(lambda: self._transact(work, writes))
 
     @contextlib.contextmanager
     def migrating(self) -> Iterator[None]:
-        with _patiently(self._connect) as connection, self._explained(Unavailable):
+        with _with_retries(self._connect) as connection, self._translated(Unavailable):
             connection.exec_driver_sql(f"SET LOCAL idle_in_transaction_session_timeout = 0; {_lock('migrations')}")
             yield
 
     def back_up(self, label: str) -> None:
-        """Into a schema of its own."""
+        """Copies every table into a new schema, `backup_<label>`."""
 
         def copy(connection: sa.Connection) -> None:
             quote = connection.dialect.identifier_preparer.quote
@@ -64,22 +66,22 @@ class Postgres:
 
     def _transact(self, work: Callable[[sa.Connection], T], writes: bool) -> T:
         with self._connect() as connection:
-            with self._explained(_RolledBack):
+            with self._translated(_RolledBack):
                 # Each statement of a read sees the latest commits in any case, so it can do without BEGIN and COMMIT.
                 connection.connection.driver_connection.autocommit = not writes  # type: ignore[union-attr]
                 if writes:
                     connection.exec_driver_sql(_lock(self._owner))
                 result = work(connection)
-            with self._explained(Unavailable if writes else _RolledBack):  # it may have been committed
+            with self._translated(Unavailable if writes else _RolledBack):  # it may have been committed
                 connection.commit()
         return result
 
     def _connect(self) -> sa.Connection:
-        with self._explained(_RolledBack):
+        with self._translated(_RolledBack):
             return self.engine.connect()
 
     @contextlib.contextmanager
-    def _explained(self, kind: type[Unavailable]) -> Iterator[None]:
+    def _translated(self, kind: type[Unavailable]) -> Iterator[None]:
         try:
             yield
         except sa.exc.DBAPIError as error:
@@ -99,7 +101,7 @@ def url_of(setting: str) -> sa.URL:
     raise BadInput.of(Fault("setting database", "must be such as postgresql://user:password@host:5432/greenroom"))
 
 
-def _patiently(attempt: Callable[[], T]) -> T:
+def _with_retries(attempt: Callable[[], T]) -> T:
     return RetryPolicy(0.02, max_delay=1, max_seconds=PATIENCE_SECONDS, errors=(_RolledBack,)).call(attempt)
 
 

@@ -1,4 +1,4 @@
-"""The database of a mesh that lives in one home."""
+"""The SQLite backend, for a mesh that lives in one home folder."""
 
 import contextlib
 import math

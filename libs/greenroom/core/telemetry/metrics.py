@@ -1,4 +1,4 @@
-"""The metrics of every service in this process, for Prometheus."""
+"""The Prometheus endpoint, with the metrics of every service in this process."""
 
 import contextlib
 from collections.abc import Iterable, Iterator
@@ -11,7 +11,7 @@ from greenroom.core.settings import Settings
 
 
 class _Shared(CollectorRegistry):
-    """Services that share a process report the same metrics, and Prometheus wants each in one piece."""
+    """Merges metrics of the same name: services in one process each report them, and Prometheus wants one family."""
 
     def collect(self) -> Iterable[Metric]:
         merged: dict[str, Metric] = {}

@@ -1,4 +1,4 @@
-"""Traces, metrics and log lines of one logical service, whichever process it shares with others."""
+"""Sets up OpenTelemetry and logging for one service. Services that share a process each have their own."""
 
 import contextlib
 import logging
@@ -27,6 +27,8 @@ _pinned: ContextVar[tuple[int, int] | None] = ContextVar("pinned", default=None)
 
 
 class Telemetry:
+    """A service's tracer and meter, and the store of traces that `greenroom trace` reads."""
+
     def __init__(self, service: str, settings: Settings) -> None:
         resource = Resource.create(
             {"service.name": service, "service.namespace": "greenroom", "service.version": VERSION}
@@ -47,7 +49,7 @@ class Telemetry:
         self.meter = self._meter_provider.get_meter("greenroom")
 
     def end_root(self, name: str, trace_id: str, span_id: str, start_ns: int, error: str | None) -> None:
-        """Ends a root span whose ids were stored, since it outlives the process that began it."""
+        """Records a root span from its stored ids and start time, since it may outlive the process that began it."""
         pin = _pinned.set((int(trace_id, 16), int(span_id, 16)))
         span = self.tracer.start_span(name, Context(), start_time=start_ns)
         _pinned.reset(pin)
@@ -82,7 +84,7 @@ class _Formatter(logging.Formatter):
 
 
 class Scrubbing(SpanExporter):
-    """A span that failed quotes its exception, which may quote a key."""
+    """Redacts secrets from exported spans: a failed span quotes its exception, which may quote a key."""
 
     def __init__(self, exporter: SpanExporter) -> None:
         self._exporter = exporter
@@ -119,6 +121,8 @@ def _clean(span: ReadableSpan) -> ReadableSpan:
 
 
 class _Ids(RandomIdGenerator):
+    """Random ids, except while `Telemetry.end_root` has pinned stored ones."""
+
     def generate_trace_id(self) -> int:
         return ids[0] if (ids := _pinned.get()) else super().generate_trace_id()
 
@@ -127,14 +131,14 @@ class _Ids(RandomIdGenerator):
 
 
 def under(trace_id: str, span_id: str) -> Context:
-    """The context of a stored span, for its children."""
+    """A context in which new spans are children of a stored span."""
     sampled = trace.TraceFlags(trace.TraceFlags.SAMPLED)
     parent = trace.SpanContext(int(trace_id, 16), int(span_id, 16), is_remote=True, trace_flags=sampled)
     return trace.set_span_in_context(trace.NonRecordingSpan(parent), Context())
 
 
 def _otlp_exporter(signal: str) -> Any:
-    """The exporter that the standard variables ask for, if any. It reads the rest of them itself."""
+    """The OTLP exporter that the standard OTEL_* variables ask for, if any."""
 
     def variable(name: str) -> str | None:
         return os.getenv(f"OTEL_EXPORTER_OTLP_{signal.upper()}_{name}") or os.getenv(f"OTEL_EXPORTER_OTLP_{name}")

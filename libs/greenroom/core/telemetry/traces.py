@@ -1,4 +1,4 @@
-"""Submissions' spans, kept in the home so that `greenroom trace` needs no collector."""
+"""Traces stored in the home folder, so that `greenroom trace` needs no collector."""
 
 import abc
 import contextlib
@@ -19,13 +19,15 @@ MAX_FOLDER_BYTES = 64 * MIB
 
 
 class Traces(SpanProcessor, abc.ABC):
+    """A store for the traces of submissions and jobs."""
+
     @abc.abstractmethod
     def keep(self, trace_id: str) -> None:
-        """Starts to keep a trace. Spans of any other, such as a chat's, are only exported."""
+        """Stores this trace's spans from now on. Spans of other traces, such as a chat's, are only exported."""
 
     @abc.abstractmethod
     def read(self, trace_id: str) -> list[Span]:
-        """By start time."""
+        """A trace's spans, ordered by start time."""
 
 
 class LocalTraces(Traces):
