@@ -5,7 +5,8 @@ import contextlib
 import functools
 import socket
 import tempfile
-from collections.abc import AsyncIterator
+import time
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import Any
 
@@ -42,13 +43,15 @@ LINES_AT_ONCE = 2000
 
 
 class Trainer(stubs.TrainerServiceServicer):
-    def __init__(self, host: Host, database: Database, devices: list[Device]) -> None:
+    def __init__(
+        self, host: Host, database: Database, devices: list[Device], clock: Callable[[], float] = time.time
+    ) -> None:
         self._settings, self._devices = host.settings, devices
         self._orders = JobRepository(database, open_store(host.settings.store_uri, host.settings))
         self._lifecycle = Lifecycle(host, self._orders)
         self._peers, self._panels = host.peers, Panels(self._orders, self._lifecycle)
-        self._crew = WorkerRegistry(database)
-        self.claims = Leases(host, self._orders, self._lifecycle, self._crew)
+        self._crew = WorkerRegistry(database, clock)
+        self.claims = Leases(host, self._orders, self._lifecycle, self._crew, clock)
 
     async def CreateTrainingJob(self, request: jobs.CreateTrainingJobRequest, context: Any) -> jobs.Job:
         with tempfile.TemporaryDirectory(dir=self._settings.home / "run") as scratch:

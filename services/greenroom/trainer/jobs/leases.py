@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from greenroom.core.aio.loops import for_each
 from greenroom.core.errors import Aborted, Damaged, GreenroomError, Unavailable
@@ -26,14 +26,16 @@ WAIT_SECONDS = 1.5
 
 
 class Leases:
-    def __init__(self, host: Host, orders: JobRepository, lifecycle: Lifecycle, crew: WorkerRegistry) -> None:
+    def __init__(
+        self, host: Host, orders: JobRepository, lifecycle: Lifecycle, crew: WorkerRegistry, clock: Callable[[], float]
+    ) -> None:
         self._peers, self._settings, self._orders, self._lifecycle = host.peers, host.settings, orders, lifecycle
-        self._crew = crew
+        self._crew, self._clock = crew, clock
 
     async def claim(self, request: ClaimJobRequest) -> Claim:
-        worker, deadline, changes = request.worker, time.time() + WAIT_SECONDS, self._orders.changes()
+        worker, deadline, changes = request.worker, time.monotonic() + WAIT_SECONDS, self._orders.changes()
         await self._crew.note(worker)
-        while time.time() < deadline:
+        while True:
             await anext(changes)
             for order in await self._orders.unsettled():
                 job = order.job
@@ -41,12 +43,13 @@ class Leases:
                     continue
                 if job.status == Job.STATUS_RUNNING and job.worker == worker.name:
                     await self._take_back(order, f"{worker.name} has restarted")
-                elif _is_due(order) and devices_for(job, usable := await self._usable(worker, order)):
+                elif _is_due(order, self._clock()) and devices_for(job, usable := await self._usable(worker, order)):
                     if not (devices := devices_for(job, [d for d in usable if not d.busy])):
                         break  # later jobs wait too, or they would starve one that needs many devices
                     if claim := await self._lease(order, worker, devices):
                         return claim
-        return Claim()
+            if time.monotonic() >= deadline:
+                return Claim()
 
     async def report(self, request: ReportJobRequest) -> None:
         await asyncio.shield(self._report(request))
@@ -62,7 +65,7 @@ class Leases:
         if order.releasing:
             async with self._lifecycle.locks[order.job.job_id]:
                 await self._lifecycle.update(order.job.job_id, lambda _: [])
-        elif time.time() > order.renew_time.ToNanoseconds() / 1e9 + lease and self._orders.has_been_steady(lease):
+        elif self._clock() > order.renew_time.ToNanoseconds() / 1e9 + lease and self._orders.has_been_steady(lease):
             await self._take_back(order, f"{order.job.worker} was silent for {lease:g} s")
 
     async def _places(self) -> list[str]:
@@ -77,12 +80,12 @@ class Leases:
 
     async def _lease(self, seen: Order, worker: Worker, devices: list[str]) -> Claim | None:
         def change(order: Order) -> list[Event]:
-            if not _is_due(order):
+            if not _is_due(order, self._clock()):
                 raise Aborted("another worker was quicker")
             job, order.token, order.recorded = order.job, order.token + 1, 0
             job.MergeFrom(Job(attempts=job.attempts + 1, worker=worker.name, threads=job.threads or worker.threads))
             job.devices[:] = devices
-            order.renew_time.GetCurrentTime()
+            order.renew_time.FromNanoseconds(int(self._clock() * 1e9))
             return change_status(job, Job.STATUS_RUNNING, f"on {', '.join(devices)} of {worker.name}")
 
         try:
@@ -100,7 +103,7 @@ class Leases:
             return recorder.stop(order, News.Stopped(failure=Failure(message=cause), is_passing=True), is_lost=True)
 
         if seen.job.status == Job.STATUS_RUNNING:
-            recorder = Recorder(self._settings, await self._places())
+            recorder = Recorder(self._settings, await self._places(), self._clock())
             async with self._lifecycle.locks[seen.job.job_id]:
                 await self._lifecycle.update(seen.job.job_id, change)
 
@@ -121,7 +124,11 @@ class Leases:
                     failure = Failure(message=f"its files could not be stored: {error}")
                     made, last = [], News(stopped=News.Stopped(failure=failure, is_passing=isinstance(error, Damaged)))
                 change = functools.partial(
-                    _record, Recorder(self._settings, await self._places()), request.token, [*plain, last], made
+                    _record,
+                    Recorder(self._settings, await self._places(), self._clock()),
+                    request.token,
+                    [*plain, last],
+                    made,
                 )
                 order = await self._lifecycle.update(request.job_id, change)
                 if last.HasField("checkpoint"):
@@ -131,14 +138,14 @@ class Leases:
 def _record(recorder: Recorder, token: int, items: list[News], made: list[Artifact], order: Order) -> list[Event]:
     _fence(order, token)
     before = order.renew_time.ToNanoseconds()
-    order.renew_time.GetCurrentTime()
+    order.renew_time.FromNanoseconds(int(recorder.now * 1e9))
     order.job.seconds += (order.renew_time.ToNanoseconds() - before) / 1e9
     order.recorded += sum(news.HasField("kind") for news in items)
     return [line for news in items for line in recorder.apply(order, news, made)]
 
 
-def _is_due(order: Order) -> bool:
-    return order.job.status == Job.STATUS_QUEUED and order.start_time.ToNanoseconds() <= time.time_ns()
+def _is_due(order: Order, now: float) -> bool:
+    return order.job.status == Job.STATUS_QUEUED and order.start_time.ToNanoseconds() <= now * 1e9
 
 
 def _fence(order: Order, token: int) -> None:

@@ -1,6 +1,5 @@
 """What a worker's news does to its job."""
 
-import time
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -20,6 +19,7 @@ from greenroom.v1.trainer_pb2 import News, Order
 class Recorder(NamedTuple):
     settings: Settings
     places: Collection[str]  # the devices of all workers that are alive
+    now: float
 
     def apply(self, order: Order, news: News, made: list[Artifact]) -> list[Event]:
         job = order.job
@@ -59,7 +59,7 @@ class Recorder(NamedTuple):
             return change_status(job, Job.STATUS_QUEUED, f"{job.worker} has left")
         order.faults += 1
         pause = retries.pause(self.settings, order.faults)
-        order.start_time.FromNanoseconds(int((time.time() + pause) * 1e9))
+        order.start_time.FromNanoseconds(int((self.now + pause) * 1e9))
         if order.HasField("chain"):
             return chains.release(order, stopped, self.places, is_lost)
         if stopped.is_passing and order.faults < self.settings.max_attempts:
