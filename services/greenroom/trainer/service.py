@@ -22,13 +22,13 @@ from greenroom.trainer.agent.agent import Agent
 from greenroom.trainer.agent.reporter import TrainerClient
 from greenroom.trainer.jobs.leases import Leases
 from greenroom.trainer.jobs.lifecycle import Lifecycle
+from greenroom.trainer.jobs.panel_lifecycle import Panels
 from greenroom.trainer.jobs.placement import described
 from greenroom.trainer.jobs.records import is_active
 from greenroom.trainer.jobs.repository import JobRepository
 from greenroom.trainer.jobs.worker_registry import WorkerRegistry
-from greenroom.trainer.panels import preflight as panel_preflight
-from greenroom.trainer.panels.lifecycle import Panels
 from greenroom.trainer.preflight import checks
+from greenroom.trainer.preflight import panel_checks as panel_preflight
 from greenroom.trainer.preflight.inputs import Inputs
 from greenroom.trainer.preflight.memory import Machine
 from greenroom.v1 import job_pb2 as jobs

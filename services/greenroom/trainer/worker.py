@@ -7,7 +7,7 @@ from greenroom.workers import child
 def work(process: child.Child) -> None:
     shift = JobContext(process)
     if shift.order.HasField("chain"):
-        from greenroom.trainer.panels.rounds import run_chain
+        from greenroom.trainer.rounds.run import run_chain
 
         run_chain(shift)
     elif shift.order.job.HasField("spec"):

@@ -10,13 +10,13 @@ from greenroom.core.errors import Aborted, Damaged, GreenroomError, Unavailable
 from greenroom.core.io.proto_json import word
 from greenroom.rpc.server import Host
 from greenroom.trainer.jobs.artifacts import JobArtifacts
+from greenroom.trainer.jobs.kinds import chain as chains
 from greenroom.trainer.jobs.lifecycle import Lifecycle
 from greenroom.trainer.jobs.placement import devices_for
 from greenroom.trainer.jobs.records import change_status
 from greenroom.trainer.jobs.repository import JobRepository
 from greenroom.trainer.jobs.updates import Recorder, commit, groups
 from greenroom.trainer.jobs.worker_registry import WorkerRegistry
-from greenroom.trainer.panels import scheduling as chains
 from greenroom.v1.job_pb2 import Job, Worker
 from greenroom.v1.resources_pb2 import Artifact
 from greenroom.v1.submission_pb2 import Event, Failure

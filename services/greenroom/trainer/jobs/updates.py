@@ -8,8 +8,8 @@ from greenroom.core.formatting import byte_size
 from greenroom.core.names import location
 from greenroom.core.settings import Settings
 from greenroom.trainer.jobs.artifacts import KEPT_CHECKPOINTS, LASTING, WORKING, JobArtifacts
+from greenroom.trainer.jobs.kinds import chain as chains
 from greenroom.trainer.jobs.records import change_status, stage_of, step_line
-from greenroom.trainer.panels import scheduling as chains
 from greenroom.v1.job_pb2 import Job
 from greenroom.v1.resources_pb2 import Artifact
 from greenroom.v1.submission_pb2 import Event, Failure

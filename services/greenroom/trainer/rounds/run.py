@@ -13,13 +13,14 @@ from greenroom.core.io.proto_json import given
 from greenroom.formats import footprint
 from greenroom.prompts.prompter import Prompter
 from greenroom.trainer.job_context import JobContext
-from greenroom.trainer.panels import round_training, scores
+from greenroom.trainer.panels import scores
 from greenroom.trainer.panels.arms import Array, aim_of
-from greenroom.trainer.panels.judging import judge
-from greenroom.trainer.panels.phases import Phases
-from greenroom.trainer.panels.preflight import PROMPTS
-from greenroom.trainer.panels.records import merit
-from greenroom.trainer.panels.sampler import Reply, Sampler
+from greenroom.trainer.panels.report import merit
+from greenroom.trainer.preflight.panel_checks import PROMPTS
+from greenroom.trainer.rounds import round_training
+from greenroom.trainer.rounds.judging import judge
+from greenroom.trainer.rounds.phases import Phases
+from greenroom.trainer.rounds.sampler import Reply, Sampler
 from greenroom.trainer.training.base_model import Base
 from greenroom.trainer.training.run import base_of, explained
 from greenroom.v1.generation_pb2 import GenerationParams

@@ -8,7 +8,7 @@ from greenroom.core.names import PANEL_PREFIX, is_panel, resource_id
 from greenroom.trainer.jobs.lifecycle import STOPPED, Lifecycle
 from greenroom.trainer.jobs.records import is_active
 from greenroom.trainer.jobs.repository import JobRepository
-from greenroom.trainer.panels.records import panel_of
+from greenroom.trainer.panels.report import panel_of
 from greenroom.trainer.preflight.checks import Checked
 from greenroom.v1.job_pb2 import Job
 from greenroom.v1.panel_pb2 import Panel

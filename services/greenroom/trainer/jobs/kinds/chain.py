@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from greenroom.trainer.jobs.records import change_status
 from greenroom.trainer.panels import fault_policy
-from greenroom.trainer.panels.records import round_line
+from greenroom.trainer.panels.report import round_line
 from greenroom.v1.job_pb2 import Job, Worker
 from greenroom.v1.panel_pb2 import Round
 from greenroom.v1.submission_pb2 import Event, Failure

@@ -21,7 +21,7 @@ from greenroom.prompts.prompter import Prompter
 from greenroom.prompts.reasoning import left_open_by
 from greenroom.trainer.jobs import records
 from greenroom.trainer.panels.arms import Standing, aim_of
-from greenroom.trainer.panels.records import BASE
+from greenroom.trainer.panels.report import BASE
 from greenroom.trainer.preflight import specs
 from greenroom.trainer.preflight.checks import VERSION, Checked, artifacts_of, base_faults, can_quantize
 from greenroom.trainer.preflight.inputs import Inputs
