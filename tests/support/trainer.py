@@ -108,7 +108,7 @@ class LocalTrainer:
         return self.run(getattr(self.servicer, method)(request, context))
 
     def settle(self):
-        self.run(self.servicer.claims.settle())
+        self.run(self.servicer.leases.settle())
 
     def worker(self, name="one", devices=("cpu",), memory_bytes=PLENTY, threads=1):
         return FakeWorker(self, name, devices, memory_bytes, threads)

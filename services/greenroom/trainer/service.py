@@ -21,8 +21,8 @@ from greenroom.stores.store import open_store
 from greenroom.trainer.agent.agent import Agent
 from greenroom.trainer.agent.reporter import TrainerClient
 from greenroom.trainer.jobs.leases import Leases
-from greenroom.trainer.jobs.lifecycle import Lifecycle
-from greenroom.trainer.jobs.panel_lifecycle import Panels
+from greenroom.trainer.jobs.lifecycle import JobLifecycle
+from greenroom.trainer.jobs.panel_lifecycle import PanelLifecycle
 from greenroom.trainer.jobs.placement import described
 from greenroom.trainer.jobs.records import is_active
 from greenroom.trainer.jobs.repository import JobRepository
@@ -47,11 +47,11 @@ class Trainer(stubs.TrainerServiceServicer):
         self, host: Host, database: Database, devices: list[Device], clock: Callable[[], float] = time.time
     ) -> None:
         self._settings, self._devices = host.settings, devices
-        self._orders = JobRepository(database, open_store(host.settings.store_uri, host.settings))
-        self._lifecycle = Lifecycle(host, self._orders)
-        self._peers, self._panels = host.peers, Panels(self._orders, self._lifecycle)
-        self._crew = WorkerRegistry(database, clock)
-        self.claims = Leases(host, self._orders, self._lifecycle, self._crew, clock)
+        self._repository = JobRepository(database, open_store(host.settings.store_uri, host.settings))
+        self._lifecycle = JobLifecycle(host, self._repository)
+        self._peers, self._panels = host.peers, PanelLifecycle(self._repository, self._lifecycle)
+        self._registry = WorkerRegistry(database, clock)
+        self.leases = Leases(host, self._repository, self._lifecycle, self._registry, clock)
 
     async def CreateTrainingJob(self, request: jobs.CreateTrainingJobRequest, context: Any) -> jobs.Job:
         with tempfile.TemporaryDirectory(dir=self._settings.home / "run") as scratch:
@@ -63,34 +63,36 @@ class Trainer(stubs.TrainerServiceServicer):
         return await self._create(await asyncio.to_thread(checks.merge, *arguments), request, context)
 
     async def _machines(self) -> list[Machine]:
-        return [described(self._devices), *[[*worker.devices] for worker in await self._crew.present()]]
+        return [described(self._devices), *[[*worker.devices] for worker in await self._registry.present()]]
 
     def _inputs(self, request: Any, context: Any) -> Inputs:
         def job_of(name: str) -> jobs.Job:
-            return asyncio.run_coroutine_threadsafe(self._orders.get(name), loop).result().job
+            return asyncio.run_coroutine_threadsafe(self._repository.get(name), loop).result().job
 
         loop = asyncio.get_running_loop()
         return Inputs(self._settings, hub_token(context), request.uploads, job_of)
 
-    async def _create(self, checked: checks.Checked, request: Any, context: Any) -> jobs.Job:
+    async def _create(self, checked: checks.CheckedJob, request: Any, context: Any) -> jobs.Job:
         order = checked.order if request.validate_only else await self._lifecycle.create(checked, hub_token(context))
         return order.job
 
     async def GetJob(self, request: jobs.GetJobRequest, context: Any) -> jobs.Job:
-        job = (await self._orders.get(request.name)).job
+        job = (await self._repository.get(request.name)).job
         if not request.brief:
-            job.history.extend(line.metrics for line in await self._orders.log(job.job_id) if line.HasField("metrics"))
+            job.history.extend(
+                line.metrics for line in await self._repository.log(job.job_id) if line.HasField("metrics")
+            )
         return job
 
     async def ListJobs(self, request: jobs.ListJobsRequest, context: Any) -> jobs.ListJobsResponse:
-        found, token = await paged(request, self._orders.newest)
+        found, token = await paged(request, self._repository.newest)
         return jobs.ListJobsResponse(jobs=[order.job for order in found], next_page_token=token)
 
     async def WatchJob(self, request: jobs.WatchJobRequest, context: Any) -> AsyncIterator[jobs.WatchJobResponse]:
         after, previous = request.after_event, None
-        async for _ in self._orders.changes():
-            job = (await self._orders.get(request.name)).job
-            while (lines := await self._orders.log(job.job_id, after, LINES_AT_ONCE)) or job != previous:
+        async for _ in self._repository.changes():
+            job = (await self._repository.get(request.name)).job
+            while (lines := await self._repository.log(job.job_id, after, LINES_AT_ONCE)) or job != previous:
                 after, previous = after + len(lines), job
                 yield jobs.WatchJobResponse(job=job, events=lines)
             if request.once or not is_active(job):
@@ -106,8 +108,8 @@ class Trainer(stubs.TrainerServiceServicer):
         return (await self._lifecycle.teardown(await self._id(request.name))).job
 
     async def GetQueue(self, request: jobs.GetQueueRequest, context: Any) -> jobs.Queue:
-        active = [order.job for order in await self._orders.unsettled() if is_active(order.job)]
-        return jobs.Queue(jobs=active, workers=await self._crew.present())
+        active = [order.job for order in await self._repository.unsettled() if is_active(order.job)]
+        return jobs.Queue(jobs=active, workers=await self._registry.present())
 
     async def CreatePanel(self, request: panels.CreatePanelRequest, context: Any) -> panels.Panel:
         judges = [await self._judge(objective) for objective in request.spec.objectives[: panel_preflight.MOST_JUDGES]]
@@ -128,16 +130,16 @@ class Trainer(stubs.TrainerServiceServicer):
         return await self._panels.describe(await self._panels.base(request.name))
 
     async def ListPanels(self, request: panels.ListPanelsRequest, context: Any) -> panels.ListPanelsResponse:
-        found, token = await paged(request, functools.partial(self._orders.newest, bases=True))
+        found, token = await paged(request, functools.partial(self._repository.newest, bases=True))
         return panels.ListPanelsResponse(panels=[await self._panels.describe(b) for b in found], next_page_token=token)
 
     async def WatchPanel(
         self, request: panels.WatchPanelRequest, context: Any
     ) -> AsyncIterator[panels.WatchPanelResponse]:
         base, after, previous = await self._panels.base(request.name), request.after_event, None
-        async for _ in self._orders.changes():
+        async for _ in self._repository.changes():
             panel = await self._panels.describe(base)
-            while (lines := await self._orders.log(base.job.job_id, after, LINES_AT_ONCE)) or panel != previous:
+            while (lines := await self._repository.log(base.job.job_id, after, LINES_AT_ONCE)) or panel != previous:
                 after, previous = after + len(lines), panel
                 yield panels.WatchPanelResponse(panel=panel, events=lines)
             if request.once or panel.status != "running":
@@ -153,14 +155,14 @@ class Trainer(stubs.TrainerServiceServicer):
         return await self._panels.teardown(request.name)
 
     async def ClaimJob(self, request: pb.ClaimJobRequest, context: Any) -> pb.Claim:
-        return await self.claims.claim(request)
+        return await self.leases.claim(request)
 
     async def ReportJob(self, request: pb.ReportJobRequest, context: Any) -> Empty:
-        await self.claims.report(request)
+        await self.leases.report(request)
         return Empty()
 
     async def _id(self, name: str) -> str:
-        return (await self._orders.get(name)).job.job_id
+        return (await self._repository.get(name)).job.job_id
 
 
 @contextlib.asynccontextmanager
@@ -171,12 +173,12 @@ async def _open(host: Host) -> AsyncIterator[Trainer]:
         contextlib.closing(Budget(settings, devices)) as budget,
     ):
         trainer = Trainer(host, database, devices)
-        desk = TrainerClient(trainer.claims.claim, trainer.claims.report)
+        client = TrainerClient(trainer.leases.claim, trainer.leases.report)
         name = socket.gethostname() + (f"/{host.replica.id[:8]}" if host.replica else "")  # replicas may share a host
-        agent = Agent(name, devices, desk, budget, settings, host.telemetry)
+        agent = Agent(name, devices, client, budget, settings, host.telemetry)
         async with (
             agent.working() if settings.local_worker else contextlib.nullcontext(),
-            host.loops.every(settings.job_lease_seconds / 4, "settling jobs", trainer.claims.settle),
+            host.loops.every(settings.job_lease_seconds / 4, "settling jobs", trainer.leases.settle),
         ):
             yield trainer
 

@@ -5,19 +5,19 @@ from greenroom.workers import child
 
 
 def work(process: child.Child) -> None:
-    shift = JobContext(process)
-    if shift.order.HasField("chain"):
+    context = JobContext(process)
+    if context.order.HasField("chain"):
         from greenroom.trainer.rounds.run import run_chain
 
-        run_chain(shift)
-    elif shift.order.job.HasField("spec"):
+        run_chain(context)
+    elif context.order.job.HasField("spec"):
         from greenroom.trainer.training.run import train
 
-        train(shift)
+        train(context)
     else:
         from greenroom.trainer.merging.run import merge
 
-        merge(shift)
+        merge(context)
 
 
 if __name__ == "__main__":

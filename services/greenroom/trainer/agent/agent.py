@@ -41,7 +41,7 @@ class Agent:
         self,
         name: str,
         devices: list[Device],
-        desk: TrainerClient,
+        client: TrainerClient,
         budget: Budget,
         settings: Settings,
         telemetry: Telemetry,
@@ -49,7 +49,7 @@ class Agent:
     ) -> None:
         """With `when_free`, it claims nothing for a GPU while any other program uses it."""
         self._when_free = when_free
-        self._name, self._devices, self._desk, self._budget = name, devices, desk, budget
+        self._name, self._devices, self._client, self._budget = name, devices, client, budget
         self._settings, self._tracer = settings, telemetry.tracer
         self._running: dict[asyncio.Task[None], Job] = {}
 
@@ -70,7 +70,7 @@ class Agent:
                 name=self._name, devices=described(self._devices, busy), threads=working_threads(self._settings)
             )
             try:
-                claim = await self._desk.claim(
+                claim = await self._client.claim(
                     ClaimJobRequest(worker=worker, running=[job.job_id for job in self._running.values()])
                 )
             except Exception as error:
@@ -82,26 +82,26 @@ class Agent:
                 task.add_done_callback(self._running.pop)
 
     async def _run(self, claim: Claim) -> None:
-        job, outbox = claim.order.job, Reporter(claim, self._desk)
+        job, reporter = claim.order.job, Reporter(claim, self._client)
         log.info("claimed job %s", job.job_id[:SHORT_ID])
         try:
-            async with interrupted_by(outbox.keep_sending):
+            async with interrupted_by(reporter.keep_sending):
                 parent = under(job.trace_id, root_span_id(job.trace_id))
                 with self._tracer.start_as_current_span(f"attempt {job.attempts}", parent):
-                    await self._work(claim, outbox)
+                    await self._work(claim, reporter)
         except asyncio.CancelledError:
-            outbox.add(News(stopped=News.Stopped()))
-            await outbox.close(PATIENCE_SECONDS)
+            reporter.add(News(stopped=News.Stopped()))
+            await reporter.close(PATIENCE_SECONDS)
             raise
         except Exception as cause:
             error = to_error(cause)
             log.info("job %s stopped: %s", job.job_id[:SHORT_ID], error)
             failure = Failure(message=str(error), faults=[Fault(**fault._asdict()) for fault in error.faults])
             kinds = {"is_passing": isinstance(error, Unavailable), "is_out_of_memory": str(error) == OUT_OF_MEMORY}
-            outbox.add(News(stopped=News.Stopped(failure=failure, **kinds)))
-        await outbox.close(None)
+            reporter.add(News(stopped=News.Stopped(failure=failure, **kinds)))
+        await reporter.close(None)
 
-    async def _work(self, claim: Claim, outbox: Reporter) -> None:
+    async def _work(self, claim: Claim, reporter: Reporter) -> None:
         job = claim.order.job
         first, *others = (next(d for d in self._devices if d.name == name) for name in job.devices)
         purpose = f"job {job.job_id[:SHORT_ID]} ({job.method})"
@@ -112,15 +112,15 @@ class Agent:
             for name, count in used.items():
                 memory = count * job.memory_bytes[first.kind]
                 await stack.enter_async_context(
-                    self._budget.lease(purpose, outbox.report, memory_bytes=memory, device=name)
+                    self._budget.lease(purpose, reporter.report, memory_bytes=memory, device=name)
                 )
             started = asyncio.Event()
             stack.callback(paused.unlink, missing_ok=True)
             await stack.enter_async_context(
-                interrupted_by(lambda: self._share_cores(purpose, [*used], outbox, paused, started))
+                interrupted_by(lambda: self._share_cores(purpose, [*used], reporter, paused, started))
             )
             await started.wait()
-            outbox.report("starting", 0, 0)
+            reporter.report("starting", 0, 0)
             order = {"claim": json_format.MessageToDict(claim), "paused": str(paused)}
             variables = TIGHT_HEAP if stage_of(job) == "train" else {}
             worker = await stack.enter_async_context(
@@ -128,10 +128,10 @@ class Agent:
             )
             news = News()
             while not news.HasField("result"):
-                outbox.add(news := json_format.ParseDict(await worker.result(outbox.report), News()))
+                reporter.add(news := json_format.ParseDict(await worker.result(reporter.report), News()))
 
     async def _share_cores(
-        self, purpose: str, devices: list[str], outbox: Reporter, paused: Path, started: asyncio.Event
+        self, purpose: str, devices: list[str], reporter: Reporter, paused: Path, started: asyncio.Event
     ) -> NoReturn:
         """Has the devices to itself, and pauses the job whenever other work, such as a submission, needs one."""
         while True:
@@ -139,7 +139,7 @@ class Agent:
                 async with contextlib.AsyncExitStack() as stack:
                     for name in devices:
                         lease = self._budget.lease(
-                            purpose, outbox.report, exclusive=True, device=name, background=True, frees_memory=False
+                            purpose, reporter.report, exclusive=True, device=name, background=True, frees_memory=False
                         )
                         await stack.enter_async_context(lease)
                     paused.unlink(missing_ok=True)

@@ -27,8 +27,8 @@ class TrainerClient(NamedTuple):
 class Reporter:
     """A claim's news, sent in order. Sending also renews the claim."""
 
-    def __init__(self, claim: Claim, desk: TrainerClient) -> None:
-        self._claim, self._desk = claim, desk
+    def __init__(self, claim: Claim, client: TrainerClient) -> None:
+        self._claim, self._client = claim, client
         self._unsent: list[News] = []
         self._sent, self._progress = 0, Progress()
 
@@ -59,7 +59,7 @@ class Reporter:
         order, news = self._claim.order, self._unsent[:MAX_NEWS]
         try:
             with translated():
-                await self._desk.report(
+                await self._client.report(
                     ReportJobRequest(job_id=order.job.job_id, token=order.token, sent_before=self._sent, news=news)
                 )
         except Aborted:

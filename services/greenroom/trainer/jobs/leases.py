@@ -11,7 +11,7 @@ from greenroom.core.io.proto_json import word
 from greenroom.rpc.server import Host
 from greenroom.trainer.jobs.artifacts import JobArtifacts
 from greenroom.trainer.jobs.kinds import chain as chains
-from greenroom.trainer.jobs.lifecycle import Lifecycle
+from greenroom.trainer.jobs.lifecycle import JobLifecycle
 from greenroom.trainer.jobs.placement import devices_for
 from greenroom.trainer.jobs.records import change_status
 from greenroom.trainer.jobs.repository import JobRepository
@@ -27,17 +27,27 @@ WAIT_SECONDS = 1.5
 
 class Leases:
     def __init__(
-        self, host: Host, orders: JobRepository, lifecycle: Lifecycle, crew: WorkerRegistry, clock: Callable[[], float]
+        self,
+        host: Host,
+        repository: JobRepository,
+        lifecycle: JobLifecycle,
+        registry: WorkerRegistry,
+        clock: Callable[[], float],
     ) -> None:
-        self._peers, self._settings, self._orders, self._lifecycle = host.peers, host.settings, orders, lifecycle
-        self._crew, self._clock = crew, clock
+        self._peers, self._settings, self._repository, self._lifecycle = (
+            host.peers,
+            host.settings,
+            repository,
+            lifecycle,
+        )
+        self._registry, self._clock = registry, clock
 
     async def claim(self, request: ClaimJobRequest) -> Claim:
-        worker, deadline, changes = request.worker, time.monotonic() + WAIT_SECONDS, self._orders.changes()
-        await self._crew.note(worker)
+        worker, deadline, changes = request.worker, time.monotonic() + WAIT_SECONDS, self._repository.changes()
+        await self._registry.note(worker)
         while True:
             await anext(changes)
-            for order in await self._orders.unsettled():
+            for order in await self._repository.unsettled():
                 job = order.job
                 if job.job_id in request.running:
                     continue
@@ -56,7 +66,7 @@ class Leases:
 
     async def settle(self) -> None:
         """Takes back the jobs of silent workers, and finishes what a crash left half done."""
-        await for_each(await self._orders.unsettled(), self._settle, lambda order: order.job.name)
+        await for_each(await self._repository.unsettled(), self._settle, lambda order: order.job.name)
 
     async def _settle(self, order: Order) -> None:
         lease = self._settings.job_lease_seconds
@@ -65,18 +75,20 @@ class Leases:
         if order.releasing:
             async with self._lifecycle.locks[order.job.job_id]:
                 await self._lifecycle.update(order.job.job_id, lambda _: [])
-        elif self._clock() > order.renew_time.ToNanoseconds() / 1e9 + lease and self._orders.has_been_steady(lease):
+        elif self._clock() > order.renew_time.ToNanoseconds() / 1e9 + lease and self._repository.has_been_steady(lease):
             await self._take_back(order, f"{order.job.worker} was silent for {lease:g} s")
 
     async def _places(self) -> list[str]:
         return [
-            chains.place(worker.name, device.name) for worker in await self._crew.present() for device in worker.devices
+            chains.place(worker.name, device.name)
+            for worker in await self._registry.present()
+            for device in worker.devices
         ]
 
     async def _usable(self, worker: Worker, order: Order) -> Sequence[Worker.Device]:
         if not order.HasField("chain"):
             return worker.devices
-        return chains.usable(worker, order, await self._orders.get(order.chain.panel), await self._places())
+        return chains.usable(worker, order, await self._repository.get(order.chain.panel), await self._places())
 
     async def _lease(self, seen: Order, worker: Worker, devices: list[str]) -> Claim | None:
         def change(order: Order) -> list[Event]:
@@ -89,11 +101,11 @@ class Leases:
             return change_status(job, Job.STATUS_RUNNING, f"on {', '.join(devices)} of {worker.name}")
 
         try:
-            order = await self._orders.update(seen.job.job_id, change)
+            order = await self._repository.update(seen.job.job_id, change)
         except Aborted:
             return None
         token = self._lifecycle.hub_tokens.get(order.job.job_id, "")
-        base = await self._orders.get(order.chain.panel) if order.HasField("chain") else None
+        base = await self._repository.get(order.chain.panel) if order.HasField("chain") else None
         return Claim(order=order, hub_token=token, lease_seconds=self._settings.job_lease_seconds, panel=base)
 
     async def _take_back(self, seen: Order, cause: str) -> None:
@@ -110,7 +122,7 @@ class Leases:
     async def _report(self, request: ReportJobRequest) -> None:
         files = JobArtifacts(self._peers, request.job_id)
         async with self._lifecycle.locks[request.job_id]:
-            order = await self._orders.get(request.job_id)
+            order = await self._repository.get(request.job_id)
             fresh = request.news[max(0, order.recorded - request.sent_before) :]
             if request.news and not fresh and order.token == request.token:
                 return

@@ -15,7 +15,7 @@ from greenroom.trainer.jobs.artifacts import LASTING, WORKING, JobArtifacts
 from greenroom.trainer.jobs.records import change_status, is_active, require, stage_of
 from greenroom.trainer.jobs.repository import Change, JobRepository
 from greenroom.trainer.panels import fault_policy
-from greenroom.trainer.preflight.checks import Checked
+from greenroom.trainer.preflight.checks import CheckedJob
 from greenroom.v1.job_pb2 import Job
 from greenroom.v1.submission_pb2 import Event
 from greenroom.v1.trainer_pb2 import Order
@@ -23,26 +23,26 @@ from greenroom.v1.trainer_pb2 import Order
 STOPPED = (Job.STATUS_FAILED, Job.STATUS_CANCELLED)
 
 
-class Lifecycle:
-    def __init__(self, host: Host, orders: JobRepository) -> None:
-        self._host, self._orders = host, orders
+class JobLifecycle:
+    def __init__(self, host: Host, repository: JobRepository) -> None:
+        self._host, self._repository = host, repository
         self.locks = host.locks("jobs")
         self.hub_tokens: dict[str, str] = {}  # by job, while it is active, and in memory only
 
-    async def create(self, checked: Checked, hub_token: str) -> Order:
+    async def create(self, checked: CheckedJob, hub_token: str) -> Order:
         job_id = checked.order.job.job_id
         async with self.locks[job_id]:
-            earlier = await self._orders.find(job_id)
+            earlier = await self._repository.find(job_id)
             if earlier and checked.order.chain.num_rounds > earlier.chain.num_rounds:
-                earlier = await self._orders.update(job_id, lambda order: _lengthen(order, checked.order))
+                earlier = await self._repository.update(job_id, lambda order: _lengthen(order, checked.order))
                 self.hub_tokens[job_id] = hub_token
             if earlier and is_active(earlier.job):
                 return earlier
             if earlier and earlier.job.status == Job.STATUS_DONE:
-                return await self._orders.update(job_id, _asked_for)
+                return await self._repository.update(job_id, _asked_for)
             if earlier and earlier.job.status == Job.STATUS_TORNDOWN:
                 await self._release(earlier)
-                await self._orders.forget_log(job_id)
+                await self._repository.forget_log(job_id)
             await self._store(checked)
             return await self._queue(job_id, hub_token, lambda order: _take_over(order, checked))
 
@@ -87,7 +87,7 @@ class Lifecycle:
                 self._host.telemetry.end_root(stage_of(job), *ids, job.create_time.ToNanoseconds(), job.error.message)
             return lines
 
-        order = await self._orders.update(job_id, and_trace)
+        order = await self._repository.update(job_id, and_trace)
         if not is_active(order.job):
             self.hub_tokens.pop(job_id, None)
         with contextlib.suppress(Unavailable):  # it stays unsettled, and is tried again
@@ -101,9 +101,9 @@ class Lifecycle:
 
         if order.releasing:
             await JobArtifacts(self._host.peers, order.job.job_id).release_unneeded(order.job.status)
-            await self._orders.update(order.job.job_id, change)
+            await self._repository.update(order.job.job_id, change)
 
-    async def _store(self, checked: Checked) -> None:
+    async def _store(self, checked: CheckedJob) -> None:
         files = JobArtifacts(self._host.peers, checked.order.job.job_id)
         for digest in checked.artifacts:
             await files.hold(digest)
@@ -124,7 +124,7 @@ class Lifecycle:
             self._host.telemetry.traces.keep(order.job.trace_id)
             return lines + _asked_for(order)
 
-        return await self._orders.update(job_id, afresh)
+        return await self._repository.update(job_id, afresh)
 
 
 def _asked_for(order: Order) -> list[Event]:
@@ -139,7 +139,7 @@ def _lengthen(order: Order, new: Order) -> list[Event]:
     return [Event(message=reason)]
 
 
-def _take_over(order: Order, checked: Checked) -> list[Event]:
+def _take_over(order: Order, checked: CheckedJob) -> list[Event]:
     """A stopped job keeps what it has done, and takes the new request's places and devices."""
     new, job = checked.order, order.job
     if job.status in STOPPED:

@@ -5,36 +5,36 @@ import contextlib
 
 from greenroom.core.errors import NotFound, WrongState
 from greenroom.core.names import PANEL_PREFIX, is_panel, resource_id
-from greenroom.trainer.jobs.lifecycle import STOPPED, Lifecycle
+from greenroom.trainer.jobs.lifecycle import STOPPED, JobLifecycle
 from greenroom.trainer.jobs.records import is_active
 from greenroom.trainer.jobs.repository import JobRepository
 from greenroom.trainer.panels.report import panel_of
-from greenroom.trainer.preflight.checks import Checked
+from greenroom.trainer.preflight.checks import CheckedJob
 from greenroom.v1.job_pb2 import Job
 from greenroom.v1.panel_pb2 import Panel
 from greenroom.v1.submission_pb2 import Event
 from greenroom.v1.trainer_pb2 import Order
 
 
-class Panels:
-    def __init__(self, orders: JobRepository, lifecycle: Lifecycle) -> None:
-        self._orders, self._lifecycle = orders, lifecycle
+class PanelLifecycle:
+    def __init__(self, repository: JobRepository, lifecycle: JobLifecycle) -> None:
+        self._repository, self._lifecycle = repository, lifecycle
 
     async def base(self, name: str) -> Order:
         panel_id = resource_id(name, "panels")
         with contextlib.suppress(NotFound):
             if (
                 is_panel(panel_id)
-                and (order := await self._orders.get(panel_id.removeprefix(PANEL_PREFIX))).panel.judges
+                and (order := await self._repository.get(panel_id.removeprefix(PANEL_PREFIX))).panel.judges
             ):
                 return order
         raise NotFound(f"there is no panel {panel_id}; `greenroom ls` lists them")
 
     async def describe(self, base: Order) -> Panel:
-        first, *chains = await self._orders.of_panel(base.job.job_id)
+        first, *chains = await self._repository.of_panel(base.job.job_id)
         return panel_of(first, chains)
 
-    async def create(self, checked: list[Checked], hub_token: str, validate_only: bool) -> Panel:
+    async def create(self, checked: list[CheckedJob], hub_token: str, validate_only: bool) -> Panel:
         """A panel that exists gains the arms and rounds that are new, and goes on if it had stopped."""
 
         async def create_all() -> Order:
@@ -70,7 +70,7 @@ class Panels:
         return await self.describe(base)
 
     async def _jobs(self, base: Order) -> list[Job]:
-        return [order.job for order in await self._orders.of_panel(base.job.job_id)]
+        return [order.job for order in await self._repository.of_panel(base.job.job_id)]
 
     async def _resume(self, base: Order, asked: Order | None) -> Order:
         def change(order: Order) -> list[Event]:
@@ -83,4 +83,4 @@ class Panels:
                 order.job.request_time.GetCurrentTime()
             return [Event(message="going on, with every device")] if was_held else []
 
-        return await self._orders.update(base.job.job_id, change)
+        return await self._repository.update(base.job.job_id, change)

@@ -14,7 +14,7 @@ from greenroom.v1.trainer_pb2 import Order
 BASE = "base"
 
 
-def merit(done: Round) -> tuple[float, float]:
+def rank_key(done: Round) -> tuple[float, float]:
     return done.nash_product, done.mean.win_rate
 
 
@@ -55,7 +55,7 @@ def panel_of(base: Order, orders: Sequence[Order]) -> Panel:
     if panel.status == "running" and times:
         panel.seconds_left = sum(c.seconds_left for c in chains) / max(1, sum(c.status == "running" for c in chains))
     bests = [(chain.rounds[chain.best_round - 1], chain.arm) for chain in chains if chain.rounds]
-    if bests and (top := max(bests, key=lambda best: merit(best[0])))[0].nash_product > 0:
+    if bests and (top := max(bests, key=lambda best: rank_key(best[0])))[0].nash_product > 0:
         panel.winner = top[1]
     return panel
 
@@ -66,7 +66,7 @@ def _chain(order: Order, usual_seconds: float | None) -> Panel.Chain:
     chain.status = "parked" if job.status == Job.STATUS_FAILED else word(job, "status")
     chain.MergeFrom(Panel.Chain(error=job.error.message or None, progress=given(job, "progress")))
     if own.rounds:
-        chain.best_round = max(own.rounds, key=merit).round
+        chain.best_round = max(own.rounds, key=rank_key).round
     if job.status == Job.STATUS_RUNNING:
         chain.device = f"{', '.join(job.devices)} of {job.worker}"
     if is_active(job) and usual_seconds:

@@ -44,14 +44,16 @@ from greenroom.v1.trainer_pb2 import Order
 VERSION = 1  # raise it whenever the same job would give another result
 
 
-class Checked(NamedTuple):
+class CheckedJob(NamedTuple):
     order: Order
     summary: str
     artifacts: list[str]  # that it reads
     examples: Path | None = None
 
 
-def training(request: CreateTrainingJobRequest, inputs: Inputs, machines: Sequence[Machine], scratch: Path) -> Checked:
+def training(
+    request: CreateTrainingJobRequest, inputs: Inputs, machines: Sequence[Machine], scratch: Path
+) -> CheckedJob:
     spec, faults = with_defaults(request.spec), spec_faults(request.spec)
     with gathering(faults, "model"):
         base = inputs.open(request.model, as_classifier=spec.method == REWARD)
@@ -96,10 +98,10 @@ def training(request: CreateTrainingJobRequest, inputs: Inputs, machines: Sequen
         f"{model_size(checkpoint.parameters)} parameters; {dataset.training_examples} examples, "
         f"{dataset.validation_examples} more for validation, {dataset.truncated} truncated"
     )
-    return Checked(Order(job=job, inputs=[base.pinned]), summary, artifacts_of([base]), scratch)
+    return CheckedJob(Order(job=job, inputs=[base.pinned]), summary, artifacts_of([base]), scratch)
 
 
-def merge(request: CreateMergeJobRequest, inputs: Inputs, machine: Machine) -> Checked:
+def merge(request: CreateMergeJobRequest, inputs: Inputs, machine: Machine) -> CheckedJob:
     recipe, models, faults = parse_recipe(json_format.MessageToDict(request.recipe)), {}, list[Fault]()
     for name in recipe.model_names:
         with gathering(faults, name):
@@ -117,7 +119,7 @@ def merge(request: CreateMergeJobRequest, inputs: Inputs, machine: Machine) -> C
         refuse([Fault("memory", f"its largest tensor takes about {byte_size(planned.memory_bytes)} to merge")])
     order = Order(job=job, inputs=[model.pinned for model in models.values()])
     summary = f"{recipe.merge_method} of {len(models)} models, {len(planned.tensors)} tensors"
-    return Checked(order, summary, artifacts_of(models.values()))
+    return CheckedJob(order, summary, artifacts_of(models.values()))
 
 
 def _rows(data: DataFile, inputs: Inputs, scratch: Path) -> list[rows.Row]:

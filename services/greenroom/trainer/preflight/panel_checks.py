@@ -23,7 +23,7 @@ from greenroom.trainer.jobs import records
 from greenroom.trainer.panels.arms import Standing, aim_of
 from greenroom.trainer.panels.report import BASE
 from greenroom.trainer.preflight import specs
-from greenroom.trainer.preflight.checks import VERSION, Checked, artifacts_of, base_faults, can_quantize
+from greenroom.trainer.preflight.checks import VERSION, CheckedJob, artifacts_of, base_faults, can_quantize
 from greenroom.trainer.preflight.inputs import Inputs
 from greenroom.trainer.preflight.memory import Load, Machine, memory_faults
 from greenroom.v1.generation_pb2 import GenerationParams
@@ -33,7 +33,7 @@ from greenroom.v1.scorer_pb2 import JudgeFacts
 from greenroom.v1.submission_pb2 import Spec
 from greenroom.v1.trainer_pb2 import ChainState, Order, PanelState
 
-PROMPTS = "prompts.pb"
+PROMPTS_FILE = "prompts.pb"
 LEAST_HELD_OUT, SAMPLES, MOST_JUDGES = 2, 4, 16
 DEFAULTS = PanelSpec(rounds=7, held_out_share=0.2, held_out_samples=2)
 
@@ -44,7 +44,7 @@ def check(
     inputs: Inputs,
     machines: Sequence[Machine],
     scratch: Path,
-) -> list[Checked]:
+) -> list[CheckedJob]:
     """The base first, and then each chain. `judges` are the scorer's word on the objectives."""
     spec, faults = PanelSpec(), violations(request.spec) + [judge for judge in judges if isinstance(judge, Fault)]
     for part in (DEFAULTS, request.spec):
@@ -75,7 +75,7 @@ def check(
     refuse([*{f for own in trainings for f in memory_faults(load, own, beside, can_quantize(checkpoint))}])
 
     texts = PanelSpec(prompts=spec.prompts, held_out=spec.held_out).SerializeToString(deterministic=True)
-    (scratch / PROMPTS).write_bytes(texts)
+    (scratch / PROMPTS_FILE).write_bytes(texts)
     state = PanelState(num_prompts=len(spec.prompts), num_held_out=len(spec.held_out), generation_params=params)
     state.prompts_per_round = min(spec.prompts_per_round or state.num_prompts, state.num_prompts)
     state.held_out_samples, state.seed = spec.held_out_samples, spec.training.seed
@@ -85,13 +85,13 @@ def check(
     panel = inputs.job_id(request.developer_uid, VERSION, *shared)
     state.asked_judges.extend(objective.judge or objective.name for objective in spec.objectives)
 
-    def checked(job_id: str, arm: str, training: TrainSpec, rounds: int, summary: str) -> Checked:
+    def checked(job_id: str, arm: str, training: TrainSpec, rounds: int, summary: str) -> CheckedJob:
         lineage = [*model.lineage, f"prompts@sha256:{fingerprint(texts)}"]
         job = records.new_job(job_id, arm, model.name, lineage, request.developer_uid)
         job.MergeFrom(Job(spec=training, memory_bytes=load.bytes_by_kind(training)))
         order = Order(job=job, inputs=[model.pinned], chain=ChainState(panel=panel, arm=arm, num_rounds=rounds))
         order.MergeFrom(Order(panel=state if job_id == panel else None))
-        return Checked(order, summary, artifacts_of([model]), scratch if job_id == panel else None)
+        return CheckedJob(order, summary, artifacts_of([model]), scratch if job_id == panel else None)
 
     sizes = (
         f"{model_size(checkpoint.parameters)} parameters, {state.num_prompts} prompts, {state.num_held_out} held out"

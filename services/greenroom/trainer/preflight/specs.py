@@ -15,7 +15,7 @@ MNPO, HTMNPO = "mnpo", "htmnpo"  # for panels alone, since they need an opponent
 ADDED_LOSSES = "greenroom.losses"
 # In full, and with LoRA.
 LEARNING_RATES = {SFT: (2e-5, 2e-4), DPO: (1e-6, 1e-4), IPO: (1e-6, 1e-4), SIMPO: (8e-7, 5e-5), REWARD: (1e-5, 3e-4)}
-OWN = {
+METHOD_DEFAULTS = {
     DPO: TrainSpec(beta=0.1),
     IPO: TrainSpec(beta=0.1),
     SIMPO: TrainSpec(beta=10, gamma=5),
@@ -23,8 +23,8 @@ OWN = {
     HTMNPO: TrainSpec(eta=10, per_token=False),
 }
 NEED_REFERENCE = (DPO, IPO)
-LORA = TrainSpec(lora_alpha=32, lora_dropout=0)
-COMMON = TrainSpec(
+LORA_DEFAULTS = TrainSpec(lora_alpha=32, lora_dropout=0)
+DEFAULTS = TrainSpec(
     method=SFT,
     max_steps=100,
     batch_size=8,
@@ -61,15 +61,17 @@ PLACEMENT = ("micro_batch_tokens", "gradient_checkpointing", "devices", "paralle
 def with_defaults(given: TrainSpec, context: int | None = None) -> TrainSpec:
     """One form for all that mean the same: words in lower case, and nothing set that the method does not read."""
     spec = TrainSpec()
-    spec.CopyFrom(COMMON)
+    spec.CopyFrom(DEFAULTS)
     spec.max_length = min(spec.max_length, context or spec.max_length)
     spec.MergeFrom(given)
     for key in CHOICES:
         setattr(spec, key, SPELLINGS.get(text := getattr(spec, key).strip().lower(), text))
     own = TrainSpec(learning_rate=LEARNING_RATES.get(spec.method, LEARNING_RATES[DPO])[spec.lora_rank > 0])
-    own.MergeFrom(OWN.get(spec.method, TrainSpec()))
-    own.MergeFrom(LORA if spec.lora_rank else TrainSpec())
-    is_ours = spec.method in OWN or spec.method in LEARNING_RATES  # a loss that a package adds may read any option
+    own.MergeFrom(METHOD_DEFAULTS.get(spec.method, TrainSpec()))
+    own.MergeFrom(LORA_DEFAULTS if spec.lora_rank else TrainSpec())
+    is_ours = (
+        spec.method in METHOD_DEFAULTS or spec.method in LEARNING_RATES
+    )  # a loss that a package adds may read any option
     for option in ("beta", "gamma", "eta", "reference_share", "per_token", "lora_alpha", "lora_dropout"):
         if not own.HasField(option) and (is_ours or option.startswith("lora")):
             spec.ClearField(option)
@@ -87,7 +89,7 @@ def default_interval(max_steps: int) -> int:
 
 def pair_losses() -> list[str]:
     """Those that an arm can ask for."""
-    return [*OWN, *entry_points(group=ADDED_LOSSES).names]
+    return [*METHOD_DEFAULTS, *entry_points(group=ADDED_LOSSES).names]
 
 
 def fit_to_cpu(spec: TrainSpec, given: TrainSpec, machines: Iterable[Sequence[Worker.Device]]) -> None:

@@ -13,19 +13,19 @@ VALUE = "phase.json"
 
 
 class Phases:
-    def __init__(self, shift: JobContext, order: Order) -> None:
-        self._shift, self._stored = shift, order.chain.phases
+    def __init__(self, context: JobContext, order: Order) -> None:
+        self._context, self._stored = context, order.chain.phases
         self._folders: dict[str, Path] = {}
 
     def once(self, number: int, phase: str, work: Callable[[Path], object]) -> Any:
         """The phase's value. `work` makes it, and any files, unless that has been done."""
         if (key := _key(number, phase)) not in self._stored:
-            (folder := self._shift.scratch / key).mkdir(parents=True)
+            (folder := self._context.scratch / key).mkdir(parents=True)
             self.report(number, phase, 0, 0)
-            with self._shift.span(f"round {number} {phase}"):
+            with self._context.span(f"round {number} {phase}"):
                 (folder / VALUE).write_text(json.dumps(work(folder)))
-                draft = draft_of(folder, self._shift.process.settings)
-            self._shift.send(News(phase=News.Phase(key=key, draft=draft)))
+                draft = draft_of(folder, self._context.process.settings)
+            self._context.send(News(phase=News.Phase(key=key, draft=draft)))
             self._folders[key] = folder
         return self.read(number, phase)
 
@@ -34,11 +34,11 @@ class Phases:
 
     def folder(self, number: int, phase: str) -> Path:
         if (key := _key(number, phase)) not in self._folders:
-            self._folders[key] = self._shift.fetch(self._stored[key])
+            self._folders[key] = self._context.fetch(self._stored[key])
         return self._folders[key]
 
     def report(self, number: int, phase: str, done: int, total: int) -> None:
-        self._shift.report(f"round {number}: {phase}" if number else phase, done, total)
+        self._context.report(f"round {number}: {phase}" if number else phase, done, total)
 
 
 def _key(number: int, phase: str) -> str:

@@ -22,7 +22,7 @@ from greenroom.v1.job_pb2 import TrainSpec
 from greenroom.v1.trainer_pb2 import News
 
 
-class Lesson(NamedTuple):
+class TrainingPair(NamedTuple):
     """A pair, in the very tokens that were sampled."""
 
     prompt: list[int]
@@ -32,45 +32,47 @@ class Lesson(NamedTuple):
 
 
 def train(
-    shift: JobContext, base: Base, number: int, lessons: list[Lesson], start: Path | None, folder: Path
+    context: JobContext, base: Base, number: int, pairs_to_train: list[TrainingPair], start: Path | None, folder: Path
 ) -> float | None:
     """Goes on from the last round's weights, with a new optimizer. Returns the mean loss, if there were any pairs."""
-    spec, ranks, losses = TrainSpec(), Ranks(0, 1, torch.device(shift.process.device)), list[float]()
-    spec.CopyFrom(shift.order.job.spec)
-    spec.max_steps = steps_of(spec, len(lessons))
+    spec, ranks, losses = TrainSpec(), Ranks(0, 1, torch.device(context.process.device)), list[float]()
+    spec.CopyFrom(context.order.job.spec)
+    spec.max_steps = steps_of(spec, len(pairs_to_train))
     spec.checkpoint_every = spec.max_steps + 1
     spec.seed = int(np.random.SeedSequence([spec.seed, number]).generate_state(1)[0] >> 1)
     examples = (
-        Examples.of([[_sequence(own.prompt, reply) for reply in own[1:3]] for own in lessons]) if lessons else None
+        Examples.of([[_sequence(own.prompt, reply) for reply in own[1:3]] for own in pairs_to_train])
+        if pairs_to_train
+        else None
     )
 
-    def read(learner: TrainState) -> Tensor:
+    def read(state: TrainState) -> Tensor:
         assert examples
-        return Loop(learner, examples, spec, ranks, shift.turn).read_pairs(unreported)
+        return Loop(state, examples, spec, ranks, context.turn).read_pairs(unreported)
 
     # For `dpo` and `htmnpo`, what a round is measured against is the model that it starts from.
     needs_base = examples and start and spec.method not in (SIMPO, DPO, HTMNPO)
     reference = read(TrainState(base, spec, ranks)) if needs_base else None
-    learner = TrainState(base, spec, ranks, start)
+    state = TrainState(base, spec, ranks, start)
     if examples:
-        loop = Loop(learner, examples, spec, ranks, shift.turn)
-        loop.opponent = loop.opponent if spec.method == SIMPO else read(learner)
+        loop = Loop(state, examples, spec, ranks, context.turn)
+        loop.opponent = loop.opponent if spec.method == SIMPO else read(state)
         loop.reference = loop.opponent if reference is None else reference
-        loop.targets = torch.tensor([lesson.target for lesson in lessons])
+        loop.targets = torch.tensor([pair.target for pair in pairs_to_train])
         for step in loop.run(lambda _: None):
             losses.append(step.loss)
-            shift.report(f"round {number}: train", len(losses), spec.max_steps)
-    learner.save_weights(folder, learner.weights())
+            context.report(f"round {number}: train", len(losses), spec.max_steps)
+    state.save_weights(folder, state.weights())
     return statistics.mean(losses) if losses else None
 
 
-def result(shift: JobContext, base: Base, best: Path | None) -> News.Made:
-    learner = TrainState(base, shift.order.job.spec, Ranks(0, 1, torch.device(shift.process.device)), best)
-    weights, adapter = learner.weights(), shift.scratch / "adapter" if shift.order.job.spec.lora_rank else None
+def result(context: JobContext, base: Base, best: Path | None) -> News.Made:
+    state = TrainState(base, context.order.job.spec, Ranks(0, 1, torch.device(context.process.device)), best)
+    weights, adapter = state.weights(), context.scratch / "adapter" if context.order.job.spec.lora_rank else None
     if adapter:
-        learner.save_weights(adapter, weights)
-    del learner
-    return made(shift, base, weights, adapter)
+        state.save_weights(adapter, weights)
+    del state
+    return made(context, base, weights, adapter)
 
 
 def _sequence(prompt: list[int], reply: list[int]) -> Tokens:

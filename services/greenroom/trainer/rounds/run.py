@@ -15,8 +15,8 @@ from greenroom.prompts.prompter import Prompter
 from greenroom.trainer.job_context import JobContext
 from greenroom.trainer.panels import scores
 from greenroom.trainer.panels.arms import Array, aim_of
-from greenroom.trainer.panels.report import merit
-from greenroom.trainer.preflight.panel_checks import PROMPTS
+from greenroom.trainer.panels.report import rank_key
+from greenroom.trainer.preflight.panel_checks import PROMPTS_FILE
 from greenroom.trainer.rounds import round_training
 from greenroom.trainer.rounds.judging import judge
 from greenroom.trainer.rounds.phases import Phases
@@ -31,26 +31,28 @@ T = TypeVar("T")
 Replies = list[list[Reply]]
 
 
-def run_chain(shift: JobContext) -> None:
-    torch.set_num_threads(shift.order.job.threads)
+def run_chain(context: JobContext) -> None:
+    torch.set_num_threads(context.order.job.threads)
     with explained():
-        (base := base_of(shift)).lay_out(shift.report)
-        chain = Chain(shift, base)
-        if not shift.order.chain.num_rounds:
+        (base := base_of(context)).lay_out(context.report)
+        chain = Chain(context, base)
+        if not context.order.chain.num_rounds:
             chain.measure_base()
-            shift.send(News(result=News.Made()))
+            context.send(News(result=News.Made()))
             return
-        rounds = [*shift.order.chain.rounds]
-        rounds += map(chain.play, range(len(rounds) + 1, shift.order.chain.num_rounds + 1))
-        base.lay_out(shift.report)  # again, since a download may have been collected meanwhile
-        shift.send(News(result=round_training.result(shift, base, chain.model_after(max(rounds, key=merit).round))))
+        rounds = [*context.order.chain.rounds]
+        rounds += map(chain.play, range(len(rounds) + 1, context.order.chain.num_rounds + 1))
+        base.lay_out(context.report)  # again, since a download may have been collected meanwhile
+        context.send(
+            News(result=round_training.result(context, base, chain.model_after(max(rounds, key=rank_key).round)))
+        )
 
 
 class Chain:
-    def __init__(self, shift: JobContext, base: Base) -> None:
-        self._shift, self._base, self._panel = shift, base, shift.panel.panel
-        self._own, self._common = Phases(shift, shift.order), Phases(shift, shift.panel)
-        texts = PanelSpec.FromString((shift.fetch(shift.panel.examples) / PROMPTS).read_bytes())
+    def __init__(self, context: JobContext, base: Base) -> None:
+        self._context, self._base, self._panel = context, base, context.panel.panel
+        self._phases, self._base_phases = Phases(context, context.order), Phases(context, context.panel)
+        texts = PanelSpec.FromString((context.fetch(context.panel.examples) / PROMPTS_FILE).read_bytes())
         self._prompts, self._names = [*texts.prompts, *texts.held_out], [own.name for own in self._panel.judges]
         self._training, self._held_out = range(len(texts.prompts)), range(len(texts.prompts), len(self._prompts))
         self._prompter = Prompter(base.checkpoint.source)
@@ -61,47 +63,47 @@ class Chain:
         self._judged(0, "judge", self._training, self._sampled(0, "sample", self._training, 0))
         replies = self._sampled(0, "evaluate", self._held_out, 0)
         self._judged(0, "score", self._held_out, replies)
-        self._shift.send(News(round=Round(reply_tokens=_mean_tokens(replies))))
+        self._context.send(News(round=Round(reply_tokens=_mean_tokens(replies))))
 
     def play(self, number: int) -> Round:
         size = self._panel.prompts_per_round
         prompts = [((number - 1) * size + at) % len(self._training) for at in range(size)]
-        base_scores = np.array(self._common.read(0, "judge"))
+        base_scores = np.array(self._base_phases.read(0, "judge"))
         if number == 1:
-            first = _replies(self._common.read(0, "sample"))
+            first = _replies(self._base_phases.read(0, "sample"))
             replies, own = [first[at] for at in prompts], base_scores[prompts]
         else:
             replies = self._sampled(number, "sample", prompts, number - 1)
             own = self._judged(number, "judge", prompts, replies)
 
-        aim = aim_of(self._shift.order.chain.arm, scores.standing(self._names, own, base_scores[prompts]))
+        aim = aim_of(self._context.order.chain.arm, scores.standing(self._names, own, base_scores[prompts]))
         pairs = scores.pairs(own / scores.spread(base_scores), aim)
-        lessons = [
-            round_training.Lesson(
+        pairs_to_train = [
+            round_training.TrainingPair(
                 self._tokens(prompts[at]), replies[at][won].token_ids, replies[at][lost].token_ids, target
             )
             for at, won, lost, target in pairs
         ]
         train = functools.partial(
-            round_training.train, self._shift, self._base, number, lessons, self.model_after(number - 1)
+            round_training.train, self._context, self._base, number, pairs_to_train, self.model_after(number - 1)
         )
-        loss = self._own.once(number, "train", train)
+        loss = self._phases.once(number, "train", train)
 
         held_out = self._sampled(number, "evaluate", self._held_out, number)
-        theirs = np.array(self._common.read(0, "score"))
+        theirs = np.array(self._base_phases.read(0, "score"))
         done = scores.evaluation(self._names, self._judged(number, "score", self._held_out, held_out), theirs)
         done.MergeFrom(Round(round=number, weights=aim.weights, pairs=len(pairs), loss=loss))
         done.kl, done.reply_tokens = self._kl(number, held_out), _mean_tokens(held_out)
         done.commonest_reply, done.commonest_share = scores.commonest([r.text for own in held_out for r in own])
-        self._shift.send(News(round=done))
+        self._context.send(News(round=done))
         return done
 
     def model_after(self, number: int) -> Path | None:
-        return self._own.folder(number, "train") if number else None
+        return self._phases.folder(number, "train") if number else None
 
     def _sampled(self, number: int, phase: str, prompts: Sequence[int], model: int) -> Replies:
         def sample(_: Path) -> Replies:
-            params, process = GenerationParams(), self._shift.process
+            params, process = GenerationParams(), self._context.process
             params.CopyFrom(self._panel.generation_params)
             params.stopping_words.extend(filter(None, [self._prompter.turn_end(self._formatter, self._variables)]))
             params.best_of = self._panel.held_out_samples if prompts is self._held_out else params.best_of
@@ -111,16 +113,16 @@ class Chain:
             replies = self._sampler(model).sample([*map(self._tokens, prompts)], params, seeds, cache)
             return self._counted(replies, number, phase, len(prompts))
 
-        return _replies(self._own.once(number, phase, sample))
+        return _replies(self._phases.once(number, phase, sample))
 
     def _judged(self, number: int, phase: str, prompts: Sequence[int], replies: Replies) -> Array:
         def score(_: Path) -> list[list[list[float]]]:
             texts = [
                 (self._prompts[at], [reply.text for reply in own]) for at, own in zip(prompts, replies, strict=True)
             ]
-            return self._counted(judge(self._shift.process.settings, self._panel, texts), number, phase, len(prompts))
+            return self._counted(judge(self._context.process.settings, self._panel, texts), number, phase, len(prompts))
 
-        return np.array(self._own.once(number, phase, score))
+        return np.array(self._phases.once(number, phase, score))
 
     def _kl(self, number: int, replies: Replies) -> float:
         own = [reply.log_probability for each in replies for reply in each]
@@ -128,7 +130,7 @@ class Chain:
         return statistics.mean(own) - statistics.mean(self._counted(base, number, "compare", len(own)))
 
     def _sampler(self, number: int) -> Sampler:
-        return Sampler(self._base, self.model_after(number), self._shift.process.device, self._shift.turn)
+        return Sampler(self._base, self.model_after(number), self._context.process.device, self._context.turn)
 
     def _tokens(self, prompt: int) -> list[int]:
         limit = self._panel.generation_params.max_input_tokens
@@ -136,10 +138,10 @@ class Chain:
 
     def _counted(self, items: Iterable[T], number: int, phase: str, total: int) -> list[T]:
         found: list[T] = []
-        self._own.report(number, phase, 0, total)
+        self._phases.report(number, phase, 0, total)
         for item in items:
             found.append(item)
-            self._own.report(number, phase, len(found), total)
+            self._phases.report(number, phase, len(found), total)
         return found
 
 
