@@ -5,7 +5,7 @@ import sys
 import torch
 
 from greenroom.kernels.cuda import attention, dequantize, linear, quantize
-from greenroom.kernels.paging import Plan
+from greenroom.kernels.paging import AttentionMetadata
 from greenroom.kernels.scheme import FP8, INT4, INT8, Scheme
 
 OPERATIONS = {
@@ -17,7 +17,7 @@ OPERATIONS = {
 
 
 def interpret(operation, source, target):
-    with torch.serialization.safe_globals([Scheme, Plan]):
+    with torch.serialization.safe_globals([Scheme, AttentionMetadata]):
         torch.save([OPERATIONS[operation](*arguments) for arguments in torch.load(source)], target)
 
 
@@ -51,7 +51,10 @@ def compile_for(capability):
         print(kernel.fn.__name__, flush=True)
 
     signature = dict.fromkeys(("queries", "keys", "values", "out"), "*bf16")
-    signature |= dict.fromkeys(("pages", "groups", "positions", "replies"), "*i32") | {"window": "i32", "cap": "fp32"}
+    signature |= dict.fromkeys(("table", "groups", "positions", "reply_tables"), "*i32") | {
+        "window": "i32",
+        "cap": "fp32",
+    }
     constants = attention.layout(*{"80": (32, 8, 128), "89": (8, 4, 256), "90": (9, 3, 64)}[capability])
     source = ASTSource(attention.attention_kernel, signature | dict.fromkeys(constants, "constexpr"), constants)
     built = triton.compile(source, GPUTarget("cuda", int(capability), 32))

@@ -47,12 +47,14 @@ class Layer:
     def __call__(self, x: Native, angles: list[Native], attend: Attend) -> None:
         """Adds to `x` in place."""
         model, epsilon, ops = self._model, self._model.epsilon, self._operations
-        heads = self._qkv(ops.norm(x, self._before[0], epsilon)).reshape(len(x), -1, model.head_dim)
-        ops.rotate(heads, *angles, self._factors, self._head_norms, epsilon)
+        heads = self._qkv(ops.rms_norm(x, self._before[0], epsilon)).reshape(len(x), -1, model.head_dim)
+        ops.apply_rope(heads, *angles, self._factors, self._head_norms, epsilon)
         change = self._out(attend(self._index, heads).reshape(len(x), -1))
-        x += ops.norm(change, self._after[0], epsilon) if self._after else change
-        change = self._down(ops.gate(self._gate_up(ops.norm(x, self._before[1], epsilon)), model.is_gemma))
-        x += ops.norm(change, self._after[1], epsilon) if self._after else change
+        x += ops.rms_norm(change, self._after[0], epsilon) if self._after else change
+        change = self._down(
+            ops.gated_activation(self._gate_up(ops.rms_norm(x, self._before[1], epsilon)), model.is_gemma)
+        )
+        x += ops.rms_norm(change, self._after[1], epsilon) if self._after else change
 
 
 class Decoder:
@@ -95,6 +97,6 @@ class Decoder:
         return self(tokens, positions_of(lengths, self.device), attend)
 
     def logits(self, hidden: Tensor) -> Tensor:
-        normed = self._operations.norm(native(hidden), self._norm, self.model.epsilon)
+        normed = self._operations.rms_norm(native(hidden), self._norm, self.model.epsilon)
         logits, cap = torch.as_tensor(self._head(normed)), self.model.final_cap
         return capped(logits, cap)

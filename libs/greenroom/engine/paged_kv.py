@@ -8,7 +8,7 @@ from greenroom.engine.architecture import Architecture
 from greenroom.engine.arrays import Native
 from greenroom.kernels.cpu import attention as on_cpu
 from greenroom.kernels.cpu.vectors import THREADS
-from greenroom.kernels.paging import PAGE, Plan
+from greenroom.kernels.paging import PAGE, AttentionMetadata
 
 
 class PagedKV:
@@ -26,8 +26,8 @@ class PagedKV:
         self._layers = list(zip(*self._both, strict=True))
         self.bytes = sum(part.nbytes for part in self._both)
 
-    def attend(self, layer: int, heads: Native, plan: Plan) -> Native:
-        return self._attend(heads, *self._layers[layer], plan, self._model.windows[layer], self._model.attention_cap)
+    def attend(self, layer: int, heads: Native, meta: AttentionMetadata) -> Native:
+        return self._attend(heads, *self._layers[layer], meta, self._model.windows[layer], self._model.attention_cap)
 
     def copy(self, source: int, target: int) -> None:
         for part in self._both:

@@ -12,7 +12,7 @@ from greenroom.engine.decoder import Decoder
 from greenroom.engine.paged_kv import PagedKV
 from greenroom.engine.prefix_cache import Allotment, PrefixCache
 from greenroom.engine.request import Batch, Request
-from greenroom.kernels.paging import GROUP, PAGE, Plan, pages_for
+from greenroom.kernels.paging import GROUP, PAGE, AttentionMetadata, pages_for
 
 
 class Runner(Protocol):
@@ -52,9 +52,9 @@ class FastRunner:
         return True
 
     def forward(self, batch: Batch) -> dict[Request, Tensor]:
-        decoder, (tokens, plan, due) = self.decoder, self._plan(batch)
-        attend = functools.partial(self._pages.attend, plan=plan)
-        hidden = decoder(torch.tensor(tokens, device=decoder.device), torch.as_tensor(plan.positions), attend)
+        decoder, (tokens, meta, due) = self.decoder, self._plan(batch)
+        attend = functools.partial(self._pages.attend, meta=meta)
+        hidden = decoder(torch.tensor(tokens, device=decoder.device), torch.as_tensor(meta.positions), attend)
         if not due:
             return {}
         logits = decoder.logits(hidden[[row for rows in due.values() for row in rows]])
@@ -66,13 +66,13 @@ class FastRunner:
         if self._cache.size > self._usual_size and not self._allotments:
             self._resize(self._usual_size)
 
-    def _plan(self, batch: Batch) -> tuple[list[int], Plan, dict[Request, range]]:
+    def _plan(self, batch: Batch) -> tuple[list[int], AttentionMetadata, dict[Request, range]]:
         """The batch's tokens, their places, and the rows that each request needs the logits of."""
         tokens: list[int] = []
-        plan, due = Plan([], [], [], [], []), {}
+        meta, due = AttentionMetadata([], [], [], [], []), {}
         for request, count in batch:
-            first, prompt, length = len(tokens), len(plan.pages), len(request.prompt)
-            plan.pages.extend(self._allotments[request].pages)
+            first, prompt, length = len(tokens), len(meta.block_tables), len(request.prompt)
+            meta.block_tables.extend(self._allotments[request].pages)
             if request.computed < length:
                 chunk = range(request.computed, request.computed + count)
                 rows = [(request.prompt[position], position, prompt, position) for position in chunk]
@@ -82,15 +82,17 @@ class FastRunner:
                 rows = [(s.token_ids[-1], length + made, replies + s.index * each, made) for s in request.active]
             for token, position, pages, place in rows:
                 tokens.append(token)
-                plan.positions.append(position)
-                plan.replies.append(pages)
-                plan.slots.append(plan.pages[pages + place // PAGE] * PAGE + place % PAGE)
-            plan.groups.extend((first + i, min(GROUP, count - i), length, prompt) for i in range(0, count, GROUP))
+                meta.positions.append(position)
+                meta.reply_tables.append(pages)
+                meta.slots.append(meta.block_tables[pages + place // PAGE] * PAGE + place % PAGE)
+            meta.groups.extend((first + i, min(GROUP, count - i), length, prompt) for i in range(0, count, GROUP))
             if request.is_due(count):
                 due[request] = range(len(tokens) - 1 if request.computed < length else first, len(tokens))
         return (
             tokens,
-            Plan(*(native(torch.tensor(part, dtype=torch.int32, device=self.decoder.device)) for part in plan)),
+            AttentionMetadata(
+                *(native(torch.tensor(part, dtype=torch.int32, device=self.decoder.device)) for part in meta)
+            ),
             due,
         )
 

@@ -70,5 +70,5 @@ def distribution(scores: Tensor, params: Sampling) -> tuple[Tensor, Tensor]:
 
 def _top(scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
     is_few = scores.is_cpu and count <= MOST_SELECTED
-    values, tokens = topk.likeliest(scores.numpy(), count) if is_few else scores.topk(count)
+    values, tokens = topk.top_k(scores.numpy(), count) if is_few else scores.topk(count)
     return torch.as_tensor(values), torch.as_tensor(tokens)

@@ -71,7 +71,7 @@ class Reading:
                 b, a = np.hstack([b, -first_b / np.float32(delta.scale)]), np.vstack([a, first_a])
             left, right = (a.T, b.T) if delta.transposed else (b, a)
             change = left[rows.start : rows.stop] @ right * np.float32(delta.scale)
-            bits[:] = floats.narrow(floats.to_float32(bits, tensor.dtype) + change, tensor.dtype)
+            bits[:] = floats.from_float32(floats.to_float32(bits, tensor.dtype) + change, tensor.dtype)
         return bits
 
     def close(self) -> None:

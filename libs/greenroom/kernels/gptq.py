@@ -19,8 +19,8 @@ def gptq(weight: Tensor, scales: Tensor, inputs: Tensor, scheme: Scheme) -> Tens
     order = hessian.diagonal().argsort(descending=True, stable=True)
     hessian = hessian[order[:, None], order]
     hessian.diagonal().add_(DAMPING * hessian.diagonal().mean() + 1e-12)  # an expert may have had no tokens at all
-    spread = torch.linalg.cholesky(torch.cholesky_inverse(torch.linalg.cholesky(hessian)), upper=True)
-    spread = (spread / spread.diagonal()[:, None]).contiguous()
+    factor = torch.linalg.cholesky(torch.cholesky_inverse(torch.linalg.cholesky(hessian)), upper=True)
+    factor = (factor / factor.diagonal()[:, None]).contiguous()
 
     columns, steps = weight.float().T[order], scales.float().T.contiguous()
     groups, levels = (order // scheme.group).tolist(), torch.empty_like(columns)
@@ -29,6 +29,6 @@ def gptq(weight: Tensor, scales: Tensor, inputs: Tensor, scheme: Scheme) -> Tens
         for k in range(start, stop):
             level = torch.div(columns[k], steps[groups[k]], out=levels[k]).round_().clamp_(-8, 7)
             error = columns[k].addcmul_(level, steps[groups[k]], value=-1)  # a finished column holds its error
-            columns[k + 1 : stop].addr_(spread[k, k + 1 : stop], error, alpha=-1)
-        columns[stop:].addmm_(spread[start:stop, stop:].T, columns[start:stop], alpha=-1)
+            columns[k + 1 : stop].addr_(factor[k, k + 1 : stop], error, alpha=-1)
+        columns[stop:].addmm_(factor[start:stop, stop:].T, columns[start:stop], alpha=-1)
     return reference.encode(levels[order.argsort()].T, scheme).contiguous()

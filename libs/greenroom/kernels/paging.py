@@ -10,13 +10,13 @@ PAGE = 64  # tokens
 GROUP = 16  # the most tokens that read a prompt together
 
 
-class Plan(NamedTuple):
+class AttentionMetadata(NamedTuple):
     """Arrays of int32. A token at position p sees min(p + 1, length) of its prompt, and the rest of its reply."""
 
-    pages: Any  # lists of pages, end to end
+    block_tables: Any  # lists of pages, end to end
     groups: Any  # [groups, 4]: the first token, how many, the prompt's length, and where its list starts
     positions: Any  # [tokens]; they never fall within a group
-    replies: Any  # [tokens]: where the list of the token's reply starts
+    reply_tables: Any  # [tokens]: where the list of the token's reply starts
     slots: Any  # [tokens]: where the token's own key goes, as page * PAGE + offset
 
 

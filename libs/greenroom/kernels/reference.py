@@ -29,8 +29,8 @@ def quantize(weight: Tensor, scheme: Scheme) -> tuple[Tensor, Tensor]:
 
 def best_steps(groups: Tensor, top: Tensor) -> Tensor:
     """For each group, the first of STEPS with the least squared error."""
-    whole = (groups / top.where(top > 0, 1) * SPAN).round()
-    errors = [(whole - (whole / step).round().clamp(-8, 7) * step).square().sum(-1, keepdim=True) for step in STEPS]
+    ints = (groups / top.where(top > 0, 1) * SPAN).round()
+    errors = [(ints - (ints / step).round().clamp(-8, 7) * step).square().sum(-1, keepdim=True) for step in STEPS]
     return groups.new_tensor(STEPS)[torch.stack(errors).argmin(0)]
 
 

@@ -12,7 +12,7 @@ import torch
 
 from greenroom.kernels import reference_layer as reference
 from greenroom.kernels.cpu import attention, pointwise, topk, vectors
-from greenroom.kernels.paging import GROUP, PAGE, Plan, pages_for
+from greenroom.kernels.paging import GROUP, PAGE, AttentionMetadata, pages_for
 from tests.support.kernels import ROOT, interpreted, needs_gpu, needs_triton
 
 PAGES, STEPS = 12, 3
@@ -33,7 +33,7 @@ def passes(kv_heads, heads, size, seed):
         parts = pages, groups, [row[0] for row in rows], [row[1] for row in rows], slots
         x = torch.randn(len(rows), kv_heads * (heads + 2), size)
         x[:, : kv_heads * heads] *= 2 / size**0.5
-        yield x.bfloat16().float(), Plan(*(torch.tensor(part, dtype=torch.int32) for part in parts))
+        yield x.bfloat16().float(), AttentionMetadata(*(torch.tensor(part, dtype=torch.int32) for part in parts))
 
 
 def stale_pages(kv_heads, size):
@@ -44,9 +44,9 @@ def stale_pages(kv_heads, size):
 def calls_and_results(shape):
     kv_heads, heads, size, window, cap = shape
     pages = stale_pages(kv_heads, size)
-    for x, plan in passes(kv_heads, heads, size, seed=size):
-        call = x, *(part.clone() for part in pages), plan, window, cap
-        yield call, reference.attend(x, *pages, plan, window, cap)
+    for x, meta in passes(kv_heads, heads, size, seed=size):
+        call = x, *(part.clone() for part in pages), meta, window, cap
+        yield call, reference.attend(x, *pages, meta, window, cap)
 
 
 @pytest.mark.parametrize("paired", [False, True])
@@ -54,8 +54,10 @@ def calls_and_results(shape):
 def test_attention_on_the_cpu(shape, paired):
     keys, values = (part[0] for part in attention.new_pages(1, PAGES, shape[0], shape[2], paired))
     keys.view(np.uint32)[:] = values.view(np.uint32)[:] = 0x7FC07FC0
-    for threads, ((x, _, _, plan, window, cap), expected) in zip(itertools.cycle([2, 1, 5]), calls_and_results(shape)):
-        found = attention.attend(x.numpy(), keys, values, Plan(*(p.numpy() for p in plan)), window, cap, threads)
+    for threads, ((x, _, _, meta, window, cap), expected) in zip(itertools.cycle([2, 1, 5]), calls_and_results(shape)):
+        found = attention.attend(
+            x.numpy(), keys, values, AttentionMetadata(*(p.numpy() for p in meta)), window, cap, threads
+        )
         torch.testing.assert_close(torch.from_numpy(found), expected, atol=0.015 if paired else 1e-5, rtol=0)
 
 
@@ -71,29 +73,33 @@ def test_attention_in_tritons_interpreter(tmp_path):
 def test_attention_on_a_gpu(shape):
     from greenroom.kernels.cuda.attention import attend
 
-    for (*tensors, plan, window, cap), expected in calls_and_results(shape):
-        found = attend(*(t.half().cuda() for t in tensors), Plan(*(part.cuda() for part in plan)), window, cap)
+    for (*tensors, meta, window, cap), expected in calls_and_results(shape):
+        found = attend(
+            *(t.half().cuda() for t in tensors), AttentionMetadata(*(part.cuda() for part in meta)), window, cap
+        )
         torch.testing.assert_close(found.float().cpu(), expected, atol=0.01, rtol=0)
 
 
 def test_the_pointwise_kernels():
     torch.manual_seed(0)
     x, weight = torch.randn(5, 102) * torch.logspace(-3, 2, 5)[:, None], torch.randn(102)
-    found = pointwise.norm(x.numpy(), weight.numpy(), 1e-6)
-    torch.testing.assert_close(torch.from_numpy(found), reference.norm(x, weight, 1e-6))
+    found = pointwise.rms_norm(x.numpy(), weight.numpy(), 1e-6)
+    torch.testing.assert_close(torch.from_numpy(found), reference.rms_norm(x, weight, 1e-6))
     for gelu in (False, True):
-        torch.testing.assert_close(torch.from_numpy(pointwise.gate(x.numpy(), gelu)), reference.gate(x, gelu))
+        torch.testing.assert_close(
+            torch.from_numpy(pointwise.gated_activation(x.numpy(), gelu)), reference.gated_activation(x, gelu)
+        )
     for norms in (torch.randn(4, 18), torch.empty(0, 18)):
         heads, rest = torch.randn(5, 6, 18), (torch.randn(5, 9), torch.randn(5, 9), torch.randn(4), norms)
-        pointwise.rotate(ours := heads.numpy().copy(), *(part.numpy() for part in rest), 1e-6)
-        reference.rotate(heads, *rest, 1e-6)
+        pointwise.apply_rope(ours := heads.numpy().copy(), *(part.numpy() for part in rest), 1e-6)
+        reference.apply_rope(heads, *rest, 1e-6)
         torch.testing.assert_close(torch.from_numpy(ours), heads)
 
 
 def test_the_likeliest_tokens_are_those_that_torch_finds():
     logits = torch.randn(3, 1001, generator=torch.Generator().manual_seed(0)) * 30 - torch.tensor([[0], [500], [0]])
     logits[2, ::2] = -torch.inf
-    values, tokens = topk.likeliest(logits.numpy(), 40)
+    values, tokens = topk.top_k(logits.numpy(), 40)
     assert (values.tolist(), tokens.tolist()) == tuple(part.tolist() for part in logits.topk(40))
     torch.testing.assert_close(torch.from_numpy(topk.log_sum_exp(logits.numpy())), logits.logsumexp(-1))
     for bad in (torch.nan, -torch.nan, torch.inf):

@@ -12,7 +12,7 @@ from numba import prange
 from greenroom.kernels.cpu import vectors
 from greenroom.kernels.cpu.floats import Array, as_bits, exp, largest, tanh
 from greenroom.kernels.cpu.vectors import inner, load, parallel, prefetch, splat, store, word_dot
-from greenroom.kernels.paging import PAGE, Plan
+from greenroom.kernels.paging import PAGE, AttentionMetadata
 
 f32 = np.float32
 LANES = 64 if vectors.REGISTER == 16 else 16  # four rows of them fill half of the registers
@@ -45,7 +45,7 @@ def _to_words(numbers: Array, words: Array, per_word: int) -> None:
 
 
 @inner
-def _multiply(a: Array, b: Array, following: Array, out: Array, add: bool) -> None:
+def _matmul(a: Array, b: Array, next_b: Array, out: Array, add: bool) -> None:
     """out = a @ b, four rows at a time, while the `following` b is fetched. Rows past the end repeat the last."""
     last, zero = len(a) - 1, splat(f32(0), LANES)
     for n in range(0, out.shape[1], LANES):
@@ -58,7 +58,7 @@ def _multiply(a: Array, b: Array, following: Array, out: Array, add: bool) -> No
             a0, a1, a2, a3, ahead = a[i], a[j], a[k], a[m], n + i * 8 % LANES
             for d in range(a.shape[1]):
                 for line in range(0, LANES // 2, 16):
-                    prefetch(following, (d, ahead + line))
+                    prefetch(next_b, (d, ahead + line))
                 row = load(b, (d, n), LANES)
                 w, x = word_dot(w, row, a0[d]), word_dot(x, row, a1[d])
                 y, z = word_dot(y, row, a2[d]), word_dot(z, row, a3[d])
@@ -67,35 +67,35 @@ def _multiply(a: Array, b: Array, following: Array, out: Array, add: bool) -> No
 
 
 @inner
-def _score(q: Array, keys: Array, values: Array, pages: Array, low: int, high: int, scores: Array) -> None:
+def _score(q: Array, keys: Array, values: Array, table: Array, low: int, high: int, scores: Array) -> None:
     for start in range(low // PAGE * PAGE, high, PAGE):
-        following = keys[pages[start // PAGE + 1]] if start + PAGE < high else values[pages[low // PAGE]]
-        _multiply(q, keys[pages[start // PAGE]], following, scores[:, start : start + PAGE], False)
+        next_page = keys[table[start // PAGE + 1]] if start + PAGE < high else values[table[low // PAGE]]
+        _matmul(q, keys[table[start // PAGE]], next_page, scores[:, start : start + PAGE], False)
 
 
 @inner
-def _mix(weights: Array, values: Array, pages: Array, low: int, high: int, sums: Array) -> None:
+def _sum_values(weights: Array, values: Array, table: Array, low: int, high: int, sums: Array) -> None:
     size = values.shape[1]
     low, high = low * size // PAGE, -(-high * size // PAGE) if low < high else 0  # from tokens to words
     for start in range(low // size * size, high, size):
-        first, following = max(low, start), values[pages[min(start + size, high - 1) // size]]
-        page = values[pages[start // size], first - start :]
-        _multiply(weights[:, first : min(high, start + size)], page, following, sums, True)
+        first, next_page = max(low, start), values[table[min(start + size, high - 1) // size]]
+        page = values[table[start // size], first - start :]
+        _matmul(weights[:, first : min(high, start + size)], page, next_page, sums, True)
 
 
 @inner
 def _mask(scores: Array, first: int, start: int, end: int, last: int, cap: float) -> None:
     """Between `first` and `last`, caps the scores from `start` to `end` and hides the rest."""
-    seen = scores[start:end]
-    for i in range(len(seen) if cap else 0):
-        seen[i] = tanh(seen[i] / cap) * cap
-    for hidden in (scores[first:start], scores[end:last]):
-        for i in range(len(hidden)):
-            hidden[i] = -np.inf
+    visible = scores[start:end]
+    for i in range(len(visible) if cap else 0):
+        visible[i] = tanh(visible[i] / cap) * cap
+    for masked in (scores[first:start], scores[end:last]):
+        for i in range(len(masked)):
+            masked[i] = -np.inf
 
 
 @inner
-def _weigh(scores: Array, weights: Array, per_word: int) -> Any:
+def _softmax(scores: Array, weights: Array, per_word: int) -> Any:
     """A softmax over whole pages, so that no loop has a scalar tail. Returns what is left to divide by."""
     top, total = largest(scores), f32(0)
     for i in range(len(scores)):
@@ -107,11 +107,19 @@ def _weigh(scores: Array, weights: Array, per_word: int) -> Any:
 
 @vectors.serial
 def _attend(
-    q: Array, keys: Array, values: Array, plan: Plan, group: Array, first: int, window: int, cap: float, out: Array
+    q: Array,
+    keys: Array,
+    values: Array,
+    meta: AttentionMetadata,
+    group: Array,
+    first: int,
+    window: int,
+    cap: float,
+    out: Array,
 ) -> None:
     """For some tokens of a group, from `first` on, and the query heads of one key head."""
-    (count, heads, size), length, prompt = q.shape, group[2], plan.pages[group[3] :]
-    positions, rows, per_word = plan.positions[first : first + count], count * heads, PAGE // values.shape[1]
+    (count, heads, size), length, prompt = q.shape, group[2], meta.block_tables[group[3] :]
+    positions, rows, per_word = meta.positions[first : first + count], count * heads, PAGE // values.shape[1]
     window = window or positions[-1] + 1
     high = min(positions[-1] + 1, length)
     low = min(max(0, positions[0] + 1 - window), high)
@@ -125,20 +133,25 @@ def _attend(
         _to_words(np.ascontiguousarray(q[r // heads, r % heads]), queries[r], per_word)
     _score(queries, keys, values, prompt, low, high, scores)
     for t in range(count):
-        mine, reply = slice(t * heads, (t + 1) * heads), plan.pages[plan.replies[first + t] :]
+        part, reply = slice(t * heads, (t + 1) * heads), meta.block_tables[meta.reply_tables[first + t] :]
         start, end = max(0, positions[t] + 1 - window), positions[t] + 1
-        own_start, own_end, start, end = max(0, start - length), max(0, end - length), min(start, high), min(end, high)
-        own_first, own_last = reply_at + own_start // PAGE * PAGE, reply_at + own_end + -own_end % PAGE
-        since = low // PAGE * PAGE if own_first == reply_at else own_first  # a window may have left the prompt behind
-        _score(queries[mine], keys, values, reply, own_start, own_end, scores[mine, reply_at:])
+        reply_start, reply_end, start, end = (
+            max(0, start - length),
+            max(0, end - length),
+            min(start, high),
+            min(end, high),
+        )
+        page_start, page_end = reply_at + reply_start // PAGE * PAGE, reply_at + reply_end + -reply_end % PAGE
+        since = low // PAGE * PAGE if page_start == reply_at else page_start  # a window may have left the prompt behind
+        _score(queries[part], keys, values, reply, reply_start, reply_end, scores[part, reply_at:])
         for r in range(t * heads, (t + 1) * heads):
             _mask(scores[r], low // PAGE * PAGE, start, end, reply_at, cap)
-            _mask(scores[r], own_first, reply_at + own_start, reply_at + own_end, own_last, cap)
-            totals[r] = _weigh(scores[r, since:own_last], weights[r, since // per_word :], per_word)
-            if since == own_first > reply_at:
+            _mask(scores[r], page_start, reply_at + reply_start, reply_at + reply_end, page_end, cap)
+            totals[r] = _softmax(scores[r, since:page_end], weights[r, since // per_word :], per_word)
+            if since == page_start > reply_at:
                 weights[r, : reply_at // per_word] = 0
-        _mix(weights[mine, reply_at // per_word :], values, reply, own_start, own_end, sums[mine])
-    _mix(weights, values, prompt, low, high, sums)
+        _sum_values(weights[part, reply_at // per_word :], values, reply, reply_start, reply_end, sums[part])
+    _sum_values(weights, values, prompt, low, high, sums)
     for r in range(rows):
         row = out[r // heads, r % heads]
         for d in range(size):
@@ -146,7 +159,7 @@ def _attend(
 
 
 @inner
-def _write(k: Array, v: Array, keys: Array, values: Array, offset: int) -> None:
+def _store_kv(k: Array, v: Array, keys: Array, values: Array, offset: int) -> None:
     """One head of one token, into its page."""
     if len(values) == PAGE:
         for d in range(len(k)):
@@ -160,22 +173,27 @@ def _write(k: Array, v: Array, keys: Array, values: Array, offset: int) -> None:
 
 
 @parallel
-def attend(x: Array, keys: Array, values: Array, plan: Plan, window: int, cap: float, threads: int) -> Array:
+def attend(
+    x: Array, keys: Array, values: Array, meta: AttentionMetadata, window: int, cap: float, threads: int
+) -> Array:
     """Writes the keys and values of `x` first."""
-    kv_heads, (pages, groups, positions, replies, slots) = keys.shape[1], plan
+    kv_heads, (tables, groups, positions, replies, slots) = keys.shape[1], meta
     heads = x.shape[1] // kv_heads - 2
     out = np.empty((len(x), heads * kv_heads, x.shape[2]), f32)
     for h in prange(kv_heads):
         for t in range(len(x)):
             (page, offset), k = divmod(slots[t], PAGE), heads * kv_heads + np.int64(h)
-            _write(x[t, k], x[t, k + kv_heads], keys[page, h], values[page, h], offset)
+            _store_kv(x[t, k], x[t, k + kv_heads], keys[page, h], values[page, h], offset)
     halves = 2 if len(groups) * kv_heads < 2 * threads else 1  # or some threads would have nothing to do
     for thread in prange(threads):  # in turns, because a prompt's later groups have more to read
         for unit in range(np.int64(thread), kv_heads * len(groups) * halves, threads):
             head, group, half = unit // (len(groups) * halves), groups[unit // halves % len(groups)], unit % halves
             first, last = group[0] + group[1] * half // halves, group[0] + group[1] * (half + 1) // halves
             if first < last:
-                mine, whole = slice(head * heads, (head + 1) * heads), Plan(pages, groups, positions, replies, slots)
-                queries, results = x[first:last, mine], out[first:last, mine]
-                _attend(queries, keys[:, head], values[:, head], whole, group, first, window, f32(cap), results)
+                part, local = (
+                    slice(head * heads, (head + 1) * heads),
+                    AttentionMetadata(tables, groups, positions, replies, slots),
+                )
+                queries, results = x[first:last, part], out[first:last, part]
+                _attend(queries, keys[:, head], values[:, head], local, group, first, window, f32(cap), results)
     return out

@@ -24,7 +24,7 @@ FORMATS = {
 }
 
 
-def narrow(values: Array, dtype: str) -> Array:
+def from_float32(values: Array, dtype: str) -> Array:
     """float32 values as the bits of the nearest `dtype`."""
     if dtype == "BF16":
         bits = values.view(np.uint32)
@@ -91,7 +91,7 @@ def largest_magnitude(bits: Array) -> Any:
 
 
 @njit(cache=True, nogil=True)
-def stored_scale(value: float, precision: int, least_exponent: int) -> Any:
+def round_scale(value: float, precision: int, least_exponent: int) -> Any:
     """The nearest value of a narrower format, ties to even; its epsilon in place of zero."""
     exponent: Any = max(np.int64(as_bits(value) >> 23) - 126 - precision, least_exponent)
     rounder = np.int64((exponent + 52 + 1023) << 52).view(np.float64)  # a float64 whose last bit is one step

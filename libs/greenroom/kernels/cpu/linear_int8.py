@@ -18,15 +18,15 @@ f32, i32 = np.float32, np.int32
 OUTLIER = 8.0  # times the row's mean magnitude: 6.4 standard deviations of a normal distribution
 # A tile's sums fill half of the registers: 16 of AVX-512's, or 8 of AVX2's.
 ROWS, PANEL = 8, 32 if vectors.REGISTER == 16 else 8
-AHEAD = 8192 // (4 * PANEL)  # words of a panel that are asked for before they are needed
+PREFETCH = 8192 // (4 * PANEL)  # words of a panel that are asked for before they are needed
 BLOCK_BYTES = 2**18  # of inputs, which stay in the second-level cache while all panels pass
-OWN_TILES = 8  # with so many for each thread, it is cheaper to share the weights than the rows
+MIN_TILES = 8  # with so many for each thread, it is cheaper to share the weights than the rows
 
 
-class Rounded(NamedTuple):
+class Int8Rows(NamedTuple):
     fine: Array  # int32 [rows, words and padding]; a word holds four neighbouring codes
     coarse: Array  # the same, with the words that are not zero moved to the front
-    places: Array  # and where each of them belongs
+    indices: Array  # and where each of them belongs
     counts: Array  # int32 [rows, 3]: how many there are; then each term's sum of codes, times -128
     steps: Array  # float32 [rows, 2]
 
@@ -53,7 +53,7 @@ def _sum(codes: Array) -> Any:
 
 
 @inner
-def _round_row(row: Array, m: int, x: Rounded) -> None:
+def _quantize_row(row: Array, m: int, x: Int8Rows) -> None:
     total = f32(1e-30)
     for k in range(len(row)):
         total += abs(row[k])
@@ -68,25 +68,25 @@ def _round_row(row: Array, m: int, x: Rounded) -> None:
     x.counts[m, 1], x.counts[m, 2] = -128 * _sum(fine), -128 * _sum(coarse)
     x.steps[m, 0], x.steps[m, 1] = fine_step, coarse_step
 
-    count, words, places = np.uint64(0), x.coarse[m], x.places[m]
+    count, words, indices = np.uint64(0), x.coarse[m], x.indices[m]
     for k in range((len(row) + 3) // 4):
         if words[k]:
-            words[count], places[count] = words[k], k
+            words[count], indices[count] = words[k], k
             count += np.uint64(1)
     x.counts[m, 0] = count
 
 
 @inner
-def _finish(x: Rounded, m: int, fine: Any, weights: Array, scales: Array, panel: int, out: Array) -> None:
+def _finish(x: Int8Rows, m: int, fine: Any, weights: Array, scales: Array, panel: int, out: Array) -> None:
     coarse, zero = splat(x.counts[m, 2], PANEL), splat(f32(0), PANEL)
     for i in range(x.counts[m, 0]):
-        coarse = byte_dot(coarse, load(weights, (panel, x.places[m, i], 0), PANEL), x.coarse[m, i])
+        coarse = byte_dot(coarse, load(weights, (panel, x.indices[m, i], 0), PANEL), x.coarse[m, i])
     total = fma(fma(zero, fine, x.steps[m, 0]), coarse, x.steps[m, 1])
     store(out, (m, panel * PANEL), fma(zero, total, load(scales, (panel * PANEL,), PANEL)))
 
 
 @inner
-def _tile(x: Rounded, tile: int, weights: Array, scales: Array, panel: int, out: Array) -> None:
+def _tile(x: Int8Rows, tile: int, weights: Array, scales: Array, panel: int, out: Array) -> None:
     """Weights are stored as q + 128, so each sum starts at what that offset will add to it, negated."""
     m = tile * ROWS
     words, start = x.fine[m:], x.counts[m:, 1]
@@ -94,7 +94,7 @@ def _tile(x: Rounded, tile: int, weights: Array, scales: Array, panel: int, out:
     e, f, g, h = splat(start[4], PANEL), splat(start[5], PANEL), splat(start[6], PANEL), splat(start[7], PANEL)
     for k in range(weights.shape[1]):
         for line in range(0, PANEL, 16):
-            prefetch(weights, (panel, k + AHEAD, line))
+            prefetch(weights, (panel, k + PREFETCH, line))
         w = load(weights, (panel, k, 0), PANEL)
         a, b = byte_dot(a, w, words[0, k]), byte_dot(b, w, words[1, k])
         c, d = byte_dot(c, w, words[2, k]), byte_dot(d, w, words[3, k])
@@ -105,8 +105,8 @@ def _tile(x: Rounded, tile: int, weights: Array, scales: Array, panel: int, out:
 
 
 @inner
-def _multiply(
-    x: Rounded, tiles: tuple[int, int], weights: Array, scales: Array, panels: tuple[int, int], out: Array
+def _matmul(
+    x: Int8Rows, tiles: tuple[int, int], weights: Array, scales: Array, panels: tuple[int, int], out: Array
 ) -> None:
     block = max(1, BLOCK_BYTES // (4 * weights.shape[1] * ROWS))
     for first in range(tiles[0], tiles[1], block):
@@ -116,7 +116,7 @@ def _multiply(
 
 
 @inner
-def _share(count: int, thread: int, threads: int) -> tuple[int, int]:
+def _split(count: int, thread: int, threads: int) -> tuple[int, int]:
     return count * thread // threads, count * (thread + 1) // threads
 
 
@@ -125,15 +125,15 @@ def linear(x: Array, weights: Array, scales: Array, threads: int) -> Array:
     """Takes what `pack` gives. The result has a column for each of its scales."""
     tiles, words = (len(x) + ROWS - 1) // ROWS, weights.shape[1]
     rows, width = tiles * ROWS, words + -words % 16 | 16  # an odd number of cache lines, to spread over the cache
-    fine, coarse, places = np.empty((rows, width), i32), np.empty((rows, width), i32), np.empty((rows, width), i32)
+    fine, coarse, indices = np.empty((rows, width), i32), np.empty((rows, width), i32), np.empty((rows, width), i32)
     counts, steps, out = np.empty((rows, 3), i32), np.empty((rows, 2), f32), np.empty((rows, len(scales)), f32)
     for m in range(len(x), rows):
         counts[m, 0], steps[m, 0], steps[m, 1] = 0, 0, 0
     for m in prange(len(x)):
-        _round_row(x[m], np.int64(m), Rounded(fine, coarse, places, counts, steps))
-    by_rows = tiles >= OWN_TILES * threads
+        _quantize_row(x[m], np.int64(m), Int8Rows(fine, coarse, indices, counts, steps))
+    by_rows = tiles >= MIN_TILES * threads
     for thread in prange(threads):
-        own_tiles = _share(tiles, np.int64(thread), threads) if by_rows else (0, tiles)
-        own_panels = (0, len(weights)) if by_rows else _share(len(weights), np.int64(thread), threads)
-        _multiply(Rounded(fine, coarse, places, counts, steps), own_tiles, weights, scales, own_panels, out)
+        tile_range = _split(tiles, np.int64(thread), threads) if by_rows else (0, tiles)
+        panel_range = (0, len(weights)) if by_rows else _split(len(weights), np.int64(thread), threads)
+        _matmul(Int8Rows(fine, coarse, indices, counts, steps), tile_range, weights, scales, panel_range, out)
     return out[: len(x)]

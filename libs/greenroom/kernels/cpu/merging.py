@@ -5,12 +5,12 @@ from numba import njit
 
 from greenroom.kernels.cpu.floats import Array, widen
 
-RUN = 1024
+BLOCK = 1024
 f32 = np.float32
 
 
 @njit(nogil=True, cache=True)
-def delta_sizes(model: Array, base: Array, out: Array) -> None:
+def delta_magnitudes(model: Array, base: Array, out: Array) -> None:
     for at in range(len(out)):
         out[at] = abs(widen(model[at]) - widen(base[at]))
 
@@ -26,20 +26,20 @@ def add_deltas(
     """
     # For each sign: the sum of its deltas, and of their weights.
     ups, downs, up_weights, down_weights = (
-        np.empty(RUN, f32),
-        np.empty(RUN, f32),
-        np.empty(RUN, f32),
-        np.empty(RUN, f32),
+        np.empty(BLOCK, f32),
+        np.empty(BLOCK, f32),
+        np.empty(BLOCK, f32),
+        np.empty(BLOCK, f32),
     )
-    for first in range(0, len(out), RUN):
-        start, result = base[first : first + RUN], out[first : first + RUN]
-        for at in range(RUN):
+    for first in range(0, len(out), BLOCK):
+        start, result = base[first : first + BLOCK], out[first : first + BLOCK]
+        for at in range(BLOCK):
             ups[at] = downs[at] = up_weights[at] = down_weights[at] = 0
         for model in range(len(models)):
-            own, is_kept = models[model, first : first + RUN], kept[model, first : first + RUN]
+            tuned, is_kept = models[model, first : first + BLOCK], kept[model, first : first + BLOCK]
             factor, weight = factors[model], weights[model] if len(weights) else f32(0)
             for at in range(len(start)):
-                delta = (widen(own[at]) - widen(start[at])) * factor * f32(is_kept[at])
+                delta = (widen(tuned[at]) - widen(start[at])) * factor * f32(is_kept[at])
                 up, down = f32(delta > 0), f32(delta < 0)
                 ups[at] += delta * up
                 downs[at] += delta * down

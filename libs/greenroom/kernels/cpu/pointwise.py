@@ -13,7 +13,7 @@ GELU = f32(2 * math.sqrt(2 / math.pi))  # the tanh form is a sigmoid of twice it
 
 
 @inner
-def _norm(x: Array, weight: Array, epsilon: float, out: Array) -> None:
+def _rms_norm(x: Array, weight: Array, epsilon: float, out: Array) -> None:
     squares = f32(0)
     for k in range(len(x)):
         squares += x[k] * x[k]
@@ -23,10 +23,10 @@ def _norm(x: Array, weight: Array, epsilon: float, out: Array) -> None:
 
 
 @parallel
-def norm(x: Array, weight: Array, epsilon: float) -> Array:
+def rms_norm(x: Array, weight: Array, epsilon: float) -> Array:
     out = np.empty(x.shape, f32)
     for m in prange(len(x)):
-        _norm(x[m], weight, epsilon, out[m])
+        _rms_norm(x[m], weight, epsilon, out[m])
     return out
 
 
@@ -34,12 +34,12 @@ def norm(x: Array, weight: Array, epsilon: float) -> Array:
 def _gate(gates: Array, values: Array, gelu: bool, out: Array) -> None:
     for k in range(len(out)):
         g = gates[k]
-        opening = GELU * (g + f32(0.044715) * g * g * g) if gelu else g
-        out[k] = g * values[k] / (f32(1) + exp(-opening))
+        argument = GELU * (g + f32(0.044715) * g * g * g) if gelu else g
+        out[k] = g * values[k] / (f32(1) + exp(-argument))
 
 
 @parallel
-def gate(x: Array, gelu: bool) -> Array:
+def gated_activation(x: Array, gelu: bool) -> Array:
     width = x.shape[1] // 2
     out = np.empty((len(x), width), f32)
     for m in prange(len(x)):
@@ -54,11 +54,11 @@ def _rotate(low: Array, high: Array, cos: Array, sin: Array, factor: float) -> N
 
 
 @parallel
-def rotate(x: Array, cos: Array, sin: Array, factors: Array, norms: Array, epsilon: float) -> None:
+def apply_rope(x: Array, cos: Array, sin: Array, factors: Array, norms: Array, epsilon: float) -> None:
     half = cos.shape[1]
     for t in prange(len(x)):
         for h in range(len(factors)):
             head = x[t, h]
             if len(norms):
-                _norm(head, norms[h], epsilon, head)
+                _rms_norm(head, norms[h], epsilon, head)
             _rotate(head[:half], head[half:], cos[t], sin[t], factors[h])

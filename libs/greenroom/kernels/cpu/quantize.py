@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numba import njit
 
-from greenroom.kernels.cpu.floats import FORMATS, Array, as_bits, largest_magnitude, narrow, stored_scale, widen
+from greenroom.kernels.cpu.floats import FORMATS, Array, as_bits, from_float32, largest_magnitude, round_scale, widen
 from greenroom.kernels.scheme import FP8, INT4, LARGEST, SPAN, STEPS, Scheme
 
 f32, u32 = np.float32, np.uint32
@@ -30,12 +30,14 @@ def _e4m3(ratio: float) -> Any:
 
 
 @compiled
-def _rows(weight: Array, codes: Array, scales: Array, is_fp8: bool, largest: float, form: tuple[int, int, int]) -> None:
-    precision, least, infinity = form
+def _quantize_rows(
+    weight: Array, codes: Array, scales: Array, is_fp8: bool, largest: float, fmt: tuple[int, int, int]
+) -> None:
+    precision, least, infinity = fmt
     for n in range(len(weight)):
         row, out = weight[n], codes[n]
         top = largest_magnitude(row)
-        scale = stored_scale(widen(top) / f32(largest), precision, least)
+        scale = round_scale(widen(top) / f32(largest), precision, least)
         scales[n, 0] = scale if top < infinity else np.nan
         if is_fp8:
             for k in range(len(row)):
@@ -47,22 +49,22 @@ def _rows(weight: Array, codes: Array, scales: Array, is_fp8: bool, largest: flo
 
 
 @njit(cache=True, nogil=True, error_model="numpy", fastmath=True)  # whole numbers: exact in any order
-def _best_step(whole: Array) -> Any:
+def _best_step(integers: Array) -> Any:
     best, least_error = f32(0), f32(2**30)
     for candidate in STEPS:
         step, inverse, error = f32(candidate), f32(1 / candidate), f32(0)
-        for k in range(len(whole)):
-            miss = whole[k] - min(max(np.rint(whole[k] * inverse), f32(-8)), f32(7)) * step
-            error += miss * miss
+        for k in range(len(integers)):
+            residual = integers[k] - min(max(np.rint(integers[k] * inverse), f32(-8)), f32(7)) * step
+            error += residual * residual
         if error < least_error:
             best, least_error = step, error
     return best
 
 
 @compiled
-def _groups(groups: Array, codes: Array, scales: Array, search: bool, form: tuple[int, int, int]) -> None:
-    precision, least, infinity = form
-    whole, nibbles = np.empty(groups.shape[1], f32), np.empty(groups.shape[1], np.uint8)
+def _quantize_groups(groups: Array, codes: Array, scales: Array, search: bool, fmt: tuple[int, int, int]) -> None:
+    precision, least, infinity = fmt
+    integers, nibbles = np.empty(groups.shape[1], f32), np.empty(groups.shape[1], np.uint8)
     pairs = nibbles.view(np.uint16)
     for g in range(len(groups)):
         group, out = groups[g], codes[g]
@@ -71,9 +73,9 @@ def _groups(groups: Array, codes: Array, scales: Array, search: bool, form: tupl
         scale = top / f32(7.5)
         if search and top > 0:
             for k in range(len(group)):
-                whole[k] = np.rint(widen(group[k]) / top * f32(SPAN))
-            scale = top / f32(SPAN) * _best_step(whole)
-        scale = stored_scale(scale, precision, least)
+                integers[k] = np.rint(widen(group[k]) / top * f32(SPAN))
+            scale = top / f32(SPAN) * _best_step(integers)
+        scale = round_scale(scale, precision, least)
         scales[g] = scale if bits < infinity else np.nan
         for k in range(len(group)):
             nibbles[k] = np.int32(_nearest(widen(group[k]) / scale, -8, 7)) + 8
@@ -86,15 +88,15 @@ def quantize(weight: Array, dtype: str, scheme: Scheme) -> tuple[Array, Array]:
     rows, columns = weight.shape
     codes = np.empty((rows, scheme.row_bytes(columns)), np.uint8)
     scales = np.empty((rows, scheme.row_scales(columns)), f32)
-    form = FORMATS[dtype][1:]
+    fmt = FORMATS[dtype][1:]
     if scheme.kind == INT4:
-        _groups(
+        _quantize_groups(
             weight.reshape(-1, scheme.group),
             codes.reshape(-1, scheme.group // 2),
             scales.reshape(-1),
             scheme.search,
-            form,
+            fmt,
         )
     else:
-        _rows(weight, codes, scales, scheme.kind == FP8, LARGEST[scheme.kind], form)
-    return codes, narrow(scales, dtype)
+        _quantize_rows(weight, codes, scales, scheme.kind == FP8, LARGEST[scheme.kind], fmt)
+    return codes, from_float32(scales, dtype)

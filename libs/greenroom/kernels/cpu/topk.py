@@ -16,19 +16,19 @@ def _select(row: Array, top: Array, tokens: Array) -> None:
         if largest(row[start : start + BLOCK]) > top[-1]:
             for token in range(start, min(start + BLOCK, len(row))):
                 if row[token] > top[-1]:
-                    place = len(top) - 1
-                    while place and top[place - 1] < row[token]:
-                        top[place], tokens[place] = top[place - 1], tokens[place - 1]
-                        place -= 1
-                    top[place], tokens[place] = row[token], token
+                    rank = len(top) - 1
+                    while rank and top[rank - 1] < row[token]:
+                        top[rank], tokens[rank] = top[rank - 1], tokens[rank - 1]
+                        rank -= 1
+                    top[rank], tokens[rank] = row[token], token
 
 
 @parallel
-def likeliest(logits: Array, count: int) -> tuple[Array, Array]:
+def top_k(logits: Array, count: int) -> tuple[Array, Array]:
     top, tokens = np.empty((len(logits), count), f32), np.empty((len(logits), count), np.int64)
     for m in prange(len(logits)):
-        for place in range(count):
-            top[m, place], tokens[m, place] = -np.inf, 0
+        for rank in range(count):
+            top[m, rank], tokens[m, rank] = -np.inf, 0
         _select(logits[m], top[m], tokens[m])
     return top, tokens
 

@@ -32,8 +32,8 @@ _intrinsic = intrinsic(prefer_literal=True)
 
 def aligned(shape: tuple[int, ...], kind: Any) -> Any:
     """An empty array of 32-bit words that starts on a cache line."""
-    room = np.empty(math.prod(shape) + 16, kind)
-    return room[-room.ctypes.data % 64 // 4 :][: math.prod(shape)].reshape(shape)
+    buffer = np.empty(math.prod(shape) + 16, kind)
+    return buffer[-buffer.ctypes.data % 64 // 4 :][: math.prod(shape)].reshape(shape)
 
 
 class Vector(types.Type):  # type: ignore[misc]
@@ -60,19 +60,19 @@ def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
-def _lanes(builder: Any, first: Any, second: Any, chosen: Any) -> Any:
+def _shuffle(builder: Any, first: Any, second: Any, chosen: Any) -> Any:
     return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(I32, len(chosen)), list(chosen)))
 
 
-def _spread(builder: Any, scalar: Any, lanes: int) -> Any:
+def _repeat(builder: Any, scalar: Any, lanes: int) -> Any:
     single = builder.insert_element(ir.VectorType(scalar.type, 1)(None), scalar, I32(0))
-    return _lanes(builder, single, single, [0] * lanes)
+    return _shuffle(builder, single, single, [0] * lanes)
 
 
 @_intrinsic
 def splat(_: Any, value: Any, lanes: Any) -> Any:
     """A float32 or an int32 in every lane."""
-    return Vector(value, lanes.literal_value)(value, lanes), lambda c, b, s, a: _spread(b, a[0], lanes.literal_value)
+    return Vector(value, lanes.literal_value)(value, lanes), lambda c, b, s, a: _repeat(b, a[0], lanes.literal_value)
 
 
 @_intrinsic
@@ -113,10 +113,10 @@ def _fma(builder: Any, sums: Any, left: Any, right: Any) -> Any:
 def _by_register(builder: Any, instruction: Callable[[Any, Any], Any], sums: Any, vector: Any) -> Any:
     """LLVM splits its own operations over registers, but not a CPU's."""
     registers = [range(first, first + REGISTER) for first in range(0, sums.type.count, REGISTER)]
-    parts = [instruction(_lanes(builder, sums, sums, r), _lanes(builder, vector, vector, r)) for r in registers]
+    parts = [instruction(_shuffle(builder, sums, sums, r), _shuffle(builder, vector, vector, r)) for r in registers]
     while len(parts) > 1:
         pairs = zip(parts[::2], parts[1::2], strict=True)
-        parts = [_lanes(builder, low, high, range(2 * low.type.count)) for low, high in pairs]
+        parts = [_shuffle(builder, low, high, range(2 * low.type.count)) for low, high in pairs]
     return parts[0]
 
 
@@ -127,7 +127,7 @@ def fma(_: Any, sums: Any, vector: Any, factor: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         total, left, right = arguments
         left = builder.sitofp(left, sums.llvm) if vector.element == types.int32 else left
-        return _fma(builder, total, left, right if isinstance(factor, Vector) else _spread(builder, right, sums.lanes))
+        return _fma(builder, total, left, right if isinstance(factor, Vector) else _repeat(builder, right, sums.lanes))
 
     return sums(sums, vector, factor), generate
 
@@ -137,7 +137,7 @@ def byte_dot(_: Any, sums: Any, vector: Any, word: Any) -> Any:
     """Adds to each lane the dot product of its four unsigned bytes in `vector` with the four signed ones of `word`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        name, spread = f"llvm.x86.avx512.vpdpbusd.{32 * REGISTER}", _spread(builder, arguments[2], REGISTER)
+        name, spread = f"llvm.x86.avx512.vpdpbusd.{32 * REGISTER}", _repeat(builder, arguments[2], REGISTER)
         return _by_register(builder, lambda s, v: _call(builder, name, s.type, s, v, spread), *arguments[:2])
 
     return sums(sums, vector, types.int32), generate
@@ -150,12 +150,12 @@ def word_dot(_: Any, sums: Any, vector: Any, word: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         total, lanes, scalar = arguments
         if word == types.float32:
-            return _fma(builder, total, lanes, _spread(builder, scalar, sums.lanes))
+            return _fma(builder, total, lanes, _repeat(builder, scalar, sums.lanes))
         if HAS_PAIR_DOT:
-            name, spread = "llvm.x86.avx512bf16.dpbf16ps.512", _spread(builder, scalar, REGISTER)
+            name, spread = "llvm.x86.avx512bf16.dpbf16ps.512", _repeat(builder, scalar, REGISTER)
             return _by_register(builder, lambda s, v: _call(builder, name, s.type, s, v, spread), total, lanes)
         for half, amount in ((builder.shl, 16), (builder.and_, -(2**16))):
-            both = (half(side, lanes.type(amount)) for side in (lanes, _spread(builder, scalar, sums.lanes)))
+            both = (half(side, lanes.type(amount)) for side in (lanes, _repeat(builder, scalar, sums.lanes)))
             total = _fma(builder, total, *(builder.bitcast(side, sums.llvm) for side in both))
         return total
 

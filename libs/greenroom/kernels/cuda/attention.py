@@ -5,35 +5,35 @@ import triton
 import triton.language as tl
 
 from greenroom.kernels import paging
-from greenroom.kernels.paging import Plan
-from greenroom.kernels.reference_layer import write
+from greenroom.kernels.paging import AttentionMetadata
+from greenroom.kernels.reference_layer import store_kv
 
 PAGE, GROUP = tl.constexpr(paging.PAGE), tl.constexpr(paging.GROUP)
-NEVER = tl.constexpr(-1e30)  # not infinity, whose difference with itself is NaN
-MOST_SUMS = 128 * 64  # of one program: more would not stay in registers
+MASKED = tl.constexpr(-1e30)  # not infinity, whose difference with itself is NaN
+MAX_SUMS = 128 * 64  # of one program: more would not stay in registers
 
 
 @triton.jit
-def absorb(q, state, keys, values, pages, starts, ends, cap, STRIDE, SIZE: tl.constexpr, WIDTH: tl.constexpr):
+def accumulate(q, state, keys, values, table, starts, ends, cap, STRIDE, SIZE: tl.constexpr, WIDTH: tl.constexpr):
     """Takes a list of pages into a running softmax. Each row sees the tokens from its start to its end."""
     top, total, sums = state
     d, offsets = tl.arange(0, WIDTH), tl.arange(0, PAGE)
     high = tl.max(ends)
     first = tl.min(tl.where(starts < ends, starts, high)) // PAGE * PAGE
     while first < high:
-        page, at = tl.load(pages + first // PAGE).to(tl.int64) * STRIDE, first + offsets
+        page, at = tl.load(table + first // PAGE).to(tl.int64) * STRIDE, first + offsets
         k = tl.load(keys + page + d[:, None] * PAGE + offsets[None, :], d[:, None] < SIZE, other=0)
         scores = tl.dot(q, k, input_precision="ieee")
         if cap > 0:
             scores = (2 * tl.sigmoid(2 * scores / cap) - 1) * cap
         visible = (at[None, :] >= starts[:, None]) & (at[None, :] < ends[:, None])
-        scores = tl.where(visible, scores, NEVER)
-        higher = tl.maximum(top, tl.max(scores, 1))
-        weights, kept = tl.where(visible, tl.exp(scores - higher[:, None]), 0), tl.exp(top - higher)
+        scores = tl.where(visible, scores, MASKED)
+        new_top = tl.maximum(top, tl.max(scores, 1))
+        weights, rescale = tl.where(visible, tl.exp(scores - new_top[:, None]), 0), tl.exp(top - new_top)
         written = (at[:, None] < high) & (d[None, :] < SIZE)  # the rest of a page may hold anything
         v = tl.load(values + page + offsets[:, None] * SIZE + d[None, :], written, other=0)
-        sums = sums * kept[:, None] + tl.dot(weights.to(v.dtype), v, input_precision="ieee")
-        top, total, first = higher, total * kept + tl.sum(weights, 1), first + PAGE
+        sums = sums * rescale[:, None] + tl.dot(weights.to(v.dtype), v, input_precision="ieee")
+        top, total, first = new_top, total * rescale + tl.sum(weights, 1), first + PAGE
     return top, total, sums
 
 
@@ -43,10 +43,10 @@ def attention_kernel(
     keys,
     values,
     out,
-    pages,
+    table,
     groups,
     positions,
-    replies,
+    reply_tables,
     window,
     cap,
     KV_HEADS: tl.constexpr,
@@ -68,31 +68,33 @@ def attention_kernel(
 
     keys, values, stride = keys + kv_head * PAGE * SIZE, values + kv_head * PAGE * SIZE, KV_HEADS * PAGE * SIZE
     zeros = tl.zeros([GROUP * BLOCK_HEADS], tl.float32)
-    state = zeros + NEVER, zeros, tl.zeros([GROUP * BLOCK_HEADS, WIDTH], tl.float32)
-    state = absorb(q, state, keys, values, pages + prompt, starts, tl.minimum(ends, length), cap, stride, SIZE, WIDTH)
-    own = tl.where(tl.max(ends) > length, 0, count)  # a prompt's own tokens have no reply
-    while own < count:
-        reply, own_ends = pages + tl.load(replies + first + own), tl.where(token == own, ends - length, 0)
-        state = absorb(
-            q, state, keys, values, reply, tl.maximum(starts - length, 0), own_ends, cap, stride, SIZE, WIDTH
+    state = zeros + MASKED, zeros, tl.zeros([GROUP * BLOCK_HEADS, WIDTH], tl.float32)
+    state = accumulate(
+        q, state, keys, values, table + prompt, starts, tl.minimum(ends, length), cap, stride, SIZE, WIDTH
+    )
+    index = tl.where(tl.max(ends) > length, 0, count)  # a prompt's own tokens have no reply
+    while index < count:
+        reply, reply_ends = table + tl.load(reply_tables + first + index), tl.where(token == index, ends - length, 0)
+        state = accumulate(
+            q, state, keys, values, reply, tl.maximum(starts - length, 0), reply_ends, cap, stride, SIZE, WIDTH
         )
-        own += 1
+        index += 1
     tl.store(out + at, state[2] / tl.where(token < count, state[1], 1)[:, None], real)
 
 
 def layout(heads: int, kv_heads: int, size: int) -> dict[str, int]:
-    width, sharing = max(16, triton.next_power_of_2(size)), heads // kv_heads
-    block = min(triton.next_power_of_2(sharing), max(1, MOST_SUMS // (paging.GROUP * width)))
-    return {"KV_HEADS": kv_heads, "HEADS": sharing, "BLOCK_HEADS": block, "SIZE": size, "WIDTH": width}
+    width, per_kv_head = max(16, triton.next_power_of_2(size)), heads // kv_heads
+    block = min(triton.next_power_of_2(per_kv_head), max(1, MAX_SUMS // (paging.GROUP * width)))
+    return {"KV_HEADS": kv_heads, "HEADS": per_kv_head, "BLOCK_HEADS": block, "SIZE": size, "WIDTH": width}
 
 
 def attend(
-    x: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, plan: Plan, window: int, cap: float
+    x: torch.Tensor, keys: torch.Tensor, values: torch.Tensor, meta: AttentionMetadata, window: int, cap: float
 ) -> torch.Tensor:
-    write(x, keys, values, plan.slots)
+    store_kv(x, keys, values, meta.slots)
     q = x[:, : -2 * keys.shape[1]]
     out, sizes = q.new_empty(q.shape), layout(q.shape[1], keys.shape[1], q.shape[2])
     with torch.cuda.device_of(q):
-        launch = attention_kernel[len(plan.groups), keys.shape[1], triton.cdiv(sizes["HEADS"], sizes["BLOCK_HEADS"])]
-        launch(q.contiguous(), keys, values, out, *plan[:4], window, float(cap), **sizes)
+        launch = attention_kernel[len(meta.groups), keys.shape[1], triton.cdiv(sizes["HEADS"], sizes["BLOCK_HEADS"])]
+        launch(q.contiguous(), keys, values, out, *meta[:4], window, float(cap), **sizes)
     return out

@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 
 from greenroom.kernels import scheme as schemes
-from greenroom.kernels.cuda.floats import from_e4m3, tuned
+from greenroom.kernels.cuda.floats import autotuned, from_e4m3
 from greenroom.kernels.scheme import Scheme
 
 FP8, INT4 = tl.constexpr(schemes.FP8), tl.constexpr(schemes.INT4)
@@ -25,7 +25,7 @@ def decode(row_starts, mask, first, count, SCHEME: tl.constexpr, BLOCK: tl.const
     return values
 
 
-@tuned(["K", "SCHEME"], ({"BLOCK_N": 32}, 4), ({"BLOCK_N": 64}, 8))
+@autotuned(["K", "SCHEME"], ({"BLOCK_N": 32}, 4), ({"BLOCK_N": 64}, 8))
 @triton.jit
 def dequantize_kernel(
     codes,

@@ -11,13 +11,13 @@ ROUNDER = tl.constexpr(1.5 * 2**23)  # adding and subtracting it rounds half to 
 KINDS = {torch.bfloat16: "BF16", torch.float16: "F16", torch.float32: "F32"}
 
 
-def tuned(key: list[str], *configs: tuple[dict[str, int], int]) -> Any:
+def autotuned(key: list[str], *configs: tuple[dict[str, int], int]) -> Any:
     """triton.autotune over (constants, warps). The interpreter has no timer, so it takes the first."""
     choices = [triton.Config(constants, num_warps=warps) for constants, warps in configs]
     return triton.autotune(choices[:1] if os.getenv("TRITON_INTERPRET") == "1" else choices, key)
 
 
-def carrier(tensor: torch.Tensor) -> torch.Tensor:
+def as_storage(tensor: torch.Tensor) -> torch.Tensor:
     """A tensor as `load` and `store_scale` want it: contiguous, and bf16 as int16."""
     return tensor.contiguous().view(torch.int16 if tensor.dtype == torch.bfloat16 else tensor.dtype)
 

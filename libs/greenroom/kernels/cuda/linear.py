@@ -5,13 +5,13 @@ import triton
 import triton.language as tl
 
 from greenroom.kernels.cuda.dequantize import INT4, decode, layout
-from greenroom.kernels.cuda.floats import tuned
+from greenroom.kernels.cuda.floats import autotuned
 from greenroom.kernels.scheme import Scheme
 
 BLOCK_M = tl.constexpr(16)
 
 
-@tuned(["N", "K", "SCHEME"], ({"BLOCK_N": 32}, 4), ({"BLOCK_N": 16}, 2), ({"BLOCK_N": 64}, 4))
+@autotuned(["N", "K", "SCHEME"], ({"BLOCK_N": 32}, 4), ({"BLOCK_N": 16}, 2), ({"BLOCK_N": 64}, 4))
 @triton.jit
 def linear_kernel(
     x,

@@ -5,7 +5,7 @@ import triton
 import triton.language as tl
 
 from greenroom.kernels import scheme as schemes
-from greenroom.kernels.cuda.floats import KINDS, carrier, load, magnitude, nearest, store_scale, to_e4m3, tuned
+from greenroom.kernels.cuda.floats import KINDS, as_storage, autotuned, load, magnitude, nearest, store_scale, to_e4m3
 from greenroom.kernels.scheme import Scheme
 
 SPAN = tl.constexpr(float(schemes.SPAN))
@@ -13,7 +13,7 @@ FIRST_STEP, STEP_COUNT = tl.constexpr(schemes.STEPS[0]), tl.constexpr(len(scheme
 STEP_GAP = tl.constexpr(schemes.STEPS[0] - schemes.STEPS[1])
 
 
-@tuned(["K", "FP8"], ({"BLOCK": 1024}, 4), ({"BLOCK": 2048}, 8), ({"BLOCK": 4096}, 8), ({"BLOCK": 8192}, 16))
+@autotuned(["K", "FP8"], ({"BLOCK": 1024}, 4), ({"BLOCK": 2048}, 8), ({"BLOCK": 4096}, 8), ({"BLOCK": 8192}, 16))
 @triton.jit
 def rows_kernel(
     weight,
@@ -43,7 +43,7 @@ def rows_kernel(
         tl.store(codes + k, tl.where(k < K, code, 0).to(tl.uint8), k < BYTES)
 
 
-@tuned(["GROUP", "SEARCH"], ({"BLOCK": 32}, 8), ({"BLOCK": 16}, 4), ({"BLOCK": 16}, 8))
+@autotuned(["GROUP", "SEARCH"], ({"BLOCK": 32}, 8), ({"BLOCK": 16}, 4), ({"BLOCK": 16}, 8))
 @triton.jit
 def groups_kernel(
     weight, codes, scales, count, GROUP: tl.constexpr, SEARCH: tl.constexpr, KIND: tl.constexpr, BLOCK: tl.constexpr
@@ -52,12 +52,12 @@ def groups_kernel(
     values = load(weight + g * GROUP + tl.arange(0, GROUP)[None, :], g < count, KIND)
     top = tl.max(magnitude(values), 1, keep_dims=True).to(tl.float32, bitcast=True)
     if SEARCH:
-        whole = nearest(tl.math.div_rn(values, tl.where(top > 0, top, 1.0)) * SPAN, -SPAN, SPAN)
+        integers = nearest(tl.math.div_rn(values, tl.where(top > 0, top, 1.0)) * SPAN, -SPAN, SPAN)
         best, least_error = tl.full([BLOCK, 1], 1.0, tl.float32), tl.full([BLOCK, 1], 2.0**30, tl.float32)
         for i in range(STEP_COUNT):  # unrolled, it takes minutes to compile
             step = (FIRST_STEP - STEP_GAP * i) * 1.0
-            miss = whole - nearest(whole * tl.math.div_rn(1.0, step), -8.0, 7.0) * step
-            error = tl.sum(miss * miss, 1, keep_dims=True)
+            residual = integers - nearest(integers * tl.math.div_rn(1.0, step), -8.0, 7.0) * step
+            error = tl.sum(residual * residual, 1, keep_dims=True)
             best = tl.where(error < least_error, step, best)
             least_error = tl.minimum(error, least_error)
         scale = tl.math.div_rn(top, SPAN) * best
@@ -73,7 +73,7 @@ def quantize(weight: torch.Tensor, scheme: Scheme) -> tuple[torch.Tensor, torch.
     rows, columns = weight.shape
     codes = weight.new_empty((rows, scheme.row_bytes(columns)), dtype=torch.uint8)
     scales = weight.new_empty((rows, scheme.row_scales(columns)))
-    tensors, kind, count = (carrier(weight), codes, carrier(scales)), KINDS[weight.dtype], scales.numel()
+    tensors, kind, count = (as_storage(weight), codes, as_storage(scales)), KINDS[weight.dtype], scales.numel()
     with torch.cuda.device_of(weight):
         if scheme.kind == schemes.INT4:
             launch = groups_kernel[lambda config: (triton.cdiv(count, config["BLOCK"]),)]

@@ -27,7 +27,7 @@ def blend(method: str, recipe: Blend, stored: Sequence[Array], dtype: str, seed:
     else:
         merged = _by_deltas(method, recipe, [bits.reshape(-1) for bits in stored], seed).__getitem__
     for block in blocks:
-        result[block] = floats.narrow(merged(block), dtype)
+        result[block] = floats.from_float32(merged(block), dtype)
     return result
 
 
@@ -57,7 +57,7 @@ def _by_deltas(method: str, recipe: Blend, stored: list[Array], seed: Sequence[i
     kept, factors, sizes = np.ones(models.shape, bool), weights.copy(), np.empty(len(base), np.float32)
     for number, ingredient in enumerate(recipe.ingredients[1:]):
         if (density := ingredient.parameters.get("density", 1)) < 1:
-            kernels.delta_sizes(models[number], base, sizes)
+            kernels.delta_magnitudes(models[number], base, sizes)
             if method == "ties":
                 kept[number] = methods.largest(sizes, density)
             else:

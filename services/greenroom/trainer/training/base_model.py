@@ -67,7 +67,7 @@ class Base(NamedTuple):
         def make(tensor: Tensor) -> floats.Array:
             is_expanded = tensor.dtype in FLOATS and not tensor.file
             if is_expanded and (codes := stored.quantized((tensor.name.removesuffix(".weight"),))):
-                return floats.narrow(codes.expand(torch.float32).numpy(), tensor.dtype)
+                return floats.from_float32(codes.expand(torch.float32).numpy(), tensor.dtype)
             return reading.rows(tensor)
 
         config = {key: value for key, value in checkpoint.raw_config.items() if key != "quantization_config"}
