@@ -51,9 +51,8 @@ class Layer:
         ops.apply_rope(heads, *angles, self._factors, self._head_norms, epsilon)
         change = self._out(attend(self._index, heads).reshape(len(x), -1))
         x += ops.rms_norm(change, self._after[0], epsilon) if self._after else change
-        change = self._down(
-            ops.gated_activation(self._gate_up(ops.rms_norm(x, self._before[1], epsilon)), model.is_gemma)
-        )
+        gate_up = self._gate_up(ops.rms_norm(x, self._before[1], epsilon))
+        change = self._down(ops.gated_activation(gate_up, model.is_gemma))
         x += ops.rms_norm(change, self._after[1], epsilon) if self._after else change
 
 

@@ -1,4 +1,4 @@
-"""Arithmetic on weights. `reference` specifies each operation; the Numba and Triton modules equal it.
+"""Compute kernels. `reference` and `reference_layer` define each operation, and `cpu` and `cuda` must match them.
 
-This package imports nothing else of Greenroom's, so it runs wherever torch, Numba and Triton do.
+This package imports nothing else from Greenroom, so it runs wherever torch, Numba and Triton do.
 """

@@ -1,4 +1,4 @@
-"""GPTQ (Frantar et al., arXiv 2210.17323): each column's rounding error is made up for by those not yet rounded."""
+"""GPTQ (Frantar et al., arXiv 2210.17323): each column's rounding error is compensated by the columns after it."""
 
 import torch
 from torch import Tensor
@@ -7,13 +7,13 @@ from greenroom.kernels import reference
 from greenroom.kernels.scheme import Scheme
 
 BLOCK = 128
-DAMPING = 0.03  # of the mean diagonal; a calibration set can have fewer tokens than a layer has inputs
+DAMPING = 0.03  # times the Hessian's mean diagonal; calibration may have fewer tokens than a layer has inputs
 
 
 def gptq(weight: Tensor, scales: Tensor, inputs: Tensor, scheme: Scheme) -> Tensor:
-    """The int4 codes for given scales that keep `inputs @ weight.T` closest.
+    """Returns the int4 codes that minimize the error of `inputs @ weight.T` for fixed scales.
 
-    The busiest columns go first. The scales are fixed beforehand, so the codes keep the plain layout.
+    Columns go in order of activation size (act-order). The scales are fixed, so the codes keep the usual layout.
     """
     hessian = inputs.float().T @ inputs.float()
     order = hessian.diagonal().argsort(descending=True, stable=True)

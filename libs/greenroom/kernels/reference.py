@@ -1,7 +1,7 @@
-"""What each kernel computes, in plain torch.
+"""Quantization in plain torch: the specification that the Numba and Triton kernels must match.
 
-Codes are uint8 [N, scheme.row_bytes(K)], as checkpoints store them: int8 as q + 128, FP8 as E4M3, and int4
-as q + 8, two to a byte, with the first in the low bits. Scales are [N, scheme.row_scales(K)].
+Codes are uint8 [N, scheme.row_bytes(K)], as checkpoints store them: int8 as q + 128, FP8 as E4M3, and int4 as q + 8,
+two to a byte, with the first in the low bits. Scales are [N, scheme.row_scales(K)].
 """
 
 import torch
@@ -11,10 +11,10 @@ from greenroom.kernels.scheme import FP8, INT4, INT8, LARGEST, SPAN, STEPS, Sche
 
 
 def quantize(weight: Tensor, scheme: Scheme) -> tuple[Tensor, Tensor]:
-    """Codes, and scales of the weight's type.
+    """Returns the codes of an [N, K] weight, and its scales in the weight's dtype.
 
-    The codes come from the scales as they are stored, so their rounding adds no error. A NaN or an infinity
-    gives a scale that is not finite, and codes that mean nothing.
+    Codes are computed from the rounded scales, so that rounding adds no error. A NaN or an infinity gives a non-finite
+    scale and meaningless codes.
     """
     groups = weight.float().unflatten(1, (scheme.row_scales(weight.shape[1]), -1))
     top = groups.abs().amax(-1, keepdim=True)
@@ -28,14 +28,14 @@ def quantize(weight: Tensor, scheme: Scheme) -> tuple[Tensor, Tensor]:
 
 
 def best_steps(groups: Tensor, top: Tensor) -> Tensor:
-    """For each group, the first of STEPS with the least squared error."""
+    """Searches for each group's clipping: returns the first of STEPS with the least squared error."""
     ints = (groups / top.where(top > 0, 1) * SPAN).round()
     errors = [(ints - (ints / step).round().clamp(-8, 7) * step).square().sum(-1, keepdim=True) for step in STEPS]
     return groups.new_tensor(STEPS)[torch.stack(errors).argmin(0)]
 
 
 def divide(values: Tensor, by: float) -> Tensor:
-    return values / torch.full_like(values, by)  # by a Python number, CUDA multiplies with the reciprocal
+    return values / torch.full_like(values, by)  # CUDA would multiply by a scalar's reciprocal instead
 
 
 def encode(ratios: Tensor, scheme: Scheme) -> Tensor:
@@ -49,7 +49,7 @@ def encode(ratios: Tensor, scheme: Scheme) -> Tensor:
 
 
 def dequantize(codes: Tensor, scales: Tensor, scheme: Scheme, columns: int) -> Tensor:
-    """The float32 [N, K] weight."""
+    """Returns the float32 [N, K] weight."""
     if scheme.kind == FP8:
         values = codes.view(torch.float8_e4m3fn).float()
     elif scheme.kind == INT8:
@@ -60,5 +60,5 @@ def dequantize(codes: Tensor, scales: Tensor, scheme: Scheme, columns: int) -> T
 
 
 def linear(x: Tensor, codes: Tensor, scales: Tensor, scheme: Scheme) -> Tensor:
-    """[M, K] inputs times the transposed weight."""
+    """Returns x @ weight.T: [M, K] to [M, N]."""
     return x @ dequantize(codes, scales, scheme, x.shape[1]).to(x.dtype).T

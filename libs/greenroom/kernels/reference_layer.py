@@ -1,4 +1,4 @@
-"""What a layer computes besides its products, in plain torch. On CUDA, all but `attend` run as they stand here."""
+"""A decoder layer's operations other than matmuls, in plain torch. A GPU runs these as they are, except `attend`."""
 
 import torch
 from torch import Tensor
@@ -8,20 +8,20 @@ from greenroom.kernels.paging import PAGE, AttentionMetadata, pages_for
 
 
 def rms_norm(x: Tensor, weight: Tensor, epsilon: float) -> Tensor:
-    """Takes a float32 weight."""
+    """Normalizes the last axis in float32. The weight must be float32."""
     return (functional.rms_norm(x.float(), x.shape[-1:], eps=epsilon) * weight).to(x.dtype)
 
 
 def gated_activation(x: Tensor, gelu: bool) -> Tensor:
-    """The activation of the left half, times the right half."""
+    """Computes SwiGLU or GeGLU: the activation of the left half of `x`, times its right half."""
     gates, values = x.chunk(2, -1)
     return (functional.gelu(gates, approximate="tanh") if gelu else functional.silu(gates)) * values
 
 
 def apply_rope(x: Tensor, cos: Tensor, sin: Tensor, factors: Tensor, norms: Tensor, epsilon: float) -> None:
-    """Norms, rotates and scales the first heads of [tokens, heads, head_dim] in place: one for each factor.
+    """Applies QK-norm, RoPE and a scale factor, in place, to the first len(factors) heads of `x`.
 
-    `norms` is [those heads, head_dim], or has no rows. The angles are [tokens, head_dim / 2].
+    `x` is [tokens, heads, head_dim], `norms` is [len(factors) or 0, head_dim], and the angles [tokens, head_dim / 2].
     """
     heads = x[:, : len(factors)]
     low, high = (rms_norm(heads, norms, epsilon) if len(norms) else heads).chunk(2, -1)
@@ -30,13 +30,13 @@ def apply_rope(x: Tensor, cos: Tensor, sin: Tensor, factors: Tensor, norms: Tens
 
 
 def store_kv(x: Tensor, keys: Tensor, values: Tensor, slots: Tensor) -> None:
-    """`x` is [tokens, heads, head_dim]: scaled queries, keys and values. Puts the last two into a layer's pages."""
+    """Writes the keys and values of `x` [tokens, q + k + v heads, head_dim] into one layer's pages."""
     (k, v), pages, offsets = x[:, -2 * keys.shape[1] :].chunk(2, 1), slots // PAGE, slots % PAGE
     keys[pages, :, :, offsets], values[pages, :, offsets] = k.to(keys.dtype), v.to(keys.dtype)
 
 
 def attend(x: Tensor, keys: Tensor, values: Tensor, meta: AttentionMetadata, window: int, cap: float) -> Tensor:
-    """Writes `x` first. `cap` is a soft limit on the scores; 0 is no limit, and no window."""
+    """Stores the keys and values, and attends with the pre-scaled queries. A `window` or soft `cap` of 0 is off."""
     store_kv(x, keys, values, meta.slots)
     q = x[:, : -2 * keys.shape[1]]
     pages, out = torch.as_tensor(meta.block_tables), torch.empty_like(q)

@@ -1,11 +1,11 @@
-"""The ways a weight can be stored, and the constants that all implementations share."""
+"""Quantization schemes, and the constants that the torch, Numba and Triton implementations share."""
 
 from typing import NamedTuple
 
 INT8, FP8, INT4 = 0, 1, 2
 LARGEST = {INT8: 127.5, FP8: 448.0, INT4: 7.5}  # what a row's or group's largest magnitude is scaled to
 
-# The clipping search works on whole numbers: a group is scaled so that its largest magnitude is SPAN, and each
+# The clipping search works on integers: a group is scaled so that its largest magnitude is SPAN, and each
 # step below is tried. Every sum is then exact in float32, so all implementations pick the same step.
 SPAN = 480  # a step of 64 is the plain scale, 1 / 7.5
 STEPS = tuple(range(70, 42, -2))

@@ -1,1 +1,1 @@
-"""Numba kernels. They release the GIL, need no compiler, and the quantizing ones import no torch."""
+"""CPU kernels, written in Numba. They release the GIL, need no C compiler, and do not import torch."""

@@ -1,7 +1,7 @@
-"""`reference_layer.attend`. A group's queries make one matrix, so each page of the prompt is read once for all.
+"""Paged attention on the CPU. A group's queries form one matrix, so each prompt page is read once per group.
 
-Pages hold words: float32, or uint32 with two bf16, whose products are twice as fast where the CPU has them.
-A key's word holds neighbouring dimensions, and a value's word neighbouring tokens.
+Pages hold 32-bit words: one float32, or two bf16 in a uint32, which multiply twice as fast on CPUs with bf16 dot
+products. A key word pairs adjacent dimensions, and a value word pairs adjacent tokens.
 """
 
 from typing import Any
@@ -15,11 +15,11 @@ from greenroom.kernels.cpu.vectors import inner, load, parallel, prefetch, splat
 from greenroom.kernels.paging import PAGE, AttentionMetadata
 
 f32 = np.float32
-LANES = 64 if vectors.REGISTER == 16 else 16  # four rows of them fill half of the registers
+LANES = 64 if vectors.REGISTER == 16 else 16  # four rows of this width fill half of the vector registers
 
 
 def new_pages(layers: int, pages: int, heads: int, head_dim: int, paired: bool) -> tuple[Array, Array]:
-    """Each layer's keys and values. They are written now, so that memory does not grow as they come into use."""
+    """Allocates the key and value pages. They are zeroed now, so that resident memory does not grow later."""
     per_word, kind = (2, np.uint32) if paired else (1, f32)
     shapes = (head_dim // per_word, PAGE), (PAGE // per_word, head_dim + -head_dim % LANES)
     keys, values = (vectors.aligned((layers, pages, heads, *shape), kind) for shape in shapes)
@@ -29,7 +29,7 @@ def new_pages(layers: int, pages: int, heads: int, head_dim: int, paired: bool) 
 
 @inner
 def _bf16(value: float) -> Any:
-    """Ties round away from zero. The NaNs that arithmetic makes stay NaN."""
+    """Rounds to bf16 bits, with ties away from zero. NaNs that arithmetic produced stay NaN."""
     return np.uint16(np.uint32(as_bits(value) + 0x8000) >> 16)
 
 
@@ -46,7 +46,7 @@ def _to_words(numbers: Array, words: Array, per_word: int) -> None:
 
 @inner
 def _matmul(a: Array, b: Array, next_b: Array, out: Array, add: bool) -> None:
-    """out = a @ b, four rows at a time, while the `following` b is fetched. Rows past the end repeat the last."""
+    """Computes out = a @ b four rows at a time, and prefetches `next_b`. Rows past the end repeat the last row."""
     last, zero = len(a) - 1, splat(f32(0), LANES)
     for n in range(0, out.shape[1], LANES):
         for i in range(0, len(a), 4):
@@ -85,7 +85,7 @@ def _sum_values(weights: Array, values: Array, table: Array, low: int, high: int
 
 @inner
 def _mask(scores: Array, first: int, start: int, end: int, last: int, cap: float) -> None:
-    """Between `first` and `last`, caps the scores from `start` to `end` and hides the rest."""
+    """Soft-caps scores[start:end], and masks the rest of scores[first:last]."""
     visible = scores[start:end]
     for i in range(len(visible) if cap else 0):
         visible[i] = tanh(visible[i] / cap) * cap
@@ -96,7 +96,7 @@ def _mask(scores: Array, first: int, start: int, end: int, last: int, cap: float
 
 @inner
 def _softmax(scores: Array, weights: Array, per_word: int) -> Any:
-    """A softmax over whole pages, so that no loop has a scalar tail. Returns what is left to divide by."""
+    """Writes unnormalized softmax weights and returns their sum. It covers whole pages, to avoid scalar tails."""
     top, total = largest(scores), f32(0)
     for i in range(len(scores)):
         scores[i] = exp(scores[i] - top)
@@ -117,13 +117,13 @@ def _attend(
     cap: float,
     out: Array,
 ) -> None:
-    """For some tokens of a group, from `first` on, and the query heads of one key head."""
+    """Attends for a group's tokens from `first` on, with the query heads that share one KV head."""
     (count, heads, size), length, prompt = q.shape, group[2], meta.block_tables[group[3] :]
     positions, rows, per_word = meta.positions[first : first + count], count * heads, PAGE // values.shape[1]
     window = window or positions[-1] + 1
     high = min(positions[-1] + 1, length)
     low = min(max(0, positions[0] + 1 - window), high)
-    # The prompt's scores, and after them a reply's. Widths are odd numbers of cache lines, to spread over the cache.
+    # A row holds the prompt's scores, then a reply's. An odd number of cache lines per row avoids cache conflicts.
     reply_at, width = high + -high % PAGE, (positions[-1] // PAGE + 2) * PAGE + 16
     queries, scores = np.empty((rows, keys.shape[1]), keys.dtype), np.empty((rows, width), f32)
     weights, sums = np.empty((rows, width // per_word), keys.dtype), np.zeros((rows, values.shape[2]), f32)
@@ -135,14 +135,10 @@ def _attend(
     for t in range(count):
         part, reply = slice(t * heads, (t + 1) * heads), meta.block_tables[meta.reply_tables[first + t] :]
         start, end = max(0, positions[t] + 1 - window), positions[t] + 1
-        reply_start, reply_end, start, end = (
-            max(0, start - length),
-            max(0, end - length),
-            min(start, high),
-            min(end, high),
-        )
+        reply_start, reply_end = max(0, start - length), max(0, end - length)
+        start, end = min(start, high), min(end, high)
         page_start, page_end = reply_at + reply_start // PAGE * PAGE, reply_at + reply_end + -reply_end % PAGE
-        since = low // PAGE * PAGE if page_start == reply_at else page_start  # a window may have left the prompt behind
+        since = low // PAGE * PAGE if page_start == reply_at else page_start  # a window may exclude the prompt
         _score(queries[part], keys, values, reply, reply_start, reply_end, scores[part, reply_at:])
         for r in range(t * heads, (t + 1) * heads):
             _mask(scores[r], low // PAGE * PAGE, start, end, reply_at, cap)
@@ -160,7 +156,7 @@ def _attend(
 
 @inner
 def _store_kv(k: Array, v: Array, keys: Array, values: Array, offset: int) -> None:
-    """One head of one token, into its page."""
+    """Writes one head's key and value for one token into their page."""
     if len(values) == PAGE:
         for d in range(len(k)):
             keys[d, offset], values[offset, d] = k[d], v[d]
@@ -168,7 +164,7 @@ def _store_kv(k: Array, v: Array, keys: Array, values: Array, offset: int) -> No
     pairs = values[offset // 2]
     for d in range(len(keys)):
         keys[d, offset] = _bf16(k[2 * d]) | _bf16(k[2 * d + 1]) << 16
-    for d in range(len(v)):  # the first of a pair clears what an earlier request left in the second
+    for d in range(len(v)):  # the first token of a pair clears stale data in the second
         pairs[d] = np.uint32(pairs[d]) & 0xFFFF | _bf16(v[d]) << 16 if offset % 2 else _bf16(v[d])
 
 
@@ -176,7 +172,7 @@ def _store_kv(k: Array, v: Array, keys: Array, values: Array, offset: int) -> No
 def attend(
     x: Array, keys: Array, values: Array, meta: AttentionMetadata, window: int, cap: float, threads: int
 ) -> Array:
-    """Writes the keys and values of `x` first."""
+    """Stores the keys and values of `x` [tokens, q + k + v heads, head_dim]; returns [tokens, q heads, head_dim]."""
     kv_heads, (tables, groups, positions, replies, slots) = keys.shape[1], meta
     heads = x.shape[1] // kv_heads - 2
     out = np.empty((len(x), heads * kv_heads, x.shape[2]), f32)
@@ -184,16 +180,14 @@ def attend(
         for t in range(len(x)):
             (page, offset), k = divmod(slots[t], PAGE), heads * kv_heads + np.int64(h)
             _store_kv(x[t, k], x[t, k + kv_heads], keys[page, h], values[page, h], offset)
-    halves = 2 if len(groups) * kv_heads < 2 * threads else 1  # or some threads would have nothing to do
-    for thread in prange(threads):  # in turns, because a prompt's later groups have more to read
+    halves = 2 if len(groups) * kv_heads < 2 * threads else 1  # split groups if threads would sit idle
+    for thread in prange(threads):  # round-robin, because a prompt's later groups have more to read
         for unit in range(np.int64(thread), kv_heads * len(groups) * halves, threads):
             head, group, half = unit // (len(groups) * halves), groups[unit // halves % len(groups)], unit % halves
             first, last = group[0] + group[1] * half // halves, group[0] + group[1] * (half + 1) // halves
             if first < last:
-                part, local = (
-                    slice(head * heads, (head + 1) * heads),
-                    AttentionMetadata(tables, groups, positions, replies, slots),
-                )
+                part = slice(head * heads, (head + 1) * heads)
+                local = AttentionMetadata(tables, groups, positions, replies, slots)
                 queries, results = x[first:last, part], out[first:last, part]
                 _attend(queries, keys[:, head], values[:, head], local, group, first, window, f32(cap), results)
     return out

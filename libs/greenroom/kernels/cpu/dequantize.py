@@ -1,4 +1,4 @@
-"""`reference.dequantize`."""
+"""Dequantizes int8, FP8 and int4 weights to float32 on the CPU."""
 
 import numpy as np
 from numba import njit, prange
@@ -17,7 +17,7 @@ def decode_row(kind: int, codes: Array, scales: Array, out: Array) -> None:
             out[k] = f32(np.int8(codes[k] ^ 128)) * scale
     elif kind == FP8:
         for k in range(len(out)):
-            # Subnormals are read as normals and corrected: arithmetic on float32's own is very slow.
+            # FP8 subnormals are decoded as normals and corrected, because float32 subnormals are very slow.
             size = np.uint32(codes[k] & 127)
             value = as_float(np.uint32((size << 20) + (120 << 23)))
             value = value if size >= 8 else value + value - f32(2.0**-6)
@@ -39,7 +39,7 @@ def _kernel(kind: int, codes: Array, scales: Array, out: Array) -> None:
 
 
 def dequantize(codes: Array, scales: Array, scheme: Scheme, columns: int) -> Array:
-    """Takes float32 scales."""
+    """Returns the float32 [rows, columns] weight. The scales must be float32."""
     out = np.empty((len(codes), columns), f32)
     _kernel(scheme.kind, codes, scales, out)
     return out

@@ -1,4 +1,4 @@
-"""bf16 and fp16 for Numba, which has neither. Arrays hold the raw bits, and their type names the format."""
+"""bf16 and fp16 for Numba, which has neither. Arrays hold raw bits, and their integer type identifies the format."""
 
 from typing import Any, NamedTuple
 
@@ -11,9 +11,9 @@ Array = NDArray[Any]
 
 
 class Format(NamedTuple):
-    bits: Any  # the NumPy type that carries it
+    bits: Any  # the NumPy integer type that holds the bits
     precision: int  # significant bits
-    least_exponent: int  # of the smallest subnormal
+    least_exponent: int  # the exponent of the smallest subnormal
     exponent_mask: int
 
 
@@ -25,7 +25,7 @@ FORMATS = {
 
 
 def from_float32(values: Array, dtype: str) -> Array:
-    """float32 values as the bits of the nearest `dtype`."""
+    """Rounds float32 values to `dtype`, and returns the raw bits."""
     if dtype == "BF16":
         bits = values.view(np.uint32)
         return np.where(np.isnan(values), 0x7FC0, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16)
@@ -54,12 +54,12 @@ def as_bits(_: Any, value: Any) -> Any:
 
 
 def widen(bits: Any) -> Any:
-    """A finite value as float32. For compiled code only."""
+    """Converts the raw bits of a finite value to float32. Only compiled code can call it."""
     raise NotImplementedError
 
 
 def magnitude(bits: Any) -> Any:
-    """The bits without their sign. They order as the absolute values do, with infinity and NaN on top."""
+    """Clears the sign bit. The results sort like the absolute values, with infinity and NaN largest."""
     raise NotImplementedError
 
 
@@ -92,7 +92,7 @@ def largest_magnitude(bits: Array) -> Any:
 
 @njit(cache=True, nogil=True)
 def round_scale(value: float, precision: int, least_exponent: int) -> Any:
-    """The nearest value of a narrower format, ties to even; its epsilon in place of zero."""
+    """Rounds a scale to a narrower float format, ties to even. Zero becomes the format's epsilon."""
     exponent: Any = max(np.int64(as_bits(value) >> 23) - 126 - precision, least_exponent)
     rounder = np.int64((exponent + 52 + 1023) << 52).view(np.float64)  # a float64 whose last bit is one step
     rounded = np.float32((np.float64(value) + rounder) - rounder)
@@ -105,7 +105,7 @@ def all_finite(bits: Array, dtype: str) -> bool:
 
 @njit(cache=True, nogil=True, _nrt=False)
 def largest(values: Array) -> Any:
-    """Of float32s; about -3e38 if there are none. It compares integers, because a float maximum does not vectorise."""
+    """Returns the largest float32, or about -3e38 for none. It compares integers, since only that vectorises."""
     top = np.int32(-0x7F000000)
     for i in range(len(values)):
         bits = np.int32(as_bits(values[i]))
@@ -115,7 +115,7 @@ def largest(values: Array) -> Any:
 
 @njit(cache=True, nogil=True, fastmath={"contract"}, forceinline=True)
 def exp(x: Any) -> Any:
-    """Within 3e-7 of e**x, in a form that vectorises. It stays within e**±60, whose products are never subnormal."""
+    """Computes e**x within 3e-7, in a form that vectorises. x is clamped to ±60, so products are never subnormal."""
     f32 = np.float32
     x = f32(-60) if x < f32(-60) else f32(60) if x > f32(60) else x
     shifted = x * f32(1.442695041) + f32(1.5 * 2**23)  # its low bits are the nearest whole number

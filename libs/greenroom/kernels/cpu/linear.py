@@ -1,4 +1,4 @@
-"""`reference.linear` for a few rows of input: each row of weights is decoded into cache and used there."""
+"""Quantized matmul for a few input rows on the CPU. Each weight row is dequantized in cache and used there."""
 
 import numpy as np
 from numba import njit, prange
@@ -32,7 +32,7 @@ def _kernel(kind: int, x: Array, codes: Array, scales: Array, out: Array) -> Non
 
 
 def linear(x: Array, codes: Array, scales: Array, scheme: Scheme) -> Array:
-    """Takes float32 inputs and scales."""
+    """Returns x @ weight.T: [M, K] to [M, N]. The inputs and scales must be float32."""
     padded = np.zeros((len(x) + -len(x) % 4, x.shape[1]), np.float32)
     padded[: len(x)] = x
     out = np.empty((len(padded), len(codes)), np.float32)

@@ -1,8 +1,8 @@
-"""`reference.linear` for int8 weights, with the CPU's integer dot products.
+"""W8A8 matmul on the CPU, with integer dot-product instructions (VNNI).
 
-They need int8 inputs, and a row's few outliers would make its step so coarse that it costs ten times the
-weights' own error. So a row is the sum of two int8 terms: a fine one, and a coarse one that is zero but for
-the outliers, and whose zeros are skipped. Each row is rounded alone, so no result depends on its neighbours.
+Activations have a few outliers, which would make one int8 scale per row so coarse that its error is ten times that of
+the weights. So each row is the sum of two int8 terms: a fine one, and a sparse coarse one for the outliers. Rows are
+quantized separately, so a result does not depend on the rest of the batch.
 """
 
 from typing import Any, NamedTuple
@@ -18,17 +18,17 @@ f32, i32 = np.float32, np.int32
 OUTLIER = 8.0  # times the row's mean magnitude: 6.4 standard deviations of a normal distribution
 # A tile's sums fill half of the registers: 16 of AVX-512's, or 8 of AVX2's.
 ROWS, PANEL = 8, 32 if vectors.REGISTER == 16 else 8
-PREFETCH = 8192 // (4 * PANEL)  # words of a panel that are asked for before they are needed
-BLOCK_BYTES = 2**18  # of inputs, which stay in the second-level cache while all panels pass
-MIN_TILES = 8  # with so many for each thread, it is cheaper to share the weights than the rows
+PREFETCH = 8192 // (4 * PANEL)  # how many words of a panel are prefetched ahead
+BLOCK_BYTES = 2**18  # a block of inputs stays in the L2 cache while all panels pass over it
+MIN_TILES = 8  # from this many tiles per thread, threads divide the input rows instead of the weights
 
 
 class Int8Rows(NamedTuple):
     fine: Array  # int32 [rows, words and padding]; a word holds four neighbouring codes
-    coarse: Array  # the same, with the words that are not zero moved to the front
-    indices: Array  # and where each of them belongs
-    counts: Array  # int32 [rows, 3]: how many there are; then each term's sum of codes, times -128
-    steps: Array  # float32 [rows, 2]
+    coarse: Array  # the same shape, with the non-zero words moved to the front
+    indices: Array  # the original index of each non-zero coarse word
+    counts: Array  # int32 [rows, 3]: the number of non-zero coarse words, then each term's sum of codes * -128
+    steps: Array  # float32 [rows, 2]: the fine and the coarse scale
 
 
 def is_supported() -> bool:
@@ -36,7 +36,7 @@ def is_supported() -> bool:
 
 
 def pack(codes: Array, scales: Array) -> tuple[Array, Array]:
-    """Codes as [panels, words, PANEL] words, in the order in which the kernel reads them, and a scale for each."""
+    """Reorders int8 codes into [panels, words, PANEL], as the kernel reads them, and pads the scales to match."""
     padding = -len(codes) % PANEL
     panels = np.pad(codes.view(i32), ((0, padding), (0, 0))).reshape(-1, PANEL, codes.shape[1] // 4)
     aligned = vectors.aligned((len(panels), panels.shape[2], PANEL), i32)
@@ -58,7 +58,7 @@ def _quantize_row(row: Array, m: int, x: Int8Rows) -> None:
     for k in range(len(row)):
         total += abs(row[k])
     top = as_float(np.uint32(largest_magnitude(row.view(np.uint32)))) + f32(1e-30)
-    limit = max(min(f32(OUTLIER / len(row)) * total, top), top / f32(250))  # what the coarse term leaves must fit
+    limit = max(min(f32(OUTLIER / len(row)) * total, top), top / f32(250))  # the coarse term's remainder must fit
     fine_step, coarse_step = limit / f32(127), top / f32(127)
     fine, coarse = x.fine[m].view(np.int8), x.coarse[m].view(np.int8)
     for k in range(len(row)):
@@ -87,7 +87,7 @@ def _finish(x: Int8Rows, m: int, fine: Any, weights: Array, scales: Array, panel
 
 @inner
 def _tile(x: Int8Rows, tile: int, weights: Array, scales: Array, panel: int, out: Array) -> None:
-    """Weights are stored as q + 128, so each sum starts at what that offset will add to it, negated."""
+    """Multiplies ROWS inputs by one panel. Weights are stored as q + 128, so each sum starts by cancelling that."""
     m = tile * ROWS
     words, start = x.fine[m:], x.counts[m:, 1]
     a, b, c, d = splat(start[0], PANEL), splat(start[1], PANEL), splat(start[2], PANEL), splat(start[3], PANEL)
@@ -122,9 +122,9 @@ def _split(count: int, thread: int, threads: int) -> tuple[int, int]:
 
 @parallel
 def linear(x: Array, weights: Array, scales: Array, threads: int) -> Array:
-    """Takes what `pack` gives. The result has a column for each of its scales."""
+    """Returns x @ weight.T for the weights and scales from `pack`. The result includes the padding columns."""
     tiles, words = (len(x) + ROWS - 1) // ROWS, weights.shape[1]
-    rows, width = tiles * ROWS, words + -words % 16 | 16  # an odd number of cache lines, to spread over the cache
+    rows, width = tiles * ROWS, words + -words % 16 | 16  # an odd number of cache lines avoids cache conflicts
     fine, coarse, indices = np.empty((rows, width), i32), np.empty((rows, width), i32), np.empty((rows, width), i32)
     counts, steps, out = np.empty((rows, 3), i32), np.empty((rows, 2), f32), np.empty((rows, len(scales)), f32)
     for m in range(len(x), rows):

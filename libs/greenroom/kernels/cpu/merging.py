@@ -1,4 +1,4 @@
-"""Weight merges, on flat tensors of raw bits. `models` has a row for each model, of the base's type."""
+"""Task-vector merging on flat arrays of raw bits. `models` is [models, elements], in the base's dtype."""
 
 import numpy as np
 from numba import njit
@@ -19,18 +19,14 @@ def delta_magnitudes(model: Array, base: Array, out: Array) -> None:
 def add_deltas(
     base: Array, models: Array, kept: Array, factors: Array, weights: Array, scale: float, out: Array
 ) -> None:
-    """The base plus `scale` times the sum of the kept deltas, each times its factor.
+    """Writes base + scale * sum(factor * delta) over the kept deltas.
 
-    With `weights`, only the deltas that have the sign of their sum count, which is positive at zero. They are divided
-    by the sum of their weights, unless that is zero.
+    With `weights`, it applies TIES sign election: only deltas with the sign of their sum count (positive on a tie), and
+    they are divided by the sum of their weights unless that is zero.
     """
     # For each sign: the sum of its deltas, and of their weights.
-    ups, downs, up_weights, down_weights = (
-        np.empty(BLOCK, f32),
-        np.empty(BLOCK, f32),
-        np.empty(BLOCK, f32),
-        np.empty(BLOCK, f32),
-    )
+    ups, up_weights = np.empty(BLOCK, f32), np.empty(BLOCK, f32)
+    downs, down_weights = np.empty(BLOCK, f32), np.empty(BLOCK, f32)
     for first in range(0, len(out), BLOCK):
         start, result = base[first : first + BLOCK], out[first : first + BLOCK]
         for at in range(BLOCK):

@@ -1,4 +1,4 @@
-"""What happens between a layer's products, each in one pass: `reference_layer.norm`, `gate` and `rotate`."""
+"""RMSNorm, gated activations and RoPE on the CPU, each fused into one pass over its input."""
 
 import math
 
@@ -9,7 +9,7 @@ from greenroom.kernels.cpu.floats import Array, exp
 from greenroom.kernels.cpu.vectors import inner, parallel
 
 f32 = np.float32
-GELU = f32(2 * math.sqrt(2 / math.pi))  # the tanh form is a sigmoid of twice its argument
+GELU = f32(2 * math.sqrt(2 / math.pi))  # tanh-approximated GELU is x * sigmoid(GELU * (x + 0.044715 x^3))
 
 
 @inner

@@ -1,6 +1,6 @@
-"""`reference.quantize`: each row or group is scaled, rounded and packed while it is in cache.
+"""Quantizes weights on the CPU. Each row or group is scaled, rounded and packed while it is in cache.
 
-A call uses one core. The quantizer runs one on each, on different rows.
+A call uses one core. The quantizer runs one call per core, on different rows.
 """
 
 from typing import Any
@@ -48,7 +48,7 @@ def _quantize_rows(
             out[len(row) :] = 0
 
 
-@njit(cache=True, nogil=True, error_model="numpy", fastmath=True)  # whole numbers: exact in any order
+@njit(cache=True, nogil=True, error_model="numpy", fastmath=True)  # sums of integers are exact in any order
 def _best_step(integers: Array) -> Any:
     best, least_error = f32(0), f32(2**30)
     for candidate in STEPS:
@@ -84,19 +84,14 @@ def _quantize_groups(groups: Array, codes: Array, scales: Array, search: bool, f
 
 
 def quantize(weight: Array, dtype: str, scheme: Scheme) -> tuple[Array, Array]:
-    """Takes the weights, and gives the scales, as the bits of `dtype`."""
+    """Returns the codes and scales of a [rows, columns] weight. The weight and scales are raw bits of `dtype`."""
     rows, columns = weight.shape
     codes = np.empty((rows, scheme.row_bytes(columns)), np.uint8)
     scales = np.empty((rows, scheme.row_scales(columns)), f32)
     fmt = FORMATS[dtype][1:]
     if scheme.kind == INT4:
-        _quantize_groups(
-            weight.reshape(-1, scheme.group),
-            codes.reshape(-1, scheme.group // 2),
-            scales.reshape(-1),
-            scheme.search,
-            fmt,
-        )
+        groups, group_codes = weight.reshape(-1, scheme.group), codes.reshape(-1, scheme.group // 2)
+        _quantize_groups(groups, group_codes, scales.reshape(-1), scheme.search, fmt)
     else:
         _quantize_rows(weight, codes, scales, scheme.kind == FP8, LARGEST[scheme.kind], fmt)
     return codes, from_float32(scales, dtype)

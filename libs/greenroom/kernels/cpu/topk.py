@@ -1,4 +1,4 @@
-"""`topk` and `logsumexp` over a large vocabulary, each in a third of the time that torch takes."""
+"""Top-k and log-sum-exp over [rows, vocabulary] logits, each in a third of the time that torch takes."""
 
 import numpy as np
 from numba import prange
@@ -7,7 +7,7 @@ from greenroom.kernels.cpu.floats import Array, exp, largest
 from greenroom.kernels.cpu.vectors import inner, parallel
 
 f32 = np.float32
-BLOCK = 128  # most blocks hold no candidate, which their maximum shows
+BLOCK = 128  # a block is skipped if its maximum is too small, as most are
 
 
 @inner

@@ -1,7 +1,7 @@
-"""Explicit vectors for Numba, for the inner loops whose sums have to stay in registers.
+"""Explicit SIMD vectors for Numba, for inner loops whose accumulators must stay in registers.
 
-A vector has any number of 32-bit lanes. LLVM splits it over as many registers as the CPU needs. Arrays are
-indexed by a tuple, without bounds checks, and their last axis must be contiguous.
+A vector has any number of 32-bit lanes. LLVM splits it over as many registers as the CPU needs. Arrays are indexed by a
+tuple, without bounds checks, and their last axis must be contiguous.
 """
 
 import math
@@ -18,7 +18,7 @@ FEATURES = (codegen.get_host_cpu_features() if config.CPU_FEATURES is None else 
 REGISTER = 16 if "+avx512f" in FEATURES else 8  # lanes
 HAS_BYTE_DOT = "+avx512vnni" in FEATURES or "+avxvnni" in FEATURES
 HAS_PAIR_DOT = "+avx512bf16" in FEATURES
-THREADS: int = config.NUMBA_NUM_THREADS  # kernels take it as an argument: a constant would stay in their cache
+THREADS: int = config.NUMBA_NUM_THREADS  # passed as an argument, or Numba would cache it as a constant
 
 REORDER = {"reassoc", "contract", "nsz", "arcp"}  # lets sums vectorise, and keeps NaN
 _OPTIONS: dict[str, Any] = {"cache": True, "nogil": True, "fastmath": REORDER, "error_model": "numpy"}
@@ -31,7 +31,7 @@ _intrinsic = intrinsic(prefer_literal=True)
 
 
 def aligned(shape: tuple[int, ...], kind: Any) -> Any:
-    """An empty array of 32-bit words that starts on a cache line."""
+    """Allocates an uninitialized array of 32-bit words that starts on a cache line."""
     buffer = np.empty(math.prod(shape) + 16, kind)
     return buffer[-buffer.ctypes.data % 64 // 4 :][: math.prod(shape)].reshape(shape)
 
@@ -47,7 +47,7 @@ register_model(Vector)(lambda manager, vector: models.PrimitiveModel(manager, ve
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    """Of `array[index]`, which are the first two arguments."""
+    """Returns the address of `array[index]`, given as an intrinsic's first two arguments."""
     (array_type, index_type, *_), (array, index, *_) = signature.args, arguments
     parts = zip(cgutils.unpack_tuple(builder, index), index_type, strict=True)
     indices = [context.cast(builder, value, kind, types.intp) for value, kind in parts]
@@ -71,7 +71,7 @@ def _repeat(builder: Any, scalar: Any, lanes: int) -> Any:
 
 @_intrinsic
 def splat(_: Any, value: Any, lanes: Any) -> Any:
-    """A float32 or an int32 in every lane."""
+    """Broadcasts a float32 or an int32 to every lane."""
     return Vector(value, lanes.literal_value)(value, lanes), lambda c, b, s, a: _repeat(b, a[0], lanes.literal_value)
 
 
@@ -97,7 +97,7 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
 
 @_intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> Any:
-    """Asks for a line of memory ahead of its use. The index may lie past the array's end."""
+    """Prefetches the cache line at `array[index]`. The index may lie past the array's end."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         address = builder.bitcast(_address(context, builder, signature, arguments), cgutils.voidptr_t)
@@ -111,7 +111,7 @@ def _fma(builder: Any, sums: Any, left: Any, right: Any) -> Any:
 
 
 def _by_register(builder: Any, instruction: Callable[[Any, Any], Any], sums: Any, vector: Any) -> Any:
-    """LLVM splits its own operations over registers, but not a CPU's."""
+    """Applies an instruction one register at a time, because LLVM does not split CPU-specific intrinsics."""
     registers = [range(first, first + REGISTER) for first in range(0, sums.type.count, REGISTER)]
     parts = [instruction(_shuffle(builder, sums, sums, r), _shuffle(builder, vector, vector, r)) for r in registers]
     while len(parts) > 1:
@@ -122,7 +122,7 @@ def _by_register(builder: Any, instruction: Callable[[Any, Any], Any], sums: Any
 
 @_intrinsic
 def fma(_: Any, sums: Any, vector: Any, factor: Any) -> Any:
-    """sums + vector * factor in float32. The factor is a scalar or a vector, and an int32 vector is converted."""
+    """Returns sums + vector * factor in float32. The factor is a scalar or a vector; an int32 vector is converted."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         total, left, right = arguments

@@ -1,1 +1,1 @@
-"""Triton kernels. They are tested under the interpreter and compiled ahead of time; none has run on a GPU."""
+"""GPU kernels, written in Triton. They are tested in its interpreter and compiled, but none has run on a GPU."""

@@ -1,4 +1,4 @@
-"""`reference_layer.attend`. One program takes a group's queries for one key head, and reads their prompt once."""
+"""Paged attention on a GPU. A program takes one group's queries for one KV head, and reads their prompt once."""
 
 import torch
 import triton
@@ -9,13 +9,13 @@ from greenroom.kernels.paging import AttentionMetadata
 from greenroom.kernels.reference_layer import store_kv
 
 PAGE, GROUP = tl.constexpr(paging.PAGE), tl.constexpr(paging.GROUP)
-MASKED = tl.constexpr(-1e30)  # not infinity, whose difference with itself is NaN
-MAX_SUMS = 128 * 64  # of one program: more would not stay in registers
+MASKED = tl.constexpr(-1e30)  # finite, because -inf minus -inf is NaN
+MAX_SUMS = 128 * 64  # accumulators per program; more would spill from the registers
 
 
 @triton.jit
 def accumulate(q, state, keys, values, table, starts, ends, cap, STRIDE, SIZE: tl.constexpr, WIDTH: tl.constexpr):
-    """Takes a list of pages into a running softmax. Each row sees the tokens from its start to its end."""
+    """Adds one block table's pages to an online softmax. Row i attends to the tokens starts[i]:ends[i]."""
     top, total, sums = state
     d, offsets = tl.arange(0, WIDTH), tl.arange(0, PAGE)
     high = tl.max(ends)
@@ -55,7 +55,7 @@ def attention_kernel(
     SIZE: tl.constexpr,
     WIDTH: tl.constexpr,
 ):
-    """HEADS query heads share a key head, and a program takes BLOCK_HEADS of them. WIDTH is SIZE, rounded up."""
+    """HEADS query heads share a KV head, and a program takes BLOCK_HEADS of them. WIDTH is the padded head SIZE."""
     group, kv_head = groups + 4 * tl.program_id(0), tl.program_id(1)
     first, count, length, prompt = tl.load(group), tl.load(group + 1), tl.load(group + 2), tl.load(group + 3)
     rows, d = tl.arange(0, GROUP * BLOCK_HEADS), tl.arange(0, WIDTH)
@@ -69,15 +69,13 @@ def attention_kernel(
     keys, values, stride = keys + kv_head * PAGE * SIZE, values + kv_head * PAGE * SIZE, KV_HEADS * PAGE * SIZE
     zeros = tl.zeros([GROUP * BLOCK_HEADS], tl.float32)
     state = zeros + MASKED, zeros, tl.zeros([GROUP * BLOCK_HEADS, WIDTH], tl.float32)
-    state = accumulate(
-        q, state, keys, values, table + prompt, starts, tl.minimum(ends, length), cap, stride, SIZE, WIDTH
-    )
-    index = tl.where(tl.max(ends) > length, 0, count)  # a prompt's own tokens have no reply
+    prompt_ends = tl.minimum(ends, length)
+    state = accumulate(q, state, keys, values, table + prompt, starts, prompt_ends, cap, stride, SIZE, WIDTH)
+    index = tl.where(tl.max(ends) > length, 0, count)  # prefill tokens have no reply pages
     while index < count:
         reply, reply_ends = table + tl.load(reply_tables + first + index), tl.where(token == index, ends - length, 0)
-        state = accumulate(
-            q, state, keys, values, reply, tl.maximum(starts - length, 0), reply_ends, cap, stride, SIZE, WIDTH
-        )
+        reply_starts = tl.maximum(starts - length, 0)
+        state = accumulate(q, state, keys, values, reply, reply_starts, reply_ends, cap, stride, SIZE, WIDTH)
         index += 1
     tl.store(out + at, state[2] / tl.where(token < count, state[1], 1)[:, None], real)
 

@@ -1,4 +1,4 @@
-"""`reference.dequantize`."""
+"""Dequantizes int8, FP8 and int4 weights on a GPU."""
 
 import torch
 import triton
@@ -13,7 +13,7 @@ FP8, INT4 = tl.constexpr(schemes.FP8), tl.constexpr(schemes.INT4)
 
 @triton.jit
 def decode(row_starts, mask, first, count, SCHEME: tl.constexpr, BLOCK: tl.constexpr):
-    """[rows, BLOCK] unscaled weights, from column `first`. Those past `count` are finite, and mean nothing."""
+    """Loads [rows, BLOCK] unscaled weights from column `first`. Columns past `count` hold finite garbage."""
     if SCHEME == INT4:
         k = tl.arange(0, BLOCK // 2)[None, :]
         byte = tl.load(row_starts + first // 2 + k, mask & (k < count // 2), other=0).to(tl.int32)
@@ -48,21 +48,16 @@ def dequantize_kernel(
 
 
 def layout(scheme: Scheme, columns: int) -> dict[str, int]:
-    """Kernels take STEP columns at a time: one group, so that a tile's row has one scale."""
+    """Returns the kernel's constants. It takes STEP columns (one group) at a time, so a tile's row has one scale."""
     step = scheme.group or 128
-    return {
-        "K": columns,
-        "BYTES": scheme.row_bytes(columns),
-        "SCHEME": scheme.kind,
-        "STEP": step,
-        "BLOCK_K": max(step, 16),
-    }
+    shape = {"K": columns, "BYTES": scheme.row_bytes(columns), "SCHEME": scheme.kind}
+    return shape | {"STEP": step, "BLOCK_K": max(step, 16)}
 
 
 def dequantize(
     codes: torch.Tensor, scales: torch.Tensor, scheme: Scheme, columns: int, dtype: torch.dtype
 ) -> torch.Tensor:
-    """Takes float32 scales."""
+    """Returns the [rows, columns] weight in `dtype`. The scales must be float32."""
     rows, constants = len(codes), layout(scheme, columns)
     out, steps = codes.new_empty((rows, columns), dtype=dtype), triton.cdiv(columns, constants["STEP"])
     with torch.cuda.device_of(codes):

@@ -1,4 +1,4 @@
-"""Conversions that give the same bits on every GPU and in the interpreter, whose bf16 and fp8 casts are wrong."""
+"""Float conversions that give the same bits on every GPU and in the interpreter, whose bf16 and fp8 casts are wrong."""
 
 import os
 from typing import Any
@@ -12,13 +12,13 @@ KINDS = {torch.bfloat16: "BF16", torch.float16: "F16", torch.float32: "F32"}
 
 
 def autotuned(key: list[str], *configs: tuple[dict[str, int], int]) -> Any:
-    """triton.autotune over (constants, warps). The interpreter has no timer, so it takes the first."""
+    """Autotunes over (constants, warps) pairs. The interpreter cannot time kernels, so it takes the first."""
     choices = [triton.Config(constants, num_warps=warps) for constants, warps in configs]
     return triton.autotune(choices[:1] if os.getenv("TRITON_INTERPRET") == "1" else choices, key)
 
 
 def as_storage(tensor: torch.Tensor) -> torch.Tensor:
-    """A tensor as `load` and `store_scale` want it: contiguous, and bf16 as int16."""
+    """Returns the tensor in the form that `load` and `store_scale` expect: contiguous, with bf16 as int16."""
     return tensor.contiguous().view(torch.int16 if tensor.dtype == torch.bfloat16 else tensor.dtype)
 
 
@@ -33,7 +33,7 @@ def load(pointers, mask, KIND: tl.constexpr):
 
 @triton.jit
 def magnitude(values):
-    """Bits that order as the absolute values do, with NaN as infinity. tl.max of floats would drop NaN."""
+    """Returns bits that sort like the absolute values, with NaN as infinity. tl.max on floats would drop NaN."""
     return tl.minimum(values.to(tl.int32, bitcast=True) & 0x7FFFFFFF, 0x7F800000)
 
 
@@ -61,7 +61,7 @@ def nearest(ratio, LOW: tl.constexpr, HIGH: tl.constexpr):
 
 @triton.jit
 def to_e4m3(ratio):
-    """With integer operations: sm_80 has no such type."""
+    """Encodes FP8 E4M3 with integer operations, because sm_80 has no FP8 type."""
     size = tl.minimum(tl.abs(ratio), 448.0)
     bits = size.to(tl.int32, bitcast=True)
     normal = ((bits + 0x7FFFF + ((bits >> 20) & 1)) >> 20) - (120 << 3)
@@ -71,6 +71,6 @@ def to_e4m3(ratio):
 
 @triton.jit
 def from_e4m3(code):
-    # Its bits, moved to their places in an fp16, are the value divided by 256. Subnormals too.
+    # Moving the bits to their fp16 positions gives the value divided by 256, for subnormals too.
     half = (((code & 0x80) << 8) | ((code & 0x7F) << 7)).to(tl.int16).to(tl.float16, bitcast=True)
     return half.to(tl.float32) * 256.0

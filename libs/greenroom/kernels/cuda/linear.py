@@ -1,4 +1,4 @@
-"""`reference.linear` for a few rows of input (W8A16 and W4A16): weights are decoded in registers."""
+"""Quantized matmul (W8A16 and W4A16) for a few input rows on a GPU. Weights are dequantized in registers."""
 
 import torch
 import triton
@@ -44,12 +44,11 @@ def linear_kernel(
 
 
 def linear(x: torch.Tensor, codes: torch.Tensor, scales: torch.Tensor, scheme: Scheme) -> torch.Tensor:
-    """Takes float32 scales."""
+    """Returns x @ weight.T: [M, K] to [M, N]. The scales must be float32."""
     (rows, columns), outputs = x.shape, len(codes)
     out = x.new_empty((rows, outputs))
+    row_blocks = triton.cdiv(rows, BLOCK_M.value)
     with torch.cuda.device_of(x):
-        launch = linear_kernel[
-            lambda config: (triton.cdiv(outputs, config["BLOCK_N"]), triton.cdiv(rows, BLOCK_M.value))
-        ]
+        launch = linear_kernel[lambda config: (triton.cdiv(outputs, config["BLOCK_N"]), row_blocks)]
         launch(x.contiguous(), codes, scales, out, rows, outputs, **layout(scheme, columns))
     return out

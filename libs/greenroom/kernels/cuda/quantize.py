@@ -1,4 +1,4 @@
-"""`reference.quantize`: scale, search, round and pack in one kernel."""
+"""Quantizes weights on a GPU: scaling, the clipping search, rounding and packing are fused into one kernel."""
 
 import torch
 import triton
