@@ -16,7 +16,7 @@ from greenroom.core.settings import Settings
 from greenroom.engine.device import DeviceThread
 from greenroom.engine.engine import CHUNK_TOKENS, Engine
 from greenroom.engine.loading import load_runner
-from greenroom.engine.request import Request, Sampling
+from greenroom.engine.request import Request, SamplingParams
 from greenroom.kernels.cpu import attention, linear_int8
 from greenroom.kernels.cpu.vectors import REGISTER, byte_dot, load, store, word_dot
 from greenroom.prompts.prompter import Prompter
@@ -79,7 +79,7 @@ def main(name: str, scratch: Path, device: DeviceThread) -> None:
     time_calls(attention, "attend")
     for number in range(ROUNDS + 1):
         request = Request(
-            fresh_prompt(prompter), Sampling(OUTPUT, REPLIES, top_k=TOP_K, ignore_eos=True), prompter.tokenizer
+            fresh_prompt(prompter), SamplingParams(OUTPUT, REPLIES, top_k=TOP_K, ignore_eos=True), prompter.tokenizer
         )
         engine.submit(request).result()
         spent[False, "all"] += request.first_token_time - request.submitted

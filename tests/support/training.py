@@ -11,9 +11,9 @@ from greenroom.stores.store import open_store
 from greenroom.trainer.data.examples import Examples
 from greenroom.trainer.preflight import checks
 from greenroom.trainer.preflight.inputs import Inputs
-from greenroom.trainer.training.base_model import Base
-from greenroom.trainer.training.distributed import Ranks
-from greenroom.trainer.training.loop import Loop
+from greenroom.trainer.training.base_model import BaseModel
+from greenroom.trainer.training.distributed import ProcessGroup
+from greenroom.trainer.training.loop import TrainingLoop
 from greenroom.trainer.training.train_state import TrainState
 from greenroom.v1.job_pb2 import CreateTrainingJobRequest, TrainSpec, Worker
 
@@ -48,17 +48,17 @@ def checked(model, rows, settings, machines=(LAPTOP,), **spec):
 
 class Run:
     def __init__(self, model, rows, settings, saved=None, **spec):
-        found, self.ranks = checked(model, rows, settings, **spec), Ranks(0, 1, torch.device("cpu"))
+        found, self.ranks = checked(model, rows, settings, **spec), ProcessGroup(0, 1, torch.device("cpu"))
         self.spec, self.examples, self.folder = found.order.job.spec, Examples.load(found.examples), found.examples
         checkpoint = Inputs(settings, "", {}, None).open(str(model), self.spec.method == "reward").checkpoint
-        self.base = Base(str(model), checkpoint, self.folder / "base", 2**30)
-        self.base.lay_out(lambda *_: None)
+        self.base = BaseModel(str(model), checkpoint, self.folder / "base", 2**30)
+        self.base.materialize(lambda *_: None)
         self.learner = TrainState(self.base, self.spec, self.ranks, saved)
-        self.loop, self.saved = Loop(self.learner, self.examples, self.spec, self.ranks), []
+        self.loop, self.saved = TrainingLoop(self.learner, self.examples, self.spec, self.ranks), []
 
     def steps(self):
         if self.spec.method in ("dpo", "ipo") and not self.loop.reference.any():
-            self.loop.reference = self.loop.read_pairs(lambda *_: None)
+            self.loop.reference = self.loop.pair_logprobs(lambda *_: None)
         return list(self.loop.run(self._save))
 
     def gradients(self):

@@ -16,7 +16,7 @@ from greenroom.core.io.tabular import MAX_BYTES
 from greenroom.core.progress import Report, unreported
 from greenroom.core.settings import GIB, MIB, Settings
 from greenroom.formats.checkpoint import inspect
-from greenroom.formats.classifier import files_of, inspect_classifier
+from greenroom.formats.classifier import classifier_files, inspect_classifier
 from greenroom.rpc.status import translated
 from greenroom.stores.artifacts import digest_of, file_of
 from greenroom.stores.source import Source, open_source
@@ -43,7 +43,7 @@ def upload(folder: Path, gateway: GatewayServiceStub, settings: Settings, report
 def upload_classifier(folder: Path, gateway: GatewayServiceStub, settings: Settings) -> str:
     classifier = inspect_classifier(source := open_source(str(folder), "", settings))
     refuse(all_of("reward_model", classifier.faults))
-    return _send(source, files_of(classifier), gateway, settings, unreported)
+    return _send(source, classifier_files(classifier), gateway, settings, unreported)
 
 
 @contextlib.contextmanager

@@ -43,7 +43,7 @@ class Engine:
             self._ask_for_turn()
 
 
-def complete(runner: Runner, requests: list[Request], chunk_tokens: int) -> list[list[Sequence]]:
+def generate_batch(runner: Runner, requests: list[Request], chunk_tokens: int) -> list[list[Sequence]]:
     """On this thread, so that the same requests always make the same batches."""
     scheduler = Scheduler(runner, len(requests), chunk_tokens)
     for request in requests:

@@ -13,7 +13,7 @@ from greenroom.formats.families import Json
 from greenroom.kernels.scheme import INT8, Scheme
 
 
-class Product(nn.Module):
+class LinearModule(nn.Module):
     def __init__(self, linear: Linear) -> None:
         super().__init__()
         self._linear = on_tensors(linear)
@@ -30,7 +30,7 @@ class Experts(nn.Module):
         self._activation = stacked.act_fn
         modules = [[f"{name}.{index}.{part}" for part in parts] for index in range(stacked.num_experts)]
         self._experts = [
-            (Product(weights.linear(gate, up)), Product(weights.linear(down))) for gate, up, down in modules
+            (LinearModule(weights.linear(gate, up)), LinearModule(weights.linear(down))) for gate, up, down in modules
         ]
 
     def forward(self, x: Tensor, chosen: Tensor, shares: Tensor) -> Tensor:
@@ -42,7 +42,7 @@ class Experts(nn.Module):
         return result
 
 
-def graft(raw_config: Json, weights: Weights, attention: str | None = None) -> Any:
+def build_model(raw_config: Json, weights: Weights, attention: str | None = None) -> Any:
     config = transformers.AutoConfig.for_model(**{k: v for k, v in raw_config.items() if k != "quantization_config"})
     prefix, is_mixtral = "language_model." if config.model_type == "gemma3" else "", config.model_type == "mixtral"
     config = config.get_text_config()
@@ -50,7 +50,7 @@ def graft(raw_config: Json, weights: Weights, attention: str | None = None) -> A
     to_meta: Any = lambda module, name, parameter: nn.Parameter(parameter.to("meta"))  # noqa: E731
     with nn.modules.module.register_module_parameter_registration_hook(to_meta):
         model = transformers.AutoModelForCausalLM.from_config(
-            config, attn_implementation=attention or attention_for(config)
+            config, attn_implementation=attention or attn_implementation(config)
         )
 
     def stored(name: str) -> str:
@@ -59,7 +59,7 @@ def graft(raw_config: Json, weights: Weights, attention: str | None = None) -> A
     tied = config.tie_word_embeddings and stored("lm_head.weight") not in weights
     for name, module in list(model.named_modules()):
         if isinstance(module, nn.Linear):
-            product = nn.Identity() if tied and name == "lm_head" else Product(weights.linear(stored(name)))
+            product = nn.Identity() if tied and name == "lm_head" else LinearModule(weights.linear(stored(name)))
             model.set_submodule(name, product)
         elif name.endswith(".experts"):
             parts = ("w1", "w3", "w2") if is_mixtral else ("gate_proj", "up_proj", "down_proj")
@@ -68,23 +68,23 @@ def graft(raw_config: Json, weights: Weights, attention: str | None = None) -> A
         {n: weights.tensor(stored(n)) for n, _ in model.named_parameters()}, strict=False, assign=True
     )
     if tied:
-        model.lm_head = Product(dense(model.get_input_embeddings().weight.detach()))
+        model.lm_head = LinearModule(dense(model.get_input_embeddings().weight.detach()))
     return model.to(weights.device).eval()
 
 
-def round_products(model: Any) -> Any:
+def quantize_linears(model: Any) -> Any:
     """A float32 model with int8 products, where the device has them. They are three times faster."""
     if rounds_inputs(Scheme(INT8), model.device):
         for name, module in list(model.named_modules()):
             if isinstance(module, nn.Linear):
                 product = rounded([module.weight.detach()], module.in_features)
                 model.set_submodule(
-                    name, Product(product if module.bias is None else biased(product, module.bias.detach()))
+                    name, LinearModule(product if module.bias is None else biased(product, module.bias.detach()))
                 )
     return model
 
 
-def attention_for(config: Any) -> str | None:
+def attn_implementation(config: Any) -> str | None:
     """`transformers`' default attention leaves out Gemma-2's soft cap."""
     return "eager" if getattr(config, "attn_logit_softcapping", None) else None
 
@@ -94,10 +94,10 @@ def _attend(module: Any, q: Tensor, k: Tensor, v: Tensor, mask: None, **options:
     return attend_each(q[0], k[0], v[0], module.config.sequence_lengths, window, scale, cap).transpose(0, 1)[None], None
 
 
-class HfReader:
+class HfCausalLM:
     def __init__(self, raw_config: Json, weights: Weights) -> None:
         transformers.AttentionInterface.register("each_sequence", _attend)
-        self._model, self._device = graft(raw_config, weights, "each_sequence"), weights.device
+        self._model, self._device = build_model(raw_config, weights, "each_sequence"), weights.device
 
     def read(self, tokens: Tensor, lengths: list[int]) -> Tensor:
         self._model.config.sequence_lengths = lengths

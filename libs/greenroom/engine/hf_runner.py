@@ -9,7 +9,7 @@ import transformers
 from torch import Tensor
 
 from greenroom.core.errors import BadInput, Fault
-from greenroom.engine.hf_quantized import attention_for
+from greenroom.engine.hf_quantized import attn_implementation
 from greenroom.engine.request import Batch, Request
 from greenroom.engine.weights import Weights
 
@@ -17,12 +17,12 @@ MAX_RUNNING = 4  # each reply holds its own copy of the prompt
 
 
 def load(folder: Path, weights: Weights) -> Any:
-    return pretrained(transformers.AutoModelForCausalLM, folder, weights.dtype, weights.device)
+    return load_pretrained(transformers.AutoModelForCausalLM, folder, weights.dtype, weights.device)
 
 
-def pretrained(kind: Any, folder: Path, dtype: torch.dtype, device: torch.device) -> Any:
+def load_pretrained(kind: Any, folder: Path, dtype: torch.dtype, device: torch.device) -> Any:
     transformers.logging.disable_progress_bar()
-    attention = attention_for(transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False))
+    attention = attn_implementation(transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False))
     model, report = kind.from_pretrained(
         folder,
         dtype=dtype,

@@ -14,7 +14,7 @@ from greenroom.engine.weights import Weights
 from greenroom.formats.families import Json
 
 
-class Reader(Protocol):
+class CausalLM(Protocol):
     """Reads whole sequences in one pass, with the same products as a runner."""
 
     def read(self, tokens: Tensor, lengths: list[int]) -> Tensor:
@@ -23,7 +23,7 @@ class Reader(Protocol):
     def logits(self, hidden: Tensor) -> Tensor: ...
 
 
-def log_probabilities(reader: Reader, tokens: Tensor, count: int) -> Tensor:
+def token_logprobs(reader: CausalLM, tokens: Tensor, count: int) -> Tensor:
     """Of the last `count` tokens of one sequence."""
     logits = reader.logits(reader.read(tokens[:-1], [len(tokens) - 1])[-count:])
     return logits.float().log_softmax(-1).gather(1, tokens[-count:, None])[:, 0]
@@ -33,24 +33,24 @@ def load_runner(shards: list[Path], device_name: str, cache_bytes: int, most_byt
     folder, weights = shards[0].parent, Weights.of_files(shards, torch.device(device_name))
     config = json.loads((folder / "config.json").read_bytes())
     if architecture_of(config) or config.get("quantization_config"):
-        return runner_of(config, weights, cache_bytes, most_bytes)
+        return build_runner(config, weights, cache_bytes, most_bytes)
     from greenroom.engine import hf_runner
 
     return hf_runner.HfRunner(hf_runner.load(folder, weights))
 
 
-def runner_of(config: Json, weights: Weights, cache_bytes: int, most_bytes: int | None = None) -> Runner:
+def build_runner(config: Json, weights: Weights, cache_bytes: int, most_bytes: int | None = None) -> Runner:
     """For a quantizable architecture, whose weights need not be in files."""
     if architecture := architecture_of(config):
         return FastRunner(Decoder(architecture, weights), cache_bytes, most_bytes)
     from greenroom.engine import hf_quantized, hf_runner
 
-    return hf_runner.HfRunner(hf_quantized.graft(config, weights))
+    return hf_runner.HfRunner(hf_quantized.build_model(config, weights))
 
 
-def load_reader(config: Json, weights: Weights) -> Reader:
+def build_causal_lm(config: Json, weights: Weights) -> CausalLM:
     if architecture := architecture_of(config):
         return Decoder(architecture, weights)
-    from greenroom.engine.hf_quantized import HfReader
+    from greenroom.engine.hf_quantized import HfCausalLM
 
-    return HfReader(config, weights)
+    return HfCausalLM(config, weights)

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -20,7 +20,7 @@ CONTEXT_TOKENS = 4  # enough to hold a whole character
 
 
 @dataclass(frozen=True)
-class Sampling:
+class SamplingParams:
     """GenerationParams without protobuf, so that the engine runs wherever torch does. Each default is "off"."""
 
     max_output_tokens: int
@@ -41,7 +41,7 @@ class Sampling:
     @classmethod
     def of(
         cls, *, max_input_tokens: int, max_reasoning_tokens: int | None, stopping_words: list[str], **rest: Any
-    ) -> "Sampling":
+    ) -> Self:
         """From the fields of GenerationParams. The prompt is cut already, and reasoning is a request of its own."""
         return cls(stopping_words=tuple(stopping_words), **{k: v for k, v in rest.items() if v is not None})
 
@@ -57,7 +57,7 @@ class Sequence:
     finished: bool = False
 
 
-class News(NamedTuple):
+class TextDelta(NamedTuple):
     """What a step adds to a reply's text. `stopped` is None until the reply ends."""
 
     reply: int
@@ -69,9 +69,9 @@ class Request:
     def __init__(
         self,
         prompt: list[int],
-        params: Sampling,
+        params: SamplingParams,
         tokenizer: "Tokenizer",
-        on_news: Callable[[list[News]], object] | None = None,
+        on_news: Callable[[list[TextDelta]], object] | None = None,
         uses_cache: bool = True,
     ) -> None:
         """`on_news` is called on the engine's thread."""
@@ -132,14 +132,14 @@ class Request:
     def mark_first_token(self) -> None:
         self.first_token_time = self.first_token_time or time.monotonic()
 
-    def tell(self, news: list[News]) -> None:
+    def tell(self, news: list[TextDelta]) -> None:
         if self._on_news and news:
             copies = range(self.params.best_of // len(self.sequences))
             self._on_news([item._replace(reply=item.reply + copy) for item in news for copy in copies])
 
-    def _news(self, sequence: Sequence) -> News:
+    def _news(self, sequence: Sequence) -> TextDelta:
         text = self._transcripts[sequence.index].news(sequence.finished)
-        return News(sequence.index, text, sequence.stopped if sequence.finished else None)
+        return TextDelta(sequence.index, text, sequence.stopped if sequence.finished else None)
 
 
 Batch = list[tuple[Request, int]]

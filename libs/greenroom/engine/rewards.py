@@ -9,7 +9,7 @@ from torch import Tensor
 from greenroom.core.errors import WrongState
 from greenroom.core.statistics import standing
 from greenroom.engine.request import Sequence
-from greenroom.engine.weights import float_type
+from greenroom.engine.weights import compute_dtype
 
 
 def likelihood(reply: Sequence) -> float:
@@ -20,9 +20,11 @@ class Classifier:
     def __init__(self, folder: Path, device: torch.device) -> None:
         import transformers
 
-        from greenroom.engine.hf_runner import pretrained
+        from greenroom.engine.hf_runner import load_pretrained
 
-        self._model = pretrained(transformers.AutoModelForSequenceClassification, folder, float_type(device), device)
+        self._model = load_pretrained(
+            transformers.AutoModelForSequenceClassification, folder, compute_dtype(device), device
+        )
 
     def score(self, token_ids: list[int], label: int) -> float:
         """The model's one output, or the log-odds of a label. Each text runs alone, so nothing pads it."""

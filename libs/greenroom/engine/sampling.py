@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from greenroom.core.errors import WrongState
-from greenroom.engine.request import Sampling, Sequence
+from greenroom.engine.request import SamplingParams, Sequence
 from greenroom.kernels.cpu import topk
 
 MOST_SELECTED = 256  # with more, sorting beats insertion
@@ -16,7 +16,7 @@ MOST_SELECTED = 256  # with more, sorting beats insertion
 def sample(
     logits: Tensor,
     sequences: list[Sequence],
-    params: Sampling,
+    params: SamplingParams,
     prompt: Collection[int] = (),
     end_ids: Collection[int] = (),
 ) -> list[tuple[int, float]]:
@@ -50,7 +50,7 @@ def penalize_repeats(logits: Tensor, prompt: Collection[int], generated: list[li
     return logits.scatter(-1, tokens, torch.where(seen > 0, seen / penalty, seen * penalty))
 
 
-def penalize(logits: Tensor, generated: list[list[int]], params: Sampling) -> Tensor:
+def penalize(logits: Tensor, generated: list[list[int]], params: SamplingParams) -> Tensor:
     if not (params.presence_penalty or params.frequency_penalty):
         return logits
     tokens = torch.tensor(generated, dtype=torch.long, device=logits.device)
@@ -58,7 +58,7 @@ def penalize(logits: Tensor, generated: list[list[int]], params: Sampling) -> Te
     return logits - params.frequency_penalty * counts - params.presence_penalty * (counts > 0)
 
 
-def distribution(scores: Tensor, params: Sampling) -> tuple[Tensor, Tensor]:
+def distribution(scores: Tensor, params: SamplingParams) -> tuple[Tensor, Tensor]:
     """Unnormalized weights and their tokens, likeliest first, after temperature, top_k, top_p and min_p."""
     top, tokens = _top(scores, min(params.top_k or scores.shape[-1], scores.shape[-1]))
     weights = ((top - top[:, :1]).double() / params.temperature).softmax(-1)

@@ -13,12 +13,18 @@ from greenroom.engine import linear
 from greenroom.engine.linear import Linear, Quantized
 from greenroom.kernels.scheme import FP8, INT4, INT8, Scheme
 
-TYPES = {"BF16": torch.bfloat16, "F16": torch.float16, "F32": torch.float32, "I32": torch.int32, "I64": torch.int64}
+TORCH_DTYPES = {
+    "BF16": torch.bfloat16,
+    "F16": torch.float16,
+    "F32": torch.float32,
+    "I32": torch.int32,
+    "I64": torch.int64,
+}
 Modules = tuple[str, ...]
 """Modules that take the same input. They make one product, in which their outputs stand side by side."""
 
 
-def float_type(device: torch.device) -> torch.dtype:
+def compute_dtype(device: torch.device) -> torch.dtype:
     if device.type != "cuda":
         return torch.float32
     return torch.bfloat16 if torch.cuda.get_device_capability(device) >= (8, 0) else torch.float16
@@ -27,7 +33,7 @@ def float_type(device: torch.device) -> torch.dtype:
 class Weights:
     def __init__(self, names: Collection[str], load: Callable[[str], Tensor], device: torch.device) -> None:
         self.names, self._load, self.device = names, load, device
-        self.dtype = float_type(device)
+        self.dtype = compute_dtype(device)
 
     @classmethod
     def of_files(cls, shards: list[Path], device: torch.device) -> Self:
@@ -80,7 +86,7 @@ class Weights:
         return self._load(name).to(self.device)
 
 
-class RoundedWeights(Weights):
+class Int8Weights(Weights):
     """Float weights with int8 products where the device has them, which are three times faster."""
 
     def product(self, modules: Modules) -> Linear:
@@ -93,7 +99,7 @@ class RoundedWeights(Weights):
         return linear.rounds_inputs(Scheme(INT8), self.device)
 
 
-class AdaptedWeights(RoundedWeights):
+class LoraWeights(Int8Weights):
     """With a LoRA adapter beside each product. Merged into the weights, a small one would be rounded away."""
 
     def __init__(self, base: Weights, factors: dict[str, tuple[Tensor, Tensor]]) -> None:

@@ -97,12 +97,12 @@ def read_checkpoint(source: Source, check_architecture: Callable[[Checkpoint], N
     return checkpoint
 
 
-def content_of(checkpoint: Checkpoint) -> str:
+def content_hash(checkpoint: Checkpoint) -> str:
     """The same for the same weights, wherever they lie."""
-    return as_merged(files_hash(checkpoint), checkpoint)
+    return with_merge_version(files_hash(checkpoint), checkpoint)
 
 
-def as_merged(files: str, checkpoint: Checkpoint) -> str:
+def with_merge_version(files: str, checkpoint: Checkpoint) -> str:
     """The content that a checkpoint with this `files_hash` has."""
     return files if checkpoint.merge_version == 1 else fingerprint(files, checkpoint.merge_version)
 
@@ -238,7 +238,9 @@ def shard_name(number: int, count: int) -> str:
     return f"model-{number:05d}-of-{count:05d}.safetensors"
 
 
-def in_shards(tensors: list[Tensor], size: Callable[[Tensor], int], shard_bytes: int) -> dict[str, list[Tensor]]:
+def split_into_shards(
+    tensors: list[Tensor], size: Callable[[Tensor], int], shard_bytes: int
+) -> dict[str, list[Tensor]]:
     """The tensors of each file, in their order."""
     groups: list[list[Tensor]] = [[]]
     filled = 0
@@ -253,6 +255,6 @@ def in_shards(tensors: list[Tensor], size: Callable[[Tensor], int], shard_bytes:
     return {shard_name(number, len(groups)): group for number, group in enumerate(groups, 1)}
 
 
-def index_of(shards: dict[str, list[Tensor]]) -> Json:
+def shard_index(shards: dict[str, list[Tensor]]) -> Json:
     metadata = {"total_size": sum(tensor.size for tensors in shards.values() for tensor in tensors)}
     return {"metadata": metadata, "weight_map": {t.name: name for name, tensors in shards.items() for t in tensors}}

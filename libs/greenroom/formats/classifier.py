@@ -12,31 +12,31 @@ from greenroom.formats.config import classifiers
 from greenroom.stores.source import ADAPTER_CONFIG, Source
 from greenroom.v1.generation_pb2 import Reward
 
-UNBOUNDED_REACH = 4096
-OLDER_VOCABULARIES = ("vocab.txt", "spm.model", "spiece.model", "sentencepiece.bpe.model")
-VOCABULARIES = ("tokenizer.json", "tokenizer.model", "vocab.json", *OLDER_VOCABULARIES)
+DEFAULT_MAX_LENGTH = 4096
+LEGACY_TOKENIZER_FILES = ("vocab.txt", "spm.model", "spiece.model", "sentencepiece.bpe.model")
+TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", *LEGACY_TOKENIZER_FILES)
 
 
 def inspect_classifier(source: Source) -> Checkpoint:
     """Reads no weights, and goes on past each fault to find the rest."""
     checkpoint = read_checkpoint(source, _check_architecture)
-    if not source.files.keys() & VOCABULARIES:
+    if not source.files.keys() & TOKENIZER_FILES:
         checkpoint.add_fault("it has no tokenizer")
     if ADAPTER_CONFIG in source.files:
         checkpoint.add_fault("it is an adapter; merge it into its base first")
     return checkpoint
 
 
-def files_of(classifier: Checkpoint) -> list[str]:
-    return [*classifier.files, *older_vocabularies(classifier)]
+def classifier_files(classifier: Checkpoint) -> list[str]:
+    return [*classifier.files, *legacy_tokenizer_files(classifier)]
 
 
-def older_vocabularies(checkpoint: Checkpoint) -> list[str]:
-    return [name for name in OLDER_VOCABULARIES if name in checkpoint.source.files]
+def legacy_tokenizer_files(checkpoint: Checkpoint) -> list[str]:
+    return [name for name in LEGACY_TOKENIZER_FILES if name in checkpoint.source.files]
 
 
 def link_files(checkpoint: Checkpoint, folder: Path, report: Report) -> None:
-    for name in files_of(checkpoint):
+    for name in classifier_files(checkpoint):
         (folder / name).unlink(missing_ok=True)
         (folder / name).symlink_to(checkpoint.source.fetch(name, report))
 
@@ -49,7 +49,7 @@ def as_folder(checkpoint: Checkpoint) -> Iterator[Path]:
         yield Path(folder)
 
 
-def labels_of(classifier: Checkpoint) -> list[str]:
+def class_labels(classifier: Checkpoint) -> list[str]:
     """In the order of its outputs."""
     named, count = classifier.raw_config.get("id2label"), classifier.raw_config.get("num_labels", 2)
     if isinstance(named, dict) and named:
@@ -58,17 +58,17 @@ def labels_of(classifier: Checkpoint) -> list[str]:
 
 
 def reward_faults(classifier: Checkpoint, reward: Reward) -> list[Fault]:
-    faults, labels = [], labels_of(classifier)
+    faults, labels = [], class_labels(classifier)
     if reward.label and reward.label not in labels:
         faults.append(Fault("reward_label", f"the reward model has no label {reward.label!r}; use {', '.join(labels)}"))
-    if reward.max_input_tokens > (most := reach_of(classifier)):
+    if reward.max_input_tokens > (most := max_positions(classifier)):
         faults.append(Fault("reward_max_input_tokens", f"the reward model reads at most {most} tokens"))
     return faults
 
 
-def reach_of(classifier: Checkpoint) -> int:
+def max_positions(classifier: Checkpoint) -> int:
     """The most tokens that it can read. RoBERTa and its kin start their positions at 2."""
-    context = max(0, classifier.config.context or 0) or UNBOUNDED_REACH
+    context = max(0, classifier.config.context or 0) or DEFAULT_MAX_LENGTH
     return context - 2 if context % 64 == 2 else context
 
 

@@ -74,7 +74,7 @@ class Profile:
         """Why this fitted profile cannot be made from a checkpoint. Our own output passes through."""
         config = checkpoint.config
         if config.quantization_config and not self._made(checkpoint):
-            own = made_with(checkpoint)
+            own = detect_profile(checkpoint)
             advice = f"use --profile {own}" if own else "submit the weights that it was made from"
             method = own or config.quantization_config.get("quant_method")
             return f"the model is already quantized ({method}); {advice}"
@@ -103,7 +103,7 @@ ALIASES = {"": "int8", "s0": "fp8", "q4": "int4"}
 AUTO, AUTO_MAX_KL = "auto", 0.05
 
 
-def made_with(checkpoint: Checkpoint) -> str:
+def detect_profile(checkpoint: Checkpoint) -> str:
     """The profile of a checkpoint that Greenroom has quantized, and nothing for any other."""
     return next((p.name for p in PROFILES.values() if p.scheme and p.fitted(checkpoint)._made(checkpoint)), "")
 

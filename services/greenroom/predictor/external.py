@@ -6,7 +6,7 @@ from typing import Any
 import httpx2
 
 from greenroom.core.errors import BadInput, Exhausted, Fault, GreenroomError, Unavailable
-from greenroom.engine.request import News, Request, Sequence
+from greenroom.engine.request import Request, Sequence, TextDelta
 from greenroom.predictor.servers import LAST_WORDS_BYTES, WATCH_SECONDS
 from greenroom.protocols.stream_parser import Choice, chunks_of
 from greenroom.rpc.credentials import showing
@@ -80,4 +80,4 @@ def _take(choice: Choice, request: Request) -> None:
     sequence.text += choice.text
     sequence.finished, sequence.stopped = bool(choice.finish_reason), choice.finish_reason == "stop"
     if choice.text or sequence.finished:
-        request.tell([News(sequence.index, choice.text, sequence.stopped if sequence.finished else None)])
+        request.tell([TextDelta(sequence.index, choice.text, sequence.stopped if sequence.finished else None)])

@@ -12,7 +12,7 @@ from greenroom.core.settings import Settings
 from greenroom.engine.device import DeviceThread
 from greenroom.engine.engine import CHUNK_TOKENS, Engine
 from greenroom.engine.loading import load_runner
-from greenroom.engine.request import Request, Sampling, Sequence
+from greenroom.engine.request import Request, SamplingParams, Sequence
 from greenroom.engine.rewards import likelihood
 from greenroom.formats import footprint, profiles
 from greenroom.formats.checkpoint import ADAPTER_WEIGHTS, inspect
@@ -68,7 +68,10 @@ class Model:
             runner = self._thread.run_at_once(lambda: load_runner(shards, device, cache_bytes, most_bytes)).result()
             self._engine = Engine(runner, self._thread, settings.max_waiting, CHUNK_TOKENS[device])
             # Compiles the kernels, and shows that the model computes, before anyone is told that it is ready.
-            trial, prompt = Sampling(2, top_k=2, ignore_eos=True), [0] * min(80, max(3, self._config.context or 80) - 2)
+            trial, prompt = (
+                SamplingParams(2, top_k=2, ignore_eos=True),
+                [0] * min(80, max(3, self._config.context or 80) - 2),
+            )
             self._engine.submit(Request(prompt, trial, self._prompter.tokenizer, uses_cache=False)).result()
 
     def request_of(self, spec: Spec) -> PredictRequest:

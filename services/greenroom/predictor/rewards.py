@@ -10,7 +10,7 @@ from greenroom.core.io.proto_json import given
 from greenroom.core.settings import Settings
 from greenroom.engine.device import DeviceThread
 from greenroom.engine.rewards import Classifier
-from greenroom.formats.classifier import as_folder, inspect_classifier, labels_of, reach_of, reward_faults
+from greenroom.formats.classifier import as_folder, class_labels, inspect_classifier, max_positions, reward_faults
 from greenroom.prompts.formatter import formatter_faults
 from greenroom.prompts.reward_prompter import DEFAULT_TOKENS, RewardPrompter
 from greenroom.prompts.tokenizer import Tokenizer
@@ -35,9 +35,9 @@ class RewardModel:
 
     def scores(self, reward: Reward, context: Conversation | str, replies: list[str]) -> list[float]:
         refuse(reward_faults(self._checkpoint, reward) + formatter_faults(reward.formatter, "reward_formatter"))
-        labels, different = labels_of(self._checkpoint), list(dict.fromkeys(replies))
+        labels, different = class_labels(self._checkpoint), list(dict.fromkeys(replies))
         label = labels.index(reward.label) if reward.label else len(labels) - 1
-        limit = reward.max_input_tokens or min(DEFAULT_TOKENS, reach_of(self._checkpoint))
+        limit = reward.max_input_tokens or min(DEFAULT_TOKENS, max_positions(self._checkpoint))
         inputs = self._prompter.inputs(context, different, given(reward, "formatter"), limit)
         scores = {reply: self._classifier.score(ids, label) for reply, ids in zip(different, inputs, strict=True)}
         return [scores[reply] for reply in replies]

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
 from greenroom.core.aio.tasks import together
-from greenroom.engine.request import News, Request, Sampling, Sequence
+from greenroom.engine.request import Request, SamplingParams, Sequence, TextDelta
 from greenroom.prompts import reasoning
 from greenroom.prompts.reasoning import Tags
 from greenroom.prompts.tokenizer import Tokenizer
@@ -24,7 +24,7 @@ REASONS = {
 
 class Task(NamedTuple):
     prompt: list[int]
-    sampling: Sampling
+    sampling: SamplingParams
     reasoning_tokens: int | None  # None for a raw prompt, whose continuation is all text
     open_tags: Tags | None = None  # of reasoning that the prompt has begun
 
@@ -78,8 +78,8 @@ class Sampler:
         def after(thought: str, ending: str = "") -> list[int]:
             return self._tokenizer.encode_more(opening + self._tokenizer.escape(thought) + ending)
 
-        def pass_on(field: str) -> Callable[[list[News]], None]:
-            def tell(news: list[News]) -> None:
+        def pass_on(field: str) -> Callable[[list[TextDelta]], None]:
+            def tell(news: list[TextDelta]) -> None:
                 for _, text, stopped in news:
                     self._say(index, **{field: text}, finish_reason=REASONS[stopped if field == "text" else None])
 
@@ -95,21 +95,23 @@ class Sampler:
         [reply] = await self._ask(after(thought.rstrip("\n"), tags.ending), self._alone(2 * index + 2), pass_on("text"))
         return Sampled(reply, thought, spent)
 
-    def _alone(self, stream: int, **changes: Any) -> Sampling:
+    def _alone(self, stream: int, **changes: Any) -> SamplingParams:
         seed = self._task.sampling.seed
         own = None if seed is None else seed + (stream << 64)
         return dataclasses.replace(self._task.sampling, best_of=1, seed=own, **changes)
 
-    async def _ask(self, more: list[int], sampling: Sampling, on_news: Callable[[list[News]], None]) -> list[Sequence]:
+    async def _ask(
+        self, more: list[int], sampling: SamplingParams, on_news: Callable[[list[TextDelta]], None]
+    ) -> list[Sequence]:
         listener = on_news if self._tell else None
         self.requests.append(Request(self._task.prompt + more, sampling, self._tokenizer, listener, self._uses_cache))
         return await self._generate(self.requests[-1])
 
-    def _pass_on(self, news: list[News]) -> None:
+    def _pass_on(self, news: list[TextDelta]) -> None:
         if self._tell and news:
             self._tell([ReplyUpdate.Piece(index=i, text=text, finish_reason=REASONS[end]) for i, text, end in news])
 
-    def _pass_on_replies(self, news: list[News]) -> None:
+    def _pass_on_replies(self, news: list[TextDelta]) -> None:
         """Less the news of those that are reasoning, or may yet turn out to be."""
         shown = []
         for item in news:

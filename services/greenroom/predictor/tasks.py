@@ -3,7 +3,7 @@
 from greenroom.core.errors import ContextTooLong, Fault, refuse
 from greenroom.core.io.proto_json import given, to_document
 from greenroom.core.settings import Settings
-from greenroom.engine.request import Sampling
+from greenroom.engine.request import SamplingParams
 from greenroom.formats.config import ModelConfig
 from greenroom.predictor.sampler import TAG_TOKENS, Task
 from greenroom.prompts.prompter import Prompt, Prompter
@@ -40,7 +40,7 @@ def task_of(asked: PredictRequest, prompter: Prompter, config: ModelConfig, sett
         params.stopping_words.append(turn_end)
     is_continued = is_raw or asked.messages.ending == Messages.ENDING_CONTINUED
     own = {"seed": given(asked, "seed"), "ignore_eos": asked.ignore_eos, "continues_prompt": is_continued}
-    sampling = Sampling.of(**to_document(params), **own)
+    sampling = SamplingParams.of(**to_document(params), **own)
     if is_raw:
         return prompt, Task(prompt.token_ids, sampling, reasoning_tokens=None)
     budget = reasoning_tokens(params)

@@ -9,8 +9,8 @@ import torch
 from greenroom.core.errors import BadInput
 from greenroom.engine.arrays import Native, native
 from greenroom.engine.linear import Linear, on_tensors
-from greenroom.engine.loading import Reader, load_reader
-from greenroom.engine.weights import TYPES, Modules, Weights
+from greenroom.engine.loading import CausalLM, build_causal_lm
+from greenroom.engine.weights import TORCH_DTYPES, Modules, Weights
 from greenroom.formats.checkpoint import Checkpoint
 from greenroom.formats.layout import LAYER
 from greenroom.formats.reading import Reading, check_finite
@@ -53,9 +53,9 @@ class Pass(Weights):
         self.tensors = {tensor.name: tensor for tensor in reading.checkpoint.tensors}
         super().__init__(self.tensors, self._tensor, torch.device(device))
 
-    def run(self, text: Text) -> tuple[torch.Tensor, Reader]:
+    def run(self, text: Text) -> tuple[torch.Tensor, CausalLM]:
         """The last hidden states, and what turns them into logits."""
-        reader = load_reader(self._reading.checkpoint.raw_config, self)
+        reader = build_causal_lm(self._reading.checkpoint.raw_config, self)
         return reader.read(*text), reader
 
     def product(self, modules: Modules) -> Linear:
@@ -75,4 +75,4 @@ class Pass(Weights):
         tensor = self.tensors[name]
         bits = self._reading.rows(tensor)
         check_finite(tensor, bits)
-        return torch.from_numpy(bits).view(TYPES.get(tensor.dtype, torch.uint8)).reshape(tensor.shape)
+        return torch.from_numpy(bits).view(TORCH_DTYPES.get(tensor.dtype, torch.uint8)).reshape(tensor.shape)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from greenroom.core.errors import refuse
 from greenroom.core.names import fingerprint
 from greenroom.core.settings import Settings
-from greenroom.formats.checkpoint import Checkpoint, in_shards, index_of, inspect
+from greenroom.formats.checkpoint import Checkpoint, inspect, shard_index, split_into_shards
 from greenroom.formats.profiles import AUTO, PROFILES, Profile, candidates, name_faults
 from greenroom.formats.tensors import Tensor
 from greenroom.stores.source import Source
@@ -31,11 +31,13 @@ def work_key(content: str, profile: str, calibration: Iterable[Conversation], se
 
 def shards(checkpoint: Checkpoint, profile: Profile, shard_bytes: int) -> dict[str, list[Tensor]]:
     """The source tensors of each new shard, in the order they are stored."""
-    return in_shards(checkpoint.tensors, lambda t: sum(output.size for output in profile.outputs(t)), shard_bytes)
+    return split_into_shards(
+        checkpoint.tensors, lambda t: sum(output.size for output in profile.outputs(t)), shard_bytes
+    )
 
 
 def index(shards: dict[str, list[Tensor]], profile: Profile) -> bytes:
-    return _json(index_of({name: [out for t in own for out in profile.outputs(t)] for name, own in shards.items()}))
+    return _json(shard_index({name: [out for t in own for out in profile.outputs(t)] for name, own in shards.items()}))
 
 
 def config(checkpoint: Checkpoint, profile: Profile) -> bytes:

@@ -8,7 +8,7 @@ from torch import Tensor
 from greenroom.core.errors import WrongState
 from greenroom.core.progress import Report
 from greenroom.engine.linear import rounds_inputs
-from greenroom.engine.loading import Reader
+from greenroom.engine.loading import CausalLM
 from greenroom.engine.weights import Modules
 from greenroom.formats.reading import Reading
 from greenroom.kernels.scheme import Scheme
@@ -74,7 +74,7 @@ def _predictions(text: Text) -> Tensor:
 
 
 def _compare(
-    reader: Reader, rows: Tensor, expected: Tensor, variants: list[tuple[Reader, Tensor]], text: Text
+    reader: CausalLM, rows: Tensor, expected: Tensor, variants: list[tuple[CausalLM, Tensor]], text: Text
 ) -> Tensor:
     """[variant, figure, token]: the KL, whether the likeliest tokens agree, and each side's surprise."""
     source, following = reader.logits(expected[rows]).float().log_softmax(-1), text.tokens[rows + 1, None]

@@ -13,7 +13,7 @@ from greenroom.core.errors import BadInput, NotFound, WrongState, refuse
 from greenroom.core.io import disk
 from greenroom.core.names import fingerprint
 from greenroom.core.progress import Report
-from greenroom.formats.checkpoint import Checkpoint, as_merged, files_hash
+from greenroom.formats.checkpoint import Checkpoint, files_hash, with_merge_version
 from greenroom.formats.profiles import canonical, name_faults
 from greenroom.kube.launching import launcher
 from greenroom.quantizer import plan
@@ -78,7 +78,7 @@ class Runs:
                 await self._database.write(lambda c: c.execute(contents.insert().values(content=files, **where)))
         if "+" in request.revision:  # an adapter's and its base's
             with contextlib.suppress(BadInput, WrongState):  # a resubmission can do without a source that has gone
-                return as_merged(files, await asyncio.to_thread(read))
+                return with_merge_version(files, await asyncio.to_thread(read))
         return str(files)
 
     async def _run(self, key: str, request: QuantizeRequest, report: Report) -> Quantization:

@@ -10,8 +10,8 @@ from typing import Any
 from numpy.typing import NDArray
 
 from greenroom.core.progress import Report
-from greenroom.formats.checkpoint import CONFIG, INDEX, Checkpoint, in_shards, index_of
-from greenroom.formats.classifier import older_vocabularies
+from greenroom.formats.checkpoint import CONFIG, INDEX, Checkpoint, shard_index, split_into_shards
+from greenroom.formats.classifier import legacy_tokenizer_files
 from greenroom.formats.families import Json
 from greenroom.formats.tensors import ITEM_BYTES, Tensor, header
 
@@ -30,7 +30,7 @@ def write_model(
 ) -> None:
     """With the tokenizer of `like`. `make` gives a tensor's bytes, and is called from several threads."""
     folder.mkdir(parents=True, exist_ok=True)
-    shards, places = in_shards(tensors, lambda tensor: tensor.size, shard_bytes), []
+    shards, places = split_into_shards(tensors, lambda tensor: tensor.size, shard_bytes), []
     for name, own in shards.items():
         own.sort(key=lambda tensor: -ITEM_BYTES[tensor.dtype])  # so that each is aligned
         offset = (folder / name).write_bytes(header(own))
@@ -48,11 +48,11 @@ def write_model(
         for done, _ in enumerate(pool.map(write, places), 1):
             report("writing the weights", done, len(places))
     if len(shards) > 1:
-        (folder / INDEX).write_text(json.dumps(index_of(shards), indent=2))
+        (folder / INDEX).write_text(json.dumps(shard_index(shards), indent=2))
     (folder / CONFIG).write_text(json.dumps({k: v for k, v in config.items() if k != "auto_map"}, indent=2))
     copy_tokenizer(like, folder, report)
 
 
 def copy_tokenizer(checkpoint: Checkpoint, folder: Path, report: Report) -> None:
-    for name in [*checkpoint.side_files, *older_vocabularies(checkpoint)]:
+    for name in [*checkpoint.side_files, *legacy_tokenizer_files(checkpoint)]:
         shutil.copyfile(checkpoint.source.fetch(name, report), folder / name)

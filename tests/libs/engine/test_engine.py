@@ -6,12 +6,12 @@ import torch
 from greenroom.core.errors import Exhausted, WrongState
 from greenroom.engine.device import DeviceThread
 from greenroom.engine.engine import Engine
-from greenroom.engine.request import Request, Sampling
+from greenroom.engine.request import Request, SamplingParams
 from tests.support.engines import NO_TEXT, Scripted, run_together
 
 
 def ask(tokens, replies=1, prompt=(7,), **params):
-    return Request(list(prompt), Sampling(tokens, replies, **params), NO_TEXT)
+    return Request(list(prompt), SamplingParams(tokens, replies, **params), NO_TEXT)
 
 
 def tokens_of(replies):

@@ -7,7 +7,7 @@ from transformers import AutoModelForCausalLM
 from greenroom.core.errors import BadInput
 from greenroom.engine.hf_runner import HfRunner
 from greenroom.engine.loading import load_runner
-from greenroom.engine.request import Request, Sampling
+from greenroom.engine.request import Request, SamplingParams
 from greenroom.engine.runner import FastRunner
 from tests.support.engines import NO_TEXT, Recording, run_together
 from tests.support.models import edit_json, save_model
@@ -40,7 +40,7 @@ def recording(folder, device="cpu", cache_bytes=2**22):
 
 
 def ask(prompt, tokens=4, replies=3, **options):
-    return Request(list(prompt), Sampling(tokens, replies, seed=0), NO_TEXT, **options)
+    return Request(list(prompt), SamplingParams(tokens, replies, seed=0), NO_TEXT, **options)
 
 
 @torch.inference_mode()

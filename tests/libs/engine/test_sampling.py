@@ -13,7 +13,7 @@ from transformers import (
 )
 
 from greenroom.engine import rewards
-from greenroom.engine.request import Request, Sampling, Sequence
+from greenroom.engine.request import Request, SamplingParams, Sequence
 from greenroom.engine.sampling import distribution, penalize, penalize_repeats
 from tests.support.engines import NO_TEXT, Scripted, run_together
 
@@ -31,23 +31,25 @@ def test_the_distribution_is_that_of_transformers(temperature, top_k, top_p, min
     warpers = TemperatureLogitsWarper(temperature), TopKLogitsWarper(top_k or 100), TopPLogitsWarper(top_p)
     for warper in (*warpers, MinPLogitsWarper(min_p)):
         expected = warper(None, expected)
-    weights, tokens = distribution(logits, Sampling(1, temperature=temperature, top_k=top_k, top_p=top_p, min_p=min_p))
+    weights, tokens = distribution(
+        logits, SamplingParams(1, temperature=temperature, top_k=top_k, top_p=top_p, min_p=min_p)
+    )
     ours = torch.zeros_like(logits).scatter(-1, tokens, (weights / weights.sum(-1, keepdim=True)).float())
     torch.testing.assert_close(ours, expected.softmax(-1))
 
 
 def test_tokens_are_drawn_with_their_probability():
     logits = torch.tensor([0, 0, 0.5, 0.3, 0.2, 0, 0, 0]).log()
-    replies = generate(lambda _: logits, Sampling(50, best_of=60, seed=0))
+    replies = generate(lambda _: logits, SamplingParams(50, best_of=60, seed=0))
     counts = collections.Counter(token for reply in replies for token in reply.token_ids)
     assert {token: count / 3000 for token, count in counts.items()} == pytest.approx({2: 0.5, 3: 0.3, 4: 0.2}, abs=0.03)
 
 
 def test_penalties_count_the_replys_own_tokens():
-    params = Sampling(1, presence_penalty=1, frequency_penalty=0.25)
+    params = SamplingParams(1, presence_penalty=1, frequency_penalty=0.25)
     assert penalize(torch.zeros(2, 3), [[0, 0, 1], [2, 2, 2]], params).tolist() == [[-1.5, -1.25, 0], [0, 0, -1.75]]
     favourite = torch.tensor([-9, -9, 0, -9, -9, -9, -9, 1.0])  # token 7 is the prompt too
-    assert generate(lambda _: favourite, Sampling(2, temperature=0, presence_penalty=2))[0].token_ids == [7, 2]
+    assert generate(lambda _: favourite, SamplingParams(2, temperature=0, presence_penalty=2))[0].token_ids == [7, 2]
 
 
 @pytest.mark.parametrize("penalty", [0.5, 1.2])
@@ -62,13 +64,13 @@ def test_the_repetition_penalty_is_that_of_transformers(penalty):
 def test_no_end_token_comes_before_min_tokens():
     eager, tokenizer = torch.tensor([0, 0, 9, 0, 0, 1.0, 0, 0]), SimpleNamespace(**vars(NO_TEXT) | {"end_ids": {2}})
     [[reply]] = run_together(
-        Scripted(lambda _: eager), Request([7], Sampling(9, temperature=0, min_tokens=3), tokenizer)
+        Scripted(lambda _: eager), Request([7], SamplingParams(9, temperature=0, min_tokens=3), tokenizer)
     )
     assert reply.token_ids == [5, 5, 5, 2]
 
 
 def test_a_vanishing_temperature_is_greedy():
-    assert generate(lambda _: torch.arange(8.0), Sampling(1, temperature=5e-324))[0].token_ids == [7]
+    assert generate(lambda _: torch.arange(8.0), SamplingParams(1, temperature=5e-324))[0].token_ids == [7]
 
 
 def test_finished_beats_cut_off_beats_empty_and_then_likelihood_decides():

@@ -8,7 +8,7 @@ from greenroom.engine import linear, weights
 
 @pytest.fixture(autouse=True)
 def as_on_a_gpu(monkeypatch):
-    monkeypatch.setattr(weights, "float_type", lambda device: torch.bfloat16)
+    monkeypatch.setattr(weights, "compute_dtype", lambda device: torch.bfloat16)
     monkeypatch.setattr(linear, "native", lambda tensor: tensor)
     monkeypatch.setattr(linear, "rounds_inputs", lambda scheme, device: False)
 
@@ -27,5 +27,5 @@ def test_a_fine_tune_that_is_stored_in_fp32_is_served_with_its_update():
 
 
 def test_an_adapter_is_sampled_with_its_update():
-    adapted = weights.AdaptedWeights(stored(q=BASE, k=BASE), {"k": (torch.ones(1, 64), torch.full((8, 1), 2e-5))})
+    adapted = weights.LoraWeights(stored(q=BASE, k=BASE), {"k": (torch.ones(1, 64), torch.full((8, 1), 2e-5))})
     torch.testing.assert_close(adapted.linear("q", "k")(ONES), torch.cat([0 * EXPECTED, EXPECTED], 1))

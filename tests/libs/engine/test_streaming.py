@@ -8,7 +8,7 @@ import torch
 from tokenizers.decoders import ByteFallback
 
 from greenroom.engine.detokenizer import Detokenizer
-from greenroom.engine.request import Request, Sampling
+from greenroom.engine.request import Request, SamplingParams
 from tests.support.engines import Scripted, run_together
 
 PIECES = [b"</s>", b"<|eot|>", b"Hi", b" Yo", b"u:", b" there", b"\n", b".", b"\xf0\x9f", b"\x99", b"\x82 Y", b"ou"]
@@ -20,7 +20,7 @@ TOKENIZER = SimpleNamespace(
 
 
 def stream(script, words=(), replies=1):
-    news, params = [], Sampling(len(script), replies, temperature=0, stopping_words=words)
+    news, params = [], SamplingParams(len(script), replies, temperature=0, stopping_words=words)
     model = Scripted(lambda step: torch.eye(len(PIECES))[script[step]])
     return run_together(model, Request([7], params, TOKENIZER, news.extend))[0], news
 

@@ -5,7 +5,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from greenroom.engine.loading import load_runner
-from greenroom.engine.request import Request, Sampling
+from greenroom.engine.request import Request, SamplingParams
 from greenroom.formats.checkpoint import inspect
 from greenroom.formats.families import QUANTIZABLE
 from greenroom.prompts import samples
@@ -57,6 +57,6 @@ def test_transformers_the_engine_and_the_receipt_agree(quantize, settings, tmp_p
     assert receipt.perplexity_change == pytest.approx(after / before - 1, abs=0.005)
 
     runner = Recording(load_runner(sorted(out.glob("*.safetensors")), "cpu", 2**20))
-    run_together(runner, Request(prompts[0][:40].tolist(), Sampling(1), Tokenizer(stored)))
+    run_together(runner, Request(prompts[0][:40].tolist(), SamplingParams(1), Tokenizer(stored)))
     served = runner.logits[0][1].log_softmax(-1)
     torch.testing.assert_close(served, loaded[39], atol=0.3 if profile == "int8" else 1e-3, rtol=0)

@@ -6,7 +6,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from greenroom.core.errors import BadInput, WrongState
-from greenroom.formats.checkpoint import content_of, inspect
+from greenroom.formats.checkpoint import content_hash, inspect
 from greenroom.kernels import reference
 from greenroom.kernels.scheme import FP8, INT4, INT8, Scheme
 from greenroom.quantizer import plan, shards
@@ -113,7 +113,7 @@ def test_a_folder_with_files_is_never_written_to(quantize, model):
 
 def test_the_key_is_the_content_wherever_it_lies(settings, tiny, tmp_path):
     def content(folder):
-        return content_of(plan.checked(open_source(str(folder), "", settings), "int8")[0])
+        return content_hash(plan.checked(open_source(str(folder), "", settings), "int8")[0])
 
     other = save_model(tmp_path / "other", seed=1, shard_size="60KB")
     assert content(tiny) == content(shutil.copytree(tiny, tmp_path / "copy")) != content(other)

@@ -11,7 +11,7 @@ from greenroom.core.names import is_job
 from greenroom.core.progress import unreported
 from greenroom.core.settings import Settings
 from greenroom.formats.checkpoint import Checkpoint
-from greenroom.formats.classifier import files_of, inspect_classifier, reward_faults
+from greenroom.formats.classifier import classifier_files, inspect_classifier, reward_faults
 from greenroom.prompts.spec import LIKELIHOOD, reward_of, reward_source
 from greenroom.rpc.server import Host
 from greenroom.rpc.status import translated
@@ -74,7 +74,7 @@ def _open(case: Case, settings: Settings, hub_token: str) -> Source | None:
 
 
 def _fetch(source: Source) -> tuple[list[Path], list[File]]:
-    paths = {name: source.fetch(name, unreported) for name in files_of(inspect_classifier(source))}
+    paths = {name: source.fetch(name, unreported) for name in classifier_files(inspect_classifier(source))}
     files = [file_of(name, path) for name, path in paths.items()]
     source.check_unchanged()
     return list(paths.values()), files

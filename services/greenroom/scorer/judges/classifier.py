@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import torch
 import transformers
 
-from greenroom.engine.hf_runner import pretrained
+from greenroom.engine.hf_runner import load_pretrained
 from greenroom.engine.rewards import log_odds
-from greenroom.engine.weights import float_type
+from greenroom.engine.weights import compute_dtype
 from greenroom.formats.checkpoint import Checkpoint
-from greenroom.formats.classifier import as_folder, labels_of, reach_of
+from greenroom.formats.classifier import as_folder, class_labels, max_positions
 from greenroom.prompts.reward_prompter import RewardPrompter
 from greenroom.prompts.tokenizer import Tokenizer
 from greenroom.scorer.judges.judge import Item
@@ -28,12 +28,12 @@ class ClassifierJudge:
     def __init__(self, checkpoint: Checkpoint, label: str, device: str, turn: Turn) -> None:
         kind, place = transformers.AutoModelForSequenceClassification, torch.device(device)
         with as_folder(checkpoint) as folder:
-            self._model = pretrained(kind, folder, float_type(place), place)
+            self._model = load_pretrained(kind, folder, compute_dtype(place), place)
             self._tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         self._tokenizer.truncation_side = "left"
-        labels = labels_of(checkpoint)
+        labels = class_labels(checkpoint)
         self._label, self._sign = labels.index(label.removeprefix("!")), -1 if label.startswith("!") else 1
-        self._window, self._turn, self._is_reward = min(MAX_WINDOW, reach_of(checkpoint)), turn, len(labels) == 1
+        self._window, self._turn, self._is_reward = min(MAX_WINDOW, max_positions(checkpoint)), turn, len(labels) == 1
         has_template = self._is_reward and self._tokenizer.chat_template and "tokenizer.json" in checkpoint.source.files
         self._prompter = RewardPrompter(Tokenizer(checkpoint.source)) if has_template else None
 

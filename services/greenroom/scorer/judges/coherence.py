@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import torch
 
 from greenroom.core.progress import unreported
-from greenroom.engine.loading import load_reader, log_probabilities
-from greenroom.engine.weights import RoundedWeights
+from greenroom.engine.loading import build_causal_lm, token_logprobs
+from greenroom.engine.weights import Int8Weights
 from greenroom.formats.checkpoint import Checkpoint
 from greenroom.prompts.tokenizer import Tokenizer
 from greenroom.scorer.judges.judge import Item
@@ -23,7 +23,7 @@ class Coherence:
 
     def __init__(self, checkpoint: Checkpoint, device: str, turn: Turn) -> None:
         shards = [checkpoint.source.fetch(shard, unreported) for shard in checkpoint.shards]
-        self._reader = load_reader(checkpoint.raw_config, RoundedWeights.of_files(shards, torch.device(device)))
+        self._reader = build_causal_lm(checkpoint.raw_config, Int8Weights.of_files(shards, torch.device(device)))
         self._tokenizer, self._device, self._turn = Tokenizer(checkpoint.source), device, turn
 
     def scores(self, items: Sequence[Item]) -> list[float]:
@@ -37,6 +37,6 @@ class Coherence:
             ids = torch.tensor(tokens[max(0, first - CONTEXT_TOKENS) : first + STEP], device=self._device)
             count = min(STEP, len(tokens) - first)
             with self._turn(), torch.inference_mode():
-                chances += log_probabilities(self._reader, ids, count).tolist()
+                chances += token_logprobs(self._reader, ids, count).tolist()
         marked = zip(chances, repeats(tokens)[len(context) :], strict=True)
         return math.exp(sum(min(chance, REPEAT) if is_repeat else chance for chance, is_repeat in marked) / len(reply))

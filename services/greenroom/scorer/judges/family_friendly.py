@@ -8,8 +8,8 @@ import torch
 import transformers
 from torch import Tensor
 
-from greenroom.engine.hf_quantized import round_products
-from greenroom.engine.hf_runner import pretrained
+from greenroom.engine.hf_quantized import quantize_linears
+from greenroom.engine.hf_runner import load_pretrained
 from greenroom.formats.checkpoint import Checkpoint
 from greenroom.formats.classifier import as_folder
 from greenroom.scorer.judges.judge import Item
@@ -24,8 +24,8 @@ HEAD = "family_friendly.json"
 class Features:
     def __init__(self, checkpoint: Checkpoint, device: str, turn: Turn) -> None:
         with as_folder(checkpoint) as folder:
-            self._model = round_products(
-                pretrained(transformers.AutoModel, folder, torch.float32, torch.device(device))
+            self._model = quantize_linears(
+                load_pretrained(transformers.AutoModel, folder, torch.float32, torch.device(device))
             )
             self._tokenizer, self._turn = transformers.AutoTokenizer.from_pretrained(folder), turn
 

@@ -9,7 +9,7 @@ from greenroom.core.progress import Report
 from greenroom.core.settings import Settings
 from greenroom.formats import footprint
 from greenroom.formats.checkpoint import Checkpoint, read_checkpoint
-from greenroom.formats.classifier import files_of, inspect_classifier, labels_of
+from greenroom.formats.classifier import class_labels, classifier_files, inspect_classifier
 from greenroom.scorer.judges.heuristics import MEASURES, Measure
 from greenroom.scorer.judges.judge import Judge
 from greenroom.stores.source import locate, open_source
@@ -55,7 +55,7 @@ def choose(name: str, settings: Settings, artifact: str = "") -> JudgeSpec:
         refuse(classifier.faults)
     except BadInput as error:
         raise BadInput.of(*all_of("judge", error.faults_or("model"))) from None
-    label, revision = _label(label, labels_of(classifier)), classifier.source.revision
+    label, revision = _label(label, class_labels(classifier)), classifier.source.revision
     return JudgeSpec(name, CLASSIFIER, f"{name} ({label} at {revision[:12]})", source, revision, label)
 
 
@@ -64,7 +64,7 @@ def download(choice: JudgeSpec, settings: Settings, report: Report) -> int:
     if choice.kind in (ENDPOINT, MEASURE):
         return 0
     checkpoint = checkpoint_of(choice, settings)
-    for name in files_of(checkpoint):
+    for name in classifier_files(checkpoint):
         checkpoint.source.fetch(name, report)
     return footprint.RUNTIME_BYTES + footprint.float_bytes(checkpoint, on_cpu=True)
 

@@ -12,11 +12,11 @@ from google.protobuf import json_format
 from greenroom.core.errors import BadInput, Fault, gathering, refuse
 from greenroom.core.formatting import byte_size, model_size
 from greenroom.core.io.validation import violations
-from greenroom.formats.checkpoint import Checkpoint, content_of
-from greenroom.formats.classifier import reach_of
+from greenroom.formats.checkpoint import Checkpoint, content_hash
+from greenroom.formats.classifier import max_positions
 from greenroom.formats.config import classifiers
 from greenroom.formats.families import QUANTIZABLE
-from greenroom.formats.profiles import made_with
+from greenroom.formats.profiles import detect_profile
 from greenroom.formats.recipe import parse_recipe
 from greenroom.prompts.tokenizer import Tokenizer
 from greenroom.stores.artifacts import artifact_prefix, read_artifact
@@ -58,7 +58,7 @@ def training(
     with gathering(faults, "model"):
         base = inputs.open(request.model, as_classifier=spec.method == REWARD)
         checkpoint, context = base.checkpoint, base.checkpoint.config.context
-        spec = with_defaults(request.spec, context and reach_of(checkpoint))
+        spec = with_defaults(request.spec, context and max_positions(checkpoint))
         faults += checkpoint.faults or base_faults(checkpoint, spec)
         tokenizer = Tokenizer(checkpoint.source)
     with gathering(faults, "data"):
@@ -66,7 +66,9 @@ def training(
         chosen, warnings = rows.for_method(read, spec.method) if spec.method in LEARNING_RATES else ([], [])
     refuse(faults)
 
-    spec.base_profile = made_with(checkpoint) if spec.lora_rank and made_with(checkpoint) else spec.base_profile
+    spec.base_profile = (
+        detect_profile(checkpoint) if spec.lora_rank and detect_profile(checkpoint) else spec.base_profile
+    )
     dataset = Dataset(
         name=Path(request.data.name).name or "data",
         rows=len(read),
@@ -86,7 +88,7 @@ def training(
     load = Load(checkpoint, int(made.costs.max()))
     refuse(violations(spec) + memory_faults(load, spec, machines, can_quantize(checkpoint)))
 
-    content = identity(spec), dataset.sha256, content_of(checkpoint), *encoder.variables.items()
+    content = identity(spec), dataset.sha256, content_hash(checkpoint), *encoder.variables.items()
     job_id = inputs.job_id(request.developer_uid, VERSION, *content)
     lineage = [*base.lineage, f"{dataset.name}@sha256:{dataset.sha256}"]
     job = records.new_job(job_id, spec.method, base.name, lineage, request.developer_uid)
@@ -110,7 +112,9 @@ def merge(request: CreateMergeJobRequest, inputs: Inputs, machine: Machine) -> C
     refuse(faults)
     planned = plan.plan(recipe, {name: model.checkpoint for name, model in models.items()})
     with ThreadPoolExecutor(4) as pool:
-        contents = dict(zip(models, pool.map(content_of, (model.checkpoint for model in models.values())), strict=True))
+        contents = dict(
+            zip(models, pool.map(content_hash, (model.checkpoint for model in models.values())), strict=True)
+        )
     job_id = inputs.job_id(request.developer_uid, VERSION, *planned.identity(contents))
     lineage = [*dict.fromkeys(entry for model in models.values() for entry in model.lineage)]
     job = records.new_job(job_id, recipe.merge_method, models[planned.lead].name, lineage, request.developer_uid)
@@ -135,7 +139,7 @@ def _rows(data: DataFile, inputs: Inputs, scratch: Path) -> list[rows.Row]:
 
 def base_faults(checkpoint: Checkpoint, spec: TrainSpec) -> Iterator[Fault]:
     config = checkpoint.config
-    if config.quantization_config and not (made_with(checkpoint) and can_quantize(checkpoint)):
+    if config.quantization_config and not (detect_profile(checkpoint) and can_quantize(checkpoint)):
         yield Fault("model", "it is quantized in a way that cannot be trained; use the weights that it was made from")
     if spec.base_profile != "none" and not can_quantize(checkpoint):
         yield Fault("base_profile", f"{config.architecture} cannot be trained over quantized weights; use none")
@@ -145,8 +149,8 @@ def base_faults(checkpoint: Checkpoint, spec: TrainSpec) -> Iterator[Fault]:
         )
     if spec.method == REWARD and config.model_type not in classifiers():
         yield Fault("method", f"transformers has no reward model for {config.architecture}")
-    if config.context and spec.max_length > reach_of(checkpoint):
-        yield Fault("max_length", f"{spec.max_length} is more than the model's context of {reach_of(checkpoint)}")
+    if config.context and spec.max_length > max_positions(checkpoint):
+        yield Fault("max_length", f"{spec.max_length} is more than the model's context of {max_positions(checkpoint)}")
 
 
 def can_quantize(checkpoint: Checkpoint) -> bool:

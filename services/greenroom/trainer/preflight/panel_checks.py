@@ -13,7 +13,7 @@ from greenroom.core.formatting import model_size
 from greenroom.core.io.proto_json import given
 from greenroom.core.io.validation import violations
 from greenroom.core.names import fingerprint
-from greenroom.formats.checkpoint import Checkpoint, content_of
+from greenroom.formats.checkpoint import Checkpoint, content_hash
 from greenroom.formats.families import QUANTIZABLE
 from greenroom.prompts import samples
 from greenroom.prompts import spec as generation
@@ -81,7 +81,7 @@ def check(
     state.held_out_samples, state.seed = spec.held_out_samples, spec.training.seed
     state.MergeFrom(PanelState(formatter=formatter, chat_template_kwargs=variables))
     state.judges.extend(PanelSpec.Objective(name=n, judge=judge.title) for n, judge in zip(names, facts, strict=True))
-    shared = content_of(checkpoint), texts, state.SerializeToString(deterministic=True)
+    shared = content_hash(checkpoint), texts, state.SerializeToString(deterministic=True)
     panel = inputs.job_id(request.developer_uid, VERSION, *shared)
     state.asked_judges.extend(objective.judge or objective.name for objective in spec.objectives)
 

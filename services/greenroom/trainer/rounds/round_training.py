@@ -13,10 +13,10 @@ from greenroom.trainer.data.encoding import Tokens
 from greenroom.trainer.data.examples import Examples
 from greenroom.trainer.job_context import JobContext
 from greenroom.trainer.preflight.specs import DPO, HTMNPO, SIMPO, steps_of
-from greenroom.trainer.training.base_model import Base
-from greenroom.trainer.training.distributed import Ranks
-from greenroom.trainer.training.loop import Loop
-from greenroom.trainer.training.run import made
+from greenroom.trainer.training.base_model import BaseModel
+from greenroom.trainer.training.distributed import ProcessGroup
+from greenroom.trainer.training.loop import TrainingLoop
+from greenroom.trainer.training.run import upload_result
 from greenroom.trainer.training.train_state import TrainState
 from greenroom.v1.job_pb2 import TrainSpec
 from greenroom.v1.trainer_pb2 import News
@@ -32,10 +32,15 @@ class TrainingPair(NamedTuple):
 
 
 def train(
-    context: JobContext, base: Base, number: int, pairs_to_train: list[TrainingPair], start: Path | None, folder: Path
+    context: JobContext,
+    base: BaseModel,
+    number: int,
+    pairs_to_train: list[TrainingPair],
+    start: Path | None,
+    folder: Path,
 ) -> float | None:
     """Goes on from the last round's weights, with a new optimizer. Returns the mean loss, if there were any pairs."""
-    spec, ranks, losses = TrainSpec(), Ranks(0, 1, torch.device(context.process.device)), list[float]()
+    spec, ranks, losses = TrainSpec(), ProcessGroup(0, 1, torch.device(context.process.device)), list[float]()
     spec.CopyFrom(context.order.job.spec)
     spec.max_steps = steps_of(spec, len(pairs_to_train))
     spec.checkpoint_every = spec.max_steps + 1
@@ -48,14 +53,14 @@ def train(
 
     def read(state: TrainState) -> Tensor:
         assert examples
-        return Loop(state, examples, spec, ranks, context.turn).read_pairs(unreported)
+        return TrainingLoop(state, examples, spec, ranks, context.turn).pair_logprobs(unreported)
 
     # For `dpo` and `htmnpo`, what a round is measured against is the model that it starts from.
     needs_base = examples and start and spec.method not in (SIMPO, DPO, HTMNPO)
     reference = read(TrainState(base, spec, ranks)) if needs_base else None
     state = TrainState(base, spec, ranks, start)
     if examples:
-        loop = Loop(state, examples, spec, ranks, context.turn)
+        loop = TrainingLoop(state, examples, spec, ranks, context.turn)
         loop.opponent = loop.opponent if spec.method == SIMPO else read(state)
         loop.reference = loop.opponent if reference is None else reference
         loop.targets = torch.tensor([pair.target for pair in pairs_to_train])
@@ -66,13 +71,13 @@ def train(
     return statistics.mean(losses) if losses else None
 
 
-def result(context: JobContext, base: Base, best: Path | None) -> News.Made:
-    state = TrainState(base, context.order.job.spec, Ranks(0, 1, torch.device(context.process.device)), best)
+def result(context: JobContext, base: BaseModel, best: Path | None) -> News.Made:
+    state = TrainState(base, context.order.job.spec, ProcessGroup(0, 1, torch.device(context.process.device)), best)
     weights, adapter = state.weights(), context.scratch / "adapter" if context.order.job.spec.lora_rank else None
     if adapter:
         state.save_weights(adapter, weights)
     del state
-    return made(context, base, weights, adapter)
+    return upload_result(context, base, weights, adapter)
 
 
 def _sequence(prompt: list[int], reply: list[int]) -> Tokens:

@@ -21,8 +21,8 @@ from greenroom.trainer.rounds import round_training
 from greenroom.trainer.rounds.judging import judge
 from greenroom.trainer.rounds.phases import Phases
 from greenroom.trainer.rounds.sampler import Reply, Sampler
-from greenroom.trainer.training.base_model import Base
-from greenroom.trainer.training.run import base_of, explained
+from greenroom.trainer.training.base_model import BaseModel
+from greenroom.trainer.training.run import open_base, translate_torch_errors
 from greenroom.v1.generation_pb2 import GenerationParams
 from greenroom.v1.panel_pb2 import PanelSpec, Round
 from greenroom.v1.trainer_pb2 import News
@@ -33,8 +33,8 @@ Replies = list[list[Reply]]
 
 def run_chain(context: JobContext) -> None:
     torch.set_num_threads(context.order.job.threads)
-    with explained():
-        (base := base_of(context)).lay_out(context.report)
+    with translate_torch_errors():
+        (base := open_base(context)).materialize(context.report)
         chain = Chain(context, base)
         if not context.order.chain.num_rounds:
             chain.measure_base()
@@ -42,14 +42,14 @@ def run_chain(context: JobContext) -> None:
             return
         rounds = [*context.order.chain.rounds]
         rounds += map(chain.play, range(len(rounds) + 1, context.order.chain.num_rounds + 1))
-        base.lay_out(context.report)  # again, since a download may have been collected meanwhile
+        base.materialize(context.report)  # again, since a download may have been collected meanwhile
         context.send(
             News(result=round_training.result(context, base, chain.model_after(max(rounds, key=rank_key).round)))
         )
 
 
 class Chain:
-    def __init__(self, context: JobContext, base: Base) -> None:
+    def __init__(self, context: JobContext, base: BaseModel) -> None:
         self._context, self._base, self._panel = context, base, context.panel.panel
         self._phases, self._base_phases = Phases(context, context.order), Phases(context, context.panel)
         texts = PanelSpec.FromString((context.fetch(context.panel.examples) / PROMPTS_FILE).read_bytes())

@@ -9,16 +9,16 @@ import torch
 from safetensors.torch import load_file
 
 from greenroom.core.io.proto_json import to_document
-from greenroom.engine.engine import CHUNK_TOKENS, complete
-from greenroom.engine.loading import load_reader, log_probabilities, runner_of
-from greenroom.engine.request import Request, Sampling
-from greenroom.engine.weights import AdaptedWeights, RoundedWeights
+from greenroom.engine.engine import CHUNK_TOKENS, generate_batch
+from greenroom.engine.loading import build_causal_lm, build_runner, token_logprobs
+from greenroom.engine.request import Request, SamplingParams
+from greenroom.engine.weights import Int8Weights, LoraWeights
 from greenroom.formats.adapter import merge_plan
 from greenroom.formats.checkpoint import ADAPTER_WEIGHTS, CONFIG
 from greenroom.formats.tensors import Tensor
 from greenroom.prompts.tokenizer import Tokenizer
 from greenroom.stores.source import ADAPTER_CONFIG
-from greenroom.trainer.training.base_model import Base
+from greenroom.trainer.training.base_model import BaseModel
 from greenroom.v1.generation_pb2 import GenerationParams
 from greenroom.workers.device_lock import Turn
 
@@ -32,7 +32,7 @@ class Reply(NamedTuple):
 
 
 class Sampler:
-    def __init__(self, base: Base, trained: Path | None, device: str, turn: Turn) -> None:
+    def __init__(self, base: BaseModel, trained: Path | None, device: str, turn: Turn) -> None:
         self._config, self._turn = json.loads((base.folder / CONFIG).read_bytes()), turn
         self._tokenizer, self._weights = (
             Tokenizer(base.checkpoint.source),
@@ -45,30 +45,30 @@ class Sampler:
         """In fixed batches and with no prefix cache, so that the same call always rounds the same way."""
         values, size = to_document(params), max(1, REPLIES_AT_ONCE // params.best_of)
         with torch.no_grad():
-            runner = runner_of(self._config, self._weights, cache_bytes)
+            runner = build_runner(self._config, self._weights, cache_bytes)
         for first in range(0, len(prompts), size):
             requests = [
-                Request(prompt, Sampling.of(**values, seed=seed), self._tokenizer, uses_cache=False)
+                Request(prompt, SamplingParams.of(**values, seed=seed), self._tokenizer, uses_cache=False)
                 for prompt, seed in zip(prompts[first : first + size], seeds[first:], strict=False)
             ]
             with self._turn(), torch.no_grad():
-                batch = complete(runner, requests, CHUNK_TOKENS[self._weights.device.type])
+                batch = generate_batch(runner, requests, CHUNK_TOKENS[self._weights.device.type])
             yield from ([Reply(s.text.strip(), s.token_ids, s.log_probability) for s in own] for own in batch)
 
-    def log_probabilities(self, prompts: Sequence[list[int]], replies: Sequence[list[Reply]]) -> Iterator[float]:
-        reader = load_reader(self._config, self._weights)
+    def token_logprobs(self, prompts: Sequence[list[int]], replies: Sequence[list[Reply]]) -> Iterator[float]:
+        reader = build_causal_lm(self._config, self._weights)
         for prompt, own in zip(prompts, replies, strict=True):
             for reply in own:
                 ids, count = torch.tensor(prompt + reply.token_ids, device=self._weights.device), len(reply.token_ids)
                 with self._turn(), torch.no_grad():
-                    chances = log_probabilities(reader, ids, count)
+                    chances = token_logprobs(reader, ids, count)
                 yield float(chances.sum())
 
 
-def _weights(base: Base, trained: Path | None, device: torch.device) -> RoundedWeights:
+def _weights(base: BaseModel, trained: Path | None, device: torch.device) -> Int8Weights:
     is_adapter = trained is not None and (trained / ADAPTER_CONFIG).exists()
     folder = trained if trained and not is_adapter else base.folder
-    stored = RoundedWeights.of_files([*folder.glob("*.safetensors")], device)
+    stored = Int8Weights.of_files([*folder.glob("*.safetensors")], device)
     if not (trained and is_adapter):
         return stored
     parts = load_file(trained / ADAPTER_WEIGHTS, str(device))
@@ -76,4 +76,4 @@ def _weights(base: Base, trained: Path | None, device: torch.device) -> RoundedW
     described = [Tensor(name, "F32", tuple(part.shape)) for name, part in parts.items()]
     deltas = merge_plan(json.loads((trained / ADAPTER_CONFIG).read_bytes()), described, matrices).deltas
     factors = {name.removesuffix(".weight"): (parts[d.a.name], d.scale * parts[d.b.name]) for name, d in deltas.items()}
-    return AdaptedWeights(stored, factors)
+    return LoraWeights(stored, factors)

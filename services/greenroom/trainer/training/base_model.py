@@ -8,7 +8,7 @@ import torch
 
 from greenroom.core.progress import Report, unreported
 from greenroom.engine.linear import Quantized
-from greenroom.engine.weights import TYPES, Weights
+from greenroom.engine.weights import TORCH_DTYPES, Weights
 from greenroom.formats.checkpoint import Checkpoint
 from greenroom.formats.classifier import link_files
 from greenroom.formats.profiles import PROFILES
@@ -21,7 +21,7 @@ from greenroom.trainer.training.models import Quantize
 from greenroom.v1.job_pb2 import TrainSpec
 
 
-class Base(NamedTuple):
+class BaseModel(NamedTuple):
     name: str
     checkpoint: Checkpoint
     folder: Path
@@ -29,9 +29,9 @@ class Base(NamedTuple):
 
     @property
     def dtype(self) -> torch.dtype:
-        return TYPES[self.checkpoint.dtype]
+        return TORCH_DTYPES[self.checkpoint.dtype]
 
-    def lay_out(self, report: Report) -> None:
+    def materialize(self, report: Report) -> None:
         """Fills the folder with links; or with new files, if there is an adapter to merge or codes to expand."""
         checkpoint, source = self.checkpoint, self.checkpoint.source
         self.folder.mkdir(parents=True, exist_ok=True)

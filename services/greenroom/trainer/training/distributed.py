@@ -13,7 +13,7 @@ T = TypeVar("T")
 PATIENCE = datetime.timedelta(days=1)  # the others wait while one is paused, downloads or saves
 
 
-class Ranks:
+class ProcessGroup:
     def __init__(self, index: int, count: int, device: torch.device, rendezvous: str = "") -> None:
         self.index, self.count, self.device = index, count, device
         self.is_first = index == 0

@@ -14,7 +14,7 @@ from greenroom.core.progress import Report
 from greenroom.trainer.data.examples import Batches, Examples, micro_batches
 from greenroom.trainer.preflight.specs import REWARD, SFT
 from greenroom.trainer.training import losses
-from greenroom.trainer.training.distributed import Ranks
+from greenroom.trainer.training.distributed import ProcessGroup
 from greenroom.trainer.training.logprobs import Reading
 from greenroom.trainer.training.lr_schedule import learning_rate
 from greenroom.trainer.training.packing import Pack
@@ -29,13 +29,13 @@ MOST_RISE, MOST_CHOSEN_RISE = 1.0, 3.0
 WRECKED_RISE, WRECKED_STEPS = 5.0, 3
 
 
-class Loop:
+class TrainingLoop:
     def __init__(
         self,
         learner: TrainState,
         examples: Examples,
         spec: TrainSpec,
-        ranks: Ranks,
+        ranks: ProcessGroup,
         turn: Turn = contextlib.nullcontext,
     ) -> None:
         self._learner, self._examples, self._spec, self._ranks, self._turn = learner, examples, spec, ranks, turn
@@ -87,7 +87,7 @@ class Loop:
             return f"the loss of the chosen replies' tokens went from {first.chosen_loss:.2f} to {chosen_loss:.2f}"
         return ""
 
-    def read_pairs(self, report: Report) -> Tensor:
+    def pair_logprobs(self, report: Report) -> Tensor:
         """Their log-probabilities under the model as it stands. In the steps' own pieces, so that it rounds alike."""
         batches = [self._batches[step] for step in range(min(self._spec.max_steps, self._batches.per_epoch))]
         sums = torch.zeros_like(self.reference, device=self._ranks.device)

@@ -13,7 +13,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from transformers.pytorch_utils import Conv1D
 
 from greenroom.core.errors import BadInput, Fault
-from greenroom.engine.hf_quantized import attention_for
+from greenroom.engine.hf_quantized import attn_implementation
 from greenroom.engine.linear import Quantized
 from greenroom.formats.checkpoint import ADAPTER_WEIGHTS
 from greenroom.formats.families import QUANTIZABLE
@@ -44,7 +44,7 @@ def load(folder: Path, spec: TrainSpec, dtype: torch.dtype) -> Any:
         folder,
         config=config,
         dtype=dtype,
-        attn_implementation=PACKED if config.model_type in QUANTIZABLE else attention_for(config),
+        attn_implementation=PACKED if config.model_type in QUANTIZABLE else attn_implementation(config),
         use_safetensors=True,
         ignore_mismatched_sizes=is_reward,
         output_loading_info=True,

@@ -12,14 +12,16 @@ from greenroom.core.errors import WrongState
 from greenroom.core.progress import unreported
 from greenroom.trainer.model_writer import copy_tokenizer
 from greenroom.trainer.training import models
-from greenroom.trainer.training.base_model import Base
+from greenroom.trainer.training.base_model import BaseModel
 from greenroom.v1.job_pb2 import TrainSpec
 
 TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 MOST_LOST = 0.5
 
 
-def write_output(folder: Path, base: Base, spec: TrainSpec, weights: dict[str, Tensor], adapter: Path | None) -> str:
+def write_output(
+    folder: Path, base: BaseModel, spec: TrainSpec, weights: dict[str, Tensor], adapter: Path | None
+) -> str:
     """Returns a note if the result is wider than its base."""
     if broken := next((name for name, tensor in weights.items() if not tensor.isfinite().all()), None):
         raise WrongState(f"the last step left NaN or infinity in {broken}; lower the learning_rate")

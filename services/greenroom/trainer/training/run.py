@@ -15,9 +15,9 @@ from greenroom.trainer.job_context import JobContext
 from greenroom.trainer.preflight.inputs import describe
 from greenroom.trainer.preflight.memory import OUT_OF_MEMORY
 from greenroom.trainer.preflight.specs import NEED_REFERENCE, REWARD
-from greenroom.trainer.training.base_model import Base
-from greenroom.trainer.training.distributed import Ranks
-from greenroom.trainer.training.loop import Loop
+from greenroom.trainer.training.base_model import BaseModel
+from greenroom.trainer.training.distributed import ProcessGroup
+from greenroom.trainer.training.loop import TrainingLoop
 from greenroom.trainer.training.output import write_output
 from greenroom.trainer.training.train_state import TrainState
 from greenroom.v1.trainer_pb2 import News, Order
@@ -28,13 +28,13 @@ REFERENCE = "reference.safetensors"
 def train(shift: JobContext) -> None:
     order, spec, process = shift.order, shift.order.job.spec, shift.process
     torch.set_num_threads(max(1, order.job.threads // process.ranks))
-    with explained():
-        ranks = Ranks(process.rank, process.ranks, torch.device(process.device), process.rendezvous)
+    with translate_torch_errors():
+        ranks = ProcessGroup(process.rank, process.ranks, torch.device(process.device), process.rendezvous)
         with shift.span("load"):
             base, saved, examples = _fetch(shift, ranks)
             shift.report("loading the model", 0, 0)
             learner = TrainState(base, spec, ranks, saved)
-        loop = Loop(learner, examples, spec, ranks, shift.turn)
+        loop = TrainingLoop(learner, examples, spec, ranks, shift.turn)
         if spec.method in NEED_REFERENCE:
             _provide_reference(shift, loop, ranks)
         with shift.span("steps"):
@@ -54,28 +54,30 @@ def train(shift: JobContext) -> None:
                 if adapter:
                     learner.save_weights(adapter, weights)
                 del learner, loop
-                result = made(shift, base, weights, adapter)
+                result = upload_result(shift, base, weights, adapter)
             shift.send(News(result=result))
         ranks.from_first(None)
 
 
-def base_of(shift: JobContext) -> Base:
+def open_base(shift: JobContext) -> BaseModel:
     model = shift.order.inputs[0]
     checkpoint = describe(shift.open(model), shift.order.job.spec.method == REWARD)
-    return Base(model.name, checkpoint, shift.scratch / "base", shift.process.settings.shard_bytes)
+    return BaseModel(model.name, checkpoint, shift.scratch / "base", shift.process.settings.shard_bytes)
 
 
-def made(shift: JobContext, base: Base, weights: dict[str, torch.Tensor], adapter: Path | None) -> News.Made:
-    base.lay_out(shift.report)  # again, since a download may have been collected meanwhile
+def upload_result(
+    shift: JobContext, base: BaseModel, weights: dict[str, torch.Tensor], adapter: Path | None
+) -> News.Made:
+    base.materialize(shift.report)  # again, since a download may have been collected meanwhile
     if note := write_output(shift.scratch / "model", base, shift.order.job.spec, weights, adapter):
         shift.send(News(note=note))
     return News.Made(model=shift.draft(shift.scratch / "model"), adapter=shift.draft(adapter) if adapter else None)
 
 
-def _fetch(shift: JobContext, ranks: Ranks) -> tuple[Base, Path | None, Examples]:
-    base, folders = base_of(shift), None
+def _fetch(shift: JobContext, ranks: ProcessGroup) -> tuple[BaseModel, Path | None, Examples]:
+    base, folders = open_base(shift), None
     if ranks.is_first:
-        base.lay_out(shift.report)
+        base.materialize(shift.report)
         folders = _last_checkpoint(shift), shift.fetch(shift.order.examples)
     saved, examples = ranks.from_first(folders) or (None, Path())
     return base, saved, Examples.load(examples)
@@ -93,19 +95,19 @@ def _last_checkpoint(shift: JobContext) -> Path | None:
     return None
 
 
-def _provide_reference(shift: JobContext, loop: Loop, ranks: Ranks) -> None:
+def _provide_reference(shift: JobContext, loop: TrainingLoop, ranks: ProcessGroup) -> None:
     if digest := shift.order.reference:
         loop.reference = load_file(local_copy(digest, shift.process.settings) / REFERENCE)["sums"]
         return
     with shift.span("reference"):
-        loop.reference = loop.read_pairs(shift.report)
+        loop.reference = loop.pair_logprobs(shift.report)
     if ranks.is_first:
         (folder := shift.scratch / "reference").mkdir()
         save_file({"sums": loop.reference}, folder / REFERENCE)
         shift.send(News(reference=shift.draft(folder)))
 
 
-def _save(shift: JobContext, learner: TrainState, ranks: Ranks, place: dict[str, object]) -> None:
+def _save(shift: JobContext, learner: TrainState, ranks: ProcessGroup, place: dict[str, object]) -> None:
     with shift.span("checkpoint"):
         learner.save(folder := shift.scratch / "checkpoint", place)
         if ranks.is_first:
@@ -113,7 +115,7 @@ def _save(shift: JobContext, learner: TrainState, ranks: Ranks, place: dict[str,
 
 
 @contextlib.contextmanager
-def explained() -> Iterator[None]:
+def translate_torch_errors() -> Iterator[None]:
     try:
         yield
     except (RuntimeError, MemoryError) as error:

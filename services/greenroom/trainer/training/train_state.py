@@ -15,8 +15,8 @@ from greenroom.formats.checkpoint import OPTIMIZER
 from greenroom.trainer.model_writer import copy_tokenizer
 from greenroom.trainer.preflight.specs import REWARD
 from greenroom.trainer.training import models
-from greenroom.trainer.training.base_model import Base
-from greenroom.trainer.training.distributed import Ranks, placed_like, whole
+from greenroom.trainer.training.base_model import BaseModel
+from greenroom.trainer.training.distributed import ProcessGroup, placed_like, whole
 from greenroom.trainer.training.logprobs import Reader, Reading
 from greenroom.trainer.training.onednn_linear import is_onednn_faster, use_onednn
 from greenroom.trainer.training.packing import Pack
@@ -27,7 +27,7 @@ FORMAT_VERSION = 1
 
 
 class TrainState:
-    def __init__(self, base: Base, spec: TrainSpec, ranks: Ranks, saved: Path | None = None) -> None:
+    def __init__(self, base: BaseModel, spec: TrainSpec, ranks: ProcessGroup, saved: Path | None = None) -> None:
         self._spec, self._ranks, dtype = spec, ranks, product_type(spec, ranks.device)
         is_sharded, quantize = ranks.count > 1 and spec.parallelism == "fsdp", base.quantizer(spec, ranks.device)
         with ranks.one_at_a_time(is_sharded):  # or the host would hold every rank's whole copy

@@ -159,7 +159,7 @@ def test_a_nan_stops_the_run_and_no_checkpoint_holds_it(tiny, settings):
 
 
 def test_running_out_of_memory_says_what_to_change():
-    with pytest.raises(Exhausted, match="micro_batch_tokens"), run.explained():
+    with pytest.raises(Exhausted, match="micro_batch_tokens"), run.translate_torch_errors():
         torch.empty(2**60, dtype=torch.uint8)
 
 
