@@ -9,8 +9,8 @@ from greenroom.storage import drafts
 from greenroom.stores import artifacts
 from greenroom.stores.store import open_store
 from greenroom.trainer.data.examples import Examples
+from greenroom.trainer.inputs import Inputs
 from greenroom.trainer.preflight import checks
-from greenroom.trainer.preflight.inputs import Inputs
 from greenroom.trainer.training.base_model import BaseModel
 from greenroom.trainer.training.distributed import ProcessGroup
 from greenroom.trainer.training.loop import TrainingLoop

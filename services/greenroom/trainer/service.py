@@ -20,16 +20,16 @@ from greenroom.rpc.status import translated
 from greenroom.stores.store import open_store
 from greenroom.trainer.agent.agent import Agent
 from greenroom.trainer.agent.reporter import TrainerClient
+from greenroom.trainer.inputs import Inputs
 from greenroom.trainer.jobs.leases import Leases
 from greenroom.trainer.jobs.lifecycle import JobLifecycle
-from greenroom.trainer.jobs.panel_lifecycle import PanelLifecycle
 from greenroom.trainer.jobs.placement import described
 from greenroom.trainer.jobs.records import is_active
 from greenroom.trainer.jobs.repository import JobRepository
 from greenroom.trainer.jobs.worker_registry import WorkerRegistry
+from greenroom.trainer.panels.lifecycle import PanelLifecycle
 from greenroom.trainer.preflight import checks
-from greenroom.trainer.preflight import panel_checks as panel_preflight
-from greenroom.trainer.preflight.inputs import Inputs
+from greenroom.trainer.preflight import panel as panel_preflight
 from greenroom.trainer.preflight.memory import Machine
 from greenroom.v1 import job_pb2 as jobs
 from greenroom.v1 import panel_pb2 as panels

@@ -15,7 +15,7 @@ from greenroom.prompts.script import Line, Script
 from greenroom.prompts.tokenizer import Tokenizer
 from greenroom.prompts.window import MAX_CHARACTERS_PER_TOKEN, fit
 from greenroom.trainer.data.rows import ASSISTANT, SYSTEM, USER, Messages, Row
-from greenroom.trainer.preflight.specs import REWARD
+from greenroom.trainer.specs import REWARD
 from greenroom.v1.generation_pb2 import Conversation, Turn
 from greenroom.v1.job_pb2 import TrainSpec
 

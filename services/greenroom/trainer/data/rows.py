@@ -14,7 +14,7 @@ from greenroom.core.errors import BadInput, Fault
 from greenroom.core.io.tabular import ABOVE, Cells, read_rows
 from greenroom.core.sequences import common_start
 from greenroom.prompts.reasoning import opened_by
-from greenroom.trainer.preflight.specs import REWARD, SFT
+from greenroom.trainer.specs import REWARD, SFT
 
 SYSTEM, USER, ASSISTANT = "system", "user", "assistant"
 CONTEXT = "assistant, of weight 0"  # a turn that the model reads, and does not learn

@@ -12,9 +12,9 @@ from greenroom.core.names import root_span_id
 from greenroom.rpc.server import Host
 from greenroom.stores.artifacts import draft_of
 from greenroom.trainer.jobs.artifacts import LASTING, WORKING, JobArtifacts
+from greenroom.trainer.jobs.kinds import chain_fault_policy as fault_policy
 from greenroom.trainer.jobs.records import change_status, is_active, require, stage_of
 from greenroom.trainer.jobs.repository import Change, JobRepository
-from greenroom.trainer.panels import fault_policy
 from greenroom.trainer.preflight.checks import CheckedJob
 from greenroom.v1.job_pb2 import Job
 from greenroom.v1.submission_pb2 import Event

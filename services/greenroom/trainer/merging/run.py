@@ -13,11 +13,11 @@ from greenroom.formats.reading import Reading
 from greenroom.formats.recipe import parse_recipe
 from greenroom.formats.tensors import FLOATS, Tensor
 from greenroom.kernels.cpu.floats import Array, all_finite
+from greenroom.trainer.inputs import describe
 from greenroom.trainer.job_context import JobContext
 from greenroom.trainer.merging.plan import Backend, Plan, plan
 from greenroom.trainer.merging.tensor_merge import blend
 from greenroom.trainer.model_writer import write_model
-from greenroom.trainer.preflight.inputs import describe
 from greenroom.v1.trainer_pb2 import News
 
 

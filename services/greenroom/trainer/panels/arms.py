@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from greenroom.core.errors import BadInput
-from greenroom.trainer.preflight.specs import pair_losses
+from greenroom.trainer.specs import pair_losses
 
 Array = NDArray[np.float64]
 FLOOR, SOFTNESS = 0.02, 0.25

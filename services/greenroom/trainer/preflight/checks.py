@@ -23,12 +23,12 @@ from greenroom.stores.artifacts import artifact_prefix, read_artifact
 from greenroom.stores.store import open_store
 from greenroom.trainer.data import examples, rows
 from greenroom.trainer.data.encoding import Encoder
+from greenroom.trainer.inputs import Inputs, Model
 from greenroom.trainer.jobs import records
 from greenroom.trainer.jobs.placement import devices_for
 from greenroom.trainer.merging import plan
-from greenroom.trainer.preflight.inputs import Inputs, Model
 from greenroom.trainer.preflight.memory import Load, Machine, memory_faults
-from greenroom.trainer.preflight.specs import (
+from greenroom.trainer.specs import (
     LEARNING_RATES,
     REWARD,
     default_interval,

@@ -11,11 +11,10 @@ from greenroom.formats.families import QUANTIZABLE
 from greenroom.formats.footprint import float_bytes, sampling_cache_bytes
 from greenroom.formats.layout import LAYER
 from greenroom.trainer.jobs.placement import devices_for
-from greenroom.trainer.preflight.specs import REWARD
+from greenroom.trainer.specs import LOGITS_AT_ONCE, REWARD
 from greenroom.v1.job_pb2 import Job, TrainSpec, Worker
 
 RUNTIME_BYTES = {"cpu": 700 * MIB, "cuda": 1536 * MIB}
-LOGITS_AT_ONCE = 2**24
 QUANTIZED_BYTES = {"int8": 1.0, "fp8": 1.0, "int4": 0.57}
 TRAINED_BYTES = 16  # a weight, its gradient and Adam's two means, in fp32
 SHORTEST_LENGTH = 128

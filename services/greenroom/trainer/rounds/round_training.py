@@ -12,7 +12,7 @@ from greenroom.core.progress import unreported
 from greenroom.trainer.data.encoding import Tokens
 from greenroom.trainer.data.examples import Examples
 from greenroom.trainer.job_context import JobContext
-from greenroom.trainer.preflight.specs import DPO, HTMNPO, SIMPO, steps_of
+from greenroom.trainer.specs import DPO, HTMNPO, SIMPO, steps_of
 from greenroom.trainer.training.base_model import BaseModel
 from greenroom.trainer.training.distributed import ProcessGroup
 from greenroom.trainer.training.loop import TrainingLoop

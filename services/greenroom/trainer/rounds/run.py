@@ -16,7 +16,7 @@ from greenroom.trainer.job_context import JobContext
 from greenroom.trainer.panels import scores
 from greenroom.trainer.panels.arms import Array, aim_of
 from greenroom.trainer.panels.report import rank_key
-from greenroom.trainer.preflight.panel_checks import PROMPTS_FILE
+from greenroom.trainer.preflight.panel import PROMPTS_FILE
 from greenroom.trainer.rounds import round_training
 from greenroom.trainer.rounds.judging import judge
 from greenroom.trainer.rounds.phases import Phases

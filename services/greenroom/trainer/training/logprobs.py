@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from greenroom.engine.attention import capped
-from greenroom.trainer.preflight.memory import LOGITS_AT_ONCE
+from greenroom.trainer.specs import LOGITS_AT_ONCE
 from greenroom.trainer.training.packing import Pack
 
 PACKED = "packed"  # the name of our attention

@@ -12,7 +12,7 @@ from torch import Tensor
 from greenroom.core.errors import WrongState
 from greenroom.core.progress import Report
 from greenroom.trainer.data.examples import Batches, Examples, micro_batches
-from greenroom.trainer.preflight.specs import REWARD, SFT
+from greenroom.trainer.specs import REWARD, SFT
 from greenroom.trainer.training import losses
 from greenroom.trainer.training.distributed import ProcessGroup
 from greenroom.trainer.training.logprobs import Reading

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from greenroom.trainer.preflight.specs import ADDED_LOSSES, DPO, HTMNPO, IPO, MNPO, REWARD, SIMPO
+from greenroom.trainer.specs import ADDED_LOSSES, DPO, HTMNPO, IPO, MNPO, REWARD, SIMPO
 from greenroom.v1.job_pb2 import TrainSpec
 
 

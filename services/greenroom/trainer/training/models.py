@@ -17,7 +17,7 @@ from greenroom.engine.hf_quantized import attn_implementation
 from greenroom.engine.linear import Quantized
 from greenroom.formats.checkpoint import ADAPTER_WEIGHTS
 from greenroom.formats.families import QUANTIZABLE
-from greenroom.trainer.preflight.specs import REWARD, SFT
+from greenroom.trainer.specs import REWARD, SFT
 from greenroom.trainer.training import packing
 from greenroom.trainer.training.logprobs import PACKED
 from greenroom.trainer.training.quantized_linear import QuantizedLinear

@@ -11,10 +11,10 @@ from safetensors.torch import load_file, save_file
 from greenroom.core.errors import Damaged, Exhausted, NotFound, Unavailable
 from greenroom.stores.artifacts import local_copy
 from greenroom.trainer.data.examples import Examples
+from greenroom.trainer.inputs import describe
 from greenroom.trainer.job_context import JobContext
-from greenroom.trainer.preflight.inputs import describe
 from greenroom.trainer.preflight.memory import OUT_OF_MEMORY
-from greenroom.trainer.preflight.specs import NEED_REFERENCE, REWARD
+from greenroom.trainer.specs import NEED_REFERENCE, REWARD
 from greenroom.trainer.training.base_model import BaseModel
 from greenroom.trainer.training.distributed import ProcessGroup
 from greenroom.trainer.training.loop import TrainingLoop

@@ -13,7 +13,7 @@ from torch import Tensor
 from greenroom.core.progress import unreported
 from greenroom.formats.checkpoint import OPTIMIZER
 from greenroom.trainer.model_writer import copy_tokenizer
-from greenroom.trainer.preflight.specs import REWARD
+from greenroom.trainer.specs import REWARD
 from greenroom.trainer.training import models
 from greenroom.trainer.training.base_model import BaseModel
 from greenroom.trainer.training.distributed import ProcessGroup, placed_like, whole

@@ -18,10 +18,10 @@ from greenroom.core.errors import BadInput
 from greenroom.formats.recipe import parse_recipe
 from greenroom.formats.tensors import Tensor
 from greenroom.stores.source import open_source
+from greenroom.trainer.inputs import describe
 from greenroom.trainer.merging import methods, tensor_merge
 from greenroom.trainer.merging.plan import Blend, Ingredient, plan
 from greenroom.trainer.merging.run import write_merge
-from greenroom.trainer.preflight.inputs import describe
 from tests.support.mesh import program
 from tests.support.models import CHATML, edit_json, save_model, save_tokenizer, tensors
 

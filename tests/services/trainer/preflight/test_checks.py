@@ -8,9 +8,9 @@ from greenroom.core.errors import BadInput, NotFound
 from greenroom.formats.checkpoint import Checkpoint
 from greenroom.formats.config import ModelConfig
 from greenroom.formats.tensors import Tensor
-from greenroom.trainer.preflight.inputs import Inputs
+from greenroom.trainer.inputs import Inputs
 from greenroom.trainer.preflight.memory import Load, memory_faults
-from greenroom.trainer.preflight.specs import with_defaults
+from greenroom.trainer.specs import with_defaults
 from greenroom.v1.job_pb2 import Job, TrainSpec, Worker
 from tests.support.models import save_model
 from tests.support.training import FACTS, PAIRS, checked

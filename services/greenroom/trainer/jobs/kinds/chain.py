@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 
+from greenroom.trainer.jobs.kinds import chain_fault_policy as fault_policy
 from greenroom.trainer.jobs.records import change_status
-from greenroom.trainer.panels import fault_policy
 from greenroom.trainer.panels.report import round_line
 from greenroom.v1.job_pb2 import Job, Worker
 from greenroom.v1.panel_pb2 import Round

@@ -19,12 +19,12 @@ from greenroom.prompts import samples
 from greenroom.prompts import spec as generation
 from greenroom.prompts.prompter import Prompter
 from greenroom.prompts.reasoning import left_open_by
+from greenroom.trainer import specs
+from greenroom.trainer.inputs import Inputs
 from greenroom.trainer.jobs import records
 from greenroom.trainer.panels.arms import Standing, aim_of
 from greenroom.trainer.panels.report import BASE
-from greenroom.trainer.preflight import specs
 from greenroom.trainer.preflight.checks import VERSION, CheckedJob, artifacts_of, base_faults, can_quantize
-from greenroom.trainer.preflight.inputs import Inputs
 from greenroom.trainer.preflight.memory import Load, Machine, memory_faults
 from greenroom.v1.generation_pb2 import GenerationParams
 from greenroom.v1.job_pb2 import Job, TrainSpec, Worker

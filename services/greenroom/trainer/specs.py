@@ -46,6 +46,7 @@ DEFAULTS = TrainSpec(
     parallelism="ddp",
 )
 CPU_MICRO_BATCH_TOKENS = 256
+LOGITS_AT_ONCE = 2**24
 CHOICES = {
     "method": [*LEARNING_RATES],
     "base_profile": ["none", "int8", "fp8", "int4"],
