@@ -50,13 +50,13 @@ class Inputs(NamedTuple):
         source = open_source(where, revision, self.settings, self.hub_token)
         return Model(
             Order.Input(name=name, source=where, revision=source.revision),
-            describe(source, as_classifier),
+            read_model(source, as_classifier),
             short_name(title).rpartition("/")[2],
             lineage or [f"{title}@{source.revision[:SHORT_ID]}"],
         )
 
 
-def describe(source: Source, as_classifier: bool) -> Checkpoint:
+def read_model(source: Source, as_classifier: bool) -> Checkpoint:
     """A causal model. With `as_classifier`, also any other that `transformers` can put a classifier's head on."""
     checkpoint = inspect(source)
     config = checkpoint.config

@@ -53,15 +53,15 @@ class JobContext:
         disk.remove(folder)
         return draft
 
-    def give_way(self) -> None:
+    def wait_for_device(self) -> None:
         """Waits while other work or chat has the device."""
         deadline = time.monotonic() + CHAT_PATIENCE_SECONDS
         while self._paused.exists() or (self._chat.is_fresh() and time.monotonic() < deadline):
             time.sleep(POLL_SECONDS)
 
     @contextlib.contextmanager
-    def turn(self) -> Iterator[None]:
-        self.give_way()
+    def lock_device(self) -> Iterator[None]:
+        self.wait_for_device()
         # One of several processes must not keep chat waiting while it waits for the others.
         with self._turn.held() if self.process.ranks == 1 else contextlib.nullcontext():
             yield

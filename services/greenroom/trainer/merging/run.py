@@ -13,7 +13,7 @@ from greenroom.formats.reading import Reading
 from greenroom.formats.recipe import parse_recipe
 from greenroom.formats.tensors import FLOATS, Tensor
 from greenroom.kernels.cpu.floats import Array, all_finite
-from greenroom.trainer.inputs import describe
+from greenroom.trainer.inputs import read_model
 from greenroom.trainer.job_context import JobContext
 from greenroom.trainer.merging.plan import Backend, Plan, plan
 from greenroom.trainer.merging.tensor_merge import blend
@@ -22,13 +22,13 @@ from greenroom.v1.trainer_pb2 import News
 
 
 def merge(shift: JobContext) -> None:
-    models = {model.name: describe(shift.open(model), as_classifier=True) for model in shift.order.inputs}
+    models = {model.name: read_model(shift.open(model), as_classifier=True) for model in shift.order.inputs}
     planned, folder = (
         plan(parse_recipe(json_format.MessageToDict(shift.order.job.recipe)), models),
         shift.scratch / "model",
     )
     with shift.span("merge tensors"):
-        write_merge(planned, models, folder, shift.process.settings.shard_bytes, shift.report, shift.give_way)
+        write_merge(planned, models, folder, shift.process.settings.shard_bytes, shift.report, shift.wait_for_device)
     shift.send(News(result=News.Made(model=shift.draft(folder))))
 
 

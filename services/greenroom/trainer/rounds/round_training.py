@@ -53,14 +53,14 @@ def train(
 
     def read(state: TrainState) -> Tensor:
         assert examples
-        return TrainingLoop(state, examples, spec, ranks, context.turn).pair_logprobs(unreported)
+        return TrainingLoop(state, examples, spec, ranks, context.lock_device).pair_logprobs(unreported)
 
     # For `dpo` and `htmnpo`, what a round is measured against is the model that it starts from.
     needs_base = examples and start and spec.method not in (SIMPO, DPO, HTMNPO)
     reference = read(TrainState(base, spec, ranks)) if needs_base else None
     state = TrainState(base, spec, ranks, start)
     if examples:
-        loop = TrainingLoop(state, examples, spec, ranks, context.turn)
+        loop = TrainingLoop(state, examples, spec, ranks, context.lock_device)
         loop.opponent = loop.opponent if spec.method == SIMPO else read(state)
         loop.reference = loop.opponent if reference is None else reference
         loop.targets = torch.tensor([pair.target for pair in pairs_to_train])

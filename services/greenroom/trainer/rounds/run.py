@@ -126,11 +126,11 @@ class Chain:
 
     def _kl(self, number: int, replies: Replies) -> float:
         own = [reply.log_probability for each in replies for reply in each]
-        base = self._sampler(0).log_probabilities([*map(self._tokens, self._held_out)], replies)
+        base = self._sampler(0).token_logprobs([*map(self._tokens, self._held_out)], replies)
         return statistics.mean(own) - statistics.mean(self._counted(base, number, "compare", len(own)))
 
     def _sampler(self, number: int) -> Sampler:
-        return Sampler(self._base, self.model_after(number), self._context.process.device, self._context.turn)
+        return Sampler(self._base, self.model_after(number), self._context.process.device, self._context.lock_device)
 
     def _tokens(self, prompt: int) -> list[int]:
         limit = self._panel.generation_params.max_input_tokens

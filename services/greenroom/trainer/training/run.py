@@ -11,7 +11,7 @@ from safetensors.torch import load_file, save_file
 from greenroom.core.errors import Damaged, Exhausted, NotFound, Unavailable
 from greenroom.stores.artifacts import local_copy
 from greenroom.trainer.data.examples import Examples
-from greenroom.trainer.inputs import describe
+from greenroom.trainer.inputs import read_model
 from greenroom.trainer.job_context import JobContext
 from greenroom.trainer.preflight.memory import OUT_OF_MEMORY
 from greenroom.trainer.specs import NEED_REFERENCE, REWARD
@@ -34,7 +34,7 @@ def train(shift: JobContext) -> None:
             base, saved, examples = _fetch(shift, ranks)
             shift.report("loading the model", 0, 0)
             learner = TrainState(base, spec, ranks, saved)
-        loop = TrainingLoop(learner, examples, spec, ranks, shift.turn)
+        loop = TrainingLoop(learner, examples, spec, ranks, shift.lock_device)
         if spec.method in NEED_REFERENCE:
             _provide_reference(shift, loop, ranks)
         with shift.span("steps"):
@@ -61,7 +61,7 @@ def train(shift: JobContext) -> None:
 
 def open_base(shift: JobContext) -> BaseModel:
     model = shift.order.inputs[0]
-    checkpoint = describe(shift.open(model), shift.order.job.spec.method == REWARD)
+    checkpoint = read_model(shift.open(model), shift.order.job.spec.method == REWARD)
     return BaseModel(model.name, checkpoint, shift.scratch / "base", shift.process.settings.shard_bytes)
 
 

@@ -18,7 +18,7 @@ from greenroom.core.errors import BadInput
 from greenroom.formats.recipe import parse_recipe
 from greenroom.formats.tensors import Tensor
 from greenroom.stores.source import open_source
-from greenroom.trainer.inputs import describe
+from greenroom.trainer.inputs import read_model
 from greenroom.trainer.merging import methods, tensor_merge
 from greenroom.trainer.merging.plan import Blend, Ingredient, plan
 from greenroom.trainer.merging.run import write_merge
@@ -60,7 +60,7 @@ def folders(tmp_path_factory):
 
 def merged(document, out, settings):
     recipe = parse_recipe(document)
-    models = {name: describe(open_source(name, "", settings), True) for name in recipe.model_names}
+    models = {name: read_model(open_source(name, "", settings), True) for name in recipe.model_names}
     write_merge(plan(recipe, models), models, out, 150_000, lambda *_: None, lambda: None)
     return tensors(out)
 
