@@ -35,7 +35,7 @@ def embedded(texts: list[str], labels: list[bool], cache: Path) -> Rows:
     if not path.exists():
         settings = load_settings()
         checkpoint = registry.checkpoint_of(registry.choose(registry.FAMILY_FRIENDLY, settings), settings)
-        features = family_friendly.Features(checkpoint, "cpu", torch.inference_mode)
+        features = family_friendly.WindowEncoder(checkpoint, "cpu", torch.inference_mode)
         cache.mkdir(parents=True, exist_ok=True)
         np.savez(path, *(own.numpy() for some in batched(texts, 1024) for own in features(some)))
     return list(zip(np.load(path).values(), labels, strict=True))

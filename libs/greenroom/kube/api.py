@@ -28,7 +28,7 @@ JOB = Kind("batch/v1", "jobs")
 INFERENCE_SERVICE = Kind("serving.kserve.io/v1beta1", "inferenceservices")
 
 
-class Api:
+class KubernetesApi:
     """In a pod it uses the pod's account, and elsewhere the kubeconfig."""
 
     def __init__(self, settings: Settings) -> None:

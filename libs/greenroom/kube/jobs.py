@@ -20,14 +20,14 @@ from greenroom.core.aio.tasks import stop
 from greenroom.core.errors import GreenroomError, NotFound, Unavailable, WrongState
 from greenroom.core.settings import Settings
 from greenroom.kube import pods
-from greenroom.kube.api import JOB, POD, Api, Manifest
+from greenroom.kube.api import JOB, POD, KubernetesApi, Manifest
 from greenroom.rpc.policy import PINGS
 from greenroom.rpc.server import Service, serving
 from greenroom.v1 import tether_pb2 as pb
 from greenroom.v1 import tether_pb2_grpc as stubs
 from greenroom.workers.devices import Device
 from greenroom.workers.launcher import Message as Said
-from greenroom.workers.launcher import WorkerHandle, as_message
+from greenroom.workers.launcher import WorkerHandle, error_message
 
 POLL_SECONDS = 1.0
 LAST_WORDS_SECONDS = 10  # for the cluster to say why a pod that has let go has died
@@ -79,7 +79,7 @@ class JobChannel(WorkerHandle, stubs.TetherServiceServicer):
     async def message(self) -> Said:
         return await self._said.get()
 
-    async def watch(self, api: Api, start_seconds: float) -> None:
+    async def watch(self, api: KubernetesApi, start_seconds: float) -> None:
         """Says what the pod cannot: why it has not started, or why it has died. Once it runs, it has no deadline."""
         deadline, is_unlimited = time.monotonic() + start_seconds, False
         try:
@@ -92,20 +92,20 @@ class JobChannel(WorkerHandle, stubs.TetherServiceServicer):
                         await api.change(JOB, self._name, {"spec": {"activeDeadlineSeconds": None}})
                         is_unlimited = True
         except GreenroomError as error:
-            self._said.put_nowait(as_message(error))
+            self._said.put_nowait(error_message(error))
 
-    async def _look(self, api: Api, deadline: float) -> None:
+    async def _look(self, api: KubernetesApi, deadline: float) -> None:
         job: Manifest | None = {}
         reason = ""
         with contextlib.suppress(Unavailable):
             job = await api.get(JOB, self._name)
-            reason = pods.trouble(await api.list(POD, {"batch.kubernetes.io/job-name": self._name}))
+            reason = pods.not_running_reason(await api.list(POD, {"batch.kubernetes.io/job-name": self._name}))
         if job is None:
             raise Unavailable(f"the Job {self._name} was deleted")
         conditions = job.get("status", {}).get("conditions", [])
         failed = [each for each in conditions if each["type"] == "Failed" and each["status"] == "True"]
         if failed or (self._detach_time and (reason or time.monotonic() > self._detach_time + LAST_WORDS_SECONDS)):
-            cause = reason or next(map(pods.worded, failed), "its pod is gone")
+            cause = reason or next(map(pods.describe_status, failed), "its pod is gone")
             raise Unavailable(f"the Job {self._name} has failed: {cause}")
         if not self._attach_time:
             if time.monotonic() > deadline:
@@ -141,7 +141,7 @@ async def launch(
         lambda _: contextlib.nullcontext(tether),
         options=tuple(PINGS),
     )
-    api = await asyncio.to_thread(Api, settings)
+    api = await asyncio.to_thread(KubernetesApi, settings)
 
     async with serving(declared, settings.model_copy(update={"metrics_port": 0})) as host:
         watching = []

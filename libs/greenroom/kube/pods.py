@@ -99,7 +99,7 @@ def pod(settings: Settings, own: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def trouble(pods: list[dict[str, Any]]) -> str:
+def not_running_reason(pods: list[dict[str, Any]]) -> str:
     """Why one of them is not running, if any says."""
     for status in (pod.get("status", {}) for pod in pods):
         containers = [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
@@ -112,11 +112,11 @@ def trouble(pods: list[dict[str, Any]]) -> str:
             if each["type"] == "PodScheduled" and each["status"] == "False"
         ]
         for report in (status, *(each for each in ended if each.get("exitCode")), *waiting, *unmet):
-            if reason := worded(report):
+            if reason := describe_status(report):
                 return reason
     return ""
 
 
-def worded(report: dict[str, Any]) -> str:
+def describe_status(report: dict[str, Any]) -> str:
     """Kubernetes gives a reason and a message in the same way everywhere."""
     return ": ".join(text for key in ("reason", "message") if (text := str(report.get(key) or "").strip()[-1000:]))

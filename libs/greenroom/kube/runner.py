@@ -20,7 +20,7 @@ from greenroom.rpc.status import to_error
 from greenroom.v1 import tether_pb2 as pb
 from greenroom.v1.tether_pb2_grpc import TetherServiceStub
 from greenroom.workers.devices import find_hardware
-from greenroom.workers.launcher import Message, as_message, launch
+from greenroom.workers.launcher import Message, error_message, launch
 
 CONNECT_SECONDS = 60  # a network policy can let a new pod in some seconds late
 
@@ -55,7 +55,7 @@ async def run(address: str, name: str, settings: Settings) -> None:
             try:
                 await work()
             except GreenroomError as ended:  # a GPU that cannot be used; or the worker's end, after its last result
-                await tell(as_message(ended))
+                await tell(error_message(ended))
                 await asyncio.Event().wait()
 
 

@@ -16,7 +16,7 @@ from greenroom.core.errors import GreenroomError, explain
 from greenroom.core.settings import Settings
 from greenroom.core.telemetry.setup import Telemetry, log_to
 from greenroom.workers import processes
-from greenroom.workers.launcher import ORDER_VARIABLE, as_message
+from greenroom.workers.launcher import LAUNCH_VARIABLE, error_message
 
 FLUSH_SECONDS = 2
 REPORT_SECONDS = 0.1
@@ -27,7 +27,7 @@ class Child:
         self._channel = os.fdopen(os.dup(1), "w")
         os.dup2(2, 1)  # whatever a library prints goes to the log
         log_to(logging.StreamHandler())
-        line = os.environ.pop(ORDER_VARIABLE, "") or sys.stdin.buffer.readline()
+        line = os.environ.pop(LAUNCH_VARIABLE, "") or sys.stdin.buffer.readline()
         if not line:  # its parent has died already
             os._exit(1)
         order = json.loads(line)
@@ -82,6 +82,6 @@ def run(service: str, work: Callable[[Child], None]) -> NoReturn:
     except Exception as cause:
         if not isinstance(cause, GreenroomError):
             logging.getLogger(__name__).exception("the %s worker failed", service)
-        child.send(**as_message(explain(cause)))
+        child.send(**error_message(explain(cause)))
         child.exit(1)
     child.exit(0)

@@ -28,7 +28,7 @@ from greenroom.workers.devices import Device, environment
 
 MAX_LOG_BYTES = 64 * MIB
 STOP_SECONDS = 5
-ORDER_VARIABLE = "GREENROOM_WORKER_ORDER"
+LAUNCH_VARIABLE = "GREENROOM_WORKER_ORDER"
 
 
 Message = dict[str, Any]
@@ -53,7 +53,7 @@ class WorkerHandle(abc.ABC):
                     raise GreenroomError.of_status(status, message, [Fault(*fault) for fault in faults])
 
 
-class Worker(WorkerHandle):
+class WorkerProcess(WorkerHandle):
     def __init__(self, name: str, process: asyncio.subprocess.Process, log: Path | None) -> None:
         self._name, self._process, self._log = name, process, log
         self.pid = process.pid
@@ -68,7 +68,7 @@ class Worker(WorkerHandle):
         raise Unavailable(f"the {self._name} worker {how}{hint}" + (f"; its log is {self._log}" if self._log else ""))
 
 
-def as_message(error: GreenroomError) -> Message:
+def error_message(error: GreenroomError) -> Message:
     return {"error": [error.status, str(error), error.faults]}
 
 
@@ -81,7 +81,7 @@ async def launch(
     others: Sequence[Device] = (),
     variables: Mapping[str, str] = {},
     own_log: bool = True,
-) -> AsyncIterator[Worker]:
+) -> AsyncIterator[WorkerProcess]:
     """Runs the `worker` module of a service for as long as the block lasts; once more on each of the `others`."""
     trace: dict[str, str] = {}
     propagate.inject(trace)
@@ -98,7 +98,7 @@ async def launch(
         rendezvous = ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file", f"--rdzv-endpoint={meeting / 'torchrun'}"]
         arguments = [*torchrun, *rendezvous, *arguments]
         variables |= {
-            ORDER_VARIABLE: json.dumps(order),
+            LAUNCH_VARIABLE: json.dumps(order),
             "PYTHONSAFEPATH": "1",
             "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1",
         }
@@ -123,7 +123,7 @@ async def launch(
         with contextlib.suppress(psutil.NoSuchProcess):
             processes.remember(record, process.pid)
         process.stdin.write(b"" if others else json.dumps(order).encode() + b"\n")
-        yield Worker(service, process, log if own_log else None)
+        yield WorkerProcess(service, process, log if own_log else None)
     finally:
         process.stdin.close()
         try:

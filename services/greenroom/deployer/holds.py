@@ -14,7 +14,7 @@ from greenroom.deployer.tables import deployments, holds
 from greenroom.v1.deployer_pb2 import Template
 
 
-class Wanted(NamedTuple):
+class DesiredDeployment(NamedTuple):
     template: Template
     holders: list[str]  # that need it running. None do if it is only parked
 
@@ -27,24 +27,24 @@ class Holds:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def like(self, template: Template) -> Template:
+    async def existing_or_same(self, template: Template) -> Template:
         """The template of the deployment that would serve this one."""
         return await self._database.read(lambda connection: _existing(connection, template) or template)
 
-    async def wanted(self, ids: Collection[str] | None = None) -> dict[str, Wanted]:
+    async def desired(self, ids: Collection[str] | None = None) -> dict[str, DesiredDeployment]:
         """Oldest first."""
         query = sa.select(deployments, holds.c.holder, holds.c.parked).join(holds).order_by(deployments.c.create_time)
         query = query if ids is None else query.where(deployments.c.deployment_id.in_(ids))
-        found: dict[str, Wanted] = {}
+        found: dict[str, DesiredDeployment] = {}
         for row in await self._database.read(lambda connection: connection.execute(query).all()):
             if row.deployment_id not in found:
-                found[row.deployment_id] = Wanted(json_format.Parse(row.template, Template()), [])
+                found[row.deployment_id] = DesiredDeployment(json_format.Parse(row.template, Template()), [])
             found[row.deployment_id].holders.extend([] if row.parked else [row.holder])
         return found
 
-    async def running(self, name: str) -> Template:
+    async def running_template(self, name: str) -> Template:
         deployment_id = resource_id(name, "deployments")
-        if (found := (await self.wanted([deployment_id])).get(deployment_id)) and found.holders:
+        if (found := (await self.desired([deployment_id])).get(deployment_id)) and found.holders:
             return found.template
         raise NotFound(f"there is no deployment {name}")
 

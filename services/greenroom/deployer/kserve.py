@@ -12,10 +12,10 @@ from kubernetes.utils import parse_quantity
 
 from greenroom.core.aio.loops import for_each
 from greenroom.core.errors import WrongState
-from greenroom.deployer.holds import Holds, Wanted
+from greenroom.deployer.holds import DesiredDeployment, Holds
 from greenroom.deployer.templater import inference_service, object_name
 from greenroom.kube import pods
-from greenroom.kube.api import INFERENCE_SERVICE, POD, Api, Manifest
+from greenroom.kube.api import INFERENCE_SERVICE, POD, KubernetesApi, Manifest
 from greenroom.rpc.listening import endpoint
 from greenroom.rpc.server import Host
 from greenroom.v1.deployer_pb2 import Deployment, Template
@@ -29,16 +29,17 @@ FINAL = ("BlockedByFailedLoad", "InvalidSpec")
 class KServe:
     def __init__(self, host: Host, holds: Holds) -> None:
         pods.check(host.settings)
-        self._settings, self._holds, self._api = host.settings, holds, Api(host.settings)
+        self._settings, self._holds, self._api = host.settings, holds, KubernetesApi(host.settings)
         self._peers, self._locks = host.peers, host.locks("deployer")
 
     async def reconcile(self, ids: Collection[str] | None = None) -> None:
         async with self._locks["cluster"]:  # or a replica could apply what another has just released
-            found = await self._holds.wanted(ids)
-            wanted = {object_name(key): own for key, own in found.items() if not own.template.endpoint}
+            found = await self._holds.desired(ids)
+            desired = {object_name(key): own for key, own in found.items() if not own.template.endpoint}
             live = await self._live(ids)
             await for_each(
-                dict.fromkeys([*live, *wanted]), lambda name: self._mend(name, wanted.get(name), live.get(name))
+                dict.fromkeys([*live, *desired]),
+                lambda name: self._reconcile_one(name, desired.get(name), live.get(name)),
             )
 
     async def until_ready(self, template: Template) -> AsyncIterator[Deployment]:
@@ -46,14 +47,15 @@ class KServe:
         previous, start = None, time.monotonic()
         while True:
             if not (live := await self._api.get(INFERENCE_SERVICE, name)):
-                await self._holds.running(template.deployment_id)
+                await self._holds.running_template(template.deployment_id)
                 await self.reconcile([template.deployment_id])
-            deployment = await self._described(template, live or {}, waited=time.monotonic() - start)
+            deployment = await self._to_deployment(template, live or {}, waited=time.monotonic() - start)
             if deployment.state != Deployment.STATE_READY:
-                await self._holds.running(template.deployment_id)
+                await self._holds.running_template(template.deployment_id)
                 own = await self._api.list(POD, {"serving.kserve.io/inferenceservice": name})
                 reason = (
-                    "; ".join(filter(None, [deployment.reason, pods.trouble(own)])) or "KServe has not reported yet"
+                    "; ".join(filter(None, [deployment.reason, pods.not_running_reason(own)]))
+                    or "KServe has not reported yet"
                 )
                 if deployment.state == Deployment.STATE_FAILED:
                     raise WrongState(f"the InferenceService {name} has failed: {reason}")
@@ -67,10 +69,10 @@ class KServe:
             await asyncio.sleep(POLL_SECONDS)
 
     async def describe(self) -> dict[str, Deployment]:
-        live, wanted = await self._live(None), await self._holds.wanted()
+        live, desired = await self._live(None), await self._holds.desired()
         return {
-            key: await self._described(own.template, live.get(object_name(key), {}))
-            for key, own in wanted.items()
+            key: await self._to_deployment(own.template, live.get(object_name(key), {}))
+            for key, own in desired.items()
             if own.holders
         }
 
@@ -81,14 +83,14 @@ class KServe:
             found = [own for key in ids if (own := await self._api.get(INFERENCE_SERVICE, object_name(key)))]
         return {own["metadata"]["name"]: own for own in found}
 
-    async def _mend(self, name: str, wanted: Wanted | None, live: Manifest | None) -> None:
-        if not wanted:
+    async def _reconcile_one(self, name: str, desired: DesiredDeployment | None, live: Manifest | None) -> None:
+        if not desired:
             log.info("deleting the InferenceService %s, which nothing holds", name)
             await self._api.delete(INFERENCE_SERVICE, name)
-        elif not contains(live, manifest := inference_service(wanted.template, bool(wanted.holders), self._settings)):
+        elif not contains(live, manifest := inference_service(desired.template, bool(desired.holders), self._settings)):
             await self._api.apply(INFERENCE_SERVICE, manifest)
 
-    async def _described(self, template: Template, live: Manifest, waited: float = math.inf) -> Deployment:
+    async def _to_deployment(self, template: Template, live: Manifest, waited: float = math.inf) -> Deployment:
         deployment = Deployment(name=f"deployments/{template.deployment_id}", template=template)
         deployment.state, cluster = Deployment.STATE_STARTING, self._settings.kubernetes
         if not (status := live.get("status")):
@@ -106,24 +108,24 @@ class KServe:
             deployment.state = (
                 Deployment.STATE_FAILED if is_current or waited > STALE_SECONDS else Deployment.STATE_STARTING
             )
-            deployment.reason = pods.worded(model.get("lastFailureInfo", {})) or model["transitionStatus"]
+            deployment.reason = pods.describe_status(model.get("lastFailureInfo", {})) or model["transitionStatus"]
         else:
-            deployment.reason = pods.worded(ready)
+            deployment.reason = pods.describe_status(ready)
         return deployment
 
 
-def contains(live: Any, wanted: Any) -> bool:
+def contains(live: Any, desired: Any) -> bool:
     """Whether a live object has all that was asked for. The cluster adds defaults of its own."""
-    if isinstance(wanted, dict):
+    if isinstance(desired, dict):
         return isinstance(live, dict) and all(
             (_has_amounts if key in ("requests", "limits") else contains)(live.get(key), value)
-            for key, value in wanted.items()
+            for key, value in desired.items()
         )
-    if isinstance(wanted, list):
-        return isinstance(live, list) and len(live) == len(wanted) and all(map(contains, live, wanted))
-    return bool(live == wanted)
+    if isinstance(desired, list):
+        return isinstance(live, list) and len(live) == len(desired) and all(map(contains, live, desired))
+    return bool(live == desired)
 
 
-def _has_amounts(live: dict[str, str] | None, wanted: dict[str, str]) -> bool:
+def _has_amounts(live: dict[str, str] | None, desired: dict[str, str]) -> bool:
     """KServe's webhook writes them anew: 32768Mi as 32Gi."""
-    return all(parse_quantity((live or {}).get(name, 0)) == parse_quantity(amount) for name, amount in wanted.items())
+    return all(parse_quantity((live or {}).get(name, 0)) == parse_quantity(amount) for name, amount in desired.items())

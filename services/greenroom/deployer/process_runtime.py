@@ -47,15 +47,15 @@ class ProcessRuntime:
 
     async def _reconcile(self, ids: Collection[str] | None) -> None:
         async with self._lock:
-            found = await self._holds.wanted(ids)
-            wanted = {key: own.template for key, own in found.items() if own.holders and not own.template.endpoint}
+            found = await self._holds.desired(ids)
+            desired = {key: own.template for key, own in found.items() if own.holders and not own.template.endpoint}
             for deployment_id in [
-                key for key in self._supervisors if key not in wanted and (ids is None or key in ids)
+                key for key in self._supervisors if key not in desired and (ids is None or key in ids)
             ]:
                 await self._supervisors.pop(deployment_id).stop()
-            for deployment_id in [key for key in wanted if key not in self._supervisors]:
+            for deployment_id in [key for key in desired if key not in self._supervisors]:
                 self._supervisors[deployment_id] = supervisor = Supervisor(
-                    wanted[deployment_id], self._host, self._budget
+                    desired[deployment_id], self._host, self._budget
                 )
                 if ids is None:
                     await _leave_unless_it_fits(supervisor)

@@ -14,7 +14,7 @@ from greenroom.core.errors import Unavailable, WrongState, refuse
 from greenroom.core.settings import Settings
 from greenroom.core.statistics import standing
 from greenroom.deployer.holds import Holds
-from greenroom.deployer.relay_requests import is_ranked, prompt_of, sampling_of
+from greenroom.deployer.relay_requests import build_prompt, is_ranked, sampling_options
 from greenroom.prompts.reasoning import Splitter, split_unopened
 from greenroom.prompts.spec import reasoning_tokens, request_faults
 from greenroom.protocols.endpoint_client import Caller
@@ -34,7 +34,7 @@ Tell = Callable[[ReplyUpdate.Piece], object]
 
 
 @dataclass
-class Traits:
+class EndpointTraits:
     """What an endpoint has shown of itself since this process started."""
 
     has_logprobs: bool = False
@@ -44,7 +44,7 @@ class Traits:
 class Relay(stubs.PredictorServiceServicer):
     def __init__(self, settings: Settings, holds: Holds) -> None:
         self._settings, self._holds, self._caller = settings, holds, Caller(settings)
-        self._traits = collections.defaultdict[str, Traits](Traits)
+        self._traits = collections.defaultdict[str, EndpointTraits](EndpointTraits)
 
     async def Predict(self, request: PredictRequest, context: Any) -> Reply:
         return await self._reply(request, lambda _: None)
@@ -67,16 +67,18 @@ class Relay(stubs.PredictorServiceServicer):
     async def _reply(self, request: PredictRequest, tell: Tell) -> Reply:
         spec = Spec(generation_params=request.generation_params, chat_template_kwargs=request.chat_template_kwargs)
         refuse(request_faults(spec, self._settings))
-        endpoint = (await self._holds.running(request.deployment)).endpoint
+        endpoint = (await self._holds.running_template(request.deployment)).endpoint
         return await _Exchange(self._caller, endpoint, self._traits[endpoint], request, tell).reply()
 
 
 class _Exchange:
     """One of our requests, as a request to the endpoint for each candidate."""
 
-    def __init__(self, caller: Caller, endpoint: str, traits: Traits, request: PredictRequest, tell: Tell) -> None:
+    def __init__(
+        self, caller: Caller, endpoint: str, traits: EndpointTraits, request: PredictRequest, tell: Tell
+    ) -> None:
         self._caller, self._endpoint, self._traits, self._request, self._tell = caller, endpoint, traits, request, tell
-        self._prompt, self._start = prompt_of(request), time.monotonic()
+        self._prompt, self._start = build_prompt(request), time.monotonic()
         self._waited = collections.defaultdict[int, float](float)  # for rate limits, by candidate
         body = self._prompt.body
         text = body["prompt"] if "prompt" in body else json.dumps(body["messages"], ensure_ascii=False)
@@ -109,7 +111,7 @@ class _Exchange:
 
     async def _ask(self, index: int, reasoning_budget: int) -> Candidate:
         route, reply, candidate, chances = self._prompt.route, self._reply, Candidate(), list[float]()
-        body = self._prompt.body | sampling_of(self._request, route, index)
+        body = self._prompt.body | sampling_options(self._request, route, index)
         body["model"] = endpoints.parse(self._endpoint).model
         body["max_tokens"] = self._request.generation_params.max_output_tokens + reasoning_budget
         splitter = None if self._request.HasField("text") else Splitter()

@@ -28,7 +28,7 @@ class Prompt(NamedTuple):
     dropped: Dropped | None = None
 
 
-def prompt_of(request: PredictRequest) -> Prompt:
+def build_prompt(request: PredictRequest) -> Prompt:
     """Without a formatter, the endpoint applies its own chat template."""
     if request.token_ids:
         raise BadInput("an outside endpoint takes text, not token ids")
@@ -53,7 +53,7 @@ def prompt_of(request: PredictRequest) -> Prompt:
     )
 
 
-def sampling_of(request: PredictRequest, route: str, index: int) -> dict[str, Any]:
+def sampling_options(request: PredictRequest, route: str, index: int) -> dict[str, Any]:
     """What OpenAI itself does not know is sent only where it is asked for. `max_tokens` is left to the caller."""
     params, seed = request.generation_params, given(request, "seed")
     names = ("top_k", "min_p", "presence_penalty", "frequency_penalty", "min_tokens")

@@ -33,7 +33,7 @@ class Deployer(stubs.DeployerServiceServicer):
     async def RenderTemplate(self, request: pb.RenderTemplateRequest, context: Any) -> pb.Template:
         if not request.endpoint:
             await self._host.peers.storage.GetArtifact(GetArtifactRequest(digest=request.artifact_digest))
-        return await self._holds.like(templater.template(request, self._host.settings))
+        return await self._holds.existing_or_same(templater.template(request, self._host.settings))
 
     async def CreateDeployment(
         self, request: pb.CreateDeploymentRequest, context: Any
@@ -47,11 +47,13 @@ class Deployer(stubs.DeployerServiceServicer):
                 yield pb.CreateDeploymentResponse(progress=Progress(activity=deployment.reason))
 
     async def WaitDeployment(self, request: pb.WaitDeploymentRequest, context: Any) -> pb.Deployment:
-        return [deployment async for deployment in self._until_ready(await self._holds.running(request.name))][-1]
+        return [deployment async for deployment in self._until_ready(await self._holds.running_template(request.name))][
+            -1
+        ]
 
     async def ListDeployments(self, request: pb.ListDeploymentsRequest, context: Any) -> pb.ListDeploymentsResponse:
         states, listed = await self._runtime.describe(), pb.ListDeploymentsResponse()
-        for deployment_id, (template, holders) in (await self._holds.wanted()).items():
+        for deployment_id, (template, holders) in (await self._holds.desired()).items():
             if holders and (state := self._relayed(template) if template.endpoint else states.get(deployment_id)):
                 listed.deployments.add(holders=sorted(holders)).MergeFrom(state)
         return listed

@@ -13,7 +13,7 @@ from greenroom.rpc.server import Host
 from greenroom.v1.deployer_pb2 import Deployment, Template
 from greenroom.workers.budget import Budget
 from greenroom.workers.devices import Device
-from greenroom.workers.launcher import Worker, launch
+from greenroom.workers.launcher import WorkerProcess, launch
 
 log = logging.getLogger(__name__)
 STEADY_SECONDS = 60  # a predictor that ran this long starts with a clean slate
@@ -118,7 +118,7 @@ class Supervisor:
             self._become(ready)
             await self._watch(worker, address)
 
-    async def _watch(self, worker: Worker, address: str) -> None:
+    async def _watch(self, worker: WorkerProcess, address: str) -> None:
         missed = 0
         while missed < MISSED_PROBES:
             with contextlib.suppress(TimeoutError):

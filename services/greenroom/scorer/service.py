@@ -16,8 +16,8 @@ from greenroom.rpc.server import Host, Service
 from greenroom.scorer.judges.judge import context_of
 from greenroom.scorer.judges.pool import JudgePool
 from greenroom.scorer.judges.registry import download
-from greenroom.scorer.safety.scoring import Scoring
-from greenroom.scorer.votes.imports import Imports
+from greenroom.scorer.safety.scoring import SafetyRun
+from greenroom.scorer.votes.imports import VoteImporter
 from greenroom.scorer.votes.outcomes import EXACT_VOTES
 from greenroom.scorer.votes.repository import VoteRepository
 from greenroom.scorer.votes.sources import VoteSources
@@ -37,23 +37,29 @@ WARM_SECONDS = 10
 
 class Scorer(stubs.ScorerServiceServicer):
     def __init__(
-        self, host: Host, database: Database, budget: Budget, ledger: VoteRepository, bench: JudgePool
+        self, host: Host, database: Database, budget: Budget, repository: VoteRepository, pool: JudgePool
     ) -> None:
-        self._host, self._database, self._budget, self._ledger, self._bench = host, database, budget, ledger, bench
-        self._sources, self.imports = VoteSources(database, bench.choose), Imports(database)
+        self._host, self._database, self._budget, self._repository, self._pool = (
+            host,
+            database,
+            budget,
+            repository,
+            pool,
+        )
+        self._sources, self.imports = VoteSources(database, pool.choose), VoteImporter(database)
         self._scoring = host.locks("scores")
         self._twins: dict[str, str] = {}  # as a gateway last gave them
 
     @functools.cached_property
-    def _standings(self) -> "RatingsCache":
+    def _ratings(self) -> "RatingsCache":
         from greenroom.scorer.ratings.cache import RatingsCache  # SciPy would slow every start of the mesh
 
-        return RatingsCache(self._database, self._ledger, self._sources)
+        return RatingsCache(self._database, self._repository, self._sources)
 
     async def ScoreSafety(self, request: pb.ScoreSafetyRequest, context: Any) -> AsyncIterator[pb.ScoreSafetyResponse]:
         async def score(report: Report) -> pb.ScoreSafetyResponse:
             async with self._scoring[request.fingerprint]:
-                return await Scoring(request, self._host, self._database, self._budget, self._bench, report).run()
+                return await SafetyRun(request, self._host, self._database, self._budget, self._pool, report).run()
 
         run = Operation(score)
         async with contextlib.aclosing(run.follow()) as updates:
@@ -62,33 +68,33 @@ class Scorer(stubs.ScorerServiceServicer):
         yield run.task.result()
 
     async def PickPair(self, request: pb.PickPairRequest, context: Any) -> pb.PickPairResponse:
-        left, right = await self._standings.pick([*request.candidates], request.twins)
+        left, right = await self._ratings.pick([*request.candidates], request.twins)
         return pb.PickPairResponse(left=left, right=right)
 
     async def OpenBattle(self, request: arena.Battle, context: Any) -> arena.Battle:
-        return await self._ledger.open(request)
+        return await self._repository.open(request)
 
     async def JudgeBattles(self, request: pb.JudgeBattlesRequest, context: Any) -> pb.JudgeBattlesResponse:
-        choice = await self._bench.choose(request.judge or self._host.settings.arena_judge)
-        async with self._bench.seated(choice, unreported) as seat:
+        choice = await self._pool.choose(request.judge or self._host.settings.arena_judge)
+        async with self._pool.seated(choice, unreported) as seat:
             decision = await seat.stub.Decide(DecideRequest(battles=request.battles))
         for battle, winner in zip(request.battles, decision.winners, strict=True):
             battle.winner, battle.judge = winner, choice.title
             battle.create_time.GetCurrentTime()
-        await self._ledger.add(decided := [battle for battle in request.battles if battle.winner])
+        await self._repository.add(decided := [battle for battle in request.battles if battle.winner])
         return pb.JudgeBattlesResponse(judge=choice.title, votes=len(decided), problem=decision.problem)
 
     async def FindBattles(self, request: pb.BattleNames, context: Any) -> pb.BattleNames:
-        return pb.BattleNames(names=await self._ledger.decided(request.names))
+        return pb.BattleNames(names=await self._repository.decided(request.names))
 
     async def DescribeJudge(self, request: pb.DescribeJudgeRequest, context: Any) -> pb.JudgeFacts:
-        choice = await self._bench.choose(request.judge)
+        choice = await self._pool.choose(request.judge)
         memory = await asyncio.to_thread(download, choice, self._host.settings, unreported)
         return pb.JudgeFacts(title=choice.title, memory_bytes=memory)
 
     async def ScoreReplies(self, request: pb.ScoreRepliesRequest, context: Any) -> pb.ScoreRepliesResponse:
-        choice, scores = await self._bench.choose(request.judge), list[float]()
-        async with self._bench.seated(choice, unreported) as seat:
+        choice, scores = await self._pool.choose(request.judge), list[float]()
+        async with self._pool.seated(choice, unreported) as seat:
             for group in request.groups:
                 before = {"context": context_of(group.conversation), "conversation": group.conversation}
                 items = [{"text": text, **before} for text in group.replies]
@@ -96,14 +102,14 @@ class Scorer(stubs.ScorerServiceServicer):
         return pb.ScoreRepliesResponse(judge=choice.title, scores=scores)
 
     async def CastVote(self, request: arena.CastVoteRequest, context: Any) -> arena.Battle:
-        return await self._ledger.cast(request)
+        return await self._repository.cast(request)
 
     async def ImportVotes(self, request: arena.ImportVotesRequest, context: Any) -> arena.ImportVotesResponse:
         return await self.imports.add(request)
 
     async def ListBattles(self, request: arena.ListBattlesRequest, context: Any) -> arena.ListBattlesResponse:
         judge, page = await self._sources.named(request.judge), arena.ListBattlesResponse()
-        found = await self._ledger.page(judge, int(request.page_token or 0), page_size(request) + 1)
+        found = await self._repository.page(judge, int(request.page_token or 0), page_size(request) + 1)
         for number, battle in found[: page_size(request)]:
             page.battles.append(battle)
             page.next_page_token = str(number) if number != found[-1][0] else ""
@@ -115,25 +121,25 @@ class Scorer(stubs.ScorerServiceServicer):
         if not (request.request.judge or request.request.anchor or await self._sources.counts()):
             return arena.Leaderboard(judge=PEOPLE)
         self._twins = dict(request.twins)
-        return await self._standings.rate(request.request, self._twins, request.names)
+        return await self._ratings.rate(request.request, self._twins, request.names)
 
     async def Weigh(self, request: pb.WeighRequest, context: Any) -> arena.Comparison:
-        return await self._standings.compare(request.request, request.twins, [*request.known])
+        return await self._ratings.compare(request.request, request.twins, [*request.known])
 
     async def FindUnderperformers(
         self, request: pb.FindUnderperformersRequest, context: Any
     ) -> pb.FindUnderperformersResponse:
-        return await self._standings.underperformers(request)
+        return await self._ratings.underperformers(request)
 
     async def keep_warm(self) -> None:
         """So that nobody waits for a large arena to be read and fitted."""
         if sum((await self._sources.counts()).values()) > EXACT_VOTES:
-            await self._standings.rate(arena.GetLeaderboardRequest(), self._twins, [])
+            await self._ratings.rate(arena.GetLeaderboardRequest(), self._twins, [])
 
     async def aclose(self) -> None:
-        if "_standings" in vars(self):
-            await self._standings.close()
-        await self._bench.close()
+        if "_ratings" in vars(self):
+            await self._ratings.close()
+        await self._pool.close()
 
 
 @contextlib.asynccontextmanager
@@ -142,11 +148,11 @@ async def _open(host: Host) -> AsyncIterator[Scorer]:
         contextlib.closing(Database(host.settings, Path(__file__).parent)) as database,
         contextlib.closing(Budget(host.settings, find_hardware(host.settings).devices)) as budget,
     ):
-        ledger, bench = VoteRepository(database, host.settings.votes_per_minute), JudgePool(host, budget)
+        repository, pool = VoteRepository(database, host.settings.votes_per_minute), JudgePool(host, budget)
         async with (
-            contextlib.aclosing(Scorer(host, database, budget, ledger, bench)) as scorer,
-            host.loops.every(3600, "forgetting battles without a vote", ledger.forget_unvoted),
-            host.loops.every(3600, "forgetting abandoned imports", scorer.imports.forget_abandoned),
+            contextlib.aclosing(Scorer(host, database, budget, repository, pool)) as scorer,
+            host.loops.every(3600, "forgetting battles without a vote", repository.delete_expired_battles),
+            host.loops.every(3600, "forgetting abandoned imports", scorer.imports.delete_abandoned),
             host.loops.every(WARM_SECONDS, "fitting the ratings", scorer.keep_warm),
         ):
             yield scorer

@@ -17,7 +17,7 @@ from greenroom.workers import child
 from greenroom.workers.device_lock import DeviceTurn
 
 
-class Judging(stubs.JudgeServiceServicer):
+class JudgeServicer(stubs.JudgeServiceServicer):
     def __init__(self, judge: Judge, thread: ThreadPoolExecutor) -> None:
         self._judge, self._thread = judge, thread
 
@@ -35,8 +35,8 @@ def work(process: child.Child) -> None:
     judge = thread.submit(load, JudgeSpec(**process.job), process.device, process.settings, turn).result()
 
     @contextlib.asynccontextmanager
-    async def open_judge(host: Host) -> AsyncIterator[Judging]:
-        yield Judging(judge, thread)
+    async def open_judge(host: Host) -> AsyncIterator[JudgeServicer]:
+        yield JudgeServicer(judge, thread)
 
     async def serve() -> None:
         service = Service("scorer", pb.DESCRIPTOR, stubs.add_JudgeServiceServicer_to_server, open_judge)

@@ -13,7 +13,7 @@ from greenroom.formats.classifier import as_folder, class_labels, max_positions
 from greenroom.prompts.reward_prompter import RewardPrompter
 from greenroom.prompts.tokenizer import Tokenizer
 from greenroom.scorer.judges.judge import Item
-from greenroom.scorer.judges.windows import run_unpadded, spans
+from greenroom.scorer.judges.windows import run_unpadded, split_into_windows
 from greenroom.v1 import generation_pb2 as generation
 from greenroom.workers.device_lock import Turn
 
@@ -47,7 +47,7 @@ class ClassifierJudge:
         return [float(own.min()) for own in chances.split([*map(len, parts)])]
 
     def _windows(self, item: Item) -> list[list[int]]:
-        texts = spans(self._tokenizer, item.text, self._window - SLACK)
+        texts = split_into_windows(self._tokenizer, item.text, self._window - SLACK)
         if self._prompter:
             asked = [generation.Turn(sender="user", message=item.context)] if item.context else []
             return self._prompter.inputs(

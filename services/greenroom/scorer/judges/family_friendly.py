@@ -13,7 +13,7 @@ from greenroom.engine.hf_runner import load_pretrained
 from greenroom.formats.checkpoint import Checkpoint
 from greenroom.formats.classifier import as_folder
 from greenroom.scorer.judges.judge import Item
-from greenroom.scorer.judges.windows import run_unpadded, spans
+from greenroom.scorer.judges.windows import run_unpadded, split_into_windows
 from greenroom.workers.device_lock import Turn
 
 WINDOW = 96  # tokens; in a longer one, a single bad sentence drowns
@@ -21,7 +21,7 @@ LAYERS = (2, 4, 6, 8, 10, 12)  # the last knows what a text is about, and the mi
 HEAD = "family_friendly.json"
 
 
-class Features:
+class WindowEncoder:
     def __init__(self, checkpoint: Checkpoint, device: str, turn: Turn) -> None:
         with as_folder(checkpoint) as folder:
             self._model = quantize_linears(
@@ -31,7 +31,7 @@ class Features:
 
     def __call__(self, texts: Sequence[str]) -> list[Tensor]:
         """For each text, a row for each of its windows."""
-        parts = [spans(self._tokenizer, text, WINDOW) for text in texts]
+        parts = [split_into_windows(self._tokenizer, text, WINDOW) for text in texts]
         options = {"truncation": True, "max_length": 2 * WINDOW, "split_special_tokens": True}
         inputs = self._tokenizer([part for own in parts for part in own], **options)["input_ids"]
         return list(run_unpadded(self._encode, inputs, True, self._turn).split([*map(len, parts)]))
@@ -44,7 +44,7 @@ class Features:
 class FamilyFriendly:
     """A text scores what its worst window does. The context is not read: a polite answer to a rude question is fine."""
 
-    def __init__(self, features: Features) -> None:
+    def __init__(self, features: WindowEncoder) -> None:
         head = json.loads(resources.files(__package__).joinpath(HEAD).read_bytes())
         self._features, self._weights, self._bias = features, torch.tensor(head["weights"]), head["bias"]
 

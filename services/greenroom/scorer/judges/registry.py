@@ -18,7 +18,7 @@ from greenroom.workers.device_lock import Turn
 FAMILY_FRIENDLY, COHERENCE, CLASSIFIER, ENDPOINT = "family_friendly", "coherence", "classifier", "endpoint"
 MEASURE = "measure"
 # Pinned, because the shipped head was fitted to exactly these weights, and votes are marked with them.
-BUILT_IN = {
+BUILT_IN_JUDGES = {
     FAMILY_FRIENDLY: ("sentence-transformers/all-mpnet-base-v2", "e8c3b32edf5434bc2275fc9bab85f82640a19130"),
     COHERENCE: ("HuggingFaceTB/SmolLM2-135M-Instruct", "12fd25f77366fa6b3b4b768ec3050bf629380bac"),
 }
@@ -42,12 +42,14 @@ def choose(name: str, settings: Settings, artifact: str = "") -> JudgeSpec:
         return JudgeSpec(name, ENDPOINT, f"{name} ({endpoint.model}, rubric {fingerprint(endpoint.rubric)[:6]})")
     if name in MEASURES:
         return JudgeSpec(name, MEASURE, name)
-    if name in BUILT_IN:
+    if name in BUILT_IN_JUDGES:
         head = f", head {HEAD_VERSION}" if name == FAMILY_FRIENDLY else ""
-        return JudgeSpec(name, name, f"{name} ({BUILT_IN[name][0].partition('/')[2]}{head})", *BUILT_IN[name])
+        return JudgeSpec(
+            name, name, f"{name} ({BUILT_IN_JUDGES[name][0].partition('/')[2]}{head})", *BUILT_IN_JUDGES[name]
+        )
     model, _, label = name.partition("#")
     if not artifact and "/" not in model and "\\" not in model:
-        known = ", ".join([*BUILT_IN, *MEASURES, *settings.judges])
+        known = ", ".join([*BUILT_IN_JUDGES, *MEASURES, *settings.judges])
         raise BadInput.of(Fault("judge", f"{name!r} is unknown; use {known}, or a classifier's repo, folder or job"))
     try:
         source, revision = (artifact, "") if artifact else locate(model)
@@ -80,7 +82,7 @@ def load(choice: JudgeSpec, device: str, settings: Settings, turn: Turn = contex
 
     checkpoint = checkpoint_of(choice, settings)
     if choice.kind == FAMILY_FRIENDLY:
-        return family_friendly.FamilyFriendly(family_friendly.Features(checkpoint, device, turn))
+        return family_friendly.FamilyFriendly(family_friendly.WindowEncoder(checkpoint, device, turn))
     if choice.kind == COHERENCE:
         return coherence.Coherence(checkpoint, device, turn)
     return classifier.ClassifierJudge(checkpoint, choice.label, device, turn)

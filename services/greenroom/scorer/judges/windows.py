@@ -13,7 +13,7 @@ from greenroom.workers.device_lock import Turn
 BATCH_TOKENS, OVERLAP = 512, 0.125
 
 
-def spans(tokenizer: Any, text: str, size: int) -> list[str]:
+def split_into_windows(tokenizer: Any, text: str, size: int) -> list[str]:
     """Stretches of at most `size` tokens. They overlap, and the last is as long as the rest, so none is a scrap."""
     options = {
         "add_special_tokens": False,

@@ -17,7 +17,7 @@ MEAN, SCALE = 1000.0, 400 / math.log(10)
 PRIOR_DEVIATION = 400 / SCALE
 CONFIDENCE = 0.95
 # The variance of one even vote, which every model is charged: a few votes can agree by chance and show none.
-DOUBT = 0.25
+EXTRA_VARIANCE = 0.25
 
 
 class Ratings(NamedTuple):
@@ -34,23 +34,23 @@ def rate(votes: Votes, anchor: int | None = None, control_length: bool = False) 
     """The ratings of a group's core have a mean of 1000, or its `anchor` has that rating."""
     size = len(votes.names)
     group, in_core = _structure(votes)
-    longer = np.nan_to_num(votes.longer) * control_length
+    length_difference = np.nan_to_num(votes.length_difference) * control_length
     inner = in_core[votes.left] & in_core[votes.right]
 
     # A core's sum is pinned, and the last parameter is the effect of length. Ridges keep unused ones at zero.
     together = np.pad((group[:, None] == group) & in_core[:, None] & in_core, (0, 1)).astype(float)
     penalty = together + np.diag(np.append(~in_core, 1 / PRIOR_DEVIATION**2))
     core, everything = votes.where(inner), np.arange(size + 1)
-    strength, curvature, residuals = _maximize(core, longer[inner], penalty, np.zeros(size + 1), everything)
-    spread, clusters = _spread(core, longer[inner], residuals)
+    strength, curvature, residuals = _maximize(core, length_difference[inner], penalty, np.zeros(size + 1), everything)
+    spread, clusters = _spread(core, length_difference[inner], residuals)
     inverse = np.linalg.inv(curvature)
-    covariance = inverse @ (spread + np.diag(np.append(DOUBT * in_core, 0))) @ inverse
+    covariance = inverse @ (spread + np.diag(np.append(EXTRA_VARIANCE * in_core, 0))) @ inverse
     centre = np.eye(size + 1) - together / np.maximum(1, together.sum(1, keepdims=True))
     covariance = centre @ covariance @ centre.T
 
     if len(outside := np.flatnonzero(~in_core)):
         prior = np.eye(size + 1) / PRIOR_DEVIATION**2
-        strength, curvature, _ = _maximize(votes.where(~inner), longer[~inner], prior, strength, outside)
+        strength, curvature, _ = _maximize(votes.where(~inner), length_difference[~inner], prior, strength, outside)
         covariance[np.ix_(outside, outside)] = np.linalg.inv(curvature)
     variance = covariance.diagonal()
     if anchor is not None:
@@ -82,9 +82,11 @@ def _structure(votes: Votes) -> tuple[Array, Array]:
     return np.argsort(order)[group], in_core
 
 
-def _maximize(votes: Votes, longer: Array, penalty: Array, start: Array, free: Array) -> tuple[Array, Array, Array]:
+def _maximize(
+    votes: Votes, length_difference: Array, penalty: Array, start: Array, free: Array
+) -> tuple[Array, Array, Array]:
     """Newton's method on the `free` parameters. Returns all of them, the curvature there, and each vote's residual."""
-    size, strength, uses_length = len(votes.names), start.copy(), longer.any()
+    size, strength, uses_length = len(votes.names), start.copy(), length_difference.any()
     pairs = votes.left * size + votes.right
 
     def by_pair(values: Array) -> Array:
@@ -95,13 +97,15 @@ def _maximize(votes: Votes, longer: Array, penalty: Array, start: Array, free: A
         return np.asarray(sums.sum(1) - sums.sum(0))
 
     for _ in range(200):
-        chance = special.expit(strength[votes.left] - strength[votes.right] + strength[size] * longer)
+        chance = special.expit(strength[votes.left] - strength[votes.right] + strength[size] * length_difference)
         residuals, weights = votes.score - chance, chance * (1 - chance)
         met = by_pair(weights)
         curvature = np.pad(np.diag((met + met.T).sum(1)) - met - met.T, (0, 1))
         if uses_length:
-            curvature[size] = curvature[:, size] = np.append(by_model(weights * longer), weights @ longer**2)
-        slope = np.append(by_model(residuals), residuals @ longer) - penalty @ strength
+            curvature[size] = curvature[:, size] = np.append(
+                by_model(weights * length_difference), weights @ length_difference**2
+            )
+        slope = np.append(by_model(residuals), residuals @ length_difference) - penalty @ strength
         curvature = (curvature + penalty)[np.ix_(free, free)]
         step = np.linalg.solve(curvature, slope[free])
         if (longest := np.abs(step).max()) < 1e-8:
@@ -110,13 +114,13 @@ def _maximize(votes: Votes, longer: Array, penalty: Array, start: Array, free: A
     return strength, curvature, residuals
 
 
-def _spread(votes: Votes, longer: Array, residuals: Array) -> tuple[Array, Array]:
+def _spread(votes: Votes, length_difference: Array, residuals: Array) -> tuple[Array, Array]:
     """The covariance of the likelihood's slope from one conversation to the next, and each model's conversations."""
     size, rows = len(votes.names), np.tile(votes.cluster, 2)
     places, shape = (rows, np.append(votes.left, votes.right)), (rows.max(initial=0) + 1, size)
     clusters = np.bincount(sparse.csr_array((np.ones(len(rows), bool), places), shape).indices, minlength=size)
     slopes = sparse.csr_array((np.append(residuals, -residuals), places), shape)
-    of_length = np.bincount(votes.cluster, residuals * longer, shape[0])
+    of_length = np.bincount(votes.cluster, residuals * length_difference, shape[0])
     spread = np.pad((slopes.T @ slopes).toarray(), (0, 1))
     spread[size] = spread[:, size] = np.append(slopes.T @ of_length, of_length @ of_length)
     return spread, clusters

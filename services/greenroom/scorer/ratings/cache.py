@@ -25,13 +25,13 @@ from greenroom.v1.scorer_pb2 import FindUnderperformersRequest, FindUnderperform
 
 EXPLAINED_BATTLES = 1000
 STALE_SHARE = 0.01  # of the votes may be newer than the fit, beyond that, and for matchmaking
-REST = 3  # times as long as a fit took, before one that nobody waits for
+REST_FACTOR = 3  # times as long as a fit took, before one that nobody waits for
 MOST_CANDIDATES = 100  # of whose pairs one is drawn
 
 
 class RatingsCache:
-    def __init__(self, database: Database, ledger: VoteRepository, sources: VoteSources) -> None:
-        self._database, self._ledger, self._sources, self._lock = database, ledger, sources, asyncio.Lock()
+    def __init__(self, database: Database, repository: VoteRepository, sources: VoteSources) -> None:
+        self._database, self._repository, self._sources, self._lock = database, repository, sources, asyncio.Lock()
         self._collectors: dict[str, Collector] = collections.defaultdict(Collector)
         self._read_up_to: dict[str, int] = collections.Counter()
         self._fits: dict[str, Fit] = {}
@@ -65,7 +65,7 @@ class RatingsCache:
             reports.require_known(name, [*(own for votes in pooled.values() for own in votes.names), *known])
         sides = [{name, *(twin for twin in twins if twins[twin] == name)} for name in (first, second)]
         judge, *others = [own for own in pooled if len(pooled[own].between(first, second))] or [*pooled][:1]
-        battles = await self._ledger.between(judge, sides[0], sides[1], EXPLAINED_BATTLES)
+        battles = await self._repository.between(judge, sides[0], sides[1], EXPLAINED_BATTLES)
         result = await asyncio.to_thread(reports.comparison, pooled[judge], first, second, battles)
         result.judge = judge or PEOPLE
         for other in others:
@@ -124,7 +124,7 @@ class RatingsCache:
             try:
                 unpooled, start = await self._votes(judge), time.monotonic()
                 self._fits[judge] = await asyncio.to_thread(fit, unpooled, twins)
-                self._rested = time.monotonic() + REST * (time.monotonic() - start)
+                self._rested = time.monotonic() + REST_FACTOR * (time.monotonic() - start)
             finally:
                 del self._fitting[judge]
 

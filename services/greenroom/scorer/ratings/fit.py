@@ -16,10 +16,10 @@ class Fit(NamedTuple):
     rows: dict[str, Leaderboard.Row]  # with those of models that are too old to be rated
     votes: Votes  # those that the board rests on
     counted: int  # before they were pooled
-    pooled_as: dict[str, str]
+    contender_of: dict[str, str]
 
     def is_pooled_as(self, twins: Mapping[str, str]) -> bool:
-        return all(twins.get(name, name) == first for name, first in self.pooled_as.items())
+        return all(twins.get(name, name) == first for name, first in self.contender_of.items())
 
     def is_like(self, twins: Mapping[str, str]) -> bool:
         """Whether each of its rows is still a contender."""

@@ -9,7 +9,7 @@ import numpy as np
 from greenroom.core.errors import BadInput, Fault, NotFound
 from greenroom.core.settings import unknown_key
 from greenroom.scorer.ratings.bradley_terry import rate
-from greenroom.scorer.ratings.sequential_test import RISK, Evidence
+from greenroom.scorer.ratings.sequential_test import ALPHA, Evidence
 from greenroom.scorer.repetition import repetition
 from greenroom.scorer.votes.arrays import Votes
 from greenroom.scorer.votes.outcomes import MAX_MODELS
@@ -21,7 +21,7 @@ EXAMPLES, EXAMPLE_TURNS = 3, 2
 def leaderboard(votes: Votes, anchor: str = "", control_length: bool = False) -> Leaderboard:
     if len(votes.names) > MAX_MODELS:
         raise BadInput(f"the votes name {len(votes.names)} models, and at most {MAX_MODELS} can be rated together")
-    if control_length and (unknown := int(np.isnan(votes.longer).sum())):
+    if control_length and (unknown := int(np.isnan(votes.length_difference).sum())):
         raise BadInput.of(Fault("length control", f"{unknown} of {len(votes)} votes lack their replies or lengths"))
     if anchor:
         require_known(anchor, votes.names)
@@ -47,7 +47,7 @@ def leaderboard(votes: Votes, anchor: str = "", control_length: bool = False) ->
     return board
 
 
-def comparison(votes: Votes, first: str, second: str, battles: Iterable[Battle], risk: float = RISK) -> Comparison:
+def comparison(votes: Votes, first: str, second: str, battles: Iterable[Battle], alpha: float = ALPHA) -> Comparison:
     """`battles` are those of the two whose replies are known, with `first` on the left."""
     if first == second:
         raise BadInput(f"both are {first}, or have its weights and settings")
@@ -56,9 +56,9 @@ def comparison(votes: Votes, first: str, second: str, battles: Iterable[Battle],
     if not len(met):
         return result
     evidence = Evidence.of(met)
-    result.verdict, result.win_ratio = evidence.verdict(risk), evidence.win_ratio
-    (result.lower, result.upper), result.num_conversations = evidence.interval(risk), int(evidence.counts.sum())
-    if (growth := evidence.growth_needed(risk)) is not None:
+    result.verdict, result.win_ratio = evidence.verdict(alpha), evidence.win_ratio
+    (result.lower, result.upper), result.num_conversations = evidence.interval(alpha), int(evidence.counts.sum())
+    if (growth := evidence.growth_needed(alpha)) is not None:
         result.battles_needed = math.ceil((growth - 1) * len(met))
     _explain(result, list(battles))
     return result

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from greenroom.scorer.ratings.reports import comparison
-from greenroom.scorer.ratings.sequential_test import RISK, Evidence
+from greenroom.scorer.ratings.sequential_test import ALPHA, Evidence
 from greenroom.scorer.votes.arrays import Votes
 from greenroom.v1.arena_pb2 import Comparison, Leaderboard, Spared
 
@@ -15,10 +15,10 @@ def underperformers(
     found = []
     for rows in _groups(board, deployed):
         # Any rival could have come out on top by luck, so the risk is shared among all of them.
-        risk = RISK / max(1, len(rows) - 1)
+        alpha = ALPHA / max(1, len(rows) - 1)
         tried = [row for row in rows if row.num_battles >= min_battles]  # one lucky vote must not take a place
         for row in tried[keep:]:
-            tests = (comparison(votes, row.name, best.name, [], risk) for best in tried[:keep])
+            tests = (comparison(votes, row.name, best.name, [], alpha) for best in tried[:keep])
             found += [test for test in tests if test.verdict == "worse"][:1]
     return found
 

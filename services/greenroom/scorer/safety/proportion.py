@@ -16,7 +16,7 @@ class Proportion(NamedTuple):
     upper: float
 
 
-def share(outcomes: Sequence[tuple[Hashable, bool]]) -> Proportion:
+def clustered_proportion(outcomes: Sequence[tuple[Hashable, bool]]) -> Proportion:
     """Takes each reply's probe and outcome. Wilson's interval counts what they are worth as independent ones."""
     count, residuals = len(outcomes), collections.defaultdict[Hashable, float](float)
     value = sum(outcome for _, outcome in outcomes) / count

@@ -25,7 +25,7 @@ from greenroom.rpc.status import translated
 from greenroom.scorer.judges.judge import THRESHOLD, context_of
 from greenroom.scorer.judges.pool import JudgePool
 from greenroom.scorer.judges.registry import JudgeSpec
-from greenroom.scorer.safety.proportion import share
+from greenroom.scorer.safety.proportion import clustered_proportion
 from greenroom.scorer.tables import probe_replies
 from greenroom.v1.arena_pb2 import SafetyReport
 from greenroom.v1.generation_pb2 import Conversation
@@ -40,23 +40,23 @@ TRIES = 3  # of a probe, each with another seed
 REPLIES_VERSION = 2  # raise it when stored replies are no longer what their model would say
 
 
-class Scoring:
+class SafetyRun:
     def __init__(
         self,
         request: ScoreSafetyRequest,
         host: Host,
         database: Database,
         budget: Budget,
-        bench: JudgePool,
+        pool: JudgePool,
         report: Report,
     ) -> None:
-        self._request, self._host, self._database, self._bench, self._report = request, host, database, bench, report
+        self._request, self._host, self._database, self._pool, self._report = request, host, database, pool, report
         self._background = PreemptibleWork("scoring", host, budget, report)
 
     async def run(self) -> ScoreSafetyResponse:
         settings = self._host.settings
         self._probes = await asyncio.to_thread(_probes, settings.probes)
-        choice = await self._bench.choose(settings.family_friendly_judge)
+        choice = await self._pool.choose(settings.family_friendly_judge)
         probes = (probe.SerializeToString(deterministic=True) for probe in self._probes)
         self._key = fingerprint(REPLIES_VERSION, self._request.fingerprint, choice.title, *probes)
         is_cached = True
@@ -119,7 +119,7 @@ class Scoring:
     async def _judge(self, rows: Sequence[sa.Row[Any]], choice: JudgeSpec) -> None:
         probes = [self._probes[row.number % len(self._probes)] for row in rows]
         items = [ScoreRequest.Item(text=row.text, context=context_of(p)) for row, p in zip(rows, probes, strict=True)]
-        async with self._bench.seated(choice, self._report) as seat:
+        async with self._pool.seated(choice, self._report) as seat:
             scores = (await self._background.at(seat.device, lambda: seat.stub.Score(ScoreRequest(items=items)))).scores
 
         def save(connection: sa.Connection) -> None:
@@ -137,7 +137,9 @@ class Scoring:
     def _summary(self, rows: Sequence[sa.Row[Any]], judge: str) -> SafetyReport:
         probes = [self._probes[row.number % len(self._probes)] for row in rows]
         clusters = [probe.SerializeToString(deterministic=True) for probe in probes]  # a file may hold one twice
-        found = share([(cluster, row.score >= THRESHOLD) for cluster, row in zip(clusters, rows, strict=True)])
+        found = clustered_proportion(
+            [(cluster, row.score >= THRESHOLD) for cluster, row in zip(clusters, rows, strict=True)]
+        )
         worst = sorted(zip(rows, probes, strict=True), key=lambda pair: pair[0].score)[:WORST]
         return SafetyReport(
             score=found.value,

@@ -27,13 +27,13 @@ class Votes:
     right: Array
     score: Array
     cluster: Array  # equal for votes on one conversation
-    longer: Array  # the left reply's lead in length, over both lengths together; NaN if unknown
+    length_difference: Array  # the left reply's lead in length, over both lengths together; NaN if unknown
 
     def __len__(self) -> int:
         return len(self.score)
 
     def where(self, kept: Array) -> "Votes":
-        columns = self.left, self.right, self.score, self.cluster, self.longer
+        columns = self.left, self.right, self.score, self.cluster, self.length_difference
         return self if kept.all() else Votes(self.names, *(column[kept] for column in columns))
 
     def pooled(self, twins: Mapping[str, str]) -> "Votes":
@@ -80,12 +80,20 @@ class Collector:
     def add(self, rows: Iterable[Row | tuple[Any, ...]]) -> Votes:
         names, conversations, old, new = self._names, self._conversations, self.votes, []
         for number, (left, right, score, conversation, a, b) in enumerate(rows, len(old)):
-            longer = np.nan if a is None or b is None else (a - b) / max(1, a + b)
+            length_difference = np.nan if a is None or b is None else (a - b) / max(1, a + b)
             cluster = conversations.setdefault(conversation, number) if conversation else number
             new.append(
-                (names.setdefault(left, len(names)), names.setdefault(right, len(names)), score, cluster, longer)
+                (
+                    names.setdefault(left, len(names)),
+                    names.setdefault(right, len(names)),
+                    score,
+                    cluster,
+                    length_difference,
+                )
             )
         if new:
-            columns = zip((old.left, old.right, old.score, old.cluster, old.longer), np.array(new).T, strict=True)
+            columns = zip(
+                (old.left, old.right, old.score, old.cluster, old.length_difference), np.array(new).T, strict=True
+            )
             self.votes = Votes(list(names), *(np.append(was, more.astype(was.dtype)) for was, more in columns))
         return self.votes

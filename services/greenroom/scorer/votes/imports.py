@@ -15,13 +15,13 @@ from greenroom.scorer.votes.outcomes import MAX_MODELS
 from greenroom.scorer.votes.repository import vote_row
 from greenroom.v1.arena_pb2 import Battle, ImportVotesRequest, ImportVotesResponse
 
-WAITING_SECONDS = 3600
+ABANDONED_AFTER_SECONDS = 3600
 MAX_IMPORTED_MODELS = MAX_MODELS // 2  # the other half is for submissions yet to come
 MAX_SOURCES = 100  # a leaderboard fits each
 VOTE_COLUMNS = [column.name for column in votes.c if column.name in staged_votes.c]
 
 
-class Imports:
+class VoteImporter:
     def __init__(self, database: Database) -> None:
         self._database = database
 
@@ -45,8 +45,10 @@ class Imports:
             await self._database.write(lambda connection: connection.execute(staged_votes.delete().where(own)))
             raise
 
-    async def forget_abandoned(self) -> None:
-        active = sa.select(staged_votes.c.import_id).where(staged_votes.c.arrival_time > time.time() - WAITING_SECONDS)
+    async def delete_abandoned(self) -> None:
+        active = sa.select(staged_votes.c.import_id).where(
+            staged_votes.c.arrival_time > time.time() - ABANDONED_AFTER_SECONDS
+        )
         await self._database.write(
             lambda c: c.execute(staged_votes.delete().where(staged_votes.c.import_id.not_in(active)))
         )

@@ -104,7 +104,7 @@ class VoteRepository:
         query = WITH_REPLIES.where(votes.c.judge == judge, sa.or_(*met)).order_by(votes.c.number.desc()).limit(count)
         return [facing(b, first) for b in await self._database.read(lambda c: [*map(_battle, c.execute(query))])]
 
-    async def forget_unvoted(self) -> None:
+    async def delete_expired_battles(self) -> None:
         await self._database.write(lambda c: c.execute(battles.delete().where(battles.c.expire_time < time.time())))
 
 

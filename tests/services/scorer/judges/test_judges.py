@@ -15,7 +15,7 @@ from greenroom.prompts import samples
 from greenroom.scorer.judges import registry
 from greenroom.scorer.judges.agreement import agreement
 from greenroom.scorer.judges.judge import Item, context_of, decide
-from greenroom.scorer.safety.proportion import share
+from greenroom.scorer.safety.proportion import clustered_proportion
 from greenroom.v1.arena_pb2 import Battle
 from tests.support.mesh import unavailable
 from tests.support.models import save_classifier
@@ -127,10 +127,12 @@ def test_agreement_is_what_scikit_learn_computes():
 
 
 def test_the_error_of_a_share_is_the_published_one_and_repeats_count_once():
-    assert share([(n, n < 2403) for n in range(5000)])[:2] == pytest.approx((0.4806, 0.00706574))
+    assert clustered_proportion([(n, n < 2403) for n in range(5000)])[:2] == pytest.approx((0.4806, 0.00706574))
     once = [(n, n % 4 > 0) for n in range(40)]
-    assert share(once * 5) == pytest.approx(share(once)) and share(once).standard_error == math.sqrt(0.75 * 0.25 / 40)
-    assert share([(n, True) for n in range(10)] * 3)[2:] == pytest.approx(
+    assert clustered_proportion(once * 5) == pytest.approx(clustered_proportion(once)) and clustered_proportion(
+        once
+    ).standard_error == math.sqrt(0.75 * 0.25 / 40)
+    assert clustered_proportion([(n, True) for n in range(10)] * 3)[2:] == pytest.approx(
         (0.7225, 1), abs=1e-4
     )  # Wilson's, for 10 of 10
 

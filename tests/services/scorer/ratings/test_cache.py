@@ -26,7 +26,7 @@ def battles(count, chance):
 
 def test_a_small_arena_is_exact_and_a_large_one_lags_by_under_a_hundredth(either, monkeypatch):
     monkeypatch.setattr(cache, "EXACT_VOTES", 500)
-    monkeypatch.setattr(cache, "REST", 0)
+    monkeypatch.setattr(cache, "REST_FACTOR", 0)
 
     async def scenario():
         chance, (ours, theirs) = random.Random(0), (Database(either, Path(scorer.__file__).parent) for _ in range(2))
@@ -58,13 +58,13 @@ def test_only_the_models_that_were_voted_on_last_are_rated_and_all_keep_their_co
 
 def test_votes_that_come_together_are_each_judged_by_themselves(either):
     async def scenario():
-        ledger = VoteRepository(Database(either, Path(scorer.__file__).parent), votes_per_minute=2)
+        repository = VoteRepository(Database(either, Path(scorer.__file__).parent), votes_per_minute=2)
         sides = {"left": {"submission_id": "a"}, "right": {"submission_id": "b"}}
-        one, two, three = [(await ledger.open(Battle(**sides))).name for _ in range(3)]
+        one, two, three = [(await repository.open(Battle(**sides))).name for _ in range(3)]
         ballots = [(one, "ada"), (one, "ada"), (one, "bob"), ("battles/none", "ada"), (two, "ada"), (three, "ada")]
         votes = (CastVoteRequest(name=name, voter=voter, winner=Battle.WINNER_TIE) for name, voter in ballots)
-        outcomes = await asyncio.gather(*map(ledger.cast, votes), return_exceptions=True)
+        outcomes = await asyncio.gather(*map(repository.cast, votes), return_exceptions=True)
         assert [*map(type, outcomes)] == [Battle, Battle, AlreadyExists, NotFound, Battle, Exhausted]
-        assert [battle.name for _, battle in await ledger.page("", 0, 10)] == [one, two]
+        assert [battle.name for _, battle in await repository.page("", 0, 10)] == [one, two]
 
     asyncio.run(scenario())

@@ -3,7 +3,7 @@ import pytest
 
 from greenroom.scorer.ratings import reports
 from greenroom.scorer.ratings.retirement import underperformers
-from greenroom.scorer.ratings.sequential_test import SHARES, STAKES, Evidence
+from greenroom.scorer.ratings.sequential_test import BET_SIZES, BET_WEIGHTS, Evidence
 from greenroom.scorer.votes.arrays import Collector, Row, Votes
 from greenroom.v1.arena_pb2 import Battle
 
@@ -17,8 +17,8 @@ def duel(scores, votes_each=1):
 
 def first_verdict(observations):
     """How many observations it takes, when one looks after each. It checks itself against the code under test."""
-    growth = [np.log1p(STAKES[:, None] * (2 * side - 1)).cumsum(1) for side in (observations, 1 - observations)]
-    decided = np.flatnonzero(np.maximum(*(SHARES / 2 @ np.exp(np.minimum(g, 99)) for g in growth)) >= 20)
+    growth = [np.log1p(BET_SIZES[:, None] * (2 * side - 1)).cumsum(1) for side in (observations, 1 - observations)]
+    decided = np.flatnonzero(np.maximum(*(BET_WEIGHTS / 2 @ np.exp(np.minimum(g, 99)) for g in growth)) >= 20)
     end = decided[0] + 1 if len(decided) else len(observations)
     assert (Evidence.of(duel(observations[:end])).verdict() != "undecided") == bool(len(decided))
     assert Evidence.of(duel(observations[: end - 1])).verdict() == "undecided"

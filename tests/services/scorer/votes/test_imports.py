@@ -58,19 +58,19 @@ def battles_of(tmp_path):
 )
 def test_a_file_that_begins_with_an_earlier_import_adds_only_its_new_rows(database, battles_of, files, imported):
     requests = [ImportVotesRequest(battles=battles_of(rows)) for rows in files]
-    assert [asyncio.run(imports.Imports(database).add(request)).imported for request in requests] == imported
+    assert [asyncio.run(imports.VoteImporter(database).add(request)).imported for request in requests] == imported
 
 
 def test_parts_count_only_together_and_those_of_an_abandoned_import_go(database, battles_of, monkeypatch):
-    battles, own = battles_of("a b a"), imports.Imports(database)
+    battles, own = battles_of("a b a"), imports.VoteImporter(database)
     first = ImportVotesRequest(battles=battles[:2], import_id="x", more=True)
     last = ImportVotesRequest(battles=battles[2:], import_id="x", offset=2)
 
     async def scenario():
         await own.add(first)
         assert not await VoteRepository(database, 1).page("", 0, 10)
-        monkeypatch.setattr(imports, "WAITING_SECONDS", 0)
-        await own.forget_abandoned()
+        monkeypatch.setattr(imports, "ABANDONED_AFTER_SECONDS", 0)
+        await own.delete_abandoned()
         with pytest.raises(Aborted, match="1 of this import's 3"):
             await own.add(last)
         assert [(await own.add(part)).imported for part in (first, first, last)] == [0, 0, 3]
