@@ -1,1 +1,1 @@
-"""Kubernetes: its API, the pods that the mesh asks for, and workers that run as Jobs."""
+"""Kubernetes: a client for its API, pod specs, and workers that run as Jobs."""

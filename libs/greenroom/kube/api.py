@@ -1,4 +1,7 @@
-"""The few calls that the mesh makes to the API server, on plain documents. Errors are in the cluster's words."""
+"""A small client for the Kubernetes API, on plain dictionaries. Its errors quote the cluster's own message.
+
+`kubernetes.dynamic` would replace only the building of a path, and add discovery calls that have no timeout.
+"""
 
 import asyncio
 import contextlib
@@ -13,7 +16,7 @@ from greenroom.core.errors import NotFound, Unavailable, WrongState
 from greenroom.core.settings import Settings
 
 Manifest = dict[str, Any]
-MANAGER = "greenroom"
+FIELD_MANAGER = "greenroom"
 TIMEOUT_SECONDS = 30
 APPLY, MERGE = "application/apply-patch+yaml", "application/merge-patch+json"
 
@@ -29,7 +32,7 @@ INFERENCE_SERVICE = Kind("serving.kserve.io/v1beta1", "inferenceservices")
 
 
 class KubernetesApi:
-    """In a pod it uses the pod's account, and elsewhere the kubeconfig."""
+    """Authenticates with the pod's service account in a cluster, and with the kubeconfig elsewhere."""
 
     def __init__(self, settings: Settings) -> None:
         self._namespace, configuration = settings.kubernetes.namespace, client.Configuration()
@@ -43,15 +46,15 @@ class KubernetesApi:
         self._client = client.ApiClient(configuration)
 
     async def apply(self, kind: Kind, manifest: Manifest) -> Manifest:
-        """Server-side, so that a repeat changes nothing, and whatever others have changed of it is put back."""
-        query = {"fieldManager": MANAGER, "fieldValidation": "Strict", "force": "true"}
+        """Server-side apply: repeating it changes nothing, and it reverts what others have changed."""
+        query = {"fieldManager": FIELD_MANAGER, "fieldValidation": "Strict", "force": "true"}
         try:
             return await self._call("PATCH", kind, manifest["metadata"]["name"], query, manifest, APPLY)
         except NotFound as error:
             raise WrongState(f"{error}; are the namespace {self._namespace} and KServe there?") from None
 
-    async def change(self, kind: Kind, name: str, fields: Manifest) -> None:
-        """None removes a field."""
+    async def merge_patch(self, kind: Kind, name: str, fields: Manifest) -> None:
+        """Changes some fields of an object. A value of None removes its field."""
         await self._call("PATCH", kind, name, {"fieldValidation": "Strict"}, fields, MERGE)
 
     async def get(self, kind: Kind, name: str) -> Manifest | None:
@@ -68,11 +71,11 @@ class KubernetesApi:
             await self._call("DELETE", kind, name, {"propagationPolicy": "Background"})
 
     async def _call(
-        self, method: str, kind: Kind, name: str, query: dict[str, str], body: Any = None, form: str = ""
+        self, method: str, kind: Kind, name: str, query: dict[str, str], body: Any = None, content_type: str = ""
     ) -> Manifest:
         root = "apis" if "/" in kind.version else "api"
         path = f"/{root}/{kind.version}/namespaces/{self._namespace}/{kind.plural}/{name}".rstrip("/")
-        headers = {"Accept": "application/json"} | ({"Content-Type": form} if form else {})
+        headers = {"Accept": "application/json"} | ({"Content-Type": content_type} if content_type else {})
 
         def call() -> tuple[int, bytes]:
             request = self._client.param_serialize(
@@ -82,12 +85,12 @@ class KubernetesApi:
             return response.status, response.read()
 
         try:
-            status, answer = await asyncio.to_thread(call)
+            status, content = await asyncio.to_thread(call)
         except (urllib3.exceptions.HTTPError, client.ApiException) as error:
             raise Unavailable(f"the cluster cannot be reached: {error}") from None
         if status < 300:
-            return dict(json.loads(answer))
-        reason = json.loads(answer).get("message") if answer.startswith(b"{") else answer.decode(errors="replace")
-        kinds = {404: NotFound, 409: Unavailable, 429: Unavailable}
-        kind_of_error = kinds.get(status, Unavailable if status >= 500 else WrongState)
-        raise kind_of_error(f"the cluster answered {status}: {str(reason).strip()}")
+            return dict(json.loads(content))
+        reason = json.loads(content).get("message") if content.startswith(b"{") else content.decode(errors="replace")
+        error_classes = {404: NotFound, 409: Unavailable, 429: Unavailable}
+        error_class = error_classes.get(status, Unavailable if status >= 500 else WrongState)
+        raise error_class(f"the cluster answered {status}: {str(reason).strip()}")

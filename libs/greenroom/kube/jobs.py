@@ -1,7 +1,7 @@
-"""A worker in a Kubernetes Job. `runner` is the other end.
+"""Running a worker as a Kubernetes Job. `runner` is the pod's side.
 
-The Job's pod calls back for its order, and so is tied to this process as a child is: its manifest holds nothing of the
-user's, its news arrive as a child's do, and it stops when this process is gone.
+The pod calls back for its payload over a stream, which ties it to this process as a pipe ties a child. So the manifest
+holds no user data, messages arrive as they would from a child, and the pod stops when this process is gone.
 """
 
 import asyncio
@@ -26,75 +26,79 @@ from greenroom.rpc.server import Service, serving
 from greenroom.v1 import tether_pb2 as pb
 from greenroom.v1 import tether_pb2_grpc as stubs
 from greenroom.workers.devices import Device
-from greenroom.workers.launcher import Message as Said
-from greenroom.workers.launcher import WorkerHandle, error_message
+from greenroom.workers.launcher import Message, Payload, WorkerHandle, error_message
 
 POLL_SECONDS = 1.0
-LAST_WORDS_SECONDS = 10  # for the cluster to say why a pod that has let go has died
-KEPT_SECONDS = 3600
+STATUS_DELAY_SECONDS = 10  # how long the cluster may take to say why a pod that disconnected has died
+RETENTION_SECONDS = 3600
 
 
 def manifest(name: str, service: str, address: str, device: Device, devices: int, settings: Settings) -> Manifest:
     variables = {pods.TETHER_VARIABLE: f"{address}/{name}"}
-    own = pods.container(settings, service, "greenroom.kube.runner", variables, devices, ["HF_TOKEN"])
-    own["resources"] = pods.resources(settings, device.memory_bytes, devices)
+    container = pods.container(settings, service, "greenroom.kube.runner", variables, devices, ["HF_TOKEN"])
+    container["resources"] = pods.resources(settings, device.memory_bytes, devices)
     labels = pods.labels(settings, "worker")
     return {
         "apiVersion": JOB.version,
         "kind": "Job",
         "metadata": {"name": name, "labels": labels},
         "spec": {
-            "backoffLimit": 0,  # the service knows which failures are worth another try
-            # So the cluster removes a Job whose launcher has died, even one that never starts.
-            "activeDeadlineSeconds": math.ceil(settings.kubernetes.start_seconds) + KEPT_SECONDS,
-            "ttlSecondsAfterFinished": KEPT_SECONDS,
-            "template": {"metadata": {"labels": labels}, "spec": pods.pod(settings, own) | {"restartPolicy": "Never"}},
+            "backoffLimit": 0,  # the service decides which failures are worth another try
+            # With these, the cluster removes a Job whose launcher has died, even if the Job never starts.
+            "activeDeadlineSeconds": math.ceil(settings.kubernetes.start_seconds) + RETENTION_SECONDS,
+            "ttlSecondsAfterFinished": RETENTION_SECONDS,
+            "template": {
+                "metadata": {"labels": labels},
+                "spec": pods.pod(settings, container) | {"restartPolicy": "Never"},
+            },
         },
     }
 
 
 class JobChannel(WorkerHandle, stubs.TetherServiceServicer):
-    def __init__(self, name: str, order: dict[str, Any]) -> None:
-        self._name, self._order = name, order
-        self._said: asyncio.Queue[Said] = asyncio.Queue()
+    """Serves one Job's pod: sends it the launch message, and queues the messages of its worker."""
+
+    def __init__(self, name: str, launch_message: Message) -> None:
+        self._name, self._launch_message = name, launch_message
+        self._messages: asyncio.Queue[Message] = asyncio.Queue()
         self._attach_time = self._detach_time = 0.0
         self.released = asyncio.Event()
 
     async def Attach(self, request: pb.AttachRequest, context: Any) -> AsyncIterator[pb.AttachResponse]:
-        self._check(request.job)
+        self._require_job(request.job)
         if self._attach_time:
-            raise WrongState(f"another pod of {self._name} has its order")
+            raise WrongState(f"another pod of {self._name} is already attached")
         self._attach_time = time.monotonic()
         try:
-            yield pb.AttachResponse(order=json.dumps(self._order))
+            yield pb.AttachResponse(order=json.dumps(self._launch_message))
             await self.released.wait()
         finally:
             self._detach_time = time.monotonic()
 
     async def Tell(self, request: pb.TellRequest, context: Any) -> Empty:
-        self._check(request.job)
-        self._said.put_nowait(json.loads(request.message))
+        self._require_job(request.job)
+        self._messages.put_nowait(json.loads(request.message))
         return Empty()
 
-    async def message(self) -> Said:
-        return await self._said.get()
+    async def message(self) -> Message:
+        return await self._messages.get()
 
     async def watch(self, api: KubernetesApi, start_seconds: float) -> None:
-        """Says what the pod cannot: why it has not started, or why it has died. Once it runs, it has no deadline."""
-        deadline, is_unlimited = time.monotonic() + start_seconds, False
+        """Polls the cluster for why the pod has not started or has died, and lifts the deadline once it runs."""
+        deadline, is_deadline_lifted = time.monotonic() + start_seconds, False
         try:
             while True:
                 await asyncio.sleep(POLL_SECONDS)
                 if not self._attach_time or self._detach_time:
-                    await self._look(api, deadline)
-                elif not is_unlimited:
+                    await self._check_status(api, deadline)
+                elif not is_deadline_lifted:
                     with contextlib.suppress(Unavailable, NotFound):
-                        await api.change(JOB, self._name, {"spec": {"activeDeadlineSeconds": None}})
-                        is_unlimited = True
+                        await api.merge_patch(JOB, self._name, {"spec": {"activeDeadlineSeconds": None}})
+                        is_deadline_lifted = True
         except GreenroomError as error:
-            self._said.put_nowait(error_message(error))
+            self._messages.put_nowait(error_message(error))
 
-    async def _look(self, api: KubernetesApi, deadline: float) -> None:
+    async def _check_status(self, api: KubernetesApi, deadline: float) -> None:
         job: Manifest | None = {}
         reason = ""
         with contextlib.suppress(Unavailable):
@@ -102,17 +106,16 @@ class JobChannel(WorkerHandle, stubs.TetherServiceServicer):
             reason = pods.not_running_reason(await api.list(POD, {"batch.kubernetes.io/job-name": self._name}))
         if job is None:
             raise Unavailable(f"the Job {self._name} was deleted")
-        conditions = job.get("status", {}).get("conditions", [])
-        failed = [each for each in conditions if each["type"] == "Failed" and each["status"] == "True"]
-        if failed or (self._detach_time and (reason or time.monotonic() > self._detach_time + LAST_WORDS_SECONDS)):
+        failed = pods.conditions(job.get("status", {}), "Failed", "True")
+        if failed or (self._detach_time and (reason or time.monotonic() > self._detach_time + STATUS_DELAY_SECONDS)):
             cause = reason or next(map(pods.describe_status, failed), "its pod is gone")
             raise Unavailable(f"the Job {self._name} has failed: {cause}")
         if not self._attach_time:
             if time.monotonic() > deadline:
                 raise WrongState(f"the Job {self._name} did not start in time: {reason or 'it has no pod'}")
-            self._said.put_nowait({"progress": [f"waiting for the Job {self._name}: {reason or 'pending'}", 0, 0]})
+            self._messages.put_nowait({"progress": [f"waiting for the Job {self._name}: {reason or 'pending'}", 0, 0]})
 
-    def _check(self, job: str) -> None:
+    def _require_job(self, job: str) -> None:
         if job != self._name:
             raise NotFound(f"the Job {job} is no longer wanted")
 
@@ -120,37 +123,36 @@ class JobChannel(WorkerHandle, stubs.TetherServiceServicer):
 @contextlib.asynccontextmanager
 async def launch(
     service: str,
-    job: dict[str, Any],
+    payload: Payload,
     device: Device,
     settings: Settings,
-    others: Sequence[Device] = (),
+    other_devices: Sequence[Device] = (),
     variables: Mapping[str, str] = {},
 ) -> AsyncIterator[WorkerHandle]:
-    """As `workers.launcher.launch`."""
+    """Runs a service's `worker` module in a Job for as long as the block lasts."""
     pods.check(settings)
-    name, devices = f"{settings.kubernetes.mesh[:36]}-{service}-{os.urandom(5).hex()}", 1 + len(others)
+    name, devices = f"{settings.kubernetes.mesh[:36]}-{service}-{os.urandom(5).hex()}", 1 + len(other_devices)
     trace: dict[str, str] = {}
     propagate.inject(trace)
-    tether = JobChannel(
-        name, {"service": service, "job": job, "ranks": devices, "variables": {**variables}, "trace": trace}
-    )
-    declared = Service(
+    launch_message = {"service": service, "job": payload, "ranks": devices, "variables": {**variables}, "trace": trace}
+    channel = JobChannel(name, launch_message)
+    channel_service = Service(
         service,
         pb.DESCRIPTOR,
         stubs.add_TetherServiceServicer_to_server,
-        lambda _: contextlib.nullcontext(tether),
+        lambda _: contextlib.nullcontext(channel),
         options=tuple(PINGS),
     )
     api = await asyncio.to_thread(KubernetesApi, settings)
 
-    async with serving(declared, settings.model_copy(update={"metrics_port": 0})) as host:
-        watching = []
+    async with serving(channel_service, settings.model_copy(update={"metrics_port": 0})) as host:
+        watchers = []
         try:
             await api.apply(JOB, manifest(name, service, host.address, device, devices, settings))
-            watching.append(asyncio.create_task(tether.watch(api, settings.kubernetes.start_seconds)))
-            yield tether
+            watchers.append(asyncio.create_task(channel.watch(api, settings.kubernetes.start_seconds)))
+            yield channel
         finally:
-            await stop(*watching)
-            tether.released.set()
+            await stop(*watchers)
+            channel.released.set()
             with contextlib.suppress(GreenroomError):
                 await api.delete(JOB, name)

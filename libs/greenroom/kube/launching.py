@@ -1,22 +1,22 @@
-"""Which way a quantizing or training worker is started."""
+"""Chooses how quantizing and training workers are launched: as child processes, or as Kubernetes Jobs."""
 
 import contextlib
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
 from greenroom.core.settings import Settings
 from greenroom.workers.devices import Device
-from greenroom.workers.launcher import WorkerHandle, launch
+from greenroom.workers.launcher import Payload, WorkerHandle, launch
 
 
 class Launch(Protocol):
     def __call__(
         self,
         service: str,
-        job: dict[str, Any],
+        payload: Payload,
         device: Device,
         settings: Settings,
-        others: Sequence[Device] = ...,
+        other_devices: Sequence[Device] = ...,
         variables: Mapping[str, str] = ...,
     ) -> contextlib.AbstractAsyncContextManager[WorkerHandle]: ...
 
@@ -24,6 +24,6 @@ class Launch(Protocol):
 def launcher(settings: Settings) -> Launch:
     if settings.runtime == "process":
         return launch
-    from greenroom.kube import jobs
+    from greenroom.kube import jobs  # the Kubernetes client is slow to import
 
     return jobs.launch

@@ -1,4 +1,4 @@
-"""The process of a Job's pod: it fetches its order, runs the worker as a child, and passes on what that says."""
+"""The main process of a Job's pod: fetches the payload, runs the worker as a child, and forwards its messages."""
 
 import asyncio
 import contextlib
@@ -22,40 +22,40 @@ from greenroom.v1.tether_pb2_grpc import TetherServiceStub
 from greenroom.workers.devices import find_hardware
 from greenroom.workers.launcher import Message, error_message, launch
 
-CONNECT_SECONDS = 60  # a network policy can let a new pod in some seconds late
+CONNECT_SECONDS = 60  # a network policy may take some seconds to admit a new pod
 
 
 async def run(address: str, name: str, settings: Settings) -> None:
     channel = Peers(settings).channel(pb, address)
-    with contextlib.suppress(TimeoutError):  # the call then says why
+    with contextlib.suppress(TimeoutError):  # the call below then fails with the cause
         await asyncio.wait_for(channel.channel_ready(), CONNECT_SECONDS)
     stub = TetherServiceStub(channel)
-    lifeline = aiter(stub.Attach(pb.AttachRequest(job=name)))
-    order = json.loads((await anext(lifeline)).order)
-    context.attach(propagate.extract(order["trace"]))
+    stream = aiter(stub.Attach(pb.AttachRequest(job=name)))
+    message = json.loads((await anext(stream)).order)
+    context.attach(propagate.extract(message["trace"]))
 
-    async def tell(message: Message) -> None:
-        await stub.Tell(pb.TellRequest(job=name, message=json.dumps(message)))
+    async def forward(update: Message) -> None:
+        await stub.Tell(pb.TellRequest(job=name, message=json.dumps(update)))
 
     async def released() -> Exception:
-        await anext(lifeline, None)
+        await anext(stream, None)
         return Aborted("released")
 
     async def work() -> NoReturn:
-        found = find_hardware(settings).devices
-        first, *others = (found[rank % len(found)] for rank in range(order["ranks"]))  # a CPU takes them all
+        devices = find_hardware(settings).devices
+        first, *others = (devices[rank % len(devices)] for rank in range(message["ranks"]))  # all ranks share a CPU
         async with launch(
-            order["service"], order["job"], first, settings, others, order["variables"], own_log=False
+            message["service"], message["job"], first, settings, others, message["variables"], log_to_file=False
         ) as worker:
             while True:
-                await tell(await worker.message())
+                await forward(await worker.message())
 
     with contextlib.suppress(Aborted):
         async with interrupted_by(released):
             try:
                 await work()
-            except GreenroomError as ended:  # a GPU that cannot be used; or the worker's end, after its last result
-                await tell(error_message(ended))
+            except GreenroomError as error:  # an unusable GPU, or the worker's exit after its last result
+                await forward(error_message(error))
                 await asyncio.Event().wait()
 
 
