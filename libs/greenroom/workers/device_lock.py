@@ -1,4 +1,13 @@
-"""Taking turns on a device. Two processes that spin on the same cores are both many times slower."""
+"""How the worker processes on one device share its cores. Two that compute at once are both many times slower.
+
+Work yields a device at three time scales:
+
+- For minutes, to other work. A background lease (`Budget.lease`) is aborted when another lease has to wait. Scoring
+  and profiling start again later. A job keeps its memory: its agent creates a `.paused` file, at which its steps wait.
+- For seconds, to chat. Chat takes no lease, since a database write would slow every reply. A predictor touches a
+  file instead (`ChatMark`), and while that is recent, background requests are aborted and jobs wait between steps.
+- For one forward pass, to whoever is next. Every worker holds a file lock (`DeviceTurn`) while it computes.
+"""
 
 import contextlib
 import os
@@ -11,23 +20,17 @@ from filelock import FileLock
 from greenroom.core.names import fingerprint
 
 POLL_SECONDS = 0.002
-QUIET_SECONDS = 2.0  # without chat, after which background work goes on
+QUIET_SECONDS = 2.0  # background work resumes after this long without chat
 
 Turn = Callable[[], contextlib.AbstractContextManager[object]]
-"""Held around each use of the device."""
-
-
-def device_file(home: Path, suffix: str) -> Path:
-    """A file that all workers on this process's device share."""
-    (home / "run").mkdir(parents=True, exist_ok=True)
-    return home / "run" / f"device-{fingerprint(os.getenv('CUDA_VISIBLE_DEVICES', ''))[:8]}{suffix}"
+"""Returns a context manager that is held around each use of the device."""
 
 
 class ChatMark:
-    """Set by every predictor on the device while it answers chat."""
+    """Tells the workers on a device that a predictor there is answering chat."""
 
     def __init__(self, home: Path) -> None:
-        self._file = device_file(home, ".chat")
+        self._file = _device_file(home, ".chat")
 
     def set(self) -> None:
         self._file.touch()
@@ -37,14 +40,21 @@ class ChatMark:
 
 
 class DeviceTurn:
+    """A lock on a device, across processes. Its holder cannot take it again ahead of a process that waits."""
+
     def __init__(self, home: Path) -> None:
-        self._device, self._next = (
-            FileLock(device_file(home, s), poll_interval=POLL_SECONDS) for s in (".lock", ".next")
-        )
+        self._device = FileLock(_device_file(home, ".lock"), poll_interval=POLL_SECONDS)
+        self._next_in_line = FileLock(_device_file(home, ".next"), poll_interval=POLL_SECONDS)
 
     @contextlib.contextmanager
     def held(self) -> Iterator[None]:
-        with self._next:  # held while waiting, so the one that has the device cannot take it again first
+        with self._next_in_line:
             lock = self._device.acquire()
         with lock:
             yield
+
+
+def _device_file(home: Path, suffix: str) -> Path:
+    """A path that is the same for all workers on this process's device."""
+    (home / "run").mkdir(parents=True, exist_ok=True)
+    return home / "run" / f"device-{fingerprint(os.getenv('CUDA_VISIBLE_DEVICES', ''))[:8]}{suffix}"

@@ -16,9 +16,9 @@ import psutil
 from greenroom.core.errors import BadInput, Fault
 from greenroom.core.settings import MIB, Settings
 
-USABLE_SHARE = 0.9
-LEAST_CAPABILITY = 7.5
-IDLE_BYTES = 1024 * MIB
+USABLE_MEMORY_FRACTION = 0.9
+MIN_CAPABILITY = 7.5
+DESKTOP_BYTES = 1024 * MIB
 
 
 class Device(NamedTuple):
@@ -29,8 +29,13 @@ class Device(NamedTuple):
 
     @property
     def kind(self) -> str:
-        """Its name in a process that `environment` has confined to it."""
+        """The device's name, "cpu" or "cuda", inside a process that `environment` has confined to it."""
         return self.name.partition(":")[0]
+
+    @property
+    def title(self) -> str:
+        """The device's name in a message for users."""
+        return "the CPU" if self.kind == "cpu" else f"GPU {self.name}"
 
 
 class Hardware(NamedTuple):
@@ -39,9 +44,9 @@ class Hardware(NamedTuple):
 
 
 def find_hardware(settings: Settings) -> Hardware:
-    cpu = Device(
-        "cpu", f"{platform.machine()}, {thread_count(settings)} threads", settings.memory_bytes or _host_memory()
-    )
+    """The devices of this machine that the settings select, and a warning for each GPU that cannot be used."""
+    description = f"{platform.machine()}, {thread_count(settings)} threads"
+    cpu = Device("cpu", description, settings.memory_bytes or _host_memory())
     if settings.devices == "cpu":
         return Hardware([cpu], [])
     usable, warnings = [], []
@@ -63,7 +68,7 @@ def find_hardware(settings: Settings) -> Hardware:
 
 
 def working_hardware(settings: Settings) -> Hardware:
-    """What predictors, quantizing and jobs run on. On Kubernetes, a device is a place for one of a replica's Jobs."""
+    """The devices for predictors, quantizing and jobs. On Kubernetes, each is a slot for one Job of this replica."""
     if settings.runtime == "process":
         return find_hardware(settings)
     cluster = settings.kubernetes
@@ -72,28 +77,27 @@ def working_hardware(settings: Settings) -> Hardware:
 
 
 def working_threads(settings: Settings) -> int:
-    """Of what runs on `working_hardware`. A pod sees every core of its node, and may use only its share."""
+    """The threads of a worker on `working_hardware`. A pod sees all its node's cores, but may use only its quota."""
     return thread_count(settings) if settings.runtime == "process" else math.ceil(settings.kubernetes.cpus)
 
 
 def thread_count(settings: Settings) -> int:
-    return settings.threads or (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return settings.threads or cores
 
 
 def _host_memory() -> int:
     total = psutil.virtual_memory().total
     with contextlib.suppress(OSError, ValueError):  # not in a container, or one with no limit
         total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return int(total * USABLE_SHARE)
+    return int(total * USABLE_MEMORY_FRACTION)
 
 
 def taken(devices: list[Device]) -> list[str]:
-    """The GPUs that some program has filled beyond what a desktop takes."""
+    """The names of the GPUs on which programs use more memory than a desktop would."""
     rows = (line.partition(", ") for line in _nvidia_smi("uuid,memory.used"))
     used = {uuid: int(mebibytes) * MIB for uuid, _, mebibytes in rows if mebibytes.isdigit()}
-    return [device.name for device in devices if used.get(device.uuid, 0) > IDLE_BYTES]
+    return [device.name for device in devices if used.get(device.uuid, 0) > DESKTOP_BYTES]
 
 
 def _nvidia_smi(fields: str) -> list[str]:
@@ -111,7 +115,7 @@ def _nvidia_gpus() -> list[tuple[Device, float]]:
         if visible is not None and not {index, uuid} & set(visible.replace(" ", "").split(",")):
             continue
         # A GPU that shares the host's memory reports none of its own.
-        memory = int(int(mebibytes) * MIB * USABLE_SHARE) if mebibytes.isdigit() else _host_memory()
+        memory = int(int(mebibytes) * MIB * USABLE_MEMORY_FRACTION) if mebibytes.isdigit() else _host_memory()
         gpus.append((Device(f"cuda:{index}", name, memory, uuid), float(capability)))
     return gpus
 
@@ -121,8 +125,8 @@ def _why_unusable(capability: float) -> str | None:
         return "the installed torch is not a CUDA build; reinstall torch for CUDA"
     if not importlib.util.find_spec("triton"):
         return "Triton is not installed, and has wheels for Linux only"
-    if capability < LEAST_CAPABILITY:
-        return f"its compute capability is {capability}, and {LEAST_CAPABILITY} is needed"
+    if capability < MIN_CAPABILITY:
+        return f"its compute capability is {capability}, and {MIN_CAPABILITY} is needed"
     return None
 
 
@@ -133,13 +137,13 @@ def _torch_has_cuda() -> bool:
 
 
 def confine_to_first_device(settings: Settings) -> Device:
-    """For a command that computes in its own process, before it imports torch."""
+    """Confines this process to one device. Call it before torch is imported."""
     device = find_hardware(settings).devices[0]
     os.environ.update(environment(device, settings))
     return device
 
 
 def environment(device: Device, settings: Settings) -> dict[str, str]:
-    """The variables that confine a process to a device. It then knows a GPU as "cuda"."""
+    """The environment variables that confine a process to a device."""
     limits = dict.fromkeys(("OMP_NUM_THREADS", "NUMBA_NUM_THREADS"), str(settings.threads)) if settings.threads else {}
     return {"CUDA_VISIBLE_DEVICES": device.uuid, **limits}

@@ -1,8 +1,8 @@
-"""Starting a worker process and following it. `child` is the other end.
+"""Starting a worker process and reading its messages. `child` is the worker's side.
 
-The job is one JSON line on the worker's standard input, which then stays open: its end tells the worker that
-its parent is gone. Progress, results and errors come back as JSON lines on standard output.
-Several processes are started by torchrun. They share both pipes, so their job is in a variable instead.
+The launch message, with the payload and the settings, is one JSON line on the worker's standard input. That pipe then
+stays open, so its end tells the worker that the parent is gone. Progress, results and errors come back as JSON lines
+on standard output. Ranks that torchrun starts share both pipes, so they get the launch message in a variable.
 """
 
 import abc
@@ -28,29 +28,31 @@ from greenroom.workers.devices import Device, environment
 
 MAX_LOG_BYTES = 64 * MIB
 STOP_SECONDS = 5
-LAUNCH_VARIABLE = "GREENROOM_WORKER_ORDER"
+LAUNCH_VARIABLE = "GREENROOM_WORKER_LAUNCH"
+TORCHRUN_VARIABLES = {"PYTHONSAFEPATH": "1", "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
+TORCHRUN_VARIABLES |= {"GLOO_SOCKET_IFNAME": "lo", "NCCL_SOCKET_IFNAME": "lo"} if psutil.LINUX else {}
 
-
+Payload = dict[str, Any]  # what a service tells its worker to do, as JSON
 Message = dict[str, Any]
 
 
 class WorkerHandle(abc.ABC):
-    """A worker, wherever it runs."""
+    """The parent's handle on a worker, which may be a child process or a Kubernetes Job."""
 
     @abc.abstractmethod
     async def message(self) -> Message:
-        """The next. Raises Unavailable if the worker has died."""
+        """The worker's next message. Raises Unavailable if the worker has died."""
 
     async def result(self, report: Report) -> Any:
-        """The worker's next result. Raises its error."""
+        """Reports the worker's progress until its next result. Raises the worker's error, as the same class."""
         while True:
             match await self.message():
                 case {"progress": [activity, done, total]}:
                     report(activity, done, total)
                 case {"result": result}:
                     return result
-                case {"error": [status, message, faults]}:
-                    raise GreenroomError.of_status(status, message, [Fault(*fault) for fault in faults])
+                case {"error": [kind, message, faults]}:
+                    raise GreenroomError.of_kind(kind, message, [Fault(*fault) for fault in faults])
 
 
 class WorkerProcess(WorkerHandle):
@@ -69,40 +71,32 @@ class WorkerProcess(WorkerHandle):
 
 
 def error_message(error: GreenroomError) -> Message:
-    return {"error": [error.status, str(error), error.faults]}
+    return {"error": [error.kind, str(error), error.faults]}
 
 
 @contextlib.asynccontextmanager
 async def launch(
     service: str,
-    job: dict[str, Any],
+    payload: Payload,
     device: Device,
     settings: Settings,
-    others: Sequence[Device] = (),
+    other_devices: Sequence[Device] = (),
     variables: Mapping[str, str] = {},
-    own_log: bool = True,
+    log_to_file: bool = True,
 ) -> AsyncIterator[WorkerProcess]:
-    """Runs the `worker` module of a service for as long as the block lasts; once more on each of the `others`."""
+    """Runs a service's `worker` module for as long as the block lasts, with one more rank on each other device."""
     trace: dict[str, str] = {}
     propagate.inject(trace)
-    order: dict[str, Any] = {"settings": settings.model_dump(mode="json"), "trace": trace, "job": job}
-    order |= {"device": device.kind, "device_bytes": device.memory_bytes}
+    message: Message = {"settings": settings.model_dump(mode="json"), "trace": trace, "payload": payload}
+    message |= {"device": device.kind, "device_bytes": device.memory_bytes}
     arguments, variables = ["-m", f"greenroom.{service}.worker"], {**variables, **environment(device, settings)}
-    meeting = settings.home / "run" / f"rendezvous-{os.urandom(8).hex()}"
-    if others:
-        order["environments"] = [environment(each, settings) for each in (device, *others)]
-        torchrun = ["-m", "torch.distributed.run", f"--nproc-per-node={1 + len(others)}", "--local-addr=127.0.0.1"]
-        # They meet in files, since any account could write to a TCP store, and then talk over loopback alone.
-        meeting.mkdir(parents=True)
-        order["rendezvous"] = str(meeting / "ranks")
-        rendezvous = ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file", f"--rdzv-endpoint={meeting / 'torchrun'}"]
-        arguments = [*torchrun, *rendezvous, *arguments]
-        variables |= {
-            LAUNCH_VARIABLE: json.dumps(order),
-            "PYTHONSAFEPATH": "1",
-            "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1",
-        }
-        variables |= dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), "lo") if psutil.LINUX else {}
+    rendezvous = settings.home / "run" / f"rendezvous-{os.urandom(8).hex()}"
+    if other_devices:
+        rendezvous.mkdir(parents=True)
+        message["rendezvous"] = str(rendezvous / "ranks")
+        message["environments"] = [environment(each, settings) for each in (device, *other_devices)]
+        arguments = [*_torchrun_arguments(1 + len(other_devices), rendezvous), *arguments]
+        variables |= {LAUNCH_VARIABLE: json.dumps(message), **TORCHRUN_VARIABLES}
     logs = settings.home / "logs" / "workers"
     logs.mkdir(parents=True, exist_ok=True)
     disk.trim(logs, MAX_LOG_BYTES)
@@ -112,18 +106,18 @@ async def launch(
             *(sys.executable, "-P", *arguments),
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
-            stderr=stderr if own_log else None,
+            stderr=stderr if log_to_file else None,
             env=os.environ | variables,
-            start_new_session=True,  # a Ctrl-C is for the parent, which ends its workers in order
+            start_new_session=True,  # Ctrl-C reaches only the parent, which then stops its workers
             limit=16 * MIB,
         )
     assert process.stdin
-    record = processes.workers_folder(settings.home) / f"{process.pid}.json"
+    pid_file = processes.workers_folder(settings.home) / f"{process.pid}.json"
     try:
         with contextlib.suppress(psutil.NoSuchProcess):
-            processes.remember(record, process.pid)
-        process.stdin.write(b"" if others else json.dumps(order).encode() + b"\n")
-        yield WorkerProcess(service, process, log if own_log else None)
+            processes.remember(pid_file, process.pid)
+        process.stdin.write(b"" if other_devices else json.dumps(message).encode() + b"\n")
+        yield WorkerProcess(service, process, log if log_to_file else None)
     finally:
         process.stdin.close()
         try:
@@ -134,8 +128,14 @@ async def launch(
                 process.kill()
                 await process.wait()
             processes.kill_group(process.pid)
-            record.unlink(missing_ok=True)
-            disk.remove(meeting)
+            pid_file.unlink(missing_ok=True)
+            disk.remove(rendezvous)
             disk.remove(processes.scratch_folder(settings.home, process.pid))
             if not log.stat().st_size:
                 log.unlink()
+
+
+def _torchrun_arguments(ranks: int, rendezvous: Path) -> list[str]:
+    """The ranks meet through a file, since any account could write to a TCP store, and then talk over loopback."""
+    store = ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file", f"--rdzv-endpoint={rendezvous / 'torchrun'}"]
+    return ["-m", "torch.distributed.run", f"--nproc-per-node={ranks}", "--local-addr=127.0.0.1", *store]

@@ -1,4 +1,4 @@
-"""Processes remembered in the home, so that a later command can find and end them."""
+"""PID files in the home, through which a later command finds and kills processes."""
 
 import contextlib
 import json
@@ -12,18 +12,19 @@ import psutil
 from greenroom.core.io import disk
 
 
-def remember(path: Path, pid: int, **facts: object) -> None:
-    # With its start time, because the system hands a dead process's id to another.
-    disk.write_atomically(path, json.dumps({"pid": pid, "started": _started(psutil.Process(pid)), **facts}).encode())
+def remember(path: Path, pid: int, **details: object) -> None:
+    """Writes a PID file. It has the start time too, because the system reuses the ids of dead processes."""
+    details |= {"pid": pid, "started": _start_time(psutil.Process(pid))}
+    disk.write_atomically(path, json.dumps(details).encode())
 
 
 def recall(path: Path) -> tuple[psutil.Process, dict[str, Any]] | None:
-    """The remembered process and its facts, if it still runs."""
+    """Reads a PID file. Returns the process and its details, or None if it no longer runs."""
     with contextlib.suppress(OSError, ValueError, psutil.Error):
-        facts = json.loads(path.read_bytes())
-        process = psutil.Process(facts["pid"])
-        if abs(_started(process) - facts["started"]) < 2 and is_alive(process):
-            return process, facts
+        details = json.loads(path.read_bytes())
+        process = psutil.Process(details["pid"])
+        if abs(_start_time(process) - details["started"]) < 2 and is_alive(process):
+            return process, details
     return None
 
 
@@ -34,7 +35,7 @@ def is_alive(process: psutil.Process) -> bool:
         return False
 
 
-def _started(process: psutil.Process) -> float:
+def _start_time(process: psutil.Process) -> float:
     # Linux derives a start time from the boot time, which moves whenever the clock is set.
     return process.create_time() - (psutil.boot_time() if psutil.LINUX else 0)
 
@@ -46,7 +47,7 @@ def kill_children() -> None:
 
 
 def kill_group(leader: int) -> None:
-    """Ends what a worker has started and, being killed, could not end itself."""
+    """Kills a worker's process group, since a worker that was killed leaves its own children running."""
     if hasattr(os, "killpg"):
         with contextlib.suppress(OSError):
             os.killpg(leader, signal.SIGKILL)
@@ -57,12 +58,12 @@ def workers_folder(home: Path) -> Path:
 
 
 def scratch_folder(home: Path, pid: int) -> Path:
-    """For a worker's temporary files, which are removed however it ends."""
+    """The folder for a worker's temporary files. It is removed however the worker ends."""
     return home / "run" / "scratch" / str(pid)
 
 
 def reap_workers(home: Path) -> list[psutil.Process]:
-    """Kills the workers of a mesh that is gone."""
+    """Kills the workers that a dead mesh left behind, and returns them."""
     killed = []
     for path in workers_folder(home).glob("*.json"):
         if found := recall(path):

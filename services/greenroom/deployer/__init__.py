@@ -1,1 +1,1 @@
-"""Deployment templates; starting, watching and removing predictors."""
+"""The deployer: runs a predictor for each deployed artifact, and relays requests to outside endpoints."""

@@ -1,4 +1,4 @@
-"""Predictors as KServe InferenceServices. All state is in the database and the cluster, so any replica can act."""
+"""Runs predictors as KServe InferenceServices. All state is in the database and the cluster, so any replica can act."""
 
 import asyncio
 import logging
@@ -12,6 +12,7 @@ from kubernetes.utils import parse_quantity
 
 from greenroom.core.aio.loops import for_each
 from greenroom.core.errors import WrongState
+from greenroom.core.names import DeploymentName
 from greenroom.deployer.holds import DesiredDeployment, Holds
 from greenroom.deployer.templater import inference_service, object_name
 from greenroom.kube import pods
@@ -22,8 +23,8 @@ from greenroom.v1.deployer_pb2 import Deployment, Template
 
 log = logging.getLogger(__name__)
 POLL_SECONDS = 1.0
-STALE_SECONDS = 60  # by when KServe has surely replaced the failure of an earlier generation
-FINAL = ("BlockedByFailedLoad", "InvalidSpec")
+STALE_SECONDS = 60  # after this long, a failure in the status cannot be that of an earlier generation
+FAILED_TRANSITIONS = ("BlockedByFailedLoad", "InvalidSpec")
 
 
 class KServe:
@@ -33,9 +34,9 @@ class KServe:
         self._peers, self._locks = host.peers, host.locks("deployer")
 
     async def reconcile(self, ids: Collection[str] | None = None) -> None:
-        async with self._locks["cluster"]:  # or a replica could apply what another has just released
+        async with self._locks["cluster"]:  # otherwise a replica could apply what another has just released
             found = await self._holds.desired(ids)
-            desired = {object_name(key): own for key, own in found.items() if not own.template.endpoint}
+            desired = {object_name(key): each for key, each in found.items() if not each.template.endpoint}
             live = await self._live(ids)
             await for_each(
                 dict.fromkeys([*live, *desired]),
@@ -52,11 +53,9 @@ class KServe:
             deployment = await self._to_deployment(template, live or {}, waited=time.monotonic() - start)
             if deployment.state != Deployment.STATE_READY:
                 await self._holds.running_template(template.deployment_id)
-                own = await self._api.list(POD, {"serving.kserve.io/inferenceservice": name})
-                reason = (
-                    "; ".join(filter(None, [deployment.reason, pods.not_running_reason(own)]))
-                    or "KServe has not reported yet"
-                )
+                service_pods = await self._api.list(POD, {"serving.kserve.io/inferenceservice": name})
+                reasons = filter(None, [deployment.reason, pods.not_running_reason(service_pods)])
+                reason = "; ".join(reasons) or "KServe has not reported yet"
                 if deployment.state == Deployment.STATE_FAILED:
                     raise WrongState(f"the InferenceService {name} has failed: {reason}")
                 if time.monotonic() > deadline:
@@ -71,17 +70,18 @@ class KServe:
     async def describe(self) -> dict[str, Deployment]:
         live, desired = await self._live(None), await self._holds.desired()
         return {
-            key: await self._to_deployment(own.template, live.get(object_name(key), {}))
-            for key, own in desired.items()
-            if own.holders
+            key: await self._to_deployment(template, live.get(object_name(key), {}))
+            for key, (template, holders) in desired.items()
+            if holders
         }
 
     async def _live(self, ids: Collection[str] | None) -> dict[str, Manifest]:
+        """The InferenceServices that exist in the cluster, by name."""
         if ids is None:
             found = await self._api.list(INFERENCE_SERVICE, pods.labels(self._settings, "predictor"))
         else:
-            found = [own for key in ids if (own := await self._api.get(INFERENCE_SERVICE, object_name(key)))]
-        return {own["metadata"]["name"]: own for own in found}
+            found = [service for key in ids if (service := await self._api.get(INFERENCE_SERVICE, object_name(key)))]
+        return {service["metadata"]["name"]: service for service in found}
 
     async def _reconcile_one(self, name: str, desired: DesiredDeployment | None, live: Manifest | None) -> None:
         if not desired:
@@ -91,7 +91,7 @@ class KServe:
             await self._api.apply(INFERENCE_SERVICE, manifest)
 
     async def _to_deployment(self, template: Template, live: Manifest, waited: float = math.inf) -> Deployment:
-        deployment = Deployment(name=f"deployments/{template.deployment_id}", template=template)
+        deployment = Deployment(name=DeploymentName(template.deployment_id), template=template)
         deployment.state, cluster = Deployment.STATE_STARTING, self._settings.kubernetes
         if not (status := live.get("status")):
             return deployment
@@ -99,15 +99,14 @@ class KServe:
         ready: Manifest = next((each for each in status.get("conditions", []) if each["type"] == "Ready"), {})
         url = urlsplit(status.get("address", {}).get("url", ""))
         address = endpoint(url.hostname or f"{name}-predictor.{cluster.namespace}", url.port or 80)
-        # In raw mode KServe reports its Deployment's generation, which can differ for good. So an answer counts too.
+        # In raw mode KServe reports its Deployment's generation, which may never match. A health check counts too.
         is_current = status.get("observedGeneration") == live["metadata"]["generation"]
         if ready.get("status") == "True" and (is_current or await self._peers.is_serving(address)):
             deployment.state, deployment.address = Deployment.STATE_READY, address
             deployment.device, deployment.machine = "cuda:0" if cluster.gpu else "cpu", name
-        elif model.get("transitionStatus") in FINAL:
-            deployment.state = (
-                Deployment.STATE_FAILED if is_current or waited > STALE_SECONDS else Deployment.STATE_STARTING
-            )
+        elif model.get("transitionStatus") in FAILED_TRANSITIONS:
+            if is_current or waited > STALE_SECONDS:
+                deployment.state = Deployment.STATE_FAILED
             deployment.reason = pods.describe_status(model.get("lastFailureInfo", {})) or model["transitionStatus"]
         else:
             deployment.reason = pods.describe_status(ready)
@@ -115,10 +114,10 @@ class KServe:
 
 
 def contains(live: Any, desired: Any) -> bool:
-    """Whether a live object has all that was asked for. The cluster adds defaults of its own."""
+    """Whether a live object has every desired field. It may have more, since the cluster adds defaults."""
     if isinstance(desired, dict):
         return isinstance(live, dict) and all(
-            (_has_amounts if key in ("requests", "limits") else contains)(live.get(key), value)
+            (_has_quantities if key in ("requests", "limits") else contains)(live.get(key), value)
             for key, value in desired.items()
         )
     if isinstance(desired, list):
@@ -126,6 +125,6 @@ def contains(live: Any, desired: Any) -> bool:
     return bool(live == desired)
 
 
-def _has_amounts(live: dict[str, str] | None, desired: dict[str, str]) -> bool:
-    """KServe's webhook writes them anew: 32768Mi as 32Gi."""
+def _has_quantities(live: dict[str, str] | None, desired: dict[str, str]) -> bool:
+    """Compares by value, since KServe's webhook rewrites quantities: 32768Mi becomes 32Gi."""
     return all(parse_quantity((live or {}).get(name, 0)) == parse_quantity(amount) for name, amount in desired.items())

@@ -1,68 +1,132 @@
-"""Predictors as child processes. Of several replicas, the oldest has them all, and the others stand by."""
+"""Runs predictors as child processes. If there are several replicas, the oldest runs them all."""
 
 import asyncio
+import contextlib
 from collections.abc import AsyncIterator, Collection
 
-from greenroom.core.errors import NotFound, Unavailable
-from greenroom.deployer.eviction import make_room
+import grpc
+
+from greenroom.core.aio.retries import RetryPolicy
+from greenroom.core.errors import NotFound, Unavailable, WrongState
+from greenroom.core.names import DeploymentName
+from greenroom.core.progress import Report
 from greenroom.deployer.holds import Holds
-from greenroom.deployer.supervisor import Supervisor
 from greenroom.rpc.server import Host
 from greenroom.v1.deployer_pb2 import Deployment, Template
+from greenroom.v1.predictor_pb2 import DrainRequest, GetLoadRequest
 from greenroom.workers.budget import Budget
+from greenroom.workers.eviction import evict_one
+from greenroom.workers.resident import ResidentWorker, State, Status, Workload
+
+TIMEOUT_SECONDS = 2  # of the calls that ask a predictor whether it can be unloaded
+
+
+class PredictorWorkload(Workload):
+    service = kind = "predictor"
+
+    def __init__(self, template: Template, host: Host) -> None:
+        self._memory_bytes, self._peers = template.memory_bytes, host.peers
+        self.name, self.purpose = template.deployment_id, f"serving {template.deployment_id}"
+        self.payload = {"name": DeploymentName(self.name), "artifact": template.artifact_digest}
+        self.payload |= {"engine": template.engine, "memory": template.memory_bytes}
+        self.restart_policy = RetryPolicy.for_restarts(host.settings)
+
+    async def prepare(self, report: Report) -> int:
+        return self._memory_bytes
+
+    async def is_healthy(self, address: str) -> bool:
+        return await self._peers.is_serving(address)
+
+    async def idle_seconds(self, address: str) -> float | None:
+        with contextlib.suppress(grpc.RpcError):
+            load = await self._peers.predictor(address).GetLoad(GetLoadRequest(), timeout=TIMEOUT_SECONDS)
+            return None if load.requests else load.idle_seconds
+        return None
+
+    async def drain(self, address: str) -> bool:
+        try:
+            await self._peers.predictor(address).Drain(DrainRequest(), timeout=TIMEOUT_SECONDS)
+        except grpc.aio.AioRpcError as error:
+            return error.code() != grpc.StatusCode.FAILED_PRECONDITION
+        return True
 
 
 class ProcessRuntime:
     def __init__(self, host: Host, holds: Holds, budget: Budget) -> None:
         self._host, self._holds, self._budget = host, holds, budget
-        self._supervisors: dict[str, Supervisor] = {}
+        self._predictors: dict[str, tuple[Template, ResidentWorker]] = {}  # by deployment id
         self._lock = asyncio.Lock()
 
     async def reconcile(self, ids: Collection[str] | None = None) -> None:
-        if self._leads:
+        if self._is_leader:
             await asyncio.shield(self._reconcile(ids))
 
     async def until_ready(self, template: Template) -> AsyncIterator[Deployment]:
-        if not self._leads:
-            raise Unavailable("this deployer stands by for another")
-        if template.deployment_id not in self._supervisors:
+        if not self._is_leader:
+            raise Unavailable("this deployer is a standby for another")
+        if template.deployment_id not in self._predictors:
             await self.reconcile([template.deployment_id])
-        if not (supervisor := self._supervisors.get(template.deployment_id)):
-            raise NotFound(f"deployments/{template.deployment_id} has been removed")
-        async for deployment in supervisor.until_ready():
-            yield deployment
+        removed = NotFound(f"{DeploymentName(template.deployment_id)} has been removed")
+        if template.deployment_id not in self._predictors:
+            raise removed
+        template, worker = self._predictors[template.deployment_id]
+        async for status in worker.load():
+            if status.state is State.STOPPED:
+                raise removed
+            if status.state is State.FAILED:
+                raise WrongState(f"the predictor cannot start: {status.error}")
+            yield self._to_deployment(template, status, worker.restarts)
 
     async def describe(self) -> dict[str, Deployment]:
-        return {deployment_id: supervisor.deployment for deployment_id, supervisor in self._supervisors.items()}
+        return {
+            deployment_id: self._to_deployment(template, worker.status, worker.restarts)
+            for deployment_id, (template, worker) in self._predictors.items()
+        }
 
-    async def make_room(self) -> None:
-        await make_room(self._supervisors.values(), self._budget, self._host)
+    async def evict(self) -> None:
+        """Unloads an idle predictor, if other work is waiting for its memory."""
+        workers: dict[str, ResidentWorker] = {DeploymentName(key): w for key, (_, w) in self._predictors.items()}
+        await evict_one(workers, self._budget, self._host.settings.idle_seconds)
 
     async def aclose(self) -> None:
-        await asyncio.gather(*(supervisor.stop() for supervisor in self._supervisors.values()))
+        await asyncio.gather(*(worker.stop() for _, worker in self._predictors.values()))
 
     @property
-    def _leads(self) -> bool:
+    def _is_leader(self) -> bool:
         return self._host.replica is None or self._host.replica.is_oldest
 
     async def _reconcile(self, ids: Collection[str] | None) -> None:
         async with self._lock:
-            found = await self._holds.desired(ids)
-            desired = {key: own.template for key, own in found.items() if own.holders and not own.template.endpoint}
-            for deployment_id in [
-                key for key in self._supervisors if key not in desired and (ids is None or key in ids)
-            ]:
-                await self._supervisors.pop(deployment_id).stop()
-            for deployment_id in [key for key in desired if key not in self._supervisors]:
-                self._supervisors[deployment_id] = supervisor = Supervisor(
-                    desired[deployment_id], self._host, self._budget
-                )
-                if ids is None:
-                    await _leave_unless_it_fits(supervisor)
+            desired = {
+                deployment_id: template
+                for deployment_id, (template, holders) in (await self._holds.desired(ids)).items()
+                if holders and not template.endpoint
+            }
+            for deployment_id in [*(self._predictors if ids is None else ids)]:
+                if deployment_id in self._predictors and deployment_id not in desired:
+                    _, worker = self._predictors.pop(deployment_id)
+                    await worker.stop()
+            for deployment_id, template in desired.items():
+                if deployment_id not in self._predictors:
+                    worker = ResidentWorker(PredictorWorkload(template, self._host), self._budget, self._host.settings)
+                    self._predictors[deployment_id] = template, worker
+                    if ids is None:  # nobody asked for it, as after a restart, so it must not evict another
+                        await worker.start_if_it_fits()
+                    else:
+                        worker.start()
 
-
-async def _leave_unless_it_fits(supervisor: Supervisor) -> None:
-    """After a restart, each asks for its memory in turn. One that finds none waits for a request."""
-    await supervisor.next_change()
-    if supervisor.deployment.state == Deployment.STATE_STARTING and not supervisor.has_memory:
-        await supervisor.unload()
+    def _to_deployment(self, template: Template, status: Status, restarts: int) -> Deployment:
+        deployment = Deployment(name=DeploymentName(template.deployment_id), template=template, restarts=restarts)
+        match status.state:
+            case State.READY:
+                deployment.state, deployment.address = Deployment.STATE_READY, status.address
+                machine = self._host.settings.own_machine or None
+                deployment.MergeFrom(Deployment(device=status.device, pid=status.pid, machine=machine))
+            case State.STARTING:
+                deployment.state, deployment.reason = Deployment.STATE_STARTING, status.activity
+            case State.FAILED:
+                deployment.state, deployment.reason = Deployment.STATE_FAILED, str(status.error)
+            case _:
+                deployment.state = Deployment.STATE_IDLE
+                deployment.reason = "unloaded to free memory; a request loads it"
+        return deployment

@@ -1,4 +1,4 @@
-"""What an outside endpoint is sent for one of our requests. Nothing here does input or output."""
+"""Pure functions that turn a PredictRequest into the body of an OpenAI-style request to an outside endpoint."""
 
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -13,10 +13,10 @@ from greenroom.prompts.window import dropped
 from greenroom.v1.generation_pb2 import Dropped, Messages
 from greenroom.v1.predictor_pb2 import PredictRequest
 
-CHARACTERS_PER_TOKEN = 3  # its tokenizer is unknown. English has about 4
+CHARACTERS_PER_TOKEN = 3  # on the safe side, since the endpoint's tokenizer is unknown. English has about 4
 ROLE_CHARACTERS = 4 * CHARACTERS_PER_TOKEN
 CHAT, TEXT = "chat/completions", "completions"
-ENDINGS: dict[int, dict[str, bool]] = {  # in vLLM's words
+ENDINGS: dict[int, dict[str, bool]] = {  # vLLM's options for each
     Messages.ENDING_CLOSED: {"add_generation_prompt": False},
     Messages.ENDING_CONTINUED: {"add_generation_prompt": False, "continue_final_message": True},
 }
@@ -29,7 +29,7 @@ class Prompt(NamedTuple):
 
 
 def build_prompt(request: PredictRequest) -> Prompt:
-    """Without a formatter, the endpoint applies its own chat template."""
+    """Renders text if the request has a formatter. Otherwise sends messages, for the endpoint's chat template."""
     if request.token_ids:
         raise BadInput("an outside endpoint takes text, not token ids")
     if request.HasField("text"):
@@ -43,18 +43,17 @@ def build_prompt(request: PredictRequest) -> Prompt:
             return Prompt(CHAT, {"messages": messages} | options | ENDINGS.get(chat.ending, {}))
         names = Script.of(as_conversation(chat), str)
         return Prompt(TEXT, {"prompt": templates.render_messages(formatter, names, messages, chat.ending)})
-    script = _fitted(whole := Script.of(request.conversation, str), request.generation_params.max_input_tokens)
+    whole = Script.of(request.conversation, str)
+    script = _fit_to_window(whole, request.generation_params.max_input_tokens)
     if formatter is None:
-        return Prompt(
-            CHAT, {"messages": script.messages() or [message("system", "")]} | options, dropped(whole, script)
-        )
-    return Prompt(
-        TEXT, {"prompt": templates.render(formatter, script)}, dropped(whole, templates.shown(formatter, script))
-    )
+        messages = script.messages() or [message("system", "")]
+        return Prompt(CHAT, {"messages": messages} | options, dropped(whole, script))
+    text = templates.render(formatter, script)
+    return Prompt(TEXT, {"prompt": text}, dropped(whole, templates.shown(formatter, script)))
 
 
 def sampling_options(request: PredictRequest, route: str, index: int) -> dict[str, Any]:
-    """What OpenAI itself does not know is sent only where it is asked for. `max_tokens` is left to the caller."""
+    """All but `max_tokens`, for candidate `index`. Options that OpenAI's API lacks are sent only if they are set."""
     params, seed = request.generation_params, given(request, "seed")
     names = ("top_k", "min_p", "presence_penalty", "frequency_penalty", "min_tokens")
     optional = {key: getattr(params, key) for key in names}
@@ -70,25 +69,29 @@ def is_ranked(request: PredictRequest) -> bool:
     return request.generation_params.best_of > 1 and not request.unranked
 
 
-def _fitted(script: Script, tokens: int) -> Script:
-    """The newest turns that fit, and at least the ends of the last and of the user's last."""
-    room, lines = tokens * CHARACTERS_PER_TOKEN, script.lines
-    memory = (script.memory or "")[: room // 2]
-    prompt = (script.prompt or "")[: room // 2 - len(memory)]
-    room -= len(memory) + len(prompt)
-    kept = _newest(lines, room)
-    asked = max((at for at, line in enumerate(lines) if line.from_user), default=len(lines))
-    if asked < len(lines) - len(kept):
-        question = _newest(lines[asked : asked + 1], max(room - 2 * ROLE_CHARACTERS, room // 2, 1))
-        kept = question + _newest(lines[asked + 1 :], max(room - len(question[0].message) - ROLE_CHARACTERS, 1))
+def _fit_to_window(script: Script, tokens: int) -> Script:
+    """Keeps the newest turns that fit, and at least the end of the last turn and of the user's last turn."""
+    characters, lines = tokens * CHARACTERS_PER_TOKEN, script.lines
+    memory = (script.memory or "")[: characters // 2]
+    prompt = (script.prompt or "")[: characters // 2 - len(memory)]
+    characters -= len(memory) + len(prompt)
+    kept = _newest_lines(lines, characters)
+    last_user_line = max((index for index, line in enumerate(lines) if line.from_user), default=len(lines))
+    if last_user_line < len(lines) - len(kept):
+        question = _newest_lines(
+            lines[last_user_line : last_user_line + 1], max(characters - 2 * ROLE_CHARACTERS, characters // 2, 1)
+        )
+        kept = question + _newest_lines(
+            lines[last_user_line + 1 :], max(characters - len(question[0].message) - ROLE_CHARACTERS, 1)
+        )
     return replace(script, memory=memory, prompt=prompt, lines=kept)
 
 
-def _newest(lines: tuple[Line, ...], room: int) -> tuple[Line, ...]:
+def _newest_lines(lines: tuple[Line, ...], characters: int) -> tuple[Line, ...]:
     kept: list[Line] = []
     for line in reversed(lines):
-        if kept and len(line.message) > room:
+        if kept and len(line.message) > characters:
             break
-        kept.append(line._replace(message=line.message[-room:]))
-        room -= len(line.message) + ROLE_CHARACTERS
+        kept.append(line._replace(message=line.message[-characters:]))
+        characters -= len(line.message) + ROLE_CHARACTERS
     return tuple(reversed(kept))

@@ -1,4 +1,4 @@
-"""What runs predictors: child processes, or KServe."""
+"""The interface of whatever runs predictors: `process_runtime` or `kserve`."""
 
 from collections.abc import AsyncIterator, Collection
 from typing import Protocol
@@ -8,10 +8,10 @@ from greenroom.v1.deployer_pb2 import Deployment, Template
 
 class Runtime(Protocol):
     async def reconcile(self, ids: Collection[str] | None = None) -> None:
-        """Makes what runs agree with the holds: for these deployments at least, or for all."""
+        """Starts and stops predictors to match the holds, for the deployments in `ids` or else for all."""
 
     def until_ready(self, template: Template) -> AsyncIterator[Deployment]:
-        """The deployment at each change, up to when it is ready. WrongState if it cannot start."""
+        """Yields the deployment at each change until it is ready. Raises WrongState if it cannot start."""
 
     async def describe(self) -> dict[str, Deployment]:
-        """By id."""
+        """The current state of each deployment, by its id."""

@@ -1,4 +1,4 @@
-"""DeployerService."""
+"""DeployerService: holds and releases deployments, and reports their state."""
 
 import asyncio
 import contextlib
@@ -10,8 +10,8 @@ from google.protobuf.empty_pb2 import Empty
 
 from greenroom.core import endpoints
 from greenroom.core.db.database import Database
+from greenroom.core.names import DeploymentName
 from greenroom.deployer import templater
-from greenroom.deployer.eviction import CHECK_SECONDS
 from greenroom.deployer.holds import Holds
 from greenroom.deployer.process_runtime import ProcessRuntime
 from greenroom.deployer.relay import Relay
@@ -22,18 +22,19 @@ from greenroom.v1 import deployer_pb2_grpc as stubs
 from greenroom.v1 import predictor_pb2, predictor_pb2_grpc
 from greenroom.v1.resources_pb2 import Progress
 from greenroom.v1.storage_pb2 import GetArtifactRequest
+from greenroom.workers import eviction
 from greenroom.workers.budget import Budget
 from greenroom.workers.devices import find_hardware
 
 
 class Deployer(stubs.DeployerServiceServicer):
-    def __init__(self, host: Host, holds: Holds, runtime: Runtime) -> None:
-        self._host, self._holds, self._runtime, self.relay = host, holds, runtime, Relay(host.settings, holds)
+    def __init__(self, host: Host, holds: Holds, runtime: Runtime, relay: Relay) -> None:
+        self._host, self._holds, self._runtime, self.relay = host, holds, runtime, relay
 
     async def RenderTemplate(self, request: pb.RenderTemplateRequest, context: Any) -> pb.Template:
         if not request.endpoint:
             await self._host.peers.storage.GetArtifact(GetArtifactRequest(digest=request.artifact_digest))
-        return await self._holds.existing_or_same(templater.template(request, self._host.settings))
+        return await self._holds.existing_or_same(templater.render_template(request, self._host.settings))
 
     async def CreateDeployment(
         self, request: pb.CreateDeploymentRequest, context: Any
@@ -75,8 +76,9 @@ class Deployer(stubs.DeployerServiceServicer):
                 yield deployment
 
     def _relayed(self, template: pb.Template) -> pb.Deployment:
+        """An endpoint's deployment, which is always ready: this process's relay serves it."""
         return pb.Deployment(
-            name=f"deployments/{template.deployment_id}",
+            name=DeploymentName(template.deployment_id),
             template=template,
             state=pb.Deployment.STATE_READY,
             address=self._host.address,
@@ -92,20 +94,19 @@ async def _open(host: Host) -> AsyncIterator[Deployer]:
         holds = Holds(stack.enter_context(contextlib.closing(Database(settings, Path(__file__).parent))))
         runtime: Runtime
         if settings.runtime == "kubernetes":
-            from greenroom.deployer.kserve import KServe
+            from greenroom.deployer.kserve import KServe  # the Kubernetes client is slow to import
 
             runtime = KServe(host, holds)
         else:
             budget = stack.enter_context(contextlib.closing(Budget(settings, find_hardware(settings).devices)))
-            runtime = fleet = await stack.enter_async_context(contextlib.aclosing(ProcessRuntime(host, holds, budget)))
-            await fleet.reconcile()
-            unloading = host.loops.every(CHECK_SECONDS, "unloading idle predictors", fleet.make_room)
+            runtime = await stack.enter_async_context(contextlib.aclosing(ProcessRuntime(host, holds, budget)))
+            await runtime.reconcile()
+            unloading = host.loops.every(eviction.CHECK_SECONDS, "unloading idle predictors", runtime.evict)
             await stack.enter_async_context(unloading)
         reconciling = host.loops.every(settings.takeover_seconds / 2, "reconciling deployments", runtime.reconcile)
         await stack.enter_async_context(reconciling)
-        deployer = Deployer(host, holds, runtime)
-        async with contextlib.aclosing(deployer.relay):
-            yield deployer
+        relay = await stack.enter_async_context(contextlib.aclosing(Relay(settings, holds)))
+        yield Deployer(host, holds, runtime, relay)
 
 
 def _add_to_server(deployer: Deployer, server: Any) -> None:

@@ -1,4 +1,4 @@
-"""Which deployments should run, and for whom."""
+"""The deployments that should exist, and their holders."""
 
 import sqlalchemy as sa
 
@@ -10,7 +10,7 @@ deployments = sa.Table(
     sa.Column("deployment_id", sa.Text, primary_key=True),
     sa.Column("template", sa.Text, nullable=False),  # as proto JSON
     sa.Column("create_time", sa.Float, nullable=False),
-    sa.Column("key", sa.Text, nullable=False, server_default="", index=True),  # of what it serves
+    sa.Column("key", sa.Text, nullable=False, server_default="", index=True),  # a hash of what it serves
 )
 
 holds = sa.Table(
@@ -18,5 +18,5 @@ holds = sa.Table(
     metadata,
     sa.Column("holder", sa.Text, primary_key=True),
     sa.Column("deployment_id", sa.Text, sa.ForeignKey("deployments.deployment_id"), nullable=False),
-    sa.Column("parked", sa.Boolean, nullable=False, server_default=sa.false()),  # its holder needs no predictor now
+    sa.Column("parked", sa.Boolean, nullable=False, server_default=sa.false()),  # held, but need not run
 )

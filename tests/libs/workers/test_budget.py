@@ -47,7 +47,7 @@ def test_exclusive_work_runs_alone_and_a_waiter_can_leave(either):
         budget = Budget(either, GPUS[:1])
         async with budget.lease("quantizing", quiet, exclusive=True), budget.lease("resident", quiet, memory_bytes=9):
             task, reason = await wait_reason(budget, exclusive=True)
-            assert reason == "waiting for cuda:0, which is busy with quantizing"
+            assert reason == "waiting for GPU cuda:0, which is busy with quantizing"
             task.cancel()
             with contextlib.suppress(asyncio.CancelledError):
                 await task
@@ -93,7 +93,7 @@ def test_background_work_makes_way_and_comes_back_last(either):
             assert not await budget.shortages()
             hungry, _ = await wait_reason(budget, memory_bytes=60)
             patient, reason = await wait_reason(budget, exclusive=True, background=True)
-            assert "busy with newcomer" in reason and await budget.shortages() == ["cuda:0"]
+            assert "where newcomer goes first" in reason and await budget.shortages() == ["cuda:0"]
         await asyncio.gather(hungry, patient)
 
     asyncio.run(scenario())
@@ -105,7 +105,7 @@ def test_each_machine_has_its_own_devices_and_lends_their_cores(either):
         whole = {"memory_bytes": 100, "exclusive": True}
         async with here.lease("ours", quiet, **whole), there.lease("theirs", quiet, **whole):
             task, reason = await wait_reason(here, exclusive=True, device="cuda:0", machine="b")
-            assert reason == "waiting for cuda:0, which is busy with theirs"
+            assert reason == "waiting for GPU cuda:0, which is busy with theirs"
         await task
 
     asyncio.run(scenario())
