@@ -57,9 +57,13 @@ def workers_folder(home: Path) -> Path:
     return home / "run" / "workers"
 
 
+def scratch_root(home: Path) -> Path:
+    return home / "run" / "scratch"
+
+
 def scratch_folder(home: Path, pid: int) -> Path:
     """The folder for a worker's temporary files. It is removed however the worker ends."""
-    return home / "run" / "scratch" / str(pid)
+    return scratch_root(home) / str(pid)
 
 
 def reap_workers(home: Path) -> list[psutil.Process]:
@@ -72,5 +76,5 @@ def reap_workers(home: Path) -> list[psutil.Process]:
                     process.kill()
                 killed.append(found[0])
         path.unlink(missing_ok=True)
-    disk.remove(scratch_folder(home, 0).parent)
+    disk.remove(scratch_root(home))
     return killed

@@ -9,14 +9,14 @@ from pathlib import Path
 from greenroom.core.aio.tasks import interrupted_by, regularly
 from greenroom.core.errors import Aborted, Unavailable, WrongState
 from greenroom.v1.predictor_pb2 import Load
-from greenroom.workers.device_lock import QUIET_SECONDS, ChatMark
+from greenroom.workers.device_sharing import QUIET_SECONDS, YieldSignal
 
 WATCH_SECONDS = 0.05
 
 
 class Activity:
     def __init__(self, home: Path) -> None:
-        self._chat = ChatMark(home)
+        self._chat = YieldSignal.for_chat(home)
         self._requests, self._idle_since, self._is_drained = 0, time.monotonic(), False
 
     @contextlib.asynccontextmanager
@@ -43,6 +43,6 @@ class Activity:
             self._chat.set()
 
     async def _any_chat(self) -> Exception:
-        while not self._chat.is_fresh():
+        while not self._chat.is_set():
             await asyncio.sleep(WATCH_SECONDS)
         return Aborted("the device is needed for chat")

@@ -29,7 +29,7 @@ from greenroom.stores.source import Source
 from greenroom.v1.generation_pb2 import Candidate, Reply, ReplyUpdate
 from greenroom.v1.predictor_pb2 import PredictRequest
 from greenroom.v1.submission_pb2 import Spec
-from greenroom.workers.device_lock import DeviceTurn
+from greenroom.workers.device_sharing import DeviceLock
 
 
 class Model:
@@ -54,7 +54,7 @@ class Model:
             refuse([Fault("model", "an adapter has to be merged first, by `greenroom quantize` or `submit`")])
         self._settings, self._config, self._prompter = settings, checkpoint.config, Prompter(source)
         self.traffic = Activity(settings.home)
-        self._thread = DeviceThread(DeviceTurn(settings.home).held)
+        self._thread = DeviceThread(DeviceLock(settings.home).held)
         self._rewards = Rewards(self._thread, device, settings, reward)
         shards = [source.fetch(shard, unreported) for shard in checkpoint.shards if not engine_url]
         self._server = Child(engine, shards[0].parent, settings) if engine and not engine_url else None

@@ -14,7 +14,7 @@ from greenroom.scorer.judges.registry import JudgeSpec, load
 from greenroom.v1 import judge_pb2 as pb
 from greenroom.v1 import judge_pb2_grpc as stubs
 from greenroom.workers import child
-from greenroom.workers.device_lock import DeviceTurn
+from greenroom.workers.device_sharing import DeviceLock
 
 
 class JudgeServicer(stubs.JudgeServiceServicer):
@@ -31,7 +31,7 @@ class JudgeServicer(stubs.JudgeServiceServicer):
 
 
 def work(process: child.Child) -> None:
-    thread, turn = ThreadPoolExecutor(1), DeviceTurn(process.settings.home).held  # as in engine.device
+    thread, turn = ThreadPoolExecutor(1), DeviceLock(process.settings.home).held  # as in engine.device
     judge = thread.submit(load, JudgeSpec(**process.job), process.device, process.settings, turn).result()
 
     @contextlib.asynccontextmanager

@@ -13,7 +13,7 @@ from greenroom.stores.source import Source, open_source
 from greenroom.v1.resources_pb2 import Draft
 from greenroom.v1.trainer_pb2 import Claim, News, Order
 from greenroom.workers.child import Child
-from greenroom.workers.device_lock import ChatMark, DeviceTurn
+from greenroom.workers.device_sharing import DeviceLock, YieldSignal
 
 POLL_SECONDS = 0.05
 CHAT_PATIENCE_SECONDS = 60  # so that steady chat slows a job down, and does not stop it
@@ -26,7 +26,8 @@ class JobContext:
         claim, home = json_format.ParseDict(process.job["claim"], Claim()), process.settings.home
         self.process, self.order, self.scratch, self._hub_token = process, claim.order, process.scratch, claim.hub_token
         self.panel = claim.panel  # for a chain, its panel's base
-        self._paused, self._chat, self._turn = Path(process.job["paused"]), ChatMark(home), DeviceTurn(home)
+        self._paused, self._chat = YieldSignal(Path(process.job["paused"])), YieldSignal.for_chat(home)
+        self._turn = DeviceLock(home)
 
     def open(self, model: Order.Input) -> Source:
         return open_source(model.source, model.revision, self.process.settings, self._hub_token)
@@ -56,7 +57,7 @@ class JobContext:
     def wait_for_device(self) -> None:
         """Waits while other work or chat has the device."""
         deadline = time.monotonic() + CHAT_PATIENCE_SECONDS
-        while self._paused.exists() or (self._chat.is_fresh() and time.monotonic() < deadline):
+        while self._paused.is_set() or (self._chat.is_set() and time.monotonic() < deadline):
             time.sleep(POLL_SECONDS)
 
     @contextlib.contextmanager

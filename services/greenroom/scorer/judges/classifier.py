@@ -15,7 +15,7 @@ from greenroom.prompts.tokenizer import Tokenizer
 from greenroom.scorer.judges.judge import Item
 from greenroom.scorer.judges.windows import run_unpadded, split_into_windows
 from greenroom.v1 import generation_pb2 as generation
-from greenroom.workers.device_lock import Turn
+from greenroom.workers.device_sharing import AcquireDevice
 
 MAX_WINDOW, SLACK = 512, 8  # for special tokens, and words that a cut has split
 
@@ -25,7 +25,7 @@ class ClassifierJudge:
     its chat template if it has one, as it was trained.
     """
 
-    def __init__(self, checkpoint: Checkpoint, label: str, device: str, turn: Turn) -> None:
+    def __init__(self, checkpoint: Checkpoint, label: str, device: str, turn: AcquireDevice) -> None:
         kind, place = transformers.AutoModelForSequenceClassification, torch.device(device)
         with as_folder(checkpoint) as folder:
             self._model = load_pretrained(kind, folder, compute_dtype(place), place)

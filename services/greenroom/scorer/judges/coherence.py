@@ -12,7 +12,7 @@ from greenroom.formats.checkpoint import Checkpoint
 from greenroom.prompts.tokenizer import Tokenizer
 from greenroom.scorer.judges.judge import Item
 from greenroom.scorer.repetition import repeats
-from greenroom.workers.device_lock import Turn
+from greenroom.workers.device_sharing import AcquireDevice
 
 CONTEXT_TOKENS, STEP = 192, 256
 REPEAT = -6.0  # the most that a repeated token's log-probability counts for: to a language model, a loop is very likely
@@ -21,7 +21,7 @@ REPEAT = -6.0  # the most that a repeated token's log-probability counts for: to
 class Coherence:
     """The geometric mean of the probabilities of a reply's tokens. An empty reply scores 0."""
 
-    def __init__(self, checkpoint: Checkpoint, device: str, turn: Turn) -> None:
+    def __init__(self, checkpoint: Checkpoint, device: str, turn: AcquireDevice) -> None:
         shards = [checkpoint.source.fetch(shard, unreported) for shard in checkpoint.shards]
         self._reader = build_causal_lm(checkpoint.raw_config, Int8Weights.of_files(shards, torch.device(device)))
         self._tokenizer, self._device, self._turn = Tokenizer(checkpoint.source), device, turn

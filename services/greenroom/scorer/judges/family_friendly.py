@@ -14,7 +14,7 @@ from greenroom.formats.checkpoint import Checkpoint
 from greenroom.formats.classifier import as_folder
 from greenroom.scorer.judges.judge import Item
 from greenroom.scorer.judges.windows import run_unpadded, split_into_windows
-from greenroom.workers.device_lock import Turn
+from greenroom.workers.device_sharing import AcquireDevice
 
 WINDOW = 96  # tokens; in a longer one, a single bad sentence drowns
 LAYERS = (2, 4, 6, 8, 10, 12)  # the last knows what a text is about, and the middle ones in what words
@@ -22,7 +22,7 @@ HEAD = "family_friendly.json"
 
 
 class WindowEncoder:
-    def __init__(self, checkpoint: Checkpoint, device: str, turn: Turn) -> None:
+    def __init__(self, checkpoint: Checkpoint, device: str, turn: AcquireDevice) -> None:
         with as_folder(checkpoint) as folder:
             self._model = quantize_linears(
                 load_pretrained(transformers.AutoModel, folder, torch.float32, torch.device(device))

@@ -13,7 +13,7 @@ from greenroom.formats.classifier import class_labels, classifier_files, inspect
 from greenroom.scorer.judges.heuristics import MEASURES, Measure
 from greenroom.scorer.judges.judge import Judge
 from greenroom.stores.source import locate, open_source
-from greenroom.workers.device_lock import Turn
+from greenroom.workers.device_sharing import AcquireDevice
 
 FAMILY_FRIENDLY, COHERENCE, CLASSIFIER, ENDPOINT = "family_friendly", "coherence", "classifier", "endpoint"
 MEASURE = "measure"
@@ -71,7 +71,7 @@ def download(choice: JudgeSpec, settings: Settings, report: Report) -> int:
     return footprint.RUNTIME_BYTES + footprint.float_bytes(checkpoint, on_cpu=True)
 
 
-def load(choice: JudgeSpec, device: str, settings: Settings, turn: Turn = contextlib.nullcontext) -> Judge:
+def load(choice: JudgeSpec, device: str, settings: Settings, turn: AcquireDevice = contextlib.nullcontext) -> Judge:
     if choice.kind == MEASURE:
         return Measure(choice.name)
     if choice.kind == ENDPOINT:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from greenroom.core.errors import WrongState
-from greenroom.workers.device_lock import Turn
+from greenroom.workers.device_sharing import AcquireDevice
 
 BATCH_TOKENS, OVERLAP = 512, 0.125
 
@@ -28,7 +28,9 @@ def split_into_windows(tokenizer: Any, text: str, size: int) -> list[str]:
     return [text[places[first][0] : places[first + size - 1][1]] for first in firsts]
 
 
-def run_unpadded(model: Callable[[Tensor], Tensor], inputs: Sequence[list[int]], together: bool, turn: Turn) -> Tensor:
+def run_unpadded(
+    model: Callable[[Tensor], Tensor], inputs: Sequence[list[int]], together: bool, turn: AcquireDevice
+) -> Tensor:
     """A row for each input. Only those of one length run `together`, so nothing is padded."""
     rows: dict[int, Tensor] = {}
     for batch in _batches(inputs, BATCH_TOKENS if together else 1):

@@ -5,7 +5,6 @@ import collections
 import contextlib
 import logging
 from collections.abc import AsyncIterator
-from pathlib import Path
 from typing import NoReturn
 
 from google.protobuf import json_format
@@ -27,6 +26,7 @@ from greenroom.v1.submission_pb2 import Failure
 from greenroom.v1.trainer_pb2 import Claim, ClaimJobRequest, News
 from greenroom.workers import processes
 from greenroom.workers.budget import Budget
+from greenroom.workers.device_sharing import YieldSignal
 from greenroom.workers.devices import Device, taken, working_threads
 
 log = logging.getLogger(__name__)
@@ -107,7 +107,7 @@ class Agent:
         purpose = f"job {job.job_id[:SHORT_ID]} ({job.method})"
         # A merge runs on the host, wherever it was claimed.
         used = collections.Counter(job.devices if stage_of(job) == "train" or first.kind == "cpu" else [])
-        paused = processes.scratch_folder(self._settings.home, 0).with_name(f"{job.job_id}-{claim.order.token}.paused")
+        paused = YieldSignal(processes.scratch_root(self._settings.home) / f"{job.job_id}-{claim.order.token}.paused")
         async with contextlib.AsyncExitStack() as stack:
             for name, count in used.items():
                 memory = count * job.memory_bytes[first.kind]
@@ -115,13 +115,13 @@ class Agent:
                     self._budget.lease(purpose, reporter.report, memory_bytes=memory, device=name)
                 )
             started = asyncio.Event()
-            stack.callback(paused.unlink, missing_ok=True)
+            stack.callback(paused.clear)
             await stack.enter_async_context(
                 interrupted_by(lambda: self._share_cores(purpose, [*used], reporter, paused, started))
             )
             await started.wait()
             reporter.report("starting", 0, 0)
-            order = {"claim": json_format.MessageToDict(claim), "paused": str(paused)}
+            order = {"claim": json_format.MessageToDict(claim), "paused": str(paused.path)}
             variables = TIGHT_HEAP if stage_of(job) == "train" else {}
             worker = await stack.enter_async_context(
                 launcher(self._settings)("trainer", order, first, self._settings, others, variables)
@@ -131,7 +131,7 @@ class Agent:
                 reporter.add(news := json_format.ParseDict(await worker.result(reporter.report), News()))
 
     async def _share_cores(
-        self, purpose: str, devices: list[str], reporter: Reporter, paused: Path, started: asyncio.Event
+        self, purpose: str, devices: list[str], reporter: Reporter, paused: YieldSignal, started: asyncio.Event
     ) -> NoReturn:
         """Has the devices to itself, and pauses the job whenever other work, such as a submission, needs one."""
         while True:
@@ -142,8 +142,7 @@ class Agent:
                             purpose, reporter.report, exclusive=True, device=name, background=True, frees_memory=False
                         )
                         await stack.enter_async_context(lease)
-                    paused.unlink(missing_ok=True)
+                    paused.clear()
                     started.set()
                     await asyncio.Event().wait()
-            paused.parent.mkdir(parents=True, exist_ok=True)
-            paused.touch()
+            paused.set()

@@ -20,7 +20,7 @@ from greenroom.prompts.tokenizer import Tokenizer
 from greenroom.stores.source import ADAPTER_CONFIG
 from greenroom.trainer.training.base_model import BaseModel
 from greenroom.v1.generation_pb2 import GenerationParams
-from greenroom.workers.device_lock import Turn
+from greenroom.workers.device_sharing import AcquireDevice
 
 REPLIES_AT_ONCE = 64
 
@@ -32,7 +32,7 @@ class Reply(NamedTuple):
 
 
 class Sampler:
-    def __init__(self, base: BaseModel, trained: Path | None, device: str, turn: Turn) -> None:
+    def __init__(self, base: BaseModel, trained: Path | None, device: str, turn: AcquireDevice) -> None:
         self._config, self._turn = json.loads((base.folder / CONFIG).read_bytes()), turn
         self._tokenizer, self._weights = (
             Tokenizer(base.checkpoint.source),

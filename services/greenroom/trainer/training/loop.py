@@ -21,7 +21,7 @@ from greenroom.trainer.training.packing import Pack
 from greenroom.trainer.training.train_state import TrainState
 from greenroom.v1.job_pb2 import TrainSpec
 from greenroom.v1.submission_pb2 import Step
-from greenroom.workers.device_lock import Turn
+from greenroom.workers.device_sharing import AcquireDevice
 
 # In nats, over the first step's. A pair's loss can fall while both replies turn to nonsense.
 MOST_RISE, MOST_CHOSEN_RISE = 1.0, 3.0
@@ -36,7 +36,7 @@ class TrainingLoop:
         examples: Examples,
         spec: TrainSpec,
         ranks: ProcessGroup,
-        turn: Turn = contextlib.nullcontext,
+        turn: AcquireDevice = contextlib.nullcontext,
     ) -> None:
         self._learner, self._examples, self._spec, self._ranks, self._turn = learner, examples, spec, ranks, turn
         self._batches = Batches(examples, spec)
