@@ -23,7 +23,7 @@ class Listing(NamedTuple):
 
 
 def look_up(home: Path, service: str) -> Listing | None:
-    found = processes.recall(home / "run" / f"{service}.json")
+    found = processes.read_pid_file(home / "run" / f"{service}.json")
     return Listing(found[0], found[1]["address"], found[1]["version"]) if found else None
 
 
@@ -43,7 +43,7 @@ def reserved(home: Path, service: str) -> Iterator[None]:
 def listed(home: Path, service: str, address: str) -> Iterator[None]:
     """Publishes the service's address while the block runs."""
     path = home / "run" / f"{service}.json"
-    processes.remember(path, psutil.Process().pid, address=address, version=VERSION)
+    processes.write_pid_file(path, psutil.Process().pid, address=address, version=VERSION)
     try:
         yield
     finally:

@@ -38,7 +38,7 @@ class Child:
             self.rank = int(os.environ["LOCAL_RANK"])
             os.environ.update(launch["environments"][self.rank])
         self.rendezvous: str = launch.get("rendezvous", "")  # the file through which the ranks find one another
-        self.job: Payload = launch["payload"]
+        self.payload: Payload = launch["payload"]
         self.device: str = launch["device"]
         self.device_bytes: int = launch["device_bytes"]
         self.settings = Settings(**launch["settings"] | {"metrics_port": 0})

@@ -93,7 +93,7 @@ def _host_memory() -> int:
     return int(total * USABLE_MEMORY_FRACTION)
 
 
-def taken(devices: list[Device]) -> list[str]:
+def busy_gpus(devices: list[Device]) -> list[str]:
     """The names of the GPUs on which programs use more memory than a desktop would."""
     rows = (line.partition(", ") for line in _nvidia_smi("uuid,memory.used"))
     used = {uuid: int(mebibytes) * MIB for uuid, _, mebibytes in rows if mebibytes.isdigit()}

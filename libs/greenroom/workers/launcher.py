@@ -115,7 +115,7 @@ async def launch(
     pid_file = processes.workers_folder(settings.home) / f"{process.pid}.json"
     try:
         with contextlib.suppress(psutil.NoSuchProcess):
-            processes.remember(pid_file, process.pid)
+            processes.write_pid_file(pid_file, process.pid)
         process.stdin.write(b"" if other_devices else json.dumps(message).encode() + b"\n")
         yield WorkerProcess(service, process, log if log_to_file else None)
     finally:

@@ -12,13 +12,13 @@ import psutil
 from greenroom.core.io import disk
 
 
-def remember(path: Path, pid: int, **details: object) -> None:
+def write_pid_file(path: Path, pid: int, **details: object) -> None:
     """Writes a PID file. It has the start time too, because the system reuses the ids of dead processes."""
     details |= {"pid": pid, "started": _start_time(psutil.Process(pid))}
     disk.write_atomically(path, json.dumps(details).encode())
 
 
-def recall(path: Path) -> tuple[psutil.Process, dict[str, Any]] | None:
+def read_pid_file(path: Path) -> tuple[psutil.Process, dict[str, Any]] | None:
     """Reads a PID file. Returns the process and its details, or None if it no longer runs."""
     with contextlib.suppress(OSError, ValueError, psutil.Error):
         details = json.loads(path.read_bytes())
@@ -70,7 +70,7 @@ def reap_workers(home: Path) -> list[psutil.Process]:
     """Kills the workers that a dead mesh left behind, and returns them."""
     killed = []
     for path in workers_folder(home).glob("*.json"):
-        if found := recall(path):
+        if found := read_pid_file(path):
             with contextlib.suppress(psutil.Error):
                 for process in (*found[0].children(recursive=True), found[0]):
                     process.kill()

@@ -16,13 +16,13 @@ if TYPE_CHECKING:
 def work(process: child.Child) -> None:
     tracer, settings = process.telemetry.tracer, process.settings
     with tracer.start_as_current_span("fetch artifact"):
-        folder = local_copy(process.job["artifact"], settings)
+        folder = local_copy(process.payload["artifact"], settings)
     with tracer.start_as_current_span("load model", attributes={"device": process.device}):
         from greenroom.predictor.model import Model  # inside the span: torch is much of the time
 
-        source, engine = open_source(str(folder), "", settings), process.job["engine"]
+        source, engine = open_source(str(folder), "", settings), process.payload["engine"]
         model = Model(
-            source, process.device, process.device_bytes, settings, engine, leased_bytes=process.job["memory"]
+            source, process.device, process.device_bytes, settings, engine, leased_bytes=process.payload["memory"]
         )
     contextvars.Context().run(asyncio.run, _serve(model, process))  # requests bring their own traces
 
@@ -30,7 +30,7 @@ def work(process: child.Child) -> None:
 async def _serve(model: "Model", process: child.Child) -> None:
     from greenroom.predictor.service import service
 
-    async with serving(service(model, process.job["name"]), process.settings, telemetry=process.telemetry) as host:
+    async with serving(service(model, process.payload["name"]), process.settings, telemetry=process.telemetry) as host:
         process.send(result=host.address)
         raise await model.failure()
 

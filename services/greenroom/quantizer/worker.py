@@ -13,8 +13,8 @@ from greenroom.workers import child
 
 
 def work(process: child.Child) -> None:
-    settings, key = process.settings, process.job["key"]
-    request = json_format.ParseDict(process.job["request"], QuantizeRequest())
+    settings, key = process.settings, process.payload["key"]
+    request = json_format.ParseDict(process.payload["request"], QuantizeRequest())
     attributes = {"profile": request.profile, "device": process.device}
     with process.telemetry.tracer.start_as_current_span("write shards", attributes=attributes):
         source = open_source(request.source, request.revision, settings, request.hub_token)

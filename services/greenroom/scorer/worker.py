@@ -32,7 +32,7 @@ class JudgeServicer(stubs.JudgeServiceServicer):
 
 def work(process: child.Child) -> None:
     thread, turn = ThreadPoolExecutor(1), DeviceLock(process.settings.home).held  # as in engine.device
-    judge = thread.submit(load, JudgeSpec(**process.job), process.device, process.settings, turn).result()
+    judge = thread.submit(load, JudgeSpec(**process.payload), process.device, process.settings, turn).result()
 
     @contextlib.asynccontextmanager
     async def open_judge(host: Host) -> AsyncIterator[JudgeServicer]:

@@ -23,10 +23,10 @@ class JobContext:
     """Of several processes, only the first speaks."""
 
     def __init__(self, process: Child) -> None:
-        claim, home = json_format.ParseDict(process.job["claim"], Claim()), process.settings.home
+        claim, home = json_format.ParseDict(process.payload["claim"], Claim()), process.settings.home
         self.process, self.order, self.scratch, self._hub_token = process, claim.order, process.scratch, claim.hub_token
         self.panel = claim.panel  # for a chain, its panel's base
-        self._paused, self._chat = YieldSignal(Path(process.job["paused"])), YieldSignal.for_chat(home)
+        self._paused, self._chat = YieldSignal(Path(process.payload["paused"])), YieldSignal.for_chat(home)
         self._turn = DeviceLock(home)
 
     def open(self, model: Order.Input) -> Source:

@@ -46,4 +46,4 @@ def test_a_gpu_is_taken_when_another_program_fills_it(monkeypatch):
     gpus = [devices.Device(f"cuda:{at}", "L40S", 2**35, f"GPU-{at}") for at in range(3)]
     used = "GPU-0, 40000\nGPU-1, 3\nGPU-2, [N/A]\nGPU-9, 40000\n"
     monkeypatch.setattr(subprocess, "run", lambda *_, **__: SimpleNamespace(stdout=used))
-    assert devices.taken(gpus) == ["cuda:0"]
+    assert devices.busy_gpus(gpus) == ["cuda:0"]

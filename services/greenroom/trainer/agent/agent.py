@@ -27,7 +27,7 @@ from greenroom.v1.trainer_pb2 import Claim, ClaimJobRequest, News
 from greenroom.workers import processes
 from greenroom.workers.budget import Budget
 from greenroom.workers.device_sharing import YieldSignal
-from greenroom.workers.devices import Device, taken, working_threads
+from greenroom.workers.devices import Device, busy_gpus, working_threads
 
 log = logging.getLogger(__name__)
 PATIENCE_SECONDS = 5
@@ -65,7 +65,7 @@ class Agent:
     async def _claim_jobs(self) -> NoReturn:
         while True:
             busy = [name for job in self._running.values() for name in job.devices]
-            busy += await asyncio.to_thread(taken, self._devices) if self._when_free else []
+            busy += await asyncio.to_thread(busy_gpus, self._devices) if self._when_free else []
             worker = Worker(
                 name=self._name, devices=described(self._devices, busy), threads=working_threads(self._settings)
             )
