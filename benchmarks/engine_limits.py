@@ -82,7 +82,7 @@ def main(name: str, scratch: Path, device: DeviceThread) -> None:
             fresh_prompt(prompter), SamplingParams(OUTPUT, REPLIES, top_k=TOP_K, ignore_eos=True), prompter.tokenizer
         )
         engine.submit(request).result()
-        spent[False, "all"] += request.first_token_time - request.submitted
+        spent[False, "all"] += request.first_token_time - request.arrival_time
         spent[True, "all"] += time.monotonic() - request.first_token_time
         if not number:  # it compiled the kernels
             spent.clear()

@@ -19,7 +19,7 @@ import torch
 from generated import MISTRAL_24B, generate
 
 from greenroom.formats.profiles import PROFILES
-from greenroom.formats.reading import Reading
+from greenroom.formats.reading import TensorReader
 from greenroom.formats.tensors import read_header
 from greenroom.quantizer.shards import Converter, shard
 
@@ -43,7 +43,7 @@ def seconds(folder: Path, profile: str, device: str) -> float:
 
     start, threads = time.perf_counter(), os.cpu_count() or 1
     checkpoint = SimpleNamespace(source=SimpleNamespace(fetch=lambda name, _: folder / name), deltas={})
-    with contextlib.closing(Reading(checkpoint, print)) as reading, ThreadPoolExecutor(threads) as blocks:
+    with contextlib.closing(TensorReader(checkpoint, print)) as reading, ThreadPoolExecutor(threads) as blocks:
         converter = Converter(reading, PROFILES[profile], device)
         with ThreadPoolExecutor(min(threads, 8)) as writers:
             list(writers.map(write, sorted(folder.glob("*.safetensors"))))

@@ -16,12 +16,12 @@ import torch
 import transformers
 from generated import MISTRAL_24B, config_of, shards_of
 
-from greenroom.engine.architecture import architecture_of
+from greenroom.engine.architecture import parse_architecture
 from greenroom.engine.decoder import Decoder
 from greenroom.engine.device import DeviceThread
 from greenroom.engine.engine import CHUNK_TOKENS, Engine
 from greenroom.engine.request import Request, SamplingParams
-from greenroom.engine.runner import FastRunner
+from greenroom.engine.runner import PagedRunner
 from greenroom.engine.weights import Weights
 from greenroom.kernels import reference
 from greenroom.kernels.scheme import FP8, Scheme
@@ -63,9 +63,9 @@ def curve(label: str, ask: Callable[[list[int]], object], sizes: dict[str, int],
 
 
 def ours(sizes: dict[str, int], device: str, most: int) -> None:
-    thread, model = DeviceThread(), architecture_of(config_of(sizes))
+    thread, model = DeviceThread(), parse_architecture(config_of(sizes))
     cache_bytes = torch.cuda.mem_get_info()[1] // 8 if device == "cuda" else 2**28
-    runner = thread.run(lambda: FastRunner(Decoder(model, random_fp8(sizes, device)), cache_bytes)).result()
+    runner = thread.run(lambda: PagedRunner(Decoder(model, random_fp8(sizes, device)), cache_bytes)).result()
     engine, sampling = Engine(runner, thread, 256, CHUNK_TOKENS[device]), SamplingParams(OUTPUT, REPLIES, top_k=TOP_K)
     curve("Greenroom fp8", lambda prompt: engine.submit(Request(prompt, sampling, NO_TEXT)).result(), sizes, most)
     thread.close()

@@ -21,7 +21,7 @@ class Scripted:
 
     def forward(self, batch):
         self.batches.append(batch)
-        due = [request for request, count in batch if request.is_due(count)]
+        due = [request for request, count in batch if request.needs_logits(count)]
         return {r: self.logits_at(len(r.active[0].token_ids)).expand(len(r.active), -1) for r in due}
 
     def release(self, request):

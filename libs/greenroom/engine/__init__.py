@@ -1,1 +1,1 @@
-"""Runs a model: scheduler, cache, runner, sampling and rewards. Only worker processes import it."""
+"""The inference engine. Start at `engine.step`. It imports torch, so only worker processes import it."""

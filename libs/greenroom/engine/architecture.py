@@ -1,4 +1,4 @@
-"""What the fast path needs to know of a model, read from its config without importing `transformers`."""
+"""The hyperparameters that `decoder.Decoder` needs, read from config.json without importing `transformers`."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ from greenroom.formats.families import Json
 SLIDING, FULL = "sliding_attention", "full_attention"
 GEMMA = {"head_dim": 256, "tie_word_embeddings": True}
 GEMMA_2 = GEMMA | {"num_attention_heads": 8, "num_key_value_heads": 4, "query_pre_attn_scalar": 256}
-# What `transformers` takes for a key that a config leaves out.
+# The defaults of `transformers` for keys that a config omits.
 DEFAULTS: dict[str, Json] = {
     "llama": {},
     "mistral": {"num_key_value_heads": 8},
@@ -18,32 +18,32 @@ DEFAULTS: dict[str, Json] = {
     "gemma2": GEMMA_2 | {"attn_logit_softcapping": 50.0, "final_logit_softcapping": 30.0},
     "gemma3_text": GEMMA_2 | {"rope_theta": 1e6},
 }
-ACTIVATIONS = {"gemma": ["gelu_pytorch_tanh", "gelu"]}  # its first configs name the wrong GELU
+ACTIVATIONS = {"gemma": ["gelu_pytorch_tanh", "gelu"]}  # early Gemma configs name the wrong GELU
 
 
 @dataclass(frozen=True)
 class Architecture:
-    prefix: str  # of the tensors' names
+    prefix: str  # the prefix of all tensor names
     heads: int
     kv_heads: int
     head_dim: int
     epsilon: float
     tied: bool
-    windows: list[int]  # of each layer; 0 sees everything
+    windows: list[int]  # each layer's sliding window; 0 for full attention
     ropes: list[Json]
     query_scale: float
-    is_gemma: bool  # GELU, scaled embeddings, and norms that store their weight less one
-    norms_heads: bool
-    norms_outputs: bool
-    attention_cap: float
-    final_cap: float
+    is_gemma: bool  # GELU, scaled embeddings, and norm weights stored minus one
+    has_qk_norm: bool
+    has_post_norms: bool
+    attn_softcap: float
+    logit_softcap: float
 
 
-def architecture_of(raw: Json) -> Architecture | None:
-    """None for a model that takes the plain path."""
+def parse_architecture(raw: Json) -> Architecture | None:
+    """Returns None if `Decoder` does not support the model, which then runs on `transformers`."""
     has_vision = raw["model_type"] == "gemma3"
-    kind, given = ("gemma3_text", raw.get("text_config") or {}) if has_vision else (raw["model_type"], raw)
-    config, is_gemma = {"sliding_window": 4096, **DEFAULTS.get(kind, {}), **given}, kind.startswith("gemma")
+    kind, text_config = ("gemma3_text", raw.get("text_config") or {}) if has_vision else (raw["model_type"], raw)
+    config, is_gemma = {"sliding_window": 4096, **DEFAULTS.get(kind, {}), **text_config}, kind.startswith("gemma")
     if kind not in DEFAULTS or not config.keys() >= {"hidden_size", "num_attention_heads", "num_hidden_layers"}:
         return None
     activation = config.get("hidden_activation" if kind in ("gemma2", "gemma3_text") else "hidden_act")
@@ -70,15 +70,15 @@ def architecture_of(raw: Json) -> Architecture | None:
         ropes=ropes,
         query_scale=(config["query_pre_attn_scalar"] if kind in ("gemma2", "gemma3_text") else head_dim) ** -0.5,
         is_gemma=is_gemma,
-        norms_heads=kind in ("qwen3", "gemma3_text"),
-        norms_outputs=kind in ("gemma2", "gemma3_text"),
-        attention_cap=float((kind == "gemma2" and config["attn_logit_softcapping"]) or 0),
-        final_cap=float((kind in ("gemma2", "gemma3_text") and config.get("final_logit_softcapping")) or 0),
+        has_qk_norm=kind in ("qwen3", "gemma3_text"),
+        has_post_norms=kind in ("gemma2", "gemma3_text"),
+        attn_softcap=float((kind == "gemma2" and config["attn_logit_softcapping"]) or 0),
+        logit_softcap=float((kind in ("gemma2", "gemma3_text") and config.get("final_logit_softcapping")) or 0),
     )
 
 
 def _layer_type(kind: str, config: Json, index: int) -> str:
-    """For configs that do not list them."""
+    """Infers a layer's attention type, for configs without `layer_types`."""
     if kind.startswith("qwen"):
         slides = config.get("use_sliding_window") and index >= config.get("max_window_layers", 28)
     elif kind in ("gemma2", "gemma3_text"):
@@ -89,6 +89,8 @@ def _layer_type(kind: str, config: Json, index: int) -> str:
 
 
 def _rope_config(config: Json, layer: str) -> Json:
-    """Gemma-3 rotates its sliding layers by settings of their own."""
-    own = {"rope_parameters": (config.get("rope_parameters") or {}).get(layer)}
-    return {"rope_theta": config.get("rope_local_base_freq", 1e4), **own} if layer == SLIDING else config | own
+    """Gemma-3 has separate RoPE settings for its sliding-window layers."""
+    per_type = {"rope_parameters": (config.get("rope_parameters") or {}).get(layer)}
+    return (
+        {"rope_theta": config.get("rope_local_base_freq", 1e4), **per_type} if layer == SLIDING else config | per_type
+    )

@@ -1,6 +1,6 @@
-"""What flows between a layer's operations: tensors on a GPU, and NumPy arrays on a CPU.
+"""The arrays that a layer's operations exchange: torch tensors on a GPU, and NumPy arrays on a CPU.
 
-Numba takes NumPy's. To convert around each of a step's hundreds of operations would cost a tenth of its time.
+Numba needs NumPy arrays, and converting around each of a step's hundreds of operations would add 10% to its time.
 """
 
 from typing import Any

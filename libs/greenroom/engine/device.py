@@ -1,4 +1,4 @@
-"""The one thread of a process that computes."""
+"""The single thread on which a process loads and runs its models."""
 
 import contextlib
 from collections.abc import Callable
@@ -11,24 +11,24 @@ T = TypeVar("T")
 
 
 class DeviceThread:
-    """Work runs in order of arrival, each piece while it holds `turn`.
+    """Runs work in order of arrival, holding the device `lock` for each item.
 
-    Loading belongs here too. OpenMP keeps a team for every thread that has computed, and once there are more
-    threads than cores they sleep between operations instead of spinning, which makes a step four times slower.
+    Load models here too. OpenMP keeps a thread pool for every thread that has computed. With more threads than
+    cores they sleep between operations instead of spinning, which makes a step four times slower.
     """
 
-    def __init__(self, turn: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext) -> None:
-        self._turn, self._executor = turn, ThreadPoolExecutor(1, "device")
+    def __init__(self, lock: Callable[[], contextlib.AbstractContextManager[Any]] = contextlib.nullcontext) -> None:
+        self._lock, self._executor = lock, ThreadPoolExecutor(1, "device")
 
     def run(self, work: Callable[[], T]) -> Future[T]:
-        def in_turn() -> T:
-            with self._turn(), torch.inference_mode():
+        def locked() -> T:
+            with self._lock(), torch.inference_mode():
                 return work()
 
-        return self._executor.submit(in_turn)
+        return self._executor.submit(locked)
 
-    def run_at_once(self, work: Callable[[], T]) -> Future[T]:
-        """Without the turn: for loading, which would keep others from the device for too long."""
+    def run_unlocked(self, work: Callable[[], T]) -> Future[T]:
+        """Runs without the device lock. Use it for loading, which would block other processes for too long."""
         return self._executor.submit(work)
 
     def close(self) -> None:

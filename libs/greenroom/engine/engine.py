@@ -1,4 +1,4 @@
-"""The loop that serves requests."""
+"""The engine loop, with continuous batching: schedule a batch, run the model, sample, and repeat."""
 
 import time
 from concurrent.futures import Future
@@ -9,8 +9,8 @@ from greenroom.engine.runner import Runner
 from greenroom.engine.sampling import sample
 from greenroom.engine.scheduler import Scheduler
 
-TURN_SECONDS = 0.1  # after which a reward model or another engine may have the device
-# Prompt tokens in one step. Fewer keep the replies that are under way flowing; more use the device better.
+TIME_SLICE_SECONDS = 0.1  # then a reward model or another engine may use the device
+# Prefill tokens per step. Fewer keep decoding smooth; more use the device better.
 CHUNK_TOKENS = {"cpu": 256, "cuda": 2048}
 
 
@@ -20,42 +20,42 @@ class Engine:
 
     def submit(self, request: Request) -> Future[list[Sequence]]:
         if self._scheduler.add(request):
-            self._ask_for_turn()
+            self._request_slice()
         return request.result
 
-    def _ask_for_turn(self) -> None:
-        asked = time.monotonic()
-        self._device.run(lambda: self._take_turn(asked)).add_done_callback(self._after_turn)
+    def _request_slice(self) -> None:
+        requested = time.monotonic()
+        self._device.run(lambda: self._run_slice(requested)).add_done_callback(self._after_slice)
 
-    def _take_turn(self, asked: float) -> None:
+    def _run_slice(self, requested: float) -> None:
         start = time.monotonic()
         for request in self._scheduler.running:
-            request.waited += start - asked
-        while _step(self._runner, self._scheduler) and time.monotonic() < start + TURN_SECONDS:
+            request.queue_seconds += start - requested
+        while step(self._runner, self._scheduler) and time.monotonic() < start + TIME_SLICE_SECONDS:
             pass
 
-    def _after_turn(self, turn: Future[None]) -> None:
-        if turn.cancelled():  # the device has been closed
+    def _after_slice(self, future: Future[None]) -> None:
+        if future.cancelled():  # the device has been closed
             return
-        if isinstance(error := turn.exception(), Exception):  # the turn could not be had
+        if isinstance(error := future.exception(), Exception):  # the device lock could not be taken
             self._scheduler.fail_all(error)
-        if not self._scheduler.rest():
-            self._ask_for_turn()
+        if not self._scheduler.idle_if_empty():
+            self._request_slice()
 
 
 def generate_batch(runner: Runner, requests: list[Request], chunk_tokens: int) -> list[list[Sequence]]:
-    """On this thread, so that the same requests always make the same batches."""
+    """Runs requests to completion on the calling thread, so the same requests always form the same batches."""
     scheduler = Scheduler(runner, len(requests), chunk_tokens)
     for request in requests:
         scheduler.add(request)
-    while _step(runner, scheduler):
+    while step(runner, scheduler):
         pass
     return [request.result.result(0) for request in requests]
 
 
-def _step(runner: Runner, scheduler: Scheduler) -> bool:
-    """Whether there was anything to do."""
-    if not (batch := scheduler.next_batch()):
+def step(runner: Runner, scheduler: Scheduler) -> bool:
+    """Runs one forward pass, and samples a token for each sequence past its prefill. Returns False when idle."""
+    if not (batch := scheduler.schedule()):
         return False
     try:
         logits = runner.forward(batch)
@@ -67,8 +67,7 @@ def _step(runner: Runner, scheduler: Scheduler) -> bool:
         request.computed = min(len(request.prompt), request.computed + count)
         try:
             if request in logits:
-                tokens = sample(logits[request], request.active, request.params, request.prompt, request.end_ids)
-                request.advance(tokens)
+                request.append_tokens(sample(logits[request], request))
         except Exception as error:
             request.fail(error)
     return True

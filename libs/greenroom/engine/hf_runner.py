@@ -1,4 +1,4 @@
-"""The runner for every architecture that `decoder` does not cover: the model's own `transformers` class."""
+"""Runs the architectures that `decoder.Decoder` does not support, with their `transformers` class."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,19 +11,14 @@ from torch import Tensor
 from greenroom.core.errors import BadInput, Fault
 from greenroom.engine.hf_quantized import attn_implementation
 from greenroom.engine.request import Batch, Request
-from greenroom.engine.weights import Weights
 
-MAX_RUNNING = 4  # each reply holds its own copy of the prompt
-
-
-def load(folder: Path, weights: Weights) -> Any:
-    return load_pretrained(transformers.AutoModelForCausalLM, folder, weights.dtype, weights.device)
+MAX_RUNNING = 4  # each sequence has its own copy of the prompt's KV cache
 
 
-def load_pretrained(kind: Any, folder: Path, dtype: torch.dtype, device: torch.device) -> Any:
+def load_pretrained(auto_class: Any, folder: Path, dtype: torch.dtype, device: torch.device) -> Any:
     transformers.logging.disable_progress_bar()
     attention = attn_implementation(transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False))
-    model, report = kind.from_pretrained(
+    model, info = auto_class.from_pretrained(
         folder,
         dtype=dtype,
         attn_implementation=attention,
@@ -31,13 +26,13 @@ def load_pretrained(kind: Any, folder: Path, dtype: torch.dtype, device: torch.d
         trust_remote_code=False,
         output_loading_info=True,
     )
-    if missing := sorted(report["missing_keys"]):  # transformers would fill them with noise
+    if missing := sorted(info["missing_keys"]):  # transformers would initialize them randomly
         raise BadInput.of(Fault("model", f"the weights lack {len(missing)} tensors, such as {missing[0]}"))
     return model.to(device).eval()
 
 
 class HfRunner:
-    """Requests take their steps in turn, each with a cache of its own. A prompt is computed in one piece."""
+    """Runs each request separately, with its own KV cache. There is no chunked prefill and no prefix cache."""
 
     def __init__(self, model: Any) -> None:
         self._model = model
@@ -49,7 +44,7 @@ class HfRunner:
         return request in self._steps
 
     def forward(self, batch: Batch) -> dict[Request, Tensor]:
-        return {request: next(self._steps[request]) for request, count in batch if request.is_due(count)}
+        return {request: next(self._steps[request]) for request, count in batch if request.needs_logits(count)}
 
     def release(self, request: Request) -> None:
         del self._steps[request]
@@ -60,7 +55,7 @@ class HfRunner:
         row_of = dict.fromkeys(range(len(request.sequences)), 0)
         while active := request.active:
             cache = output.get("cache")
-            if cache is None:  # a model that keeps its state in a form of its own
+            if cache is None:  # the model returns no cache, so the whole sequence is recomputed
                 output = self._forward([request.prompt + sequence.token_ids for sequence in active], None)
             else:
                 if (rows := [row_of[sequence.index] for sequence in active]) != list(range(len(output.logits))):

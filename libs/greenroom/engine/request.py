@@ -1,4 +1,4 @@
-"""One prompt and the N replies that grow from it."""
+"""A request: one prompt, its sampling parameters, and the N sequences that are generated from it."""
 
 import contextlib
 import time
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 import torch
 
-from greenroom.core.errors import Exhausted
+from greenroom.core.errors import OutOfMemory
 from greenroom.engine.detokenizer import Detokenizer
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ CONTEXT_TOKENS = 4  # enough to hold a whole character
 
 @dataclass(frozen=True)
 class SamplingParams:
-    """GenerationParams without protobuf, so that the engine runs wherever torch does. Each default is "off"."""
+    """GenerationParams without protobuf, so that the engine needs only torch. Each default turns its feature off."""
 
     max_output_tokens: int
     best_of: int = 1
@@ -42,25 +42,25 @@ class SamplingParams:
     def of(
         cls, *, max_input_tokens: int, max_reasoning_tokens: int | None, stopping_words: list[str], **rest: Any
     ) -> Self:
-        """From the fields of GenerationParams. The prompt is cut already, and reasoning is a request of its own."""
+        """Takes the fields of GenerationParams, and ignores the two limits that the predictor applies itself."""
         return cls(stopping_words=tuple(stopping_words), **{k: v for k, v in rest.items() if v is not None})
 
 
 @dataclass
 class Sequence:
     index: int
-    random: np.random.Generator  # its own stream, whatever its neighbours do
+    rng: np.random.Generator  # one per sequence, so that sampling does not depend on the rest of the batch
     token_ids: list[int] = field(default_factory=list)
-    log_probability: float = 0.0
+    logprob: float = 0.0
     text: str = ""
-    stopped: bool = False  # by an end token or a stopping word, and not by length
+    stopped: bool = False  # ended by a stop token or stop string, not by the length limit
     finished: bool = False
 
 
 class TextDelta(NamedTuple):
-    """What a step adds to a reply's text. `stopped` is None until the reply ends."""
+    """The text that one step adds to a sequence. `stopped` is None until the sequence has finished."""
 
-    reply: int
+    sequence: int
     text: str
     stopped: bool | None
 
@@ -71,52 +71,52 @@ class Request:
         prompt: list[int],
         params: SamplingParams,
         tokenizer: "Tokenizer",
-        on_news: Callable[[list[TextDelta]], object] | None = None,
+        on_deltas: Callable[[list[TextDelta]], object] | None = None,
         uses_cache: bool = True,
     ) -> None:
-        """`on_news` is called on the engine's thread."""
-        self.prompt, self.params, self.uses_cache, self._on_news = prompt, params, uses_cache, on_news
-        streams = np.random.SeedSequence(params.seed).spawn(params.best_of if params.temperature else 1)
-        self.sequences = [Sequence(i, np.random.default_rng(stream)) for i, stream in enumerate(streams)]
+        """`on_deltas` receives the streamed text, on the engine's thread."""
+        self.prompt, self.params, self.uses_cache, self._on_deltas = prompt, params, uses_cache, on_deltas
+        seeds = np.random.SeedSequence(params.seed).spawn(params.best_of if params.temperature else 1)
+        self.sequences = [Sequence(i, np.random.default_rng(seed)) for i, seed in enumerate(seeds)]
         self.active = self.sequences.copy()
-        self.result: Future[list[Sequence]] = Future()  # cancel it to free the work
-        self.cached = self.computed = 0  # of the prompt's tokens
-        self.submitted, self.first_token_time = time.monotonic(), 0.0
-        self.waited, self.has_failed = 0.0, False
+        self.result: Future[list[Sequence]] = Future()  # cancel it to abort the request
+        self.cached = self.computed = 0  # counts of prompt tokens
+        self.arrival_time, self.first_token_time = time.monotonic(), 0.0
+        self.queue_seconds, self.has_failed = 0.0, False
 
         words, controls = params.stopping_words, tokenizer.control_ids
         self.control_words = [word for word in words if word in controls]
         self.end_ids = {controls[word] for word in self.control_words}
         self.end_ids |= set() if params.ignore_eos else tokenizer.end_ids
-        # A word such as "<|im_end|>\n" can only match a text that keeps its control tokens.
+        # A stop string such as "<|im_end|>\n" can only match if special tokens are kept in the text.
         keep_controls = any(control in word and control != word for control in controls for word in words)
         context = prompt[-CONTEXT_TOKENS:] if params.continues_prompt else []
-        self._transcripts = [
-            Detokenizer(lambda ids: tokenizer.decode(ids, keep_controls), words, context) for _ in streams
+        self._detokenizers = [
+            Detokenizer(lambda ids: tokenizer.decode(ids, keep_controls), words, context) for _ in seeds
         ]
 
     @property
     def replies(self) -> list[Sequence]:
-        """All best_of replies. Greedy ones are all the same, and were computed once."""
+        """All `best_of` sequences. Greedy ones are identical, so only one was computed."""
         return self.sequences if self.params.temperature else self.sequences * self.params.best_of
 
-    def is_due(self, count: int) -> bool:
-        """Whether a step that computes `count` more tokens ends with logits."""
+    def needs_logits(self, count: int) -> bool:
+        """Whether computing `count` more tokens completes the prefill, or the prefill is already complete."""
         return self.computed + count >= len(self.prompt)
 
-    def advance(self, choices: list[tuple[int, float]]) -> None:
-        """Takes a token and its log-probability for each active reply."""
+    def append_tokens(self, choices: list[tuple[int, float]]) -> None:
+        """Appends a (token, logprob) to each active sequence, and completes the request once all have finished."""
         self.mark_first_token()
-        for sequence, (token, log_probability) in zip(self.active, choices, strict=True):
-            transcript = self._transcripts[sequence.index]
+        for sequence, (token, logprob) in zip(self.active, choices, strict=True):
+            detokenizer = self._detokenizers[sequence.index]
             sequence.token_ids.append(token)
-            sequence.log_probability += log_probability
+            sequence.logprob += logprob
             may_stop = len(sequence.token_ids) > self.params.min_tokens
-            sequence.stopped = token in self.end_ids or transcript.add(token, may_stop)
+            sequence.stopped = token in self.end_ids or detokenizer.add(token, may_stop)
             sequence.finished = sequence.stopped or len(sequence.token_ids) == self.params.max_output_tokens
-            sequence.text = transcript.text
-        if self._on_news:
-            self.tell([news for news in map(self._news, self.active) if news.text or news.stopped is not None])
+            sequence.text = detokenizer.text
+        if self._on_deltas:
+            self.emit([delta for delta in map(self._delta, self.active) if delta.text or delta.stopped is not None])
         self.active = [sequence for sequence in self.active if not sequence.finished]
         if not self.active:
             with contextlib.suppress(InvalidStateError):  # cancelled meanwhile
@@ -125,22 +125,22 @@ class Request:
     def fail(self, error: Exception) -> None:
         self.has_failed = True
         if isinstance(error, torch.OutOfMemoryError):
-            error = Exhausted("the device is out of memory; lower best_of or the window")
+            error = OutOfMemory("the device is out of memory; lower best_of or max_input_tokens")
         with contextlib.suppress(InvalidStateError):
             self.result.set_exception(error)
 
     def mark_first_token(self) -> None:
         self.first_token_time = self.first_token_time or time.monotonic()
 
-    def tell(self, news: list[TextDelta]) -> None:
-        if self._on_news and news:
+    def emit(self, deltas: list[TextDelta]) -> None:
+        if self._on_deltas and deltas:
             copies = range(self.params.best_of // len(self.sequences))
-            self._on_news([item._replace(reply=item.reply + copy) for item in news for copy in copies])
+            self._on_deltas([delta._replace(sequence=delta.sequence + copy) for delta in deltas for copy in copies])
 
-    def _news(self, sequence: Sequence) -> TextDelta:
-        text = self._transcripts[sequence.index].news(sequence.finished)
+    def _delta(self, sequence: Sequence) -> TextDelta:
+        text = self._detokenizers[sequence.index].delta(sequence.finished)
         return TextDelta(sequence.index, text, sequence.stopped if sequence.finished else None)
 
 
 Batch = list[tuple[Request, int]]
-"""Requests, each with how many tokens a step computes for it."""
+"""The requests of one step, each with its number of scheduled tokens."""

@@ -1,4 +1,4 @@
-"""What picks the best of N replies."""
+"""Scores that select the best of N replies: the model's own likelihood, or a reward model's output."""
 
 from pathlib import Path
 from typing import Any
@@ -13,10 +13,10 @@ from greenroom.engine.weights import compute_dtype
 
 
 def likelihood(reply: Sequence) -> float:
-    return standing(reply.text, bool(reply.stopped), reply.log_probability / max(1, len(reply.token_ids)))
+    return standing(reply.text, bool(reply.stopped), reply.logprob / max(1, len(reply.token_ids)))
 
 
-class Classifier:
+class RewardClassifier:
     def __init__(self, folder: Path, device: torch.device) -> None:
         import transformers
 
@@ -27,7 +27,7 @@ class Classifier:
         )
 
     def score(self, token_ids: list[int], label: int) -> float:
-        """The model's one output, or the log-odds of a label. Each text runs alone, so nothing pads it."""
+        """Returns the single output, or the log-odds of `label`. Texts are not batched, so no padding affects it."""
         logits = self._model(input_ids=torch.tensor([token_ids], device=self._model.device)).logits[0].float()
         if not logits.isfinite().all():
             raise WrongState("the reward model computes NaN or infinity")
@@ -35,7 +35,7 @@ class Classifier:
 
 
 def log_odds(logits: Tensor, label: int, config: Any) -> Tensor:
-    """Where a classifier has one output, or labels that do not exclude each other, that is the logit itself."""
+    """Maps logits [..., labels] to one label's log-odds [...]. With one output or multi-label, that is its logit."""
     if logits.shape[-1] == 1 or config.problem_type not in (None, "single_label_classification"):
         return logits[..., label]
     return logits[..., label] - torch.cat([logits[..., :label], logits[..., label + 1 :]], -1).logsumexp(-1)

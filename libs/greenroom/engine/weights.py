@@ -1,4 +1,4 @@
-"""A checkpoint's tensors, loaded onto a device."""
+"""Loads a checkpoint's tensors onto a device, and builds linear layers from them."""
 
 from collections.abc import Callable, Collection
 from pathlib import Path
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from greenroom.core.errors import BadInput, Fault
 from greenroom.engine import linear
-from greenroom.engine.linear import Linear, Quantized
+from greenroom.engine.linear import Linear, QuantizedWeight
 from greenroom.kernels.scheme import FP8, INT4, INT8, Scheme
 
 TORCH_DTYPES = {
@@ -20,8 +20,8 @@ TORCH_DTYPES = {
     "I32": torch.int32,
     "I64": torch.int64,
 }
-Modules = tuple[str, ...]
-"""Modules that take the same input. They make one product, in which their outputs stand side by side."""
+FusedModules = tuple[str, ...]
+"""The names of modules that share an input, such as q, k and v. They run as one matmul with concatenated outputs."""
 
 
 def compute_dtype(device: torch.device) -> torch.dtype:
@@ -48,36 +48,36 @@ class Weights:
         return self.stored(name).to(self.dtype, copy=True)
 
     def linear(self, *modules: str) -> Linear:
-        product = self.product(modules)
+        matmul = self.matmul(modules)
         if f"{modules[0]}.bias" not in self:
-            return product
-        return linear.biased(product, self.joined(modules, "bias").to(self.dtype))
+            return matmul
+        return linear.with_bias(matmul, self.concatenated(modules, "bias").to(self.dtype))
 
-    def product(self, modules: Modules) -> Linear:
+    def matmul(self, modules: FusedModules) -> Linear:
         weight = self.quantized(modules)
         if weight:
             return linear.quantized(weight)
-        stored = self.joined(modules, "weight")
-        # What is stored in float32 stays so: a fine-tune's whole update can be smaller than a step of bf16.
+        stored = self.concatenated(modules, "weight")
+        # Float32 weights stay float32: a fine-tune's whole update can be smaller than bf16's precision.
         return linear.dense(stored if stored.dtype == torch.float32 else stored.to(self.dtype))
 
-    def quantized(self, modules: Modules) -> Quantized | None:
+    def quantized(self, modules: FusedModules) -> QuantizedWeight | None:
         if f"{modules[0]}.weight_scale" not in self:
             return None
-        scales = self.joined(modules, "weight_scale").float()
+        scales = self.concatenated(modules, "weight_scale").float()
         if f"{modules[0]}.weight" in self:
-            codes = self.joined(modules, "weight").view(torch.uint8)
-            return Quantized(codes, scales, Scheme(FP8), codes.shape[1])
-        codes = self.joined(modules, "weight_packed").view(torch.uint8)
+            codes = self.concatenated(modules, "weight").view(torch.uint8)
+            return QuantizedWeight(codes, scales, Scheme(FP8), codes.shape[1])
+        codes = self.concatenated(modules, "weight_packed").view(torch.uint8)
         columns = int(self.stored(f"{modules[0]}.weight_shape")[1])
         scheme = Scheme(INT8) if codes.shape[1] >= columns else Scheme(INT4, columns // scales.shape[1])
-        return Quantized(codes, scales, scheme, columns)
+        return QuantizedWeight(codes, scales, scheme, columns)
 
-    def rounds_inputs(self, module: str) -> bool:
+    def quantizes_activations(self, module: str) -> bool:
         weight = self.quantized((module,))
-        return weight is not None and linear.rounds_inputs(weight.scheme, self.device)
+        return weight is not None and linear.quantizes_activations(weight.scheme, self.device)
 
-    def joined(self, modules: Modules, name: str) -> Tensor:
+    def concatenated(self, modules: FusedModules, name: str) -> Tensor:
         return torch.cat([self.stored(f"{module}.{name}") for module in modules])
 
     def stored(self, name: str) -> Tensor:
@@ -87,35 +87,35 @@ class Weights:
 
 
 class Int8Weights(Weights):
-    """Float weights with int8 products where the device has them, which are three times faster."""
+    """Quantizes float weights to W8A8 on loading, which is three times faster, if the CPU supports it."""
 
-    def product(self, modules: Modules) -> Linear:
-        if not self.rounds_inputs(modules[0]):
-            return super().product(modules)
-        weight = self.joined(modules, "weight").float()
-        return linear.rounded([weight], weight.shape[1])
+    def matmul(self, modules: FusedModules) -> Linear:
+        if not self.quantizes_activations(modules[0]):
+            return super().matmul(modules)
+        weight = self.concatenated(modules, "weight").float()
+        return linear.int8_linear([weight], weight.shape[1])
 
-    def rounds_inputs(self, module: str) -> bool:
-        return linear.rounds_inputs(Scheme(INT8), self.device)
+    def quantizes_activations(self, module: str) -> bool:
+        return linear.quantizes_activations(Scheme(INT8), self.device)
 
 
 class LoraWeights(Int8Weights):
-    """With a LoRA adapter beside each product. Merged into the weights, a small one would be rounded away."""
+    """Applies a LoRA adapter without merging it. Merging would lose a small update to rounding."""
 
     def __init__(self, base: Weights, factors: dict[str, tuple[Tensor, Tensor]]) -> None:
-        """`factors` has A, and B times the scale, by the module that they change."""
+        """`factors` maps a module's name to A [rank, in] and B [out, rank], with the LoRA scale folded into B."""
         super().__init__(base.names, base.stored, base.device)
         self._factors = factors
 
-    def product(self, modules: Modules) -> Linear:
-        product = super().product(modules)
+    def matmul(self, modules: FusedModules) -> Linear:
+        matmul = super().matmul(modules)
         if self._factors.keys().isdisjoint(modules):
-            return product
-        factors = [self._factors.get(module) or self._no_change(module) for module in modules]
+            return matmul
+        factors = [self._factors.get(module) or self._empty_factors(module) for module in modules]
         down = linear.dense(torch.cat([a for a, _ in factors]).float())
         up = linear.dense(torch.block_diag(*(b.float() for _, b in factors)))
-        return lambda x: product(x) + up(down(x))
+        return lambda x: matmul(x) + up(down(x))
 
-    def _no_change(self, module: str) -> tuple[Tensor, Tensor]:
+    def _empty_factors(self, module: str) -> tuple[Tensor, Tensor]:
         rows, columns = self.stored(f"{module}.weight").shape
         return torch.zeros(0, columns, device=self.device), torch.zeros(rows, 0, device=self.device)

@@ -1,1 +1,1 @@
-"""Checkpoints as data: safetensors, model configs and the compressed-tensors format. Nothing here imports torch."""
+"""Checkpoint formats: safetensors, model configs, LoRA, compressed-tensors and mergekit. Nothing here imports torch."""

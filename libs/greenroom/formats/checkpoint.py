@@ -1,4 +1,4 @@
-"""A checkpoint as its config and tensor headers describe it, with everything that is wrong with it."""
+"""Reads and validates a checkpoint's config and tensor headers, without reading its weights."""
 
 import json
 import re
@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from greenroom.core.errors import Fault
 from greenroom.core.names import fingerprint
 from greenroom.core.settings import MIB
-from greenroom.formats.adapter import Delta, embedding_and_head, merge_plan
+from greenroom.formats.adapter import LoraDelta, embedding_and_head, merge_plan
 from greenroom.formats.config import ModelConfig, causal_models
 from greenroom.formats.families import Json
 from greenroom.formats.layout import mismatches
@@ -35,13 +35,13 @@ class Checkpoint:
     config: ModelConfig = field(default_factory=ModelConfig)
     shards: list[str] = field(default_factory=list)
     tensors: list[Tensor] = field(default_factory=list)
-    deltas: dict[str, Delta] = field(default_factory=dict)  # an adapter's, by the name of the tensor they change
+    deltas: dict[str, LoraDelta] = field(default_factory=dict)  # an adapter's updates, by the name of their tensor
     faults: list[Fault] = field(default_factory=list)
-    merge_version: int = 1  # raise it for the adapters whose merged weights change, so that no stored result is reused
+    merge_version: int = 1  # increase it when an adapter's merged weights change, so that no cached result is reused
 
     @property
     def has_head(self) -> bool:
-        """Whether it stores a head beside its embeddings, which `transformers` then uses whatever the config says."""
+        """Whether it stores an LM head, which `transformers` then uses even if the config says that it is tied."""
         head = embedding_and_head(self.tensors)[1]
         return any(tensor.name == head for tensor in self.tensors)
 
@@ -53,7 +53,7 @@ class Checkpoint:
 
     @property
     def files(self) -> list[str]:
-        """All that make up the model."""
+        """The names of all the model's files."""
         return [CONFIG, *self.side_files, *self.shards, *(n for n in (INDEX, ADAPTER_CONFIG) if n in self.source.files)]
 
     @property
@@ -65,13 +65,12 @@ class Checkpoint:
         tied = {"lm_head.weight"} if self.config.tie_word_embeddings else set()
         counted = [t for t in self.tensors if t.name not in tied and not BUFFER.fullmatch(t.name)]
         packed = sum(t.size for t in counted if t.name.endswith(".weight_packed"))
-        return packed * self.config.weights_per_byte + sum(
-            t.elements for t in counted if not t.name.endswith("_packed")
-        )
+        unpacked = sum(t.elements for t in counted if not t.name.endswith("_packed"))
+        return packed * self.config.weights_per_byte + unpacked
 
     @property
     def dtype(self) -> str:
-        """That of its largest float tensor."""
+        """The dtype of the largest float tensor."""
         return max(((t.elements, t.dtype) for t in self.tensors if t.dtype in FLOATS), default=(0, "F32"))[1]
 
     def add_fault(self, description: str) -> None:
@@ -79,7 +78,7 @@ class Checkpoint:
 
 
 def inspect(source: Source) -> Checkpoint:
-    """Reads no weights, and goes on past each fault to find the rest."""
+    """Reads a causal LM or an adapter. Every fault that is found is collected in `faults`, and none is raised."""
     checkpoint = read_checkpoint(source, _check_architecture)
     if not checkpoint.faults and ADAPTER_CONFIG in source.files:
         _read_adapter(checkpoint)
@@ -89,7 +88,7 @@ def inspect(source: Source) -> Checkpoint:
 
 
 def read_checkpoint(source: Source, check_architecture: Callable[[Checkpoint], None]) -> Checkpoint:
-    """The config and the tensor headers of any kind of model."""
+    """Reads the config and tensor headers of any kind of model."""
     checkpoint = Checkpoint(source)
     if _read_config(checkpoint):
         check_architecture(checkpoint)
@@ -98,12 +97,12 @@ def read_checkpoint(source: Source, check_architecture: Callable[[Checkpoint], N
 
 
 def content_hash(checkpoint: Checkpoint) -> str:
-    """The same for the same weights, wherever they lie."""
+    """Identifies a checkpoint by its content, wherever it is stored."""
     return with_merge_version(files_hash(checkpoint), checkpoint)
 
 
 def with_merge_version(files: str, checkpoint: Checkpoint) -> str:
-    """The content that a checkpoint with this `files_hash` has."""
+    """Turns a `files_hash` into a `content_hash`."""
     return files if checkpoint.merge_version == 1 else fingerprint(files, checkpoint.merge_version)
 
 
@@ -116,13 +115,13 @@ def files_hash(checkpoint: Checkpoint) -> str:
 
 
 def untied(config: Json) -> Json:
-    """The config of a model whose head is no longer its embeddings."""
+    """Returns the config with `tie_word_embeddings` turned off."""
     inner = {"text_config": untied(config["text_config"])} if isinstance(config.get("text_config"), dict) else {}
     return config | inner | {"tie_word_embeddings": False}
 
 
 def read_json(source: Source, name: str) -> Json:
-    """The object in a JSON file. Raises ValueError with the reason why there is none."""
+    """Reads a JSON object from a file. Raises ValueError with a message for the user."""
     if name not in source.files:
         raise ValueError(f"{name} is missing")
     if source.files[name].size > MAX_JSON_BYTES:
@@ -152,7 +151,7 @@ def _read_config(checkpoint: Checkpoint) -> bool:
 def _check_architecture(checkpoint: Checkpoint) -> None:
     config = checkpoint.config
     built_in = causal_models().get(config.model_type)
-    # Repos such as Phi-3 still carry the code of a model that transformers has since taken in.
+    # Repos such as Phi-3 still ship remote code for a model that transformers has built in.
     remote = str((config.auto_map or {}).get("AutoModelForCausalLM", ""))
     if config.auto_map and (not built_in or (remote and not remote.endswith(f"_{config.model_type}.{built_in}"))):
         checkpoint.add_fault("it needs remote code (auto_map in config.json), which Greenroom never runs")
@@ -166,7 +165,7 @@ def _check_architecture(checkpoint: Checkpoint) -> None:
 def _read_weights(checkpoint: Checkpoint) -> None:
     source = checkpoint.source
     try:
-        checkpoint.shards, listed = _find_shards(source)
+        checkpoint.shards, weight_map = _find_shards(source)
     except ValueError as error:
         checkpoint.add_fault(str(error))
         return
@@ -187,8 +186,8 @@ def _read_weights(checkpoint: Checkpoint) -> None:
             if isinstance(found, str):
                 checkpoint.add_fault(found)
                 continue
-            tensors |= {t.name: t for t in found if listed.get(t.name, shard) == shard}
-            if absent := [name for name, file in listed.items() if file == shard and name not in tensors]:
+            tensors |= {t.name: t for t in found if weight_map.get(t.name, shard) == shard}
+            if absent := [name for name, file in weight_map.items() if file == shard and name not in tensors]:
                 checkpoint.add_fault(f"shard {shard} lacks {len(absent)} of its tensors, such as {absent[0]}")
     checkpoint.tensors = list(tensors.values())
 
@@ -198,16 +197,14 @@ def _read_adapter(checkpoint: Checkpoint) -> None:
     try:
         if ADAPTER_WEIGHTS not in source.files:
             raise ValueError(f"has no {ADAPTER_WEIGHTS}; pickled weights are never read")
-        own = read_header(ADAPTER_WEIGHTS, source.files[ADAPTER_WEIGHTS].size, source.read)
-        merge = merge_plan(read_json(source, ADAPTER_CONFIG), own, checkpoint.tensors)
+        adapter = read_header(ADAPTER_WEIGHTS, source.files[ADAPTER_WEIGHTS].size, source.read)
+        merge = merge_plan(read_json(source, ADAPTER_CONFIG), adapter, checkpoint.tensors)
         checkpoint.tensors, checkpoint.deltas = merge.tensors, merge.deltas
-        ends = embedding_and_head(merge.tensors)
-        changes_an_end = any(
-            t.name in ends and (t.file == ADAPTER_WEIGHTS or t.name in merge.deltas) for t in merge.tensors
-        )
-        if merge.unties or (checkpoint.config.tie_word_embeddings and changes_an_end and checkpoint.has_head):
+        changed = {t.name for t in merge.tensors if t.file == ADAPTER_WEIGHTS or t.name in merge.deltas}
+        changes_pair = not changed.isdisjoint(embedding_and_head(merge.tensors))
+        if merge.unties or (checkpoint.config.tie_word_embeddings and changes_pair and checkpoint.has_head):
             checkpoint.raw_config, checkpoint.config.tie_word_embeddings = untied(checkpoint.raw_config), False
-        if merge.unties or any(delta.start for delta in merge.deltas.values()):
+        if merge.unties or any(delta.init for delta in merge.deltas.values()):
             checkpoint.merge_version = 2
         checkpoint.shards.append(ADAPTER_WEIGHTS)
     except (ValueError, TypeError, AttributeError, re.error) as error:
@@ -215,20 +212,23 @@ def _read_adapter(checkpoint: Checkpoint) -> None:
 
 
 def _find_shards(source: Source) -> tuple[list[str], dict[str, str]]:
-    """The files that should hold the weights, and where the index, if there is one, puts each tensor."""
+    """Returns the expected shard names, and the index's weight map if there is one."""
     if WEIGHTS in source.files:
         return [WEIGHTS], {}
     if INDEX in source.files:
-        listed = read_json(source, INDEX).get("weight_map")
-        if not isinstance(listed, dict) or not listed or not all(isinstance(v, str) for v in listed.values()):
+        weight_map = read_json(source, INDEX).get("weight_map")
+        if (
+            not isinstance(weight_map, dict)
+            or not weight_map
+            or not all(isinstance(v, str) for v in weight_map.values())
+        ):
             raise ValueError(f"{INDEX} has no weight_map from tensors to files")
-        return sorted(set(listed.values())), listed
+        return sorted(set(weight_map.values())), weight_map
     if counts := [int(match[2]) for name in source.files if (match := SHARD.fullmatch(name))]:
         return [shard_name(number, max(counts)) for number in range(1, max(counts) + 1)], {}
     if pickles := sorted(name for name in source.files if name.endswith(PICKLES) and "training_args" not in name):
-        raise ValueError(
-            f"the only weights are pickles ({pickles[0]}), which can run code when read; save them as safetensors"
-        )
+        advice = "save them as safetensors"
+        raise ValueError(f"the only weights are pickles ({pickles[0]}), which can run code when read; {advice}")
     if any(name.endswith(".gguf") for name in source.files):
         raise ValueError("the only weights are GGUF; submit the safetensors that they were made from")
     raise ValueError(f"there are no weights: neither {WEIGHTS} nor {INDEX} is there")
@@ -241,7 +241,7 @@ def shard_name(number: int, count: int) -> str:
 def split_into_shards(
     tensors: list[Tensor], size: Callable[[Tensor], int], shard_bytes: int
 ) -> dict[str, list[Tensor]]:
-    """The tensors of each file, in their order."""
+    """Assigns tensors, in order, to files of about `shard_bytes`. Returns them by file name."""
     groups: list[list[Tensor]] = [[]]
     filled = 0
     for tensor in tensors:

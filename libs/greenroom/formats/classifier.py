@@ -1,4 +1,4 @@
-"""A sequence classifier's checkpoint, such as a reward model's."""
+"""Reads and validates the checkpoint of a sequence classifier, such as a reward model."""
 
 import contextlib
 import tempfile
@@ -18,7 +18,7 @@ TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json", *LEGACY_TO
 
 
 def inspect_classifier(source: Source) -> Checkpoint:
-    """Reads no weights, and goes on past each fault to find the rest."""
+    """Reads no weights. Every fault that is found is collected in `faults`, and none is raised."""
     checkpoint = read_checkpoint(source, _check_architecture)
     if not source.files.keys() & TOKENIZER_FILES:
         checkpoint.add_fault("it has no tokenizer")
@@ -43,14 +43,14 @@ def link_files(checkpoint: Checkpoint, folder: Path, report: Report) -> None:
 
 @contextlib.contextmanager
 def as_folder(checkpoint: Checkpoint) -> Iterator[Path]:
-    """For `transformers` to load. A Hub repo's files may lie in two caches."""
+    """Yields a temporary folder of links for `transformers` to load, since a Hub repo's files may be in two caches."""
     with tempfile.TemporaryDirectory() as folder:
         link_files(checkpoint, Path(folder), unreported)
         yield Path(folder)
 
 
 def class_labels(classifier: Checkpoint) -> list[str]:
-    """In the order of its outputs."""
+    """Returns the labels in the order of the classifier's outputs."""
     named, count = classifier.raw_config.get("id2label"), classifier.raw_config.get("num_labels", 2)
     if isinstance(named, dict) and named:
         return [str(named.get(str(index))) for index in range(len(named))]
@@ -61,13 +61,13 @@ def reward_faults(classifier: Checkpoint, reward: Reward) -> list[Fault]:
     faults, labels = [], class_labels(classifier)
     if reward.label and reward.label not in labels:
         faults.append(Fault("reward_label", f"the reward model has no label {reward.label!r}; use {', '.join(labels)}"))
-    if reward.max_input_tokens > (most := max_positions(classifier)):
-        faults.append(Fault("reward_max_input_tokens", f"the reward model reads at most {most} tokens"))
+    if reward.max_input_tokens > (limit := max_positions(classifier)):
+        faults.append(Fault("reward_max_input_tokens", f"the reward model reads at most {limit} tokens"))
     return faults
 
 
 def max_positions(classifier: Checkpoint) -> int:
-    """The most tokens that it can read. RoBERTa and its kin start their positions at 2."""
+    """The most tokens that the model accepts. RoBERTa-style models start their positions at 2."""
     context = max(0, classifier.config.context or 0) or DEFAULT_MAX_LENGTH
     return context - 2 if context % 64 == 2 else context
 

@@ -1,4 +1,4 @@
-"""What Greenroom reads from a model's config.json."""
+"""The fields of a model's config.json that Greenroom reads."""
 
 import ast
 import functools
@@ -17,7 +17,7 @@ def _any_of(*names: str) -> Any:
 
 
 class ModelConfig(BaseModel):
-    """The fields that all architectures share, under whichever name each gives them."""
+    """The fields that all architectures share. Each is accepted under the names that different architectures use."""
 
     model_config = ConfigDict(protected_namespaces=())
 
@@ -41,7 +41,7 @@ class ModelConfig(BaseModel):
 
     @property
     def weights_per_byte(self) -> int:
-        """Of packed weights."""
+        """How many weights one byte of a packed tensor holds."""
         match self.quantization_config:
             case {"config_groups": {"group_0": {"weights": {"num_bits": 4}}}}:
                 return 2
@@ -49,11 +49,10 @@ class ModelConfig(BaseModel):
 
     @property
     def cache_values_per_token(self) -> int:
-        """How many numbers the keys and values of one token take, over all layers."""
+        """The number of values that one token takes in the KV cache, over all layers."""
         heads = self.heads or 1
-        return (
-            2 * (self.layers or 0) * (self.num_key_value_heads or heads) * (self.head_dim or (self.width or 0) // heads)
-        )
+        head_dim = self.head_dim or (self.width or 0) // heads
+        return 2 * (self.layers or 0) * (self.num_key_value_heads or heads) * head_dim
 
 
 def causal_models() -> dict[str, str]:
@@ -69,7 +68,7 @@ _parsing = threading.Lock()  # Python 3.11's parser fails when two threads are i
 
 @functools.cache
 def _classes(mapping: str) -> dict[str, str]:
-    """The class of each model type in `transformers`, read from its source: to import it loads torch."""
+    """Maps model types to class names. It parses the source of `transformers`, since importing it loads torch."""
     package = importlib.util.find_spec("transformers")
     assert package and package.origin
     with _parsing:

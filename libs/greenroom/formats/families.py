@@ -1,4 +1,4 @@
-"""Which architectures get what, by `model_type`. The engine imports this, so it needs no other package."""
+"""Groups of supported architectures, by `model_type`. It has no dependencies, because the engine imports it."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ Json = dict[str, Any]
 
 LLAMA_FAMILY = ("llama", "mistral", "qwen2", "qwen3")
 
-# In these, every Linear but the head and the routers is named as `profiles.PROJECTION` expects.
+# In these, every Linear except the LM head and the MoE routers has a name that `profiles.PROJECTION` matches.
 QUANTIZABLE = (
     *LLAMA_FAMILY,
     *("gemma", "gemma2", "gemma3", "gemma3_text", "phi3", "granite", "olmo2", "smollm3"),

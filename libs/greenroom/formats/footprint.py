@@ -1,4 +1,4 @@
-"""Estimates of what a checkpoint takes of memory and disk."""
+"""Estimates the memory and disk space that a checkpoint needs."""
 
 from greenroom.core.settings import MIB, Settings
 from greenroom.formats.checkpoint import Checkpoint
@@ -12,12 +12,12 @@ GPU_SAMPLING_TOKENS = 32768
 
 
 def quantizing_bytes(checkpoint: Checkpoint) -> int:
-    """The receipt holds the embeddings, the head and one matrix, in float32."""
+    """The peak is in measuring quality, which holds the embeddings, the LM head and one matrix in float32."""
     return 3 * 4 * max(tensor.elements for tensor in checkpoint.tensors)
 
 
 def serving_bytes(checkpoint: Checkpoint, profile: Profile, request_tokens: int, cache: int, on_cpu: bool) -> int:
-    """With a cache of `cache` bytes, or of one request's size if that is more."""
+    """The memory of a predictor with a KV cache of `cache` bytes, or of one request's size if that is larger."""
     outputs = [output for tensor in checkpoint.tensors for output in profile.outputs(tensor)]
     weights = sum(max(t.size, t.elements * _float_bytes(on_cpu)) if t.dtype in FLOATS else t.size for t in outputs)
     request = request_tokens * checkpoint.config.cache_values_per_token * _float_bytes(on_cpu)
@@ -25,19 +25,19 @@ def serving_bytes(checkpoint: Checkpoint, profile: Profile, request_tokens: int,
 
 
 def cache_bytes(config: ModelConfig, device_bytes: int, on_cpu: bool, settings: Settings) -> int:
-    """The size of an engine's keys and values, its prefix cache included."""
+    """The size of a predictor's KV cache, including its prefix cache."""
     tokens = CPU_CACHE_TOKENS if on_cpu else GPU_CACHE_TOKENS
-    usual = min(tokens * config.cache_values_per_token * _float_bytes(on_cpu), int(device_bytes * CACHE_SHARE))
-    return usual if settings.kv_cache_bytes is None else settings.kv_cache_bytes
+    default = min(tokens * config.cache_values_per_token * _float_bytes(on_cpu), int(device_bytes * CACHE_SHARE))
+    return default if settings.kv_cache_bytes is None else settings.kv_cache_bytes
 
 
 def sampling_cache_bytes(config: ModelConfig, on_cpu: bool) -> int:
-    """A panel's. It decides the batches, so it must not depend on the worker."""
+    """The size of a panel's KV cache. It determines the batches, so it must not depend on the worker."""
     return (CPU_CACHE_TOKENS if on_cpu else GPU_SAMPLING_TOKENS) * config.cache_values_per_token * _float_bytes(on_cpu)
 
 
 def float_bytes(checkpoint: Checkpoint, on_cpu: bool) -> int:
-    """Of a model that is loaded as it is, such as a reward model or a judge."""
+    """The memory of an unquantized model, such as a reward model or a judge."""
     return checkpoint.parameters * _float_bytes(on_cpu)
 
 

@@ -1,4 +1,4 @@
-"""Whether a checkpoint's tensors are the ones that its config describes."""
+"""Checks that a checkpoint's tensors match its config."""
 
 import re
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ MAX_NAMED = 3
 
 
 def mismatches(config: ModelConfig, tensors: list[Tensor]) -> list[str]:
-    """Every architecture's layers are counted. The Llama family's tensors are checked one by one."""
+    """Checks the number of layers of any architecture, and each tensor's shape for the Llama family."""
     if not tensors:
         return ["the weights hold no tensors"]
     found, layers = {int(match[1]) for t in tensors if (match := LAYER.search(t.name))}, config.layers or 0
@@ -28,12 +28,17 @@ def mismatches(config: ModelConfig, tensors: list[Tensor]) -> list[str]:
             problems.append(f"the weights lack the tensor {name}")
         elif None not in expected and shapes[name] != expected:
             problems.append(f"{name} has the shape {list(shapes[name])}, where config.json says {list(expected)}")
-    more = [f"and {len(problems) - MAX_NAMED} more tensors do not fit config.json"] if problems[MAX_NAMED:] else []
+    return abridged(problems, "do not fit config.json")
+
+
+def abridged(problems: list[str], summary: str) -> list[str]:
+    """Keeps the first few problems with tensors, and counts the rest."""
+    more = [f"and {len(problems) - MAX_NAMED} more tensors {summary}"] if problems[MAX_NAMED:] else []
     return problems[:MAX_NAMED] + more
 
 
 def _llama_shapes(config: ModelConfig) -> Iterator[tuple[str, tuple[int | None, ...]]]:
-    """None stands for a size that the config leaves to its default."""
+    """Yields each tensor's name and expected shape. None is a size that the config leaves to its default."""
     width, inner, heads, kv_heads = config.width, config.intermediate_size, config.heads, config.num_key_value_heads
     head_dim = config.head_dim or (width // heads if width and heads and config.model_type != "qwen3" else None)
     queries, keys = (count * head_dim if count and head_dim else None for count in (heads, kv_heads))

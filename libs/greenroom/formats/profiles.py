@@ -1,4 +1,4 @@
-"""Quantization profiles, and the compressed-tensors checkpoint that each makes."""
+"""Quantization profiles, and the compressed-tensors checkpoint that each produces."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from greenroom.formats.families import QUANTIZABLE, Json
 from greenroom.formats.tensors import FLOATS, Tensor
 from greenroom.kernels.scheme import FP8, INT4, INT8, Scheme
 
-if TYPE_CHECKING:  # only then, so that `make gpu-check` needs neither pydantic nor protobuf
+if TYPE_CHECKING:  # so that `make gpu-check` needs neither pydantic nor protobuf
     from greenroom.formats.checkpoint import Checkpoint
     from greenroom.v1.resources_pb2 import Receipt
     from greenroom.v1.submission_pb2 import Spec
@@ -26,23 +26,23 @@ MAX_GROUP, MIN_GROUP = 128, 8
 class Profile:
     name: str
     scheme: Scheme | None  # None leaves the weights as they are
-    max_kl: float = math.inf  # by default: only a broken result is worse
+    max_kl: float = math.inf  # the default limit, which only a broken result exceeds
     calibrated: bool = False
 
     def fitted(self, checkpoint: Checkpoint) -> Profile:
-        """With the largest group that divides every width. vLLM wants one scheme for the matrices that it fuses."""
+        """Returns the profile with the largest group size that divides every width. vLLM needs one for all layers."""
         if not self.scheme or not self.scheme.group:
             return self
-        groups = (group for group in (128, 64, 32, 16, 8) if self._with(group)._made(checkpoint))
+        groups = (group for group in (128, 64, 32, 16, 8) if self._with_group(group)._produced(checkpoint))
         widths = (tensor.shape[1] for tensor in checkpoint.tensors if self.quantizes(tensor))
-        return self._with(next(groups, math.gcd(MAX_GROUP, *widths)))
+        return self._with_group(next(groups, math.gcd(MAX_GROUP, *widths)))
 
     def quantizes(self, tensor: Tensor) -> bool:
         is_matrix = len(tensor.shape) == 2 and tensor.elements > 0 and tensor.dtype in FLOATS
         return bool(self.scheme and is_matrix and PROJECTION.fullmatch(tensor.name))
 
     def outputs(self, tensor: Tensor) -> list[Tensor]:
-        """What a tensor of the source becomes: its codes, its scales and, if they are packed, its shape."""
+        """The tensors that replace a source tensor: its codes, its scales and, if the codes are packed, its shape."""
         if not self.scheme or not self.quantizes(tensor):
             return [tensor]
         rows, columns = tensor.shape
@@ -70,24 +70,24 @@ class Profile:
             "config_groups": {"group_0": {"targets": ["Linear"], "weights": weights}},
         }
 
-    def obstacle(self, checkpoint: Checkpoint) -> str | None:
-        """Why this fitted profile cannot be made from a checkpoint. Our own output passes through."""
+    def incompatibility(self, checkpoint: Checkpoint) -> str | None:
+        """Returns why this fitted profile cannot be applied, if so. A checkpoint already in it is accepted."""
         config = checkpoint.config
-        if config.quantization_config and not self._made(checkpoint):
-            own = detect_profile(checkpoint)
-            advice = f"use --profile {own}" if own else "submit the weights that it was made from"
-            method = own or config.quantization_config.get("quant_method")
+        if config.quantization_config and not self._produced(checkpoint):
+            profile = detect_profile(checkpoint)
+            advice = f"use --profile {profile}" if profile else "submit the weights that it was made from"
+            method = profile or config.quantization_config.get("quant_method")
             return f"the model is already quantized ({method}); {advice}"
         if self.scheme and config.architecture and config.model_type not in QUANTIZABLE:
             return f"{self.name} does not support {config.architecture}; use --profile none"
         if self.scheme and 0 < self.scheme.group < MIN_GROUP:
-            return f"{self.name} needs widths that {MIN_GROUP} divides; use --profile int8"
+            return f"{self.name} needs layer widths that are multiples of {MIN_GROUP}; use --profile int8"
         return None
 
-    def _with(self, group: int) -> Profile:
+    def _with_group(self, group: int) -> Profile:
         return replace(self, scheme=Scheme(INT4, group))
 
-    def _made(self, checkpoint: Checkpoint) -> bool:
+    def _produced(self, checkpoint: Checkpoint) -> bool:
         return checkpoint.config.quantization_config == self.quantization_config
 
 
@@ -104,8 +104,8 @@ AUTO, AUTO_MAX_KL = "auto", 0.05
 
 
 def detect_profile(checkpoint: Checkpoint) -> str:
-    """The profile of a checkpoint that Greenroom has quantized, and nothing for any other."""
-    return next((p.name for p in PROFILES.values() if p.scheme and p.fitted(checkpoint)._made(checkpoint)), "")
+    """Returns the profile of a checkpoint that Greenroom quantized, or "" for any other."""
+    return next((p.name for p in PROFILES.values() if p.scheme and p.fitted(checkpoint)._produced(checkpoint)), "")
 
 
 def canonical(name: str) -> str:
@@ -114,19 +114,16 @@ def canonical(name: str) -> str:
 
 def name_faults(name: str) -> list[Fault]:
     known = [*PROFILES, AUTO]
-    return (
-        []
-        if canonical(name) in known
-        else [Fault("profile", f"unknown profile {name!r}; use one of {', '.join(known)}")]
-    )
+    fault = Fault("profile", f"unknown profile {name!r}; use one of {', '.join(known)}")
+    return [] if canonical(name) in known else [fault]
 
 
 def candidates(name: str, checkpoint: Checkpoint) -> tuple[list[Profile], list[Fault]]:
-    """The fitted profiles that a name stands for, smallest first, or why there are none."""
+    """Returns the fitted profiles that `name` allows, smallest first, or the faults that rule them out."""
     named = [p.fitted(checkpoint) for p in PROFILES.values() if canonical(name) in (p.name, AUTO)]
-    if possible := [profile for profile in named if not profile.obstacle(checkpoint)]:
+    if possible := [profile for profile in named if not profile.incompatibility(checkpoint)]:
         return possible, []
-    return [], [Fault("profile", str(named[-1].obstacle(checkpoint)))] if named else []
+    return [], [Fault("profile", str(named[-1].incompatibility(checkpoint)))] if named else []
 
 
 def kl_limit(spec: Spec) -> float:

@@ -1,7 +1,7 @@
-"""The safetensors container.
+"""Reads and writes safetensors headers.
 
 The `safetensors` library needs a whole local file to read a header, and every tensor in memory to write one.
-Preflight reads headers from the Hub, and the quantizer writes a tensor at a time.
+Preflight reads headers from the Hub, and the quantizer writes one tensor at a time.
 """
 
 import json
@@ -32,7 +32,7 @@ class Tensor(NamedTuple):
 
     @property
     def rows(self) -> int:
-        """A tensor that is no matrix counts as one row."""
+        """The size of the first axis. A vector, a scalar or an empty tensor counts as one row."""
         return self.shape[0] if len(self.shape) > 1 and self.elements else 1
 
     @property
@@ -41,7 +41,7 @@ class Tensor(NamedTuple):
 
 
 def read_header(file: str, size: int, read: Callable[[str, int, int], bytes]) -> list[Tensor]:
-    """The tensors of a file, in the order they are stored. Raises ValueError if it is damaged."""
+    """Returns a file's tensors in the order they are stored. Raises ValueError if it is damaged."""
     prefix = read(file, 0, 8) if size >= 8 else b""
     if prefix == b"version ":
         raise ValueError("is a Git LFS pointer, not the weights; run `git lfs pull`")
@@ -68,7 +68,7 @@ def read_header(file: str, size: int, read: Callable[[str, int, int], bytes]) ->
 
 
 def header(tensors: Iterable[Tensor]) -> bytes:
-    """What a file starts with if its tensors follow in this order."""
+    """Returns the header of a file that stores these tensors in this order."""
     rows: dict[str, object] = {"__metadata__": {"format": "pt"}}
     end = 0
     for tensor in tensors:

@@ -53,7 +53,7 @@ class External:
             "prompt": request.prompt,
             "n": len(request.sequences),
             "max_tokens": params.max_output_tokens,
-            "seed": int(request.sequences[0].random.integers(2**31 - params.best_of)),
+            "seed": int(request.sequences[0].rng.integers(2**31 - params.best_of)),
             "stream": True,
             "logprobs": 1,
             "stop": params.stopping_words,
@@ -76,8 +76,8 @@ def _take(choice: Choice, request: Request) -> None:
     sequence = request.sequences[choice.number]
     request.mark_first_token()
     sequence.token_ids += choice.token_ids
-    sequence.log_probability += sum(choice.log_probabilities)
+    sequence.logprob += sum(choice.log_probabilities)
     sequence.text += choice.text
     sequence.finished, sequence.stopped = bool(choice.finish_reason), choice.finish_reason == "stop"
     if choice.text or sequence.finished:
-        request.tell([TextDelta(sequence.index, choice.text, sequence.stopped if sequence.finished else None)])
+        request.emit([TextDelta(sequence.index, choice.text, sequence.stopped if sequence.finished else None)])

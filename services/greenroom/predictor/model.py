@@ -64,8 +64,8 @@ class Model:
         self._external = External(engine, url, key, settings.max_waiting) if engine else None
         if not engine:
             cache_bytes = footprint.cache_bytes(self._config, device_bytes, device == "cpu", settings)
-            most_bytes = max(leased_bytes, device_bytes // 4)
-            runner = self._thread.run_at_once(lambda: load_runner(shards, device, cache_bytes, most_bytes)).result()
+            max_bytes = max(leased_bytes, device_bytes // 4)
+            runner = self._thread.run_unlocked(lambda: load_runner(shards, device, cache_bytes, max_bytes)).result()
             self._engine = Engine(runner, self._thread, settings.max_waiting, CHUNK_TOKENS[device])
             # Compiles the kernels, and shows that the model computes, before anyone is told that it is ready.
             trial, prompt = (
@@ -118,7 +118,7 @@ class Model:
             input_tokens=len(prompt.token_ids),
             output_tokens=sum(len(own.reply.token_ids) + own.reasoning_tokens for own in sampled),
             cached_tokens=min(first.cached, len(prompt.token_ids)),
-            queue_seconds=first.waited + arrival - start,
+            queue_seconds=first.queue_seconds + arrival - start,
             first_token_seconds=first.first_token_time - start,
         )
 

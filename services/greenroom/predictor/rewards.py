@@ -9,7 +9,7 @@ from greenroom.core.errors import BadInput, Fault, all_of, refuse
 from greenroom.core.io.proto_json import given
 from greenroom.core.settings import Settings
 from greenroom.engine.device import DeviceThread
-from greenroom.engine.rewards import Classifier
+from greenroom.engine.rewards import RewardClassifier
 from greenroom.formats.classifier import as_folder, class_labels, inspect_classifier, max_positions, reward_faults
 from greenroom.prompts.formatter import formatter_faults
 from greenroom.prompts.reward_prompter import DEFAULT_TOKENS, RewardPrompter
@@ -27,7 +27,7 @@ class RewardModel:
         refuse(all_of("reward_model", checkpoint.faults))
         with as_folder(checkpoint) as folder:
             try:
-                self._classifier = Classifier(folder, torch.device(device))
+                self._classifier = RewardClassifier(folder, torch.device(device))
                 _convert_tokenizer(folder, folder / "converted")
                 self._prompter = RewardPrompter(Tokenizer(open_source(str(folder / "converted"), "", settings)))
             except (BadInput, ValueError, OSError, ImportError, RuntimeError) as error:
@@ -53,7 +53,7 @@ def _convert_tokenizer(folder: Path, out: Path) -> None:
 class Rewards:
     def __init__(self, thread: DeviceThread, device: str, settings: Settings, own: Source | None) -> None:
         self._thread, self._device, self._settings = thread, device, settings
-        self._own = thread.run_at_once(lambda: RewardModel(own, device, settings)).result() if own else None
+        self._own = thread.run_unlocked(lambda: RewardModel(own, device, settings)).result() if own else None
         self._loaded: dict[str, RewardModel] = {}  # least recently used first
         self._loading = asyncio.Lock()
 
@@ -73,6 +73,6 @@ class Rewards:
                 )
                 if len(self._loaded) >= MAX_LOADED:
                     del self._loaded[next(iter(self._loaded))]
-                loading = self._thread.run_at_once(lambda: RewardModel(source, self._device, self._settings))
+                loading = self._thread.run_unlocked(lambda: RewardModel(source, self._device, self._settings))
                 self._loaded[digest] = await asyncio.wrap_future(loading)
             return self._loaded[digest]

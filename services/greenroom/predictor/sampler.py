@@ -115,11 +115,11 @@ class Sampler:
         """Less the news of those that are reasoning, or may yet turn out to be."""
         shown = []
         for item in news:
-            if item.reply in self._held:
-                self._held[item.reply] = text = self._held[item.reply] + item.text
+            if item.sequence in self._held:
+                self._held[item.sequence] = text = self._held[item.sequence] + item.text
                 if reasoning.opened_by(text) or not reasoning.split(text, is_whole=False)[1]:
                     continue
-                item = item._replace(text=self._held.pop(item.reply))
+                item = item._replace(text=self._held.pop(item.sequence))
             shown.append(item)
         self._pass_on(shown)
 

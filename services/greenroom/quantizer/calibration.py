@@ -10,10 +10,10 @@ from greenroom.core.errors import WrongState
 from greenroom.core.io import disk
 from greenroom.core.names import fingerprint
 from greenroom.core.progress import Report
-from greenroom.engine.linear import Quantized
-from greenroom.engine.weights import Modules
+from greenroom.engine.linear import QuantizedWeight
+from greenroom.engine.weights import FusedModules
 from greenroom.formats.profiles import Profile
-from greenroom.formats.reading import Reading
+from greenroom.formats.reading import TensorReader
 from greenroom.formats.tensors import Tensor
 from greenroom.kernels.cpu import floats
 from greenroom.kernels.gptq import gptq
@@ -30,7 +30,7 @@ class Calibrated(Converter):
     A matrix that the pass never used, such as an idle expert's, keeps its plain codes.
     """
 
-    def __init__(self, reading: Reading, profile: Profile, device: str, folder: Path) -> None:
+    def __init__(self, reading: TensorReader, profile: Profile, device: str, folder: Path) -> None:
         super().__init__(reading, profile, device)
         self._device, self._folder = device, folder
 
@@ -50,11 +50,13 @@ class Calibrated(Converter):
 
 
 class _Solving(Pass):
-    def __init__(self, converter: Calibrated, reading: Reading, profile: Profile, device: str, report: Report) -> None:
+    def __init__(
+        self, converter: Calibrated, reading: TensorReader, profile: Profile, device: str, report: Report
+    ) -> None:
         super().__init__(reading, device, lambda layer, layers: report("calibrating", layer, layers))
         self._converter, self._profile = converter, profile
 
-    def multiply(self, modules: Modules, x: torch.Tensor) -> torch.Tensor:
+    def multiply(self, modules: FusedModules, x: torch.Tensor) -> torch.Tensor:
         tensors, scheme = [self.tensors[f"{module}.weight"] for module in modules], self._profile.scheme
         if not scheme or not self._profile.quantizes(tensors[0]):
             return super().multiply(modules, x)
@@ -65,9 +67,9 @@ class _Solving(Pass):
         if not all(self._converter.path(tensor).exists() for tensor in tensors):
             if not x.isfinite().all():
                 raise WrongState(f"the model computes NaN or infinity before {modules[0]}")
-            codes = gptq(self.joined(modules, "weight"), scales, x, scheme)
+            codes = gptq(self.concatenated(modules, "weight"), scales, x, scheme)
             self._reading.checkpoint.source.check_unchanged()
             for tensor, part in zip(tensors, codes.cpu().split([t.rows for t in tensors]), strict=True):
                 with disk.replacing(self._converter.path(tensor)) as partial, partial.open("wb") as file:
                     np.save(file, part.numpy())
-        return x @ Quantized(codes, scales, scheme, x.shape[1]).expand(x.dtype).T
+        return x @ QuantizedWeight(codes, scales, scheme, x.shape[1]).dequantize(x.dtype).T

@@ -10,10 +10,10 @@ from greenroom.core.errors import BadInput
 from greenroom.engine.arrays import Native, native
 from greenroom.engine.linear import Linear, on_tensors
 from greenroom.engine.loading import CausalLM, build_causal_lm
-from greenroom.engine.weights import TORCH_DTYPES, Modules, Weights
+from greenroom.engine.weights import TORCH_DTYPES, FusedModules, Weights
 from greenroom.formats.checkpoint import Checkpoint
 from greenroom.formats.layout import LAYER
-from greenroom.formats.reading import Reading, check_finite
+from greenroom.formats.reading import TensorReader, check_finite
 from greenroom.prompts.formatter import DEFAULT_FORMATTER
 from greenroom.prompts.prompter import Prompter
 from greenroom.v1.generation_pb2 import Conversation
@@ -48,7 +48,7 @@ def tokenize(checkpoint: Checkpoint, conversations: Sequence[Conversation], wind
 class Pass(Weights):
     """Loads a layer's matrix when it is used, and drops it. One pass over many tokens then fits any model."""
 
-    def __init__(self, reading: Reading, device: str, on_layer: Callable[[int, int], None]) -> None:
+    def __init__(self, reading: TensorReader, device: str, on_layer: Callable[[int, int], None]) -> None:
         self._reading, self._on_layer = reading, on_layer
         self.tensors = {tensor.name: tensor for tensor in reading.checkpoint.tensors}
         super().__init__(self.tensors, self._tensor, torch.device(device))
@@ -56,11 +56,11 @@ class Pass(Weights):
     def run(self, text: Text) -> tuple[torch.Tensor, CausalLM]:
         """The last hidden states, and what turns them into logits."""
         reader = build_causal_lm(self._reading.checkpoint.raw_config, self)
-        return reader.read(*text), reader
+        return reader.hidden_states(*text), reader
 
-    def product(self, modules: Modules) -> Linear:
+    def matmul(self, modules: FusedModules) -> Linear:
         if not (layer := LAYER.search(modules[0])):
-            return super().product(modules)
+            return super().matmul(modules)
 
         def streamed(x: Native) -> Native:
             self._on_layer(int(layer[1]), self._reading.checkpoint.config.layers or 0)
@@ -68,8 +68,8 @@ class Pass(Weights):
 
         return streamed
 
-    def multiply(self, modules: Modules, x: torch.Tensor) -> torch.Tensor:
-        return on_tensors(super().product(modules))(x)
+    def multiply(self, modules: FusedModules, x: torch.Tensor) -> torch.Tensor:
+        return on_tensors(super().matmul(modules))(x)
 
     def _tensor(self, name: str) -> torch.Tensor:
         tensor = self.tensors[name]

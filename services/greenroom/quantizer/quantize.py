@@ -10,7 +10,7 @@ from greenroom.core.progress import Report
 from greenroom.core.settings import Settings
 from greenroom.formats.checkpoint import Checkpoint, inspect
 from greenroom.formats.profiles import Profile
-from greenroom.formats.reading import Reading
+from greenroom.formats.reading import TensorReader
 from greenroom.quantizer.journal import Journal
 from greenroom.quantizer.shards import Converter
 from greenroom.quantizer.streaming import Streaming
@@ -36,7 +36,7 @@ def quantize(job: Job, settings: Settings, report: Report) -> tuple[list[File], 
     """Only calibrating, measuring and a GPU import torch."""
     start, checkpoint, scheme = time.perf_counter(), job.checkpoint, job.profile.scheme
     changes_weights = any(map(job.profile.quantizes, checkpoint.tensors))
-    with contextlib.closing(Reading(checkpoint, report)) as reading:
+    with contextlib.closing(TensorReader(checkpoint, report)) as reading:
         journal = Journal(job.scratch, open_store(job.shared_journal, settings) if job.shared_journal else None)
         streaming = Streaming(reading, job.profile, open_store(job.target, settings), journal, settings, report)
         reading.prefetch(streaming.remaining)
@@ -56,14 +56,14 @@ def quantize(job: Job, settings: Settings, report: Report) -> tuple[list[File], 
         if job.measure and changes_weights and scheme:
             from greenroom.quantizer.receipt import measure
 
-            with contextlib.closing(Reading(inspect(open_source(job.target, "", settings)), report)) as result:
+            with contextlib.closing(TensorReader(inspect(open_source(job.target, "", settings)), report)) as result:
                 receipt.MergeFrom(measure(reading, result, scheme, job.device, report))
             checkpoint.source.check_unchanged()
             receipt.measuring_seconds = time.perf_counter() - start - receipt.seconds
     return files, receipt
 
 
-def _calibrated(job: Job, reading: Reading, report: Report) -> Converter:
+def _calibrated(job: Job, reading: TensorReader, report: Report) -> Converter:
     from greenroom.prompts import samples
     from greenroom.quantizer.calibration import Calibrated
 

@@ -7,10 +7,10 @@ from torch import Tensor
 
 from greenroom.core.errors import WrongState
 from greenroom.core.progress import Report
-from greenroom.engine.linear import rounds_inputs
+from greenroom.engine.linear import quantizes_activations
 from greenroom.engine.loading import CausalLM
-from greenroom.engine.weights import Modules
-from greenroom.formats.reading import Reading
+from greenroom.engine.weights import FusedModules
+from greenroom.formats.reading import TensorReader
 from greenroom.kernels.scheme import Scheme
 from greenroom.prompts import samples
 from greenroom.quantizer.passes import Pass, Text, tokenize
@@ -24,23 +24,23 @@ LOGIT_ROWS = 128
 class _WeightsAlone(Pass):
     """Exact products of the quantized weights, as `transformers` computes them."""
 
-    def rounds_inputs(self, module: str) -> bool:
+    def quantizes_activations(self, module: str) -> bool:
         return False
 
-    def multiply(self, modules: Modules, x: Tensor) -> Tensor:
+    def multiply(self, modules: FusedModules, x: Tensor) -> Tensor:
         weight = self.quantized(modules)
-        return x @ weight.expand(x.dtype).T if weight else super().multiply(modules, x)
+        return x @ weight.dequantize(x.dtype).T if weight else super().multiply(modules, x)
 
 
 @torch.inference_mode()
-def measure(source: Reading, result: Reading, scheme: Scheme, device: str, report: Report) -> Receipt:
-    def new(kind: type[Pass], reading: Reading, activity: str) -> Pass:
+def measure(source: TensorReader, result: TensorReader, scheme: Scheme, device: str, report: Report) -> Receipt:
+    def new(kind: type[Pass], reading: TensorReader, activity: str) -> Pass:
         return kind(reading, device, lambda layer, layers: report(activity, layer, layers))
 
     text = tokenize(source.checkpoint, samples.scenes(), WINDOW, device)
     original, served = new(Pass, source, "running the source"), new(Pass, result, "running the result")
     hidden, served_reader = served.run(text)
-    is_rounded = rounds_inputs(scheme, served.device)
+    is_rounded = quantizes_activations(scheme, served.device)
     alone = new(_WeightsAlone, result, "running the weights alone").run(text)[0] if is_rounded else None
     expected, reader = original.run(text)  # the head is never stored quantized, so this one is theirs too
     variants = [(served_reader, hidden), *([] if alone is None else [(reader, alone)])]
@@ -91,6 +91,6 @@ def _worst_layers(original: Pass, served: Pass) -> list[Receipt.Layer]:
     for module in (name.removesuffix(".weight") for name in original.tensors if f"{name}_scale" in served):
         weight, quantized = original.tensor(f"{module}.weight").float(), served.quantized((module,))
         assert quantized
-        error = torch.dist(quantized.expand(torch.float32), weight) / weight.norm().clamp(min=1e-30)
+        error = torch.dist(quantized.dequantize(torch.float32), weight) / weight.norm().clamp(min=1e-30)
         layers.append(Receipt.Layer(name=module, relative_error=error.item()))
     return sorted(layers, key=lambda layer: -layer.relative_error)[:WORST_LAYERS]

@@ -7,7 +7,7 @@ from concurrent.futures import Executor, Future
 import numpy as np
 
 from greenroom.formats.profiles import Profile
-from greenroom.formats.reading import Reading, allocate, check_finite
+from greenroom.formats.reading import TensorReader, allocate, check_finite
 from greenroom.formats.tensors import ITEM_BYTES, Tensor, header
 from greenroom.kernels.cpu import quantize as cpu
 from greenroom.kernels.cpu.floats import Array
@@ -22,7 +22,7 @@ Block = tuple[Array, Array | None]
 class Converter:
     """Reads and quantizes one block of rows."""
 
-    def __init__(self, reading: Reading, profile: Profile, device: str) -> None:
+    def __init__(self, reading: TensorReader, profile: Profile, device: str) -> None:
         self._reading, self._profile = reading, profile
         self._allocate, self._quantize, self._block_bytes = allocate, cpu.quantize, CPU_BLOCK_BYTES
         if device != "cpu" and profile.scheme:

@@ -15,7 +15,7 @@ from greenroom.core.progress import Report
 from greenroom.core.settings import Settings
 from greenroom.formats.checkpoint import CONFIG, INDEX
 from greenroom.formats.profiles import Profile
-from greenroom.formats.reading import Reading
+from greenroom.formats.reading import TensorReader
 from greenroom.quantizer import plan
 from greenroom.quantizer.journal import Journal
 from greenroom.quantizer.shards import Converter, shard
@@ -32,7 +32,13 @@ class Streaming:
     """Run again with the same journal, it makes no finished file twice."""
 
     def __init__(
-        self, reading: Reading, profile: Profile, store: Store, journal: Journal, settings: Settings, report: Report
+        self,
+        reading: TensorReader,
+        profile: Profile,
+        store: Store,
+        journal: Journal,
+        settings: Settings,
+        report: Report,
     ) -> None:
         self._checkpoint, self._profile, self._store, self._journal = reading.checkpoint, profile, store, journal
         self._threads, self._report, self._stored = thread_count(settings), report, store.list("")

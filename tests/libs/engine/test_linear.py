@@ -17,7 +17,7 @@ def cpu(request, monkeypatch):
 
 def products(weight, x):
     codes, scales = reference.quantize(weight, scheme := Scheme(INT8))
-    product = linear.on_tensors(linear.quantized(linear.Quantized(codes, scales, scheme, x.shape[1])))
+    product = linear.on_tensors(linear.quantized(linear.QuantizedWeight(codes, scales, scheme, x.shape[1])))
     return product(x), reference.linear(x, codes, scales, scheme)
 
 
@@ -52,7 +52,7 @@ def test_a_row_does_not_depend_on_its_neighbours_and_one_huge_input_overflows_no
 def test_what_the_rows_of_a_head_share_costs_no_precision(exact):
     torch.manual_seed(0)
     weight, x = (torch.randn(5000, 64) + 20 * torch.randn(64)).bfloat16(), torch.randn(3, 64) / 8
-    found, expected = linear.on_tensors(linear.rounded_head(weight, exact))(x), x @ weight.float().T
+    found, expected = linear.on_tensors(linear.int8_lm_head(weight, exact))(x), x @ weight.float().T
     torch.testing.assert_close(
         *((found, expected) if exact else (found.log_softmax(-1), expected.log_softmax(-1))), atol=0.1, rtol=0
     )

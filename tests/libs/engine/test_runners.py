@@ -8,29 +8,29 @@ from greenroom.core.errors import BadInput
 from greenroom.engine.hf_runner import HfRunner
 from greenroom.engine.loading import load_runner
 from greenroom.engine.request import Request, SamplingParams
-from greenroom.engine.runner import FastRunner
+from greenroom.engine.runner import PagedRunner
 from tests.support.engines import NO_TEXT, Recording, run_together
 from tests.support.models import edit_json, save_model
 
 LLAMA3 = {"factor": 8.0, "low_freq_factor": 1.0, "high_freq_factor": 4.0, "original_max_position_embeddings": 64}
 CAPS = {"attn_logit_softcapping": 0.5, "final_logit_softcapping": 2.0, "query_pre_attn_scalar": 5}
 GEMMA3 = {"sliding_window": 8, "sliding_window_pattern": 2, "rope_scaling": {"rope_type": "linear", "factor": 8.0}}
-FAST, PLAIN = FastRunner, HfRunner
+PAGED, HF = PagedRunner, HfRunner
 MODELS = {
-    "llama": (FAST, "llama", {}),
-    "tied, with biases": (FAST, "llama", {"tie_word_embeddings": True, "attention_bias": True, "mlp_bias": True}),
-    "llama 3 rope": (FAST, "llama", {"rope_parameters": {"rope_type": "llama3", "rope_theta": 5e3, **LLAMA3}}),
-    "linear rope": (FAST, "llama", {"rope_parameters": {"rope_type": "linear", "rope_theta": 1e4, "factor": 2.0}}),
-    "mistral, sliding": (FAST, "mistral", {"sliding_window": 3, "head_dim": 24}),
-    "qwen2, sliding": (FAST, "qwen2", {"use_sliding_window": True, "sliding_window": 8, "max_window_layers": 1}),
-    "qwen3": (FAST, "qwen3", {}),
-    "gemma": (FAST, "gemma", {}),
-    "gemma2, capped": (FAST, "gemma2", {"sliding_window": 8, **CAPS}),
-    "gemma3": (FAST, "gemma3_text", GEMMA3),
-    "gemma3, with vision": (FAST, "gemma3", GEMMA3),
-    "yarn rope": (PLAIN, "llama", {"rope_parameters": {"rope_type": "yarn", "rope_theta": 1e4, "factor": 2.0}}),
-    "gpt2": (PLAIN, "gpt2", {}),
-    "mamba": (PLAIN, "mamba", {}),
+    "llama": (PAGED, "llama", {}),
+    "tied, with biases": (PAGED, "llama", {"tie_word_embeddings": True, "attention_bias": True, "mlp_bias": True}),
+    "llama 3 rope": (PAGED, "llama", {"rope_parameters": {"rope_type": "llama3", "rope_theta": 5e3, **LLAMA3}}),
+    "linear rope": (PAGED, "llama", {"rope_parameters": {"rope_type": "linear", "rope_theta": 1e4, "factor": 2.0}}),
+    "mistral, sliding": (PAGED, "mistral", {"sliding_window": 3, "head_dim": 24}),
+    "qwen2, sliding": (PAGED, "qwen2", {"use_sliding_window": True, "sliding_window": 8, "max_window_layers": 1}),
+    "qwen3": (PAGED, "qwen3", {}),
+    "gemma": (PAGED, "gemma", {}),
+    "gemma2, capped": (PAGED, "gemma2", {"sliding_window": 8, **CAPS}),
+    "gemma3": (PAGED, "gemma3_text", GEMMA3),
+    "gemma3, with vision": (PAGED, "gemma3", GEMMA3),
+    "yarn rope": (HF, "llama", {"rope_parameters": {"rope_type": "yarn", "rope_theta": 1e4, "factor": 2.0}}),
+    "gpt2": (HF, "gpt2", {}),
+    "mamba": (HF, "mamba", {}),
 }
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
 
@@ -78,7 +78,7 @@ def test_configs_of_transformers_4_are_read_as_transformers_reads_them(model_typ
     newer = ("layer_types", "rope_parameters", "query_pre_attn_scalar", "final_logit_softcapping", "hidden_activation")
     path.write_text(json.dumps({k: v for k, v in json.loads(path.read_text()).items() if k not in newer} | older))
     run_together(runner := recording(tmp_path), ask(range(10, 30), tokens=2))
-    assert isinstance(runner._runner, FAST)
+    assert isinstance(runner._runner, PAGED)
     assert_as_transformers(runner, tmp_path)
 
 
@@ -105,12 +105,12 @@ def test_requests_wait_for_room_and_one_larger_than_the_cache_runs_alone(tmp_pat
     runner = recording(save_model(tmp_path), cache_bytes=5 * page)
     small = [ask(range(start, start + 70), replies=2) for start in range(3)]
     run_together(runner, *small, ask(range(300), tokens=3, replies=12), ask(range(9)))
-    assert runner._runner._pages.bytes <= 5 * page
+    assert runner._runner._kv_cache.bytes <= 5 * page
     assert_as_transformers(runner, tmp_path)
 
 
 def test_a_request_that_the_device_has_no_room_for_is_refused(tmp_path):
-    runner = load_runner([save_model(tmp_path) / "model.safetensors"], "cpu", 2**20, most_bytes=2**22)
+    runner = load_runner([save_model(tmp_path) / "model.safetensors"], "cpu", 2**20, max_bytes=2**22)
     with pytest.raises(BadInput, match="too large for this device"):
         run_together(runner, ask([1], tokens=2048, replies=64))
 

@@ -14,7 +14,7 @@ from transformers import (
 
 from greenroom.engine import rewards
 from greenroom.engine.request import Request, SamplingParams, Sequence
-from greenroom.engine.sampling import distribution, penalize, penalize_repeats
+from greenroom.engine.sampling import apply_count_penalties, apply_repetition_penalty, distribution
 from tests.support.engines import NO_TEXT, Scripted, run_together
 
 
@@ -47,7 +47,10 @@ def test_tokens_are_drawn_with_their_probability():
 
 def test_penalties_count_the_replys_own_tokens():
     params = SamplingParams(1, presence_penalty=1, frequency_penalty=0.25)
-    assert penalize(torch.zeros(2, 3), [[0, 0, 1], [2, 2, 2]], params).tolist() == [[-1.5, -1.25, 0], [0, 0, -1.75]]
+    assert apply_count_penalties(torch.zeros(2, 3), [[0, 0, 1], [2, 2, 2]], params).tolist() == [
+        [-1.5, -1.25, 0],
+        [0, 0, -1.75],
+    ]
     favourite = torch.tensor([-9, -9, 0, -9, -9, -9, -9, 1.0])  # token 7 is the prompt too
     assert generate(lambda _: favourite, SamplingParams(2, temperature=0, presence_penalty=2))[0].token_ids == [7, 2]
 
@@ -58,7 +61,7 @@ def test_the_repetition_penalty_is_that_of_transformers(penalty):
     expected = RepetitionPenaltyLogitsProcessor(penalty)(
         torch.tensor([[1, 2, 2, 3, 3], [1, 2, 2, 9, 1]]), logits.clone()
     )
-    torch.testing.assert_close(penalize_repeats(logits, [1, 2, 2], [[3, 3], [9, 1]], penalty), expected)
+    torch.testing.assert_close(apply_repetition_penalty(logits, [1, 2, 2], [[3, 3], [9, 1]], penalty), expected)
 
 
 def test_no_end_token_comes_before_min_tokens():

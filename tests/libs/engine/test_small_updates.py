@@ -10,7 +10,7 @@ from greenroom.engine import linear, weights
 def as_on_a_gpu(monkeypatch):
     monkeypatch.setattr(weights, "compute_dtype", lambda device: torch.bfloat16)
     monkeypatch.setattr(linear, "native", lambda tensor: tensor)
-    monkeypatch.setattr(linear, "rounds_inputs", lambda scheme, device: False)
+    monkeypatch.setattr(linear, "quantizes_activations", lambda scheme, device: False)
 
 
 # Each row of the base sums to 0, so the output for an input of ones is the update's alone: 64 * 2e-5.

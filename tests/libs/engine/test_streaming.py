@@ -45,7 +45,7 @@ def test_what_is_streamed(script, words, pieces, stopped):
     replies, news = stream(script, words, replies=2)
     assert [(reply.text, reply.stopped) for reply in replies] == [("".join(pieces), stopped)] * 2
     for index in range(2):
-        own = [item for item in news if item.reply == index]
+        own = [item for item in news if item.sequence == index]
         assert [item.text for item in own] == pieces
         assert [item.stopped for item in own] == [None] * (len(pieces) - 1) + [stopped]
 

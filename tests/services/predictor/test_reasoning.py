@@ -42,7 +42,7 @@ def answer(folder, settings, template=CHATML, spec=None, specials=(), model=thin
         written = prompter.tokenizer.decode(request.prompt, keep_controls=True).rpartition(OPENED)[2]
         for token in prompter.tokenizer.encode_more(model(written) + "</s>"):
             if request.active:
-                request.advance([(token, 0.0)] * len(request.active))
+                request.append_tokens([(token, 0.0)] * len(request.active))
         return request.replies
 
     sampled = asyncio.run(Sampler(generate, prompter.tokenizer, task, pieces.extend, uses_cache=True).run())

@@ -9,7 +9,7 @@ from google.protobuf import json_format
 
 from greenroom.core.errors import BadInput, Fault, WrongState
 from greenroom.core.progress import Report
-from greenroom.formats.reading import Reading
+from greenroom.formats.reading import TensorReader
 from greenroom.formats.recipe import parse_recipe
 from greenroom.formats.tensors import FLOATS, Tensor
 from greenroom.kernels.cpu.floats import Array, all_finite
@@ -55,7 +55,9 @@ def write_merge(
         return result
 
     with contextlib.ExitStack() as stack:
-        readings = {name: stack.enter_context(contextlib.closing(Reading(m, report))) for name, m in models.items()}
+        readings = {
+            name: stack.enter_context(contextlib.closing(TensorReader(m, report))) for name, m in models.items()
+        }
         write_model(folder, models[planned.tokenizer], planned.config, [*planned.tensors], make, shard_bytes, report)
     if planned.chat_template:
         (folder / "chat_template.jinja").write_text(planned.chat_template, "utf-8", newline="")

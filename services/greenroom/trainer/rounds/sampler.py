@@ -53,7 +53,7 @@ class Sampler:
             ]
             with self._turn(), torch.no_grad():
                 batch = generate_batch(runner, requests, CHUNK_TOKENS[self._weights.device.type])
-            yield from ([Reply(s.text.strip(), s.token_ids, s.log_probability) for s in own] for own in batch)
+            yield from ([Reply(s.text.strip(), s.token_ids, s.logprob) for s in own] for own in batch)
 
     def token_logprobs(self, prompts: Sequence[list[int]], replies: Sequence[list[Reply]]) -> Iterator[float]:
         reader = build_causal_lm(self._config, self._weights)

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import torch
 
 from greenroom.core.progress import Report, unreported
-from greenroom.engine.linear import Quantized
+from greenroom.engine.linear import QuantizedWeight
 from greenroom.engine.weights import TORCH_DTYPES, Weights
 from greenroom.formats.checkpoint import Checkpoint
 from greenroom.formats.classifier import link_files
 from greenroom.formats.profiles import PROFILES
-from greenroom.formats.reading import Reading
+from greenroom.formats.reading import TensorReader
 from greenroom.formats.tensors import FLOATS, Tensor
 from greenroom.kernels.cpu import floats
 from greenroom.trainer.model_writer import DTYPE_NAMES, write_model
@@ -47,7 +47,7 @@ class BaseModel(NamedTuple):
             return None
         stored = self._stored(device) if self.checkpoint.config.quantization_config else None
 
-        def quantize(module: str, weight: torch.Tensor) -> Quantized:
+        def quantize(module: str, weight: torch.Tensor) -> QuantizedWeight:
             return (stored and stored.quantized((module,))) or quantized_linear.quantized(weight, scheme, device)
 
         return quantize
@@ -67,10 +67,10 @@ class BaseModel(NamedTuple):
         def make(tensor: Tensor) -> floats.Array:
             is_expanded = tensor.dtype in FLOATS and not tensor.file
             if is_expanded and (codes := stored.quantized((tensor.name.removesuffix(".weight"),))):
-                return floats.from_float32(codes.expand(torch.float32).numpy(), tensor.dtype)
+                return floats.from_float32(codes.dequantize(torch.float32).numpy(), tensor.dtype)
             return reading.rows(tensor)
 
         config = {key: value for key, value in checkpoint.raw_config.items() if key != "quantization_config"}
-        with contextlib.closing(Reading(checkpoint, report)) as reading:
+        with contextlib.closing(TensorReader(checkpoint, report)) as reading:
             config |= {"dtype": DTYPE_NAMES[checkpoint.dtype]}
             write_model(self.folder, checkpoint, config, tensors, make, self.shard_bytes, report)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from greenroom.engine.attention import capped
+from greenroom.engine.hf_quantized import scale_logits
 from greenroom.trainer.specs import LOGITS_AT_ONCE
 from greenroom.trainer.training.packing import Pack
 
@@ -59,11 +59,7 @@ class Reader(nn.Module):
 
     def _head(self, hidden: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
         logits = self.model.get_output_embeddings()(hidden).float()
-        if (divisor := getattr(self._config, "logits_scaling", 1)) != 1:
-            logits = logits / divisor
-        if cap := getattr(self._config, "final_logit_softcapping", None):
-            logits = capped(logits, cap)
-        return _chances(logits, targets)
+        return _chances(scale_logits(logits, self._config), targets)
 
 
 def _chances(logits: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:

@@ -14,7 +14,7 @@ from transformers.pytorch_utils import Conv1D
 
 from greenroom.core.errors import BadInput, Fault
 from greenroom.engine.hf_quantized import attn_implementation
-from greenroom.engine.linear import Quantized
+from greenroom.engine.linear import QuantizedWeight
 from greenroom.formats.checkpoint import ADAPTER_WEIGHTS
 from greenroom.formats.families import QUANTIZABLE
 from greenroom.trainer.specs import REWARD, SFT
@@ -23,7 +23,7 @@ from greenroom.trainer.training.logprobs import PACKED
 from greenroom.trainer.training.quantized_linear import QuantizedLinear
 from greenroom.v1.job_pb2 import TrainSpec
 
-Quantize = Callable[[str, torch.Tensor], Quantized]
+Quantize = Callable[[str, torch.Tensor], QuantizedWeight]
 """Takes a module's name and its weight."""
 
 transformers.logging.disable_progress_bar()

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.nn.functional import dropout, scaled_dot_product_attention
 
 from greenroom.core.sequences import common_start
-from greenroom.engine.attention import capped, causal_mask
+from greenroom.engine.attention import causal_mask, softcap_weights
 from greenroom.trainer.data.examples import Array, Examples
 
 
@@ -61,10 +61,8 @@ def attend(module: Any, q: Tensor, k: Tensor, v: Tensor, _: None, *, pack: Pack,
 
     def one(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         sizes, dropped = (query.shape[2], key.shape[2], window), options.get("dropout", 0.0)
-        if cap:  # Gemma-2's, which no fused attention has
-            scores = capped(query @ key.mT * (scale or q.shape[-1] ** -0.5), cap)
-            shares = scores.masked_fill(~pack.mask(*sizes), -torch.inf).float().softmax(-1)
-            return dropout(shares, dropped).to(dtype) @ value
+        if cap:
+            return dropout(softcap_weights(query, key, pack.mask(*sizes), scale, cap), dropped).to(dtype) @ value
         is_plain = sizes[0] == sizes[1] <= (window or sizes[1])
         visible = None if is_plain else pack.mask(*sizes)
         return scaled_dot_product_attention(

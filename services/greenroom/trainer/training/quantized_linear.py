@@ -5,13 +5,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from greenroom.engine.linear import Quantized
+from greenroom.engine.linear import QuantizedWeight
 from greenroom.kernels import reference
 from greenroom.kernels.scheme import Scheme
 
 
 class QuantizedLinear(nn.Module):
-    def __init__(self, weight: Quantized, bias: nn.Parameter | None, dtype: torch.dtype) -> None:
+    def __init__(self, weight: QuantizedWeight, bias: nn.Parameter | None, dtype: torch.dtype) -> None:
         super().__init__()
         self._weight, self._dtype, self.bias = weight, dtype, bias
 
@@ -24,16 +24,16 @@ class _Product(torch.autograd.Function):
     """Autograd would keep every expanded matrix until the backward pass."""
 
     @staticmethod
-    def forward(context: Any, x: Tensor, weight: Quantized) -> Tensor:
+    def forward(context: Any, x: Tensor, weight: QuantizedWeight) -> Tensor:
         context.weight = weight
-        return x @ weight.expand(x.dtype).to(x.dtype).T
+        return x @ weight.dequantize(x.dtype).to(x.dtype).T
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return gradient @ context.weight.expand(gradient.dtype).to(gradient.dtype), None
+        return gradient @ context.weight.dequantize(gradient.dtype).to(gradient.dtype), None
 
 
-def quantized(weight: Tensor, scheme: Scheme, device: torch.device) -> Quantized:
+def quantized(weight: Tensor, scheme: Scheme, device: torch.device) -> QuantizedWeight:
     """With the codes that the quantizer would write."""
     if device.type == "cuda":
         from greenroom.kernels.cuda.quantize import quantize
@@ -41,4 +41,4 @@ def quantized(weight: Tensor, scheme: Scheme, device: torch.device) -> Quantized
         codes, scales = quantize(weight.to(device), scheme)
     else:
         codes, scales = reference.quantize(weight, scheme)
-    return Quantized(codes, scales.float(), scheme, weight.shape[1])
+    return QuantizedWeight(codes, scales.float(), scheme, weight.shape[1])

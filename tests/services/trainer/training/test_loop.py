@@ -6,7 +6,7 @@ import torch
 import transformers
 
 from greenroom.core.errors import Exhausted, WrongState
-from greenroom.engine.rewards import Classifier
+from greenroom.engine.rewards import RewardClassifier
 from greenroom.quantizer.folder import quantize_to_folder
 from greenroom.stores.source import open_source
 from greenroom.trainer.training import logprobs, run, train_state
@@ -197,7 +197,10 @@ def test_a_reward_is_read_at_the_last_token_also_when_that_is_the_padding_token(
     )
     first, *_, last = job.steps()
     assert first.loss == pytest.approx(math.log(2)) and last.accuracy == 1
-    served, sequences = Classifier(output_of(job), torch.device("cpu")), Pack(job.examples, range(4), "cpu").sequences
+    served, sequences = (
+        RewardClassifier(output_of(job), torch.device("cpu")),
+        Pack(job.examples, range(4), "cpu").sequences,
+    )
     assert served._model.config.pad_token_id is None
     with torch.no_grad():
         assert [served.score(ids.tolist(), 0) for ids in sequences] == pytest.approx(reading(job).tolist(), abs=1e-3)
