@@ -165,5 +165,5 @@ def test_a_job_that_has_diverged_fails_and_gives_no_model(home, taught, tmp_path
     data = write_rows(tmp_path / "facts.jsonl", FACTS)
     wild = ["--set=lora_rank=0", "--set=learning_rate=3", "--set=max_steps=4"]
     job = home.json("train", taught[1]["job_id"], data, *wild, code=1)
-    assert job["status"] == "failed" and "it has diverged" in job["error"]["message"]
+    assert job["status"] == "failed" and "training has diverged" in job["error"]["message"]
     assert "has no result" in home.run("submit", job["job_id"], code=2).stderr

@@ -48,13 +48,13 @@ def checked(model, rows, settings, machines=(LAPTOP,), **spec):
 
 class Run:
     def __init__(self, model, rows, settings, saved=None, **spec):
-        found, self.ranks = checked(model, rows, settings, **spec), ProcessGroup(0, 1, torch.device("cpu"))
+        found, self.group = checked(model, rows, settings, **spec), ProcessGroup(0, 1, torch.device("cpu"))
         self.spec, self.examples, self.folder = found.order.job.spec, Examples.load(found.examples), found.examples
         checkpoint = Inputs(settings, "", {}, None).open(str(model), self.spec.method == "reward").checkpoint
         self.base = BaseModel(str(model), checkpoint, self.folder / "base", 2**30)
         self.base.materialize(lambda *_: None)
-        self.learner = TrainState(self.base, self.spec, self.ranks, saved)
-        self.loop, self.saved = TrainingLoop(self.learner, self.examples, self.spec, self.ranks), []
+        self.state = TrainState(self.base, self.spec, self.group, saved)
+        self.loop, self.saved = TrainingLoop(self.state, self.examples, self.spec, self.group), []
 
     def steps(self):
         if self.spec.method in ("dpo", "ipo") and not self.loop.reference.any():
@@ -64,9 +64,9 @@ class Run:
     def gradients(self):
         """The first step's loss, and its gradient by each weight's name."""
         found = {}
-        self.learner.update = lambda _: found.update({n: p.grad.clone() for n, p in self.learner._trained.items()})
+        self.state.update = lambda _: found.update({n: p.grad.clone() for n, p in self.state._trained.items()})
         return self.steps()[0].loss, found
 
-    def _save(self, place):
-        self.saved.append(self.folder / f"checkpoint-{self.learner.steps}")
-        self.learner.save(self.saved[-1], place)
+    def _save(self, position):
+        self.saved.append(self.folder / f"checkpoint-{self.state.steps}")
+        self.state.save(self.saved[-1], position)

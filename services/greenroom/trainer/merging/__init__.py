@@ -1,1 +1,1 @@
-"""Weight merges, a tensor at a time and without torch."""
+"""Model merging with mergekit's methods, one tensor at a time and without torch."""

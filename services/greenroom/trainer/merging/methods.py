@@ -1,4 +1,4 @@
-"""The parts of the methods that NumPy is quick enough for. All take flat float32 arrays."""
+"""The NumPy parts of the merge methods, on flat float32 arrays. `kernels.cpu.merging` has the compiled parts."""
 
 import functools
 from collections.abc import Sequence
@@ -7,8 +7,8 @@ import numpy as np
 
 from greenroom.kernels.cpu.floats import Array
 
-SAMPLE, DOUBT = 8192, 0.02  # over three standard errors of a quantile's place
-PARALLEL = 0.9995  # the cosine above which two tensors are blended along a line
+SAMPLE, MARGIN = 8192, 0.02  # the margin is over three standard errors of a sampled quantile
+COLLINEAR = 0.9995  # above this cosine, SLERP falls back to linear interpolation
 
 
 def linear(tensors: Sequence[Array], weights: Sequence[float], normalize: bool) -> Array:
@@ -18,32 +18,32 @@ def linear(tensors: Sequence[Array], weights: Sequence[float], normalize: bool) 
 
 
 def slerp_weights(cosine: float, t: float) -> list[float]:
-    """Those of a linear merge that goes a share `t` of the way along the arc between two tensors."""
-    if abs(cosine) > PARALLEL:
+    """Returns the weights of the linear merge that equals SLERP at `t`."""
+    if abs(cosine) > COLLINEAR:
         return [1 - t, t]
     angle = np.arccos(cosine)
-    return [float(np.sin(share * angle) / np.sin(angle)) for share in (1 - t, t)]
+    return [float(np.sin(fraction * angle) / np.sin(angle)) for fraction in (1 - t, t)]
 
 
-def largest(sizes: Array, density: float) -> Array:
-    """Which of the sizes are in the largest share. Of equal ones, the first are.
+def largest(magnitudes: Array, density: float) -> Array:
+    """Returns a mask of the largest `density` fraction of the magnitudes. Ties go to the lower index.
 
-    A sample says about where the share ends, so only the few sizes near there have to be ranked.
+    A sample gives the approximate threshold, so only the few values near it have to be sorted.
     """
-    count, sample = int(density * len(sizes)), np.sort(sizes[:: len(sizes) // SAMPLE | 1])
-    low, high = (sample[int(np.clip(1 - density + side, 0, 1) * (len(sample) - 1))] for side in (-DOUBT, DOUBT))
-    kept: Array = sizes > high
-    near = np.flatnonzero((sizes >= low) ^ kept)
-    if not 0 <= (missing := count - np.count_nonzero(kept)) <= len(near):  # the sample has misled
-        return _first_largest(sizes, count)
-    kept[near] = _first_largest(sizes[near], int(missing))
+    count, sample = int(density * len(magnitudes)), np.sort(magnitudes[:: len(magnitudes) // SAMPLE | 1])
+    low, high = (sample[int(np.clip(1 - density + side, 0, 1) * (len(sample) - 1))] for side in (-MARGIN, MARGIN))
+    kept: Array = magnitudes > high
+    uncertain = np.flatnonzero((magnitudes >= low) ^ kept)
+    if not 0 <= (missing := count - np.count_nonzero(kept)) <= len(uncertain):  # the sample was not representative
+        return _top_mask(magnitudes, count)
+    kept[uncertain] = _top_mask(magnitudes[uncertain], int(missing))
     return kept
 
 
-def _first_largest(sizes: Array, count: int) -> Array:
+def _top_mask(magnitudes: Array, count: int) -> Array:
     if not count:
-        return np.zeros(len(sizes), bool)
-    top = np.sort(sizes)[len(sizes) - count :]
-    kept: Array = sizes > top[0]
-    kept[np.flatnonzero(sizes == top[0])[: np.count_nonzero(top == top[0])]] = True
+        return np.zeros(len(magnitudes), bool)
+    top = np.sort(magnitudes)[len(magnitudes) - count :]
+    kept: Array = magnitudes > top[0]
+    kept[np.flatnonzero(magnitudes == top[0])[: np.count_nonzero(top == top[0])]] = True
     return kept

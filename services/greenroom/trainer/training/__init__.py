@@ -1,1 +1,1 @@
-"""What a worker process does for a training job. Start reading at `loop`."""
+"""Runs a training job in a worker process. `run` is the entry point, and `loop` has the training loop."""

@@ -1,4 +1,4 @@
-"""The model that a job starts from, as a plain folder that `transformers` loads."""
+"""The model that a job starts from, prepared as a folder that `transformers` can load."""
 
 import contextlib
 from pathlib import Path
@@ -32,7 +32,7 @@ class BaseModel(NamedTuple):
         return TORCH_DTYPES[self.checkpoint.dtype]
 
     def materialize(self, report: Report) -> None:
-        """Fills the folder with links; or with new files, if there is an adapter to merge or codes to expand."""
+        """Fills the folder with links, or with new files if an adapter must be merged or the weights dequantized."""
         checkpoint, source = self.checkpoint, self.checkpoint.source
         self.folder.mkdir(parents=True, exist_ok=True)
         if not checkpoint.deltas and not checkpoint.config.quantization_config:
@@ -42,35 +42,35 @@ class BaseModel(NamedTuple):
         source.check_unchanged()
 
     def quantizer(self, spec: TrainSpec, device: torch.device) -> Quantize | None:
-        """A base that is quantized already keeps its codes."""
+        """Returns the function that quantizes frozen layers (QLoRA), if any. A quantized base keeps its codes."""
         if not (scheme := PROFILES[spec.base_profile].fitted(self.checkpoint).scheme):
             return None
-        stored = self._stored(device) if self.checkpoint.config.quantization_config else None
+        stored = self._stored_weights(device) if self.checkpoint.config.quantization_config else None
 
         def quantize(module: str, weight: torch.Tensor) -> QuantizedWeight:
             return (stored and stored.quantized((module,))) or quantized_linear.quantized(weight, scheme, device)
 
         return quantize
 
-    def _stored(self, device: torch.device) -> Weights:
+    def _stored_weights(self, device: torch.device) -> Weights:
         return Weights.of_files([self.checkpoint.source.fetch(n, unreported) for n in self.checkpoint.shards], device)
 
     def _rewrite(self, report: Report) -> None:
-        checkpoint, stored = self.checkpoint, self._stored(torch.device("cpu"))
-        coded = {t.name.removesuffix(".weight_scale") for t in checkpoint.tensors if t.name.endswith(".weight_scale")}
-        tensors = [t for t in checkpoint.tensors if t.name.rpartition(".weight")[0] not in coded]
-        for module in sorted(coded):
+        checkpoint, stored = self.checkpoint, self._stored_weights(torch.device("cpu"))
+        packed = {t.name.removesuffix(".weight_scale") for t in checkpoint.tensors if t.name.endswith(".weight_scale")}
+        tensors = [t for t in checkpoint.tensors if t.name.rpartition(".weight")[0] not in packed]
+        for module in sorted(packed):
             codes = stored.quantized((module,))
             assert codes
             tensors.append(Tensor(f"{module}.weight", checkpoint.dtype, (len(codes.codes), codes.columns)))
 
-        def make(tensor: Tensor) -> floats.Array:
-            is_expanded = tensor.dtype in FLOATS and not tensor.file
-            if is_expanded and (codes := stored.quantized((tensor.name.removesuffix(".weight"),))):
+        def read(tensor: Tensor) -> floats.Array:
+            is_dequantized = tensor.dtype in FLOATS and not tensor.file
+            if is_dequantized and (codes := stored.quantized((tensor.name.removesuffix(".weight"),))):
                 return floats.from_float32(codes.dequantize(torch.float32).numpy(), tensor.dtype)
             return reading.rows(tensor)
 
         config = {key: value for key, value in checkpoint.raw_config.items() if key != "quantization_config"}
         with contextlib.closing(TensorReader(checkpoint, report)) as reading:
             config |= {"dtype": DTYPE_NAMES[checkpoint.dtype]}
-            write_model(self.folder, checkpoint, config, tensors, make, self.shard_bytes, report)
+            write_model(self.folder, checkpoint, config, tensors, read, self.shard_bytes, report)

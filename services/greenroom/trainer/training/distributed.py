@@ -1,4 +1,4 @@
-"""The processes of one job. With one, every method here is trivial."""
+"""Data parallelism (DDP or FSDP2) over a job's processes. With one process, the collectives do nothing."""
 
 import contextlib
 import datetime
@@ -10,21 +10,21 @@ import torch.distributed as dist
 from torch import Tensor, nn
 
 T = TypeVar("T")
-PATIENCE = datetime.timedelta(days=1)  # the others wait while one is paused, downloads or saves
+TIMEOUT = datetime.timedelta(days=1)  # the other ranks wait while one is paused, downloads or saves
 
 
 class ProcessGroup:
-    def __init__(self, index: int, count: int, device: torch.device, rendezvous: str = "") -> None:
-        self.index, self.count, self.device = index, count, device
-        self.is_first = index == 0
-        if count > 1:
+    def __init__(self, rank: int, world_size: int, device: torch.device, rendezvous: str = "") -> None:
+        self.rank, self.world_size, self.device = rank, world_size, device
+        self.is_rank_zero = rank == 0
+        if world_size > 1:
             backend = "nccl" if device.type == "cuda" else "gloo"
-            store = dist.FileStore(rendezvous, count)  # type: ignore[attr-defined]
-            dist.init_process_group(backend, timeout=PATIENCE, store=store, rank=index, world_size=count)
+            store = dist.FileStore(rendezvous, world_size)  # type: ignore[attr-defined]
+            dist.init_process_group(backend, timeout=TIMEOUT, store=store, rank=rank, world_size=world_size)
 
-    def spread(self, module: nn.Module, layers: list[nn.Module], parallelism: str) -> Any:
-        """Moves a module to the device, and returns what to call it through."""
-        if self.count == 1:
+    def wrap(self, module: nn.Module, layers: list[nn.Module], parallelism: str) -> Any:
+        """Moves a module to the device, and returns it wrapped for DDP or sharded for FSDP2."""
+        if self.world_size == 1:
             return module.to(self.device)
         if parallelism == "ddp":
             return nn.parallel.DistributedDataParallel(
@@ -37,38 +37,38 @@ class ProcessGroup:
             fully_shard(part, mesh=mesh)
         return module
 
-    def sum(self, values: Tensor) -> Tensor:
-        if self.count > 1:
+    def all_reduce(self, values: Tensor) -> Tensor:
+        if self.world_size > 1:
             dist.all_reduce(values)
         return values
 
-    def from_first(self, value: T) -> T:
+    def broadcast(self, value: T) -> T:
         values = [value]
-        if self.count > 1:
+        if self.world_size > 1:
             dist.broadcast_object_list(values)
         return values[0]
 
     @contextlib.contextmanager
-    def one_at_a_time(self, wanted: bool) -> Iterator[None]:
-        for _ in range(self.index * wanted):
+    def one_at_a_time(self, enabled: bool) -> Iterator[None]:
+        for _ in range(self.rank * enabled):
             dist.barrier()
         yield
-        for _ in range((self.count - self.index) * wanted):
+        for _ in range((self.world_size - self.rank) * enabled):
             dist.barrier()
 
-    def gathered(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-        """Whole and on the host, for the first rank alone. Every rank has to call it."""
-        wholes = ((name, whole(tensor.detach())) for name, tensor in tensors.items())
-        return {name: tensor.cpu() for name, tensor in wholes if self.is_first}
+    def gather(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Returns full CPU tensors on rank 0, and nothing on the others. Every rank must call it."""
+        full = ((name, to_full_tensor(tensor.detach())) for name, tensor in tensors.items())
+        return {name: tensor.cpu() for name, tensor in full if self.is_rank_zero}
 
 
-def whole(tensor: Any) -> Tensor:
+def to_full_tensor(tensor: Any) -> Tensor:
     result: Tensor = tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor
     return result
 
 
-def placed_like(tensor: Tensor, parameter: Any) -> Tensor:
-    """A copy of this rank's part."""
+def shard_like(tensor: Tensor, parameter: Any) -> Tensor:
+    """Returns a copy of this rank's shard of `tensor`, laid out like `parameter`."""
     if not hasattr(parameter, "full_tensor"):
         return tensor.to(parameter.device, copy=True)
     from torch.distributed.tensor import distribute_tensor

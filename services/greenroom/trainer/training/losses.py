@@ -1,4 +1,4 @@
-"""Preference losses, one value for each pair. A gap is a figure of the chosen reply, less that of the rejected one."""
+"""Preference losses, one value per pair. A gap is the chosen reply's value minus the rejected reply's."""
 
 from collections.abc import Callable
 from importlib.metadata import entry_points
@@ -12,18 +12,18 @@ from greenroom.v1.job_pb2 import TrainSpec
 
 
 class Pairs(NamedTuple):
-    """Each is [pairs, 2], with the chosen reply first."""
+    """The inputs of a loss. Each is [pairs, 2] with the chosen reply first, unless it says otherwise."""
 
-    policy: Tensor  # the sum of a reply's log-probabilities, or its reward
-    reference: Tensor  # that sum under the model that training started from
+    policy: Tensor  # a reply's summed logprobs under the model in training, or its reward
+    reference: Tensor  # the same under the model that training started from
     lengths: Tensor
-    opponent: Tensor  # in a panel, that sum under the model that the round started from
-    targets: Tensor  # in a panel, [pairs]: by how much the arm prefers the chosen reply
+    opponent: Tensor  # in a panel: the same under the model that the round started from
+    targets: Tensor  # in a panel: [pairs], the arm's reward gap
 
 
 class Loss(NamedTuple):
     values: Tensor
-    margins: Tensor  # the gap in the reward that the method implies
+    margins: Tensor  # the gap in the method's implicit reward
 
 
 def gap(values: Tensor) -> Tensor:
@@ -36,8 +36,8 @@ def dpo(pairs: Pairs, spec: TrainSpec) -> Loss:
 
 
 def ipo(pairs: Pairs, spec: TrainSpec) -> Loss:
-    lead = gap((pairs.policy - pairs.reference) / pairs.lengths)
-    return Loss((lead - 1 / (2 * spec.beta)) ** 2, spec.beta * lead)
+    ratio_gap = gap((pairs.policy - pairs.reference) / pairs.lengths)
+    return Loss((ratio_gap - 1 / (2 * spec.beta)) ** 2, spec.beta * ratio_gap)
 
 
 def simpo(pairs: Pairs, spec: TrainSpec) -> Loss:
@@ -51,7 +51,7 @@ def reward(pairs: Pairs, spec: TrainSpec) -> Loss:
 
 
 def mnpo(policy: Tensor, reference: Tensor, earlier: Tensor, weights: Tensor, ratio: float, eta: float) -> Tensor:
-    """Takes gaps; those of the `earlier` policies are [pairs, policies]. From arXiv 2509.23102, as is `htmnpo`."""
+    """The inputs are gaps: [pairs], and [pairs, policies] for `earlier`. It and `htmnpo` are from arXiv 2509.23102."""
     return (policy - ratio * reference - (1 - ratio) * earlier @ weights - 1 / (2 * eta)) ** 2
 
 
@@ -71,11 +71,10 @@ def _htmnpo_in_round(pairs: Pairs, spec: TrainSpec) -> Loss:
 
 
 def _gaps(pairs: Pairs, spec: TrainSpec) -> list[Tensor]:
-    return [
-        gap(own / pairs.lengths if spec.per_token else own) for own in (pairs.policy, pairs.reference, pairs.opponent)
-    ]
+    models = pairs.policy, pairs.reference, pairs.opponent
+    return [gap(logprobs / pairs.lengths if spec.per_token else logprobs) for logprobs in models]
 
 
 def named(method: str) -> Callable[[Pairs, TrainSpec], Loss]:
-    ours = {DPO: dpo, IPO: ipo, SIMPO: simpo, REWARD: reward, MNPO: _mnpo_in_round, HTMNPO: _htmnpo_in_round}
-    return ours.get(method) or entry_points(group=ADDED_LOSSES)[method].load()
+    built_in = {DPO: dpo, IPO: ipo, SIMPO: simpo, REWARD: reward, MNPO: _mnpo_in_round, HTMNPO: _htmnpo_in_round}
+    return built_in.get(method) or entry_points(group=ADDED_LOSSES)[method].load()

@@ -1,4 +1,4 @@
-"""A `transformers` model made ready to train, in full or under a PEFT adapter."""
+"""Loads a `transformers` model and prepares it for full fine-tuning or for LoRA."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -24,7 +24,7 @@ from greenroom.trainer.training.quantized_linear import QuantizedLinear
 from greenroom.v1.job_pb2 import TrainSpec
 
 Quantize = Callable[[str, torch.Tensor], QuantizedWeight]
-"""Takes a module's name and its weight."""
+"""Quantizes a weight, given its module's name."""
 
 transformers.logging.disable_progress_bar()
 transformers.logging.set_verbosity_error()
@@ -32,15 +32,15 @@ transformers.AttentionInterface.register(PACKED, packing.attend)
 
 
 def load(folder: Path, spec: TrainSpec, dtype: torch.dtype) -> Any:
-    """On the host. A new reward head starts at zero, so that a short run has no noise to unlearn."""
+    """Loads on the CPU. A new reward head starts at zero, so that a short run has no noise to unlearn."""
     config, is_reward = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False), spec.method == REWARD
     if is_reward:
         config.num_labels, config.id2label, config.label2id, config.problem_type = 1, {0: "reward"}, {"reward": 0}, None
         if config.model_type in QUANTIZABLE or config.model_type == "gpt2":
-            config.get_text_config().pad_token_id = None  # or an end token that doubles as padding would not be read
-    kind = transformers.AutoModelForSequenceClassification if is_reward else transformers.AutoModelForCausalLM
+            config.get_text_config().pad_token_id = None  # or a final EOS that doubles as padding would be skipped
+    auto_class = transformers.AutoModelForSequenceClassification if is_reward else transformers.AutoModelForCausalLM
     torch.manual_seed(spec.seed)
-    model, report = kind.from_pretrained(
+    model, info = auto_class.from_pretrained(
         folder,
         config=config,
         dtype=dtype,
@@ -49,7 +49,7 @@ def load(folder: Path, spec: TrainSpec, dtype: torch.dtype) -> Any:
         ignore_mismatched_sizes=is_reward,
         output_loading_info=True,
     )
-    for name in [*report["missing_keys"], *(key[0] for key in report["mismatched_keys"])]:
+    for name in [*info["missing_keys"], *(key[0] for key in info["mismatched_keys"])]:
         if not is_reward or (name.startswith(f"{model.base_model_prefix}.") and ".pooler." not in name):
             raise BadInput.of(Fault("model", f"the weights lack the tensor {name}, or have it in another shape"))
         if len(parameter := model.get_parameter(name)) == 1:
@@ -57,8 +57,8 @@ def load(folder: Path, spec: TrainSpec, dtype: torch.dtype) -> Any:
     return model
 
 
-def adapt(model: Any, spec: TrainSpec, saved: Path | None) -> Any:
-    """Puts an adapter on every matrix of the model's layers, and returns PEFT's wrapper."""
+def add_lora(model: Any, spec: TrainSpec, saved: Path | None) -> Any:
+    """Adds a LoRA adapter to every linear layer except the head, and returns PEFT's wrapper."""
     body = {*_body(model).modules()}
     config = peft.LoraConfig(
         task_type="SEQ_CLS" if spec.method == REWARD else "CAUSAL_LM",
@@ -77,40 +77,40 @@ def adapt(model: Any, spec: TrainSpec, saved: Path | None) -> Any:
 
 
 def quantize_base(model: Any, quantize: Quantize, dtype: torch.dtype) -> None:
-    for name, layer in adapted_layers(model).items():
+    for name, layer in lora_layers(model).items():
         layer.base_layer = QuantizedLinear(quantize(name, layer.base_layer.weight.data), layer.base_layer.bias, dtype)
 
 
-def adapted_layers(model: Any) -> dict[str, Any]:
+def lora_layers(model: Any) -> dict[str, Any]:
     return {name: module for name, module in model.named_modules() if isinstance(module, peft.tuners.lora.LoraLayer)}
 
 
-def layers_of(model: Any) -> list[nn.Module]:
+def decoder_layers(model: Any) -> list[nn.Module]:
     return [module for module in model.modules() if isinstance(module, GradientCheckpointingLayer)]
 
 
-def settle(model: Any, spec: TrainSpec, dtype: torch.dtype) -> None:
-    """Gives the weights their types, and memory of their own: where a file has put them changes how sums round."""
+def prepare_parameters(model: Any, spec: TrainSpec, dtype: torch.dtype) -> None:
+    """Casts the weights and copies them out of their files, whose memory alignment would affect rounding."""
     unused = {p for name, p in model.named_parameters() if "vision_tower" in name or "multi_modal_projector" in name}
     for parameter in model.parameters():
         parameter.requires_grad_(parameter.requires_grad and parameter not in unused)
         parameter.data = parameter.data.to(torch.float32 if parameter.requires_grad else dtype, copy=True)
-    if spec.gradient_checkpointing and layers_of(model):
+    if spec.gradient_checkpointing and decoder_layers(model):
         model.activation_checkpointing_enable()
 
 
-def add_tied_gradient_in_place(model: Any) -> None:
-    """The rows that were looked up are added to the head's gradient, which saves two more matrices of that size."""
+def use_sparse_tied_gradient(model: Any) -> None:
+    """Adds a tied embedding's gradient to the LM head's in place, which saves two [vocab, hidden] matrices."""
     embedding, head = model.get_input_embeddings(), model.get_output_embeddings()
     if head is not None and head.weight is embedding.weight:
         embedding.sparse = True
 
 
 def set_mode(model: Any, spec: TrainSpec, is_training: bool) -> None:
-    """Dropout would blur the difference between two replies, so only `sft` has any."""
+    """Only `sft` uses dropout, which would add noise to the difference between two replies."""
     model.train(is_training and spec.method == SFT)
-    for layer in layers_of(model):
-        layer.training = is_training  # which is all that gradient checkpointing asks
+    for layer in decoder_layers(model):
+        layer.training = is_training  # gradient checkpointing looks only at this flag
 
 
 def _body(model: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Float32 products through oneDNN on AMD's CPUs, where torch's MKL takes 1.4 times as long. On Intel's, MKL wins."""
+"""Float32 linear layers on oneDNN. On AMD CPUs torch's MKL takes 1.4 times as long; on Intel's it is faster."""
 
 from typing import Any
 
@@ -18,25 +18,25 @@ def use_onednn(model: nn.Module) -> None:
 
 class _Linear(nn.Linear):
     def forward(self, x: Tensor) -> Tensor:
-        product: Tensor = _Product.apply(x.flatten(0, -2), self.weight).unflatten(0, x.shape[:-1])  # type: ignore[no-untyped-call]
-        return product if self.bias is None else product + self.bias
+        out: Tensor = _MatMul.apply(x.flatten(0, -2), self.weight).unflatten(0, x.shape[:-1])  # type: ignore[no-untyped-call]
+        return out if self.bias is None else out + self.bias
 
 
-class _Product(torch.autograd.Function):
+class _MatMul(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, x: Tensor, weight: Tensor) -> Tensor:
-        context.save_for_backward(x if context.needs_input_grad[1] else None, weight)
-        return _times_transposed(x, weight)
+    def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
+        ctx.save_for_backward(x if ctx.needs_input_grad[1] else None, weight)
+        return _matmul_transposed(x, weight)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None]:
-        (x, weight), (for_x, for_weight) = context.saved_tensors, context.needs_input_grad
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor | None]:
+        (x, weight), (for_x, for_weight) = ctx.saved_tensors, ctx.needs_input_grad
         return (
-            _times_transposed(gradient, weight.T) if for_x else None,
-            _times_transposed(gradient.T, x.T) if for_weight else None,
+            _matmul_transposed(gradient, weight.T) if for_x else None,
+            _matmul_transposed(gradient.T, x.T) if for_weight else None,
         )
 
 
-def _times_transposed(a: Tensor, b: Tensor) -> Tensor:
-    product: Tensor = torch.ops.mkldnn._linear_pointwise(a, b, None, "none", [], "")
-    return product
+def _matmul_transposed(a: Tensor, b: Tensor) -> Tensor:
+    out: Tensor = torch.ops.mkldnn._linear_pointwise(a, b, None, "none", [], "")
+    return out

@@ -1,4 +1,4 @@
-"""A frozen matrix that stays quantized, and is expanded for each product."""
+"""A frozen linear layer whose weight stays quantized, as in QLoRA, and is dequantized for each matmul."""
 
 from typing import Any
 
@@ -16,25 +16,25 @@ class QuantizedLinear(nn.Module):
         self._weight, self._dtype, self.bias = weight, dtype, bias
 
     def forward(self, x: Tensor) -> Tensor:
-        product: Tensor = _Product.apply(x.to(self._dtype), self._weight)  # type: ignore[no-untyped-call]
-        return product if self.bias is None else product + self.bias.to(self._dtype)
+        out: Tensor = _MatMul.apply(x.to(self._dtype), self._weight)  # type: ignore[no-untyped-call]
+        return out if self.bias is None else out + self.bias.to(self._dtype)
 
 
-class _Product(torch.autograd.Function):
-    """Autograd would keep every expanded matrix until the backward pass."""
+class _MatMul(torch.autograd.Function):
+    """Dequantizes again in the backward pass. Autograd would keep every dequantized matrix until then."""
 
     @staticmethod
-    def forward(context: Any, x: Tensor, weight: QuantizedWeight) -> Tensor:
-        context.weight = weight
+    def forward(ctx: Any, x: Tensor, weight: QuantizedWeight) -> Tensor:
+        ctx.weight = weight
         return x @ weight.dequantize(x.dtype).to(x.dtype).T
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        return gradient @ context.weight.dequantize(gradient.dtype).to(gradient.dtype), None
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return gradient @ ctx.weight.dequantize(gradient.dtype).to(gradient.dtype), None
 
 
 def quantized(weight: Tensor, scheme: Scheme, device: torch.device) -> QuantizedWeight:
-    """With the codes that the quantizer would write."""
+    """Quantizes a weight to the same codes as the quantizer service."""
     if device.type == "cuda":
         from greenroom.kernels.cuda.quantize import quantize
 

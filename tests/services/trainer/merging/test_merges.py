@@ -20,7 +20,7 @@ from greenroom.formats.tensors import Tensor
 from greenroom.stores.source import open_source
 from greenroom.trainer.inputs import read_model
 from greenroom.trainer.merging import methods, tensor_merge
-from greenroom.trainer.merging.plan import Blend, Ingredient, plan
+from greenroom.trainer.merging.plan import MergeInput, TensorPlan, plan
 from greenroom.trainer.merging.run import write_merge
 from tests.support.mesh import program
 from tests.support.models import CHATML, edit_json, save_model, save_tokenizer, tensors
@@ -65,32 +65,32 @@ def merged(document, out, settings):
     return tensors(out)
 
 
-def blend_of(method, deltas, weights, density, **parameters):
+def merge_deltas(method, deltas, weights, density, **parameters):
     stored = [np.array(values, np.float32).view(np.uint32) for values in ([0] * len(deltas[0]), *deltas)]
-    own = [Ingredient("", Tensor("", "F32", ()), {"weight": weight, "density": density}) for weight in (0, *weights)]
-    recipe = Blend(own, {"lambda": 1.0, "normalize": 0, "rescale": 0} | parameters)
-    return tensor_merge.blend(method, recipe, stored, "F32", [0]).view(np.float32)
+    inputs = [MergeInput("", Tensor("", "F32", ()), {"weight": weight, "density": density}) for weight in (0, *weights)]
+    recipe = TensorPlan(inputs, {"lambda": 1.0, "normalize": 0, "rescale": 0} | parameters)
+    return tensor_merge.merge_tensor(method, recipe, stored, "F32", [0]).view(np.float32)
 
 
 @pytest.mark.parametrize(("weights", "expected"), [((1, 1), [3, 5, 0, 0]), ((3, 1), [3.5, -3, 0, 0])])
 def test_the_worked_ties_values(weights, expected):
-    assert blend_of("ties", [(4, -3, 1, 0.5), (2, 5, -0.1, -1)], weights, 0.5, normalize=1).tolist() == expected
+    assert merge_deltas("ties", [(4, -3, 1, 0.5), (2, 5, -0.1, -1)], weights, 0.5, normalize=1).tolist() == expected
 
 
 def test_a_sum_of_zero_elects_the_positive_sign():
-    assert blend_of("ties", [(2,), (-2,)], (1, 1), 1, normalize=1).tolist() == [2]
+    assert merge_deltas("ties", [(2,), (-2,)], (1, 1), 1, normalize=1).tolist() == [2]
 
 
 def test_dare_drops_at_random_and_keeps_the_l1_norm():
     delta = np.random.default_rng(0).normal(size=200_000).astype(np.float32)
-    result = blend_of("dare_linear", [delta], (1,), 0.3, rescale=1)
+    result = merge_deltas("dare_linear", [delta], (1,), 0.3, rescale=1)
     kept = result != 0
     assert kept.mean() == pytest.approx(0.3, abs=0.005) and abs(result).sum() == pytest.approx(abs(delta).sum(), 1e-5)
     assert np.ptp(result[kept] / delta[kept]) < 1e-5 and abs(delta[kept]).mean() == pytest.approx(0.8, abs=0.01)
 
 
 @given(st.lists(st.integers(0, 5), min_size=1, max_size=60), st.floats(0, 0.999), st.integers(1, 80))
-def test_exactly_the_largest_share_is_kept_however_poor_the_sample(sizes, density, sample):
+def test_exactly_the_largest_fraction_is_kept_however_poor_the_sample(sizes, density, sample):
     expected = sorted(range(len(sizes)), key=lambda at: -sizes[at])[: int(density * len(sizes))]
     with mock.patch.object(methods, "SAMPLE", sample):
         assert np.flatnonzero(methods.largest(np.array(sizes, np.float32), density)).tolist() == sorted(expected)
@@ -180,7 +180,7 @@ def test_a_stored_head_is_merged_whatever_the_config_says_of_it(tmp_path, settin
     assert json.loads((tmp_path / "out/config.json").read_text())["tie_word_embeddings"] is False
 
 
-def test_chat_template_auto_takes_the_commonest(folders, tmp_path, settings):
+def test_chat_template_auto_takes_the_most_common_one(folders, tmp_path, settings):
     base = save_tokenizer(shutil.copytree(folders["BASE"], tmp_path / "base"), "{{ messages[-1].content }}")
     recipe = {
         "merge_method": "ties",

@@ -1,4 +1,4 @@
-"""TRL tokenizes, pads and computes by itself, from the same rows."""
+"""Compares losses and gradients with TRL, which does its own tokenizing and padding of the same rows."""
 
 import datasets
 import pytest

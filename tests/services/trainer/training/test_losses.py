@@ -1,4 +1,4 @@
-"""The expected values were worked out by hand from the papers' formulas."""
+"""The expected values were computed separately from the papers' formulas."""
 
 import pytest
 import torch
