@@ -17,11 +17,11 @@ from greenroom.engine.rewards import likelihood
 from greenroom.formats import footprint, profiles
 from greenroom.formats.checkpoint import ADAPTER_WEIGHTS, inspect
 from greenroom.predictor.activity import Activity
-from greenroom.predictor.external import External
+from greenroom.predictor.external_engine import External
+from greenroom.predictor.external_process import Child, answers
+from greenroom.predictor.generation_task import task_of
 from greenroom.predictor.rewards import Rewards
 from greenroom.predictor.sampler import REASONS, Sampler, Tell
-from greenroom.predictor.servers import Child, answers
-from greenroom.predictor.tasks import task_of
 from greenroom.prompts.prompter import Prompter
 from greenroom.prompts.script import as_conversation
 from greenroom.prompts.spec import reward_of, with_defaults

@@ -17,8 +17,8 @@ from greenroom.formats.reading import TensorReader
 from greenroom.formats.tensors import Tensor
 from greenroom.kernels.cpu import floats
 from greenroom.kernels.gptq import gptq
-from greenroom.quantizer.passes import Pass, tokenize
 from greenroom.quantizer.shards import Block, Converter
+from greenroom.quantizer.streamed_weights import Pass, tokenize
 from greenroom.v1.generation_pb2 import Conversation
 
 WINDOW = 1024

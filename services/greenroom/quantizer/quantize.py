@@ -11,9 +11,9 @@ from greenroom.core.settings import Settings
 from greenroom.formats.checkpoint import Checkpoint, inspect
 from greenroom.formats.profiles import Profile
 from greenroom.formats.reading import TensorReader
+from greenroom.quantizer.checkpoint_writer import Streaming
 from greenroom.quantizer.journal import Journal
 from greenroom.quantizer.shards import Converter
-from greenroom.quantizer.streaming import Streaming
 from greenroom.stores.source import open_source
 from greenroom.stores.store import open_store
 from greenroom.v1.generation_pb2 import Conversation

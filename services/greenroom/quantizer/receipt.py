@@ -13,7 +13,7 @@ from greenroom.engine.weights import FusedModules
 from greenroom.formats.reading import TensorReader
 from greenroom.kernels.scheme import Scheme
 from greenroom.prompts import samples
-from greenroom.quantizer.passes import Pass, Text, tokenize
+from greenroom.quantizer.streamed_weights import Pass, Text, tokenize
 from greenroom.v1.resources_pb2 import Receipt
 
 WINDOW = 224  # of each scene: enough for a standard error of about 5% of the KL

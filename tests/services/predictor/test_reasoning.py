@@ -8,8 +8,8 @@ import tokenizers
 
 from greenroom.client.specs import parse_spec
 from greenroom.formats.config import ModelConfig
+from greenroom.predictor.generation_task import task_of
 from greenroom.predictor.sampler import Sampler
-from greenroom.predictor.tasks import task_of
 from greenroom.prompts.prompter import Prompter
 from greenroom.stores.source import open_source
 from greenroom.v1.predictor_pb2 import PredictRequest

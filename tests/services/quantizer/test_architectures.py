@@ -11,7 +11,7 @@ from greenroom.formats.families import QUANTIZABLE
 from greenroom.prompts import samples
 from greenroom.prompts.tokenizer import Tokenizer
 from greenroom.quantizer import receipt as receipts
-from greenroom.quantizer.passes import tokenize
+from greenroom.quantizer.streamed_weights import tokenize
 from greenroom.stores.source import open_source
 from tests.support.engines import Recording, run_together
 from tests.support.models import save_model

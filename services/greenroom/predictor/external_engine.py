@@ -7,7 +7,7 @@ import httpx2
 
 from greenroom.core.errors import BadInput, Exhausted, Fault, GreenroomError, Unavailable
 from greenroom.engine.request import Request, Sequence, TextDelta
-from greenroom.predictor.servers import LAST_WORDS_BYTES, WATCH_SECONDS
+from greenroom.predictor.external_process import LAST_WORDS_BYTES, WATCH_SECONDS
 from greenroom.protocols.stream_parser import Choice, chunks_of
 from greenroom.rpc.credentials import showing
 
