@@ -16,7 +16,7 @@ from typing import Any
 from google.protobuf.empty_pb2 import Empty
 from opentelemetry import propagate
 
-from greenroom.core.aio.tasks import stop
+from greenroom.core.aio.tasks import regularly
 from greenroom.core.errors import GreenroomError, NotFound, Unavailable, WrongState
 from greenroom.core.settings import Settings
 from greenroom.kube import pods
@@ -62,7 +62,7 @@ class JobChannel(WorkerHandle, stubs.TetherServiceServicer):
         self._name, self._launch_message = name, launch_message
         self._messages: asyncio.Queue[Message] = asyncio.Queue()
         self._attach_time = self._detach_time = 0.0
-        self.released = asyncio.Event()
+        self._is_deadline_lifted, self.released = False, asyncio.Event()
 
     async def Attach(self, request: pb.AttachRequest, context: Any) -> AsyncIterator[pb.AttachResponse]:
         self._require_job(request.job)
@@ -83,18 +83,15 @@ class JobChannel(WorkerHandle, stubs.TetherServiceServicer):
     async def message(self) -> Message:
         return await self._messages.get()
 
-    async def watch(self, api: KubernetesApi, start_seconds: float) -> None:
-        """Polls the cluster for why the pod has not started or has died, and lifts the deadline once it runs."""
-        deadline, is_deadline_lifted = time.monotonic() + start_seconds, False
+    async def poll(self, api: KubernetesApi, deadline: float) -> None:
+        """Asks the cluster why the pod has not started or has died, or lifts the Job's deadline once it runs."""
         try:
-            while True:
-                await asyncio.sleep(POLL_SECONDS)
-                if not self._attach_time or self._detach_time:
-                    await self._check_status(api, deadline)
-                elif not is_deadline_lifted:
-                    with contextlib.suppress(Unavailable, NotFound):
-                        await api.merge_patch(JOB, self._name, {"spec": {"activeDeadlineSeconds": None}})
-                        is_deadline_lifted = True
+            if not self._attach_time or self._detach_time:
+                await self._check_status(api, deadline)
+            elif not self._is_deadline_lifted:
+                with contextlib.suppress(Unavailable, NotFound):
+                    await api.merge_patch(JOB, self._name, {"spec": {"activeDeadlineSeconds": None}})
+                    self._is_deadline_lifted = True
         except GreenroomError as error:
             self._messages.put_nowait(error_message(error))
 
@@ -146,13 +143,12 @@ async def launch(
     api = await asyncio.to_thread(KubernetesApi, settings)
 
     async with serving(channel_service, settings.model_copy(update={"metrics_port": 0})) as host:
-        watchers = []
         try:
             await api.apply(JOB, manifest(name, service, host.address, device, devices, settings))
-            watchers.append(asyncio.create_task(channel.watch(api, settings.kubernetes.start_seconds)))
-            yield channel
+            deadline = time.monotonic() + settings.kubernetes.start_seconds
+            async with regularly(lambda: channel.poll(api, deadline), POLL_SECONDS):
+                yield channel
         finally:
-            await stop(*watchers)
             channel.released.set()
             with contextlib.suppress(GreenroomError):
                 await api.delete(JOB, name)
