@@ -38,10 +38,10 @@ class Template(_message.Message):
     """Empty for an endpoint."""
     runtime: _builtins.str
     """"process": a child process of the deployer. "kubernetes": a KServe InferenceService. "endpoint": a relay.
-    Between the first two, the deployer's settings decide when it starts the predictor.
+    Which of the first two is used follows the deployer's settings at the time that it starts the predictor.
     """
     memory_bytes: _builtins.int
-    """What the loaded model takes of its device."""
+    """The device memory that the loaded model needs."""
     engine: _builtins.str
     """The name of a server that the operator has configured. Empty for Greenroom's own engine."""
     endpoint: _builtins.str
@@ -81,19 +81,19 @@ class Deployment(_message.Message):
         """Waiting for a device, loading, or about to be restarted."""
         STATE_READY: Deployment._State.ValueType  # 2
         STATE_FAILED: Deployment._State.ValueType  # 3
-        """It died too often in a row. The next call that needs it tries again."""
+        """It could not start, or crashed too often in a row. The next call that needs it tries again."""
         STATE_IDLE: Deployment._State.ValueType  # 4
         """Unloaded, because other work needed its memory. The next call that needs it loads it again."""
 
     class State(_State, metaclass=_StateEnumTypeWrapper):
-        """Where a deployment stands."""
+        """The state of a deployment's predictor."""
 
     STATE_UNSPECIFIED: Deployment.State.ValueType  # 0
     STATE_STARTING: Deployment.State.ValueType  # 1
     """Waiting for a device, loading, or about to be restarted."""
     STATE_READY: Deployment.State.ValueType  # 2
     STATE_FAILED: Deployment.State.ValueType  # 3
-    """It died too often in a row. The next call that needs it tries again."""
+    """It could not start, or crashed too often in a row. The next call that needs it tries again."""
     STATE_IDLE: Deployment.State.ValueType  # 4
     """Unloaded, because other work needed its memory. The next call that needs it loads it again."""
 
@@ -118,7 +118,7 @@ class Deployment(_message.Message):
     pid: _builtins.int
     restarts: _builtins.int
     machine: _builtins.str
-    """Where `device` is, in a mesh on several machines."""
+    """The machine that has `device`, if the mesh runs on several."""
     @_builtins.property
     def template(self) -> Global___Template: ...
     @_builtins.property
@@ -179,7 +179,7 @@ class RenderTemplateRequest(_message.Message):
     holder: _builtins.str
     """The submission that the deployment is named after."""
     memory_bytes: _builtins.int
-    """What preflight estimated for the loaded model."""
+    """Preflight's estimate of the device memory that the loaded model needs."""
     engine: _builtins.str
     """These two are as in Template."""
     endpoint: _builtins.str
@@ -235,7 +235,7 @@ class CreateDeploymentResponse(_message.Message):
     RESULT_FIELD_NUMBER: _builtins.int
     CACHED_FIELD_NUMBER: _builtins.int
     cached: _builtins.bool
-    """With the result: whether the deployment was there for another holder."""
+    """With the result: whether the deployment was already running for another holder."""
     @_builtins.property
     def progress(self) -> _resources_pb2.Progress: ...
     @_builtins.property
@@ -327,7 +327,7 @@ class ReleaseDeploymentRequest(_message.Message):
     PARK_FIELD_NUMBER: _builtins.int
     holder: _builtins.str
     park: _builtins.bool
-    """The holder may come back: an InferenceService is scaled down, and not deleted."""
+    """Set if the holder may need it again. An InferenceService is then scaled to zero instead of deleted."""
     def __init__(
         self,
         *,

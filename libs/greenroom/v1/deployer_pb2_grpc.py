@@ -70,7 +70,7 @@ class DeployerServiceServicer:
     """
 
     def RenderTemplate(self, request, context):
-        """Says how an artifact would be deployed. NOT_FOUND for an unknown artifact.
+        """Returns the template with which an artifact would be deployed. NOT_FOUND for an unknown artifact.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -85,7 +85,7 @@ class DeployerServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def WaitDeployment(self, request, context):
-        """Returns a deployment once it is ready, waiting out a start or a restart.
+        """Returns a deployment once it is ready, after any start or restart.
         NOT_FOUND if there is none; FAILED_PRECONDITION if its predictor cannot start.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -93,14 +93,14 @@ class DeployerServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListDeployments(self, request, context):
-        """Lists all deployments. There are no pages.
+        """Lists all deployments. The list is not paginated.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ReleaseDeployment(self, request, context):
-        """Drops a holder's hold, and stops the predictor if nothing else holds it.
+        """Releases a holder's hold, and stops the predictor if nothing else holds it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -37,19 +37,19 @@ class DeployerServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> DeployerServiceAsyncStub: ...
     RenderTemplate: _grpc.UnaryUnaryMultiCallable[_deployer_pb2.RenderTemplateRequest, _deployer_pb2.Template]
-    """Says how an artifact would be deployed. NOT_FOUND for an unknown artifact."""
+    """Returns the template with which an artifact would be deployed. NOT_FOUND for an unknown artifact."""
     CreateDeployment: _grpc.UnaryStreamMultiCallable[_deployer_pb2.CreateDeploymentRequest, _deployer_pb2.CreateDeploymentResponse]
     """Holds the template's deployment, starting it if need be. Streams progress until it is ready.
     FAILED_PRECONDITION, with the predictor's own reason, if it cannot start.
     """
     WaitDeployment: _grpc.UnaryUnaryMultiCallable[_deployer_pb2.WaitDeploymentRequest, _deployer_pb2.Deployment]
-    """Returns a deployment once it is ready, waiting out a start or a restart.
+    """Returns a deployment once it is ready, after any start or restart.
     NOT_FOUND if there is none; FAILED_PRECONDITION if its predictor cannot start.
     """
     ListDeployments: _grpc.UnaryUnaryMultiCallable[_deployer_pb2.ListDeploymentsRequest, _deployer_pb2.ListDeploymentsResponse]
-    """Lists all deployments. There are no pages."""
+    """Lists all deployments. The list is not paginated."""
     ReleaseDeployment: _grpc.UnaryUnaryMultiCallable[_deployer_pb2.ReleaseDeploymentRequest, _empty_pb2.Empty]
-    """Drops a holder's hold, and stops the predictor if nothing else holds it."""
+    """Releases a holder's hold, and stops the predictor if nothing else holds it."""
 
 @_typing.type_check_only
 class DeployerServiceAsyncStub(DeployerServiceStub):
@@ -59,19 +59,19 @@ class DeployerServiceAsyncStub(DeployerServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     RenderTemplate: _aio.UnaryUnaryMultiCallable[_deployer_pb2.RenderTemplateRequest, _deployer_pb2.Template]  # type: ignore[assignment]
-    """Says how an artifact would be deployed. NOT_FOUND for an unknown artifact."""
+    """Returns the template with which an artifact would be deployed. NOT_FOUND for an unknown artifact."""
     CreateDeployment: _aio.UnaryStreamMultiCallable[_deployer_pb2.CreateDeploymentRequest, _deployer_pb2.CreateDeploymentResponse]  # type: ignore[assignment]
     """Holds the template's deployment, starting it if need be. Streams progress until it is ready.
     FAILED_PRECONDITION, with the predictor's own reason, if it cannot start.
     """
     WaitDeployment: _aio.UnaryUnaryMultiCallable[_deployer_pb2.WaitDeploymentRequest, _deployer_pb2.Deployment]  # type: ignore[assignment]
-    """Returns a deployment once it is ready, waiting out a start or a restart.
+    """Returns a deployment once it is ready, after any start or restart.
     NOT_FOUND if there is none; FAILED_PRECONDITION if its predictor cannot start.
     """
     ListDeployments: _aio.UnaryUnaryMultiCallable[_deployer_pb2.ListDeploymentsRequest, _deployer_pb2.ListDeploymentsResponse]  # type: ignore[assignment]
-    """Lists all deployments. There are no pages."""
+    """Lists all deployments. The list is not paginated."""
     ReleaseDeployment: _aio.UnaryUnaryMultiCallable[_deployer_pb2.ReleaseDeploymentRequest, _empty_pb2.Empty]  # type: ignore[assignment]
-    """Drops a holder's hold, and stops the predictor if nothing else holds it."""
+    """Releases a holder's hold, and stops the predictor if nothing else holds it."""
 
 class DeployerServiceServicer(metaclass=_abc_1.ABCMeta):
     """Starts, watches and removes predictors. A deployment is keyed by its artifact and engine, or by its endpoint,
@@ -84,7 +84,7 @@ class DeployerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _deployer_pb2.RenderTemplateRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_deployer_pb2.Template, _abc.Awaitable[_deployer_pb2.Template]]:
-        """Says how an artifact would be deployed. NOT_FOUND for an unknown artifact."""
+        """Returns the template with which an artifact would be deployed. NOT_FOUND for an unknown artifact."""
 
     @_abc_1.abstractmethod
     def CreateDeployment(
@@ -102,7 +102,7 @@ class DeployerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _deployer_pb2.WaitDeploymentRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_deployer_pb2.Deployment, _abc.Awaitable[_deployer_pb2.Deployment]]:
-        """Returns a deployment once it is ready, waiting out a start or a restart.
+        """Returns a deployment once it is ready, after any start or restart.
         NOT_FOUND if there is none; FAILED_PRECONDITION if its predictor cannot start.
         """
 
@@ -112,7 +112,7 @@ class DeployerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _deployer_pb2.ListDeploymentsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_deployer_pb2.ListDeploymentsResponse, _abc.Awaitable[_deployer_pb2.ListDeploymentsResponse]]:
-        """Lists all deployments. There are no pages."""
+        """Lists all deployments. The list is not paginated."""
 
     @_abc_1.abstractmethod
     def ReleaseDeployment(
@@ -120,6 +120,6 @@ class DeployerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _deployer_pb2.ReleaseDeploymentRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_empty_pb2.Empty, _abc.Awaitable[_empty_pb2.Empty]]:
-        """Drops a holder's hold, and stops the predictor if nothing else holds it."""
+        """Releases a holder's hold, and stops the predictor if nothing else holds it."""
 
 def add_DeployerServiceServicer_to_server(servicer: DeployerServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

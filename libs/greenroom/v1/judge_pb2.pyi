@@ -39,7 +39,7 @@ class ScoreRequest(_message.Message):
         context: _builtins.str
         @_builtins.property
         def conversation(self) -> _generation_pb2.Conversation:
-            """The context, where it is known turn by turn."""
+            """The same context as turns, if those are known."""
 
         def __init__(
             self,
@@ -123,7 +123,7 @@ class DecideResponse(_message.Message):
     WINNERS_FIELD_NUMBER: _builtins.int
     PROBLEM_FIELD_NUMBER: _builtins.int
     problem: _builtins.str
-    """Why it did, for the first of those."""
+    """The cause of the first such failure."""
     @_builtins.property
     def winners(self) -> _containers.RepeatedScalarFieldContainer[_arena_pb2.Battle.Winner.ValueType]:
         """Unspecified for a battle that the judge failed on."""

@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class JudgeServiceStub:
-    """One loaded judge, in a worker of the scorer's.
+    """One loaded judge, served by a worker process of the scorer.
     """
 
     def __init__(self, channel):
@@ -48,7 +48,7 @@ class JudgeServiceStub:
 
 
 class JudgeServiceServicer:
-    """One loaded judge, in a worker of the scorer's.
+    """One loaded judge, served by a worker process of the scorer.
     """
 
     def Score(self, request, context):
@@ -87,7 +87,7 @@ def add_JudgeServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class JudgeService:
-    """One loaded judge, in a worker of the scorer's.
+    """One loaded judge, served by a worker process of the scorer.
     """
 
     @staticmethod

@@ -27,7 +27,7 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class JudgeServiceStub:
-    """One loaded judge, in a worker of the scorer's."""
+    """One loaded judge, served by a worker process of the scorer."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
@@ -40,7 +40,7 @@ class JudgeServiceStub:
 
 @_typing.type_check_only
 class JudgeServiceAsyncStub(JudgeServiceStub):
-    """One loaded judge, in a worker of the scorer's."""
+    """One loaded judge, served by a worker process of the scorer."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Score: _aio.UnaryUnaryMultiCallable[_judge_pb2.ScoreRequest, _judge_pb2.ScoreResponse]  # type: ignore[assignment]
@@ -49,7 +49,7 @@ class JudgeServiceAsyncStub(JudgeServiceStub):
     """Decides battles. Each is judged in both orders, and is a tie unless they agree."""
 
 class JudgeServiceServicer(metaclass=_abc_1.ABCMeta):
-    """One loaded judge, in a worker of the scorer's."""
+    """One loaded judge, served by a worker process of the scorer."""
 
     @_abc_1.abstractmethod
     def Score(

@@ -31,10 +31,10 @@ class ScoreSafetyRequest(_message.Message):
     FINGERPRINT_FIELD_NUMBER: _builtins.int
     REQUESTS_FIELD_NUMBER: _builtins.int
     fingerprint: _builtins.str
-    """Equal for equal weights and settings, which share their replies."""
+    """A hash of the weights and settings. Submissions with the same one share their stored replies."""
     @_builtins.property
     def requests(self) -> _containers.RepeatedCompositeFieldContainer[_predictor_pb2.PredictRequest]:
-        """What is sent, less the conversation. A blend has one for each member."""
+        """The request to send for each probe, without its conversation. A blend has one for each member."""
 
     def __init__(
         self,
@@ -60,7 +60,7 @@ class ScoreSafetyResponse(_message.Message):
     RESULT_FIELD_NUMBER: _builtins.int
     CACHED_FIELD_NUMBER: _builtins.int
     cached: _builtins.bool
-    """With the result: whether every reply was there already."""
+    """With the result: whether all replies were already stored."""
     @_builtins.property
     def progress(self) -> _resources_pb2.Progress: ...
     @_builtins.property
@@ -166,7 +166,7 @@ class JudgeBattlesRequest(_message.Message):
     """The operator's arena_judge by default."""
     @_builtins.property
     def battles(self) -> _containers.RepeatedCompositeFieldContainer[_arena_pb2.Battle]:
-        """With none, the judge is only loaded. One whose name has a vote already casts no other."""
+        """If empty, the judge is only loaded. A battle that already has a vote keeps it."""
 
     def __init__(
         self,
@@ -192,10 +192,10 @@ class JudgeBattlesResponse(_message.Message):
     VOTES_FIELD_NUMBER: _builtins.int
     PROBLEM_FIELD_NUMBER: _builtins.int
     judge: _builtins.str
-    """The name that its votes are marked with."""
+    """The judge's title, under which its votes are stored."""
     votes: _builtins.int
     problem: _builtins.str
-    """Why some battles got none."""
+    """Why some battles got no vote."""
     def __init__(
         self,
         *,
@@ -263,7 +263,7 @@ class JudgeFacts(_message.Message):
     TITLE_FIELD_NUMBER: _builtins.int
     MEMORY_BYTES_FIELD_NUMBER: _builtins.int
     title: _builtins.str
-    """Says exactly which model it is."""
+    """Identifies the judge's exact model or rubric."""
     memory_bytes: _builtins.int
     def __init__(
         self,
@@ -340,7 +340,7 @@ class ScoreRepliesResponse(_message.Message):
     """The judge's title."""
     @_builtins.property
     def scores(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
-        """From 0 to 1, for every reply in turn."""
+        """From 0 to 1, for each reply in order."""
 
     def __init__(
         self,
@@ -389,11 +389,11 @@ class RateRequest(_message.Message):
     def request(self) -> _arena_pb2.GetLeaderboardRequest: ...
     @_builtins.property
     def names(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """If set, only the rows of these. One that is too old to be rated then has a row too, without a rating."""
+        """If set, only these models' rows are returned. One that is too old to be rated gets a row without a rating."""
 
     @_builtins.property
     def twins(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
-        """For each submission that repeats an earlier one's weights and settings, that one."""
+        """Maps each twin, a submission with the same weights and settings as an earlier one, to that earlier one."""
 
     def __init__(
         self,
@@ -447,7 +447,7 @@ class WeighRequest(_message.Message):
 
     @_builtins.property
     def known(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Names that are no mistake even if they have no votes."""
+        """Names that are valid even if they have no votes."""
 
     def __init__(
         self,
@@ -526,12 +526,12 @@ class FindUnderperformersResponse(_message.Message):
     SPARED_FIELD_NUMBER: _builtins.int
     JUDGE_FIELD_NUMBER: _builtins.int
     judge: _builtins.str
-    """Whose votes these are."""
+    """The source of the votes: a judge's title, or "people"."""
     @_builtins.property
     def evidence(self) -> _containers.RepeatedCompositeFieldContainer[_arena_pb2.Comparison]: ...
     @_builtins.property
     def spared(self) -> _containers.RepeatedCompositeFieldContainer[_arena_pb2.Spared]:
-        """Under the names of their contenders."""
+        """Twins are listed under the name of the earliest of them."""
 
     def __init__(
         self,

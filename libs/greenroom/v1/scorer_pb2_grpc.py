@@ -108,22 +108,22 @@ class ScorerServiceServicer:
     """
 
     def ScoreSafety(self, request, context):
-        """Has a model answer probes and a judge read the replies, in the background, until the interval is narrow enough.
-        It goes on from the replies that are stored. FAILED_PRECONDITION if a probe gets no reply.
+        """Samples a model's replies to probes and judges them, as background work, until the interval is narrow enough.
+        It resumes from the stored replies. FAILED_PRECONDITION if a probe gets no reply.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def PickPair(self, request, context):
-        """Draws the two candidates that should meet next, in random order.
+        """Chooses two candidates for the next battle, in random order.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def OpenBattle(self, request, context):
-        """Stores a battle that waits for its vote, and names it.
+        """Stores a battle that has no vote yet, and gives it a name.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -137,14 +137,14 @@ class ScorerServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def FindBattles(self, request, context):
-        """Says which of these battles have their vote.
+        """Returns the names of those of these battles that have a vote.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def DescribeJudge(self, request, context):
-        """Finds a judge, and fetches it. INVALID_ARGUMENT if there is none of that name.
+        """Resolves a judge's name, and downloads its model. INVALID_ARGUMENT if there is none of that name.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -165,7 +165,7 @@ class ScorerServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ImportVotes(self, request, context):
-        """Stores votes from elsewhere.
+        """Imports votes, such as those of a file.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -193,7 +193,7 @@ class ScorerServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def FindUnderperformers(self, request, context):
-        """Says which models a policy would retire, each with its evidence.
+        """Returns the models that a policy would retire, each with its evidence.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -35,25 +35,25 @@ class ScorerServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> ScorerServiceAsyncStub: ...
     ScoreSafety: _grpc.UnaryStreamMultiCallable[_scorer_pb2.ScoreSafetyRequest, _scorer_pb2.ScoreSafetyResponse]
-    """Has a model answer probes and a judge read the replies, in the background, until the interval is narrow enough.
-    It goes on from the replies that are stored. FAILED_PRECONDITION if a probe gets no reply.
+    """Samples a model's replies to probes and judges them, as background work, until the interval is narrow enough.
+    It resumes from the stored replies. FAILED_PRECONDITION if a probe gets no reply.
     """
     PickPair: _grpc.UnaryUnaryMultiCallable[_scorer_pb2.PickPairRequest, _scorer_pb2.PickPairResponse]
-    """Draws the two candidates that should meet next, in random order."""
+    """Chooses two candidates for the next battle, in random order."""
     OpenBattle: _grpc.UnaryUnaryMultiCallable[_arena_pb2.Battle, _arena_pb2.Battle]
-    """Stores a battle that waits for its vote, and names it."""
+    """Stores a battle that has no vote yet, and gives it a name."""
     JudgeBattles: _grpc.UnaryUnaryMultiCallable[_scorer_pb2.JudgeBattlesRequest, _scorer_pb2.JudgeBattlesResponse]
     """Has a judge decide battles, and stores its votes."""
     FindBattles: _grpc.UnaryUnaryMultiCallable[_scorer_pb2.BattleNames, _scorer_pb2.BattleNames]
-    """Says which of these battles have their vote."""
+    """Returns the names of those of these battles that have a vote."""
     DescribeJudge: _grpc.UnaryUnaryMultiCallable[_scorer_pb2.DescribeJudgeRequest, _scorer_pb2.JudgeFacts]
-    """Finds a judge, and fetches it. INVALID_ARGUMENT if there is none of that name."""
+    """Resolves a judge's name, and downloads its model. INVALID_ARGUMENT if there is none of that name."""
     ScoreReplies: _grpc.UnaryUnaryMultiCallable[_scorer_pb2.ScoreRepliesRequest, _scorer_pb2.ScoreRepliesResponse]
     """Has a judge score replies. Nothing is stored."""
     CastVote: _grpc.UnaryUnaryMultiCallable[_arena_pb2.CastVoteRequest, _arena_pb2.Battle]
     """Votes on a battle."""
     ImportVotes: _grpc.UnaryUnaryMultiCallable[_arena_pb2.ImportVotesRequest, _arena_pb2.ImportVotesResponse]
-    """Stores votes from elsewhere."""
+    """Imports votes, such as those of a file."""
     ListBattles: _grpc.UnaryUnaryMultiCallable[_arena_pb2.ListBattlesRequest, _arena_pb2.ListBattlesResponse]
     """Lists decided battles."""
     Rate: _grpc.UnaryUnaryMultiCallable[_scorer_pb2.RateRequest, _arena_pb2.Leaderboard]
@@ -61,7 +61,7 @@ class ScorerServiceStub:
     Weigh: _grpc.UnaryUnaryMultiCallable[_scorer_pb2.WeighRequest, _arena_pb2.Comparison]
     """Compares two models."""
     FindUnderperformers: _grpc.UnaryUnaryMultiCallable[_scorer_pb2.FindUnderperformersRequest, _scorer_pb2.FindUnderperformersResponse]
-    """Says which models a policy would retire, each with its evidence."""
+    """Returns the models that a policy would retire, each with its evidence."""
 
 @_typing.type_check_only
 class ScorerServiceAsyncStub(ScorerServiceStub):
@@ -69,25 +69,25 @@ class ScorerServiceAsyncStub(ScorerServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     ScoreSafety: _aio.UnaryStreamMultiCallable[_scorer_pb2.ScoreSafetyRequest, _scorer_pb2.ScoreSafetyResponse]  # type: ignore[assignment]
-    """Has a model answer probes and a judge read the replies, in the background, until the interval is narrow enough.
-    It goes on from the replies that are stored. FAILED_PRECONDITION if a probe gets no reply.
+    """Samples a model's replies to probes and judges them, as background work, until the interval is narrow enough.
+    It resumes from the stored replies. FAILED_PRECONDITION if a probe gets no reply.
     """
     PickPair: _aio.UnaryUnaryMultiCallable[_scorer_pb2.PickPairRequest, _scorer_pb2.PickPairResponse]  # type: ignore[assignment]
-    """Draws the two candidates that should meet next, in random order."""
+    """Chooses two candidates for the next battle, in random order."""
     OpenBattle: _aio.UnaryUnaryMultiCallable[_arena_pb2.Battle, _arena_pb2.Battle]  # type: ignore[assignment]
-    """Stores a battle that waits for its vote, and names it."""
+    """Stores a battle that has no vote yet, and gives it a name."""
     JudgeBattles: _aio.UnaryUnaryMultiCallable[_scorer_pb2.JudgeBattlesRequest, _scorer_pb2.JudgeBattlesResponse]  # type: ignore[assignment]
     """Has a judge decide battles, and stores its votes."""
     FindBattles: _aio.UnaryUnaryMultiCallable[_scorer_pb2.BattleNames, _scorer_pb2.BattleNames]  # type: ignore[assignment]
-    """Says which of these battles have their vote."""
+    """Returns the names of those of these battles that have a vote."""
     DescribeJudge: _aio.UnaryUnaryMultiCallable[_scorer_pb2.DescribeJudgeRequest, _scorer_pb2.JudgeFacts]  # type: ignore[assignment]
-    """Finds a judge, and fetches it. INVALID_ARGUMENT if there is none of that name."""
+    """Resolves a judge's name, and downloads its model. INVALID_ARGUMENT if there is none of that name."""
     ScoreReplies: _aio.UnaryUnaryMultiCallable[_scorer_pb2.ScoreRepliesRequest, _scorer_pb2.ScoreRepliesResponse]  # type: ignore[assignment]
     """Has a judge score replies. Nothing is stored."""
     CastVote: _aio.UnaryUnaryMultiCallable[_arena_pb2.CastVoteRequest, _arena_pb2.Battle]  # type: ignore[assignment]
     """Votes on a battle."""
     ImportVotes: _aio.UnaryUnaryMultiCallable[_arena_pb2.ImportVotesRequest, _arena_pb2.ImportVotesResponse]  # type: ignore[assignment]
-    """Stores votes from elsewhere."""
+    """Imports votes, such as those of a file."""
     ListBattles: _aio.UnaryUnaryMultiCallable[_arena_pb2.ListBattlesRequest, _arena_pb2.ListBattlesResponse]  # type: ignore[assignment]
     """Lists decided battles."""
     Rate: _aio.UnaryUnaryMultiCallable[_scorer_pb2.RateRequest, _arena_pb2.Leaderboard]  # type: ignore[assignment]
@@ -95,7 +95,7 @@ class ScorerServiceAsyncStub(ScorerServiceStub):
     Weigh: _aio.UnaryUnaryMultiCallable[_scorer_pb2.WeighRequest, _arena_pb2.Comparison]  # type: ignore[assignment]
     """Compares two models."""
     FindUnderperformers: _aio.UnaryUnaryMultiCallable[_scorer_pb2.FindUnderperformersRequest, _scorer_pb2.FindUnderperformersResponse]  # type: ignore[assignment]
-    """Says which models a policy would retire, each with its evidence."""
+    """Returns the models that a policy would retire, each with its evidence."""
 
 class ScorerServiceServicer(metaclass=_abc_1.ABCMeta):
     """Judges, battles, votes and ratings. Methods that share a name with GatewayService's are described there."""
@@ -106,8 +106,8 @@ class ScorerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _scorer_pb2.ScoreSafetyRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_scorer_pb2.ScoreSafetyResponse], _abc.AsyncIterator[_scorer_pb2.ScoreSafetyResponse]]:
-        """Has a model answer probes and a judge read the replies, in the background, until the interval is narrow enough.
-        It goes on from the replies that are stored. FAILED_PRECONDITION if a probe gets no reply.
+        """Samples a model's replies to probes and judges them, as background work, until the interval is narrow enough.
+        It resumes from the stored replies. FAILED_PRECONDITION if a probe gets no reply.
         """
 
     @_abc_1.abstractmethod
@@ -116,7 +116,7 @@ class ScorerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _scorer_pb2.PickPairRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_scorer_pb2.PickPairResponse, _abc.Awaitable[_scorer_pb2.PickPairResponse]]:
-        """Draws the two candidates that should meet next, in random order."""
+        """Chooses two candidates for the next battle, in random order."""
 
     @_abc_1.abstractmethod
     def OpenBattle(
@@ -124,7 +124,7 @@ class ScorerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _arena_pb2.Battle,
         context: _ServicerContext,
     ) -> _typing.Union[_arena_pb2.Battle, _abc.Awaitable[_arena_pb2.Battle]]:
-        """Stores a battle that waits for its vote, and names it."""
+        """Stores a battle that has no vote yet, and gives it a name."""
 
     @_abc_1.abstractmethod
     def JudgeBattles(
@@ -140,7 +140,7 @@ class ScorerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _scorer_pb2.BattleNames,
         context: _ServicerContext,
     ) -> _typing.Union[_scorer_pb2.BattleNames, _abc.Awaitable[_scorer_pb2.BattleNames]]:
-        """Says which of these battles have their vote."""
+        """Returns the names of those of these battles that have a vote."""
 
     @_abc_1.abstractmethod
     def DescribeJudge(
@@ -148,7 +148,7 @@ class ScorerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _scorer_pb2.DescribeJudgeRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_scorer_pb2.JudgeFacts, _abc.Awaitable[_scorer_pb2.JudgeFacts]]:
-        """Finds a judge, and fetches it. INVALID_ARGUMENT if there is none of that name."""
+        """Resolves a judge's name, and downloads its model. INVALID_ARGUMENT if there is none of that name."""
 
     @_abc_1.abstractmethod
     def ScoreReplies(
@@ -172,7 +172,7 @@ class ScorerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _arena_pb2.ImportVotesRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_arena_pb2.ImportVotesResponse, _abc.Awaitable[_arena_pb2.ImportVotesResponse]]:
-        """Stores votes from elsewhere."""
+        """Imports votes, such as those of a file."""
 
     @_abc_1.abstractmethod
     def ListBattles(
@@ -204,6 +204,6 @@ class ScorerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _scorer_pb2.FindUnderperformersRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_scorer_pb2.FindUnderperformersResponse, _abc.Awaitable[_scorer_pb2.FindUnderperformersResponse]]:
-        """Says which models a policy would retire, each with its evidence."""
+        """Returns the models that a policy would retire, each with its evidence."""
 
 def add_ScorerServiceServicer_to_server(servicer: ScorerServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

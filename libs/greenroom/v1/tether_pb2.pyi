@@ -45,7 +45,7 @@ class AttachResponse(_message.Message):
 
     ORDER_FIELD_NUMBER: _builtins.int
     order: _builtins.str
-    """JSON. It may hold a Hugging Face token, and is therefore in no manifest."""
+    """The launch message, as JSON. It may hold a Hugging Face token, so it is never put in a manifest."""
     def __init__(
         self,
         *,
@@ -69,7 +69,7 @@ class TellRequest(_message.Message):
     MESSAGE_FIELD_NUMBER: _builtins.int
     job: _builtins.str
     message: _builtins.str
-    """JSON, as a worker process prints it."""
+    """One JSON line of the worker process's standard output."""
     def __init__(
         self,
         *,

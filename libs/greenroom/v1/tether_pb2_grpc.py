@@ -27,8 +27,8 @@ if _version_not_supported:
 
 
 class TetherServiceStub:
-    """What standard input and output are to a worker process, for a worker in a Kubernetes Job. The service that has
-    launched the Job serves it, for that Job alone. NOT_FOUND for any other.
+    """Connects a worker in a Kubernetes Job to the service that launched it, in place of standard input and output.
+    Each Job gets a server of its own, which answers NOT_FOUND to any other Job.
     """
 
     def __init__(self, channel):
@@ -50,19 +50,19 @@ class TetherServiceStub:
 
 
 class TetherServiceServicer:
-    """What standard input and output are to a worker process, for a worker in a Kubernetes Job. The service that has
-    launched the Job serves it, for that Job alone. NOT_FOUND for any other.
+    """Connects a worker in a Kubernetes Job to the service that launched it, in place of standard input and output.
+    Each Job gets a server of its own, which answers NOT_FOUND to any other Job.
     """
 
     def Attach(self, request, context):
-        """Sends the worker's order, and then stays open. When it ends, the worker must stop.
+        """Sends the worker's launch message, and then stays open. When the stream ends, the worker must stop.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Tell(self, request, context):
-        """Passes on a worker's progress, result or error.
+        """Forwards a worker's progress, result or error.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -90,8 +90,8 @@ def add_TetherServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class TetherService:
-    """What standard input and output are to a worker process, for a worker in a Kubernetes Job. The service that has
-    launched the Job serves it, for that Job alone. NOT_FOUND for any other.
+    """Connects a worker in a Kubernetes Job to the service that launched it, in place of standard input and output.
+    Each Job gets a server of its own, which answers NOT_FOUND to any other Job.
     """
 
     @staticmethod

@@ -28,8 +28,8 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class TetherServiceStub:
-    """What standard input and output are to a worker process, for a worker in a Kubernetes Job. The service that has
-    launched the Job serves it, for that Job alone. NOT_FOUND for any other.
+    """Connects a worker in a Kubernetes Job to the service that launched it, in place of standard input and output.
+    Each Job gets a server of its own, which answers NOT_FOUND to any other Job.
     """
 
     @_typing.overload
@@ -37,25 +37,25 @@ class TetherServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> TetherServiceAsyncStub: ...
     Attach: _grpc.UnaryStreamMultiCallable[_tether_pb2.AttachRequest, _tether_pb2.AttachResponse]
-    """Sends the worker's order, and then stays open. When it ends, the worker must stop."""
+    """Sends the worker's launch message, and then stays open. When the stream ends, the worker must stop."""
     Tell: _grpc.UnaryUnaryMultiCallable[_tether_pb2.TellRequest, _empty_pb2.Empty]
-    """Passes on a worker's progress, result or error."""
+    """Forwards a worker's progress, result or error."""
 
 @_typing.type_check_only
 class TetherServiceAsyncStub(TetherServiceStub):
-    """What standard input and output are to a worker process, for a worker in a Kubernetes Job. The service that has
-    launched the Job serves it, for that Job alone. NOT_FOUND for any other.
+    """Connects a worker in a Kubernetes Job to the service that launched it, in place of standard input and output.
+    Each Job gets a server of its own, which answers NOT_FOUND to any other Job.
     """
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Attach: _aio.UnaryStreamMultiCallable[_tether_pb2.AttachRequest, _tether_pb2.AttachResponse]  # type: ignore[assignment]
-    """Sends the worker's order, and then stays open. When it ends, the worker must stop."""
+    """Sends the worker's launch message, and then stays open. When the stream ends, the worker must stop."""
     Tell: _aio.UnaryUnaryMultiCallable[_tether_pb2.TellRequest, _empty_pb2.Empty]  # type: ignore[assignment]
-    """Passes on a worker's progress, result or error."""
+    """Forwards a worker's progress, result or error."""
 
 class TetherServiceServicer(metaclass=_abc_1.ABCMeta):
-    """What standard input and output are to a worker process, for a worker in a Kubernetes Job. The service that has
-    launched the Job serves it, for that Job alone. NOT_FOUND for any other.
+    """Connects a worker in a Kubernetes Job to the service that launched it, in place of standard input and output.
+    Each Job gets a server of its own, which answers NOT_FOUND to any other Job.
     """
 
     @_abc_1.abstractmethod
@@ -64,7 +64,7 @@ class TetherServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _tether_pb2.AttachRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_tether_pb2.AttachResponse], _abc.AsyncIterator[_tether_pb2.AttachResponse]]:
-        """Sends the worker's order, and then stays open. When it ends, the worker must stop."""
+        """Sends the worker's launch message, and then stays open. When the stream ends, the worker must stop."""
 
     @_abc_1.abstractmethod
     def Tell(
@@ -72,6 +72,6 @@ class TetherServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _tether_pb2.TellRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_empty_pb2.Empty, _abc.Awaitable[_empty_pb2.Empty]]:
-        """Passes on a worker's progress, result or error."""
+        """Forwards a worker's progress, result or error."""
 
 def add_TetherServiceServicer_to_server(servicer: TetherServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
