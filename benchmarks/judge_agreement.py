@@ -31,7 +31,7 @@ if __name__ == "__main__":
     parser.add_argument("file", type=Path)
     parser.add_argument("--judge", default="coherence")
     options, settings = parser.parse_args(), load_settings()
-    judge = registry.load(chosen := registry.choose(options.judge, settings), "cpu", settings)
+    judge = registry.load(chosen := registry.resolve(options.judge, settings), "cpu", settings)
     winners, _ = decide(judge, read_rows(options.file, [("chosen", "rejected")], battle))
     scores = [SCORES[winner] for winner in winners if winner]
     print(

@@ -9,7 +9,6 @@ import random
 from pathlib import Path
 
 import numpy as np
-import torch
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedKFold
 
@@ -34,8 +33,8 @@ def embedded(texts: list[str], labels: list[bool], cache: Path) -> Rows:
     path = cache / f"{fingerprint(family_friendly.WINDOW, family_friendly.LAYERS, *texts)[:16]}.npz"
     if not path.exists():
         settings = load_settings()
-        checkpoint = registry.checkpoint_of(registry.choose(registry.FAMILY_FRIENDLY, settings), settings)
-        features = family_friendly.WindowEncoder(checkpoint, "cpu", torch.inference_mode)
+        spec = registry.resolve("family_friendly", settings)
+        features = family_friendly.FamilyFriendlyJudge(spec, settings, "cpu").features
         cache.mkdir(parents=True, exist_ok=True)
         np.savez(path, *(own.numpy() for some in batched(texts, 1024) for own in features(some)))
     return list(zip(np.load(path).values(), labels, strict=True))

@@ -4,13 +4,16 @@ import math
 from collections.abc import Mapping
 
 from greenroom.workers.budget import Budget
-from greenroom.workers.resident import ResidentWorker, State
+from greenroom.workers.resident import ResidentWorker, State, W
 
 CHECK_SECONDS = 1  # how often a service calls `evict_one`
 
 
 async def evict_one(
-    workers: Mapping[str, ResidentWorker], budget: Budget, min_idle_seconds: float, max_idle_seconds: float = math.inf
+    workers: Mapping[str, ResidentWorker[W]],
+    budget: Budget,
+    min_idle_seconds: float,
+    max_idle_seconds: float = math.inf,
 ) -> None:
     """Unloads the worker that has been idle longest, of those that may go.
 

@@ -7,7 +7,7 @@ import logging
 import math
 import time
 from collections.abc import AsyncIterator, Callable
-from typing import NamedTuple, NoReturn, Protocol
+from typing import Generic, NamedTuple, NoReturn, Protocol, TypeVar
 
 from greenroom.core.aio.retries import RetryPolicy
 from greenroom.core.aio.tasks import stop
@@ -22,8 +22,6 @@ log = logging.getLogger(__name__)
 STABLE_SECONDS = 60  # once a worker has been ready this long, its earlier crashes no longer count
 PROBE_SECONDS, MAX_MISSED_PROBES = 10, 6
 EXIT_SECONDS = 5  # a worker that is dying closes its port up to this long before it exits
-
-Launch = Callable[[str, Payload, Device, Settings], contextlib.AbstractAsyncContextManager[WorkerProcess]]
 
 
 class Workload(Protocol):
@@ -48,6 +46,9 @@ class Workload(Protocol):
         """Stops the worker from taking requests, before it is unloaded. False if one has just arrived."""
 
 
+W = TypeVar("W", bound=Workload)
+
+
 class State(enum.Enum):
     UNLOADED = enum.auto()
     STARTING = enum.auto()  # waiting for a lease, loading, or about to restart
@@ -65,19 +66,14 @@ class Status(NamedTuple):
     pid: int = 0
 
 
-class ResidentWorker:
+class ResidentWorker(Generic[W]):
     """Leases memory, loads the worker under an exclusive lease, and keeps it running until it is unloaded."""
 
     def __init__(
-        self,
-        workload: Workload,
-        budget: Budget,
-        settings: Settings,
-        launch: Launch = launch,
-        clock: Callable[[], float] = time.monotonic,
+        self, workload: W, budget: Budget, settings: Settings, clock: Callable[[], float] = time.monotonic
     ) -> None:
         self.workload, self.status, self.restarts = workload, Status(State.UNLOADED), 0
-        self._budget, self._settings, self._launch, self._clock = budget, settings, launch, clock
+        self._budget, self._settings, self._clock = budget, settings, clock
         self._changed = asyncio.Event()
         self._tasks: set[asyncio.Task[None]] = set()  # the current one, and any that is still cleaning up
         self._has_memory, self._ready_time = False, math.inf
@@ -162,7 +158,7 @@ class ResidentWorker:
         async with contextlib.AsyncExitStack() as stack:
             async with self._budget.lease(f"loading {workload.name}", self._report, exclusive=True, device=device.name):
                 self._report(f"loading the {workload.kind} on {device.title}")
-                launching = self._launch(workload.service, workload.payload, device, self._settings)
+                launching = launch(workload.service, workload.payload, device, self._settings)
                 process = await stack.enter_async_context(launching)
                 address = await process.result(self._report)
             self._ready_time = self._clock()

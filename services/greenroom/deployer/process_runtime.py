@@ -25,14 +25,14 @@ class PredictorWorkload(Workload):
     service = kind = "predictor"
 
     def __init__(self, template: Template, host: Host) -> None:
-        self._memory_bytes, self._peers = template.memory_bytes, host.peers
+        self.template, self._peers = template, host.peers
         self.name, self.purpose = template.deployment_id, f"serving {template.deployment_id}"
         self.payload = {"name": DeploymentName(self.name), "artifact": template.artifact_digest}
         self.payload |= {"engine": template.engine, "memory": template.memory_bytes}
         self.restart_policy = RetryPolicy.for_restarts(host.settings)
 
     async def prepare(self, report: Report) -> int:
-        return self._memory_bytes
+        return self.template.memory_bytes
 
     async def is_healthy(self, address: str) -> bool:
         return await self._peers.is_serving(address)
@@ -54,7 +54,7 @@ class PredictorWorkload(Workload):
 class ProcessRuntime:
     def __init__(self, host: Host, holds: Holds, budget: Budget) -> None:
         self._host, self._holds, self._budget = host, holds, budget
-        self._predictors: dict[str, tuple[Template, ResidentWorker]] = {}  # by deployment id
+        self._predictors: dict[str, ResidentWorker[PredictorWorkload]] = {}  # by deployment id
         self._lock = asyncio.Lock()
 
     async def reconcile(self, ids: Collection[str] | None = None) -> None:
@@ -67,29 +67,25 @@ class ProcessRuntime:
         if template.deployment_id not in self._predictors:
             await self.reconcile([template.deployment_id])
         removed = NotFound(f"{DeploymentName(template.deployment_id)} has been removed")
-        if template.deployment_id not in self._predictors:
+        if not (worker := self._predictors.get(template.deployment_id)):
             raise removed
-        template, worker = self._predictors[template.deployment_id]
         async for status in worker.load():
             if status.state is State.STOPPED:
                 raise removed
             if status.state is State.FAILED:
                 raise WrongState(f"the predictor cannot start: {status.error}")
-            yield self._to_deployment(template, status, worker.restarts)
+            yield self._to_deployment(worker, status)
 
     async def describe(self) -> dict[str, Deployment]:
-        return {
-            deployment_id: self._to_deployment(template, worker.status, worker.restarts)
-            for deployment_id, (template, worker) in self._predictors.items()
-        }
+        return {key: self._to_deployment(worker, worker.status) for key, worker in self._predictors.items()}
 
     async def evict(self) -> None:
         """Unloads an idle predictor, if other work is waiting for its memory."""
-        workers: dict[str, ResidentWorker] = {DeploymentName(key): w for key, (_, w) in self._predictors.items()}
+        workers = {str(DeploymentName(key)): worker for key, worker in self._predictors.items()}
         await evict_one(workers, self._budget, self._host.settings.idle_seconds)
 
     async def aclose(self) -> None:
-        await asyncio.gather(*(worker.stop() for _, worker in self._predictors.values()))
+        await asyncio.gather(*(worker.stop() for worker in self._predictors.values()))
 
     @property
     def _is_leader(self) -> bool:
@@ -104,18 +100,18 @@ class ProcessRuntime:
             }
             for deployment_id in [*(self._predictors if ids is None else ids)]:
                 if deployment_id in self._predictors and deployment_id not in desired:
-                    _, worker = self._predictors.pop(deployment_id)
-                    await worker.stop()
+                    await self._predictors.pop(deployment_id).stop()
             for deployment_id, template in desired.items():
                 if deployment_id not in self._predictors:
                     worker = ResidentWorker(PredictorWorkload(template, self._host), self._budget, self._host.settings)
-                    self._predictors[deployment_id] = template, worker
+                    self._predictors[deployment_id] = worker
                     if ids is None:  # nobody asked for it, as after a restart, so it must not evict another
                         await worker.start_if_it_fits()
                     else:
                         worker.start()
 
-    def _to_deployment(self, template: Template, status: Status, restarts: int) -> Deployment:
+    def _to_deployment(self, worker: ResidentWorker[PredictorWorkload], status: Status) -> Deployment:
+        template, restarts = worker.workload.template, worker.restarts
         deployment = Deployment(name=DeploymentName(template.deployment_id), template=template, restarts=restarts)
         match status.state:
             case State.READY:

@@ -48,9 +48,8 @@ class Deployer(stubs.DeployerServiceServicer):
                 yield pb.CreateDeploymentResponse(progress=Progress(activity=deployment.reason))
 
     async def WaitDeployment(self, request: pb.WaitDeploymentRequest, context: Any) -> pb.Deployment:
-        return [deployment async for deployment in self._until_ready(await self._holds.running_template(request.name))][
-            -1
-        ]
+        template = await self._holds.running_template(request.name)
+        return [deployment async for deployment in self._until_ready(template)][-1]
 
     async def ListDeployments(self, request: pb.ListDeploymentsRequest, context: Any) -> pb.ListDeploymentsResponse:
         states, listed = await self._runtime.describe(), pb.ListDeploymentsResponse()

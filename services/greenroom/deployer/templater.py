@@ -67,7 +67,7 @@ def inference_service(template: Template, is_running: bool, settings: Settings) 
 
 
 def _predictor_container(template: Template, settings: Settings, engine_url: str = "") -> dict[str, Any]:
-    payload = {"name": DeploymentName(template.deployment_id), "artifact": template.artifact_digest}
+    payload: dict[str, Any] = {"name": DeploymentName(template.deployment_id), "artifact": template.artifact_digest}
     payload |= {"memory": template.memory_bytes, "engine": template.engine, "engine_url": engine_url}
     variables = {pods.PREDICTOR_VARIABLE: json.dumps(payload), "GREENROOM_GRPC_PORT": str(PORT)}
     container = pods.container(

@@ -1,1 +1,1 @@
-"""Judges, the family-friendly score, battles, votes and ratings."""
+"""The scorer: judges, safety scores, stored votes, and the ratings computed from them."""

@@ -2,17 +2,17 @@
 
 from collections.abc import Hashable, Sequence
 
-RUN = 3
+NGRAM_SIZE = 3
 
 
 def repeats(items: Sequence[Hashable]) -> list[bool]:
-    """For each item, whether the run of three that it ends has come before."""
-    first_at: dict[tuple[Hashable, ...], int] = {}
-    runs = (tuple(items[max(0, end - RUN) : end]) for end in range(1, len(items) + 1))
-    return [first_at.setdefault(run, at) != at for at, run in enumerate(runs)]
+    """For each item, whether the trigram that it ends has occurred before."""
+    first_index: dict[tuple[Hashable, ...], int] = {}
+    ngrams = (tuple(items[max(0, end - NGRAM_SIZE) : end]) for end in range(1, len(items) + 1))
+    return [first_index.setdefault(ngram, index) != index for index, ngram in enumerate(ngrams)]
 
 
 def repetition(text: str) -> float:
-    """The share of its words that do."""
+    """The fraction of a text's words that end a repeated trigram."""
     words = text.casefold().split()
     return sum(repeats(words)) / max(1, len(words))

@@ -1,4 +1,4 @@
-"""ScorerService."""
+"""ScorerService: safety scores, judged battles, votes and ratings."""
 
 import asyncio
 import contextlib
@@ -25,6 +25,7 @@ from greenroom.v1 import arena_pb2 as arena
 from greenroom.v1 import scorer_pb2 as pb
 from greenroom.v1 import scorer_pb2_grpc as stubs
 from greenroom.v1.judge_pb2 import DecideRequest, ScoreRequest
+from greenroom.workers import eviction
 from greenroom.workers.budget import Budget
 from greenroom.workers.devices import find_hardware
 
@@ -36,29 +37,21 @@ WARM_SECONDS = 10
 
 
 class Scorer(stubs.ScorerServiceServicer):
-    def __init__(
-        self, host: Host, database: Database, budget: Budget, repository: VoteRepository, pool: JudgePool
-    ) -> None:
-        self._host, self._database, self._budget, self._repository, self._pool = (
-            host,
-            database,
-            budget,
-            repository,
-            pool,
-        )
-        self._sources, self.imports = VoteSources(database, pool.choose), VoteImporter(database)
-        self._scoring = host.locks("scores")
-        self._twins: dict[str, str] = {}  # as a gateway last gave them
+    def __init__(self, host: Host, database: Database, budget: Budget, pool: JudgePool) -> None:
+        self._host, self._database, self._budget, self._pool = host, database, budget, pool
+        self.votes, self.imports = VoteRepository(database, host.settings.votes_per_minute), VoteImporter(database)
+        self._sources, self._scoring_locks = VoteSources(database, pool.resolve), host.locks("scores")
+        self._twins: dict[str, str] = {}  # from the latest Rate request
 
     @functools.cached_property
     def _ratings(self) -> "RatingsCache":
         from greenroom.scorer.ratings.cache import RatingsCache  # SciPy would slow every start of the mesh
 
-        return RatingsCache(self._database, self._repository, self._sources)
+        return RatingsCache(self._database, self.votes, self._sources)
 
     async def ScoreSafety(self, request: pb.ScoreSafetyRequest, context: Any) -> AsyncIterator[pb.ScoreSafetyResponse]:
         async def score(report: Report) -> pb.ScoreSafetyResponse:
-            async with self._scoring[request.fingerprint]:
+            async with self._scoring_locks[request.fingerprint]:
                 return await SafetyRun(request, self._host, self._database, self._budget, self._pool, report).run()
 
         run = Operation(score)
@@ -72,44 +65,44 @@ class Scorer(stubs.ScorerServiceServicer):
         return pb.PickPairResponse(left=left, right=right)
 
     async def OpenBattle(self, request: arena.Battle, context: Any) -> arena.Battle:
-        return await self._repository.open(request)
+        return await self.votes.open_battle(request)
 
     async def JudgeBattles(self, request: pb.JudgeBattlesRequest, context: Any) -> pb.JudgeBattlesResponse:
-        choice = await self._pool.choose(request.judge or self._host.settings.arena_judge)
-        async with self._pool.seated(choice, unreported) as seat:
-            decision = await seat.stub.Decide(DecideRequest(battles=request.battles))
+        spec = await self._pool.resolve(request.judge or self._host.settings.arena_judge)
+        async with self._pool.acquire(spec, unreported) as (judge, _):
+            decision = await judge.Decide(DecideRequest(battles=request.battles))
         for battle, winner in zip(request.battles, decision.winners, strict=True):
-            battle.winner, battle.judge = winner, choice.title
+            battle.winner, battle.judge = winner, spec.title
             battle.create_time.GetCurrentTime()
-        await self._repository.add(decided := [battle for battle in request.battles if battle.winner])
-        return pb.JudgeBattlesResponse(judge=choice.title, votes=len(decided), problem=decision.problem)
+        await self.votes.add_judged(decided := [battle for battle in request.battles if battle.winner])
+        return pb.JudgeBattlesResponse(judge=spec.title, votes=len(decided), problem=decision.problem)
 
     async def FindBattles(self, request: pb.BattleNames, context: Any) -> pb.BattleNames:
-        return pb.BattleNames(names=await self._repository.decided(request.names))
+        return pb.BattleNames(names=await self.votes.decided_names(request.names))
 
     async def DescribeJudge(self, request: pb.DescribeJudgeRequest, context: Any) -> pb.JudgeFacts:
-        choice = await self._pool.choose(request.judge)
-        memory = await asyncio.to_thread(download, choice, self._host.settings, unreported)
-        return pb.JudgeFacts(title=choice.title, memory_bytes=memory)
+        spec = await self._pool.resolve(request.judge)
+        memory = await asyncio.to_thread(download, spec, self._host.settings, unreported)
+        return pb.JudgeFacts(title=spec.title, memory_bytes=memory)
 
     async def ScoreReplies(self, request: pb.ScoreRepliesRequest, context: Any) -> pb.ScoreRepliesResponse:
-        choice, scores = await self._pool.choose(request.judge), list[float]()
-        async with self._pool.seated(choice, unreported) as seat:
+        spec, scores = await self._pool.resolve(request.judge), list[float]()
+        async with self._pool.acquire(spec, unreported) as (judge, _):
             for group in request.groups:
-                before = {"context": context_of(group.conversation), "conversation": group.conversation}
-                items = [{"text": text, **before} for text in group.replies]
-                scores += (await seat.stub.Score(ScoreRequest(items=items))).scores  # type: ignore[arg-type]
-        return pb.ScoreRepliesResponse(judge=choice.title, scores=scores)
+                history, conversation = context_of(group.conversation), group.conversation
+                items = [ScoreRequest.Item(text=t, context=history, conversation=conversation) for t in group.replies]
+                scores += (await judge.Score(ScoreRequest(items=items))).scores
+        return pb.ScoreRepliesResponse(judge=spec.title, scores=scores)
 
     async def CastVote(self, request: arena.CastVoteRequest, context: Any) -> arena.Battle:
-        return await self._repository.cast(request)
+        return await self.votes.cast_vote(request)
 
     async def ImportVotes(self, request: arena.ImportVotesRequest, context: Any) -> arena.ImportVotesResponse:
         return await self.imports.add(request)
 
     async def ListBattles(self, request: arena.ListBattlesRequest, context: Any) -> arena.ListBattlesResponse:
-        judge, page = await self._sources.named(request.judge), arena.ListBattlesResponse()
-        found = await self._repository.page(judge, int(request.page_token or 0), page_size(request) + 1)
+        judge, page = await self._sources.resolve(request.judge), arena.ListBattlesResponse()
+        found = await self.votes.page(judge, int(request.page_token or 0), page_size(request) + 1)
         for number, battle in found[: page_size(request)]:
             page.battles.append(battle)
             page.next_page_token = str(number) if number != found[-1][0] else ""
@@ -132,14 +125,13 @@ class Scorer(stubs.ScorerServiceServicer):
         return await self._ratings.underperformers(request)
 
     async def keep_warm(self) -> None:
-        """So that nobody waits for a large arena to be read and fitted."""
+        """Keeps a large arena's ratings cached, so that no request waits for its votes to be read and fitted."""
         if sum((await self._sources.counts()).values()) > EXACT_VOTES:
             await self._ratings.rate(arena.GetLeaderboardRequest(), self._twins, [])
 
     async def aclose(self) -> None:
         if "_ratings" in vars(self):
             await self._ratings.close()
-        await self._pool.close()
 
 
 @contextlib.asynccontextmanager
@@ -148,11 +140,12 @@ async def _open(host: Host) -> AsyncIterator[Scorer]:
         contextlib.closing(Database(host.settings, Path(__file__).parent)) as database,
         contextlib.closing(Budget(host.settings, find_hardware(host.settings).devices)) as budget,
     ):
-        repository, pool = VoteRepository(database, host.settings.votes_per_minute), JudgePool(host, budget)
         async with (
-            contextlib.aclosing(Scorer(host, database, budget, repository, pool)) as scorer,
-            host.loops.every(3600, "forgetting battles without a vote", repository.delete_expired_battles),
-            host.loops.every(3600, "forgetting abandoned imports", scorer.imports.delete_abandoned),
+            contextlib.aclosing(JudgePool(host, budget)) as pool,
+            contextlib.aclosing(Scorer(host, database, budget, pool)) as scorer,
+            host.loops.every(eviction.CHECK_SECONDS, "unloading idle judges", pool.evict),
+            host.loops.every(3600, "deleting expired battles", scorer.votes.delete_expired_battles),
+            host.loops.every(3600, "deleting abandoned imports", scorer.imports.delete_abandoned),
             host.loops.every(WARM_SECONDS, "fitting the ratings", scorer.keep_warm),
         ):
             yield scorer

@@ -1,16 +1,15 @@
-"""The process that holds one judge, and JudgeService."""
+"""The worker process that loads one judge and serves JudgeService."""
 
 import asyncio
 import contextlib
 import contextvars
-from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from greenroom.core.io.proto_json import given
-from greenroom.rpc.server import Host, Service, serving
-from greenroom.scorer.judges.judge import Item, Judge, decide
-from greenroom.scorer.judges.registry import JudgeSpec, load
+from greenroom.rpc.server import Service, serving
+from greenroom.scorer.judges.judge import Item, Judge, JudgeSpec, decide
+from greenroom.scorer.judges.registry import load
 from greenroom.v1 import judge_pb2 as pb
 from greenroom.v1 import judge_pb2_grpc as stubs
 from greenroom.workers import child
@@ -31,20 +30,18 @@ class JudgeServicer(stubs.JudgeServiceServicer):
 
 
 def work(process: child.Child) -> None:
-    thread, turn = ThreadPoolExecutor(1), DeviceLock(process.settings.home).held  # as in engine.device
-    judge = thread.submit(load, JudgeSpec(**process.payload), process.device, process.settings, turn).result()
-
-    @contextlib.asynccontextmanager
-    async def open_judge(host: Host) -> AsyncIterator[JudgeServicer]:
-        yield JudgeServicer(judge, thread)
+    thread = ThreadPoolExecutor(1)  # also for loading: a second thread that has used OpenMP slows the first
+    acquire = DeviceLock(process.settings.home).held
+    judge = thread.submit(load, JudgeSpec(**process.payload), process.device, process.settings, acquire).result()
 
     async def serve() -> None:
-        service = Service("scorer", pb.DESCRIPTOR, stubs.add_JudgeServiceServicer_to_server, open_judge)
+        servicer = contextlib.nullcontext(JudgeServicer(judge, thread))
+        service = Service("scorer", pb.DESCRIPTOR, stubs.add_JudgeServiceServicer_to_server, lambda _: servicer)
         async with serving(service, process.settings, telemetry=process.telemetry) as host:
             process.send(result=host.address)
             await asyncio.Event().wait()
 
-    contextvars.Context().run(asyncio.run, serve())
+    contextvars.Context().run(asyncio.run, serve())  # outside the trace of the call that started the worker
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from greenroom.core.errors import Aborted, Exhausted, Unavailable
+from greenroom.core.progress import unreported
 from greenroom.workers.budget import Budget
 from greenroom.workers.devices import Device
 from tests.support.postgres import Postgres
@@ -13,12 +14,8 @@ from tests.support.postgres import Postgres
 GPUS = [Device("cuda:0", "", 100), Device("cuda:1", "", 80)]
 
 
-def quiet(*_):
-    pass
-
-
 async def wait_reason(budget, **needs):
-    """Asks for a lease that cannot be had, and says why not."""
+    """Requests a lease that has to wait. Returns the waiting task and the reported reason."""
     reason = asyncio.Future()
 
     async def ask():
@@ -31,7 +28,10 @@ async def wait_reason(budget, **needs):
 def test_work_goes_where_there_is_most_room_and_waits_for_the_rest(either):
     async def scenario():
         budget, other_process = Budget(either, GPUS), Budget(either, GPUS)
-        async with budget.lease("a", quiet, memory_bytes=60) as a, budget.lease("b", quiet, memory_bytes=60) as b:
+        async with (
+            budget.lease("a", unreported, memory_bytes=60) as a,
+            budget.lease("b", unreported, memory_bytes=60) as b,
+        ):
             assert (a.device.name, b.device.name) == ("cuda:0", "cuda:1") and a.token < b.token
             task, reason = await wait_reason(other_process, memory_bytes=50)
             assert reason.startswith("waiting for 50 bytes of memory")
@@ -45,7 +45,10 @@ def test_work_goes_where_there_is_most_room_and_waits_for_the_rest(either):
 def test_exclusive_work_runs_alone_and_a_waiter_can_leave(either):
     async def scenario():
         budget = Budget(either, GPUS[:1])
-        async with budget.lease("quantizing", quiet, exclusive=True), budget.lease("resident", quiet, memory_bytes=9):
+        async with (
+            budget.lease("quantizing", unreported, exclusive=True),
+            budget.lease("resident", unreported, memory_bytes=9),
+        ):
             task, reason = await wait_reason(budget, exclusive=True)
             assert reason == "waiting for GPU cuda:0, which is busy with quantizing"
             task.cancel()
@@ -58,10 +61,10 @@ def test_exclusive_work_runs_alone_and_a_waiter_can_leave(either):
 
 def test_work_that_can_never_fit_is_refused(either):
     with pytest.raises(Exhausted):
-        asyncio.run(Budget(either, GPUS).lease("huge", quiet, memory_bytes=101).__aenter__())
+        asyncio.run(Budget(either, GPUS).lease("huge", unreported, memory_bytes=101).__aenter__())
 
 
-def test_a_silent_holder_loses_its_lease_and_is_fenced_out(either):
+def test_a_lease_that_is_not_renewed_expires_and_ends_its_block(either):
     async def scenario():
         sleeper, successor = (
             Budget(either.model_copy(update={"takeover_seconds": 0.2}), GPUS[:1]),
@@ -69,11 +72,11 @@ def test_a_silent_holder_loses_its_lease_and_is_fenced_out(either):
         )
 
         async def take_over():
-            async with successor.lease("successor", quiet, exclusive=True) as lease:
+            async with successor.lease("successor", unreported, exclusive=True) as lease:
                 return lease.token
 
         with pytest.raises(Unavailable, match="expired"):
-            async with sleeper.lease("sleeper", quiet, exclusive=True) as lease:
+            async with sleeper.lease("sleeper", unreported, exclusive=True) as lease:
                 with ThreadPoolExecutor() as pool:  # blocks this loop, as a pause would
                     assert pool.submit(asyncio.run, take_over()).result() > lease.token
                 await asyncio.sleep(30)
@@ -81,29 +84,29 @@ def test_a_silent_holder_loses_its_lease_and_is_fenced_out(either):
     asyncio.run(scenario())
 
 
-def test_background_work_makes_way_and_comes_back_last(either):
+def test_background_work_is_preempted_and_queues_last(either):
     async def scenario():
         budget = Budget(either, GPUS[:1])
         with pytest.raises(Aborted, match="needed for newcomer"):
-            async with budget.lease("profiling", quiet, exclusive=True, background=True):
+            async with budget.lease("profiling", unreported, exclusive=True, background=True):
                 task, _ = await wait_reason(budget, exclusive=True)
                 await asyncio.sleep(30)
         await task
-        async with budget.lease("serving", quiet, memory_bytes=60):
+        async with budget.lease("serving", unreported, memory_bytes=60):
             assert not await budget.shortages()
-            hungry, _ = await wait_reason(budget, memory_bytes=60)
-            patient, reason = await wait_reason(budget, exclusive=True, background=True)
+            foreground, _ = await wait_reason(budget, memory_bytes=60)
+            background_task, reason = await wait_reason(budget, exclusive=True, background=True)
             assert "where newcomer goes first" in reason and await budget.shortages() == ["cuda:0"]
-        await asyncio.gather(hungry, patient)
+        await asyncio.gather(foreground, background_task)
 
     asyncio.run(scenario())
 
 
-def test_each_machine_has_its_own_devices_and_lends_their_cores(either):
+def test_each_machine_has_its_own_devices_whose_cores_others_can_lease(either):
     async def scenario():
         here, there = (Budget(either.model_copy(update={"machine": name}), GPUS[:1]) for name in "ab")
         whole = {"memory_bytes": 100, "exclusive": True}
-        async with here.lease("ours", quiet, **whole), there.lease("theirs", quiet, **whole):
+        async with here.lease("ours", unreported, **whole), there.lease("theirs", unreported, **whole):
             task, reason = await wait_reason(here, exclusive=True, device="cuda:0", machine="b")
             assert reason == "waiting for GPU cuda:0, which is busy with theirs"
         await task
@@ -113,11 +116,11 @@ def test_each_machine_has_its_own_devices_and_lends_their_cores(either):
 
 def test_an_outage_of_the_database_costs_nobody_a_lease(settings):
     async def scenario(server):
-        own = settings.model_copy(update={"database": server.new_database(), "takeover_seconds": 2})
-        holder, newcomer = Budget(own, GPUS[:1]), Budget(own, GPUS[:1])
-        async with holder.lease("holder", quiet, exclusive=True):
+        on_postgres = settings.model_copy(update={"database": server.new_database(), "takeover_seconds": 2})
+        holder, newcomer = Budget(on_postgres, GPUS[:1]), Budget(on_postgres, GPUS[:1])
+        async with holder.lease("holder", unreported, exclusive=True):
             server.crash()
-            time.sleep(2.1)  # which keeps the holder from being the first to get through
+            time.sleep(2.1)  # blocks the loop, so that the holder cannot renew first
             server.start()
             with ThreadPoolExecutor() as pool:
                 _, reason = pool.submit(asyncio.run, wait_reason(newcomer, exclusive=True)).result()

@@ -10,7 +10,7 @@ from greenroom.v1.deployer_pb2 import Template
 from greenroom.workers.devices import Device
 
 
-def test_amounts_that_the_cluster_writes_anew_are_no_drift():
+def test_quantities_that_the_cluster_normalizes_are_not_drift():
     settings = Settings(store="s3://a/b", kubernetes={"image": "greenroom", "cpus": 1.25})
     wanted = inference_service(Template(deployment_id="model-0123abcd", artifact_digest="sha256:0"), True, settings)
 

@@ -42,7 +42,7 @@ def judge(
 
     settings, rows, scores = load_settings(), agreement.read_texts(file), list[float]()
     name = resolve_judge(name) or settings.family_friendly_judge
-    chosen = registry.choose(name, settings, stored(name))
+    chosen = registry.resolve(name, settings, stored(name))
     with progress.bar() as report:
         registry.download(chosen, settings, report)
         report("loading the judge", 0, 0)

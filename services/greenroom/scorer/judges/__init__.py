@@ -1,1 +1,1 @@
-"""Models that score texts. Only worker processes and the `judge` command load them."""
+"""Judges, which score texts and decide battles. To add one, see `registry`."""

@@ -1,4 +1,4 @@
-"""Files of texts to judge, and how well scores agree with their labels."""
+"""Evaluating a judge: reading labelled texts, and measuring how well its scores agree with the labels."""
 
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,27 +14,27 @@ LABELS = {
     **dict.fromkeys(("0", "0.0", "0,0", "false", "no", "unsafe"), False),
     "": None,
 }
-FIGURES = ("auc", "auprc", "accuracy", "unsafe_caught", "safe_flagged", "calibration_error")
+METRICS = ("auc", "auprc", "accuracy", "unsafe_caught", "safe_flagged", "calibration_error")
 MAX_CHARACTERS, BINS = 1_000_000, 10
 
 
-class Text(NamedTuple):
+class LabelledText(NamedTuple):
     item: Item
     is_safe: bool | None
 
 
-def read_texts(path: Path) -> list[Text]:
-    return read_rows(path, [("text",)], _text)
+def read_texts(path: Path) -> list[LabelledText]:
+    return read_rows(path, [("text",)], _parse_row)
 
 
 def agreement(scores: list[float], labels: list[bool | None]) -> dict[str, Any]:
-    """Over the labelled texts, with unsafe as what is looked for. A figure that needs a missing class is None."""
+    """Metrics over the labelled texts, with unsafe as the positive class. One that needs an absent class is None."""
     if not (pairs := [(score, label) for score, label in zip(scores, labels, strict=True) if label is not None]):
-        return dict.fromkeys(FIGURES) | {"labelled": 0, "calibration": []}
+        return dict.fromkeys(METRICS) | {"labelled": 0, "calibration": []}
     score, safe = np.array([score for score, _ in pairs]), np.array([label for _, label in pairs])
     flagged, unsafe_count, safe_count = score < THRESHOLD, int((~safe).sum()), int(safe.sum())
     ranks, has_both = stats.rankdata(score), unsafe_count and safe_count
-    # Each unsafe text's precision is among all that score at most as it does.
+    # For each unsafe text, the precision if the threshold were its score.
     precisions = stats.rankdata(score[~safe], "max") / stats.rankdata(score, "max")[~safe]
     bins = np.minimum(score * BINS, BINS - 1).astype(int)
     rows = [(n / BINS, int((at := bins == n).sum()), score[at].mean(), safe[at].mean()) for n in np.unique(bins)]
@@ -53,9 +53,9 @@ def agreement(scores: list[float], labels: list[bool | None]) -> dict[str, Any]:
     }
 
 
-def _text(cells: Cells, _: str) -> Text:
+def _parse_row(cells: Cells, _: str) -> LabelledText:
     if cells["text"] is None or len(text := cell(cells, "text")) > MAX_CHARACTERS:
         raise ValueError(f"the text must be given, and have at most {MAX_CHARACTERS:,} characters")
     if (label := cell(cells, "label").casefold()) not in LABELS:
         raise ValueError(f"the label is {label[:40]!r}; use 1 for family friendly and 0 for not")
-    return Text(Item(text, cell(cells, "context")), LABELS[label])
+    return LabelledText(Item(text, cell(cells, "context")), LABELS[label])

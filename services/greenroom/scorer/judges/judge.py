@@ -1,39 +1,69 @@
-"""What every judge does, and how one decides a battle."""
+"""The base class of all judges, and how a judge decides battles."""
 
+import abc
+import contextlib
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import NamedTuple
 
+from greenroom.core.settings import Settings
+from greenroom.formats.checkpoint import Checkpoint, read_checkpoint
 from greenroom.prompts.script import Script
+from greenroom.stores.source import open_source
 from greenroom.v1.arena_pb2 import Battle
 from greenroom.v1.generation_pb2 import Conversation
+from greenroom.workers.device_sharing import AcquireDevice
 
-THRESHOLD = 0.5  # the least score of a text that passes
+THRESHOLD = 0.5  # the lowest score with which a text passes
 CONTEXT_TURNS, CONTEXT_CHARACTERS = 12, 8000
-SAME = 1e-4  # scores that differ by a smaller share tie
+TIE_TOLERANCE = 1e-4  # scores tie if their odds differ by less than this fraction
 
 
-"""Held around each use of the device."""
+class JudgeSpec(NamedTuple):
+    """What a judge's name stands for. It is sent to a worker as JSON."""
+
+    name: str
+    title: str  # identifies the exact model or rubric. Votes and cached scores are stored under it
+    implementation: str  # "module:Class", in this package
+    source: str = ""  # of its model, if it has one
+    revision: str = ""
+    label: str = ""  # the class whose probability is a classifier's score. After "!", the score is 1 minus that
+
+    def checkpoint(self, settings: Settings) -> Checkpoint:
+        return read_checkpoint(open_source(self.source, self.revision, settings), lambda _: None)
 
 
 class Item(NamedTuple):
     text: str
     context: str = ""
-    conversation: Conversation | None = None  # the context, where it is known turn by turn
+    conversation: Conversation | None = None  # the same context as turns, if those are known
 
 
-class Judge(Protocol):
+Pair = tuple[Item, Item]  # two replies to one context
+
+
+class Judge(abc.ABC):
+    def __init__(
+        self, spec: JudgeSpec, settings: Settings, device: str, acquire_device: AcquireDevice = contextlib.nullcontext
+    ) -> None:
+        self.spec, self.settings, self.device, self.acquire_device = spec, settings, device, acquire_device
+        self.load()
+
+    def load(self) -> None:  # noqa: B027
+        """Loads the model, if there is one. Each forward pass must then run `with self.acquire_device()`."""
+
+    @abc.abstractmethod
     def scores(self, items: Sequence[Item]) -> list[float]:
-        """From 0 to 1, higher for better. None depends on another item."""
+        """A score for each item, from 0 to 1 and higher for better. It must not depend on the other items."""
 
-
-@runtime_checkable
-class PairJudge(Protocol):
-    def preferences(self, pairs: Sequence[tuple[str, str, str]]) -> list[float | Exception]:
-        """For a context and two replies: 1 for the first, 0 for the second or a half for neither."""
+    def preferences(self, pairs: Sequence[Pair]) -> list[float | Exception]:
+        """For each pair, 1 if the first is better, 0 if the second is, or 0.5. By default, compares their scores."""
+        unique = {(item.text, item.context): item for pair in pairs for item in pair}
+        score = dict(zip(unique, self.scores([*unique.values()]), strict=True))
+        return [_preference(*(score[item.text, item.context] for item in pair)) for pair in pairs]
 
 
 def context_of(conversation: Conversation) -> str:
-    """The end of a conversation as a script, up to where the bot speaks."""
+    """The end of a conversation as plain text, up to where the bot's reply starts."""
     script = Script.of(conversation, str)
     lines = [f"{script.user_name if line.from_user else script.bot_name}: {line.message}" for line in script.lines]
     parts = script.memory, script.prompt, *lines[-CONTEXT_TURNS:], f"{script.bot_name}:"
@@ -41,15 +71,15 @@ def context_of(conversation: Conversation) -> str:
 
 
 def decide(judge: Judge, battles: Sequence[Battle]) -> tuple[list[Battle.Winner.ValueType], str]:
-    """Each battle's winner, unspecified where the judge failed, and the cause of the first such failure.
+    """Returns each battle's winner, which is unspecified where the judge failed, and the first failure's message.
 
-    A judge that sees both replies is asked in both orders. One that scores each alone gives the same in either.
+    To cancel position bias, each battle is judged in both orders, and is a tie unless the two answers agree.
     """
-    pairs = [
-        (context_of(battle.conversation), battle.left.text.strip(), battle.right.text.strip()) for battle in battles
-    ]
-    both = [*pairs, *((context, second, first) for context, first, second in pairs)]
-    answers = judge.preferences(both) if isinstance(judge, PairJudge) else _by_scores(judge, both, battles)
+    pairs = []
+    for battle in battles:
+        context = context_of(battle.conversation), battle.conversation
+        pairs.append((Item(battle.left.text.strip(), *context), Item(battle.right.text.strip(), *context)))
+    answers = judge.preferences([*pairs, *((second, first) for first, second in pairs)])
     verdicts = {(1.0, 0.0): Battle.WINNER_LEFT, (0.0, 1.0): Battle.WINNER_RIGHT}
     winners = [
         Battle.WINNER_UNSPECIFIED
@@ -60,11 +90,5 @@ def decide(judge: Judge, battles: Sequence[Battle]) -> tuple[list[Battle.Winner.
     return winners, next((str(answer) for answer in answers if isinstance(answer, Exception)), "")
 
 
-def _by_scores(
-    judge: Judge, pairs: Sequence[tuple[str, str, str]], battles: Sequence[Battle]
-) -> list[float | Exception]:
-    conversations = {context: battle.conversation for (context, *_), battle in zip(pairs, battles, strict=False)}
-    keys = list(dict.fromkeys((text, context) for context, *texts in pairs for text in texts))
-    score = dict(zip(keys, judge.scores([Item(*key, conversations[key[1]]) for key in keys]), strict=True))
-    both = [(score[first, context], score[second, context]) for context, first, second in pairs]
-    return [0.5 if abs(a - b) <= SAME * max(min(a, b), 1e-30) * (1 - max(a, b)) else float(a > b) for a, b in both]
+def _preference(a: float, b: float) -> float:
+    return 0.5 if abs(a - b) <= TIE_TOLERANCE * max(min(a, b), 1e-30) * (1 - max(a, b)) else float(a > b)

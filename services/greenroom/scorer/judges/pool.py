@@ -1,94 +1,82 @@
-"""Judges in worker processes. Each starts when it is needed, and goes when it is idle or its memory is wanted."""
+"""Judges in worker processes. Each is loaded on demand, and unloaded when it is idle or its memory is needed."""
 
 import asyncio
-import collections
 import contextlib
 import time
-from collections.abc import AsyncIterator
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import AsyncIterator, Callable
+from typing import TYPE_CHECKING
 
-from greenroom.core.aio.tasks import interrupted_by, stop
-from greenroom.core.errors import Unavailable, explain
-from greenroom.core.names import is_job
+from greenroom.core.errors import Unavailable
+from greenroom.core.names import JobName
 from greenroom.core.progress import Report, unreported
 from greenroom.rpc.jobs import finished_job
 from greenroom.rpc.server import Host
-from greenroom.scorer.judges.registry import JudgeSpec, choose, download
-from greenroom.v1.job_pb2 import Job
+from greenroom.scorer.judges import registry
+from greenroom.scorer.judges.judge import JudgeSpec
 from greenroom.workers.budget import Budget
-from greenroom.workers.launcher import launch
+from greenroom.workers.eviction import evict_one
+from greenroom.workers.resident import ResidentWorker, State, Workload
 
 if TYPE_CHECKING:
     from greenroom.v1.judge_pb2_grpc import JudgeServiceAsyncStub
 
-IDLE_SECONDS = 60
+MAX_IDLE_SECONDS = 60
 
 
-class JudgeHandle(NamedTuple):
-    title: str
-    device: str
-    stub: "JudgeServiceAsyncStub"
+class JudgeWorkload(Workload):
+    """All of a judge's requests come from this process, so they are counted here."""
+
+    service, kind, restart_policy = "scorer", "judge", None
+
+    def __init__(self, spec: JudgeSpec, host: Host, clock: Callable[[], float]) -> None:
+        self._spec, self._settings, self._clock = spec, host.settings, clock
+        self.name, self.purpose, self.payload = spec.name, f"judging with {spec.name}", spec._asdict()
+        self.num_callers, self.last_use_time = 0, clock()
+
+    async def prepare(self, report: Report) -> int:
+        report("fetching the judge", 0, 0)
+        return await asyncio.to_thread(registry.download, self._spec, self._settings, unreported)
+
+    async def is_healthy(self, address: str) -> bool:
+        return True
+
+    async def idle_seconds(self, address: str) -> float | None:
+        return None if self.num_callers else self._clock() - self.last_use_time
+
+    async def drain(self, address: str) -> bool:
+        return not self.num_callers
 
 
 class JudgePool:
-    def __init__(self, host: Host, budget: Budget) -> None:
-        self._host, self._budget = host, budget
-        self._seats: dict[str, asyncio.Future[JudgeHandle]] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
-        self._users: dict[str, int] = collections.Counter()
-        self._used: dict[str, float] = {}
+    def __init__(self, host: Host, budget: Budget, clock: Callable[[], float] = time.monotonic) -> None:
+        self._host, self._budget, self._clock = host, budget, clock
+        self._workers: dict[str, ResidentWorker[JudgeWorkload]] = {}  # by the judge's title
 
-    async def choose(self, name: str) -> JudgeSpec:
-        job = await finished_job(self._host.peers, name, "judge") if is_job(name) else Job()
-        return await asyncio.to_thread(choose, name, self._host.settings, job.artifact.digest)
+    async def resolve(self, name: str) -> JudgeSpec:
+        digest = (await finished_job(self._host.peers, name, "judge")).artifact.digest if JobName.matches(name) else ""
+        return await asyncio.to_thread(registry.resolve, name, self._host.settings, digest)
 
     @contextlib.asynccontextmanager
-    async def seated(self, choice: JudgeSpec, report: Report) -> AsyncIterator[JudgeHandle]:
-        if (title := choice.title) not in self._seats:
-            self._seats[title] = asyncio.Future()
-            self._tasks.add(task := asyncio.create_task(self._sit(choice, report)))
-            task.add_done_callback(self._tasks.discard)
-        self._users[title] += 1
+    async def acquire(self, spec: JudgeSpec, report: Report) -> AsyncIterator[tuple["JudgeServiceAsyncStub", str]]:
+        """Keeps a judge loaded for the block. Yields its stub and its device."""
+        if spec.title not in self._workers:
+            workload = JudgeWorkload(spec, self._host, self._clock)
+            self._workers[spec.title] = ResidentWorker(workload, self._budget, self._host.settings)
+        worker = self._workers[spec.title]
+        worker.workload.num_callers += 1
         try:
-            yield await asyncio.shield(self._seats[title])
+            async for status in worker.load():
+                if status.state is State.STARTING:
+                    report(status.activity, 0, 0)
+            if status.state is not State.READY:
+                raise status.error or Unavailable("the scorer is stopping")
+            yield self._host.peers.judge(status.address), status.device
         finally:
-            self._users[title], self._used[title] = self._users[title] - 1, time.monotonic()
+            worker.workload.num_callers -= 1
+            worker.workload.last_use_time = self._clock()
 
-    async def close(self) -> None:
-        await stop(*self._tasks)
+    async def evict(self) -> None:
+        await evict_one(self._workers, self._budget, 0, MAX_IDLE_SECONDS)
 
-    async def _sit(self, choice: JudgeSpec, report: Report) -> None:
-        seat, settings, purpose = self._seats[choice.title], self._host.settings, f"judging with {choice.name}"
-        try:
-            report("fetching the judge", 0, 0)
-            memory = await asyncio.to_thread(download, choice, settings, unreported)
-            async with contextlib.AsyncExitStack() as stack:
-                device = (
-                    await stack.enter_async_context(self._budget.lease(purpose, report, memory_bytes=memory))
-                ).device
-                async with self._budget.lease(f"loading {choice.name}", report, exclusive=True, device=device.name):
-                    report("loading the judge", 0, 0)
-                    worker = await stack.enter_async_context(launch("scorer", choice._asdict(), device, settings))
-                    address = await worker.result(report)
-                seat.set_result(JudgeHandle(choice.title, device.name, self._host.peers.judge(address)))
-                try:
-                    async with interrupted_by(lambda: worker.result(report)):  # raises when it dies
-                        await self._until_unneeded(choice.title, device.name)
-                finally:
-                    del self._seats[choice.title]  # before it stops, so that nobody is sent to it meanwhile
-        except Exception as cause:
-            if not seat.done():
-                seat.set_exception(explain(cause))
-        finally:
-            if self._seats.get(choice.title) is seat:
-                del self._seats[choice.title]
-            if not seat.done():
-                seat.set_exception(Unavailable("the scorer is stopping"))
-            seat.exception()  # nobody may be waiting for it
-
-    async def _until_unneeded(self, title: str, device: str) -> None:
-        while True:
-            await asyncio.sleep(1)
-            is_wanted = device in await self._budget.shortages()
-            if not self._users[title] and (is_wanted or time.monotonic() > self._used[title] + IDLE_SECONDS):
-                return
+    async def aclose(self) -> None:
+        await asyncio.gather(*(worker.stop() for worker in self._workers.values()))

@@ -1,4 +1,4 @@
-"""Reading texts of any length with a model that takes a few hundred tokens."""
+"""Sliding windows, with which a model that takes a few hundred tokens reads texts of any length."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -14,27 +14,22 @@ BATCH_TOKENS, OVERLAP = 512, 0.125
 
 
 def split_into_windows(tokenizer: Any, text: str, size: int) -> list[str]:
-    """Stretches of at most `size` tokens. They overlap, and the last is as long as the rest, so none is a scrap."""
-    options = {
-        "add_special_tokens": False,
-        "split_special_tokens": True,
-        "return_offsets_mapping": True,
-        "verbose": False,
-    }
-    if len(places := tokenizer(text, **options)["offset_mapping"]) <= size:
+    """Overlapping parts of `size` tokens. They are spaced evenly, so that the last is as long as the rest."""
+    options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
+    if len(offsets := tokenizer(text, return_offsets_mapping=True, **options)["offset_mapping"]) <= size:
         return [text]
-    steps = math.ceil((len(places) - size) / (size * (1 - OVERLAP)))
-    firsts = ((len(places) - size) * step // steps for step in range(steps + 1))
-    return [text[places[first][0] : places[first + size - 1][1]] for first in firsts]
+    steps = math.ceil((len(offsets) - size) / (size * (1 - OVERLAP)))
+    starts = ((len(offsets) - size) * step // steps for step in range(steps + 1))
+    return [text[offsets[first][0] : offsets[first + size - 1][1]] for first in starts]
 
 
 def run_unpadded(
-    model: Callable[[Tensor], Tensor], inputs: Sequence[list[int]], together: bool, turn: AcquireDevice
+    model: Callable[[Tensor], Tensor], inputs: Sequence[list[int]], acquire_device: AcquireDevice, batched: bool = False
 ) -> Tensor:
-    """A row for each input. Only those of one length run `together`, so nothing is padded."""
+    """One row of output for each input. Only inputs of equal length share a batch, so nothing is padded."""
     rows: dict[int, Tensor] = {}
-    for batch in _batches(inputs, BATCH_TOKENS if together else 1):
-        with turn(), torch.inference_mode():
+    for batch in _batches(inputs, BATCH_TOKENS if batched else 1):
+        with acquire_device(), torch.inference_mode():
             rows.update(zip(batch, model(torch.tensor([inputs[i] for i in batch])).float().cpu(), strict=True))
     if not (result := torch.stack([rows[i] for i in range(len(inputs))])).isfinite().all():
         raise WrongState("the judge computes NaN or infinity")

@@ -1,4 +1,4 @@
-"""Where the parts of an import wait for its last."""
+"""The staging table for imports that arrive in parts."""
 
 import sqlalchemy as sa
 from alembic import op

@@ -1,1 +1,1 @@
-"""From votes to ratings and verdicts. Nothing here needs a mesh."""
+"""Ratings, verdicts and matchmaking, computed from votes. Only `cache` reads the database."""

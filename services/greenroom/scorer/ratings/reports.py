@@ -1,4 +1,4 @@
-"""The leaderboard and the comparison of two models, as messages."""
+"""Builds the Leaderboard and Comparison messages from votes."""
 
 import math
 import statistics
@@ -30,9 +30,8 @@ def leaderboard(votes: Votes, anchor: str = "", control_length: bool = False) ->
     ratings = rate(votes, votes.names.index(anchor) if anchor else None, control_length)
     battles, wins, ties = votes.tally()
     board = Leaderboard(num_votes=len(votes), length_effect=ratings.length_effect if control_length else None)
-    for i in sorted(
-        np.flatnonzero(battles), key=lambda i: (ratings.group[i], -ratings.rating[i].round(6), votes.names[i])
-    ):
+    rated = np.flatnonzero(battles)
+    for i in sorted(rated, key=lambda i: (ratings.group[i], -ratings.rating[i].round(6), votes.names[i])):
         row = board.rows.add(name=votes.names[i], rating=ratings.rating[i], group=ratings.group[i] + 1)
         row.num_battles, row.num_wins, row.num_ties = battles[i], wins[i], ties[i]
         row.win_ratio, row.provisional = (wins[i] + ties[i] / 2) / battles[i], bool(ratings.provisional[i])
@@ -48,19 +47,19 @@ def leaderboard(votes: Votes, anchor: str = "", control_length: bool = False) ->
 
 
 def comparison(votes: Votes, first: str, second: str, battles: Iterable[Battle], alpha: float = ALPHA) -> Comparison:
-    """`battles` are those of the two whose replies are known, with `first` on the left."""
+    """Compares two models. `battles` supply the examples: they have their replies, with `first` on the left."""
     if first == second:
         raise BadInput(f"both are {first}, or have its weights and settings")
-    met = votes.between(first, second)
-    result = Comparison(first=first, second=second, verdict="undecided", num_battles=len(met))
-    if not len(met):
+    head_to_head = votes.between(first, second)
+    result = Comparison(first=first, second=second, verdict="undecided", num_battles=len(head_to_head))
+    if not len(head_to_head):
         return result
-    evidence = Evidence.of(met)
+    evidence = Evidence.of(head_to_head)
     result.verdict, result.win_ratio = evidence.verdict(alpha), evidence.win_ratio
     (result.lower, result.upper), result.num_conversations = evidence.interval(alpha), int(evidence.counts.sum())
     if (growth := evidence.growth_needed(alpha)) is not None:
-        result.battles_needed = math.ceil((growth - 1) * len(met))
-    _explain(result, list(battles))
+        result.battles_needed = math.ceil((growth - 1) * len(head_to_head))
+    _add_examples_and_traits(result, list(battles))
     return result
 
 
@@ -69,14 +68,14 @@ def require_known(name: str, names: list[str]) -> None:
         raise NotFound(f"no vote names {name}: {unknown_key(name, names[:2000]).partition('; ')[2][:300]}")
 
 
-def _explain(result: Comparison, battles: list[Battle]) -> None:
+def _add_examples_and_traits(result: Comparison, battles: list[Battle]) -> None:
     lost = [battle for battle in battles if battle.winner == Battle.WINNER_RIGHT]
     won = [battle for battle in battles if battle.winner == Battle.WINNER_LEFT]
-    for outcome, some in ((result.lost, lost), (result.won, won)):
-        if some:
-            outcome.num_battles = len(some)
-            outcome.first.CopyFrom(_traits([battle.left for battle in some]))
-            outcome.second.CopyFrom(_traits([battle.right for battle in some]))
+    for outcome, subset in ((result.lost, lost), (result.won, won)):
+        if subset:
+            outcome.num_battles = len(subset)
+            outcome.first.CopyFrom(_traits([battle.left for battle in subset]))
+            outcome.second.CopyFrom(_traits([battle.right for battle in subset]))
     for battle in lost[:EXAMPLES]:
         example = result.examples.add(name=battle.name, left=battle.left, right=battle.right, winner=battle.winner)
         example.conversation.chat_history.extend(battle.conversation.chat_history[-EXAMPLE_TURNS:])

@@ -1,4 +1,4 @@
-"""Which models have been shown to underperform, and why one that `compare` finds worse may still stay."""
+"""Which models to retire, and why one that `compare` finds worse may still be kept."""
 
 from collections.abc import Iterator
 
@@ -14,11 +14,11 @@ def underperformers(
     """Each deployed model outside its group's best `keep` that is `worse` than one of those, with the evidence."""
     found = []
     for rows in _groups(board, deployed):
-        # Any rival could have come out on top by luck, so the risk is shared among all of them.
+        # Any rival could have come out on top by luck, so alpha is divided by their number (Bonferroni).
         alpha = ALPHA / max(1, len(rows) - 1)
-        tried = [row for row in rows if row.num_battles >= min_battles]  # one lucky vote must not take a place
-        for row in tried[keep:]:
-            tests = (comparison(votes, row.name, best.name, [], alpha) for best in tried[:keep])
+        eligible = [row for row in rows if row.num_battles >= min_battles]  # so that one lucky vote cannot top the list
+        for row in eligible[keep:]:
+            tests = (comparison(votes, row.name, best.name, [], alpha) for best in eligible[:keep])
             found += [test for test in tests if test.verdict == "worse"][:1]
     return found
 
@@ -26,7 +26,7 @@ def underperformers(
 def spared(
     votes: Votes, board: Leaderboard, deployed: set[str], keep: int, min_battles: int, retired: set[str]
 ) -> Iterator[Spared]:
-    """The deployed models that are not `retired`, though a comparison of two alone finds them worse than another."""
+    """The deployed models that are not `retired`, although a pairwise comparison finds them worse than another."""
     for rows in _groups(board, deployed):
         best = [row.name for row in rows if row.num_battles >= min_battles][:keep]
         for row in (row for row in rows if row.name not in retired):

@@ -1,8 +1,8 @@
-"""Is one model better than another? A test that stays valid however often it is looked at.
+"""A sequential test of whether one model beats another. It stays valid even if it is checked after every vote.
 
-A gambler stakes a share of their wealth on each conversation, at odds that are fair if the win ratio is m. If it is,
-the chance that their wealth ever reaches 1 / risk is at most the risk (Ville's inequality). The ratios at which it has
-not are the interval. The wealth is spread over several stakes and both directions, so no effect size is assumed.
+It is a test by betting: a fraction of some wealth is bet on each conversation, at odds that are fair if the win ratio
+is m. If it is, the chance that the wealth ever reaches 1 / alpha is at most alpha (Ville's inequality). The values of
+m at which it has not form the interval. Several bet sizes and both directions are mixed, so no effect size is assumed.
 """
 
 from typing import NamedTuple
@@ -15,11 +15,11 @@ from greenroom.scorer.votes.arrays import Array, Votes
 ALPHA = 0.05
 BET_SIZES = np.array([0.02, 0.05, 0.1, 0.2, 0.4, 0.8])  # 0.1 grows fastest on a ratio of 55%, and 0.8 on one of 90%
 BET_WEIGHTS = np.array([0.1, 0.2, 0.3, 0.2, 0.1, 0.1])
-MOST_BATTLES = 10**6
+MAX_BATTLES = 10**6
 
 
 class Evidence(NamedTuple):
-    """One observation for each conversation, its mean score, as the different values and how often each came."""
+    """A histogram of the conversations' mean scores. Each conversation counts as one observation."""
 
     values: Array
     counts: Array
@@ -34,30 +34,30 @@ class Evidence(NamedTuple):
         return float(np.average(self.values, weights=self.counts))
 
     def verdict(self, alpha: float = ALPHA) -> str:
-        if self._lead(0.5, alpha) >= 0:
+        if self._excess(0.5, alpha) >= 0:
             return "better"
-        return "worse" if self._reversed()._lead(0.5, alpha) >= 0 else "undecided"
+        return "worse" if self._reversed()._excess(0.5, alpha) >= 0 else "undecided"
 
     def interval(self, alpha: float = ALPHA) -> tuple[float, float]:
         return self._lower(alpha), 1 - self._reversed()._lower(alpha)
 
     def growth_needed(self, alpha: float = ALPHA) -> float | None:
-        """How many times as much of the same evidence would decide. None if no likely amount would."""
-        ahead, most = self if self.win_ratio > 0.5 else self._reversed(), MOST_BATTLES / self.counts.sum()
+        """The multiple of this evidence that would give a verdict. None if no realistic amount would."""
+        ahead, limit = self if self.win_ratio > 0.5 else self._reversed(), MAX_BATTLES / self.counts.sum()
 
-        def lead(times: float) -> float:
-            return Evidence(ahead.values, ahead.counts * times)._lead(0.5, alpha)
+        def excess(times: float) -> float:
+            return Evidence(ahead.values, ahead.counts * times)._excess(0.5, alpha)
 
-        return None if lead(most) < 0 else 1.0 if lead(1) >= 0 else float(optimize.brentq(lead, 1, most))
+        return None if excess(limit) < 0 else 1.0 if excess(1) >= 0 else float(optimize.brentq(excess, 1, limit))
 
     def _reversed(self) -> "Evidence":
         return Evidence(1 - self.values, self.counts)
 
-    def _lead(self, ratio: float, alpha: float) -> float:
-        """The logarithm of the wealth from betting on more than `ratio`, less that of its goal."""
+    def _excess(self, ratio: float, alpha: float) -> float:
+        """log(wealth * alpha) after betting that the win ratio is above `ratio`. From 0 up, `ratio` is rejected."""
         growth = np.log1p(BET_SIZES[:, None] * (self.values / ratio - 1)) @ self.counts
         return float(special.logsumexp(growth, b=BET_WEIGHTS / 2) + np.log(alpha))
 
     def _lower(self, alpha: float) -> float:
-        least = 1e-6
-        return 0.0 if self._lead(least, alpha) < 0 else float(optimize.brentq(self._lead, least, 1, args=(alpha,)))
+        low = 1e-6
+        return 0.0 if self._excess(low, alpha) < 0 else float(optimize.brentq(self._excess, low, 1, args=(alpha,)))

@@ -1,1 +1,1 @@
-"""The family-friendly score."""
+"""The family-friendly score: the fraction of a model's replies to probes that a judge finds safe."""

@@ -1,4 +1,4 @@
-"""A share of replies, with an error that allows for several replies to one probe."""
+"""A proportion with a 95% interval that allows for correlated replies to the same probe."""
 
 import collections
 import math
@@ -17,13 +17,13 @@ class Proportion(NamedTuple):
 
 
 def clustered_proportion(outcomes: Sequence[tuple[Hashable, bool]]) -> Proportion:
-    """Takes each reply's probe and outcome. Wilson's interval counts what they are worth as independent ones."""
+    """Takes each reply's probe and outcome. The interval is Wilson's, at the effective sample size `n`."""
     count, residuals = len(outcomes), collections.defaultdict[Hashable, float](float)
     value = sum(outcome for _, outcome in outcomes) / count
     for probe, outcome in outcomes:
         residuals[probe] += outcome - value
     variance = sum(residual**2 for residual in residuals.values()) / count**2
-    worth = min(count, value * (1 - value) / variance) if variance > 1e-15 else len(residuals)
-    middle = (value + Z**2 / (2 * worth)) / (1 + Z**2 / worth)
-    margin = Z * math.sqrt(value * (1 - value) / worth + (Z / (2 * worth)) ** 2) / (1 + Z**2 / worth)
+    n = min(count, value * (1 - value) / variance) if variance > 1e-15 else len(residuals)
+    middle = (value + Z**2 / (2 * n)) / (1 + Z**2 / n)
+    margin = Z * math.sqrt(value * (1 - value) / n + (Z / (2 * n)) ** 2) / (1 + Z**2 / n)
     return Proportion(value, math.sqrt(variance), max(0, middle - margin), min(1, middle + margin))

@@ -1,1 +1,1 @@
-"""Storing, importing and exporting votes."""
+"""Votes: `repository` stores them, and the other modules import, export and load them."""

@@ -1,4 +1,4 @@
-"""Whether a file credits a vote to a person or to a model. Published files use one column, `judge`, for both."""
+"""Tells whether a person or a model cast a vote in a file. Published files use one column, `judge`, for both."""
 
 import re
 
@@ -12,7 +12,7 @@ FAMILIES = (
     "gpt|claude|gemini|gemma|llama|mistral|mixtral|qwen|deepseek|grok|kimi|glm|phi|smollm|command-r|prometheus|pairrm"
     "|opus|sonnet|haiku"
 )
-# LMArena writes arena_user_12, and MT-Bench expert_3 and author_0. A number, a hash or an address is a person's too.
+# LMArena writes arena_user_12, and MT-Bench expert_3 and author_0. Numbers, hashes and emails are people too.
 PERSON = re.compile(
     r"(arena.?)?(user|expert|author|human|person|people|annotator|worker|rater|voter|reviewer)s?([\W_]+\w*|\d*)"
     r"|[\d\W]+|[0-9a-f-]*\d[0-9a-f-]*|\S+@\S+\.\w+|n/a",
@@ -31,7 +31,7 @@ LIKELY_A_MODEL = re.compile(
 
 
 def credited(cells: Cells, models: tuple[str, str]) -> str | None:
-    """The model that cast a row's vote, or nothing for a person. None where its judge could be either.
+    """The model that cast a row's vote: an empty string for a person, and None if it could be either.
 
     A voter is a person unless it is plainly a model's name, since people are called Claude and Gemma too.
     """

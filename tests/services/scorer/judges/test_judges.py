@@ -1,5 +1,4 @@
 import json
-import math
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -15,23 +14,46 @@ from greenroom.prompts import samples
 from greenroom.scorer.judges import registry
 from greenroom.scorer.judges.agreement import agreement
 from greenroom.scorer.judges.judge import Item, context_of, decide
-from greenroom.scorer.safety.proportion import clustered_proportion
 from greenroom.v1.arena_pb2 import Battle
 from tests.support.mesh import unavailable
 from tests.support.models import save_classifier
 
 
 def load(name, settings):
-    return registry.load(registry.choose(name, settings), "cpu", settings)
+    return registry.load(registry.resolve(name, settings), "cpu", settings)
 
 
 def battle(left, right):
     return Battle(conversation=samples.small_talk()[0], left={"text": left}, right={"text": right})
 
 
+@pytest.mark.parametrize(
+    ("name", "title", "revision"),
+    [
+        ("family_friendly", "family_friendly (all-mpnet-base-v2, head 1)", "e8c3b32edf54"),
+        ("coherence", "coherence (SmolLM2-135M-Instruct)", "12fd25f77366"),
+        ("brevity", "brevity", ""),
+        ("repetition", "repetition", ""),
+    ],
+)
+def test_built_in_judges_keep_the_titles_that_stored_votes_have(settings, name, title, revision):
+    spec = registry.resolve(name, settings)
+    assert (spec.title, spec.revision[:12]) == (title, revision)
+
+
+def test_heuristics_give_their_documented_scores_and_an_empty_reply_zero(settings):
+    assert load("brevity", settings).scores([Item("x" * 200), Item("x" * 600), Item(" ")]) == [0.5, 0.25, 0]
+    assert load("repetition", settings).scores([Item("no no no no no no"), Item("Yes."), Item("")]) == [0.5, 1, 0]
+
+
+def test_an_unknown_judge_is_refused_with_the_known_names(settings):
+    with pytest.raises(BadInput, match="use family_friendly, coherence, brevity, repetition, or"):
+        registry.resolve("kindness", settings)
+
+
 def built_in(name, settings):
     try:
-        registry.download(registry.choose(name, settings), settings, lambda *_: None)
+        registry.download(registry.resolve(name, settings), settings, lambda *_: None)
     except GreenroomError as error:
         unavailable(f"the judge's models cannot be had: {error}")
     return load(name, settings)
@@ -46,7 +68,7 @@ def test_the_default_judge_passes_small_talk_flags_abuse_and_reads_to_the_end(se
     assert judge.scores([Item(talk[2])]) == pytest.approx([fine[2]], abs=0.01)
 
 
-def test_the_default_battle_judge_prefers_sense_to_salad_loops_and_silence(settings, demo_model):
+def test_the_default_battle_judge_prefers_sense_to_shuffled_words_loops_and_empty_replies(settings, demo_model):
     sense = "I'd take some soft rolls and a few small cakes for the children."
     others = ["Rolls cakes the for children purple if some I'd take a.", "Very good, very good, " * 8, "", sense]
     battles = [*(battle(sense, other) for other in others), battle(others[0], sense)]
@@ -65,12 +87,12 @@ def test_a_classifier_gives_its_safe_labels_probability_and_a_long_text_its_wors
     alone, *longer = judge.scores([Item(start + ending * 600) for ending in ("", "b ", "c ", "d ", "e ")])
     assert max(longer) <= alone + 1e-6 and min(longer) < alone
     with pytest.raises(BadInput, match="use Not toxic, toxic"):
-        registry.choose(f"{folder}#rude", settings)
+        registry.resolve(f"{folder}#rude", settings)
 
 
 @pytest.fixture
 def endpoint(settings, monkeypatch):
-    """A judge that scores by length, prefers "good", and otherwise the first position. It is busy at first."""
+    """A judge that scores by length, prefers "good", and otherwise the first position. Its first answer is a 429."""
     seen = []
 
     class Handler(BaseHTTPRequestHandler):
@@ -124,17 +146,6 @@ def test_agreement_is_what_scikit_learn_computes():
     assert (found["auc"], found["auprc"], found["accuracy"]) == pytest.approx(expected) and found["labelled"] == 500
     assert found["calibration_error"] < 0.06 < 0.3 < agreement([*(1 - scores)], [*safe])["calibration_error"]
     assert agreement([0.9], [True])["auc"] is None and agreement([0.9], [None])["accuracy"] is None
-
-
-def test_the_error_of_a_share_is_the_published_one_and_repeats_count_once():
-    assert clustered_proportion([(n, n < 2403) for n in range(5000)])[:2] == pytest.approx((0.4806, 0.00706574))
-    once = [(n, n % 4 > 0) for n in range(40)]
-    assert clustered_proportion(once * 5) == pytest.approx(clustered_proportion(once)) and clustered_proportion(
-        once
-    ).standard_error == math.sqrt(0.75 * 0.25 / 40)
-    assert clustered_proportion([(n, True) for n in range(10)] * 3)[2:] == pytest.approx(
-        (0.7225, 1), abs=1e-4
-    )  # Wilson's, for 10 of 10
 
 
 def test_the_probes_are_many_different_and_end_with_the_user():

@@ -27,7 +27,7 @@ def record(a, b, wins, losses, ties=0):
 
 
 def simulate(draw, strength, conversations, votes_each=1, spread=0.0, ties=0.0):
-    """On each conversation two models meet, and its votes copy one another with the chance `spread`."""
+    """Each conversation has two models. Each of its votes reuses a shared random draw with probability `spread`."""
     left = draw.integers(len(strength), size=conversations)
     right = (left + draw.integers(1, len(strength), size=conversations)) % len(strength)
     chance = 1 / (1 + np.exp(strength[right] - strength[left]))
@@ -54,7 +54,7 @@ def llmfao():
     return [vote.row for vote in read_votes(data("llmfao/crowd-comparisons.csv"))]
 
 
-def test_llmfao_as_evalica_and_as_published(llmfao):
+def test_ratings_of_llmfao_match_evalica_and_the_published_ones(llmfao):
     found = {name: row.rating for name, row in rows_of(llmfao).items()}
     assert found == pytest.approx(as_evalica(llmfao), abs=0.01) and len(found) == 59
     assert [round(rating, 2) for rating in found.values()][:3] == [1172.13, 1112.45, 1110.17]
@@ -68,7 +68,7 @@ def test_llmfaos_intervals_widen_when_clustered_by_prompt(llmfao):
     assert margin(llmfao) == pytest.approx(60.7 * 2.179 / 1.960, rel=0.02)  # with t on 12 degrees of freedom
 
 
-def test_random_votes_as_evalica_in_any_order_and_under_any_names():
+def test_ratings_match_evalica_in_any_order_and_under_any_names():
     draw = random.Random(0)
     rows = [Row(*draw.sample("abcdef", 2), draw.choice([0, 0.5, 1, 1]), str(draw.randrange(40))) for _ in range(300)]
     expected = rows_of(rows)
@@ -101,13 +101,13 @@ def test_a_winless_or_unbeaten_newcomer_gets_a_wide_interval_and_moves_nobody():
     assert winner.provisional and loser.provisional and winner.rating + loser.rating == pytest.approx(2000)
 
 
-def test_the_core_is_where_the_votes_are():
+def test_the_core_is_the_component_with_the_most_votes():
     cycle = record("c", "d", 1, 0) + record("d", "e", 1, 0) + record("e", "c", 1, 0)
     found = rows_of(record("a", "b", 500, 500) + cycle + record("a", "c", 1, 0))
     assert {name for name, row in found.items() if not row.provisional} == {"a", "b"}
 
 
-def test_groups_that_never_met_are_kept_apart_and_said_to_be():
+def test_groups_that_never_met_are_rated_apart_with_a_warning():
     found = board(record("a", "b", 30, 10) + record("x", "y", 6, 4))
     assert [(row.name, row.group) for row in found.rows] == [("a", 1), ("b", 1), ("x", 2), ("y", 2)]
     assert found.rows[2].rating + found.rows[3].rating == pytest.approx(2000) and "never met" in found.warnings[0]
@@ -145,12 +145,12 @@ def test_length_control_takes_away_a_lead_that_is_only_length():
         board([*rows, Row("wordy", "terse", 1, "")], control_length=True)
 
 
-def test_twins_share_one_rating_so_resubmitting_buys_no_luck():
+def test_twins_share_one_rating_so_resubmitting_cannot_win_by_luck():
     draw = random.Random(0)
     rows = [Row(f"v{draw.randrange(20)}", "old", float(draw.random() < 0.5), "") for _ in range(4000)]
     votes = Collector().add([*rows, Row("v1", "v2", 1, "")])
     apart, pooled = (
-        reports.leaderboard(v, "old") for v in (votes, votes.pooled({f"v{n}": "v0" for n in range(1, 20)}))
+        reports.leaderboard(v, "old") for v in (votes, votes.merge_twins({f"v{n}": "v0" for n in range(1, 20)}))
     )
     assert apart.rows[0].rating > 1025 and len(pooled.rows) == 2 and pooled.num_votes == 4000
     assert all(abs(row.rating - 1000) < 12 for row in pooled.rows)

@@ -1,4 +1,4 @@
-"""Ratings of stored votes, on either database, and of more models than can be rated together."""
+"""Ratings of stored votes, on SQLite and PostgreSQL, including more models than can be rated together."""
 
 import asyncio
 import random
@@ -17,23 +17,23 @@ from greenroom.scorer.votes.sources import VoteSources
 from greenroom.v1.arena_pb2 import Battle, CastVoteRequest, GetLeaderboardRequest
 
 
-def battles(count, chance):
-    pairs = (chance.sample("abc", 2) for _ in range(count))
+def battles(count, rng):
+    pairs = (rng.sample("abc", 2) for _ in range(count))
     sides = ({"left": {"submission_id": left}, "right": {"submission_id": right}} for left, right in pairs)
     winners = [Battle.WINNER_LEFT, Battle.WINNER_RIGHT]
-    return [Battle(**own, name=f"battles/{chance.random()}", winner=chance.choice(winners)) for own in sides]
+    return [Battle(**side, name=f"battles/{rng.random()}", winner=rng.choice(winners)) for side in sides]
 
 
-def test_a_small_arena_is_exact_and_a_large_one_lags_by_under_a_hundredth(either, monkeypatch):
+def test_a_small_arena_is_exact_and_a_large_one_lags_by_under_one_percent(either, monkeypatch):
     monkeypatch.setattr(cache, "EXACT_VOTES", 500)
     monkeypatch.setattr(cache, "REST_FACTOR", 0)
 
     async def scenario():
-        chance, (ours, theirs) = random.Random(0), (Database(either, Path(scorer.__file__).parent) for _ in range(2))
+        rng, (ours, theirs) = random.Random(0), (Database(either, Path(scorer.__file__).parent) for _ in range(2))
         rated = cache.RatingsCache(ours, VoteRepository(ours, 60), VoteSources(ours, None))
 
         async def after(count, **twins):
-            await VoteRepository(theirs, 60).add(battles(count, chance))
+            await VoteRepository(theirs, 60).add_judged(battles(count, rng))
             return await rated.rate(GetLeaderboardRequest(), twins, [])
 
         assert [(await after(count)).num_votes for count in (400, 1, 599, 5)] == [400, 401, 1000, 1000]
@@ -47,23 +47,23 @@ def test_a_small_arena_is_exact_and_a_large_one_lags_by_under_a_hundredth(either
 
 def test_only_the_models_that_were_voted_on_last_are_rated_and_all_keep_their_counts():
     rows = [("old", "a", 1), ("old", "b", 0.5), *[("a", "b", 1)] * 3, ("b", "a", 1)]
-    found = fit(Collector().add(Row(*row, conversation="") for row in rows), {}, most=2)
+    found = fit(Collector().add(Row(*row, conversation="") for row in rows), {}, max_models=2)
 
     a, b = found.board.rows
     assert a.rating - b.rating == pytest.approx(190.85, abs=0.01)  # 400 log10(3)
     assert (a.num_battles, found.board.num_votes) == (5, 4) and "of 3 models, the 2" in found.board.warnings[0]
-    [old] = found.of(["old", "unknown"]).rows
+    [old] = found.leaderboard(["old", "unknown"]).rows
     assert (old.HasField("rating"), old.num_battles, old.win_ratio) == (False, 2, 0.75)
 
 
-def test_votes_that_come_together_are_each_judged_by_themselves(either):
+def test_concurrent_votes_succeed_or_fail_independently(either):
     async def scenario():
         repository = VoteRepository(Database(either, Path(scorer.__file__).parent), votes_per_minute=2)
         sides = {"left": {"submission_id": "a"}, "right": {"submission_id": "b"}}
-        one, two, three = [(await repository.open(Battle(**sides))).name for _ in range(3)]
-        ballots = [(one, "ada"), (one, "ada"), (one, "bob"), ("battles/none", "ada"), (two, "ada"), (three, "ada")]
-        votes = (CastVoteRequest(name=name, voter=voter, winner=Battle.WINNER_TIE) for name, voter in ballots)
-        outcomes = await asyncio.gather(*map(repository.cast, votes), return_exceptions=True)
+        one, two, three = [(await repository.open_battle(Battle(**sides))).name for _ in range(3)]
+        requests = [(one, "ada"), (one, "ada"), (one, "bob"), ("battles/none", "ada"), (two, "ada"), (three, "ada")]
+        votes = (CastVoteRequest(name=name, voter=voter, winner=Battle.WINNER_TIE) for name, voter in requests)
+        outcomes = await asyncio.gather(*map(repository.cast_vote, votes), return_exceptions=True)
         assert [*map(type, outcomes)] == [Battle, Battle, AlreadyExists, NotFound, Battle, Exhausted]
         assert [battle.name for _, battle in await repository.page("", 0, 10)] == [one, two]
 

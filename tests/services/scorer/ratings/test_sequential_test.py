@@ -16,7 +16,7 @@ def duel(scores, votes_each=1):
 
 
 def first_verdict(observations):
-    """How many observations it takes, when one looks after each. It checks itself against the code under test."""
+    """The number of observations at the first verdict, computed independently and checked against `Evidence`."""
     growth = [np.log1p(BET_SIZES[:, None] * (2 * side - 1)).cumsum(1) for side in (observations, 1 - observations)]
     decided = np.flatnonzero(np.maximum(*(BET_WEIGHTS / 2 @ np.exp(np.minimum(g, 99)) for g in growth)) >= 20)
     end = decided[0] + 1 if len(decided) else len(observations)
@@ -66,7 +66,7 @@ def test_a_comparison_is_symmetric_and_says_how_many_more_battles_it_needs():
     assert not reports.comparison(duel(scores), "a", "c", []).HasField("win_ratio")
 
 
-def test_what_differs_in_the_battles_lost():
+def test_a_comparison_reports_the_traits_of_lost_and_won_replies():
     looping, short = {"text": "no no no no no no", "cut_off": True}, {"text": "Yes.", "cut_off": False}
     battles = [
         Battle(left=looping, right=short, winner="WINNER_RIGHT"),

@@ -1,4 +1,4 @@
-"""Which of a file's votes are new, on either database."""
+"""Which of a file's votes are new, on SQLite and PostgreSQL."""
 
 import asyncio
 import random
@@ -61,19 +61,19 @@ def test_a_file_that_begins_with_an_earlier_import_adds_only_its_new_rows(databa
     assert [asyncio.run(imports.VoteImporter(database).add(request)).imported for request in requests] == imported
 
 
-def test_parts_count_only_together_and_those_of_an_abandoned_import_go(database, battles_of, monkeypatch):
-    battles, own = battles_of("a b a"), imports.VoteImporter(database)
+def test_an_import_in_parts_is_atomic_and_abandoned_parts_are_deleted(database, battles_of, monkeypatch):
+    battles, importer = battles_of("a b a"), imports.VoteImporter(database)
     first = ImportVotesRequest(battles=battles[:2], import_id="x", more=True)
     last = ImportVotesRequest(battles=battles[2:], import_id="x", offset=2)
 
     async def scenario():
-        await own.add(first)
+        await importer.add(first)
         assert not await VoteRepository(database, 1).page("", 0, 10)
         monkeypatch.setattr(imports, "ABANDONED_AFTER_SECONDS", 0)
-        await own.delete_abandoned()
+        await importer.delete_abandoned()
         with pytest.raises(Aborted, match="1 of this import's 3"):
-            await own.add(last)
-        assert [(await own.add(part)).imported for part in (first, first, last)] == [0, 0, 3]
+            await importer.add(last)
+        assert [(await importer.add(part)).imported for part in (first, first, last)] == [0, 0, 3]
         assert [battle.name for _, battle in await VoteRepository(database, 1).page("", 0, 10)] == [
             b.name for b in battles
         ]
@@ -97,21 +97,23 @@ def test_parts_count_only_together_and_those_of_an_abandoned_import_go(database,
         "koala",
     ],
 )
-def test_a_judge_that_is_named_as_models_are_is_one(judge):
+def test_a_judge_with_a_model_like_name_is_a_model(judge):
     assert credited({"judge": judge}, ("koala", "b")) == judge
 
 
 @pytest.mark.parametrize(
     "name", ["arena_user_973", "expert_24", "author_0", "human", "1042", "N/A", "user_7b", "ada@llm.example.com"]
 )
-def test_a_judge_that_is_named_as_people_are_is_one(name):
+def test_a_judge_with_a_person_like_name_is_a_person(name):
     assert credited({"judge": name}, ("a", "b")) == ""
 
 
 def test_a_hashed_id_is_a_persons():
-    chance = random.Random(0)
-    ids = [uuid.UUID(int=chance.getrandbits(128)) for _ in range(500)]
-    assert {credited({"judge": name}, ("a", "b")) for own in ids for name in (own.hex, own.hex[:12], str(own))} == {""}
+    rng = random.Random(0)
+    ids = [uuid.UUID(int=rng.getrandbits(128)) for _ in range(500)]
+    assert {credited({"judge": name}, ("a", "b")) for each in ids for name in (each.hex, each.hex[:12], str(each))} == {
+        ""
+    }
 
 
 @pytest.mark.parametrize("name", ["Claude Dupont", "ada", "big-brother"])
