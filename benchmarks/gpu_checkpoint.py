@@ -21,7 +21,7 @@ from generated import MISTRAL_24B, generate
 from greenroom.formats.profiles import PROFILES
 from greenroom.formats.reading import TensorReader
 from greenroom.formats.tensors import read_header
-from greenroom.quantizer.shards import Converter, shard
+from greenroom.quantizer.shards import Converter, shard_chunks
 
 LAYER_BYTES, OTHER_BYTES = 1.7e9, 5.5e9  # source and result together
 
@@ -37,14 +37,14 @@ def seconds(folder: Path, profile: str, device: str) -> float:
     def write(path: Path) -> None:
         digest, tensors = hashlib.sha256(), read_header(path.name, path.stat().st_size, read)
         with path.with_suffix(".out").open("wb") as file:
-            for piece in shard(tensors, PROFILES[profile], converter, blocks, lambda _: None):
+            for piece in shard_chunks(tensors, PROFILES[profile], converter, blocks, lambda _: None):
                 digest.update(piece)
                 file.write(piece)
 
     start, threads = time.perf_counter(), os.cpu_count() or 1
     checkpoint = SimpleNamespace(source=SimpleNamespace(fetch=lambda name, _: folder / name), deltas={})
-    with contextlib.closing(TensorReader(checkpoint, print)) as reading, ThreadPoolExecutor(threads) as blocks:
-        converter = Converter(reading, PROFILES[profile], device)
+    with contextlib.closing(TensorReader(checkpoint, print)) as reader, ThreadPoolExecutor(threads) as blocks:
+        converter = Converter(reader, PROFILES[profile], device)
         with ThreadPoolExecutor(min(threads, 8)) as writers:
             list(writers.map(write, sorted(folder.glob("*.safetensors"))))
     return time.perf_counter() - start

@@ -1,4 +1,4 @@
-"""Engines for tests. Needs only torch, as `make gpu-check` does."""
+"""Test doubles for the engine. They need only torch, as `make gpu-check` does."""
 
 from types import SimpleNamespace
 
@@ -8,16 +8,16 @@ from greenroom.engine.engine import Engine
 NO_TEXT = SimpleNamespace(control_ids={}, end_ids=set(), decode=lambda *_: "")
 
 
-class Scripted:
-    """A model whose logits depend only on the step. It has room for `room` requests."""
+class ScriptedRunner:
+    """A runner whose logits depend only on the step. It admits up to `capacity` requests."""
 
-    def __init__(self, logits_at, room=99):
-        self.logits_at, self.room, self.batches, self.held = logits_at, room, [], set()
+    def __init__(self, logits_at, capacity=99):
+        self.logits_at, self.capacity, self.batches, self.admitted = logits_at, capacity, [], set()
 
     def admit(self, request):
-        if len(self.held) < self.room:
-            self.held.add(request)
-        return request in self.held
+        if len(self.admitted) < self.capacity:
+            self.admitted.add(request)
+        return request in self.admitted
 
     def forward(self, batch):
         self.batches.append(batch)
@@ -25,11 +25,11 @@ class Scripted:
         return {r: self.logits_at(len(r.active[0].token_ids)).expand(len(r.active), -1) for r in due}
 
     def release(self, request):
-        self.held.remove(request)
+        self.admitted.remove(request)
 
 
-class Recording:
-    """A runner that notes the logits behind every token of every reply."""
+class RecordingRunner:
+    """Wraps a runner, and records the logits of every token of every sequence."""
 
     def __init__(self, runner):
         self.admit, self.release, self._runner = runner.admit, runner.release, runner
@@ -45,13 +45,13 @@ class Recording:
 
 
 def run_together(runner, *requests, chunk_tokens=256):
-    """Each request's replies. All have arrived before the first step."""
+    """Submits all requests before the first step, and returns each one's sequences."""
     device = DeviceThread()
     engine = Engine(runner, device, len(requests), chunk_tokens)
     try:
         futures = device.run(lambda: [engine.submit(request) for request in requests]).result()
         return [future.result(120) for future in futures]
     finally:
-        device.run(lambda: None).result()  # after the turn that frees the last of them
+        device.run(lambda: None).result()  # wait for the time slice that releases the last request
         device.run(lambda: None).result()
         device.close()

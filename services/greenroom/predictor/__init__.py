@@ -1,1 +1,1 @@
-"""One loaded model answering requests with the best of N replies."""
+"""Serves one loaded model, and answers each request with the best of N replies. Start at `model.Model.reply`."""

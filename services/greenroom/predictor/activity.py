@@ -1,4 +1,4 @@
-"""A predictor's requests: whether it is idle, and when background work has to give way to chat."""
+"""Counts a predictor's active requests, and preempts background requests when chat arrives on the device."""
 
 import asyncio
 import contextlib
@@ -25,7 +25,9 @@ class Activity:
             raise Unavailable("the predictor is being unloaded")
         self._requests += 1
         try:
-            async with interrupted_by(self._any_chat) if background else regularly(self._mark_chat, QUIET_SECONDS / 4):
+            async with (
+                interrupted_by(self._wait_for_chat) if background else regularly(self._signal_chat, QUIET_SECONDS / 4)
+            ):
                 yield
         finally:
             self._requests, self._idle_since = self._requests - 1, time.monotonic()
@@ -38,11 +40,11 @@ class Activity:
             raise WrongState(f"the predictor has {self._requests} requests")
         self._is_drained = True
 
-    async def _mark_chat(self) -> None:
+    async def _signal_chat(self) -> None:
         with contextlib.suppress(OSError):  # a full disk must not stop chat
             self._chat.set()
 
-    async def _any_chat(self) -> Exception:
+    async def _wait_for_chat(self) -> Exception:
         while not self._chat.is_set():
             await asyncio.sleep(WATCH_SECONDS)
         return Aborted("the device is needed for chat")

@@ -1,4 +1,4 @@
-"""Replies from another OpenAI-compatible server, such as vLLM or llama-server, that has loaded the artifact."""
+"""Generates with an external OpenAI-compatible server, such as vLLM or llama-server, that has loaded the artifact."""
 
 import asyncio
 from typing import Any
@@ -7,13 +7,13 @@ import httpx2
 
 from greenroom.core.errors import BadInput, Exhausted, Fault, GreenroomError, Unavailable
 from greenroom.engine.request import Request, Sequence, TextDelta
-from greenroom.predictor.external_process import LAST_WORDS_BYTES, WATCH_SECONDS
+from greenroom.predictor.external_process import LOG_TAIL_BYTES, WATCH_SECONDS
 from greenroom.protocols.stream_parser import Choice, chunks_of
 from greenroom.rpc.credentials import showing
 
 
-class External:
-    """Takes requests as an Engine does. The server gets token ids, so the prompt is exactly ours."""
+class ExternalEngine:
+    """Runs the same requests as `Engine`. It sends token ids, so the server cannot format the prompt differently."""
 
     def __init__(self, name: str, url: str, key: str, max_waiting: int) -> None:
         self._name, self._max_waiting, self._requests = name, max_waiting, 0
@@ -30,25 +30,25 @@ class External:
             async with self._client.stream("POST", "/v1/completions", json=self._body(request)) as response:
                 if response.is_error:
                     await response.aread()
-                    raise self._refusal(response.status_code, response.text)
+                    raise self._error(response.status_code, response.text)
                 async for chunk in chunks_of(response, self._name):
                     for choice in chunk.choices:
-                        _take(choice, request)
+                        _append_chunk(choice, request)
         except httpx2.TransportError as error:
-            await asyncio.sleep(5 * WATCH_SECONDS)  # if it has died, the caller's retry should find us gone too
+            await asyncio.sleep(5 * WATCH_SECONDS)  # if it died, this process exits before the caller retries
             raise Unavailable(f"{self._name} cannot be reached: {error!r}") from None
         finally:
             self._requests -= 1
         if not all(sequence.finished for sequence in request.sequences):
-            raise Unavailable(f"{self._name} ended its answer early")
-        if any(own.stopped and len(own.token_ids) < request.params.min_tokens for own in request.sequences):
-            raise BadInput.of(Fault("generation_params.min_tokens", f"{self._name} does not keep to it"))
+            raise Unavailable(f"{self._name} closed the stream before the reply was complete")
+        if any(s.stopped and len(s.token_ids) < request.params.min_tokens for s in request.sequences):
+            raise BadInput.of(Fault("generation_params.min_tokens", f"{self._name} does not support it"))
         return request.replies
 
     def _body(self, request: Request) -> dict[str, Any]:
         params = request.params
-        same = ("temperature", "top_p", "top_k", "min_p", "presence_penalty", "frequency_penalty", "ignore_eos")
-        return {key: getattr(params, key) for key in same} | {
+        shared_keys = ("temperature", "top_p", "top_k", "min_p", "presence_penalty", "frequency_penalty", "ignore_eos")
+        return {key: getattr(params, key) for key in shared_keys} | {
             "model": self._model,
             "prompt": request.prompt,
             "n": len(request.sequences),
@@ -57,22 +57,22 @@ class External:
             "stream": True,
             "logprobs": 1,
             "stop": params.stopping_words,
-            # The same wishes in each server's own words. Both ignore keys that they do not know.
+            # vLLM and llama-server name these settings differently. Each ignores the keys that it does not know.
             "stop_token_ids": sorted(request.end_ids),
             "return_token_ids": True,
             "preserved_tokens": request.control_words,
             "cache_prompt": request.uses_cache,
-            "repetition_penalty": params.repetition_penalty,  # even 1, or the checkpoint's generation config decides
+            "repetition_penalty": params.repetition_penalty,  # always sent, or the model's generation config applies
             "repeat_penalty": params.repetition_penalty,
             "min_tokens": params.min_tokens,
         }
 
-    def _refusal(self, status: int, text: str) -> GreenroomError:
+    def _error(self, status: int, text: str) -> GreenroomError:
         kind = {400: BadInput, 429: Exhausted, 503: Unavailable}.get(status, GreenroomError)
-        return kind(f"{self._name} answered {status}: {text[:LAST_WORDS_BYTES]}")
+        return kind(f"{self._name} answered {status}: {text[:LOG_TAIL_BYTES]}")
 
 
-def _take(choice: Choice, request: Request) -> None:
+def _append_chunk(choice: Choice, request: Request) -> None:
     sequence = request.sequences[choice.number]
     request.mark_first_token()
     sequence.token_ids += choice.token_ids

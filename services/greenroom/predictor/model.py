@@ -1,6 +1,7 @@
-"""A loaded model: from a prompt to its best reply."""
+"""A loaded model: formats a request's prompt, samples N replies, scores them, and returns the best."""
 
 import asyncio
+import math
 import time
 from collections.abc import AsyncGenerator, Callable
 
@@ -17,11 +18,11 @@ from greenroom.engine.rewards import likelihood
 from greenroom.formats import footprint, profiles
 from greenroom.formats.checkpoint import ADAPTER_WEIGHTS, inspect
 from greenroom.predictor.activity import Activity
-from greenroom.predictor.external_engine import External
-from greenroom.predictor.external_process import Child, answers
-from greenroom.predictor.generation_task import task_of
-from greenroom.predictor.rewards import Rewards
-from greenroom.predictor.sampler import REASONS, Sampler, Tell
+from greenroom.predictor.external_engine import ExternalEngine
+from greenroom.predictor.external_process import ExternalProcess, wait_until_ready
+from greenroom.predictor.generation_task import build_task
+from greenroom.predictor.rewards import RewardModelCache
+from greenroom.predictor.sampler import FINISH_REASONS, OnPieces, Sampler
 from greenroom.prompts.prompter import Prompter
 from greenroom.prompts.script import as_conversation
 from greenroom.prompts.spec import reward_of, with_defaults
@@ -44,38 +45,38 @@ class Model:
         leased_bytes: int = 0,
         engine_url: str = "",
     ) -> None:
-        """`engine` names a server of the operator's, which is started unless it has an `engine_url`.
+        """`engine` names an external server from the settings. It is started here unless `engine_url` is given.
 
-        `reward` is for requests that name no artifact.
+        `reward` is the reward model for requests that do not name one.
         """
         checkpoint = inspect(source)
         refuse(checkpoint.faults or profiles.candidates(profiles.AUTO, checkpoint)[1])
         if ADAPTER_WEIGHTS in checkpoint.shards:
             refuse([Fault("model", "an adapter has to be merged first, by `greenroom quantize` or `submit`")])
         self._settings, self._config, self._prompter = settings, checkpoint.config, Prompter(source)
-        self.traffic = Activity(settings.home)
+        self.activity = Activity(settings.home)
         self._thread = DeviceThread(DeviceLock(settings.home).held)
-        self._rewards = Rewards(self._thread, device, settings, reward)
+        self._rewards = RewardModelCache(self._thread, device, settings, reward)
         shards = [source.fetch(shard, unreported) for shard in checkpoint.shards if not engine_url]
-        self._server = Child(engine, shards[0].parent, settings) if engine and not engine_url else None
+        self._process = ExternalProcess(engine, shards[0].parent, settings) if engine and not engine_url else None
         if engine_url:
-            answers(f"{engine_url}/v1/models", "", lambda: True)  # the pod's startup probe ends the wait
-        url, key = (self._server.url, self._server.key) if self._server else (engine_url, "")
-        self._external = External(engine, url, key, settings.max_waiting) if engine else None
+            wait_until_ready(f"{engine_url}/v1/models", "", math.inf)  # the pod's startup probe limits the wait
+        url, key = (self._process.url, self._process.key) if self._process else (engine_url, "")
+        self._external = ExternalEngine(engine, url, key, settings.max_waiting) if engine else None
         if not engine:
             cache_bytes = footprint.cache_bytes(self._config, device_bytes, device == "cpu", settings)
             max_bytes = max(leased_bytes, device_bytes // 4)
             runner = self._thread.run_unlocked(lambda: load_runner(shards, device, cache_bytes, max_bytes)).result()
             self._engine = Engine(runner, self._thread, settings.max_waiting, CHUNK_TOKENS[device])
-            # Compiles the kernels, and shows that the model computes, before anyone is told that it is ready.
-            trial, prompt = (
+            # A warm-up request compiles the kernels and proves that the model runs, before it is reported as ready.
+            warmup, prompt = (
                 SamplingParams(2, top_k=2, ignore_eos=True),
                 [0] * min(80, max(3, self._config.context or 80) - 2),
             )
-            self._engine.submit(Request(prompt, trial, self._prompter.tokenizer, uses_cache=False)).result()
+            self._engine.submit(Request(prompt, warmup, self._prompter.tokenizer, uses_cache=False)).result()
 
-    def request_of(self, spec: Spec) -> PredictRequest:
-        """With the settings that a submission of this spec would have, and no prompt yet."""
+    def default_request(self, spec: Spec) -> PredictRequest:
+        """Returns a request with the settings that a submission of this spec would have, and no prompt."""
         return PredictRequest(
             generation_params=with_defaults(spec, self._prompter.has_chat_template)[0],
             formatter=given(spec, "formatter"),
@@ -83,31 +84,30 @@ class Model:
             reward=reward_of(spec),
         )
 
-    async def reply(self, asked: PredictRequest, tell: Tell | None = None) -> Reply:
-        async with self.traffic.request(asked.background):
+    async def reply(self, request: PredictRequest, on_pieces: OnPieces | None = None) -> Reply:
+        async with self.activity.request(request.background):
             start = time.monotonic()
-            reward = await self._rewards.get(asked.reward.artifact_digest) if asked.HasField("reward") else None
-            arrival = time.monotonic()  # loading a reward model counts as waiting
-            prompt, task = await asyncio.to_thread(task_of, asked, self._prompter, self._config, self._settings)
-            sampler = Sampler(self._generate, self._prompter.tokenizer, task, tell, not asked.skip_cache)
-            sampled = await sampler.run()
-            scores = [likelihood(own.reply) for own in sampled]
+            reward = await self._rewards.get(request.reward.artifact_digest) if request.HasField("reward") else None
+            arrival = time.monotonic()  # loading a reward model counts as queue time
+            prompt, task = await asyncio.to_thread(build_task, request, self._prompter, self._config, self._settings)
+            sampler = Sampler(self._generate, self._prompter.tokenizer, task, on_pieces, not request.skip_cache)
+            completions = await sampler.run()
+            scores = [likelihood(c.reply) for c in completions]
             if reward:
-                conversation = as_conversation(asked.messages) if asked.HasField("messages") else None
-                context = given(asked, "conversation") or conversation or prompt.text
-                texts = [own.reply.text for own in sampled]
-                scores = await asyncio.wrap_future(
-                    self._thread.run(lambda: reward.scores(asked.reward, context, texts))
-                )
+                conversation = as_conversation(request.messages) if request.HasField("messages") else None
+                context = given(request, "conversation") or conversation or prompt.text
+                texts = [c.reply.text for c in completions]
+                scoring = self._thread.run(lambda: reward.scores(request.reward, context, texts))
+                scores = await asyncio.wrap_future(scoring)
         candidates = [
             Candidate(
                 text=reply.text,
                 reasoning=reasoning,
                 reward=score,
                 token_ids=reply.token_ids,
-                finish_reason=REASONS[reply.stopped],
+                finish_reason=FINISH_REASONS[reply.stopped],
             )
-            for (reply, reasoning, _), score in zip(sampled, scores, strict=True)
+            for (reply, reasoning, _), score in zip(completions, scores, strict=True)
         ]
         first = sampler.requests[0]
         return Reply(
@@ -116,26 +116,26 @@ class Model:
             candidates=candidates,
             dropped=prompt.dropped,
             input_tokens=len(prompt.token_ids),
-            output_tokens=sum(len(own.reply.token_ids) + own.reasoning_tokens for own in sampled),
+            output_tokens=sum(len(c.reply.token_ids) + c.reasoning_tokens for c in completions),
             cached_tokens=min(first.cached, len(prompt.token_ids)),
             queue_seconds=first.queue_seconds + arrival - start,
             first_token_seconds=first.first_token_time - start,
         )
 
-    def stream(self, asked: PredictRequest) -> AsyncGenerator[ReplyUpdate, None]:
-        async def answer(tell: Callable[[ReplyUpdate], object]) -> ReplyUpdate:
-            return ReplyUpdate(result=await self.reply(asked, lambda pieces: tell(ReplyUpdate(pieces=pieces))))
+    def stream(self, request: PredictRequest) -> AsyncGenerator[ReplyUpdate, None]:
+        async def answer(send: Callable[[ReplyUpdate], object]) -> ReplyUpdate:
+            return ReplyUpdate(result=await self.reply(request, lambda pieces: send(ReplyUpdate(pieces=pieces))))
 
         return telling(answer)
 
     async def failure(self) -> Exception:
-        """Waits until the model can no longer answer, which only another server's death brings about."""
-        return await (self._server.watch() if self._server else asyncio.Future[Exception]())
+        """Waits until the model can no longer answer, which happens only if an external server exits."""
+        return await (self._process.watch() if self._process else asyncio.Future[Exception]())
 
     def close(self) -> None:
         self._thread.close()
-        if self._server:
-            self._server.close()
+        if self._process:
+            self._process.close()
 
     async def _generate(self, request: Request) -> list[Sequence]:
         if self._external:

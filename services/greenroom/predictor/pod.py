@@ -1,4 +1,4 @@
-"""The process of an InferenceService's pod. It ignores its arguments, to which KServe adds its own."""
+"""The predictor's entry point in a KServe InferenceService. It ignores its arguments, since KServe appends some."""
 
 import asyncio
 import contextlib
@@ -18,32 +18,34 @@ from greenroom.stores.artifacts import local_copy
 from greenroom.stores.source import open_source
 from greenroom.workers.devices import confine_to_first_device
 
-# The cluster balances connections and not calls, so callers are asked to connect anew now and then.
+# Kubernetes balances connections, not calls, so clients are made to reconnect regularly.
 REBALANCING = (("grpc.max_connection_age_ms", 30_000),)
 
 
 def main() -> None:
     log_to(logging.StreamHandler())
-    settings, job = load_settings(), json.loads(os.environ[PREDICTOR_VARIABLE])
+    settings, config = load_settings(), json.loads(os.environ[PREDICTOR_VARIABLE])
     device = confine_to_first_device(settings)
     from greenroom.predictor.model import Model
     from greenroom.predictor.service import service
 
-    weights = job["artifact"] if job["engine_url"] else str(local_copy(job["artifact"], settings))
-    source, engine = open_source(weights, "", settings), job["engine"]
-    model = Model(source, device.kind, device.memory_bytes, settings, engine, None, job["memory"], job["engine_url"])
+    weights = config["artifact"] if config["engine_url"] else str(local_copy(config["artifact"], settings))
+    source, engine = open_source(weights, "", settings), config["engine"]
+    model = Model(
+        source, device.kind, device.memory_bytes, settings, engine, None, config["memory"], config["engine_url"]
+    )
 
-    async def serve(declared: Service, settings: Settings) -> None:
+    async def serve(definition: Service, settings: Settings) -> None:
         stopping = signalled()
-        async with interrupted_by(model.failure), serving(declared, settings, settings.grpc_port):
+        async with interrupted_by(model.failure), serving(definition, settings, settings.grpc_port):
             await stopping()
 
     with contextlib.closing(model), exposing_metrics(settings):
-        asyncio.run(serve(dataclasses.replace(service(model, job["name"]), options=REBALANCING), settings))
+        asyncio.run(serve(dataclasses.replace(service(model, config["name"]), options=REBALANCING), settings))
 
 
 if __name__ == "__main__":
     try:
         main()
     except Exception as cause:
-        sys.exit(f"error: {explain(cause)}")  # the cluster reports a pod's last words
+        sys.exit(f"error: {explain(cause)}")  # Kubernetes reports the end of a failed pod's log

@@ -1,4 +1,4 @@
-"""The reward models that requests name, loaded when they are first needed."""
+"""Reward models, loaded on first use and kept in an LRU cache."""
 
 import asyncio
 from pathlib import Path
@@ -35,42 +35,43 @@ class RewardModel:
 
     def scores(self, reward: Reward, context: Conversation | str, replies: list[str]) -> list[float]:
         refuse(reward_faults(self._checkpoint, reward) + formatter_faults(reward.formatter, "reward_formatter"))
-        labels, different = class_labels(self._checkpoint), list(dict.fromkeys(replies))
+        labels, unique = class_labels(self._checkpoint), list(dict.fromkeys(replies))
         label = labels.index(reward.label) if reward.label else len(labels) - 1
         limit = reward.max_input_tokens or min(DEFAULT_TOKENS, max_positions(self._checkpoint))
-        inputs = self._prompter.inputs(context, different, given(reward, "formatter"), limit)
-        scores = {reply: self._classifier.score(ids, label) for reply, ids in zip(different, inputs, strict=True)}
+        inputs = self._prompter.inputs(context, unique, given(reward, "formatter"), limit)
+        scores = {reply: self._classifier.score(ids, label) for reply, ids in zip(unique, inputs, strict=True)}
         return [scores[reply] for reply in replies]
 
 
 def _convert_tokenizer(folder: Path, out: Path) -> None:
-    """Many classifiers are older than tokenizer.json."""
+    """Writes tokenizer.json, which many older classifiers lack."""
     import transformers
 
     transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False).save_pretrained(out)
 
 
-class Rewards:
-    def __init__(self, thread: DeviceThread, device: str, settings: Settings, own: Source | None) -> None:
+class RewardModelCache:
+    def __init__(self, thread: DeviceThread, device: str, settings: Settings, default: Source | None) -> None:
         self._thread, self._device, self._settings = thread, device, settings
-        self._own = thread.run_unlocked(lambda: RewardModel(own, device, settings)).result() if own else None
+        self._default = (
+            thread.run_unlocked(lambda: RewardModel(default, device, settings)).result() if default else None
+        )
         self._loaded: dict[str, RewardModel] = {}  # least recently used first
         self._loading = asyncio.Lock()
 
     async def get(self, digest: str) -> RewardModel | None:
         if not digest:
-            return self._own
+            return self._default
         if not (model := self._loaded.pop(digest, None)):
-            model = await asyncio.shield(self._load(digest))  # a caller that gives up early would never see it loaded
+            model = await asyncio.shield(self._load(digest))  # or callers with short deadlines would never get it
         self._loaded[digest] = model
         return model
 
     async def _load(self, digest: str) -> RewardModel:
         async with self._loading:
             if digest not in self._loaded:
-                source = open_source(
-                    str(await asyncio.to_thread(local_copy, digest, self._settings)), "", self._settings
-                )
+                folder = await asyncio.to_thread(local_copy, digest, self._settings)
+                source = open_source(str(folder), "", self._settings)
                 if len(self._loaded) >= MAX_LOADED:
                     del self._loaded[next(iter(self._loaded))]
                 loading = self._thread.run_unlocked(lambda: RewardModel(source, self._device, self._settings))

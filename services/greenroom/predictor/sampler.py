@@ -1,4 +1,4 @@
-"""The candidates of one request. A model that reasons first does so on a budget of its own, and then replies."""
+"""Generates a request's candidates. A model that reasons does so within a separate token budget, and then replies."""
 
 import dataclasses
 from collections.abc import Awaitable, Callable
@@ -12,120 +12,131 @@ from greenroom.prompts.tokenizer import Tokenizer
 from greenroom.v1.generation_pb2 import Candidate, ReplyUpdate
 
 Generate = Callable[[Request], Awaitable[list[Sequence]]]
-Tell = Callable[[list[ReplyUpdate.Piece]], object]
+OnPieces = Callable[[list[ReplyUpdate.Piece]], object]
 
-TAG_TOKENS = 16  # left free for the tags around reasoning
-REASONS = {
+TAG_TOKENS = 16  # reserved for the tags around reasoning
+FINISH_REASONS = {
     None: Candidate.FINISH_REASON_UNSPECIFIED,
     True: Candidate.FINISH_REASON_STOP,
     False: Candidate.FINISH_REASON_LENGTH,
 }
 
 
-class Task(NamedTuple):
+class GenerationTask(NamedTuple):
     prompt: list[int]
     sampling: SamplingParams
-    reasoning_tokens: int | None  # None for a raw prompt, whose continuation is all text
-    open_tags: Tags | None = None  # of reasoning that the prompt has begun
+    reasoning_tokens: int | None  # None for a raw prompt, whose output is never split into reasoning and reply
+    open_tags: Tags | None = None  # set if the prompt ends inside reasoning
 
 
-class Sampled(NamedTuple):
+class Completion(NamedTuple):
     reply: Sequence
     reasoning: str = ""
     reasoning_tokens: int = 0
 
 
 class Sampler:
-    """Whether a model reasons shows only in what it writes. So each reply starts as usual, and is held back from the
-    stream until its first characters have shown that. Reasoning and what follows it are then requests of their own.
+    """Only its output shows whether a model reasons. So each reply starts normally, and is buffered until its first
+    characters tell. If it reasons, the reasoning and the reply after it become separate engine requests.
     """
 
     def __init__(
-        self, generate: Generate, tokenizer: Tokenizer, task: Task, tell: Tell | None, uses_cache: bool
+        self,
+        generate: Generate,
+        tokenizer: Tokenizer,
+        task: GenerationTask,
+        on_pieces: OnPieces | None,
+        uses_cache: bool,
     ) -> None:
         self._generate, self._tokenizer, self._task = generate, tokenizer, task
-        self._tell, self._uses_cache = tell, uses_cache
-        self._held: dict[int, str] = dict.fromkeys(range(task.sampling.best_of), "")  # of replies not yet streamed
+        self._on_pieces, self._uses_cache = on_pieces, uses_cache
+        self._buffered: dict[int, str] = dict.fromkeys(range(task.sampling.best_of), "")  # text not yet streamed
         self.requests: list[Request] = []
 
-    async def run(self) -> list[Sampled]:
+    async def run(self) -> list[Completion]:
         sampling, tags = self._task.sampling, self._task.open_tags
         if self._task.reasoning_tokens is None:
-            return [*map(Sampled, await self._ask([], sampling, self._pass_on))]
-        different = range(sampling.best_of if sampling.temperature else 1)  # greedy ones are all the same
+            return [*map(Completion, await self._submit([], sampling, self._stream))]
+        indices = range(sampling.best_of if sampling.temperature else 1)  # greedy replies are identical
         if tags:
-            found = await together(self._reason(index, tags, "", "", 0) for index in different)
+            completions = await together(self._reason(index, tags, "", "", 0) for index in indices)
         else:
-            # A tag that is a control token would not show in the text, so it ends this first request.
-            controls = [own.opening for own in reasoning.TAGS if own.opening in self._tokenizer.control_ids]
+            # A tag that is a special token does not appear in the text, so it has to stop this first request.
+            controls = [t.opening for t in reasoning.TAGS if t.opening in self._tokenizer.control_ids]
             first = dataclasses.replace(sampling, stopping_words=(*sampling.stopping_words, *controls))
-            started = await self._ask([], first, self._pass_on_replies)
-            found = await together(self._finish(index, started[index]) for index in different)
-        return found * (sampling.best_of // len(found))
+            started = await self._submit([], first, self._stream_replies)
+            completions = await together(self._finish(index, started[index]) for index in indices)
+        return completions * (sampling.best_of // len(completions))
 
-    async def _finish(self, index: int, first: Sequence) -> Sampled:
-        written = first.text if first.text.strip() else self._tokenizer.decode(first.token_ids, keep_controls=True)
-        if tags := reasoning.opened_by(written):
-            begun = written.lstrip().removeprefix(tags.opening).removeprefix(tags.label)
+    async def _finish(self, index: int, first: Sequence) -> Completion:
+        output = first.text if first.text.strip() else self._tokenizer.decode(first.token_ids, keep_controls=True)
+        if tags := reasoning.opened_by(output):
+            begun = output.lstrip().removeprefix(tags.opening).removeprefix(tags.label)
             return await self._reason(index, tags, tags.opening + tags.label, begun, len(first.token_ids))
-        if index in self._held:
-            self._say(index, text=first.text, finish_reason=REASONS[first.stopped])
-        return Sampled(first)
+        if index in self._buffered:
+            self._send(index, text=first.text, finish_reason=FINISH_REASONS[first.stopped])
+        return Completion(first)
 
-    async def _reason(self, index: int, tags: Tags, opening: str, begun: str, spent: int) -> Sampled:
-        """Reasoning that runs out of tokens is closed for the model, which then replies on what it has."""
+    async def _reason(self, index: int, tags: Tags, opening: str, begun: str, used: int) -> Completion:
+        """Completes the reasoning, and then the reply. Reasoning that exhausts its budget is closed for the model."""
 
-        def after(thought: str, ending: str = "") -> list[int]:
+        def encode(thought: str, ending: str = "") -> list[int]:
             return self._tokenizer.encode_more(opening + self._tokenizer.escape(thought) + ending)
 
-        def pass_on(field: str) -> Callable[[list[TextDelta]], None]:
-            def tell(news: list[TextDelta]) -> None:
-                for _, text, stopped in news:
-                    self._say(index, **{field: text}, finish_reason=REASONS[stopped if field == "text" else None])
+        def stream_as(field: str) -> Callable[[list[TextDelta]], None]:
+            def callback(deltas: list[TextDelta]) -> None:
+                for _, text, stopped in deltas:
+                    self._send(
+                        index, **{field: text}, finish_reason=FINISH_REASONS[stopped if field == "text" else None]
+                    )
 
-            return tell
+            return callback
 
         thought, is_closed, _ = begun.partition(tags.closing)
-        self._say(index, reasoning=thought)
-        if not is_closed and (left := (self._task.reasoning_tokens or 0) - spent) > 0:
-            limits = {"max_output_tokens": left, "min_tokens": 0, "stopping_words": (tags.closing,)}
-            sampling = self._alone(2 * index + 1, continues_prompt=True, **limits)
-            [more] = await self._ask(after(thought), sampling, pass_on("reasoning"))
-            thought, spent = thought + more.text, spent + len(more.token_ids)
-        [reply] = await self._ask(after(thought.rstrip("\n"), tags.ending), self._alone(2 * index + 2), pass_on("text"))
-        return Sampled(reply, thought, spent)
+        self._send(index, reasoning=thought)
+        if not is_closed and (remaining := (self._task.reasoning_tokens or 0) - used) > 0:
+            limits = {"max_output_tokens": remaining, "min_tokens": 0, "stopping_words": (tags.closing,)}
+            sampling = self._single_params(2 * index + 1, continues_prompt=True, **limits)
+            [rest] = await self._submit(encode(thought), sampling, stream_as("reasoning"))
+            thought, used = thought + rest.text, used + len(rest.token_ids)
+        [reply] = await self._submit(
+            encode(thought.rstrip("\n"), tags.ending), self._single_params(2 * index + 2), stream_as("text")
+        )
+        return Completion(reply, thought, used)
 
-    def _alone(self, stream: int, **changes: Any) -> SamplingParams:
+    def _single_params(self, stream: int, **changes: Any) -> SamplingParams:
         seed = self._task.sampling.seed
-        own = None if seed is None else seed + (stream << 64)
-        return dataclasses.replace(self._task.sampling, best_of=1, seed=own, **changes)
+        derived = None if seed is None else seed + (stream << 64)
+        return dataclasses.replace(self._task.sampling, best_of=1, seed=derived, **changes)
 
-    async def _ask(
-        self, more: list[int], sampling: SamplingParams, on_news: Callable[[list[TextDelta]], None]
+    async def _submit(
+        self, suffix: list[int], sampling: SamplingParams, on_deltas: Callable[[list[TextDelta]], None]
     ) -> list[Sequence]:
-        listener = on_news if self._tell else None
-        self.requests.append(Request(self._task.prompt + more, sampling, self._tokenizer, listener, self._uses_cache))
+        listener = on_deltas if self._on_pieces else None
+        self.requests.append(Request(self._task.prompt + suffix, sampling, self._tokenizer, listener, self._uses_cache))
         return await self._generate(self.requests[-1])
 
-    def _pass_on(self, news: list[TextDelta]) -> None:
-        if self._tell and news:
-            self._tell([ReplyUpdate.Piece(index=i, text=text, finish_reason=REASONS[end]) for i, text, end in news])
+    def _stream(self, deltas: list[TextDelta]) -> None:
+        if self._on_pieces and deltas:
+            self._on_pieces(
+                [ReplyUpdate.Piece(index=i, text=text, finish_reason=FINISH_REASONS[end]) for i, text, end in deltas]
+            )
 
-    def _pass_on_replies(self, news: list[TextDelta]) -> None:
-        """Less the news of those that are reasoning, or may yet turn out to be."""
-        shown = []
-        for item in news:
-            if item.sequence in self._held:
-                self._held[item.sequence] = text = self._held[item.sequence] + item.text
+    def _stream_replies(self, deltas: list[TextDelta]) -> None:
+        """Streams deltas, except those of sequences that are reasoning or may still turn out to be."""
+        ready = []
+        for delta in deltas:
+            if delta.sequence in self._buffered:
+                self._buffered[delta.sequence] = text = self._buffered[delta.sequence] + delta.text
                 if reasoning.opened_by(text) or not reasoning.split(text, is_whole=False)[1]:
                     continue
-                item = item._replace(text=self._held.pop(item.sequence))
-            shown.append(item)
-        self._pass_on(shown)
+                delta = delta._replace(text=self._buffered.pop(delta.sequence))
+            ready.append(delta)
+        self._stream(ready)
 
-    def _say(self, index: int, **fields: Any) -> None:
-        """A piece of one candidate, and of its copies if the replies are greedy."""
+    def _send(self, index: int, **fields: Any) -> None:
+        """Streams a piece of one candidate, or of all if decoding is greedy."""
         sampling = self._task.sampling
-        if self._tell and any(fields.values()):
+        if self._on_pieces and any(fields.values()):
             copies = [index] if sampling.temperature else range(sampling.best_of)
-            self._tell([ReplyUpdate.Piece(index=copy, **fields) for copy in copies])
+            self._on_pieces([ReplyUpdate.Piece(index=copy, **fields) for copy in copies])

@@ -1,4 +1,4 @@
-"""PredictorService."""
+"""The gRPC servicer of PredictorService."""
 
 import contextlib
 from collections.abc import AsyncGenerator, AsyncIterator
@@ -18,30 +18,30 @@ class Predictor(stubs.PredictorServiceServicer):
         self._tokens = host.telemetry.meter.create_counter("greenroom.predictor.tokens", "{token}", "Tokens computed")
 
     async def Predict(self, request: pb.PredictRequest, context: Any) -> Reply:
-        self._check(request)
+        self._check_deployment(request)
         reply = await self._model.reply(request)
-        self._count(reply)
+        self._count_tokens(reply)
         return reply
 
     async def StreamPredict(self, request: pb.PredictRequest, context: Any) -> AsyncGenerator[ReplyUpdate, None]:
-        self._check(request)
+        self._check_deployment(request)
         async with contextlib.aclosing(self._model.stream(request)) as updates:
             async for update in updates:
                 yield update
-        self._count(update.result)
+        self._count_tokens(update.result)
 
     async def GetLoad(self, request: pb.GetLoadRequest, context: Any) -> pb.Load:
-        return self._model.traffic.load()
+        return self._model.activity.load()
 
     async def Drain(self, request: pb.DrainRequest, context: Any) -> pb.Load:
-        self._model.traffic.drain()
-        return self._model.traffic.load()
+        self._model.activity.drain()
+        return self._model.activity.load()
 
-    def _check(self, request: pb.PredictRequest) -> None:
+    def _check_deployment(self, request: pb.PredictRequest) -> None:
         if request.deployment not in ("", self._deployment):
             raise Unavailable(f"{request.deployment} is no longer at this address")
 
-    def _count(self, reply: Reply) -> None:
+    def _count_tokens(self, reply: Reply) -> None:
         self._tokens.add(reply.input_tokens, {"direction": "in"})
         self._tokens.add(reply.output_tokens, {"direction": "out"})
 

@@ -1,4 +1,4 @@
-"""A predictor with no mesh around it, which serves the HTTP routes itself, as a KServe container must."""
+"""A predictor without a mesh, which serves the HTTP routes itself, as a KServe container must."""
 
 import time
 from collections.abc import AsyncGenerator
@@ -11,7 +11,7 @@ from greenroom.v1.submission_pb2 import Spec
 
 
 class StandalonePredictor:
-    """`Models`, of which there is one."""
+    """Implements the HTTP routes' `Backend` for a single model."""
 
     def __init__(self, model: Model, name: str, spec: Spec) -> None:
         self._model, self._name, self._spec, self._created = model, name, spec, int(time.time())
@@ -22,7 +22,7 @@ class StandalonePredictor:
     async def settings(self, name: str, seed: int | None = None) -> PredictRequest:
         if name != self._name:
             raise NotFound(f"there is no model {name}; this predictor serves {self._name}")
-        return self._model.request_of(self._spec)
+        return self._model.default_request(self._spec)
 
     async def predict(self, request: PredictRequest) -> Reply:
         return await self._model.reply(request)

@@ -1,4 +1,4 @@
-"""The process that the deployer starts for a deployment."""
+"""The predictor's entry point as a local process, which the deployer starts for each deployment."""
 
 import asyncio
 import contextvars
@@ -14,17 +14,15 @@ if TYPE_CHECKING:
 
 
 def work(process: child.Child) -> None:
-    tracer, settings = process.telemetry.tracer, process.settings
+    tracer, settings, payload = process.telemetry.tracer, process.settings, process.payload
     with tracer.start_as_current_span("fetch artifact"):
-        folder = local_copy(process.payload["artifact"], settings)
+        folder = local_copy(payload["artifact"], settings)
     with tracer.start_as_current_span("load model", attributes={"device": process.device}):
-        from greenroom.predictor.model import Model  # inside the span: torch is much of the time
+        from greenroom.predictor.model import Model  # in the span, since importing torch is much of the time
 
-        source, engine = open_source(str(folder), "", settings), process.payload["engine"]
-        model = Model(
-            source, process.device, process.device_bytes, settings, engine, leased_bytes=process.payload["memory"]
-        )
-    contextvars.Context().run(asyncio.run, _serve(model, process))  # requests bring their own traces
+        source, engine, memory = open_source(str(folder), "", settings), payload["engine"], payload["memory"]
+        model = Model(source, process.device, process.device_bytes, settings, engine, leased_bytes=memory)
+    contextvars.Context().run(asyncio.run, _serve(model, process))  # a fresh context, so each request has its own trace
 
 
 async def _serve(model: "Model", process: child.Child) -> None:

@@ -1,1 +1,1 @@
-"""Checkpoint in, quantized checkpoint out."""
+"""Quantizes checkpoints to the compressed-tensors format. Start at `quantize.quantize`."""

@@ -1,4 +1,4 @@
-"""GPTQ in one pass: each matrix is quantized on the inputs that the quantized layers before it give."""
+"""Sequential GPTQ: each matrix is calibrated on the activations of the already quantized layers before it."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -18,27 +18,27 @@ from greenroom.formats.tensors import Tensor
 from greenroom.kernels.cpu import floats
 from greenroom.kernels.gptq import gptq
 from greenroom.quantizer.shards import Block, Converter
-from greenroom.quantizer.streamed_weights import Pass, tokenize
+from greenroom.quantizer.streamed_weights import StreamedWeights, tokenize
 from greenroom.v1.generation_pb2 import Conversation
 
 WINDOW = 1024
 
 
-class Calibrated(Converter):
-    """The plain converter's scales, with the codes that the pass has left in `folder`.
+class GptqConverter(Converter):
+    """Combines round-to-nearest scales with the GPTQ codes that `calibrate` saves in `folder`.
 
-    A matrix that the pass never used, such as an idle expert's, keeps its plain codes.
+    A matrix that calibration never used, such as an idle expert's, keeps its round-to-nearest codes.
     """
 
-    def __init__(self, reading: TensorReader, profile: Profile, device: str, folder: Path) -> None:
-        super().__init__(reading, profile, device)
+    def __init__(self, reader: TensorReader, profile: Profile, device: str, folder: Path) -> None:
+        super().__init__(reader, profile, device)
         self._device, self._folder = device, folder
 
     @torch.inference_mode()
     def calibrate(self, conversations: Sequence[Conversation], report: Report) -> None:
-        """Run again, it solves no matrix twice."""
-        text = tokenize(self._reading.checkpoint, conversations, WINDOW, self._device)
-        _Solving(self, self._reading, self._profile, self._device, report).run(text)
+        """Solves and saves each matrix's codes. After an interruption, it skips those that are saved."""
+        batch = tokenize(self._reader.checkpoint, conversations, WINDOW, self._device)
+        _GptqWeights(self, self._reader, self._profile, self._device, report).run(batch)
 
     def path(self, tensor: Tensor) -> Path:
         return self._folder / f"{fingerprint(tensor.name)}.npy"
@@ -49,11 +49,11 @@ class Calibrated(Converter):
         return np.array(np.load(path, mmap_mode="r")[rows.start : rows.stop]) if path.exists() else codes, scales
 
 
-class _Solving(Pass):
+class _GptqWeights(StreamedWeights):
     def __init__(
-        self, converter: Calibrated, reading: TensorReader, profile: Profile, device: str, report: Report
+        self, converter: GptqConverter, reader: TensorReader, profile: Profile, device: str, report: Report
     ) -> None:
-        super().__init__(reading, device, lambda layer, layers: report("calibrating", layer, layers))
+        super().__init__(reader, device, report, "calibrating")
         self._converter, self._profile = converter, profile
 
     def multiply(self, modules: FusedModules, x: torch.Tensor) -> torch.Tensor:
@@ -68,7 +68,7 @@ class _Solving(Pass):
             if not x.isfinite().all():
                 raise WrongState(f"the model computes NaN or infinity before {modules[0]}")
             codes = gptq(self.concatenated(modules, "weight"), scales, x, scheme)
-            self._reading.checkpoint.source.check_unchanged()
+            self._reader.checkpoint.source.check_unchanged()
             for tensor, part in zip(tensors, codes.cpu().split([t.rows for t in tensors]), strict=True):
                 with disk.replacing(self._converter.path(tensor)) as partial, partial.open("wb") as file:
                     np.save(file, part.numpy())

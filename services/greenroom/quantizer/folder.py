@@ -1,4 +1,4 @@
-"""The quantizer alone: from a source to a folder of the user's."""
+"""Quantizes into a local folder without a mesh, for `greenroom quantize`."""
 
 import json
 from pathlib import Path
@@ -22,15 +22,14 @@ from greenroom.workers.devices import confine_to_first_device
 def quantize_to_folder(
     source: Source, spec: Spec, out: Path, settings: Settings, report: Report, measure: bool = True
 ) -> Receipt:
-    """An interrupted run leaves a hidden journal in `out`, from which the same command goes on."""
-    checkpoint, profiles = plan.checked(source, spec.profile)
+    """An interrupted run leaves a hidden journal in `out`, from which the same command resumes."""
+    checkpoint, profiles = plan.validate(source, spec.profile)
     limit = kl_limit(spec)
     measure &= "tokenizer.json" in source.files
     if not measure and (spec.HasField("max_kl") or canonical(spec.profile) == AUTO):
         raise BadInput("a KL limit needs the receipt, which needs the model's tokenizer.json and no --no-receipt")
-    scratch = (
-        out / f".greenroom-{plan.work_key(source.revision, canonical(spec.profile), spec.calibration, settings)[:16]}"
-    )
+    key = plan.work_key(source.revision, canonical(spec.profile), spec.calibration, settings)
+    scratch = out / f".greenroom-{key[:16]}"
     if not scratch.exists():
         if out.exists() and (not out.is_dir() or any(out.iterdir())):
             raise BadInput(f"{out} exists and is not an empty folder; name a new one, so that nothing is overwritten")
@@ -42,14 +41,14 @@ def quantize_to_folder(
     try:
         with FileLock(scratch / "lock", timeout=0):
             for profile in profiles:
-                if not (journal := scratch / profile.name).exists():  # what is here is another profile's
+                if not (journal := scratch / profile.name).exists():  # any files here are from another profile
                     _remove(*(set(out.iterdir()) - {scratch}), *(path for path in scratch.iterdir() if path.is_dir()))
                 job = Job(checkpoint, profile, str(out.absolute()), journal, device.kind, spec.calibration, measure)
                 if not (problem := over_limit(receipt := quantize(job, settings, report)[1], limit)):
                     break
     except Timeout:
         raise WrongState(f"another command is writing to {out}") from None
-    except BadInput:  # no second try can finish this, and all that is in `out` is ours
+    except BadInput:  # a retry cannot succeed, and this command wrote everything in `out`
         _remove(*out.iterdir())
         raise
     if measure:

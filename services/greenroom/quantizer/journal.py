@@ -1,4 +1,4 @@
-"""The files of a quantization that are finished, so that a second try makes none of them again."""
+"""Records which files of a quantization are finished, so that a retry does not make them again."""
 
 import hashlib
 import json
@@ -12,9 +12,9 @@ from greenroom.v1.resources_pb2 import File
 
 
 class Journal:
-    """A file stays in the folder until it is stored; the note of its size and hash stays for good.
+    """A file stays in the folder until it is stored. Its `.done` marker, with its size and hash, stays for good.
 
-    The notes of stored files also go to `shared`, so that a worker with another disk can go on from them.
+    The markers of stored files are also uploaded to `shared`, so that a worker with another disk can resume.
     """
 
     def __init__(self, folder: Path, shared: Store | None = None) -> None:
@@ -23,9 +23,9 @@ class Journal:
         for leftover in folder.rglob(".*.partial"):
             leftover.unlink()
         if shared:
-            for note in shared.list(""):
-                if not self.path(note).exists():
-                    shared.download(note, self.path(note))
+            for marker in shared.list(""):
+                if not self.path(marker).exists():
+                    shared.download(marker, self.path(marker))
 
     def path(self, name: str) -> Path:
         return self._folder / name
@@ -33,22 +33,22 @@ class Journal:
     def finished(self, name: str) -> File | None:
         try:
             return File(path=name, **json.loads(self.path(f"{name}.done").read_bytes()))
-        except (FileNotFoundError, ValueError):  # a power cut can leave it empty: nothing here waits for the disk
+        except (FileNotFoundError, ValueError):  # markers are not fsynced, so a power cut can leave one empty
             return None
 
-    def write(self, name: str, pieces: Iterable[Any]) -> File:
+    def write(self, name: str, chunks: Iterable[Any]) -> File:
         digest = hashlib.sha256()
         with disk.replacing(self.path(name)) as partial, partial.open("wb") as file:
-            for piece in pieces:
-                digest.update(piece)
-                file.write(piece)
-            facts: dict[str, Any] = {"size_bytes": file.tell(), "sha256": digest.hexdigest()}
+            for chunk in chunks:
+                digest.update(chunk)
+                file.write(chunk)
+            metadata: dict[str, Any] = {"size_bytes": file.tell(), "sha256": digest.hexdigest()}
         with disk.replacing(self.path(f"{name}.done")) as partial:
-            partial.write_text(json.dumps(facts))
-        return File(path=name, **facts)
+            partial.write_text(json.dumps(metadata))
+        return File(path=name, **metadata)
 
     def mark_stored(self, name: str) -> None:
         if self._shared:
-            note = self.path(f"{name}.done")
-            self._shared.upload(note.name, note, disk.sha256(note))
+            marker = self.path(f"{name}.done")
+            self._shared.upload(marker.name, marker, disk.sha256(marker))
         self.path(name).unlink()

@@ -1,4 +1,4 @@
-"""Which files a quantized checkpoint has, and what goes into each."""
+"""Plans the files of a quantized checkpoint: its shards, index and config."""
 
 import json
 from collections.abc import Iterable
@@ -12,11 +12,11 @@ from greenroom.formats.tensors import Tensor
 from greenroom.stores.source import Source
 from greenroom.v1.generation_pb2 import Conversation
 
-VERSION = 1  # raise it whenever the same input would give other bytes
+VERSION = 1  # increase it whenever the same input would give different bytes
 
 
-def checked(source: Source, profile: str) -> tuple[Checkpoint, list[Profile]]:
-    """The checkpoint, and the profiles to try."""
+def validate(source: Source, profile: str) -> tuple[Checkpoint, list[Profile]]:
+    """Returns the checkpoint and the profiles to try, or raises all faults."""
     checkpoint = inspect(source)
     profiles, faults = candidates(profile, checkpoint)
     refuse(checkpoint.faults + name_faults(profile) + faults)
@@ -30,18 +30,21 @@ def work_key(content: str, profile: str, calibration: Iterable[Conversation], se
 
 
 def shards(checkpoint: Checkpoint, profile: Profile, shard_bytes: int) -> dict[str, list[Tensor]]:
-    """The source tensors of each new shard, in the order they are stored."""
+    """Returns the source tensors of each output shard, in the order they are stored."""
     return split_into_shards(
         checkpoint.tensors, lambda t: sum(output.size for output in profile.outputs(t)), shard_bytes
     )
 
 
 def index(shards: dict[str, list[Tensor]], profile: Profile) -> bytes:
-    return _json(shard_index({name: [out for t in own for out in profile.outputs(t)] for name, own in shards.items()}))
+    outputs = {name: [out for t in tensors for out in profile.outputs(t)] for name, tensors in shards.items()}
+    return _json(shard_index(outputs))
 
 
 def config(checkpoint: Checkpoint, profile: Profile) -> bytes:
-    kept = {key: value for key, value in checkpoint.raw_config.items() if key != "auto_map"}  # its code stays behind
+    kept = {
+        key: value for key, value in checkpoint.raw_config.items() if key != "auto_map"
+    }  # remote code is not copied
     return _json(kept | ({"quantization_config": profile.quantization_config} if profile.scheme else {}))
 
 

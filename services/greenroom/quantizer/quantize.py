@@ -1,4 +1,4 @@
-"""One quantization from end to end: calibrate, stream the shards into a store, and measure what it cost."""
+"""Runs one quantization: calibrates, streams the shards into a store, and measures the loss of quality."""
 
 import contextlib
 import time
@@ -11,7 +11,7 @@ from greenroom.core.settings import Settings
 from greenroom.formats.checkpoint import Checkpoint, inspect
 from greenroom.formats.profiles import Profile
 from greenroom.formats.reading import TensorReader
-from greenroom.quantizer.checkpoint_writer import Streaming
+from greenroom.quantizer.checkpoint_writer import CheckpointWriter
 from greenroom.quantizer.journal import Journal
 from greenroom.quantizer.shards import Converter
 from greenroom.stores.source import open_source
@@ -25,25 +25,25 @@ class Job:
     checkpoint: Checkpoint
     profile: Profile
     target: str  # a folder or an s3:// prefix
-    scratch: Path  # with the same one, a second try goes on where the first ended
+    scratch: Path  # a retry with the same folder resumes
     device: str
     calibration: Sequence[Conversation] = ()
     measure: bool = True
-    shared_journal: str = ""  # a folder or an s3:// prefix, with which a second try can have another `scratch`
+    shared_journal: str = ""  # a folder or an s3:// prefix that lets a retry resume with another `scratch`
 
 
 def quantize(job: Job, settings: Settings, report: Report) -> tuple[list[File], Receipt]:
-    """Only calibrating, measuring and a GPU import torch."""
+    """Returns the stored files and the receipt. It imports torch only to calibrate, to measure or to use a GPU."""
     start, checkpoint, scheme = time.perf_counter(), job.checkpoint, job.profile.scheme
     changes_weights = any(map(job.profile.quantizes, checkpoint.tensors))
-    with contextlib.closing(TensorReader(checkpoint, report)) as reading:
+    with contextlib.closing(TensorReader(checkpoint, report)) as reader:
         journal = Journal(job.scratch, open_store(job.shared_journal, settings) if job.shared_journal else None)
-        streaming = Streaming(reading, job.profile, open_store(job.target, settings), journal, settings, report)
-        reading.prefetch(streaming.remaining)
-        if job.profile.calibrated and changes_weights and streaming.remaining:
-            files = streaming.run(_calibrated(job, reading, report))
+        writer = CheckpointWriter(reader, job.profile, open_store(job.target, settings), journal, settings, report)
+        reader.prefetch(writer.remaining)
+        if job.profile.calibrated and changes_weights and writer.remaining:
+            files = writer.run(_calibrate(job, reader, report))
         else:
-            files = streaming.run(Converter(reading, job.profile, job.device))
+            files = writer.run(Converter(reader, job.profile, job.device))
 
         receipt = Receipt(
             profile=job.profile.name,
@@ -57,16 +57,16 @@ def quantize(job: Job, settings: Settings, report: Report) -> tuple[list[File], 
             from greenroom.quantizer.receipt import measure
 
             with contextlib.closing(TensorReader(inspect(open_source(job.target, "", settings)), report)) as result:
-                receipt.MergeFrom(measure(reading, result, scheme, job.device, report))
+                receipt.MergeFrom(measure(reader, result, scheme, job.device, report))
             checkpoint.source.check_unchanged()
             receipt.measuring_seconds = time.perf_counter() - start - receipt.seconds
     return files, receipt
 
 
-def _calibrated(job: Job, reading: TensorReader, report: Report) -> Converter:
+def _calibrate(job: Job, reader: TensorReader, report: Report) -> Converter:
     from greenroom.prompts import samples
-    from greenroom.quantizer.calibration import Calibrated
+    from greenroom.quantizer.calibration import GptqConverter
 
-    converter = Calibrated(reading, job.profile, job.device, job.scratch / "codes")
+    converter = GptqConverter(reader, job.profile, job.device, job.scratch / "codes")
     converter.calibrate(job.calibration or samples.calibration(), report)
     return converter

@@ -1,4 +1,4 @@
-"""What quantizing cost: the stored checkpoint beside its source, on conversations."""
+"""Measures the quality lost in quantizing (the receipt), by comparing the result with its source on conversations."""
 
 import math
 
@@ -13,16 +13,16 @@ from greenroom.engine.weights import FusedModules
 from greenroom.formats.reading import TensorReader
 from greenroom.kernels.scheme import Scheme
 from greenroom.prompts import samples
-from greenroom.quantizer.streamed_weights import Pass, Text, tokenize
+from greenroom.quantizer.streamed_weights import StreamedWeights, TokenBatch, tokenize
 from greenroom.v1.resources_pb2 import Receipt
 
-WINDOW = 224  # of each scene: enough for a standard error of about 5% of the KL
+WINDOW = 224  # tokens per conversation: enough for a standard error of about 5% of the KL
 WORST_LAYERS = 5
 LOGIT_ROWS = 128
 
 
-class _WeightsAlone(Pass):
-    """Exact products of the quantized weights, as `transformers` computes them."""
+class _WeightOnly(StreamedWeights):
+    """Dequantizes the weights and leaves activations in float, as `transformers` does."""
 
     def quantizes_activations(self, module: str) -> bool:
         return False
@@ -34,59 +34,55 @@ class _WeightsAlone(Pass):
 
 @torch.inference_mode()
 def measure(source: TensorReader, result: TensorReader, scheme: Scheme, device: str, report: Report) -> Receipt:
-    def new(kind: type[Pass], reading: TensorReader, activity: str) -> Pass:
-        return kind(reading, device, lambda layer, layers: report(activity, layer, layers))
-
-    text = tokenize(source.checkpoint, samples.scenes(), WINDOW, device)
-    original, served = new(Pass, source, "running the source"), new(Pass, result, "running the result")
-    hidden, served_reader = served.run(text)
-    is_rounded = quantizes_activations(scheme, served.device)
-    alone = new(_WeightsAlone, result, "running the weights alone").run(text)[0] if is_rounded else None
-    expected, reader = original.run(text)  # the head is never stored quantized, so this one is theirs too
-    variants = [(served_reader, hidden), *([] if alone is None else [(reader, alone)])]
+    batch = tokenize(source.checkpoint, samples.scenes(), WINDOW, device)
+    original = StreamedWeights(source, device, report, "evaluating the original")
+    served = StreamedWeights(result, device, report, "evaluating the quantized model")
+    hidden, served_model = served.run(batch)
+    is_w8a8, activity = quantizes_activations(scheme, served.device), "evaluating with float activations"
+    weight_only = _WeightOnly(result, device, report, activity).run(batch)[0] if is_w8a8 else None
+    expected, model = original.run(batch)  # the LM head is stored unquantized, so `weight_only` shares it
+    variants = [(served_model, hidden), *([] if weight_only is None else [(model, weight_only)])]
 
     report("comparing", 0, 0)
-    figures = torch.cat(
-        [_compare(reader, rows, expected, variants, text) for rows in _predictions(text).split(LOGIT_ROWS)], -1
-    )
-    if not figures.isfinite().all():
+    chunks = _scored_positions(batch).split(LOGIT_ROWS)
+    metrics = torch.cat([_compare(model, rows, expected, variants, batch) for rows in chunks], -1)
+    if not metrics.isfinite().all():
         raise WrongState("the model computes NaN or infinity on ordinary text")
-    (kl, agrees, surprise, source_surprise), weights_kl = figures[0].double(), figures[-1, 0]
-    # Tokens of one conversation are not independent, so the error is that of a mean over clusters.
-    residuals = torch.stack([part.sum() for part in (kl - kl.mean()).split([length - 1 for length in text.lengths])])
+    (kl, agrees, nll, source_nll), weights_kl = metrics[0].double(), metrics[-1, 0]
+    # Tokens of one conversation are correlated, so the standard error is clustered by conversation.
+    residuals = torch.stack([part.sum() for part in (kl - kl.mean()).split([length - 1 for length in batch.lengths])])
     return Receipt(
         kl=max(0.0, kl.mean().item()),
         kl_standard_error=(residuals.std() * math.sqrt(len(residuals)) / len(kl)).item(),
         weights_kl=max(0.0, weights_kl.mean().item()),
         top1_agreement=agrees.mean().item(),
-        source_perplexity=source_surprise.mean().exp().item(),
-        perplexity_change=(surprise - source_surprise).mean().expm1().item(),
+        source_perplexity=source_nll.mean().exp().item(),
+        perplexity_change=(nll - source_nll).mean().expm1().item(),
         tokens=len(kl),
         worst_layers=_worst_layers(original, served),
     )
 
 
-def _predictions(text: Text) -> Tensor:
-    """The positions that have a next token."""
-    return torch.cat(
-        [part[:-1] for part in torch.arange(len(text.tokens), device=text.tokens.device).split(text.lengths)]
-    )
+def _scored_positions(batch: TokenBatch) -> Tensor:
+    """Returns the positions that have a next token."""
+    positions = torch.arange(len(batch.tokens), device=batch.tokens.device)
+    return torch.cat([part[:-1] for part in positions.split(batch.lengths)])
 
 
 def _compare(
-    reader: CausalLM, rows: Tensor, expected: Tensor, variants: list[tuple[CausalLM, Tensor]], text: Text
+    model: CausalLM, rows: Tensor, expected: Tensor, variants: list[tuple[CausalLM, Tensor]], batch: TokenBatch
 ) -> Tensor:
-    """[variant, figure, token]: the KL, whether the likeliest tokens agree, and each side's surprise."""
-    source, following = reader.logits(expected[rows]).float().log_softmax(-1), text.tokens[rows + 1, None]
-    figures = []
-    for own_reader, hidden in variants:
-        ours = own_reader.logits(hidden[rows]).float().log_softmax(-1)
-        kl, agrees = torch.linalg.vecdot(source.exp(), source - ours), source.argmax(-1) == ours.argmax(-1)
-        figures.append(torch.stack([kl, agrees, -ours.gather(1, following)[:, 0], -source.gather(1, following)[:, 0]]))
-    return torch.stack(figures)
+    """Returns [variants, 4, rows]: the KL, top-1 agreement, the variant's NLL and the source's NLL."""
+    source, labels = model.logits(expected[rows]).float().log_softmax(-1), batch.tokens[rows + 1, None]
+    metrics = []
+    for variant, hidden in variants:
+        result = variant.logits(hidden[rows]).float().log_softmax(-1)
+        kl, agrees = torch.linalg.vecdot(source.exp(), source - result), source.argmax(-1) == result.argmax(-1)
+        metrics.append(torch.stack([kl, agrees, -result.gather(1, labels)[:, 0], -source.gather(1, labels)[:, 0]]))
+    return torch.stack(metrics)
 
 
-def _worst_layers(original: Pass, served: Pass) -> list[Receipt.Layer]:
+def _worst_layers(original: StreamedWeights, served: StreamedWeights) -> list[Receipt.Layer]:
     layers = []
     for module in (name.removesuffix(".weight") for name in original.tensors if f"{name}_scale" in served):
         weight, quantized = original.tensor(f"{module}.weight").float(), served.quantized((module,))

@@ -1,4 +1,4 @@
-"""At most one run for the same weights and profile, and none if its result is still there."""
+"""Deduplicates quantizations: calls for the same weights and profile share one run, and reuse a stored result."""
 
 import asyncio
 import contextlib
@@ -24,26 +24,25 @@ from greenroom.rpc.status import translated
 from greenroom.stores.artifacts import digest_of, draft_prefix
 from greenroom.stores.source import open_source, short_name
 from greenroom.stores.store import open_store
-from greenroom.v1.quantizer_pb2 import Quantization, QuantizeRequest
+from greenroom.v1.quantizer_pb2 import Quantization, QuantizeRequest, QuantizeResponse
 from greenroom.v1.resources_pb2 import Progress
 from greenroom.v1.storage_pb2 import HoldArtifactRequest
 from greenroom.workers.budget import Budget
 
 
-class Runs:
+class QuantizationRuns:
     def __init__(self, host: Host, database: Database, budget: Budget) -> None:
-        self._settings, self._peers, self._database, self._budget = (host.settings, host.peers, database, budget)
+        self._settings, self._peers, self._database, self._budget = host.settings, host.peers, database, budget
         self._store = open_store(host.settings.store_uri, host.settings)
         self._running: dict[str, Operation[Quantization]] = {}
         self._locks = host.locks("quantizations")
         self._bytes = host.telemetry.meter.create_counter("greenroom.quantizer.bytes", "By", "Bytes of weights")
 
-    async def quantize(self, request: QuantizeRequest) -> AsyncIterator[Progress | Quantization]:
-        yield Progress(activity="hashing the weights")
+    async def quantize(self, request: QuantizeRequest) -> AsyncIterator[QuantizeResponse]:
+        yield QuantizeResponse(progress=Progress(activity="hashing the weights"))
         refuse(name_faults(request.profile))
-        key = plan.work_key(
-            await self._content(request), canonical(request.profile), request.calibration, self._settings
-        )
+        content = await self._content_hash(request)
+        key = plan.work_key(content, canonical(request.profile), request.calibration, self._settings)
         while True:
             while (run := self._running.get(key)) and run.abandoned and not run.task.done():
                 await asyncio.wait([run.task])
@@ -52,61 +51,60 @@ class Runs:
                 run = self._running[key] = Operation(lambda report: self._run(key, request, report))
             async with contextlib.aclosing(run.follow()) as updates:
                 async for progress in updates:
-                    yield progress
-            # The run of another caller reads that caller's copy of the weights, with that caller's token.
+                    yield QuantizeResponse(progress=progress)
+            # Another caller's run may have failed because of that caller's copy or token, so try again with ours.
             if not (joined and run.task.exception()):
                 break
-        result = Quantization()
-        result.CopyFrom(run.task.result())
-        result.cached |= joined
-        yield result
+        response = QuantizeResponse(result=run.task.result())
+        response.result.cached |= joined
+        yield response
 
     async def close(self) -> None:
         await stop(*(run.task for run in self._running.values()))
 
-    async def _content(self, request: QuantizeRequest) -> str:
-        where = {"source": request.source, "revision": request.revision}
+    async def _content_hash(self, request: QuantizeRequest) -> str:
+        source_key = {"source": request.source, "revision": request.revision}
 
         def read() -> Checkpoint:
             source = open_source(request.source, request.revision, self._settings, request.hub_token)
-            return plan.checked(source, request.profile)[0]
+            return plan.validate(source, request.profile)[0]
 
-        async with self._locks[fingerprint(where)]:
-            known = sa.select(contents.c.content).filter_by(**where)
-            if not (files := await self._database.read(lambda connection: connection.scalar(known))):
+        async with self._locks[fingerprint(source_key)]:
+            query = sa.select(contents.c.content).filter_by(**source_key)
+            if not (files := await self._database.read(lambda connection: connection.scalar(query))):
                 files = await asyncio.to_thread(lambda: files_hash(read()))
-                await self._database.write(lambda c: c.execute(contents.insert().values(content=files, **where)))
-        if "+" in request.revision:  # an adapter's and its base's
-            with contextlib.suppress(BadInput, WrongState):  # a resubmission can do without a source that has gone
+                await self._database.write(lambda c: c.execute(contents.insert().values(content=files, **source_key)))
+        if "+" in request.revision:  # the revisions of an adapter and its base
+            with contextlib.suppress(BadInput, WrongState):  # a resubmission works without its source
                 return with_merge_version(files, await asyncio.to_thread(read))
         return str(files)
 
     async def _run(self, key: str, request: QuantizeRequest, report: Report) -> Quantization:
         try:
-            async with self._locks[key]:  # another replica may be at it
-                return await self._earlier(key, request) or await self._in_worker(key, request, report)
+            async with self._locks[key]:  # another replica may be running it
+                return await self._cached_result(key, request) or await self._run_worker(key, request, report)
         finally:
             del self._running[key]
 
-    async def _earlier(self, key: str, request: QuantizeRequest) -> Quantization | None:
-        stored = await self._database.read(lambda c: c.scalar(sa.select(quantizations.c.result).filter_by(key=key)))
-        if stored is None:
+    async def _cached_result(self, key: str, request: QuantizeRequest) -> Quantization | None:
+        query = sa.select(quantizations.c.result).filter_by(key=key)
+        result: Quantization | None = await self._database.read(lambda connection: connection.scalar(query))
+        if result is None:
             return None
-        result = json_format.Parse(stored, Quantization(cached=True))
+        result.cached = True
         if request.HasField("max_kl") and result.receipt.kl > request.max_kl:
             return result
-        # The draft first: it is only removed once the artifact is there.
-        drafted = await asyncio.to_thread(self._store.list, draft_prefix(key))
-        if all(file.path in drafted for file in result.draft.files):
+        # Check the draft first: it is removed only after the artifact exists.
+        draft_files = await asyncio.to_thread(self._store.list, draft_prefix(key))
+        if all(file.path in draft_files for file in result.draft.files):
             return result
         with contextlib.suppress(NotFound), translated():
-            await self._peers.storage.HoldArtifact(
-                HoldArtifactRequest(digest=digest_of(result.draft.files), holder=request.holder)
-            )
+            digest = digest_of(result.draft.files)
+            await self._peers.storage.HoldArtifact(HoldArtifactRequest(digest=digest, holder=request.holder))
             return result
         return None
 
-    async def _in_worker(self, key: str, request: QuantizeRequest, report: Report) -> Quantization:
+    async def _run_worker(self, key: str, request: QuantizeRequest, report: Report) -> Quantization:
         job = {"request": json_format.MessageToDict(request), "key": key}
         purpose = f"quantizing {short_name(request.source)}"
         async with (
@@ -116,11 +114,11 @@ class Runs:
             report(f"starting on {lease.device.name}", 0, 0)
             result = json_format.ParseDict(await worker.result(report), Quantization())
 
-        def remember(connection: sa.Connection) -> None:
+        def save(connection: sa.Connection) -> None:
             connection.execute(quantizations.delete().filter_by(key=key))
-            connection.execute(quantizations.insert().values(key=key, result=json_format.MessageToJson(result)))
+            connection.execute(quantizations.insert().values(key=key, result=result))
 
-        await self._database.write(remember)
+        await self._database.write(save)
         disk.remove(self._settings.home / "scratch" / key)
         self._bytes.add(result.receipt.bytes_in, {"direction": "in"})
         self._bytes.add(result.receipt.bytes_out, {"direction": "out"})

@@ -1,4 +1,4 @@
-"""QuantizerService."""
+"""The gRPC servicer of QuantizerService."""
 
 import contextlib
 from collections.abc import AsyncIterator
@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from greenroom.core.db.database import Database
-from greenroom.quantizer.runs import Runs
+from greenroom.quantizer.runs import QuantizationRuns
 from greenroom.rpc.server import Host, Service
 from greenroom.v1 import quantizer_pb2 as pb
 from greenroom.v1 import quantizer_pb2_grpc as stubs
@@ -15,15 +15,12 @@ from greenroom.workers.devices import working_hardware
 
 
 class Quantizer(stubs.QuantizerServiceServicer):
-    def __init__(self, runs: Runs) -> None:
+    def __init__(self, runs: QuantizationRuns) -> None:
         self._runs = runs
 
     async def Quantize(self, request: pb.QuantizeRequest, context: Any) -> AsyncIterator[pb.QuantizeResponse]:
         async for update in self._runs.quantize(request):
-            if isinstance(update, pb.Quantization):
-                yield pb.QuantizeResponse(result=update)
-            else:
-                yield pb.QuantizeResponse(progress=update)
+            yield update
 
 
 @contextlib.asynccontextmanager
@@ -32,7 +29,7 @@ async def _open(host: Host) -> AsyncIterator[Quantizer]:
         contextlib.closing(Database(host.settings, Path(__file__).parent)) as database,
         contextlib.closing(Budget(host.settings, working_hardware(host.settings).devices)) as budget,
     ):
-        runs = Runs(host, database, budget)
+        runs = QuantizationRuns(host, database, budget)
         try:
             yield Quantizer(runs)
         finally:

@@ -1,12 +1,13 @@
-"""One pass of a checkpoint over conversations, with one matrix in memory at a time."""
+"""Runs a checkpoint over conversations with one matrix in memory at a time, for calibration and measuring."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 
 from greenroom.core.errors import BadInput
+from greenroom.core.progress import Report
 from greenroom.engine.arrays import Native, native
 from greenroom.engine.linear import Linear, on_tensors
 from greenroom.engine.loading import CausalLM, build_causal_lm
@@ -21,19 +22,19 @@ from greenroom.v1.generation_pb2 import Conversation
 MAX_TOKENS = 16384
 
 
-class Text(NamedTuple):
-    tokens: torch.Tensor  # the conversations, end to end
+class TokenBatch(NamedTuple):
+    tokens: torch.Tensor  # [tokens]: the conversations, concatenated
     lengths: list[int]
 
 
-def tokenize(checkpoint: Checkpoint, conversations: Sequence[Conversation], window: int, device: str) -> Text:
-    """In the model's own chat format. A submission's formatter plays no part, so that all can share the result."""
+def tokenize(checkpoint: Checkpoint, conversations: Sequence[Conversation], window: int, device: str) -> TokenBatch:
+    """Uses the model's chat template and never a submission's formatter, so that submissions can share the result."""
     prompter, window = Prompter(checkpoint.source), min(window, checkpoint.config.context or window)
     tokens: list[int] = []
     lengths = []
     for conversation in conversations:
         ids = None
-        with contextlib.suppress(BadInput):  # a template that fails is preflight's business
+        with contextlib.suppress(BadInput):  # preflight reports a broken template
             ids = prompter.prompt(conversation, None, window).token_ids if prompter.has_chat_template else None
         ids = ids or prompter.prompt(conversation, DEFAULT_FORMATTER, window).token_ids
         if len(tokens) + len(ids) > MAX_TOKENS:
@@ -42,28 +43,28 @@ def tokenize(checkpoint: Checkpoint, conversations: Sequence[Conversation], wind
         lengths.append(len(ids))
     if max(tokens) >= (checkpoint.config.vocab_size or max(tokens) + 1):
         raise BadInput(f"the tokenizer gives token {max(tokens)}, which the model's embeddings do not have")
-    return Text(torch.tensor(tokens, device=device), lengths)
+    return TokenBatch(torch.tensor(tokens, device=device), lengths)
 
 
-class Pass(Weights):
-    """Loads a layer's matrix when it is used, and drops it. One pass over many tokens then fits any model."""
+class StreamedWeights(Weights):
+    """Loads each layer's matrix when it is used and then drops it, so that memory does not grow with depth."""
 
-    def __init__(self, reading: TensorReader, device: str, on_layer: Callable[[int, int], None]) -> None:
-        self._reading, self._on_layer = reading, on_layer
-        self.tensors = {tensor.name: tensor for tensor in reading.checkpoint.tensors}
+    def __init__(self, reader: TensorReader, device: str, report: Report, activity: str) -> None:
+        self._reader, self._report, self._activity = reader, report, activity
+        self.tensors = {tensor.name: tensor for tensor in reader.checkpoint.tensors}
         super().__init__(self.tensors, self._tensor, torch.device(device))
 
-    def run(self, text: Text) -> tuple[torch.Tensor, CausalLM]:
-        """The last hidden states, and what turns them into logits."""
-        reader = build_causal_lm(self._reading.checkpoint.raw_config, self)
-        return reader.hidden_states(*text), reader
+    def run(self, batch: TokenBatch) -> tuple[torch.Tensor, CausalLM]:
+        """Returns the last hidden states [tokens, hidden], and the model that turns them into logits."""
+        model = build_causal_lm(self._reader.checkpoint.raw_config, self)
+        return model.hidden_states(*batch), model
 
     def matmul(self, modules: FusedModules) -> Linear:
         if not (layer := LAYER.search(modules[0])):
             return super().matmul(modules)
 
         def streamed(x: Native) -> Native:
-            self._on_layer(int(layer[1]), self._reading.checkpoint.config.layers or 0)
+            self._report(self._activity, int(layer[1]), self._reader.checkpoint.config.layers or 0)
             return native(self.multiply(modules, torch.as_tensor(x)))
 
         return streamed
@@ -73,6 +74,6 @@ class Pass(Weights):
 
     def _tensor(self, name: str) -> torch.Tensor:
         tensor = self.tensors[name]
-        bits = self._reading.rows(tensor)
+        bits = self._reader.rows(tensor)
         check_finite(tensor, bits)
         return torch.from_numpy(bits).view(TORCH_DTYPES.get(tensor.dtype, torch.uint8)).reshape(tensor.shape)

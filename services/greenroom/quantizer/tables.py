@@ -1,10 +1,13 @@
-"""The quantizer's memory of work it has done."""
+"""The quantizer's tables, which cache content hashes and results."""
 
 import sqlalchemy as sa
 
+from greenroom.core.db.columns import ProtoJson
+from greenroom.v1.quantizer_pb2 import Quantization
+
 metadata = sa.MetaData()
 
-# Spares hashing the same revision of a source twice.
+# The content hash of each revision of a source, so that it is computed once.
 contents = sa.Table(
     "source_contents",
     metadata,
@@ -17,5 +20,5 @@ quantizations = sa.Table(
     "quantizations",
     metadata,
     sa.Column("key", sa.Text, primary_key=True),
-    sa.Column("result", sa.Text, nullable=False),  # a Quantization, as proto JSON
+    sa.Column("result", ProtoJson(Quantization), nullable=False),
 )

@@ -1,4 +1,4 @@
-"""The process that quantizes one checkpoint into a draft."""
+"""The worker process that quantizes one checkpoint into a draft artifact."""
 
 from google.protobuf import json_format
 
@@ -18,7 +18,7 @@ def work(process: child.Child) -> None:
     attributes = {"profile": request.profile, "device": process.device}
     with process.telemetry.tracer.start_as_current_span("write shards", attributes=attributes):
         source = open_source(request.source, request.revision, settings, request.hub_token)
-        checkpoint, (profile,) = plan.checked(source, request.profile)
+        checkpoint, (profile,) = plan.validate(source, request.profile)
         target = f"{settings.store_uri.rstrip('/')}/{draft_prefix(key)}"
         scratch = disk.claim(settings.home / "scratch", key, settings.cache_bytes)
         journal = f"{target}/{JOURNAL}"

@@ -15,10 +15,10 @@ def cpu(request, monkeypatch):
         pytest.skip("this CPU has no integer dot products")
 
 
-def products(weight, x):
+def outputs_of(weight, x):
     codes, scales = reference.quantize(weight, scheme := Scheme(INT8))
-    product = linear.on_tensors(linear.quantized(linear.QuantizedWeight(codes, scales, scheme, x.shape[1])))
-    return product(x), reference.linear(x, codes, scales, scheme)
+    matmul = linear.on_tensors(linear.quantized(linear.QuantizedWeight(codes, scales, scheme, x.shape[1])))
+    return matmul(x), reference.linear(x, codes, scales, scheme)
 
 
 @pytest.mark.parametrize(("rows", "columns", "outputs"), [(1, 64, 8), (8, 576, 960), (100, 577, 33), (3, 5, 9)])
@@ -26,30 +26,30 @@ def test_outliers_cost_the_other_inputs_no_precision(rows, columns, outputs):
     torch.manual_seed(rows)
     weight, x = torch.randn(outputs, columns), torch.randn(rows, columns)
     if columns > 100:
-        x[:, 3], weight[:, 3] = 300, 0  # it adds nothing, so all that it could do is spoil the rest
+        x[:, 3], weight[:, 3] = 300, 0  # an outlier with zero weights can only add rounding error
         x[:, 4] *= 50
-    found, expected = products(weight, x)
+    found, expected = outputs_of(weight, x)
     assert (found - expected).norm() < 0.035 * expected.norm()
 
 
 def test_zero_rows_give_zero_and_nan_is_not_hidden():
     x = torch.zeros(2, 64)
     x[1, 5] = torch.nan
-    found, _ = products(torch.ones(8, 64), x)
+    found, _ = outputs_of(torch.ones(8, 64), x)
     assert found[0].eq(0).all() and found[1].isnan().all()
 
 
-def test_a_row_does_not_depend_on_its_neighbours_and_one_huge_input_overflows_nothing():
+def test_a_row_does_not_depend_on_the_batch_and_a_huge_input_does_not_overflow():
     torch.manual_seed(0)
     weight, x = torch.randn(40, 8192), torch.randn(20, 8192)
     x[3, 77], x[4] = 1e6, 1
-    found, expected = products(weight, x)
+    found, expected = outputs_of(weight, x)
     assert ((found - expected).norm(dim=1) < 0.02 * expected.norm(dim=1)).all()
-    torch.testing.assert_close(products(weight, x[9:12])[0], found[9:12], atol=1e-3, rtol=0)
+    torch.testing.assert_close(outputs_of(weight, x[9:12])[0], found[9:12], atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize("exact", [False, True])
-def test_what_the_rows_of_a_head_share_costs_no_precision(exact):
+def test_a_large_mean_row_in_the_lm_head_costs_no_precision(exact):
     torch.manual_seed(0)
     weight, x = (torch.randn(5000, 64) + 20 * torch.randn(64)).bfloat16(), torch.randn(3, 64) / 8
     found, expected = linear.on_tensors(linear.int8_lm_head(weight, exact))(x), x @ weight.float().T

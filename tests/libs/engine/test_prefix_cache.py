@@ -33,7 +33,7 @@ def test_pages_hold_what_the_cache_says_and_none_is_lost_or_written_while_in_use
     assert hits > 100 and sorted(cache.allocate([9], 23, reuse=True).pages) == list(range(24))
 
 
-def test_the_conversation_that_was_used_longest_ago_goes_first():
+def test_the_least_recently_used_prefix_is_evicted_first():
     cache = PrefixCache(4)
 
     def visit(token):

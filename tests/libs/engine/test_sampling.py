@@ -15,11 +15,11 @@ from transformers import (
 from greenroom.engine import rewards
 from greenroom.engine.request import Request, SamplingParams, Sequence
 from greenroom.engine.sampling import apply_count_penalties, apply_repetition_penalty, distribution
-from tests.support.engines import NO_TEXT, Scripted, run_together
+from tests.support.engines import NO_TEXT, ScriptedRunner, run_together
 
 
 def generate(logits_at, params):
-    return run_together(Scripted(logits_at), Request([7], params, NO_TEXT))[0]
+    return run_together(ScriptedRunner(logits_at), Request([7], params, NO_TEXT))[0]
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_the_repetition_penalty_is_that_of_transformers(penalty):
 def test_no_end_token_comes_before_min_tokens():
     eager, tokenizer = torch.tensor([0, 0, 9, 0, 0, 1.0, 0, 0]), SimpleNamespace(**vars(NO_TEXT) | {"end_ids": {2}})
     [[reply]] = run_together(
-        Scripted(lambda _: eager), Request([7], SamplingParams(9, temperature=0, min_tokens=3), tokenizer)
+        ScriptedRunner(lambda _: eager), Request([7], SamplingParams(9, temperature=0, min_tokens=3), tokenizer)
     )
     assert reply.token_ids == [5, 5, 5, 2]
 

@@ -1,4 +1,4 @@
-"""Updates smaller than a step of bf16, where products are in bf16 as on a GPU. Here the CPU computes in it."""
+"""Weight updates below bf16's precision must survive bf16 matmuls. The CPU computes in bf16 here, as a GPU would."""
 
 import pytest
 import torch

@@ -1,4 +1,4 @@
-"""What a client sees of a reply while it is made."""
+"""The text deltas that a client receives while a reply is generated."""
 
 import random
 from types import SimpleNamespace
@@ -9,7 +9,7 @@ from tokenizers.decoders import ByteFallback
 
 from greenroom.engine.detokenizer import Detokenizer
 from greenroom.engine.request import Request, SamplingParams
-from tests.support.engines import Scripted, run_together
+from tests.support.engines import ScriptedRunner, run_together
 
 PIECES = [b"</s>", b"<|eot|>", b"Hi", b" Yo", b"u:", b" there", b"\n", b".", b"\xf0\x9f", b"\x99", b"\x82 Y", b"ou"]
 TOKENIZER = SimpleNamespace(
@@ -20,9 +20,9 @@ TOKENIZER = SimpleNamespace(
 
 
 def stream(script, words=(), replies=1):
-    news, params = [], SamplingParams(len(script), replies, temperature=0, stopping_words=words)
-    model = Scripted(lambda step: torch.eye(len(PIECES))[script[step]])
-    return run_together(model, Request([7], params, TOKENIZER, news.extend))[0], news
+    deltas, params = [], SamplingParams(len(script), replies, temperature=0, stopping_words=words)
+    model = ScriptedRunner(lambda step: torch.eye(len(PIECES))[script[step]])
+    return run_together(model, Request([7], params, TOKENIZER, deltas.extend))[0], deltas
 
 
 @pytest.mark.parametrize(
@@ -41,13 +41,13 @@ def stream(script, words=(), replies=1):
         pytest.param([2, 8, 9, 10, 7], ("🙂",), ["Hi", ""], True, id="such a character as a stop word"),
     ],
 )
-def test_what_is_streamed(script, words, pieces, stopped):
-    replies, news = stream(script, words, replies=2)
+def test_deltas_hold_back_stop_strings_and_partial_characters(script, words, pieces, stopped):
+    replies, deltas = stream(script, words, replies=2)
     assert [(reply.text, reply.stopped) for reply in replies] == [("".join(pieces), stopped)] * 2
     for index in range(2):
-        own = [item for item in news if item.sequence == index]
-        assert [item.text for item in own] == pieces
-        assert [item.stopped for item in own] == [None] * (len(pieces) - 1) + [stopped]
+        of_sequence = [item for item in deltas if item.sequence == index]
+        assert [item.text for item in of_sequence] == pieces
+        assert [item.stopped for item in of_sequence] == [None] * (len(pieces) - 1) + [stopped]
 
 
 def test_the_pieces_add_up_to_the_decoded_text_before_its_first_stop():
@@ -55,17 +55,17 @@ def test_the_pieces_add_up_to_the_decoded_text_before_its_first_stop():
     for _ in range(200):
         script = [draw.randrange(2, len(PIECES)) for _ in range(draw.randint(1, 12))]
         words = tuple(draw.sample(["You:", "u:\n", "🙂 You", "e.H", "..."], 2))
-        [reply], news = stream(script, words)
+        [reply], deltas = stream(script, words)
         whole = TOKENIZER.decode(reply.token_ids, False)
         expected = whole[: min((whole.find(word) for word in words if word in whole), default=None)]
-        assert "".join(item.text for item in news) == reply.text == expected, (script, words)
+        assert "".join(item.text for item in deltas) == reply.text == expected, (script, words)
 
 
 def test_a_prompt_that_ends_in_byte_tokens_does_not_spoil_what_follows():
     def decode(ids):  # as SentencePiece's byte fallback does: one bad byte, and the whole run is unreadable
         return ByteFallback().decode([f"<0x{byte:02X}>" for byte in ids])
 
-    transcript = Detokenizer(decode, (), context="😀\n".encode()[-4:])
+    detokenizer = Detokenizer(decode, (), context="😀\n".encode()[-4:])
     for byte in "\n鬱".encode():
-        transcript.add(byte)
-    assert transcript.text == "\n鬱"
+        detokenizer.add(byte)
+    assert detokenizer.text == "\n鬱"

@@ -1,4 +1,4 @@
-"""Each implementation beside the reference: Numba, Triton under the interpreter, and Triton on a GPU."""
+"""Compares each implementation with the reference: Numba, Triton under the interpreter, and Triton on a GPU."""
 
 import random
 

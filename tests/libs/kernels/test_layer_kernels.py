@@ -1,4 +1,4 @@
-"""Attention and the pointwise kernels beside their reference. The engine's tests hold that to `transformers`."""
+"""Compares the attention and pointwise kernels with the reference, which the engine's tests compare with HF."""
 
 import itertools
 import os
@@ -96,7 +96,7 @@ def test_the_pointwise_kernels():
         torch.testing.assert_close(torch.from_numpy(ours), heads)
 
 
-def test_the_likeliest_tokens_are_those_that_torch_finds():
+def test_top_k_matches_torch():
     logits = torch.randn(3, 1001, generator=torch.Generator().manual_seed(0)) * 30 - torch.tensor([[0], [500], [0]])
     logits[2, ::2] = -torch.inf
     values, tokens = topk.top_k(logits.numpy(), 40)

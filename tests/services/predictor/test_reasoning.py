@@ -1,4 +1,4 @@
-"""Replies of a model that follows a script, through the predictor's real prompts, requests and stream."""
+"""Runs a scripted model's replies through the predictor's real prompts, engine requests and stream."""
 
 import asyncio
 import re
@@ -8,7 +8,7 @@ import tokenizers
 
 from greenroom.client.specs import parse_spec
 from greenroom.formats.config import ModelConfig
-from greenroom.predictor.generation_task import task_of
+from greenroom.predictor.generation_task import build_task
 from greenroom.predictor.sampler import Sampler
 from greenroom.prompts.prompter import Prompter
 from greenroom.stores.source import open_source
@@ -20,23 +20,23 @@ SWITCH = CHATML + "{% if enable_thinking is false %}<think>\n\n</think>\n\n{% en
 THOUGHT = "The user is cold.\nI should say so."
 
 
-def thinker(written):
-    """All that it would write after what has been `written` of its turn."""
+def reasoning_model(written):
+    """Returns the rest of the scripted turn, given what has been `written` of it."""
     if "</think>" in written:
         return ("\n\nCome in.<|im_end|>\nuser\nThanks!").removeprefix(written.partition("</think>")[2])
     return f"<think>{THOUGHT}\n</think>\n\nCome in.".removeprefix(written)
 
 
-def answer(folder, settings, template=CHATML, spec=None, specials=(), model=thinker):
+def answer(folder, settings, template=CHATML, spec=None, specials=(), model=reasoning_model):
     tokenizer = tokenizers.Tokenizer.from_file(path := str(save_tokenizer(folder, template) / "tokenizer.json"))
     tokenizer.add_special_tokens([*specials])
     tokenizer.save(path)
     prompter, pieces, (spec, _) = Prompter(open_source(str(folder), "", settings)), [], parse_spec(spec)
-    asked = PredictRequest(conversation={"chat_history": [{"sender": "user", "message": "Brr."}]})
-    asked.MergeFrom(
+    predict_request = PredictRequest(conversation={"chat_history": [{"sender": "user", "message": "Brr."}]})
+    predict_request.MergeFrom(
         PredictRequest(generation_params=spec.generation_params, chat_template_kwargs=prompter.variables(spec))
     )
-    _, task = task_of(asked, prompter, ModelConfig(max_position_embeddings=4096), settings)
+    _, task = build_task(predict_request, prompter, ModelConfig(max_position_embeddings=4096), settings)
 
     async def generate(request):
         written = prompter.tokenizer.decode(request.prompt, keep_controls=True).rpartition(OPENED)[2]
@@ -45,16 +45,16 @@ def answer(folder, settings, template=CHATML, spec=None, specials=(), model=thin
                 request.append_tokens([(token, 0.0)] * len(request.active))
         return request.replies
 
-    sampled = asyncio.run(Sampler(generate, prompter.tokenizer, task, pieces.extend, uses_cache=True).run())
-    for index, own in enumerate(sampled):
+    completions = asyncio.run(Sampler(generate, prompter.tokenizer, task, pieces.extend, uses_cache=True).run())
+    for index, completion in enumerate(completions):
         streamed = [piece for piece in pieces if piece.index == index]
         assert ("".join(p.text for p in streamed), "".join(p.reasoning for p in streamed)) == (
-            own.reply.text,
-            own.reasoning,
+            completion.reply.text,
+            completion.reasoning,
         )
         assert [bool(piece.finish_reason) for piece in streamed] == [False] * (len(streamed) - 1) + [True]
-    [found] = {(own.reasoning.strip(), own.reply.text) for own in sampled}
-    assert len(sampled) == task.sampling.best_of
+    [found] = {(completion.reasoning.strip(), completion.reply.text) for completion in completions}
+    assert len(completions) == task.sampling.best_of
     return found
 
 
@@ -69,7 +69,7 @@ def test_thinking_is_off_where_the_template_allows_unless_the_spec_turns_it_on(t
 @pytest.mark.parametrize("template", [CHATML, CHATML + "<think>"], ids=["the model opens it", "the prompt does"])
 @pytest.mark.parametrize("specials", [(), ("<think>", "</think>")])
 @pytest.mark.parametrize("params", [{"max_output_tokens": 12}, {"temperature": 0}, {"stopping_words": ["\n"]}], ids=str)
-def test_reasoning_stays_apart_from_the_reply_and_takes_none_of_its_tokens(
+def test_reasoning_is_separate_from_the_reply_and_uses_none_of_its_tokens(
     tmp_path, settings, template, specials, params
 ):
     assert answer(tmp_path, settings, template, {"generation_params": params}, specials) == (THOUGHT, "Come in.")
@@ -83,8 +83,8 @@ def test_reasoning_stays_apart_from_the_reply_and_takes_none_of_its_tokens(
     ],
     ids=["gpt-oss", "Gemma 4"],
 )
-def test_a_channel_of_reasoning_stays_apart_too(tmp_path, settings, opening, ending):
-    """As in gpt-oss, the last turn ends in the end token, and earlier ones in that which also ends reasoning."""
+def test_a_reasoning_channel_is_separate_from_the_reply(tmp_path, settings, opening, ending):
+    """As in gpt-oss, the last turn ends with EOS, and earlier turns with the token that also ends reasoning."""
     template = CHATML.replace("<|im_end|>", "{{ '</s>' if loop.last and not add_generation_prompt else '<|end|>' }}")
     specials = ["<|end|>", *re.findall("<[^>]+>", opening + ending)]
     model = f"{opening}{THOUGHT}{ending}Come in.".removeprefix

@@ -66,7 +66,7 @@ def test_the_merged_model_has_the_logits_of_the_adapter_as_peft_loads_it(quantiz
     out, tokens = quantize(tmp_path / "adapter", "none"), torch.arange(5, 53)[None]
     ours = AutoModelForCausalLM.from_pretrained(out)
     torch.testing.assert_close(ours(tokens).logits, theirs(tokens).logits, atol=2e-3, rtol=0)
-    assert ours.config.tie_word_embeddings == ("lm_head.weight" not in tensors(out))  # other servers go by the flag
+    assert ours.config.tie_word_embeddings == ("lm_head.weight" not in tensors(out))  # other servers rely on the flag
 
 
 def test_the_receipt_compares_with_the_merged_model(quantize, tiny, tmp_path):

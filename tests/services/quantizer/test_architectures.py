@@ -13,7 +13,7 @@ from greenroom.prompts.tokenizer import Tokenizer
 from greenroom.quantizer import receipt as receipts
 from greenroom.quantizer.streamed_weights import tokenize
 from greenroom.stores.source import open_source
-from tests.support.engines import Recording, run_together
+from tests.support.engines import RecordingRunner, run_together
 from tests.support.models import save_model
 
 PROFILES = ("int8", "fp8", "int4", "int4-gptq")
@@ -36,8 +36,8 @@ def test_transformers_the_engine_and_the_receipt_agree(quantize, settings, tmp_p
     folder = save_model(tmp_path / "source", model_type, **changes)
     out, receipt = quantize(folder, profile, measure=True), quantize.receipt
     stored = open_source(str(out), "", settings)
-    text = tokenize(inspect(stored), samples.scenes(), receipts.WINDOW, "cpu")
-    prompts = text.tokens.split(text.lengths)
+    batch = tokenize(inspect(stored), samples.scenes(), receipts.WINDOW, "cpu")
+    prompts = batch.tokens.split(batch.lengths)
 
     def predictions(path):
         options = {"dtype": torch.float32, "attn_implementation": "eager", "output_loading_info": True}
@@ -46,17 +46,17 @@ def test_transformers_the_engine_and_the_receipt_agree(quantize, settings, tmp_p
         return torch.cat([model(prompt[None]).logits[0, :-1] for prompt in prompts]).log_softmax(-1)
 
     source, loaded = predictions(folder), predictions(out)
-    following = torch.cat([prompt[1:] for prompt in prompts])
-    before, after = (torch.nn.functional.nll_loss(side, following).exp().item() for side in (source, loaded))
+    labels = torch.cat([prompt[1:] for prompt in prompts])
+    before, after = (torch.nn.functional.nll_loss(side, labels).exp().item() for side in (source, loaded))
     assert 0 < receipt.weights_kl == pytest.approx((source.exp() * (source - loaded)).sum(-1).mean().item(), rel=0.02)
-    assert receipt.kl < (0.3 if "int4" in profile else 0.03) and receipt.tokens == len(following)
+    assert receipt.kl < (0.3 if "int4" in profile else 0.03) and receipt.tokens == len(labels)
     assert receipt.top1_agreement == pytest.approx(
         (source.argmax(-1) == loaded.argmax(-1)).float().mean().item(), abs=0.05
     )
     assert receipt.source_perplexity == pytest.approx(before, rel=1e-3)
     assert receipt.perplexity_change == pytest.approx(after / before - 1, abs=0.005)
 
-    runner = Recording(load_runner(sorted(out.glob("*.safetensors")), "cpu", 2**20))
+    runner = RecordingRunner(load_runner(sorted(out.glob("*.safetensors")), "cpu", 2**20))
     run_together(runner, Request(prompts[0][:40].tolist(), SamplingParams(1), Tokenizer(stored)))
     served = runner.logits[0][1].log_softmax(-1)
     torch.testing.assert_close(served, loaded[39], atol=0.3 if profile == "int8" else 1e-3, rtol=0)

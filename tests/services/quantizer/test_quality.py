@@ -41,8 +41,8 @@ def test_gptq_beats_rounding_where_inputs_are_correlated_and_equals_it_where_the
 
 
 def test_calibration_reads_the_users_conversations_and_resumes(quantize, tiny, tmp_path, monkeypatch):
-    (own := tmp_path / "chats.jsonl").write_text(f"{json.dumps(CHAT)}\r\n\r\n" * 2, "utf-8-sig")
-    expected, solved = tensors(quantize(tiny, "int4-gptq", "whole", calibration=str(own))), []
+    (path := tmp_path / "chats.jsonl").write_text(f"{json.dumps(CHAT)}\r\n\r\n" * 2, "utf-8-sig")
+    expected, solved = tensors(quantize(tiny, "int4-gptq", "whole", calibration=str(path))), []
     default = tensors(quantize(tiny, "int4-gptq", "default"))
     assert any(not torch.equal(default[name], expected[name]) for name in default)
 
@@ -52,16 +52,16 @@ def test_calibration_reads_the_users_conversations_and_resumes(quantize, tiny, t
 
     monkeypatch.setattr(calibration, "gptq", lambda *arguments: solved.append(1) or gptq(*arguments))
     with pytest.raises(KeyboardInterrupt):
-        quantize(tiny, "int4-gptq", report=interrupt, calibration=str(own))
-    torch.testing.assert_close(tensors(quantize(tiny, "int4-gptq", calibration=str(own))), expected, atol=0, rtol=0)
-    assert len(solved) == 2 * 4  # layers, and products in each
+        quantize(tiny, "int4-gptq", report=interrupt, calibration=str(path))
+    torch.testing.assert_close(tensors(quantize(tiny, "int4-gptq", calibration=str(path))), expected, atol=0, rtol=0)
+    assert len(solved) == 2 * 4  # layers, and fused matmuls in each
 
 
 def test_bad_lines_of_a_calibration_file_are_named(quantize, tiny, tmp_path):
     rows = [CHAT, {"chat_histroy": []}, {"chat_history": [{"sender": "user"}]}]
-    (own := tmp_path / "chats.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    (path := tmp_path / "chats.jsonl").write_text("\n".join(map(json.dumps, rows)))
     with pytest.raises(BadInput, match=r"line 2: .*did you mean chat_history.*\n.*line 3: .*message.*required"):
-        quantize(tiny, "int4-gptq", calibration=str(own))
+        quantize(tiny, "int4-gptq", calibration=str(path))
 
 
 def test_auto_takes_the_smallest_profile_within_the_limit(quantize, tiny):

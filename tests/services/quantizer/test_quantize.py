@@ -24,7 +24,7 @@ def files(folder):
 @pytest.mark.parametrize(
     ("profile", "scheme"), [("int8", Scheme(INT8)), ("s0", Scheme(FP8)), ("int4", Scheme(INT4, 32))]
 )
-def test_every_tensor_is_the_references_or_untouched(quantize, tiny, monkeypatch, profile, scheme):
+def test_every_tensor_is_quantized_as_the_reference_does_or_unchanged(quantize, tiny, monkeypatch, profile, scheme):
     monkeypatch.setattr(shards, "CPU_BLOCK_BYTES", 1000)
     before, after = tensors(tiny), tensors(out := quantize(tiny, profile))
     for name, weight in before.items():
@@ -42,7 +42,7 @@ def test_profile_none_changes_nothing(quantize, tiny):
 
 
 @pytest.mark.parametrize("profile", ["int8", "fp8", "int4"])
-def test_our_own_output_passes_through_at_its_profile_and_no_other(quantize, tiny, settings, profile):
+def test_a_quantized_checkpoint_is_accepted_only_at_its_own_profile(quantize, tiny, settings, profile):
     once = quantize(tiny, profile, "once")
     assert inspect(open_source(str(once), "", settings)).parameters == 112_960
     twice = tensors(quantize(once, profile, "twice", measure=True))
@@ -52,9 +52,9 @@ def test_our_own_output_passes_through_at_its_profile_and_no_other(quantize, tin
         quantize(once, "none")
 
 
-def test_an_interrupted_run_goes_on_from_its_last_shard(quantize, tiny):
-    whole, resumed = [], []
-    expected = files(quantize(tiny, out="whole", report=lambda _, done, total: whole.append(done)))
+def test_an_interrupted_run_resumes_after_its_last_shard(quantize, tiny):
+    complete, resumed = [], []
+    expected = files(quantize(tiny, out="whole", report=lambda _, done, total: complete.append(done)))
 
     def interrupt(_, done, total):
         if done > 0.95 * total:
@@ -63,12 +63,12 @@ def test_an_interrupted_run_goes_on_from_its_last_shard(quantize, tiny):
     with pytest.raises(KeyboardInterrupt):
         quantize(tiny, report=interrupt)
     assert files(quantize(tiny, report=lambda _, done, total: resumed.append(done))) == expected
-    assert 0 < len(resumed) < len(whole)
+    assert 0 < len(resumed) < len(complete)
 
 
-def test_a_worker_with_another_disk_goes_on_from_the_last_stored_shard(tiny, settings, s3, tmp_path):
+def test_a_worker_with_another_disk_resumes_after_the_last_stored_shard(tiny, settings, s3, tmp_path):
     settings = settings.model_copy(update=s3 | {"shard_bytes": 40_000, "threads": 1})
-    checkpoint, (profile,) = plan.checked(open_source(str(tiny), "", settings), "int8")
+    checkpoint, (profile,) = plan.validate(open_source(str(tiny), "", settings), "int8")
 
     def run(draft, disk, stop_at=1.0):
         def report(_, done, total):
@@ -80,11 +80,11 @@ def test_a_worker_with_another_disk_goes_on_from_the_last_stored_shard(tiny, set
         job = Job(checkpoint, profile, target, tmp_path / disk, "cpu", measure=False, shared_journal=f"{target}/notes")
         return quantizing.quantize(job, settings, report)[0], len(steps)
 
-    expected, whole = run("whole", "first")
+    expected, complete = run("whole", "first")
     with pytest.raises(KeyboardInterrupt):
         run("resumed", "second", stop_at=0.9)
     made, rest = run("resumed", "third")
-    assert made == expected and 0 < rest < whole / 2
+    assert made == expected and 0 < rest < complete / 2
     assert all(open_store(settings.store, settings).sha256(f"resumed/{file.path}") == file.sha256 for file in made)
 
 
@@ -111,9 +111,9 @@ def test_a_folder_with_files_is_never_written_to(quantize, model):
     assert files(model) == before
 
 
-def test_the_key_is_the_content_wherever_it_lies(settings, tiny, tmp_path):
+def test_the_content_hash_does_not_depend_on_the_location(settings, tiny, tmp_path):
     def content(folder):
-        return content_hash(plan.checked(open_source(str(folder), "", settings), "int8")[0])
+        return content_hash(plan.validate(open_source(str(folder), "", settings), "int8")[0])
 
     other = save_model(tmp_path / "other", seed=1, shard_size="60KB")
     assert content(tiny) == content(shutil.copytree(tiny, tmp_path / "copy")) != content(other)

@@ -1,4 +1,4 @@
-"""Finished quantizations, and the content of sources."""
+"""Creates the tables of finished quantizations and of sources' content hashes."""
 
 import sqlalchemy as sa
 from alembic import op
