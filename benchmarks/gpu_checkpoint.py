@@ -19,7 +19,7 @@ import torch
 from generated import MISTRAL_24B, generate
 
 from greenroom.formats.profiles import PROFILES
-from greenroom.formats.reading import TensorReader
+from greenroom.formats.tensor_reader import TensorReader
 from greenroom.formats.tensors import read_header
 from greenroom.quantizer.shards import Converter, shard_chunks
 

@@ -13,7 +13,7 @@ from greenroom.core.progress import Report
 from greenroom.engine.linear import QuantizedWeight
 from greenroom.engine.weights import FusedModules
 from greenroom.formats.profiles import Profile
-from greenroom.formats.reading import TensorReader
+from greenroom.formats.tensor_reader import TensorReader
 from greenroom.formats.tensors import Tensor
 from greenroom.kernels.cpu import floats
 from greenroom.kernels.gptq import gptq

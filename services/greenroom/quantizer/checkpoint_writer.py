@@ -15,7 +15,7 @@ from greenroom.core.progress import Report
 from greenroom.core.settings import Settings
 from greenroom.formats.checkpoint import CONFIG, INDEX
 from greenroom.formats.profiles import Profile
-from greenroom.formats.reading import TensorReader
+from greenroom.formats.tensor_reader import TensorReader
 from greenroom.quantizer import plan
 from greenroom.quantizer.journal import Journal
 from greenroom.quantizer.shards import Converter, shard_chunks

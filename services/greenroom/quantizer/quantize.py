@@ -10,7 +10,7 @@ from greenroom.core.progress import Report
 from greenroom.core.settings import Settings
 from greenroom.formats.checkpoint import Checkpoint, inspect
 from greenroom.formats.profiles import Profile
-from greenroom.formats.reading import TensorReader
+from greenroom.formats.tensor_reader import TensorReader
 from greenroom.quantizer.checkpoint_writer import CheckpointWriter
 from greenroom.quantizer.journal import Journal
 from greenroom.quantizer.shards import Converter

@@ -10,7 +10,7 @@ from greenroom.core.progress import Report
 from greenroom.engine.linear import quantizes_activations
 from greenroom.engine.loading import CausalLM
 from greenroom.engine.weights import FusedModules
-from greenroom.formats.reading import TensorReader
+from greenroom.formats.tensor_reader import TensorReader
 from greenroom.kernels.scheme import Scheme
 from greenroom.prompts import samples
 from greenroom.quantizer.streamed_weights import StreamedWeights, TokenBatch, tokenize

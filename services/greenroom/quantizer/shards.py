@@ -7,7 +7,7 @@ from concurrent.futures import Executor, Future
 import numpy as np
 
 from greenroom.formats.profiles import Profile
-from greenroom.formats.reading import TensorReader, allocate, check_finite
+from greenroom.formats.tensor_reader import TensorReader, allocate, check_finite
 from greenroom.formats.tensors import ITEM_BYTES, Tensor, header
 from greenroom.kernels.cpu import quantize as cpu
 from greenroom.kernels.cpu.floats import Array

@@ -14,7 +14,7 @@ from greenroom.engine.loading import CausalLM, build_causal_lm
 from greenroom.engine.weights import TORCH_DTYPES, FusedModules, Weights
 from greenroom.formats.checkpoint import Checkpoint
 from greenroom.formats.layout import LAYER
-from greenroom.formats.reading import TensorReader, check_finite
+from greenroom.formats.tensor_reader import TensorReader, check_finite
 from greenroom.prompts.formatter import DEFAULT_FORMATTER
 from greenroom.prompts.prompter import Prompter
 from greenroom.v1.generation_pb2 import Conversation

@@ -9,8 +9,8 @@ from google.protobuf import json_format
 
 from greenroom.core.errors import WrongState
 from greenroom.core.progress import Report
-from greenroom.formats.reading import TensorReader, check_finite
 from greenroom.formats.recipe import parse_recipe
+from greenroom.formats.tensor_reader import TensorReader, check_finite
 from greenroom.formats.tensors import FLOATS, Tensor
 from greenroom.kernels.cpu.floats import Array, all_finite
 from greenroom.trainer.inputs import read_model

@@ -12,7 +12,7 @@ from greenroom.engine.weights import TORCH_DTYPES, Weights
 from greenroom.formats.checkpoint import Checkpoint
 from greenroom.formats.classifier import link_files
 from greenroom.formats.profiles import PROFILES
-from greenroom.formats.reading import TensorReader
+from greenroom.formats.tensor_reader import TensorReader
 from greenroom.formats.tensors import FLOATS, Tensor
 from greenroom.kernels.cpu import floats
 from greenroom.trainer.model_writer import DTYPE_NAMES, write_model
