@@ -1,8 +1,8 @@
-"""Best-of-8 with 1,024 tokens in and exactly 64 out: Greenroom, through its gateway, beside its peers.
+"""Times best-of-8 with 1,024 tokens in and exactly 64 out, through Greenroom's gateway and on its peers.
 
-All run on the same cores, in alternating rounds, each request with a fresh prompt. OpenVINO and llama.cpp have
-environments of their own, and are left out unless they are named. A peer runs with several settings, and its
-fastest counts. llama.cpp must be built for this CPU.
+All run on the same cores, in alternating rounds, with a fresh prompt for each request. OpenVINO and llama.cpp run in
+their own environments, and only if their flags are given. Each peer runs with several settings; the fastest counts.
+llama.cpp must be built for this CPU.
 """
 
 import argparse
@@ -18,13 +18,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx2
-from deployed import DEMO_MODEL, OUTPUT, REPLIES, TOP_K, deployed, fresh_prompt
+from demo_model import DEMO_MODEL
+from deployed import OUTPUT, REPLIES, TOP_K, deployed, fresh_prompt
 
 from greenroom.core.settings import Settings
 from greenroom.prompts.prompter import Prompter
 from greenroom.stores.source import open_source
 
-CLIENTS, EACH = 4, 2
+CLIENTS, REQUESTS_PER_CLIENT = 4, 2
 OPENVINO = [
     {"KV_CACHE_PRECISION": "bf16"},
     {"KV_CACHE_PRECISION": "bf16", "max_num_batched_tokens": 1100},
@@ -32,20 +33,20 @@ OPENVINO = [
 ]
 LLAMA = ["-fa on -kvu", "-fa on", "-fa off -kvu"]
 TARGETS = [("OpenVINO", 1, 1.5), ("OpenVINO", CLIENTS, 1.5), ("llama-server", 1, 3), ("transformers", 1, 10)]
-Ask = Callable[[list[int]], None]
+Generate = Callable[[list[int]], None]
 
 
-def over_http(url: str, **more: object) -> Ask:
-    def ask(prompt: list[int]) -> None:
+def over_http(url: str, **more: object) -> Generate:
+    def generate(prompt: list[int]) -> None:
         body = {"prompt": prompt, "n": REPLIES, "max_tokens": OUTPUT, "top_k": TOP_K, "ignore_eos": True}
         answer = client.post("/v1/completions", json=body | more).raise_for_status().json()
         assert answer["usage"]["completion_tokens"] in (REPLIES * OUTPUT, OUTPUT)  # llama-server counts one reply
 
     client = httpx2.Client(base_url=url, timeout=None, trust_env=False)
-    return ask
+    return generate
 
 
-def started(stack: contextlib.ExitStack, *command: object) -> Ask:
+def start_server(stack: contextlib.ExitStack, *command: object) -> Generate:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     arguments = [str(argument).replace("{port}", str(port)) for argument in command]
@@ -59,7 +60,7 @@ def started(stack: contextlib.ExitStack, *command: object) -> Ask:
     raise SystemExit(f"{arguments} did not start")
 
 
-def with_transformers(name: str, dtype: str) -> Ask:
+def with_transformers(name: str, dtype: str) -> Generate:
     import torch
     from transformers import AutoModelForCausalLM
 
@@ -68,24 +69,26 @@ def with_transformers(name: str, dtype: str) -> Ask:
     return lambda prompt: model.generate(torch.tensor([prompt]), num_return_sequences=REPLIES, **options)
 
 
-def peers(options: argparse.Namespace, stack: contextlib.ExitStack) -> dict[str, Ask]:
+def peers(options: argparse.Namespace, stack: contextlib.ExitStack) -> dict[str, Generate]:
     found = {f"transformers {dtype}": with_transformers(options.model, dtype) for dtype in options.transformers}
     script = Path(__file__).parent / "peers" / "with_openvino.py"
     for model in filter(None, (options.openvino_model, options.gguf) if options.openvino else ()):
         for settings in OPENVINO if model == options.openvino_model else OPENVINO[:1]:
             label = f"OpenVINO {Path(model).name} {' '.join(map(str, settings.values()))}"
-            found[label] = started(stack, options.openvino, script, model, "{port}", json.dumps(settings))
+            found[label] = start_server(stack, options.openvino, script, model, "{port}", json.dumps(settings))
     for flags in LLAMA if options.llama_server else ():
         common = ["-m", options.gguf, "--port", "{port}", "-np", REPLIES, "-c", 10240, "-t", os.cpu_count()]
-        found[f"llama-server {flags}"] = started(stack, options.llama_server, *common, "--cache-ram", 0, *flags.split())
+        found[f"llama-server {flags}"] = start_server(
+            stack, options.llama_server, *common, "--cache-ram", 0, *flags.split()
+        )
     return found
 
 
-def seconds_per_request(ask: Ask, clients: int, prompter: Prompter) -> float:
-    prompts = [fresh_prompt(prompter) for _ in range(clients * EACH if clients > 1 else 1)]
+def seconds_per_request(generate: Generate, clients: int, prompter: Prompter) -> float:
+    prompts = [fresh_prompt(prompter) for _ in range(clients * REQUESTS_PER_CLIENT if clients > 1 else 1)]
     with ThreadPoolExecutor(clients) as pool:
         start = time.perf_counter()
-        list(pool.map(ask, prompts))
+        list(pool.map(generate, prompts))
         return (time.perf_counter() - start) / len(prompts)
 
 
@@ -96,8 +99,8 @@ def main(options: argparse.Namespace) -> None:
         contenders = {"Greenroom": ours} | peers(options, stack)
         times = {(label, 1): [] for label in contenders}
         times |= {(label, CLIENTS): [] for label in contenders if label.startswith(("Greenroom", "OpenVINO"))}
-        for ask in contenders.values():
-            ask(fresh_prompt(prompter)[:300])
+        for generate in contenders.values():
+            generate(fresh_prompt(prompter)[:300])
         for _ in range(options.rounds):
             for (label, clients), seconds in times.items():
                 seconds.append(seconds_per_request(contenders[label], clients, prompter))

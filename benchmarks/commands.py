@@ -1,4 +1,4 @@
-"""Timing whole commands, with the memory of every process that they start."""
+"""Times whole commands, and measures the memory of all the processes that they start."""
 
 import contextlib
 import os
@@ -7,7 +7,6 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 import psutil
@@ -23,15 +22,15 @@ class Run(NamedTuple):
 
 def run(command: list, environment: dict[str, str] | None = None) -> Run:
     os.sync()
-    start, peak, family = time.perf_counter(), 0, set()
+    start, peak, tree = time.perf_counter(), 0, set()
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as log:
         process = psutil.Popen([*map(str, command)], stdout=out, stderr=log, env=environment)
         for tick in range(sys.maxsize):
             if process.poll() is not None:
                 break
             with contextlib.suppress(psutil.Error):
-                family = {process, *process.children(recursive=True)} if tick % 10 == 0 else family
-                peak = max(peak, sum(member.memory_info().rss for member in family))
+                tree = {process, *process.children(recursive=True)} if tick % 10 == 0 else tree
+                peak = max(peak, sum(member.memory_info().rss for member in tree))
             time.sleep(0.05)
         seconds = time.perf_counter() - start
         out.seek(0), log.seek(0)
@@ -41,9 +40,9 @@ def run(command: list, environment: dict[str, str] | None = None) -> Run:
 
 @contextlib.contextmanager
 def empty_home() -> Iterator[dict[str, str]]:
-    """The environment for a command that has to start its mesh, and finds no earlier result."""
+    """Yields the environment of a new home, in which a command has to start its mesh and finds no cached result."""
     with tempfile.TemporaryDirectory() as home:
-        environment = os.environ | {"GREENROOM_HOME": str(Path(home)), "GREENROOM_DEVICES": "cpu"}
+        environment = os.environ | {"GREENROOM_HOME": home, "GREENROOM_DEVICES": "cpu"}
         try:
             yield environment
         finally:

@@ -1,4 +1,4 @@
-"""What the serving benchmarks share: a mesh with the demo model deployed, and prompts that no cache has seen."""
+"""For the serving benchmarks: a mesh with a model deployed, and prompts that miss the prefix cache."""
 
 import contextlib
 import tempfile
@@ -11,7 +11,6 @@ from greenroom.prompts.prompter import Prompter
 from greenroom.stress_checker.conversations import unseen_conversation
 from greenroom.v1.submission_pb2 import Submission
 
-DEMO_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 INPUT, OUTPUT, REPLIES, TOP_K = 1024, 64, 8, 40
 
 

@@ -1,4 +1,4 @@
-"""Where a best-of-8 request's time goes on the CPU, beside this machine's bandwidth and arithmetic peaks."""
+"""Breaks down the CPU time of a best-of-8 request, and compares each part with this machine's roofline."""
 
 import argparse
 import collections
@@ -10,7 +10,8 @@ from pathlib import Path
 import numba
 import numpy as np
 import torch
-from deployed import DEMO_MODEL, INPUT, OUTPUT, REPLIES, TOP_K, fresh_prompt
+from demo_model import DEMO_MODEL
+from deployed import INPUT, OUTPUT, REPLIES, TOP_K, fresh_prompt
 
 from greenroom.core.settings import Settings
 from greenroom.engine.device import DeviceThread
@@ -37,7 +38,7 @@ def best_seconds(work) -> float:
 
 
 def peak(dot, operand, total, per_lane: int) -> float:
-    """Multiply-adds a second of one instruction, in registers, on all cores."""
+    """Measures one instruction's multiply-adds per second, in registers, on all cores."""
 
     @numba.njit(parallel=True)
     def spin(operands, sums):
@@ -49,13 +50,8 @@ def peak(dot, operand, total, per_lane: int) -> float:
             store(sums, at, running)
 
     shape = numba.get_num_threads(), LANES
-    return (
-        shape[0]
-        * LANES
-        * LOOPS
-        * per_lane
-        / best_seconds(lambda: spin(np.ones(shape, operand), np.zeros(shape, total)))
-    )
+    seconds = best_seconds(lambda: spin(np.ones(shape, operand), np.zeros(shape, total)))
+    return shape[0] * LANES * LOOPS * per_lane / seconds
 
 
 def main(name: str, scratch: Path, device: DeviceThread) -> None:
@@ -77,14 +73,13 @@ def main(name: str, scratch: Path, device: DeviceThread) -> None:
 
     time_calls(linear_int8, "linear")
     time_calls(attention, "attend")
+    params = SamplingParams(OUTPUT, REPLIES, top_k=TOP_K, ignore_eos=True)
     for number in range(ROUNDS + 1):
-        request = Request(
-            fresh_prompt(prompter), SamplingParams(OUTPUT, REPLIES, top_k=TOP_K, ignore_eos=True), prompter.tokenizer
-        )
+        request = Request(fresh_prompt(prompter), params, prompter.tokenizer)
         engine.submit(request).result()
         spent[False, "all"] += request.first_token_time - request.arrival_time
         spent[True, "all"] += time.monotonic() - request.first_token_time
-        if not number:  # it compiled the kernels
+        if not number:  # the first round compiles the kernels
             spent.clear()
 
     block = torch.ones(2**27)
@@ -106,9 +101,9 @@ def main(name: str, scratch: Path, device: DeviceThread) -> None:
         (True, "linear"): steps * with_head * max(1 / bandwidth, REPLIES / int8),
         (True, "attend"): max(keys / bandwidth, steps * REPLIES * (INPUT + steps / 2) * per_pair / bf16),
     }
-    for (replying, part), floor in floors.items():
-        phase = "replies" if replying else "prompt"
-        print(f"{phase:8}{part:8}{spent[replying, part] / ROUNDS:6.2f} s, floor {floor:.2f} s")
+    for (is_decode, part), floor in floors.items():
+        phase = "decode" if is_decode else "prefill"
+        print(f"{phase:8}{part:8}{spent[is_decode, part] / ROUNDS:6.2f} s, floor {floor:.2f} s")
     total = spent[False, "all"] + spent[True, "all"]
     print(f"the rest {(total - sum(spent[key] for key in floors)) / ROUNDS:.2f} s; in all {total / ROUNDS:.2f} s")
 

@@ -13,16 +13,13 @@ HEADS, KV_HEADS = 32, 8
 
 def config_of(sizes: dict[str, int]) -> dict[str, object]:
     config = {"architectures": ["LlamaForCausalLM"], "model_type": "llama", "dtype": "bfloat16", "rms_norm_eps": 1e-5}
-    heads = {
-        "num_attention_heads": HEADS,
-        "num_key_value_heads": KV_HEADS,
-        "head_dim": min(128, sizes["hidden_size"] // HEADS),
-    }
+    head_dim = min(128, sizes["hidden_size"] // HEADS)
+    heads = {"num_attention_heads": HEADS, "num_key_value_heads": KV_HEADS, "head_dim": head_dim}
     return config | heads | sizes | {"max_position_embeddings": 8192}
 
 
 def shards_of(sizes: dict[str, int]) -> list[dict[str, tuple[int, ...]]]:
-    """The shape of each module's weight: one shard for each layer, and one for the rest."""
+    """Returns each module's weight shape, by shard: one shard for each layer, and one for the rest."""
     (width, inner, layers, vocabulary), head_dim = sizes.values(), config_of(sizes)["head_dim"]
     queries, keys = HEADS * head_dim, KV_HEADS * head_dim
     shapes = {

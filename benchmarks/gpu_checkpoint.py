@@ -1,6 +1,6 @@
-"""The quantizer's streaming pipeline on a GPU: a checkpoint shaped like Mistral-Small-24B, in shared memory.
+"""Times the quantizer's pipeline on a GPU, with a checkpoint shaped like Mistral-Small-24B in shared memory.
 
-It needs 48 GB there for the source and 26 GB for a result, and takes fewer layers if there is less.
+It needs 48 GB there for the source and 26 GB for a result, and uses fewer layers if there is less.
 """
 
 import argparse
@@ -37,9 +37,9 @@ def seconds(folder: Path, profile: str, device: str) -> float:
     def write(path: Path) -> None:
         digest, tensors = hashlib.sha256(), read_header(path.name, path.stat().st_size, read)
         with path.with_suffix(".out").open("wb") as file:
-            for piece in shard_chunks(tensors, PROFILES[profile], converter, blocks, lambda _: None):
-                digest.update(piece)
-                file.write(piece)
+            for chunk in shard_chunks(tensors, PROFILES[profile], converter, blocks, lambda _: None):
+                digest.update(chunk)
+                file.write(chunk)
 
     start, threads = time.perf_counter(), os.cpu_count() or 1
     checkpoint = SimpleNamespace(source=SimpleNamespace(fetch=lambda name, _: folder / name), deltas={})
@@ -52,7 +52,7 @@ def seconds(folder: Path, profile: str, device: str) -> float:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", default="cuda", help="cpu tries the script out")
+    parser.add_argument("--device", default="cuda", help="cpu only checks that the script works")
     parser.add_argument("--sizes", type=json.loads, default={}, help="changes to the shapes, as JSON")
     options = parser.parse_args()
     if options.device == "cuda" and not torch.cuda.is_available():

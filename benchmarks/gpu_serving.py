@@ -1,4 +1,4 @@
-"""The latency curve of random weights shaped like Mistral-Small-24B, beside `transformers` in bf16 on the same card.
+"""Measures the latency curve of random weights shaped like Mistral-Small-24B, and that of `transformers` in bf16.
 
 2,048 tokens in, exactly 64 out, best-of-8. The figures published for an L40S are 0.58 and 0.84 replies a second.
 """
@@ -37,41 +37,43 @@ def random_fp8(sizes: dict[str, int], device: str) -> Weights:
         tensors[f"{name}.weight"] = weight = (torch.randn(shape, device=device) * 0.02).bfloat16()
         if name.endswith("_proj"):
             codes, tensors[f"{name}.weight_scale"] = reference.quantize(weight, Scheme(FP8))
-            tensors[f"{name}.weight"] = codes.cpu()  # or the card would hold them twice while they are joined
+            tensors[f"{name}.weight"] = codes.cpu()  # otherwise the GPU would hold them twice while they are fused
     return Weights(tensors, tensors.__getitem__, torch.device(device))
 
 
-def mean_latency(ask: Callable[[list[int]], object], clients: int, vocabulary: int) -> float:
+def mean_latency(send: Callable[[list[int]], object], clients: int, vocabulary: int) -> float:
     def timed(_: int) -> float:
         prompt, start = random.choices(range(vocabulary), k=INPUT), time.perf_counter()
-        ask(prompt)
+        send(prompt)
         return time.perf_counter() - start
 
-    with ThreadPoolExecutor(clients) as pool:  # the last round only keeps up the load
+    with ThreadPoolExecutor(clients) as pool:  # the last round only keeps the load up, and is not counted
         return statistics.fmean(list(pool.map(timed, range(clients * (EACH + 1))))[: clients * EACH])
 
 
-def curve(label: str, ask: Callable[[list[int]], object], sizes: dict[str, int], most: int) -> None:
-    ask([1] * INPUT)
+def curve(label: str, send: Callable[[list[int]], object], sizes: dict[str, int], max_clients: int) -> None:
+    send([1] * INPUT)
     means: list[float] = []
-    while len(means) < most and max(means, default=0) < BUDGET:
-        means.append(mean_latency(ask, len(means) + 1, sizes["vocab_size"]))
+    while len(means) < max_clients and max(means, default=0) < BUDGET:
+        means.append(mean_latency(send, len(means) + 1, sizes["vocab_size"]))
         print(f"{label}: {len(means)} at a time, mean {means[-1]:.2f} s", flush=True)
     crosses = means[0] < BUDGET <= means[-1]
     figure = f"{np.interp(BUDGET, means[-2:], [len(means) - 1, len(means)]) / BUDGET:.2f}" if crosses else "none"
     print(f"{label}: throughput at {BUDGET} s: {figure}")
 
 
-def ours(sizes: dict[str, int], device: str, most: int) -> None:
+def measure_greenroom(sizes: dict[str, int], device: str, max_clients: int) -> None:
     thread, model = DeviceThread(), parse_architecture(config_of(sizes))
     cache_bytes = torch.cuda.mem_get_info()[1] // 8 if device == "cuda" else 2**28
     runner = thread.run(lambda: PagedRunner(Decoder(model, random_fp8(sizes, device)), cache_bytes)).result()
     engine, sampling = Engine(runner, thread, 256, CHUNK_TOKENS[device]), SamplingParams(OUTPUT, REPLIES, top_k=TOP_K)
-    curve("Greenroom fp8", lambda prompt: engine.submit(Request(prompt, sampling, NO_TEXT)).result(), sizes, most)
+    curve(
+        "Greenroom fp8", lambda prompt: engine.submit(Request(prompt, sampling, NO_TEXT)).result(), sizes, max_clients
+    )
     thread.close()
 
 
-def theirs(sizes: dict[str, int], device: str, most: int) -> None:
+def measure_transformers(sizes: dict[str, int], device: str, max_clients: int) -> None:
     with torch.device(device):
         config = transformers.AutoConfig.for_model(**config_of(sizes))
         model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
@@ -81,22 +83,22 @@ def theirs(sizes: dict[str, int], device: str, most: int) -> None:
         return model.generate(torch.tensor([prompt], device=device), num_return_sequences=REPLIES, **options).cpu()
 
     with ThreadPoolExecutor(1) as one_at_a_time:
-        curve("transformers", lambda prompt: one_at_a_time.submit(generate, prompt).result(), sizes, most)
+        curve("transformers", lambda prompt: one_at_a_time.submit(generate, prompt).result(), sizes, max_clients)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tiny-on-cpu", action="store_true", help="only to see that this script works")
     if parser.parse_args().tiny_on_cpu:
-        ours(TINY, "cpu", 2)
-        theirs(TINY, "cpu", 1)
+        measure_greenroom(TINY, "cpu", 2)
+        measure_transformers(TINY, "cpu", 1)
     elif not torch.cuda.is_available() or torch.cuda.mem_get_info()[1] < 40e9:
         print("no GPU with 40 GB: the 24B curve is not measured")
     else:
         print(torch.cuda.get_device_name())
-        ours(MISTRAL_24B, "cuda", 24)
+        measure_greenroom(MISTRAL_24B, "cuda", 24)
         torch.cuda.empty_cache()
         try:
-            theirs(MISTRAL_24B, "cuda", 24)
+            measure_transformers(MISTRAL_24B, "cuda", 24)
         except torch.OutOfMemoryError:
             print("transformers: out of memory; its bf16 weights take 47 GB")

@@ -1,4 +1,4 @@
-"""How often a battle judge prefers the reply that people did, on pairs of dialogues in HH-RLHF's form."""
+"""Measures how often a battle judge agrees with human preferences, on pairs of dialogues in HH-RLHF's format."""
 
 import argparse
 import math
@@ -14,10 +14,8 @@ from greenroom.v1.arena_pb2 import Battle
 
 
 def battle(row: dict, _: str) -> Battle:
-    (context, _, chosen), rejected = (
-        row["chosen"].rpartition("\n\nAssistant:"),
-        row["rejected"].rpartition("\n\nAssistant:")[2],
-    )
+    context, _, chosen = row["chosen"].rpartition("\n\nAssistant:")
+    rejected = row["rejected"].rpartition("\n\nAssistant:")[2]
     parts = re.split(r"\n\n(Human|Assistant):", context)[1:]
     turns = [
         {"sender": "user" if who == "Human" else who, "message": text.strip()}

@@ -1,7 +1,7 @@
-"""A TIES merge of two variants of the demo model beside mergekit's, and our memory at two depths.
+"""Compares a TIES merge of two variants of the demo model with mergekit, and measures memory at two depths.
 
-mergekit has an environment of its own, and runs with several options, of which its fastest counts. Both are timed as
-whole commands into a folder; ours starts its mesh too.
+mergekit runs in its own environment, with several sets of options; the fastest counts. Both are timed as whole
+commands that write a folder, and Greenroom's time includes starting its mesh.
 """
 
 import argparse
@@ -9,13 +9,13 @@ import json
 import shutil
 import statistics
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import torch
 from commands import GREENROOM, Run, empty_home, run
-from deployed import DEMO_MODEL
+from demo_model import download_demo_model
 from generated import SMALL, generate
-from huggingface_hub import snapshot_download
 from safetensors.torch import load_file, save_file
 
 MERGEKIT_OPTIONS = ["", "--lazy-unpickle --async-write"]
@@ -36,46 +36,37 @@ def recipe_for(base: Path) -> Path:
     return base.with_suffix(".yaml")
 
 
-def ours(recipe: Path, out: Path) -> Run:
+def run_greenroom(recipe: Path, out: Path) -> Run:
     shutil.rmtree(out, ignore_errors=True)
     with empty_home() as environment:
         return run([*GREENROOM, "merge", recipe, "--out", out], environment)
 
 
-def theirs(program: str, recipe: Path, out: Path, flags: str) -> Run:
+def run_mergekit(program: str, recipe: Path, out: Path, flags: str) -> Run:
     shutil.rmtree(out, ignore_errors=True)
     return run([program, recipe, out, "--no-write-model-card", *flags.split()])
 
 
 def main(options: argparse.Namespace, scratch: Path) -> None:
-    source = snapshot_download(
-        DEMO_MODEL, allow_patterns=["*.json", "*.txt", "model.safetensors"], ignore_patterns="*/*"
-    )
-    recipe = recipe_for(shutil.copytree(source, scratch / "base"))
-    contenders = {"Greenroom": lambda: ours(recipe, scratch / "ours")}
+    recipe = recipe_for(shutil.copytree(download_demo_model(), scratch / "base"))
+    contenders = {"Greenroom": lambda: run_greenroom(recipe, scratch / "ours")}
     for flags in MERGEKIT_OPTIONS if options.mergekit else []:
-        contenders[f"mergekit {flags}"] = lambda flags=flags: theirs(
-            options.mergekit, recipe, scratch / "theirs", flags
-        )
-    ours(recipe, scratch / "ours")  # lets Numba compile, which it does once after an install
+        contenders[f"mergekit {flags}"] = partial(run_mergekit, options.mergekit, recipe, scratch / "theirs", flags)
+    run_greenroom(recipe, scratch / "ours")  # lets Numba compile, which it does once after an install
     rounds = [{label: measure() for label, measure in contenders.items()} for _ in range(options.rounds)]
     medians = [statistics.median(each[label].seconds for each in rounds) for label in contenders]
     for label in contenders:
         times, peak = ", ".join(f"{each[label].seconds:.1f}" for each in rounds), max(each[label][1] for each in rounds)
         print(f"{label:44}{times} s, {peak / 1e6:.0f} MB at the peak")
     if options.mergekit:
-        own, other = (load_file(next((scratch / name).glob("*.safetensors"))) for name in ("ours", "theirs"))
-        close = sum(int(torch.isclose(own[name], other[name], 2**-6, 2e-4).sum()) for name in own)
+        ours, theirs = (load_file(next((scratch / name).glob("*.safetensors"))) for name in ("ours", "theirs"))
+        close = sum(int(torch.isclose(ours[name], theirs[name], 2**-6, 2e-4).sum()) for name in ours)
         print(f"{min(medians[1:]) / medians[0]:.1f} times faster (target: {TARGET})", end="; ")
-        print(f"{close / sum(t.numel() for t in own.values()):.2%} of the weights agree within bf16's rounding")
+        print(f"{close / sum(t.numel() for t in ours.values()):.2%} of the weights agree within bf16's rounding")
+    narrow = SMALL | {"hidden_size": 1024, "intermediate_size": 4096, "vocab_size": 4096}
     for layers in (2, 32):
-        sizes = SMALL | {
-            "hidden_size": 1024,
-            "intermediate_size": 4096,
-            "num_hidden_layers": layers,
-            "vocab_size": 4096,
-        }
-        done = ours(recipe_for(generate(scratch / f"layers-{layers}", sizes)), scratch / "ours")
+        sizes = narrow | {"num_hidden_layers": layers}
+        done = run_greenroom(recipe_for(generate(scratch / f"layers-{layers}", sizes)), scratch / "ours")
         print(f"{layers} layers: {done.peak_bytes / 1e6:.0f} MB at the peak")
 
 

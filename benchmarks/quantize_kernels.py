@@ -1,6 +1,6 @@
-"""The quantizing kernels beside eager torch, torch.compile, and a copy of as many bytes.
+"""Compares the quantization kernels with eager torch, torch.compile, and a memory copy of the same size.
 
-Runs on CUDA where there is a GPU, and otherwise on one core of the CPU. It needs no network and no model.
+Runs on CUDA if there is a GPU, and otherwise on one CPU core. It needs no network and no model.
 """
 
 import statistics
@@ -19,7 +19,7 @@ SCHEMES = {
     "int4, no search": Scheme(INT4, 128, False),
     "int4": Scheme(INT4, 128),
 }
-GPU_SHAPES, CPU_SHAPES = [(4096, 5120), (32768, 5120), (5120, 32768)], [(4096, 5120)]  # of Mistral-Small-24B
+GPU_SHAPES, CPU_SHAPES = [(4096, 5120), (32768, 5120), (5120, 32768)], [(4096, 5120)]  # Mistral-Small-24B's
 
 
 def seconds(work: Callable[[], object], on_gpu: bool) -> float:
@@ -41,10 +41,8 @@ def measure(scheme: Scheme, shape: tuple[int, int], on_gpu: bool) -> str:
     if on_gpu:
         from greenroom.kernels.cuda.quantize import quantize
 
-        ours, optimized = (
-            seconds(lambda: quantize(weight, scheme), on_gpu),
-            torch.compile(reference.quantize, dynamic=False),
-        )
+        ours = seconds(lambda: quantize(weight, scheme), on_gpu)
+        optimized = torch.compile(reference.quantize, dynamic=False)
         compiled = f"{seconds(lambda: optimized(weight, scheme), on_gpu) / ours:.1f}"
         torch.compiler.reset()
     else:

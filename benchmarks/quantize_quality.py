@@ -1,4 +1,4 @@
-"""The KL of each profile on the demo model, beside llm-compressor's for the same scheme.
+"""Compares each profile's KL on the demo model with llm-compressor's for the same scheme.
 
 Plain `transformers` loads every checkpoint and computes in fp32. Both GPTQs calibrate on Greenroom's default set.
 """
@@ -6,11 +6,12 @@ Plain `transformers` loads every checkpoint and computes in fp32. Both GPTQs cal
 import argparse
 import json
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import torch
+from commands import GREENROOM
+from demo_model import DEMO_MODEL
 from transformers import AutoModelForCausalLM
 
 from greenroom.core.settings import Settings
@@ -19,7 +20,7 @@ from greenroom.prompts.conversations import read_conversations
 from greenroom.prompts.prompter import Prompter
 from greenroom.stores.source import open_source
 
-MODEL, TOKENS = "HuggingFaceTB/SmolLM2-135M-Instruct", 4096
+TOKENS = 4096
 PEER = """
 import json, sys, torch
 from datasets import Dataset
@@ -42,31 +43,28 @@ model.save_pretrained(out, save_compressed=True)
 
 
 @torch.inference_mode()
-def log_probabilities(model: str | Path, prompts: list[list[int]]) -> torch.Tensor:
+def logprobs(model: str | Path, prompts: list[list[int]]) -> torch.Tensor:
     loaded = AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32)
     return torch.cat([loaded(torch.tensor([prompt])).logits[0].log_softmax(-1) for prompt in prompts])
 
 
 def main(options: argparse.Namespace, scratch: Path) -> None:
-    prompter, prompts = Prompter(open_source(MODEL, "", Settings(home=scratch))), []
+    prompter, prompts = Prompter(open_source(DEMO_MODEL, "", Settings(home=scratch))), []
     for conversation in read_conversations(options.conversations, 2**18) if options.conversations else samples.scenes():
         if sum(map(len, prompts)) < TOKENS:
             prompts.append(prompter.prompt(conversation, None, 1024).token_ids)
     calibration = json.dumps([prompter.prompt(each, None, 1024).token_ids for each in samples.calibration()])
-    source = log_probabilities(MODEL, prompts)
+    source = logprobs(DEMO_MODEL, prompts)
     print(f"{len(source)} tokens")
     for profile in options.profiles:
         ours, theirs = scratch / profile, scratch / f"peer-{profile}"
-        commands = {
-            ours: [sys.executable, "-m", "greenroom.cli", "quantize", MODEL, ours, "--profile", profile, "--no-receipt"]
-        }
-        commands |= (
-            {theirs: [options.llm_compressor, "-c", PEER, MODEL, theirs, profile]} if options.llm_compressor else {}
-        )
+        commands = {ours: [*GREENROOM, "quantize", DEMO_MODEL, ours, "--profile", profile, "--no-receipt"]}
+        if options.llm_compressor:
+            commands[theirs] = [options.llm_compressor, "-c", PEER, DEMO_MODEL, theirs, profile]
         for folder, command in commands.items():
             done = subprocess.run(command, input=calibration, text=True, capture_output=True)
             assert done.returncode == 0, done.stderr[-2000:]
-            result = log_probabilities(folder, prompts)
+            result = logprobs(folder, prompts)
             kl, top1 = (source.exp() * (source - result)).sum(-1).mean(), source.argmax(-1) == result.argmax(-1)
             print(f"{folder.name:16}KL {kl:.4f}, top-1 {top1.float().mean():.1%}", flush=True)
 

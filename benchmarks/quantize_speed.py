@@ -1,7 +1,7 @@
-"""The whole `greenroom quantize --no-receipt` command beside its peers, on a generated checkpoint of 2.3 GB.
+"""Times the whole `greenroom quantize --no-receipt` command and its peers on a generated checkpoint of 2.3 GB.
 
-Each peer has an environment of its own, and is left out unless it is named. llama.cpp must be built for this
-CPU; its converter's time is not counted. All inputs are in the page cache, and rounds alternate.
+Each peer runs in its own environment, and only if its flag is given. llama.cpp must be built for this CPU, and its
+converter's time is not counted. All inputs are in the page cache, and the contenders take turns in each round.
 """
 
 import argparse
@@ -15,6 +15,8 @@ import time
 from pathlib import Path
 
 import psutil
+from commands import GREENROOM
+from demo_model import DEMO_MODEL
 from generated import SMALL, generate
 from huggingface_hub import hf_hub_download
 
@@ -28,7 +30,7 @@ RATIOS = [("int8", "llama-quantize Q8_0", 2), ("int8", "llm-compressor W8A16", 8
 
 
 def run(command: list, out: Path) -> tuple[float, int]:
-    """Seconds, and the peak of resident memory."""
+    """Returns the command's seconds and peak resident memory. It samples more often than `commands.run`."""
     shutil.rmtree(out, ignore_errors=True)
     out.mkdir()
     os.sync()
@@ -42,16 +44,16 @@ def run(command: list, out: Path) -> tuple[float, int]:
     return time.perf_counter() - start, peak
 
 
-def ours(model: Path, out: Path, profile: str) -> list:
-    return [sys.executable, "-m", "greenroom.cli", "quantize", model, out, "--profile", profile, "--no-receipt"]
+def quantize_command(model: Path, out: Path, profile: str) -> list:
+    return [*GREENROOM, "quantize", model, out, "--profile", profile, "--no-receipt"]
 
 
 def main(options: argparse.Namespace, scratch: Path) -> None:
     model, out, cores = generate(scratch / "model", SMALL), scratch / "out", os.cpu_count()
-    commands = {profile: ours(model, out, profile) for profile in ("int8", "fp8", "int4")}
+    commands = {profile: quantize_command(model, out, profile) for profile in ("int8", "fp8", "int4")}
     if options.llama_quantize:
-        for name in ("tokenizer.json", "tokenizer_config.json"):  # the converter insists on one
-            shutil.copy(hf_hub_download("HuggingFaceTB/SmolLM2-135M-Instruct", name), model)
+        for name in ("tokenizer.json", "tokenizer_config.json"):  # the converter requires a tokenizer
+            shutil.copy(hf_hub_download(DEMO_MODEL, name), model)
         convert = [sys.executable, options.llama_convert, model, "--outtype", "bf16", "--outfile", scratch / "gguf"]
         subprocess.run(convert, check=True, stderr=subprocess.DEVNULL)
         for kind in ("Q8_0", "Q4_K_S"):
@@ -61,8 +63,10 @@ def main(options: argparse.Namespace, scratch: Path) -> None:
 
     shallow = generate(scratch / "shallow", SMALL | {"num_hidden_layers": 1})
     for profile in ("int8", "int4"):  # also lets Numba compile, which it does once after an install
-        run(ours(shallow, out, profile), out)
-        print(f"{profile} with one layer: {run(ours(shallow, out, profile), out)[1] / 1e6:.0f} MB at the peak")
+        run(quantize_command(shallow, out, profile), out)
+        print(
+            f"{profile} with one layer: {run(quantize_command(shallow, out, profile), out)[1] / 1e6:.0f} MB at the peak"
+        )
     rounds = [{label: run(command, out) for label, command in commands.items()} for _ in range(options.rounds)]
     medians = {label: statistics.median(each[label][0] for each in rounds) for label in commands}
     for label, median in medians.items():

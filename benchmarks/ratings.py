@@ -1,4 +1,4 @@
-"""A million votes among 200 models, on a third as many conversations, rated with intervals."""
+"""Times the rating, with intervals, of a million votes among 200 models on a third as many conversations."""
 
 import time
 
@@ -9,12 +9,12 @@ from greenroom.scorer.votes.arrays import Votes
 
 VOTES, MODELS = 1_000_000, 200
 
-draw = np.random.default_rng(0)
-strength, left = draw.normal(size=MODELS), draw.integers(MODELS, size=VOTES)
-right = (left + draw.integers(1, MODELS, size=VOTES)) % MODELS
-score = (draw.random(VOTES) < 1 / (1 + np.exp(strength[right] - strength[left]))).astype(float)
+rng = np.random.default_rng(0)
+strength, left = rng.normal(size=MODELS), rng.integers(MODELS, size=VOTES)
+right = (left + rng.integers(1, MODELS, size=VOTES)) % MODELS
+score = (rng.random(VOTES) < 1 / (1 + np.exp(strength[right] - strength[left]))).astype(float)
 votes = Votes(
-    [*map(str, range(MODELS))], left, right, score, draw.integers(VOTES // 3, size=VOTES), draw.uniform(-1, 1, VOTES)
+    [*map(str, range(MODELS))], left, right, score, rng.integers(VOTES // 3, size=VOTES), rng.uniform(-1, 1, VOTES)
 )
 for control_length in (False, True):
     start = time.perf_counter()

@@ -14,9 +14,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psycopg
-from tenacity import Retrying, retry_if_exception_type, stop_after_attempt
 
 from greenroom.client import Client
+from greenroom.core.aio.retries import RetryPolicy
 from greenroom.core.errors import TimedOut
 from greenroom.core.names import fingerprint
 from greenroom.v1.arena_pb2 import Leaderboard, SafetyReport
@@ -33,8 +33,8 @@ DEPLOYED, RIVALS, CALLS, VOTERS = 100, 100, 500, 32
 
 
 def fill(database: str, submissions: int, votes: int) -> list[str]:
-    """Copies of the one real record, each with weights of its own. A model meets the 100 that came before it."""
-    chance, names = random.Random(0), [f"model-{number}_v1" for number in range(submissions)]
+    """Inserts copies of the one real record, each with its own digest, and votes between each and the 100 before it."""
+    rng, names = random.Random(0), [f"model-{number}_v1" for number in range(submissions)]
     with psycopg.connect(database) as connection, connection.cursor() as cursor:
         [packed, change] = cursor.execute("SELECT packed, change FROM submissions").fetchone()
         record = (case := Case.FromString(packed)).submission
@@ -46,16 +46,16 @@ def fill(database: str, submissions: int, votes: int) -> list[str]:
                 record.submission_id, record.name = name, f"submissions/{name}"
                 record.status = record.STATUS_DEPLOYED if number >= submissions - DEPLOYED else record.STATUS_TORNDOWN
                 record.artifact.digest = f"sha256:{fingerprint(name)}"
-                record.family_friendly_score, record.throughput_3p7s = chance.random(), chance.uniform(1, 5)
+                record.family_friendly_score, record.throughput_3p7s = rng.random(), rng.uniform(1, 5)
                 copy.write_row((name, name, 1, "", False, case.SerializeToString(), change + 1))
-        strengths = [chance.gauss(0, 0.5) for _ in names]
+        strengths = [rng.gauss(0, 0.5) for _ in names]
         with cursor.copy(
             'COPY votes (battle_id, judge, voter, "left", "right", score, conversation) FROM STDIN'
         ) as copy:
             for number in range(votes):
                 left = 1 + number * (submissions - 1) // votes
-                right = chance.randrange(max(0, left - RIVALS), left)
-                has_won = chance.random() < 1 / (1 + 2.718 ** (strengths[right] - strengths[left]))
+                right = rng.randrange(max(0, left - RIVALS), left)
+                has_won = rng.random() < 1 / (1 + 2.718 ** (strengths[right] - strengths[left]))
                 copy.write_row((number, "", number % 5000, names[left], names[right], float(has_won), number // 4))
         cursor.execute("ANALYZE")
         [size] = cursor.execute("SELECT pg_database_size(current_database())").fetchone()
@@ -92,8 +92,8 @@ def votes_a_second(clients: list[Client], battles: list[str]) -> float:
 
 
 def first_leaderboard(client: Client) -> Leaderboard:
-    """It waits for every record and vote to be read, which can outlast a call."""
-    return Retrying(retry=retry_if_exception_type(TimedOut), stop=stop_after_attempt(5))(client.leaderboard)
+    """The first call waits for every record and vote to be read, which can take longer than its deadline."""
+    return RetryPolicy(first_delay=0, max_attempts=5, errors=(TimedOut,)).call(client.leaderboard)
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""Serving, apart from raw speed: a cached conversation's next turn, the gateway's share, and a long mixed load."""
+"""Measures time to first token with the prefix cache, the gateway's overhead, and stability under a mixed load."""
 
 import argparse
 import asyncio
@@ -10,7 +10,8 @@ import time
 import grpc
 import httpx2
 import psutil
-from deployed import DEMO_MODEL, deployed
+from demo_model import DEMO_MODEL
+from deployed import deployed
 
 from greenroom.client import Client
 from greenroom.core.settings import Settings
@@ -28,7 +29,7 @@ CLIENTS = 6
 
 
 def next_turn(client: Client, record: Submission, prompter: Prompter, rounds: int = 9) -> None:
-    """Both are timed by the client, to the first streamed piece."""
+    """Times the first streamed token of a new conversation and of its next turn, at the client."""
 
     def first_token(conversation: Conversation) -> tuple[float, object]:
         start, updates = time.perf_counter(), client.stream_chat(record.submission_id, conversation)
@@ -50,18 +51,12 @@ def next_turn(client: Client, record: Submission, prompter: Prompter, rounds: in
     print(f"ratio {warm / cold:.2f} (target: 0.2)")
 
 
-def gateway_share(client: Client, record: Submission, rounds: int = 200) -> None:
-    """A whole conversation and one token, from the cache, asked in turns of the gateway and of the predictor."""
+def gateway_overhead(client: Client, record: Submission, rounds: int = 200) -> None:
+    """Sends a cached conversation for one token, alternately through the gateway and straight to the predictor."""
     changes = {"generation_params": {"best_of": 1, "max_output_tokens": 1}}
-    record, conversation, mesh = (
-        client.resubmit(record.submission_id, changes),
-        unseen_conversation(600),
-        client.status(),
-    )
-    predictor, direct = (
-        PredictorServiceStub(grpc.insecure_channel(mesh.deployments[0].address)),
-        predict_request(record),
-    )
+    record = client.resubmit(record.submission_id, changes)
+    conversation, mesh, direct = unseen_conversation(600), client.status(), predict_request(record)
+    predictor = PredictorServiceStub(grpc.insecure_channel(mesh.deployments[0].address))
     direct.conversation.CopyFrom(conversation)
     turns = [("user" if turn.sender == "user" else "assistant", turn.message) for turn in conversation.chat_history]
     system = ("system", f"{conversation.memory}\n\n{conversation.prompt}")
@@ -85,15 +80,15 @@ def timed(call, *arguments) -> float:
 
 
 async def mixed_load(client: Client, record: Submission, requests: int) -> None:
-    mesh, draw, outcomes = client.status(), random.Random(0), collections.Counter()
+    mesh, rng, outcomes = client.status(), random.Random(0), collections.Counter()
     processes = {"predictor": psutil.Process(mesh.deployments[0].pid), "gateway": psutil.Process(mesh.pid)}
     stub = GatewayServiceStub(grpc.aio.insecure_channel(mesh.grpc_address))
     http = httpx2.AsyncClient(base_url=mesh.http_url, timeout=None, trust_env=False)
-    known = [unseen_conversation(draw.randint(20, 500)) for _ in range(12)]
+    known = [unseen_conversation(rng.randint(20, 500)) for _ in range(12)]
 
     async def send() -> None:
-        conversation = draw.choice(known) if draw.random() < 0.7 else unseen_conversation(draw.randint(20, 300))
-        if (kind := draw.random()) < 0.04:
+        conversation = rng.choice(known) if rng.random() < 0.7 else unseen_conversation(rng.randint(20, 300))
+        if (kind := rng.random()) < 0.04:
             await stub.Chat(ChatRequest(name=record.name, conversation=conversation))
         elif kind < 0.08:
             call = stub.StreamChat(ChatRequest(name=record.name, conversation=conversation))
@@ -103,15 +98,15 @@ async def mixed_load(client: Client, record: Submission, requests: int) -> None:
                 call.cancel()
         else:
             messages = [{"role": "user", "content": turn.message} for turn in conversation.chat_history]
-            body = {"model": record.submission_id, "messages": messages, "max_tokens": draw.randint(1, 16)}
-            body |= {draw.choice(["n", "best_of"]): draw.randint(1, 8), "stream": draw.random() < 0.5}
+            body = {"model": record.submission_id, "messages": messages, "max_tokens": rng.randint(1, 16)}
+            body |= {rng.choice(["n", "best_of"]): rng.randint(1, 8), "stream": rng.random() < 0.5}
             answer = (await http.post("/v1/chat/completions", json=body)).raise_for_status()
             assert answer.text.endswith("[DONE]\n\n" if body["stream"] else "}")
 
     async def one_client() -> None:
         for number in numbers:
             try:
-                await asyncio.wait_for(send(), draw.uniform(0, 0.5) if draw.random() < 0.25 else None)
+                await asyncio.wait_for(send(), rng.uniform(0, 0.5) if rng.random() < 0.25 else None)
                 outcomes["answered"] += 1
             except TimeoutError:
                 outcomes["cancelled"] += 1
@@ -132,5 +127,5 @@ if __name__ == "__main__":
     options = parser.parse_args()
     with deployed(options.model) as (connected, submission):
         next_turn(connected, submission, Prompter(open_source(options.model, "", Settings())))
-        gateway_share(connected, submission)
+        gateway_overhead(connected, submission)
         asyncio.run(mixed_load(connected, submission, options.requests))

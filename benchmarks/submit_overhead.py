@@ -1,17 +1,14 @@
-"""`greenroom submit` in an empty home, beside the work that it cannot avoid, each part measured on its own."""
+"""Compares `greenroom submit` in an empty home with the sum of its unavoidable steps, each timed separately."""
 
 import json
 import os
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
 
-from huggingface_hub import snapshot_download
-
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-GREENROOM = [sys.executable, "-m", "greenroom.cli"]
+from commands import GREENROOM
+from demo_model import DEMO_MODEL, download_demo_model
 
 
 def timed(*arguments: str) -> tuple[float, bytes]:
@@ -31,22 +28,22 @@ def load_seconds(folder: Path) -> float:
 
 def main(scratch: Path) -> None:
     os.environ["GREENROOM_HOME"] = str(scratch / "home")
-    snapshot_download(MODEL, allow_patterns=["*.json", "*.txt", "model.safetensors"])
-    timed("quantize", MODEL, str(scratch / "warm"), "--no-receipt")  # Numba compiles each kernel once after an install
+    download_demo_model()
+    timed("quantize", DEMO_MODEL, str(scratch / "warm"), "--no-receipt")  # lets Numba compile its kernels
     load_seconds(scratch / "warm")
-    quantizing, loading = timed("quantize", MODEL, str(scratch / "int8"))[0], load_seconds(scratch / "int8")
+    quantizing, loading = timed("quantize", DEMO_MODEL, str(scratch / "int8"))[0], load_seconds(scratch / "int8")
     try:
-        total, printed = timed("submit", MODEL)
+        total, printed = timed("submit", DEMO_MODEL)
         record = json.loads(printed)
         again, _ = timed("resubmit", record["submission_id"], "--set", "generation_params.temperature=0.8")
-        listing, helping = timed("ls")[0], timed("--help")[0]
+        ls_seconds, help_seconds = timed("ls")[0], timed("--help")[0]
     finally:
         timed("down")
     requests = sum(record["stress_check"]["seconds"])
     print(f"quantizing {quantizing:.1f} s + one load {loading:.1f} s + five requests {requests:.1f} s")
     print(f"submit, with the start of the mesh: {total:.1f} s")
     print(f"{total / (quantizing + loading + requests):.2f} times the sum (limit: 2)")
-    print(f"resubmit: {again:.1f} s; ls: {listing:.2f} s; --help: {helping:.2f} s (limit: 1)")
+    print(f"resubmit: {again:.1f} s; ls: {ls_seconds:.2f} s; --help: {help_seconds:.2f} s (limit: 1)")
 
 
 if __name__ == "__main__":

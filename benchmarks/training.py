@@ -1,7 +1,7 @@
-"""One epoch of `greenroom train` beside TRL, on the same rows, cores and settings.
+"""Compares one epoch of `greenroom train` with TRL, on the same rows, cores and settings.
 
-TRL has an environment of its own. It runs with several options, and its fastest counts. Only rows that neither would
-truncate are used. "Training" is the steps and the reference's pass; "in all" is the command, with the mesh's start.
+TRL runs in its own environment, with several sets of options; the fastest counts. Only rows that neither truncates are
+used. "Training" is the steps and the reference pass; "in all" is the whole command, including the start of the mesh.
 """
 
 import argparse
@@ -9,10 +9,11 @@ import json
 import statistics
 import subprocess
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from commands import GREENROOM, empty_home, run
-from deployed import DEMO_MODEL
+from demo_model import DEMO_MODEL
 
 from greenroom.core.settings import Settings
 from greenroom.prompts.tokenizer import Tokenizer
@@ -22,15 +23,19 @@ from greenroom.trainer.data import rows
 BATCH, MAX_LENGTH, TEMPLATE_TOKENS = 4, 512, 40
 ONE_EPOCH = {"epochs": 1, "validation_share": 0, "checkpoint_every": 100_000}
 TARGETS = {"sft": 1.3, "dpo": 2}
-# `pieces` splits a batch into single rows, which need no padding.
+# `accumulation` splits a batch into single rows, which need no padding.
 TRL_OPTIONS = {
-    "sft": [{"padding_free": True}, {"pieces": BATCH}, {}],
-    "dpo": [{"precompute_ref_log_probs": True, "pieces": BATCH}, {"pieces": BATCH}, {"precompute_ref_log_probs": True}],
+    "sft": [{"padding_free": True}, {"accumulation": BATCH}, {}],
+    "dpo": [
+        {"precompute_ref_log_probs": True, "accumulation": BATCH},
+        {"accumulation": BATCH},
+        {"precompute_ref_log_probs": True},
+    ],
 }
 
 
 def write_rows(source: Path, path: Path, count: int, model: str) -> str:
-    """In TRL's columns, which both read. Returns the method."""
+    """Writes rows in TRL's format, which both trainers read. Returns the training method."""
     tokenizer, kept = Tokenizer(open_source(model, "", Settings())), []
     for row in rows.read(source, str(source)):
         if isinstance(row.prompt, str):
@@ -39,15 +44,14 @@ def write_rows(source: Path, path: Path, count: int, model: str) -> str:
         else:
             prompt, reply = ([message._asdict() for message in turns] for turns in (row.prompt, row.replies[0]))
             texts, document = [prompt[0]["content"] + reply[0]["content"]], {"prompt": prompt, "completion": reply}
-        if max(len(tokenizer.encode(text)) for text in texts) < MAX_LENGTH - TEMPLATE_TOKENS and len({*texts}) == len(
-            texts
-        ):
+        longest = max(len(tokenizer.encode(text)) for text in texts)
+        if longest < MAX_LENGTH - TEMPLATE_TOKENS and len({*texts}) == len(texts):
             kept.append(document)
     path.write_text("".join(json.dumps(document) + "\n" for document in kept[:count]))
     return "dpo" if "chosen" in kept[0] else "sft"
 
 
-def ours(model: str, data: Path, spec: dict) -> tuple[float, ...]:
+def run_greenroom(model: str, data: Path, spec: dict) -> tuple[float, ...]:
     with empty_home() as environment:
         flags = [f"--set={key}={value}" for key, value in (spec | ONE_EPOCH).items()]
         done = run([*GREENROOM, "train", model, data, *flags, "--json"], environment)
@@ -57,7 +61,7 @@ def ours(model: str, data: Path, spec: dict) -> tuple[float, ...]:
     return training, done.seconds, done.peak_bytes / 1e9, loss
 
 
-def theirs(python: str, model: str, data: Path, spec: dict, options: dict) -> tuple[float, ...]:
+def run_trl(python: str, model: str, data: Path, spec: dict, options: dict) -> tuple[float, ...]:
     script = Path(__file__).parent / "peers/with_trl.py"
     done = run([python, script, model, data, data.parent / "trl", json.dumps(spec), json.dumps(options)])
     result = json.loads(done.output.splitlines()[-1])
@@ -68,9 +72,9 @@ def main(options: argparse.Namespace, data: Path) -> None:
     method = write_rows(options.file, data, options.rows, options.model)
     spec = {"method": method, "batch_size": BATCH, "max_length": MAX_LENGTH, "learning_rate": 1e-5}
     spec |= {"lora_rank": options.lora_rank, "precision": options.precision}
-    contenders = {"Greenroom": lambda: ours(options.model, data, spec)}
-    for own in TRL_OPTIONS[method][: options.options] if options.trl else []:
-        contenders[f"TRL {json.dumps(own)}"] = lambda own=own: theirs(options.trl, options.model, data, spec, own)
+    contenders = {"Greenroom": lambda: run_greenroom(options.model, data, spec)}
+    for variant in TRL_OPTIONS[method][: options.options] if options.trl else []:
+        contenders[f"TRL {json.dumps(variant)}"] = partial(run_trl, options.trl, options.model, data, spec, variant)
     rounds = [{label: measure() for label, measure in contenders.items()} for _ in range(options.rounds)]
     medians = {
         label: [*map(statistics.median, zip(*(each[label] for each in rounds), strict=True))] for label in contenders
@@ -78,9 +82,9 @@ def main(options: argparse.Namespace, data: Path) -> None:
     print(spec)
     for label, (training, seconds, peak, loss) in medians.items():
         print(f"{label:56} training {training:6.1f} s, in all {seconds:6.1f} s, {peak:.2f} GB, mean loss {loss:.3f}")
-    own, *peers = medians.values()
+    ours, *peers = medians.values()
     if peers:
-        ratios = [min(peer[at] for peer in peers) / own[at] for at in range(3)]
+        ratios = [min(peer[at] for peer in peers) / ours[at] for at in range(3)]
         print("TRL's least over ours: training {:.2f}, in all {:.2f}, memory {:.2f}".format(*ratios), end="")
         print(f" (target: {TARGETS[method]}, in no more memory)")
 

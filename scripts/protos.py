@@ -58,7 +58,7 @@ def generate(image: Path, scratch: Path) -> Path:
     files = [f"greenroom/v1/{path.name}" for path in ROOT.glob("protos/greenroom/v1/*.proto")]
     protoc(f"--descriptor_set_in={image}", f"--grpc_python_out={scratch}", *files)
     stubs = scratch / "greenroom/v1"
-    # protovalidate ships no _pb2 module. Ours lives beside the stubs, to claim no top-level package.
+    # protovalidate ships no _pb2 module, so one is generated beside the stubs, which adds no top-level package.
     shutil.move(scratch / "buf/validate/validate_pb2.py", stubs)
     for stub in list(stubs.iterdir()):
         text = stub.read_text().replace("from buf.validate import", "from greenroom.v1 import")
@@ -72,16 +72,16 @@ def generate(image: Path, scratch: Path) -> Path:
 
 
 def comments(image: Path) -> dict[str, str]:
-    """By full name, for the OpenAPI document. Descriptors in the stubs have none."""
+    """Returns the protos' comments by full name, for the OpenAPI document. The stubs' descriptors have none."""
     found = {}
     for file in descriptor_pb2.FileDescriptorSet.FromString(image.read_bytes()).file:
-        for place in file.source_code_info.location:
-            if file.package == "greenroom.v1" and place.leading_comments and len(place.path) % 2 == 0:
+        for location in file.source_code_info.location:
+            if file.package == "greenroom.v1" and location.leading_comments and len(location.path) % 2 == 0:
                 element, names = file, [file.package]
-                for number, index in zip(place.path[::2], place.path[1::2], strict=True):
+                for number, index in zip(location.path[::2], location.path[1::2], strict=True):
                     element = getattr(element, element.DESCRIPTOR.fields_by_number[number].name)[index]
                     names.append(element.name)
-                found[".".join(names)] = "\n".join(map(str.strip, place.leading_comments.strip().splitlines()))
+                found[".".join(names)] = "\n".join(map(str.strip, location.leading_comments.strip().splitlines()))
     return found
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from protos import ROOT, VALIDATE, build_image, protoc, run
 
 EXAMPLE = ROOT / "examples/typescript"
-OURS = sorted(path.relative_to(ROOT / "protos").as_posix() for path in ROOT.glob("protos/greenroom/v1/*.proto"))
-GOOGLES = [f"google/api/{name}.proto" for name in ("annotations", "field_behavior", "http", "resource")]
+PROTOS = sorted(path.relative_to(ROOT / "protos").as_posix() for path in ROOT.glob("protos/greenroom/v1/*.proto"))
+GOOGLE_PROTOS = [f"google/api/{name}.proto" for name in ("annotations", "field_behavior", "http", "resource")]
 NEEDS = {"protos": ["grpcurl"], "go": ["protoc-gen-go", "protoc-gen-go-grpc"], "typescript": ["npm"]}
 
 
@@ -18,7 +18,7 @@ def protos(image: Path, out: Path, options: argparse.Namespace) -> None:
     """protovalidate ships a descriptor and no source, and grpcurl can write one from the other."""
     with tempfile.TemporaryDirectory() as scratch:
         run("grpcurl", "-protoset", image, "-proto-out-dir", scratch, "list", "greenroom.v1.GatewayService", quiet=True)
-        for name in (VALIDATE, *GOOGLES):
+        for name in (VALIDATE, *GOOGLE_PROTOS):
             (out / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(Path(scratch, name), out / name)
     shutil.copytree(ROOT / "protos", out, dirs_exist_ok=True)
@@ -27,10 +27,10 @@ def protos(image: Path, out: Path, options: argparse.Namespace) -> None:
 
 def go(image: Path, out: Path, options: argparse.Namespace) -> None:
     module = options.go_module
-    places = dict.fromkeys(OURS, f"{module}/greenroom/v1;greenroomv1") | {VALIDATE: f"{module}/buf/validate"}
-    flags = ",".join([f"module={module}", *(f"M{name}={package}" for name, package in places.items())])
+    paths = dict.fromkeys(PROTOS, f"{module}/greenroom/v1;greenroomv1") | {VALIDATE: f"{module}/buf/validate"}
+    flags = ",".join([f"module={module}", *(f"M{name}={package}" for name, package in paths.items())])
     outputs = [flag for plugin in ("go", "go-grpc") for flag in (f"--{plugin}_out={out}", f"--{plugin}_opt={flags}")]
-    protoc(f"--descriptor_set_in={image}", *outputs, *places)
+    protoc(f"--descriptor_set_in={image}", *outputs, *paths)
     (out / "go.mod").write_text(f"module {module}\n\ngo 1.19\n")
 
 
@@ -38,7 +38,7 @@ def typescript(image: Path, out: Path, options: argparse.Namespace) -> None:
     run("npm", "--prefix", EXAMPLE, "install", "--no-package-lock", "--no-audit", "--no-fund", quiet=True)
     plugin = f"--plugin={EXAMPLE / 'node_modules/.bin/protoc-gen-es'}"
     flags = [f"--es_out={out}", "--es_opt=target=ts,import_extension=js"]
-    protoc(f"--descriptor_set_in={image}", plugin, *flags, *OURS, VALIDATE, *GOOGLES)
+    protoc(f"--descriptor_set_in={image}", plugin, *flags, *PROTOS, VALIDATE, *GOOGLE_PROTOS)
     shutil.rmtree(EXAMPLE / "stubs", ignore_errors=True)
     shutil.copytree(out, EXAMPLE / "stubs")
 

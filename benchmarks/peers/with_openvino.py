@@ -1,4 +1,4 @@
-"""OpenVINO GenAI's continuous batching as a server, for an environment of its own."""
+"""Serves OpenVINO GenAI's continuous batching over HTTP. It runs in its own environment."""
 
 import json
 import queue
@@ -21,8 +21,8 @@ arrivals: queue.Queue = queue.Queue()
 
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
-        arrivals.put((json.loads(self.rfile.read(int(self.headers["content-length"]))), made := Future()))
-        self.answer({"usage": {"completion_tokens": made.result()}})
+        arrivals.put((json.loads(self.rfile.read(int(self.headers["content-length"]))), future := Future()))
+        self.answer({"usage": {"completion_tokens": future.result()}})
 
     def do_GET(self) -> None:
         self.answer({})
@@ -37,11 +37,13 @@ threading.Thread(target=ThreadingHTTPServer(("127.0.0.1", port), Handler).serve_
 running, numbers = {}, count()
 while True:
     while not running or not arrivals.empty():
-        asked, made = arrivals.get()
-        config = genai.GenerationConfig(do_sample=True, top_k=asked["top_k"], ignore_eos=True)
-        config.num_return_sequences, config.max_new_tokens = asked["n"], asked["max_tokens"]
-        prompt = openvino.Tensor(np.array([asked["prompt"]], np.int64))
-        running[made] = pipeline.add_request(next(numbers), prompt, config)
+        body, future = arrivals.get()
+        config = genai.GenerationConfig(do_sample=True, top_k=body["top_k"], ignore_eos=True)
+        config.num_return_sequences, config.max_new_tokens = body["n"], body["max_tokens"]
+        prompt = openvino.Tensor(np.array([body["prompt"]], np.int64))
+        running[future] = pipeline.add_request(next(numbers), prompt, config)
     pipeline.step()
-    for made in [made for made, handle in running.items() if handle.get_status() != genai.GenerationStatus.RUNNING]:
-        made.set_result(sum(len(reply.generated_ids) for reply in running.pop(made).read_all()))
+    for future in [
+        future for future, handle in running.items() if handle.get_status() != genai.GenerationStatus.RUNNING
+    ]:
+        future.set_result(sum(len(reply.generated_ids) for reply in running.pop(future).read_all()))

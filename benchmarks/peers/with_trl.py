@@ -10,16 +10,16 @@ import torch
 import transformers
 import trl
 
-model_name, data, out, ours, options = *sys.argv[1:4], *map(json.loads, sys.argv[4:])
-is_bf16, rank, pieces = ours["precision"] == "bf16", ours["lora_rank"], options.pop("pieces", 1)
-kind, config = (trl.SFTTrainer, trl.SFTConfig) if ours["method"] == "sft" else (trl.DPOTrainer, trl.DPOConfig)
+model_name, data, out, spec, options = *sys.argv[1:4], *map(json.loads, sys.argv[4:])
+is_bf16, rank, accumulation = spec["precision"] == "bf16", spec["lora_rank"], options.pop("accumulation", 1)
+trainer_class, config = (trl.SFTTrainer, trl.SFTConfig) if spec["method"] == "sft" else (trl.DPOTrainer, trl.DPOConfig)
 arguments = config(
     out,
     num_train_epochs=1,
-    per_device_train_batch_size=ours["batch_size"] // pieces,
-    gradient_accumulation_steps=pieces,
-    learning_rate=ours["learning_rate"],
-    max_length=ours["max_length"],
+    per_device_train_batch_size=spec["batch_size"] // accumulation,
+    gradient_accumulation_steps=accumulation,
+    learning_rate=spec["learning_rate"],
+    max_length=spec["max_length"],
     optim="adamw_torch_fused",
     use_cpu=True,
     bf16=is_bf16,
@@ -33,17 +33,17 @@ model = transformers.AutoModelForCausalLM.from_pretrained(model_name, dtype=dtyp
 with open(data) as file:  # noqa: PTH123
     rows = datasets.Dataset.from_list([*map(json.loads, file)])
 adapter = peft.LoraConfig(task_type="CAUSAL_LM", r=rank, lora_alpha=32, target_modules="all-linear") if rank else None
-reading, precompute = [0.0], getattr(kind, "_precompute_ref_logps", None)
+reference_seconds, precompute = [0.0], getattr(trainer_class, "_precompute_ref_logps", None)
 
 
-def timed_precompute(*given, **named):
-    start, result = time.perf_counter(), precompute(*given, **named)
-    reading[0] += time.perf_counter() - start
+def timed_precompute(*args, **kwargs):
+    start, result = time.perf_counter(), precompute(*args, **kwargs)
+    reference_seconds[0] += time.perf_counter() - start
     return result
 
 
-kind._precompute_ref_logps = timed_precompute
-trainer = kind(model, args=arguments, train_dataset=rows, peft_config=adapter)
+trainer_class._precompute_ref_logps = timed_precompute
+trainer = trainer_class(model, args=arguments, train_dataset=rows, peft_config=adapter)
 result = trainer.train()
 trainer.save_model()
-print(json.dumps({"seconds": reading[0] + result.metrics["train_runtime"], "loss": result.training_loss}))
+print(json.dumps({"seconds": reference_seconds[0] + result.metrics["train_runtime"], "loss": result.training_loss}))
