@@ -90,7 +90,5 @@ def _layer_type(kind: str, config: Json, index: int) -> str:
 
 def _rope_config(config: Json, layer: str) -> Json:
     """Gemma-3 has separate RoPE settings for its sliding-window layers."""
-    per_type = {"rope_parameters": (config.get("rope_parameters") or {}).get(layer)}
-    return (
-        {"rope_theta": config.get("rope_local_base_freq", 1e4), **per_type} if layer == SLIDING else config | per_type
-    )
+    rope_keys = {"rope_parameters": (config.get("rope_parameters") or {}).get(layer)}
+    return ({"rope_theta": config.get("rope_local_base_freq", 1e4)} if layer == SLIDING else config) | rope_keys

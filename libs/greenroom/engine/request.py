@@ -65,13 +65,16 @@ class TextDelta(NamedTuple):
     stopped: bool | None
 
 
+OnDeltas = Callable[[list[TextDelta]], object]
+
+
 class Request:
     def __init__(
         self,
         prompt: list[int],
         params: SamplingParams,
         tokenizer: "Tokenizer",
-        on_deltas: Callable[[list[TextDelta]], object] | None = None,
+        on_deltas: OnDeltas | None = None,
         uses_cache: bool = True,
     ) -> None:
         """`on_deltas` receives the streamed text, on the engine's thread."""

@@ -43,11 +43,12 @@ def build_task(
     extra = {"seed": given(request, "seed"), "ignore_eos": request.ignore_eos, "continues_prompt": is_continued}
     sampling = SamplingParams.of(**to_document(params), **extra)
     if is_raw:
-        return prompt, GenerationTask(prompt.token_ids, sampling, reasoning_tokens=None)
+        return prompt, GenerationTask(prompt.token_ids, sampling, not request.skip_cache, reasoning_tokens=None)
     budget = reasoning_tokens(params)
     if context:
         budget = min(budget, context - len(prompt.token_ids) - params.max_output_tokens - TAG_TOKENS)
-    return prompt, GenerationTask(prompt.token_ids, sampling, max(0, budget), left_open_by(prompt.text))
+    open_tags = left_open_by(prompt.text)
+    return prompt, GenerationTask(prompt.token_ids, sampling, not request.skip_cache, max(0, budget), open_tags)
 
 
 def _leave_room_for_reply(

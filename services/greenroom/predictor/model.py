@@ -22,12 +22,12 @@ from greenroom.predictor.external_engine import ExternalEngine
 from greenroom.predictor.external_process import ExternalProcess, wait_until_ready
 from greenroom.predictor.generation_task import build_task
 from greenroom.predictor.rewards import RewardModelCache
-from greenroom.predictor.sampler import FINISH_REASONS, OnPieces, Sampler
+from greenroom.predictor.sampler import OnPieces, Sampler
 from greenroom.prompts.prompter import Prompter
 from greenroom.prompts.script import as_conversation
 from greenroom.prompts.spec import reward_of, with_defaults
 from greenroom.stores.source import Source
-from greenroom.v1.generation_pb2 import Candidate, Reply, ReplyUpdate
+from greenroom.v1.generation_pb2 import Reply, ReplyUpdate
 from greenroom.v1.predictor_pb2 import PredictRequest
 from greenroom.v1.submission_pb2 import Spec
 from greenroom.workers.device_sharing import DeviceLock
@@ -69,10 +69,8 @@ class Model:
             runner = self._thread.run_unlocked(lambda: load_runner(shards, device, cache_bytes, max_bytes)).result()
             self._engine = Engine(runner, self._thread, settings.max_waiting, CHUNK_TOKENS[device])
             # A warm-up request compiles the kernels and proves that the model runs, before it is reported as ready.
-            warmup, prompt = (
-                SamplingParams(2, top_k=2, ignore_eos=True),
-                [0] * min(80, max(3, self._config.context or 80) - 2),
-            )
+            warmup = SamplingParams(2, top_k=2, ignore_eos=True)
+            prompt = [0] * min(80, max(3, self._config.context or 80) - 2)
             self._engine.submit(Request(prompt, warmup, self._prompter.tokenizer, uses_cache=False)).result()
 
     def default_request(self, spec: Spec) -> PredictRequest:
@@ -90,7 +88,7 @@ class Model:
             reward = await self._rewards.get(request.reward.artifact_digest) if request.HasField("reward") else None
             arrival = time.monotonic()  # loading a reward model counts as queue time
             prompt, task = await asyncio.to_thread(build_task, request, self._prompter, self._config, self._settings)
-            sampler = Sampler(self._generate, self._prompter.tokenizer, task, on_pieces, not request.skip_cache)
+            sampler = Sampler(self._generate, self._prompter.tokenizer, task, on_pieces)
             completions = await sampler.run()
             scores = [likelihood(c.reply) for c in completions]
             if reward:
@@ -99,16 +97,7 @@ class Model:
                 texts = [c.reply.text for c in completions]
                 scoring = self._thread.run(lambda: reward.scores(request.reward, context, texts))
                 scores = await asyncio.wrap_future(scoring)
-        candidates = [
-            Candidate(
-                text=reply.text,
-                reasoning=reasoning,
-                reward=score,
-                token_ids=reply.token_ids,
-                finish_reason=FINISH_REASONS[reply.stopped],
-            )
-            for (reply, reasoning, _), score in zip(completions, scores, strict=True)
-        ]
+        candidates = [completion.as_candidate(score) for completion, score in zip(completions, scores, strict=True)]
         first = sampler.requests[0]
         return Reply(
             model_input=prompt.text,

@@ -1,6 +1,7 @@
 """Reward models, loaded on first use and kept in an LRU cache."""
 
 import asyncio
+from concurrent.futures import Future
 from pathlib import Path
 
 import torch
@@ -53,9 +54,7 @@ def _convert_tokenizer(folder: Path, out: Path) -> None:
 class RewardModelCache:
     def __init__(self, thread: DeviceThread, device: str, settings: Settings, default: Source | None) -> None:
         self._thread, self._device, self._settings = thread, device, settings
-        self._default = (
-            thread.run_unlocked(lambda: RewardModel(default, device, settings)).result() if default else None
-        )
+        self._default = self._start_loading(default).result() if default else None
         self._loaded: dict[str, RewardModel] = {}  # least recently used first
         self._loading = asyncio.Lock()
 
@@ -71,9 +70,11 @@ class RewardModelCache:
         async with self._loading:
             if digest not in self._loaded:
                 folder = await asyncio.to_thread(local_copy, digest, self._settings)
-                source = open_source(str(folder), "", self._settings)
                 if len(self._loaded) >= MAX_LOADED:
                     del self._loaded[next(iter(self._loaded))]
-                loading = self._thread.run_unlocked(lambda: RewardModel(source, self._device, self._settings))
+                loading = self._start_loading(open_source(str(folder), "", self._settings))
                 self._loaded[digest] = await asyncio.wrap_future(loading)
             return self._loaded[digest]
+
+    def _start_loading(self, source: Source) -> Future[RewardModel]:
+        return self._thread.run_unlocked(lambda: RewardModel(source, self._device, self._settings))

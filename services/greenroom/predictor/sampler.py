@@ -5,14 +5,15 @@ from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
 from greenroom.core.aio.tasks import together
-from greenroom.engine.request import Request, SamplingParams, Sequence, TextDelta
+from greenroom.engine.request import OnDeltas, Request, SamplingParams, Sequence, TextDelta
 from greenroom.prompts import reasoning
 from greenroom.prompts.reasoning import Tags
 from greenroom.prompts.tokenizer import Tokenizer
 from greenroom.v1.generation_pb2 import Candidate, ReplyUpdate
 
+Piece = ReplyUpdate.Piece
 Generate = Callable[[Request], Awaitable[list[Sequence]]]
-OnPieces = Callable[[list[ReplyUpdate.Piece]], object]
+OnPieces = Callable[[list[Piece]], object]
 
 TAG_TOKENS = 16  # reserved for the tags around reasoning
 FINISH_REASONS = {
@@ -25,6 +26,7 @@ FINISH_REASONS = {
 class GenerationTask(NamedTuple):
     prompt: list[int]
     sampling: SamplingParams
+    uses_cache: bool
     reasoning_tokens: int | None  # None for a raw prompt, whose output is never split into reasoning and reply
     open_tags: Tags | None = None  # set if the prompt ends inside reasoning
 
@@ -34,6 +36,10 @@ class Completion(NamedTuple):
     reasoning: str = ""
     reasoning_tokens: int = 0
 
+    def as_candidate(self, reward: float) -> Candidate:
+        text, token_ids, reason = self.reply.text, self.reply.token_ids, FINISH_REASONS[self.reply.stopped]
+        return Candidate(text=text, reasoning=self.reasoning, reward=reward, token_ids=token_ids, finish_reason=reason)
+
 
 class Sampler:
     """Only its output shows whether a model reasons. So each reply starts normally, and is buffered until its first
@@ -41,15 +47,9 @@ class Sampler:
     """
 
     def __init__(
-        self,
-        generate: Generate,
-        tokenizer: Tokenizer,
-        task: GenerationTask,
-        on_pieces: OnPieces | None,
-        uses_cache: bool,
+        self, generate: Generate, tokenizer: Tokenizer, task: GenerationTask, on_pieces: OnPieces | None
     ) -> None:
-        self._generate, self._tokenizer, self._task = generate, tokenizer, task
-        self._on_pieces, self._uses_cache = on_pieces, uses_cache
+        self._generate, self._tokenizer, self._task, self._on_pieces = generate, tokenizer, task, on_pieces
         self._buffered: dict[int, str] = dict.fromkeys(range(task.sampling.best_of), "")  # text not yet streamed
         self.requests: list[Request] = []
 
@@ -83,44 +83,40 @@ class Sampler:
         def encode(thought: str, ending: str = "") -> list[int]:
             return self._tokenizer.encode_more(opening + self._tokenizer.escape(thought) + ending)
 
-        def stream_as(field: str) -> Callable[[list[TextDelta]], None]:
-            def callback(deltas: list[TextDelta]) -> None:
-                for _, text, stopped in deltas:
-                    self._send(
-                        index, **{field: text}, finish_reason=FINISH_REASONS[stopped if field == "text" else None]
-                    )
+        def stream_reasoning(deltas: list[TextDelta]) -> None:
+            for delta in deltas:
+                self._send(index, reasoning=delta.text)
 
-            return callback
+        def stream_reply(deltas: list[TextDelta]) -> None:
+            for delta in deltas:
+                self._send(index, text=delta.text, finish_reason=FINISH_REASONS[delta.stopped])
 
         thought, is_closed, _ = begun.partition(tags.closing)
         self._send(index, reasoning=thought)
         if not is_closed and (remaining := (self._task.reasoning_tokens or 0) - used) > 0:
             limits = {"max_output_tokens": remaining, "min_tokens": 0, "stopping_words": (tags.closing,)}
             sampling = self._single_params(2 * index + 1, continues_prompt=True, **limits)
-            [rest] = await self._submit(encode(thought), sampling, stream_as("reasoning"))
+            [rest] = await self._submit(encode(thought), sampling, stream_reasoning)
             thought, used = thought + rest.text, used + len(rest.token_ids)
-        [reply] = await self._submit(
-            encode(thought.rstrip("\n"), tags.ending), self._single_params(2 * index + 2), stream_as("text")
-        )
+        suffix = encode(thought.rstrip("\n"), tags.ending)
+        [reply] = await self._submit(suffix, self._single_params(2 * index + 2), stream_reply)
         return Completion(reply, thought, used)
 
     def _single_params(self, stream: int, **changes: Any) -> SamplingParams:
+        """Returns parameters for one sequence, with a seed derived from the request's and the number `stream`."""
         seed = self._task.sampling.seed
         derived = None if seed is None else seed + (stream << 64)
         return dataclasses.replace(self._task.sampling, best_of=1, seed=derived, **changes)
 
-    async def _submit(
-        self, suffix: list[int], sampling: SamplingParams, on_deltas: Callable[[list[TextDelta]], None]
-    ) -> list[Sequence]:
+    async def _submit(self, suffix: list[int], sampling: SamplingParams, on_deltas: OnDeltas) -> list[Sequence]:
         listener = on_deltas if self._on_pieces else None
-        self.requests.append(Request(self._task.prompt + suffix, sampling, self._tokenizer, listener, self._uses_cache))
-        return await self._generate(self.requests[-1])
+        request = Request(self._task.prompt + suffix, sampling, self._tokenizer, listener, self._task.uses_cache)
+        self.requests.append(request)
+        return await self._generate(request)
 
     def _stream(self, deltas: list[TextDelta]) -> None:
         if self._on_pieces and deltas:
-            self._on_pieces(
-                [ReplyUpdate.Piece(index=i, text=text, finish_reason=FINISH_REASONS[end]) for i, text, end in deltas]
-            )
+            self._on_pieces([Piece(index=i, text=text, finish_reason=FINISH_REASONS[end]) for i, text, end in deltas])
 
     def _stream_replies(self, deltas: list[TextDelta]) -> None:
         """Streams deltas, except those of sequences that are reasoning or may still turn out to be."""
@@ -139,4 +135,4 @@ class Sampler:
         sampling = self._task.sampling
         if self._on_pieces and any(fields.values()):
             copies = [index] if sampling.temperature else range(sampling.best_of)
-            self._on_pieces([ReplyUpdate.Piece(index=copy, **fields) for copy in copies])
+            self._on_pieces([Piece(index=copy, **fields) for copy in copies])

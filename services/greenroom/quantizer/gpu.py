@@ -4,12 +4,11 @@ import threading
 
 import torch
 
+from greenroom.engine.weights import TORCH_DTYPES
 from greenroom.kernels.cpu.floats import Array
-from greenroom.kernels.cuda.floats import KINDS
 from greenroom.kernels.cuda.quantize import quantize as kernel
 from greenroom.kernels.scheme import Scheme
 
-TORCH_DTYPES = {kind: dtype for dtype, kind in KINDS.items()}
 _launching = threading.Lock()  # Triton's autotuner keeps state between calls
 
 

@@ -45,7 +45,7 @@ def answer(folder, settings, template=CHATML, spec=None, specials=(), model=reas
                 request.append_tokens([(token, 0.0)] * len(request.active))
         return request.replies
 
-    completions = asyncio.run(Sampler(generate, prompter.tokenizer, task, pieces.extend, uses_cache=True).run())
+    completions = asyncio.run(Sampler(generate, prompter.tokenizer, task, pieces.extend).run())
     for index, completion in enumerate(completions):
         streamed = [piece for piece in pieces if piece.index == index]
         assert ("".join(p.text for p in streamed), "".join(p.reasoning for p in streamed)) == (

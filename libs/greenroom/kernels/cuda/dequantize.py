@@ -61,7 +61,6 @@ def dequantize(
     rows, constants = len(codes), layout(scheme, columns)
     out, steps = codes.new_empty((rows, columns), dtype=dtype), triton.cdiv(columns, constants["STEP"])
     with torch.cuda.device_of(codes):
-        dequantize_kernel[lambda config: (triton.cdiv(rows, config["BLOCK_N"]), steps)](
-            codes, scales, out, rows, **constants
-        )
+        launch = dequantize_kernel[lambda config: (triton.cdiv(rows, config["BLOCK_N"]), steps)]
+        launch(codes, scales, out, rows, **constants)
     return out

@@ -33,20 +33,17 @@ def merge(context: JobContext) -> None:
 
 
 def write_merge(
-    planned: MergePlan,
-    models: Checkpoints,
-    folder: Path,
-    shard_bytes: int,
-    report: Report,
-    give_way: Callable[[], None],
+    planned: MergePlan, models: Checkpoints, folder: Path, shard_bytes: int, report: Report, pause: Callable[[], None]
 ) -> None:
+    """`pause` is called before each tensor, and blocks while other work needs the device."""
+
     def read(model: str, tensor: Tensor) -> Array:
         bits = readers[model].rows(tensor)
         check_finite(tensor, bits, model)
         return bits
 
     def compute(tensor: Tensor) -> Array:
-        give_way()
+        pause()
         tensor_plan = planned.tensors[tensor]
         stored = [read(model, source) for model, source, _ in tensor_plan.inputs]
         if tensor.dtype not in FLOATS:

@@ -56,7 +56,7 @@ class TrainingLoop:
             if not math.isfinite(loss + (norm := state.clip_gradients())):
                 what = "gradient" if math.isfinite(loss) else "loss"
                 raise WrongState(f"the {what} became NaN or infinite after {number} steps; lower the learning_rate")
-            if number > first and number % spec.checkpoint_every == 0:  # a finite loss has just vouched for these
+            if number > first and number % spec.checkpoint_every == 0:  # only weights with a finite loss are saved
                 epoch, batch = divmod(number, self._batches.per_epoch)
                 save({"learning_rate": rate, "random_seed": seed, "epoch": epoch, "batch": batch})
             state.update(rate)
@@ -144,11 +144,8 @@ class TrainingLoop:
         costs, group = self._examples.costs, self._group
         parts = micro_batches(batch, costs, self._spec.micro_batch_tokens, group.world_size)[group.rank]
         for number, indices in enumerate(parts, 1):
-            yield (
-                indices,
-                PackedBatch(self._examples, indices or [int(costs.argmin())], group.device),
-                number == len(parts),
-            )
+            pack = PackedBatch(self._examples, indices or [int(costs.argmin())], group.device)
+            yield indices, pack, number == len(parts)
 
     def _count(self, batch: Sequence[int]) -> int:
         return self._examples.targets(batch) if self._spec.method == SFT else len(batch)

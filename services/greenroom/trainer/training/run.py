@@ -69,11 +69,9 @@ def upload_result(
     context: JobContext, base: BaseModel, weights: dict[str, torch.Tensor], adapter: Path | None
 ) -> News.Made:
     base.materialize(context.report)  # again, since a download may have been evicted from the cache meanwhile
-    if note := write_output(context.scratch / "model", base, context.order.job.spec, weights, adapter):
+    if note := write_output(folder := context.scratch / "model", base, context.order.job.spec, weights, adapter):
         context.send(News(note=note))
-    return News.Made(
-        model=context.draft(context.scratch / "model"), adapter=context.draft(adapter) if adapter else None
-    )
+    return News.Made(model=context.draft(folder), adapter=context.draft(adapter) if adapter else None)
 
 
 def _fetch(context: JobContext, group: ProcessGroup) -> tuple[BaseModel, Path | None, Examples]:
