@@ -39,18 +39,18 @@ class QuantizeRequest(_message.Message):
     revision: _builtins.str
     """The commit or fingerprint that the source must have."""
     profile: _builtins.str
-    """Any but "auto"."""
+    """Any quantization profile except "auto"."""
     holder: _builtins.str
-    """If the result is an artifact already, it is kept for this holder."""
+    """If the result is already an artifact, storage keeps it on behalf of this holder."""
     hub_token: _builtins.str
     """For a gated or private repo. Never stored."""
     memory_bytes: _builtins.int
-    """What preflight estimated for the work."""
+    """The memory to reserve for the worker, as preflight estimated it."""
     max_kl: _builtins.float
-    """An earlier result with a higher KL is returned for its receipt, even if its files are gone."""
+    """A cached result whose KL is over this limit is returned even if its files are gone: only its receipt is needed."""
     @_builtins.property
     def calibration(self) -> _containers.RepeatedCompositeFieldContainer[_generation_pb2.Conversation]:
-        """For a calibrated profile. Greenroom's own conversations by default."""
+        """Calibration data for GPTQ. By default, the conversations that ship with Greenroom."""
 
     def __init__(
         self,
@@ -112,7 +112,7 @@ class Quantization(_message.Message):
     CACHED_FIELD_NUMBER: _builtins.int
     RECEIPT_FIELD_NUMBER: _builtins.int
     cached: _builtins.bool
-    """Whether another call did the work."""
+    """Whether the result came from an earlier or a concurrent call."""
     @_builtins.property
     def draft(self) -> _resources_pb2.Draft: ...
     @_builtins.property

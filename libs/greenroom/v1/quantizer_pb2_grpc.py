@@ -26,7 +26,7 @@ if _version_not_supported:
 
 
 class QuantizerServiceStub:
-    """Turns a checkpoint into a quantized one, written to storage shard by shard.
+    """Quantizes checkpoints, and writes them to storage shard by shard.
     """
 
     def __init__(self, channel):
@@ -43,14 +43,14 @@ class QuantizerServiceStub:
 
 
 class QuantizerServiceServicer:
-    """Turns a checkpoint into a quantized one, written to storage shard by shard.
+    """Quantizes checkpoints, and writes them to storage shard by shard.
     """
 
     def Quantize(self, request, context):
-        """Streams progress, then the result. Calls for the same weights and profile share one run, which
-        ends early only when all have left, and which goes on from its last finished shard.
-        INVALID_ARGUMENT for a faulty checkpoint; FAILED_PRECONDITION if it is no longer at the revision;
-        UNAVAILABLE for a passing fault of the source, the store or the worker.
+        """Streams progress, then the result. Calls for the same weights and profile share one run, which is
+        cancelled only when every caller has disconnected. A retry resumes after the last finished shard.
+        INVALID_ARGUMENT for an invalid checkpoint; FAILED_PRECONDITION if it is no longer at the revision;
+        UNAVAILABLE for a transient error of the source, the store or the worker.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -73,7 +73,7 @@ def add_QuantizerServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class QuantizerService:
-    """Turns a checkpoint into a quantized one, written to storage shard by shard.
+    """Quantizes checkpoints, and writes them to storage shard by shard.
     """
 
     @staticmethod

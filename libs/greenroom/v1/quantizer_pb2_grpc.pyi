@@ -27,33 +27,33 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class QuantizerServiceStub:
-    """Turns a checkpoint into a quantized one, written to storage shard by shard."""
+    """Quantizes checkpoints, and writes them to storage shard by shard."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> QuantizerServiceAsyncStub: ...
     Quantize: _grpc.UnaryStreamMultiCallable[_quantizer_pb2.QuantizeRequest, _quantizer_pb2.QuantizeResponse]
-    """Streams progress, then the result. Calls for the same weights and profile share one run, which
-    ends early only when all have left, and which goes on from its last finished shard.
-    INVALID_ARGUMENT for a faulty checkpoint; FAILED_PRECONDITION if it is no longer at the revision;
-    UNAVAILABLE for a passing fault of the source, the store or the worker.
+    """Streams progress, then the result. Calls for the same weights and profile share one run, which is
+    cancelled only when every caller has disconnected. A retry resumes after the last finished shard.
+    INVALID_ARGUMENT for an invalid checkpoint; FAILED_PRECONDITION if it is no longer at the revision;
+    UNAVAILABLE for a transient error of the source, the store or the worker.
     """
 
 @_typing.type_check_only
 class QuantizerServiceAsyncStub(QuantizerServiceStub):
-    """Turns a checkpoint into a quantized one, written to storage shard by shard."""
+    """Quantizes checkpoints, and writes them to storage shard by shard."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Quantize: _aio.UnaryStreamMultiCallable[_quantizer_pb2.QuantizeRequest, _quantizer_pb2.QuantizeResponse]  # type: ignore[assignment]
-    """Streams progress, then the result. Calls for the same weights and profile share one run, which
-    ends early only when all have left, and which goes on from its last finished shard.
-    INVALID_ARGUMENT for a faulty checkpoint; FAILED_PRECONDITION if it is no longer at the revision;
-    UNAVAILABLE for a passing fault of the source, the store or the worker.
+    """Streams progress, then the result. Calls for the same weights and profile share one run, which is
+    cancelled only when every caller has disconnected. A retry resumes after the last finished shard.
+    INVALID_ARGUMENT for an invalid checkpoint; FAILED_PRECONDITION if it is no longer at the revision;
+    UNAVAILABLE for a transient error of the source, the store or the worker.
     """
 
 class QuantizerServiceServicer(metaclass=_abc_1.ABCMeta):
-    """Turns a checkpoint into a quantized one, written to storage shard by shard."""
+    """Quantizes checkpoints, and writes them to storage shard by shard."""
 
     @_abc_1.abstractmethod
     def Quantize(
@@ -61,10 +61,10 @@ class QuantizerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _quantizer_pb2.QuantizeRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_quantizer_pb2.QuantizeResponse], _abc.AsyncIterator[_quantizer_pb2.QuantizeResponse]]:
-        """Streams progress, then the result. Calls for the same weights and profile share one run, which
-        ends early only when all have left, and which goes on from its last finished shard.
-        INVALID_ARGUMENT for a faulty checkpoint; FAILED_PRECONDITION if it is no longer at the revision;
-        UNAVAILABLE for a passing fault of the source, the store or the worker.
+        """Streams progress, then the result. Calls for the same weights and profile share one run, which is
+        cancelled only when every caller has disconnected. A retry resumes after the last finished shard.
+        INVALID_ARGUMENT for an invalid checkpoint; FAILED_PRECONDITION if it is no longer at the revision;
+        UNAVAILABLE for a transient error of the source, the store or the worker.
         """
 
 def add_QuantizerServiceServicer_to_server(servicer: QuantizerServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...
