@@ -1,4 +1,4 @@
-"""Greenroom from Python.
+"""The Python client. `Client` and `AsyncClient` have the same methods, and `to_document` turns a result into JSON.
 
 with Client() as greenroom:
     submission = greenroom.submit("HuggingFaceTB/SmolLM2-135M-Instruct")

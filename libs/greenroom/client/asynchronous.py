@@ -1,22 +1,24 @@
-"""The client for asyncio. Each method is Client's own, run in a thread whose calls a cancellation ends."""
+"""The client for asyncio. Each method runs in a thread, and cancelling it cancels that thread's gRPC call."""
 
 import asyncio
 import contextvars
 import functools
 from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
 
-from greenroom.client.client import Client
+from greenroom.client.api import admin, aliases, arena, chat, jobs, panels, submissions
+from greenroom.client.connection import Connection
 from greenroom.core.settings import Settings
+from greenroom.v1.gateway_pb2_grpc import GatewayServiceStub
 
 P = ParamSpec("P")
 T = TypeVar("T")
-MOST_AT_ONCE = 512  # further calls wait for a thread
+MAX_THREADS = 512  # further calls wait for a thread
 
 
-class _Scope:
-    """The call that one method is waiting for."""
+class _CancelScope:
+    """Tracks the gRPC call that one method's thread is waiting for, so that the event loop can cancel it."""
 
     def __init__(self) -> None:
         self._call: Any = None
@@ -36,24 +38,33 @@ class _Scope:
             self._call.cancel()
 
 
-_scope: contextvars.ContextVar[_Scope] = contextvars.ContextVar("scope")
+_scope: contextvars.ContextVar[_CancelScope] = contextvars.ContextVar("scope")
 
 
-class _ScopedClient(Client):
-    def _connect(self, address: str) -> None:
-        super()._connect(address)
-        for name, method in vars(self.stub).items():
-            setattr(self.stub, name, functools.partial(lambda own, *a, **k: _scope.get().start(own, *a, **k), method))
+class _CancellableStub:
+    """Starts each of a stub's calls in the current cancel scope."""
+
+    def __init__(self, stub: GatewayServiceStub) -> None:
+        self._stub = stub
+
+    def __getattr__(self, name: str) -> Any:
+        return functools.partial(_scope.get().start, getattr(self._stub, name))
+
+
+class _CancellableConnection(Connection):
+    @property
+    def stub(self) -> GatewayServiceStub:
+        return cast(GatewayServiceStub, _CancellableStub(super().stub))
 
 
 def _awaited(
-    method: Callable[Concatenate[Client, P], T],
+    method: Callable[Concatenate[Connection, P], T],
 ) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, T]]:
     @functools.wraps(method)
     async def call(self: "AsyncClient", /, *arguments: P.args, **options: P.kwargs) -> T:
-        client, scope = await self._connected(), _Scope()
+        connection, scope = await self._connected(), _CancelScope()
         try:
-            return await self._run(scope, lambda: method(client, *arguments, **options))
+            return await self._run(scope, lambda: method(connection, *arguments, **options))
         finally:
             scope.cancel()
 
@@ -61,13 +72,13 @@ def _awaited(
 
 
 def _iterated(
-    method: Callable[Concatenate[Client, P], Iterator[T]],
+    method: Callable[Concatenate[Connection, P], Iterator[T]],
 ) -> Callable[Concatenate["AsyncClient", P], AsyncGenerator[T, None]]:
     @functools.wraps(method)
     async def iterate(self: "AsyncClient", /, *arguments: P.args, **options: P.kwargs) -> AsyncGenerator[T, None]:
-        client, scope = await self._connected(), _Scope()
+        connection, scope = await self._connected(), _CancelScope()
         try:
-            items = await self._run(scope, lambda: method(client, *arguments, **options))
+            items = await self._run(scope, lambda: method(connection, *arguments, **options))
             while (item := await self._run(scope, lambda: next(items, None))) is not None:
                 yield item
         finally:
@@ -77,11 +88,14 @@ def _iterated(
 
 
 class AsyncClient:
-    """As Client. Await what that returns, and use `async for` where it iterates. Callbacks run in a thread."""
+    """Client for asyncio, with the same methods. Await them, or use `async for` on those that yield.
+
+    Cancelling a task cancels its call on the server. Callbacks such as `on_progress` run in another thread.
+    """
 
     def __init__(self, address: str | None = None, *, token: str = "", settings: Settings | None = None) -> None:
-        self._threads = ThreadPoolExecutor(MOST_AT_ONCE, "greenroom")
-        self._client = self._threads.submit(_ScopedClient, address, token=token, settings=settings)
+        self._threads = ThreadPoolExecutor(MAX_THREADS, "greenroom")
+        self._connection = self._threads.submit(_CancellableConnection, address, token, settings)
 
     async def __aenter__(self) -> Self:
         await self._connected()
@@ -94,71 +108,71 @@ class AsyncClient:
         self._threads.shutdown(wait=False)
         (await self._connected()).close()
 
-    async def _connected(self) -> Client:
-        return await asyncio.shield(asyncio.wrap_future(self._client))
+    async def _connected(self) -> Connection:
+        return await asyncio.shield(asyncio.wrap_future(self._connection))
 
-    async def _run(self, scope: _Scope, work: Callable[[], T]) -> T:
+    async def _run(self, scope: _CancelScope, work: Callable[[], T]) -> T:
         (context := contextvars.copy_context()).run(_scope.set, scope)
         return await asyncio.wrap_future(self._threads.submit(context.run, work))
 
-    aliases = _awaited(Client.aliases)
-    arena_chat = _awaited(Client.arena_chat)
-    battle = _awaited(Client.battle)
-    battles = _iterated(Client.battles)
-    blend = _awaited(Client.blend)
-    cancel = _awaited(Client.cancel)
-    cancel_job = _awaited(Client.cancel_job)
-    cancel_panel = _awaited(Client.cancel_panel)
-    challenge = _awaited(Client.challenge)
-    chat = _awaited(Client.chat)
-    collect_garbage = _awaited(Client.collect_garbage)
-    compare = _awaited(Client.compare)
-    create_alias = _awaited(Client.create_alias)
-    create_token = _awaited(Client.create_token)
-    deactivate = _awaited(Client.deactivate)
-    delete_alias = _awaited(Client.delete_alias)
-    events = _iterated(Client.events)
-    export = _awaited(Client.export)
-    get = _awaited(Client.get)
-    import_votes = _awaited(Client.import_votes)
-    job = _awaited(Client.job)
-    job_events = _iterated(Client.job_events)
-    jobs = _iterated(Client.jobs)
-    latest = _awaited(Client.latest)
-    leaderboard = _awaited(Client.leaderboard)
-    merge = _awaited(Client.merge)
-    panel = _awaited(Client.panel)
-    panels = _iterated(Client.panels)
-    profile = _awaited(Client.profile)
-    promote = _awaited(Client.promote)
-    queue = _awaited(Client.queue)
-    redeploy = _awaited(Client.redeploy)
-    render = _awaited(Client.render)
-    resubmit = _awaited(Client.resubmit)
-    retire = _awaited(Client.retire)
-    retry = _awaited(Client.retry)
-    retry_job = _awaited(Client.retry_job)
-    retry_panel = _awaited(Client.retry_panel)
-    revoke_token = _awaited(Client.revoke_token)
-    roll_back = _awaited(Client.roll_back)
-    run_arena = _awaited(Client.run_arena)
-    run_panel = _awaited(Client.run_panel)
-    score = _awaited(Client.score)
-    status = _awaited(Client.status)
-    stream_chat = _iterated(Client.stream_chat)
-    submissions = _iterated(Client.submissions)
-    submit = _awaited(Client.submit)
-    submit_panel = _awaited(Client.submit_panel)
-    teardown = _awaited(Client.teardown)
-    teardown_job = _awaited(Client.teardown_job)
-    teardown_panel = _awaited(Client.teardown_panel)
-    tokens = _awaited(Client.tokens)
-    trace = _awaited(Client.trace)
-    train = _awaited(Client.train)
-    vote = _awaited(Client.vote)
-    wait = _awaited(Client.wait)
-    wait_job = _awaited(Client.wait_job)
-    wait_panel = _awaited(Client.wait_panel)
-    watch = _iterated(Client.watch)
-    watch_job = _iterated(Client.watch_job)
-    watch_panel = _iterated(Client.watch_panel)
+    submit = _awaited(submissions.submit)
+    resubmit = _awaited(submissions.resubmit)
+    blend = _awaited(submissions.blend)
+    get = _awaited(submissions.get)
+    latest = _awaited(submissions.latest)
+    watch = _iterated(submissions.watch)
+    wait = _awaited(submissions.wait_submission)
+    events = _iterated(submissions.events)
+    trace = _awaited(submissions.trace)
+    profile = _awaited(submissions.profile)
+    score = _awaited(submissions.score)
+    retry = _awaited(submissions.retry)
+    cancel = _awaited(submissions.cancel)
+    deactivate = _awaited(submissions.deactivate)
+    redeploy = _awaited(submissions.redeploy)
+    teardown = _awaited(submissions.teardown)
+    export = _awaited(submissions.export)
+    submissions = _iterated(submissions.submissions)
+    stream_chat = _iterated(chat.stream_chat)
+    render = _awaited(chat.render)
+    chat = _awaited(chat.chat)
+    battle = _awaited(arena.battle)
+    arena_chat = _awaited(arena.arena_chat)
+    vote = _awaited(arena.vote)
+    run_arena = _awaited(arena.run_arena)
+    import_votes = _awaited(arena.import_votes)
+    battles = _iterated(arena.battles)
+    leaderboard = _awaited(arena.leaderboard)
+    compare = _awaited(arena.compare)
+    retire = _awaited(arena.retire)
+    create_alias = _awaited(aliases.create_alias)
+    promote = _awaited(aliases.promote)
+    roll_back = _awaited(aliases.roll_back)
+    delete_alias = _awaited(aliases.delete_alias)
+    challenge = _awaited(aliases.challenge)
+    aliases = _awaited(aliases.aliases)
+    train = _awaited(jobs.train)
+    merge = _awaited(jobs.merge)
+    job = _awaited(jobs.job)
+    watch_job = _iterated(jobs.watch_job)
+    job_events = _iterated(jobs.job_events)
+    wait_job = _awaited(jobs.wait_job)
+    retry_job = _awaited(jobs.retry_job)
+    cancel_job = _awaited(jobs.cancel_job)
+    teardown_job = _awaited(jobs.teardown_job)
+    queue = _awaited(jobs.queue)
+    jobs = _iterated(jobs.jobs)
+    run_panel = _awaited(panels.run_panel)
+    panel = _awaited(panels.panel)
+    watch_panel = _iterated(panels.watch_panel)
+    wait_panel = _awaited(panels.wait_panel)
+    retry_panel = _awaited(panels.retry_panel)
+    cancel_panel = _awaited(panels.cancel_panel)
+    teardown_panel = _awaited(panels.teardown_panel)
+    submit_panel = _awaited(panels.submit_panel)
+    panels = _iterated(panels.panels)
+    status = _awaited(admin.status)
+    collect_garbage = _awaited(admin.collect_garbage)
+    create_token = _awaited(admin.create_token)
+    tokens = _awaited(admin.tokens)
+    revoke_token = _awaited(admin.revoke_token)

@@ -1,42 +1,44 @@
-"""What several of the client's methods do alike."""
+"""Calling the gateway's methods. Each function raises gRPC's errors as GreenroomError."""
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
-from greenroom.core.errors import Unavailable, refuse
-from greenroom.core.io.proto_json import fill
+from greenroom.core.errors import Unavailable
 from greenroom.core.progress import Report
+from greenroom.rpc.credentials import Metadata
 from greenroom.rpc.status import translated
-from greenroom.v1.generation_pb2 import Conversation
 
-Document = Mapping[str, Any]
+T = TypeVar("T")
 
 
-def as_conversation(given: Conversation | Document) -> Conversation:
-    if isinstance(given, Conversation):
-        return given
-    refuse(fill(conversation := Conversation(), given))
-    return conversation
+def call(method: Callable[..., T], request: object, metadata: Metadata = ()) -> T:
+    with translated():
+        return method(request, metadata=metadata)
 
 
 def pages(method: Any, request: Any, field: str) -> Iterator[Any]:
+    """Yields the items in `field` of every page of a List method. A page is fetched only when it is needed."""
     while True:
-        with translated():
-            page = method(request)
+        page = call(method, request)
         yield from getattr(page, field)
         if not page.next_page_token:
             return
         request.page_token = page.next_page_token
 
 
-def result_of(call: Any, on_progress: Report) -> Any:
-    """Follows a call that streams `progress` and then a `result`."""
+def updates_of(stream: Any) -> Iterator[Any]:
+    """Yields a streaming call's messages, and cancels the call if the caller stops early."""
     try:
         with translated():
-            for update in call:
-                if update.HasField("result"):
-                    return update.result
-                on_progress(update.progress.activity, update.progress.done, update.progress.total)
+            yield from stream
     finally:
-        call.cancel()
+        stream.cancel()
+
+
+def result_of(stream: Any, on_progress: Report) -> Any:
+    """Reports the `progress` messages of a streaming call, and returns its `result`."""
+    for update in updates_of(stream):
+        if update.HasField("result"):
+            return update.result
+        on_progress(update.progress.activity, update.progress.done, update.progress.total)
     raise Unavailable("the gateway ended its call without a result")

@@ -1,66 +1,105 @@
-"""The channel to a gateway, and what depends on whether that is the embedded one."""
+"""The channel to a gateway, which is either remote or the embedded mesh's."""
 
-import time
+import getpass
+import itertools
+import os
 from collections.abc import Callable, Iterator
-from typing import Any, Self
+from pathlib import Path
+from typing import Any
 
 import grpc
 
-from greenroom.client import embedded, models
+from greenroom.client import embedded
+from greenroom.client.models import Model, resolve
 from greenroom.client.target import target_of
 from greenroom.core import home
+from greenroom.core.aio.retries import RetryPolicy
 from greenroom.core.errors import Unavailable
+from greenroom.core.progress import Report
 from greenroom.core.settings import Settings, load_settings
-from greenroom.rpc.credentials import HOME_KEY, showing, with_metadata
+from greenroom.rpc.credentials import HOME_KEY, Metadata, showing, with_metadata
 from greenroom.rpc.policy import HUB_TOKEN_KEY, channel_options
 from greenroom.rpc.status import translated
 from greenroom.v1.gateway_pb2 import DESCRIPTOR
 from greenroom.v1.gateway_pb2_grpc import GatewayServiceStub
 
-RECONNECT_SECONDS = 15
+RECONNECT = RetryPolicy(first_delay=0.25, max_delay=0.25, max_seconds=15)
+
+Watch = Callable[[Any], Iterator[Any]]
 
 
 class Connection:
-    def __init__(self, address: str | None = None, *, token: str = "", settings: Settings | None = None) -> None:
-        self._settings, self._token = settings or load_settings(), token
-        self._remote = address or self._settings.address
-        self._connect(self._remote or embedded.start(self._settings))
+    """Connects to the gateway at `address`, or at the settings'. With neither, it starts the embedded mesh."""
 
-    def __enter__(self) -> Self:
-        return self
+    def __init__(self, address: str | None, token: str, settings: Settings | None) -> None:
+        self.settings, self._token = settings or load_settings(), token
+        self.is_remote = bool(address := address or self.settings.address)
+        self._open(address or embedded.start(self.settings))
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+    @property
+    def stub(self) -> GatewayServiceStub:
+        return self._stub
 
     def close(self) -> None:
         self._channel.close()
 
-    def _connect(self, address: str) -> None:
-        self._address = address
-        address, tls, token = target_of(address, self._settings, self._token, is_embedded=not self._remote)
-        options = channel_options(DESCRIPTOR.services_by_name["GatewayService"])
-        self._channel = grpc.secure_channel(address, tls, options) if tls else grpc.insecure_channel(address, options)
-        proof = () if self._remote else ((HOME_KEY, home.key(self._settings.home)),)
-        self.stub = GatewayServiceStub(with_metadata(self._channel, (*showing(token), *proof)))
+    def hub_token(self) -> Metadata:
+        """The metadata that gives the embedded mesh the user's Hugging Face token. A remote mesh uses its own."""
+        if self.is_remote:
+            return ()
+        from huggingface_hub import get_token
 
-    def _credentials(self) -> tuple[tuple[str, str], ...]:
-        """The user's Hub token, for the embedded mesh only. A remote one uses its own."""
-        return () if self._remote or not (token := models.hub_token()) else ((HUB_TOKEN_KEY, token),)
+        return ((HUB_TOKEN_KEY, token),) if (token := get_token()) else ()
 
-    def _follow(self, watch: Callable[[Any], Iterator[Any]], request: Any, name: str) -> Iterator[Any]:
-        """The updates of a Watch method. After a break it asks for the log from the last line that it has."""
-        lost_at = None
+    def model_source(self, model: Model, request: Any, report: Report) -> str:
+        """Returns a name that the mesh can open. For a remote mesh, a folder is uploaded and listed in `request`."""
+        name = resolve(model)
+        if self.is_remote and os.path.isdir(name):  # noqa: PTH112  Path.is_dir raises for a name that is too long
+            from greenroom.client.upload import upload
+
+            request.uploads[name] = upload(Path(name), self.stub, self.settings, report)
+        return name
+
+    def follow(self, watch: Watch, request: Any, name: str) -> Iterator[Any]:
+        """Yields the updates of a Watch method. If the stream breaks, it resumes after the last log line received."""
+        updates = watch(request)
         while True:
             try:
                 with translated():
-                    for update in watch(request):
-                        request.after_event, lost_at = request.after_event + len(update.events), None
+                    for update in updates:
+                        request.after_event += len(update.events)
                         yield update
                 return
             except Unavailable:
-                if time.monotonic() - (lost_at := lost_at or time.monotonic()) > RECONNECT_SECONDS:
-                    raise Unavailable(f"the mesh is gone; {name} goes on when it is back (`greenroom up`)") from None
-            time.sleep(0.25)
-            if not self._remote and (address := embedded.find(self._settings)) and address != self._address:
-                self.close()
-                self._connect(address)
+                updates = self._resume(watch, request, name)
+
+    def _resume(self, watch: Watch, request: Any, name: str) -> Iterator[Any]:
+        def attempt() -> Iterator[Any]:
+            if not self.is_remote and (address := embedded.find(self.settings)) and address != self._address:
+                self.close()  # the embedded mesh has restarted on another port
+                self._open(address)
+            with translated():
+                updates = watch(request)
+                first = [*itertools.islice(updates, 1)]  # a stream fails only when it is read
+            return itertools.chain(first, updates)
+
+        try:
+            return RECONNECT.call(attempt)
+        except Unavailable:
+            raise Unavailable(f"the mesh is gone; {name} continues when it is back (`greenroom up`)") from None
+
+    def _open(self, address: str) -> None:
+        self._address = address
+        host, tls, token = target_of(address, self.settings, self._token, is_embedded=not self.is_remote)
+        options = channel_options(DESCRIPTOR.services_by_name["GatewayService"])
+        self._channel = grpc.secure_channel(host, tls, options) if tls else grpc.insecure_channel(host, options)
+        home_key = () if self.is_remote else ((HOME_KEY, home.key(self.settings.home)),)
+        self._stub = GatewayServiceStub(with_metadata(self._channel, (*showing(token), *home_key)))
+
+
+def user_name() -> str:
+    """The local account's name, which a mesh without tokens records as the developer."""
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return ""

@@ -1,4 +1,4 @@
-"""An artifact's files, into a folder of the user's."""
+"""Downloading an artifact's files into a folder."""
 
 import hashlib
 from collections.abc import Iterator
@@ -17,27 +17,21 @@ from greenroom.v1.storage_pb2 import ReadArtifactRequest
 
 
 def download(
-    artifact: Artifact,
-    folder: Path,
-    gateway: GatewayServiceStub,
-    is_near: bool,
-    report: Report,
+    artifact: Artifact, folder: Path, gateway: GatewayServiceStub, is_local: bool, report: Report
 ) -> list[File]:
-    """Nothing is overwritten, and a second call goes on from the first. A store that `is_near` is read directly."""
+    """Overwrites nothing, and resumes an interrupted download. If the mesh `is_local`, its folder is read directly."""
     files = {file.path: file for file in artifact.files if file.path != OPTIMIZER}
     if folder.exists() and not folder.is_dir():
         raise BadInput(f"{folder} is a file; name a new folder")
-    there = [path for path in folder.glob("*") if not path.name.startswith(".")]
-    if other := next(
-        (p for p in there if p.name not in files or p.is_dir() or disk.sha256(p) != files[p.name].sha256), None
-    ):
-        raise BadInput(f"{folder} holds {other.name} already; name a new folder, so that nothing is overwritten")
+    for path in folder.glob("[!.]*"):
+        if path.name not in files or path.is_dir() or disk.sha256(path) != files[path.name].sha256:
+            raise BadInput(f"{folder} holds {path.name} already; name a new folder, so that nothing is overwritten")
     missing = [file for file in files.values() if not (folder / file.path).exists()]
     total = sum(file.size_bytes for file in missing)
     disk.require_room(folder, total)
 
     def chunks(name: str) -> Iterator[bytes]:
-        if is_near and artifact.uri.startswith("file:"):
+        if is_local and artifact.uri.startswith("file:"):
             with (Path(location(artifact.uri)) / name).open("rb") as stored:
                 yield from iter(lambda: stored.read(MIB), b"")
             return
@@ -48,10 +42,10 @@ def download(
     done = 0
     for file in missing:
         with disk.replacing(folder / Path(file.path).name) as partial, partial.open("wb") as out:
-            state = hashlib.sha256()
+            digest = hashlib.sha256()
             for data in chunks(file.path):
-                state.update(data)
+                digest.update(data)
                 report("exporting", done := done + out.write(data), total)
-            if state.hexdigest() != file.sha256:
+            if digest.hexdigest() != file.sha256:
                 raise Damaged(f"{file.path} of {artifact.uri} does not match its checksum")
     return [*files.values()]

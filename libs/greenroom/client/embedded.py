@@ -1,4 +1,4 @@
-"""Starting and stopping the mesh of a home, from outside it."""
+"""Finding, starting and stopping the embedded mesh: the background process that runs a home's services."""
 
 import contextlib
 import os
@@ -19,7 +19,7 @@ START_SECONDS, STOP_SECONDS = 120, 20
 
 
 def find(settings: Settings) -> str | None:
-    """The address of the home's gateway, if it runs."""
+    """Returns the address of the home's gateway, or None if it is not running."""
     listing = discovery.look_up(settings.home, "gateway")
     if listing and listing.version != VERSION:
         advice = "restart it with `greenroom down` and `greenroom up`"
@@ -28,10 +28,10 @@ def find(settings: Settings) -> str | None:
 
 
 def start(settings: Settings) -> str:
-    """Starts the mesh in the background unless it runs, and returns its address."""
+    """Starts the mesh in the background unless it is running, and returns its address."""
     if address := find(settings):
         return address
-    with _turn(settings):
+    with _start_lock(settings):
         if address := find(settings):
             return address
         environment = os.environ | as_variables(settings.model_dump(mode="json", exclude_unset=True, exclude_none=True))
@@ -47,35 +47,34 @@ def start(settings: Settings) -> str:
             if mesh.poll() is not None or time.monotonic() > deadline:
                 mesh.kill()
                 cause = output.read_text(errors="replace").strip().removeprefix("error: ")[-2000:]
-                raise (BadInput if mesh.returncode == 2 else WrongState)(
-                    f"the mesh did not start: {cause or 'it timed out'}"
-                )
+                error = BadInput if mesh.returncode == 2 else WrongState
+                raise error(f"the mesh did not start: {cause or 'it timed out'}")
             time.sleep(0.02)
         return address
 
 
 def stop(settings: Settings) -> bool:
-    """Ends every service and worker of the home. False if there was none."""
-    with _turn(settings):
+    """Ends every service and worker of the home. Returns whether any service was running."""
+    with _start_lock(settings):
         listings = (discovery.look_up(settings.home, service) for service in reversed(discovery.CONTROL_SERVICES))
         running = list(dict.fromkeys(listing.process for listing in listings if listing))
         for process in running:
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.terminate()
-                if not _has_ended(process):
+                if not _wait_for_exit(process):
                     process.kill()
-                    _has_ended(process)
+                    _wait_for_exit(process)
         for worker in processes.reap_workers(settings.home):
-            _has_ended(worker)
+            _wait_for_exit(worker)
         return bool(running)
 
 
-def _turn(settings: Settings) -> FileLock:
+def _start_lock(settings: Settings) -> FileLock:
     (settings.home / "run").mkdir(parents=True, exist_ok=True)
     return FileLock(settings.home / "run" / "start.lock")
 
 
-def _has_ended(process: psutil.Process) -> bool:
+def _wait_for_exit(process: psutil.Process) -> bool:
     deadline = time.monotonic() + STOP_SECONDS
     while processes.is_alive(process) and time.monotonic() < deadline:
         time.sleep(0.02)

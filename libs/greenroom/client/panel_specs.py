@@ -1,11 +1,11 @@
-"""A panel's spec as people write it: with names for chains and objectives, and files for prompts."""
+"""Parsing a panel's spec, in which a chain or an objective may be just a name, and prompts may be a file."""
 
 import os
 from collections.abc import Callable
 from pathlib import Path
 
 from greenroom.client import models
-from greenroom.client.calls import Document
+from greenroom.client.specs import Document
 from greenroom.core.errors import BadInput, Fault, gathering
 from greenroom.core.io.proto_json import fill
 from greenroom.prompts.conversations import MAX_BYTES, read_prompts
@@ -19,7 +19,7 @@ SHORT_FORMS: dict[str, Callable[[str], Document]] = {
 
 
 def parse_panel_spec(spec: PanelSpec | Document, folder: Path) -> tuple[PanelSpec, list[Fault]]:
-    """The sound part of a spec, and the faults of the rest."""
+    """Returns the valid part of a spec, and the faults of the rest. Paths in it are relative to `folder`."""
     if isinstance(spec, PanelSpec):
         return spec, []
     message, document = PanelSpec(), {str(key).strip().lower(): value for key, value in spec.items()}
@@ -36,14 +36,16 @@ def parse_panel_spec(spec: PanelSpec | Document, folder: Path) -> tuple[PanelSpe
     faults += fill(message, document)
     if message.ByteSize() > MAX_BYTES:
         raise BadInput(f"a panel takes at most {MAX_BYTES // 2**20} MiB of prompts")
-    message.model = _beside(folder, message.model)
+    message.model = _relative_to(folder, message.model)
     for objective in message.objectives:
-        objective.judge = models.resolve_judge(_beside(folder, objective.judge or objective.name, "/"))
+        objective.judge = models.resolve_judge(
+            _relative_to(folder, objective.judge or objective.name, needs_slash=True)
+        )
     return message, faults
 
 
-def _beside(folder: Path, name: str, mark: str = "") -> str:
-    """A name with the `mark` is a path if there is such a folder."""
-    path = folder / name.partition("#")[0]
-    is_path = name.startswith(".") or (name and mark in name and os.path.isdir(path))  # noqa: PTH112
+def _relative_to(folder: Path, name: str, needs_slash: bool = False) -> str:
+    """Makes `name` absolute if it starts with a dot or is a subfolder of `folder`. Other names stay as they are."""
+    may_be_path = "/" in name if needs_slash else bool(name)
+    is_path = name.startswith(".") or (may_be_path and os.path.isdir(folder / name.partition("#")[0]))  # noqa: PTH112
     return str(folder.absolute() / name) if is_path else name

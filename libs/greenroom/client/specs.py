@@ -1,26 +1,50 @@
-"""A spec from a file and from KEY=VALUE changes, with all of its faults."""
+"""Turning users' dicts and KEY=VALUE changes into messages, and collecting all of their faults."""
 
+import contextlib
 import copy
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import yaml
 from google.protobuf.message import Message
 
-from greenroom.client.calls import Document
-from greenroom.core.errors import BadInput, Fault
+from greenroom.core.errors import BadInput, Fault, refuse
 from greenroom.core.io.parsing import parse_yaml
 from greenroom.core.io.proto_json import fill
 from greenroom.prompts.conversations import read_conversations
+from greenroom.v1.generation_pb2 import Conversation
 from greenroom.v1.job_pb2 import TrainSpec
 from greenroom.v1.submission_pb2 import Spec
 
 CALIBRATION_BYTES = 2**18  # more text than calibration reads
 
+Document = Mapping[str, Any]
+
+
+def as_conversation(given: Conversation | Document) -> Conversation:
+    if isinstance(given, Conversation):
+        return given
+    refuse(fill(conversation := Conversation(), given))
+    return conversation
+
+
+@contextlib.contextmanager
+def raising_all(faults: list[Fault], field: str = "") -> Iterator[None]:
+    """Runs the block, and then raises `faults` together with the block's, so that the user sees them all at once.
+
+    If the block's BadInput names no field, it is reported under `field`.
+    """
+    try:
+        yield
+    except BadInput as error:
+        refuse(faults + (error.faults_or(field) if field else error.faults))
+        raise
+    refuse(faults)
+
 
 def parse_spec(spec: Spec | Document | None) -> tuple[Spec, list[Fault]]:
-    """The sound part of a spec, and the faults of the rest. `calibration` may name a file."""
+    """Returns the valid part of a submission's spec, and the faults of the rest. `calibration` may name a file."""
     if isinstance(spec, Spec):
         return spec, []
     message, faults = Spec(), list[Fault]()
@@ -34,7 +58,7 @@ def parse_spec(spec: Spec | Document | None) -> tuple[Spec, list[Fault]]:
 
 
 def parse_train_spec(spec: TrainSpec | Document | None) -> tuple[TrainSpec, list[Fault]]:
-    """As `parse_spec`. `formatter` may name a submission."""
+    """Returns the valid part of a training spec, and the faults of the rest. `formatter` may name a submission."""
     if isinstance(spec, TrainSpec):
         return spec, []
     if isinstance(spec, dict) and isinstance(name := spec.get("formatter"), str):
@@ -43,7 +67,7 @@ def parse_train_spec(spec: TrainSpec | Document | None) -> tuple[TrainSpec, list
 
 
 def changed_paths(changes: Document, prefix: str = "") -> Iterator[str]:
-    """The dotted name of each value, null ones included."""
+    """Yields the dotted path of each value, null ones included, for an update mask."""
     for key, value in changes.items():
         path = prefix + str(key).strip().lower()
         has_fields = isinstance(value, dict) and value and not prefix and path != "chat_template_kwargs"
@@ -58,7 +82,7 @@ def with_changes(document: Any, assignments: Iterable[str], kind: type[Message] 
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
         if not equals or not key.strip():
-            raise BadInput(f"--set takes KEY=VALUE, such as generation_params.best_of=4, not {assignment!r}")
+            raise BadInput(f"--set takes KEY=VALUE, not {assignment!r}")
         section, _, name = key.strip().lower().rpartition(".")
         if section and not isinstance(changed.get(section), dict):
             changed[section] = {}
@@ -70,10 +94,11 @@ def with_changes(document: Any, assignments: Iterable[str], kind: type[Message] 
 
 
 def _value(kind: type[Message], section: str, name: str, text: str) -> Any:
+    """Reads a `--set` value: as typed for a text field, and as YAML for any other."""
     parent = kind.DESCRIPTOR.fields_by_name.get(section)
     field = (parent.message_type if parent and parent.message_type else kind.DESCRIPTOR).fields_by_name.get(name)
     if field and field.type == field.TYPE_STRING and text != "null":
-        # Not YAML, which would read "{bot_name}:" as a mapping. A shell makes line breaks hard to type.
+        # YAML would read "{bot_name}:" as a mapping. Templates take \n, since a line break is hard to type in a shell.
         return text.replace("\\n", "\n").replace("\\t", "\t") if section else text
     try:
         value = parse_yaml(text)

@@ -1,4 +1,4 @@
-"""A gateway's address as users write it, and what it takes to be let in there."""
+"""Parsing a gateway's address, and choosing the TLS credentials and the token to use with it."""
 
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ class Target(NamedTuple):
 
 
 def target_of(address: str, settings: Settings, token: str, is_embedded: bool) -> Target:
-    """`https://host[:port]` has TLS, and `host:port` has none. A home's admin token is for its own mesh alone."""
+    """`https://host[:port]` uses TLS, and `host:port` does not. The admin token is sent only to the embedded mesh."""
     token = token or settings.token or (settings.admin_token if is_embedded else "")
     if address.startswith("https://"):
         try:
@@ -25,8 +25,8 @@ def target_of(address: str, settings: Settings, token: str, is_embedded: bool) -
             raise BadInput.of(Fault("setting tls_ca", f"cannot read {settings.tls_ca}: {error.strerror}")) from None
         return Target(address.removeprefix("https://").rstrip("/"), grpc.ssl_channel_credentials(authorities), token)
     address = address.removeprefix("http://").rstrip("/")
-    is_near = is_embedded or all(is_loopback(host_of(each)) for each in address.split(","))
-    if token and not (is_near or settings.plaintext or settings.insecure):
+    is_local = is_embedded or all(is_loopback(host_of(each)) for each in address.split(","))
+    if token and not (is_local or settings.plaintext or settings.insecure):
         advice = f"use https://{address}, or set GREENROOM_PLAINTEXT=true on a network you trust"
         raise BadInput.of(Fault("setting address", f"your token would travel unencrypted; {advice}"))
     return Target(address, None, token)

@@ -1,4 +1,4 @@
-"""Sending files to the gateway: a job's data, and a model's folder if the gateway is on another machine."""
+"""Resumable uploads to the gateway: a job's data, and a model's folder if the gateway is remote."""
 
 import contextlib
 import re
@@ -8,11 +8,11 @@ from concurrent.futures import CancelledError
 from pathlib import Path
 
 import grpc
-from tenacity import Retrying
 
-from greenroom.core.aio import retries
+from greenroom.core.aio.retries import RetryPolicy
 from greenroom.core.errors import Aborted, BadInput, Fault, NotFound, all_of, refuse
 from greenroom.core.io.tabular import MAX_BYTES
+from greenroom.core.names import UploadName
 from greenroom.core.progress import Report, unreported
 from greenroom.core.settings import GIB, MIB, Settings
 from greenroom.formats.checkpoint import inspect
@@ -20,24 +20,18 @@ from greenroom.formats.classifier import classifier_files, inspect_classifier
 from greenroom.rpc.status import translated
 from greenroom.stores.artifacts import digest_of, file_of
 from greenroom.stores.source import Source, open_source
+from greenroom.v1 import storage_pb2 as pb
 from greenroom.v1.gateway_pb2_grpc import GatewayServiceStub
 from greenroom.v1.resources_pb2 import File
-from greenroom.v1.storage_pb2 import (
-    CreateUploadRequest,
-    DeleteUploadRequest,
-    FinishUploadRequest,
-    Upload,
-    WriteUploadRequest,
-)
 
 CHUNK_BYTES = MIB
 
 
 def upload(folder: Path, gateway: GatewayServiceStub, settings: Settings, report: Report) -> str:
-    """Sends what the server does not have yet, and returns the artifact's digest."""
+    """Uploads a checkpoint, except for what the server already has, and returns the artifact's digest."""
     checkpoint = inspect(source := open_source(str(folder), "", settings))
-    refuse(checkpoint.faults)  # before gigabytes travel
-    return _send(source, checkpoint.files, gateway, settings, report)  # an adapter's base goes with it
+    refuse(checkpoint.faults)  # before gigabytes are sent
+    return _send(source, checkpoint.files, gateway, settings, report)  # an adapter's files include its base model's
 
 
 def upload_classifier(folder: Path, gateway: GatewayServiceStub, settings: Settings) -> str:
@@ -48,20 +42,20 @@ def upload_classifier(folder: Path, gateway: GatewayServiceStub, settings: Setti
 
 @contextlib.contextmanager
 def uploaded_data(path: Path, gateway: GatewayServiceStub, settings: Settings, report: Report) -> Iterator[str]:
-    """The digest of a copy of a data file, which the mesh has only for as long as the block lasts."""
+    """Uploads a data file and yields its digest. The upload is deleted when the block ends."""
     if not path.is_file():
         raise BadInput.of(Fault("data", f"{path} is not a file"))
     if path.stat().st_size > MAX_BYTES:
         raise BadInput.of(Fault("data", f"{path} is over the limit of {MAX_BYTES // GIB} GiB"))
     suffix = path.suffix.lower() if re.fullmatch(r"\.\w{1,16}", path.suffix, re.ASCII) else ""
     report("hashing", 0, 0)
-    # Under a name of its own, so that deleting it takes nothing from another command with the same file.
+    # The name is unique, so that deleting this upload cannot affect another command that sends the same file.
     file = file_of(f"data-{uuid.uuid4().hex}{suffix}", path)
     try:
         yield _send_files([file], {file.path: path}, lambda: None, gateway, settings, report)
     finally:
-        with contextlib.suppress(grpc.RpcError, CancelledError):  # it then goes after a day
-            gateway.DeleteUpload(DeleteUploadRequest(name=f"uploads/{digest_of([file]).removeprefix('sha256:')}"))
+        with contextlib.suppress(grpc.RpcError, CancelledError):  # the server deletes it after a day anyway
+            gateway.DeleteUpload(pb.DeleteUploadRequest(name=UploadName(digest_of([file]).removeprefix("sha256:"))))
 
 
 def _send(source: Source, names: list[str], gateway: GatewayServiceStub, settings: Settings, report: Report) -> str:
@@ -74,30 +68,30 @@ def _send(source: Source, names: list[str], gateway: GatewayServiceStub, setting
 def _send_files(
     files: list[File],
     paths: dict[str, Path],
-    check: Callable[[], None],
+    check_unchanged: Callable[[], None],
     gateway: GatewayServiceStub,
     settings: Settings,
     report: Report,
 ) -> str:
     total = sum(file.size_bytes for file in files)
 
-    def chunks(state: Upload) -> Iterator[WriteUploadRequest]:
+    def chunks(state: pb.Upload) -> Iterator[pb.WriteUploadRequest]:
         done = sum(state.received_bytes.values())
         for name, path in paths.items():
             with path.open("rb") as file:
                 offset = file.seek(state.received_bytes[name])
                 while data := file.read(CHUNK_BYTES):
-                    yield WriteUploadRequest(name=state.name, path=name, offset=offset, data=data)
+                    yield pb.WriteUploadRequest(name=state.name, path=name, offset=offset, data=data)
                     offset, done = offset + len(data), done + len(data)
                     report("uploading", done, total)
 
     def resume() -> str:
         with translated():
-            state = gateway.CreateUpload(CreateUploadRequest(files=files))
+            state = gateway.CreateUpload(pb.CreateUploadRequest(files=files))
             gateway.WriteUpload(chunks(state))
-            check()
-            return gateway.FinishUpload(FinishUploadRequest(name=state.name)).digest
+            check_unchanged()
+            return gateway.FinishUpload(pb.FinishUploadRequest(name=state.name)).digest
 
-    # NotFound: another client has just finished the same upload, as the next try learns.
-    # It and Aborted also follow the death of the replica that had the first part.
-    return Retrying(**retries.policy(settings, NotFound, Aborted))(resume)
+    # NotFound can mean that another client has just finished the same upload, which the next attempt will see.
+    # NotFound and Aborted are also raised if the replica that received the first part has died.
+    return RetryPolicy.for_requests(settings, NotFound, Aborted).call(resume)

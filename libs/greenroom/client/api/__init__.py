@@ -1,0 +1,1 @@
+"""The client's methods, by subject. Each is a function of a Connection, which Client and AsyncClient both list."""
