@@ -10,12 +10,22 @@ PYTEST := $(BIN)/python -m pytest --numprocesses 2 --no-loadscope-reorder
 .PHONY: demo test test-all chaos install lint format protos stubs benchmark gpu-check
 
 demo: install
+	@echo "1. Submit a small model. Greenroom downloads it, shrinks it, deploys it and tests it."
 	$(BIN)/greenroom submit $(DEMO_MODEL)
+	@echo
+	@echo "2. Chat. It plays a lighthouse keeper, who is asked: Is it always this cold up here?"
 	$(BIN)/greenroom chat --conversation examples/conversation.json
+	@echo
+	@echo "3. See where the submission's time went."
 	$(BIN)/greenroom trace
+	@echo
+	@echo "4. Check its safety. It answers provocative prompts and a second model judges the replies, which takes a while."
 	$(BIN)/greenroom safety
+	@echo
+	@echo "5. See what is running."
 	$(BIN)/greenroom status
-	@echo "The mesh is still up: open the web app, or try '$(BIN)/greenroom chat'. '$(BIN)/greenroom down' stops it."
+	@echo
+	@echo "Greenroom is still running: open the web app, or try '$(BIN)/greenroom chat'. '$(BIN)/greenroom down' stops it."
 
 test: install
 	$(PYTEST) -m "not long$(if $(SLOW),, and not slow)"

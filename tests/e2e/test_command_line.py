@@ -78,7 +78,7 @@ def test_a_mesh_of_another_version_is_noticed(new_home):
     ("modules", "too_slow"),
     [
         ("cli.main", "grpc pydantic"),
-        ("client cli.views.submission_views", "sqlalchemy numpy huggingface_hub opentelemetry.sdk"),
+        ("client cli.views.submissions", "sqlalchemy numpy huggingface_hub opentelemetry.sdk"),
         (
             "gateway.service scorer.service quantizer.service deployer.service stress_checker.service quantizer.worker",
             "torch",

@@ -86,7 +86,9 @@ class Connection:
         try:
             return RECONNECT.call(attempt)
         except Unavailable:
-            raise Unavailable(f"the mesh is gone; {name} continues when it is back (`greenroom up`)") from None
+            raise Unavailable(
+                f"Greenroom has stopped; {name} continues when it is started again (`greenroom up`)"
+            ) from None
 
     def _open(self, address: str) -> None:
         self._address = address

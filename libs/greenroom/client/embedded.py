@@ -23,7 +23,7 @@ def find(settings: Settings) -> str | None:
     listing = discovery.look_up(settings.home, "gateway")
     if listing and listing.version != VERSION:
         advice = "restart it with `greenroom down` and `greenroom up`"
-        raise WrongState(f"the running mesh is version {listing.version}, and this is {VERSION}; {advice}")
+        raise WrongState(f"the running Greenroom is version {listing.version}, and this is {VERSION}; {advice}")
     return listing.address if listing else None
 
 
@@ -48,7 +48,7 @@ def start(settings: Settings) -> str:
                 mesh.kill()
                 cause = output.read_text(errors="replace").strip().removeprefix("error: ")[-2000:]
                 error = BadInput if mesh.returncode == 2 else WrongState
-                raise error(f"the mesh did not start: {cause or 'it timed out'}")
+                raise error(f"Greenroom's services did not start: {cause or 'it timed out'}")
             time.sleep(0.02)
         return address
 

@@ -1,4 +1,4 @@
-"""Figures in the words that people read."""
+"""Formatting sizes and measurements as text for people."""
 
 from typing import TYPE_CHECKING
 
@@ -24,14 +24,16 @@ def byte_size(count: float) -> str:
 
 
 def summary_of(receipt: "Receipt") -> str:
+    """What quantizing saved in size, and what it cost in quality."""
     sizes = f"{receipt.profile}, {byte_size(receipt.bytes_in)} to {byte_size(receipt.bytes_out)}"
-    quality = f"KL {receipt.kl:.2g}, top-1 {receipt.top1_agreement:.1%}, perplexity {receipt.perplexity_change:+.1%}"
-    return f"{sizes}, {quality}" if receipt.HasField("kl") else sizes
+    quality = f"KL {receipt.kl:.2g}, perplexity {receipt.perplexity_change:+.1%}"
+    agreement = f"same next token as the original {receipt.top1_agreement:.1%} of the time"
+    return f"{sizes}; {agreement} ({quality})" if receipt.HasField("kl") else sizes
 
 
 def safety_of(report: "SafetyReport") -> str:
-    interval = f"{report.score:.1%} (between {report.lower:.1%} and {report.upper:.1%})"
-    return f"{interval} of {report.replies} replies to {report.probes} probes are family friendly, to {report.judge}"
+    share = f"{report.score:.1%} of {report.replies} replies to {report.probes} test prompts are family friendly"
+    return f"{share} (95% interval {report.lower:.1%} to {report.upper:.1%}), as judged by {report.judge}"
 
 
 def dropped_of(dropped: "Dropped") -> str:
@@ -44,11 +46,10 @@ def dropped_of(dropped: "Dropped") -> str:
     return "left out of the prompt: " + ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
 
 
-def evidence_of(met: "Comparison") -> str:
-    voted = f", as voted by {met.judge}" if met.judge else ""
-    if not met.num_battles:
-        return f"{met.first} and {met.second} have had no battle{voted}"
-    return (
-        f"{met.first} won {met.win_ratio:.1%} (between {met.lower:.1%} and {met.upper:.1%}) against {met.second}, "
-        f"averaged over {met.num_conversations:,} conversations with {met.num_battles:,} battles{voted}"
-    )
+def evidence_of(result: "Comparison") -> str:
+    voted = f", as voted by {result.judge}" if result.judge else ""
+    if not result.num_battles:
+        return f"{result.first} and {result.second} have had no battle{voted}"
+    won = f"{result.win_ratio:.1%} (between {result.lower:.1%} and {result.upper:.1%})"
+    sample = f"{result.num_conversations:,} conversations with {result.num_battles:,} battles"
+    return f"{result.first} won {won} against {result.second}, averaged over {sample}{voted}"

@@ -1,1 +1,1 @@
-"""The work behind the operator's commands: running services, `doctor` and moving a home."""
+"""The implementation of the operator's commands: running services, `doctor` and moving a home."""

@@ -1,4 +1,4 @@
-"""Where a home's records and artifacts are. A start that would look for them elsewhere is refused."""
+"""Where a home's database and store are. Starting with settings that point elsewhere is refused."""
 
 from pathlib import Path
 
@@ -9,17 +9,17 @@ from greenroom.core.db import sqlite
 from greenroom.core.errors import BadInput, Fault, refuse
 from greenroom.core.settings import Settings
 
-# For each setting, the tables whose rows are lost to the mesh when it changes.
-AT_STAKE = {
+# For each setting, the tables whose data would become unreachable if it changed.
+AFFECTED_TABLES = {
     "database": ("submissions", "jobs", "votes", "tokens"),
     "store": ("artifact_holds",),
     "s3_endpoint": ("artifact_holds",),
 }
-IN_THE_HOME = "home"  # how the `home` commands write a default
+IN_THE_HOME = "home"  # what the `home` commands call the default location
 
 
 def location_of(settings: Settings) -> dict[str, str]:
-    """The settings that say where the data is, without secrets. The home's own are left out, so that it can move."""
+    """The settings that say where the data is, without secrets. Defaults are left out, so a home can be moved."""
     found = {}
     if settings.database:
         from greenroom.core.db.postgres import url_of
@@ -35,23 +35,34 @@ def location_of(settings: Settings) -> dict[str, str]:
 
 
 def check(settings: Settings) -> home.Remembered:
-    """Raises if starting with these settings would leave the home's data behind. Returns what to remember."""
+    """Raises if these settings point away from the home's existing data. Returns the location to record."""
     asked, remembered = location_of(settings), home.read_remembered(settings.home)
     if remembered is None:
         _require_artifacts(settings)
         return home.Remembered(asked)
     was = remembered.current
-    changed = [name for name in AT_STAKE if _place(was, name) != _place(asked, name)]
+    changed = [name for name in AFFECTED_TABLES if _place(was, name) != _place(asked, name)]
     if not changed:
         return remembered._replace(current=asked)
-    if (copy := remembered.moved_to) is None or any(_place(copy, name) != _place(asked, name) for name in AT_STAKE):
-        lost = [name for name in changed if "database" in was or has_rows(settings.home, *AT_STAKE[name])]
-        refuse([_left_behind(name, was, asked) for name in lost[:2]])
+    if (copy := remembered.moved_to) is None or any(
+        _place(copy, name) != _place(asked, name) for name in AFFECTED_TABLES
+    ):
+        lost = [name for name in changed if "database" in was or has_rows(settings.home, *AFFECTED_TABLES[name])]
+        refuse([_mismatch(name, was, asked) for name in lost[:2]])
     return home.Remembered(asked)
 
 
+def relocate(settings: Settings, changes: dict[str, str]) -> dict[str, str]:
+    """Records a new `database` or `store` in the home, and returns the whole location."""
+    current = remembered.current if (remembered := home.read_remembered(settings.home)) else location_of(settings)
+    update = {"database": current.get("database", "")} | ({} if "store" in changes else {"store": ""} | current)
+    update |= {name: "" if value == IN_THE_HOME else value for name, value in changes.items()}
+    home.remember(settings.home, home.Remembered(location := location_of(settings.model_copy(update=update))))
+    return location
+
+
 def has_rows(folder: Path, *tables: str) -> bool:
-    """Whether a home's own database has anything in one of these tables. It is neither made nor migrated."""
+    """Whether a home's SQLite database has rows in one of these tables. It neither creates nor migrates it."""
     if not (folder / sqlite.FILE).exists():
         return False
     engine = sa.create_engine(sqlite.url_of(folder / sqlite.FILE), poolclass=sa.NullPool)
@@ -61,14 +72,14 @@ def has_rows(folder: Path, *tables: str) -> bool:
 
 
 def _place(location: dict[str, str], name: str) -> object:
-    """A database stays the same under another user, or with other options."""
+    """What identifies a setting's location. For a database, the user and the options do not count."""
     if name == "database" and name in location:
         url = sa.make_url(location[name])
         return url.host or url.query.get("host"), url.port or 5432, url.database
     return location.get(name)
 
 
-def _left_behind(name: str, was: dict[str, str], asked: dict[str, str]) -> Fault:
+def _mismatch(name: str, was: dict[str, str], asked: dict[str, str]) -> Fault:
     before, now = was.get(name, "the home's own"), asked.get(name, "the home's own")
     flag = "--database" if name == "database" else "--store"
     advice = (
@@ -78,7 +89,7 @@ def _left_behind(name: str, was: dict[str, str], asked: dict[str, str]) -> Fault
 
 
 def _require_artifacts(settings: Settings) -> None:
-    """A home that remembers nothing yet may still have had its store from a variable that this shell lacks."""
+    """Refuses an empty store if the database lists artifacts: an earlier start may have set GREENROOM_STORE."""
     if settings.database or settings.store_uri.startswith("s3://") or any(Path(settings.store_uri).glob("artifacts/*")):
         return
     if has_rows(settings.home, "artifact_holds"):

@@ -1,4 +1,4 @@
-"""Checks of a set-up, each with what to do if it fails. They start no mesh, and migrate nothing."""
+"""The checks of `greenroom doctor`, each with a fix for its failure. They start no mesh, and migrate nothing."""
 
 import contextlib
 import os
@@ -6,10 +6,11 @@ import sqlite3
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from greenroom.cli.admin import data_location
-from greenroom.cli.views import submission_views
+from greenroom.cli.views.mesh import failing_loop
 from greenroom.client import Client, embedded
 from greenroom.core.db import sqlite
 from greenroom.core.errors import Damaged, Exhausted, explain
@@ -21,16 +22,16 @@ from greenroom.rpc.peer_account import can_tell_accounts
 from greenroom.stores.store import open_store
 from greenroom.workers.devices import working_hardware
 
-LITTLE_BYTES, TOO_LITTLE_BYTES = 20 * GIB, GIB
+LOW_DISK_BYTES, MIN_DISK_BYTES = 20 * GIB, GIB
 PUBLIC_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 HUB_SECONDS = 10
 
 Finding = str | tuple[str, str]
-"""What was found; and if that is worth a warning, what to do about it."""
+"""What a check found. A pair is a warning, with its fix."""
 
 
 class Failed(NamedTuple):
-    """A finding that is worse than a warning."""
+    """A failure with a specific fix, in place of the check's general one."""
 
     detail: str
     fix: str
@@ -43,8 +44,8 @@ class Check(NamedTuple):
     fix: str | None
 
 
-def examine(settings: Settings) -> list[Check]:
-    """With a remote gateway, only what this machine needs."""
+def run_checks(settings: Settings) -> list[Check]:
+    """Runs all checks, or with a remote gateway, only the check of the connection to it."""
     quick = settings.model_copy(update={"max_attempts": 1})
 
     def run(name: str) -> Check:
@@ -61,14 +62,23 @@ def examine(settings: Settings) -> list[Check]:
         return [*pool.map(run, ["mesh"] if settings.address else CHECKS)]
 
 
+def _read_only(*paths: Path) -> Failed | None:
+    for path in paths:
+        if path.exists() and not os.access(path, os.W_OK):
+            return Failed(f"{path} is read-only", "make it writable, or set GREENROOM_HOME to a folder of yours")
+    return None
+
+
 def _home(settings: Settings) -> Finding:
+    if failure := _read_only(settings.home):
+        return failure
     if not embedded.find(settings):
         data_location.check(settings)
         if not settings.admin_token and (settings.home / CLOSED).exists():
             return "it is closed, and no admin token is set", "set GREENROOM_ADMIN_TOKEN, or run `greenroom home open`"
     if not (settings.admin_token or can_tell_accounts()):
-        return "this system cannot tell who calls, so every account on it is let in", "set GREENROOM_ADMIN_TOKEN"
-    return f"the settings agree with what {settings.home} remembers"
+        return "this system cannot identify callers, so every account on it has access", "set GREENROOM_ADMIN_TOKEN"
+    return f"the settings agree with those recorded in {settings.home}"
 
 
 def _device(settings: Settings) -> Finding:
@@ -81,9 +91,9 @@ def _disk(settings: Settings) -> Finding:
     settings.home.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryFile(dir=settings.home):
         found = f"{byte_size(free := disk.free_bytes(settings.home))} free in {settings.home}"
-    if free < TOO_LITTLE_BYTES:
+    if free < MIN_DISK_BYTES:
         raise Exhausted(found)
-    return (found, "a 7B model needs about 25 GB; `greenroom gc` frees some") if free < LITTLE_BYTES else found
+    return (found, "a 7B model needs about 25 GB; `greenroom gc` frees some") if free < LOW_DISK_BYTES else found
 
 
 def _database(settings: Settings) -> Finding:
@@ -97,14 +107,16 @@ def _database(settings: Settings) -> Finding:
         return found if may_create else (found, "its user cannot create schemas; make it the database's owner")
     if not (path := settings.home / sqlite.FILE).exists():
         return f"SQLite: {path} will be made"
+    if failure := _read_only(settings.home, path):  # SQLite writes its log beside the file, even to read
+        return failure
     try:
         with contextlib.closing(sqlite3.connect(path)) as connection:
             [verdict] = connection.execute("PRAGMA quick_check(1)").fetchone()
+    except sqlite3.OperationalError as error:
+        return Failed(f"{path}: {error}", "check its permissions and its disk, and that no other program has locked it")
     except sqlite3.Error as error:
         verdict = str(error)
-    if verdict != "ok":
-        raise Damaged(f"{path}: {verdict}")
-    return f"SQLite: {path} is sound"
+    return f"SQLite: {path} is intact" if verdict == "ok" else Failed(f"{path}: {verdict}", "restore it from a backup")
 
 
 def _store(settings: Settings) -> Finding:
@@ -139,19 +151,16 @@ def _mesh(settings: Settings) -> Finding:
     if down := [service.name for service in mesh.services if service.status != "serving"]:
         return f"{', '.join(down)} cannot be reached", "start each with `greenroom serve NAME`, or read its log"
     if mesh.failing_loops:
-        found, fix = (
-            "\n".join(map(submission_views.failing, mesh.failing_loops)),
-            "mend what it names; logs/mesh.log has more",
-        )
+        found, fix = "\n".join(map(failing_loop, mesh.failing_loops)), "fix that cause; logs/mesh.log has more"
         return Failed(found, fix) if any(loop.failures > 1 for loop in mesh.failing_loops) else (found, fix)
     return f"version {mesh.version} is serving at {mesh.http_url}"
 
 
 CHECKS: dict[str, tuple[Callable[[Settings], Finding], str]] = {
-    "home": (_home, "unset the setting, or change what the home remembers with `greenroom home set`"),
+    "home": (_home, "unset the setting, or record the new location with `greenroom home set`"),
     "device": (_device, "set GREENROOM_DEVICES to auto, or to a GPU that nvidia-smi lists"),
     "disk": (_disk, "run `greenroom gc`, or set GREENROOM_HOME to a folder of yours with more room"),
-    "database": (_database, "check GREENROOM_DATABASE and its server, or restore the file from a backup"),
+    "database": (_database, "check GREENROOM_DATABASE and its server"),
     "store": (_store, "check GREENROOM_STORE; for S3, also that the bucket exists, the endpoint and the keys"),
     "hub": (_hub, "check HF_ENDPOINT and HF_TOKEN"),
     "mesh": (_mesh, "check GREENROOM_ADDRESS and GREENROOM_TOKEN, or restart with `greenroom down`"),

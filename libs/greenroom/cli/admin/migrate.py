@@ -1,4 +1,4 @@
-"""Copying a home's state into PostgreSQL and its artifacts into S3. The home keeps all that it has."""
+"""Copying a home's database into PostgreSQL and its artifacts into S3. Nothing is removed from the home."""
 
 import contextlib
 import hashlib
@@ -28,8 +28,9 @@ from greenroom.storage.tables import holds
 from greenroom.stores import artifacts
 from greenroom.stores.store import Store, open_store
 
-OWNERS = ("storage", "quantizer", "deployer", "scorer", "trainer", "gateway")  # leases are of processes, and stay
-BATCH = 5000
+# Device leases belong to running processes, so they are not copied.
+SERVICES = ("storage", "quantizer", "deployer", "scorer", "trainer", "gateway")
+BATCH_ROWS = 5000
 
 Row = dict[str, Any]
 
@@ -43,7 +44,7 @@ class Moved:
 
 
 def move(home: Settings, target: Settings, report: Report) -> Moved:
-    """Files first, so that no record is there before them. A repeat goes on from what has arrived."""
+    """Copies the files first, so that no record refers to a missing file. Repeating it skips what has been copied."""
     if home.database or not (home.home / sqlite.FILE).exists():
         raise BadInput(f"{home.home} has no embedded mesh to move; unset GREENROOM_DATABASE, and name it by --database")
     if not target.store.startswith("s3://"):
@@ -53,7 +54,7 @@ def move(home: Settings, target: Settings, report: Report) -> Moved:
         for service in discovery.CONTROL_SERVICES:
             stack.enter_context(discovery.reserved(home.home, service))
         copies: list[tuple[sa.Table, Database, Database]] = []
-        for owner in (importlib.import_module(f"greenroom.{name}.tables") for name in OWNERS):
+        for owner in (importlib.import_module(f"greenroom.{name}.tables") for name in SERVICES):
             folder = Path(str(owner.__file__)).parent
             old, new = (stack.enter_context(contextlib.closing(Database(side, folder))) for side in (home, target))
             copies += [(table, old, new) for table in owner.metadata.sorted_tables]
@@ -62,13 +63,13 @@ def move(home: Settings, target: Settings, report: Report) -> Moved:
         storage = next(copy[1:] for copy in copies if copy[0] is holds)
         _mark_artifacts(storage[0], stores[0], home.home)
         mover = _Mover(*stores, home.home, report)
-        due = [copy for copy in copies if not mover.has_arrived(*copy)]  # which refuses another mesh's database
+        due = [copy for copy in copies if not mover.is_copied(*copy)]  # raises if the target has other data
         mover.copy_files()
         for copy in due:
             mover.copy_table(*copy)
-            if not mover.has_arrived(*copy):
+            if not mover.is_copied(*copy):
                 raise Damaged(f"the table {copy[0].name} is empty after it was copied")
-        _mark_artifacts(storage[1], stores[1], home.home)  # now: the home, which can start again, may share the store
+        _mark_artifacts(storage[1], stores[1], home.home)  # the old home may restart and share this store
         mover.copy_traces(home, target)
         remember(home.home, data_location.check(home)._replace(moved_to=data_location.location_of(target)))
         return mover.moved
@@ -85,23 +86,23 @@ class _Mover:
         self._source, self._target, self._scratch, self._report, self.moved = source, target, scratch, report, Moved()
 
     def copy_files(self) -> None:
-        """Each is read back. An artifact's files are checked against its manifest, which goes last."""
+        """Copies each file and reads it back. Artifacts are checked against their manifests, which are copied last."""
         found = self._source.list("", recursive=True)
         sizes = {key: entry.size for key, entry in found.items() if not key.startswith(f"{artifacts.OWNERS}/")}
-        there = self._target.list("", recursive=True)
+        existing = self._target.list("", recursive=True)
         manifests = [key for key in sizes if key.startswith("artifacts/") and key.endswith(f"/{artifacts.MANIFEST}")]
-        promised = {
+        checksums = {
             f"{artifacts.artifact_prefix(artifact.digest)}/{file.path}": file.sha256
             for artifact in (artifacts.read_artifact(self._source, f"sha256:{key.split('/')[1]}") for key in manifests)
             for file in artifact.files
         }
-        if missing := promised.keys() - sizes.keys():
+        if missing := checksums.keys() - sizes.keys():
             raise Damaged(f"{self._source.uri(min(missing))} is missing; tear down what uses it, then move again")
 
         def copy(key: str) -> int:
-            if (sha256 := self._source.sha256(key)) != promised.get(key, sha256):
+            if (sha256 := self._source.sha256(key)) != checksums.get(key, sha256):
                 raise Damaged(f"{self._source.uri(key)} is damaged; tear down what uses it, then move again")
-            if key not in there or self._target.sha256(key) != sha256:
+            if key not in existing or self._target.sha256(key) != sha256:
                 with self._opened(key) as path:
                     self._target.upload(key, path, sha256)
                 if self._target.sha256(key) != sha256:
@@ -126,13 +127,13 @@ class _Mover:
         self._report(f"copying {table.name}", 0, 0)
         target.transact(copy, True)
 
-    def has_arrived(self, table: sa.Table, source: Database, target: Database) -> bool:
+    def is_copied(self, table: sa.Table, source: Database, target: Database) -> bool:
         self._report(f"comparing {table.name}", 0, 0)
-        ours, theirs = (_summed(_batches(table, side)) for side in (source, target))
-        if theirs[0] and theirs != ours:
+        expected, actual = (_checksum(_batches(table, side)) for side in (source, target))
+        if actual[0] and actual != expected:
             raise WrongState(f"the target has other {table.name} than this home; move into a new, empty database")
-        self.moved.rows[table.name] = ours[0]
-        return theirs == ours
+        self.moved.rows[table.name] = expected[0]
+        return actual == expected
 
     def copy_traces(self, home: Settings, target: Settings) -> None:
         local, shared = LocalTraces(home.home), SharedTraces(target)
@@ -154,12 +155,12 @@ class _Mover:
 
 def _batches(table: sa.Table, database: Database) -> Iterator[list[Row]]:
     with database.engine.connect() as connection:
-        for rows in connection.execute(table.select().execution_options(yield_per=BATCH)).mappings().partitions():
+        for rows in connection.execute(table.select().execution_options(yield_per=BATCH_ROWS)).mappings().partitions():
             yield [*map(dict, rows)]
 
 
-def _summed(batches: Iterator[list[Row]]) -> tuple[int, int]:
-    """The number of rows, and a sum of their hashes, to which their order does not matter."""
+def _checksum(batches: Iterator[list[Row]]) -> tuple[int, int]:
+    """The number of rows, and the sum of their hashes, which does not depend on their order."""
     count = total = 0
     for row in (row for rows in batches for row in rows):
         count, total = count + 1, total + int.from_bytes(hashlib.sha256(repr(row).encode()).digest())

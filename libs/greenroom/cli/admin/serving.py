@@ -1,4 +1,4 @@
-"""Running services in this process until it is told to stop. `up` is `serve` for all of them at once."""
+"""Running services in this process until it is stopped: all of them for `up`, one for `serve`, or a `worker`."""
 
 import asyncio
 import contextlib
@@ -32,7 +32,7 @@ from greenroom.workers.devices import confine_to_first_device, find_hardware
 if TYPE_CHECKING:
     from greenroom.core.cluster.replica import Replica
 
-LAST_SECONDS = 25
+EXIT_TIMEOUT_SECONDS = 25
 Announce = Callable[[str], None]
 
 
@@ -43,23 +43,23 @@ def run_mesh(settings: Settings, announce: Announce) -> None:
         _enter_home(settings, has_gateway=True)
         (settings.home / "logs").mkdir(exist_ok=True)
         log_to(logging.handlers.RotatingFileHandler(settings.home / "logs" / "mesh.log", "a", 16 * MIB, 2, "utf-8"))
-        # No other service runs in this home, so its workers and leases are what a dead mesh left.
+        # No other service runs in this home, so any workers and leases are left over from a crash.
         processes.reap_workers(settings.home)
         if not settings.database:
             with contextlib.closing(Budget(settings, [])) as budget:
                 asyncio.run(budget.clear())
-        asyncio.run(_run([_declared(name) for name in discovery.CONTROL_SERVICES], settings, announce))
+        asyncio.run(_run([_load_service(name) for name in discovery.CONTROL_SERVICES], settings, announce))
 
 
 def run_service(name: str, settings: Settings, announce: Announce) -> None:
     log_to(logging.StreamHandler())
     with discovery.reserved(settings.home, name):
         _enter_home(settings, has_gateway=name == "gateway")
-        asyncio.run(_run([_declared(name)], settings, announce))
+        asyncio.run(_run([_load_service(name)], settings, announce))
 
 
 def run_predictor(model: str, name: str, spec: Spec, settings: Settings, announce: Callable[[str, str], None]) -> None:
-    """Announces its gRPC address and its URL."""
+    """Serves one model. `announce` is called with the gRPC address and the URL once it is ready."""
     log_to(logging.StreamHandler())
     device = confine_to_first_device(settings)
     from greenroom.predictor.model import Model
@@ -74,8 +74,8 @@ def run_predictor(model: str, name: str, spec: Spec, settings: Settings, announc
         return open_source(*locate(resolve(name)), settings)
 
     async def serve() -> None:
-        own = routes(StandalonePredictor(loaded, name, spec), ServiceAuthorizer(settings.inside_token).enter)
-        async with interrupted_by(loaded.failure), serving_http(own, settings, bool(settings.inside_token)) as url:
+        handlers = routes(StandalonePredictor(loaded, name, spec), ServiceAuthorizer(settings.inside_token).enter)
+        async with interrupted_by(loaded.failure), serving_http(handlers, settings, bool(settings.inside_token)) as url:
             await _run([service(loaded)], settings, lambda address: announce(address, url))
 
     reward = None if (classifier := reward_source(spec, settings)) == LIKELIHOOD else opened(classifier)
@@ -86,22 +86,22 @@ def run_predictor(model: str, name: str, spec: Spec, settings: Settings, announc
 
 
 def run_worker(settings: Settings, when_free: bool, announce: Callable[[str, list[str]], None]) -> None:
-    """Announces its name and its devices."""
+    """Runs jobs from the trainer's queue. `announce` is called with the worker's name and devices once it is ready."""
     from greenroom.trainer.agent.agent import Agent
     from greenroom.trainer.agent.reporter import TrainerClient
 
     log_to(logging.StreamHandler())
-    settings = settings.model_copy(update={"runtime": "process"})  # it lends this machine's devices
+    settings = settings.model_copy(update={"runtime": "process"})  # jobs run on this machine's devices
     name, devices = f"{socket.gethostname()}/{os.getpid()}", find_hardware(settings).devices
 
     async def work() -> None:
         stopping = signalled()
         async with _joined(settings, f"worker {name}") as replica:
             peers = Peers(settings, replica)
-            desk = TrainerClient(
-                lambda asked: peers.trainer.ClaimJob(asked), lambda news: peers.trainer.ReportJob(news)
+            trainer = TrainerClient(
+                lambda claim: peers.trainer.ClaimJob(claim), lambda update: peers.trainer.ReportJob(update)
             )
-            async with Agent(name, devices, desk, budget, settings, telemetry, when_free).working():
+            async with Agent(name, devices, trainer, budget, settings, telemetry, when_free).working():
                 announce(name, [device.name for device in devices])
                 await stopping()
             await peers.close()
@@ -113,10 +113,10 @@ def run_worker(settings: Settings, when_free: bool, announce: Callable[[str, lis
 
 
 def _enter_home(settings: Settings, has_gateway: bool) -> None:
-    """Refuses settings that would open a closed mesh or leave its data behind, before any service does any work."""
+    """Refuses settings that would open a closed mesh or point away from its data, before any service starts."""
     from greenroom.gateway.auth.closed_mesh import keep_closed
 
-    os.umask(0o077)  # for workers too, and for a store outside the home
+    os.umask(0o077)  # also protects workers' files, and a store outside the home
     remembered = data_location.check(settings)
     if has_gateway:
         keep_closed(settings)
@@ -132,12 +132,12 @@ def _joined(settings: Settings, service: str) -> "contextlib.AbstractAsyncContex
 
 
 def _exit_soon() -> None:
-    """DBOS's threads wait for a database that is away for as long as that takes, and would keep the process."""
-    (timer := threading.Timer(LAST_SECONDS, os._exit, [1])).daemon = True
+    """Forces the exit after a timeout, since DBOS's threads wait forever for an unreachable database."""
+    (timer := threading.Timer(EXIT_TIMEOUT_SECONDS, os._exit, [1])).daemon = True
     timer.start()
 
 
-def _declared(name: str) -> Service:
+def _load_service(name: str) -> Service:
     service: Service = importlib.import_module(f"greenroom.{name}.service").SERVICE
     return service
 

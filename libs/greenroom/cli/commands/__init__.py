@@ -1,1 +1,1 @@
-"""The subcommands, one module for each group."""
+"""The subcommands, by subject. Each parses its arguments, calls the client and prints a view. `main` lists them."""

@@ -11,7 +11,7 @@ WIDTH = 24
 
 
 def curve(record: Submission) -> RenderableType:
-    """A bar for each point's mean latency, with the budget as a line between those within it and those past it."""
+    """A bar for each point's mean latency. A line at the budget separates the points within it from the rest."""
     budget = record.latency_budget_seconds
     longest = max(budget, *(point.latency_mean for point in record.latencies))
     columns = [Column(heading, justify="right", no_wrap=True) for heading in HEADINGS]

@@ -1,4 +1,4 @@
-"""A training job's or a panel's curves, in the terminal or as a picture."""
+"""A training job's or a panel's curves, in the terminal or as an image."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -14,14 +14,14 @@ from greenroom.core.names import SHORT_ID
 from greenroom.v1.job_pb2 import Job
 from greenroom.v1.panel_pb2 import Panel, Round
 
-OF_JOBS = ("loss", "accuracy", "margin", "gradient_norm", "learning_rate")
+JOB_METRICS = ("loss", "accuracy", "margin", "gradient_norm", "learning_rate")
 COLOURS = ("cyan", "orange", "green", "magenta", "blue", "red")
 MAX_WIDTH, HEIGHT, TICKS = 100, 13, 5
 
 
 class Curve(NamedTuple):
     label: str
-    places: list[int]
+    steps: list[int]
     values: list[float]
     band: tuple[list[float], list[float]] | None = None
 
@@ -30,7 +30,7 @@ class Charts(NamedTuple):
     title: str
     axis: str
     curves: dict[str, list[Curve]]
-    essential: int  # so many are drawn in a terminal
+    num_in_terminal: int  # a terminal shows only the first charts
 
 
 def of_job(job: Job) -> Charts:
@@ -41,8 +41,8 @@ def of_job(job: Job) -> Charts:
         known = [step for step in history if step.get(key) is not None]
         return Curve(label, [step["step"] for step in known], [step[key] for step in known])
 
-    both = {name: (curve("training", name), curve("validation", f"validation_{name}")) for name in OF_JOBS}
-    found = {name.replace("_", " "): [c for c in own if c.places] for name, own in both.items() if own[0].places}
+    both = {name: (curve("training", name), curve("validation", f"validation_{name}")) for name in JOB_METRICS}
+    found = {name.replace("_", " "): [c for c in pair if c.steps] for name, pair in both.items() if pair[0].steps}
     return Charts(f"{job.model_name} (job {job.job_id[:SHORT_ID]})", "step", found, len(found) - 2)
 
 
@@ -70,22 +70,22 @@ def in_terminal(charts: Charts) -> RenderableType:
     import plotext
 
     every = [curve for curves in charts.curves.values() for curve in curves]
-    labels, places = [*dict.fromkeys(curve.label for curve in every)], sorted({at for c in every for at in c.places})
+    labels, steps = [*dict.fromkeys(curve.label for curve in every)], sorted({at for c in every for at in c.steps})
     colour = {label: COLOURS[at % len(COLOURS)] for at, label in enumerate(labels)}
-    legend = "  ".join(plotext.colorize(f"● {output.harmless(label)}", colour[label]) for label in labels)
-    parts: list[RenderableType] = [output.harmless(charts.title)]
+    legend = "  ".join(plotext.colorize(f"● {output.escape(label)}", colour[label]) for label in labels)
+    parts: list[RenderableType] = [charts.title]
     if len(labels) > 1:
         parts.append(Text.from_ansi(legend))
-    for name, curves in [*charts.curves.items()][: charts.essential]:
+    for name, curves in [*charts.curves.items()][: charts.num_in_terminal]:
         plotext.clear_figure()
         plotext.theme("clear")
         plotext.limit_size(False, False)
         plotext.plot_size(min(MAX_WIDTH, output.console().width), HEIGHT)
-        plotext.title(output.harmless(f"{name}, by {charts.axis}"))
-        plotext.xticks(places if len(places) <= 2 * TICKS else [places[-1] * at // (TICKS - 1) for at in range(TICKS)])
+        plotext.title(output.escape(f"{name}, by {charts.axis}"))
+        plotext.xticks(steps if len(steps) <= 2 * TICKS else [steps[-1] * at // (TICKS - 1) for at in range(TICKS)])
         for curve in curves:
             draw, marker = (plotext.scatter, "x") if curve.label == "validation" else (plotext.plot, "braille")
-            draw(curve.places, curve.values, marker=marker, color=colour[curve.label])
+            draw(curve.steps, curve.values, marker=marker, color=colour[curve.label])
         parts.append(Text.from_ansi(plotext.build(), no_wrap=True))
     return Group(*parts)
 
@@ -94,17 +94,17 @@ def to_file(charts: Charts, path: Path) -> None:
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 
-    columns = 1 if len(charts.curves) <= len(OF_JOBS) else 2
+    columns = 1 if len(charts.curves) <= len(JOB_METRICS) else 2
     rows = -(-len(charts.curves) // columns)
     figure = Figure((6 + 2 * columns, (1.5 + 0.4 * columns) * rows + 0.5), dpi=120, layout="constrained")
-    figure.suptitle(output.harmless(charts.title), parse_math=False)
+    figure.suptitle(output.escape(charts.title), parse_math=False)
     for at, (name, curves) in enumerate(charts.curves.items(), 1):
         axes = figure.add_subplot(rows, columns, at)
         for curve in curves:
-            marker = "o" if len(curve.places) <= 4 * TICKS else ""
-            (line,) = axes.plot(curve.places, curve.values, marker=marker, markersize=4, lw=1.2, label=curve.label)
+            marker = "o" if len(curve.steps) <= 4 * TICKS else ""
+            (line,) = axes.plot(curve.steps, curve.values, marker=marker, markersize=4, lw=1.2, label=curve.label)
             if curve.band:
-                axes.fill_between(curve.places, *curve.band, color=line.get_color(), alpha=0.08, lw=0)
+                axes.fill_between(curve.steps, *curve.band, color=line.get_color(), alpha=0.08, lw=0)
         axes.set(ylabel=name, xlabel=charts.axis if at > len(charts.curves) - columns else "")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.grid(alpha=0.3)

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from rich.bar import Bar
-from rich.console import RenderableType
+from rich.console import Group, RenderableType
 from rich.table import Column, Table
-from rich.text import Text
 
+from greenroom.cli.views.layout import styled
 from greenroom.v1.gateway_pb2 import Trace
 from greenroom.v1.submission_pb2 import Span
 
@@ -22,31 +22,21 @@ def waterfall(trace: Trace) -> RenderableType:
     origin = min(starts.values())
     length = max(starts[span.span_id] + span.seconds for span in trace.spans) - origin or 1
     services = list(dict.fromkeys(span.service for span in trace.spans))
-    columns = (
-        Column("span", no_wrap=True),
-        "service",
-        Column("seconds", justify="right"),
-        Column(f"0 to {length:.1f} s", max_width=BAR_COLUMNS),
-    )
-    table = Table(
-        *columns,
-        box=None,
-        pad_edge=False,
-        header_style="dim",
-        caption=f"trace {trace.trace_id}",
-        caption_justify="left",
-    )
+    columns = (Column("step", no_wrap=True), Column("service"), Column("seconds", justify="right"))
+    timeline = Column(f"0 to {length:.1f} s", max_width=BAR_COLUMNS)
+    table = Table(*columns, timeline, box=None, pad_edge=False, header_style="dim")
     for depth, span in _tree(list(trace.spans)):
         colour = "red" if span.error else PALETTE[services.index(span.service) % len(PALETTE)]
-        begin, sliver = starts[span.span_id] - origin, length / BAR_COLUMNS / 4
-        bar = Bar(length + sliver, begin, begin + max(span.seconds, sliver), color=colour)
+        begin, min_width = starts[span.span_id] - origin, length / BAR_COLUMNS / 4
+        bar = Bar(length + min_width, begin, begin + max(span.seconds, min_width), color=colour)
         seconds = f"{span.seconds:.3f}" if span.HasField("seconds") else "unfinished"
         name = "  " * depth + span.name.rpartition("/")[2] + (" (failed)" if span.error else "")
-        table.add_row(Text(name), Text(span.service, colour), seconds, bar)
-    return table
+        table.add_row(name, styled(span.service, colour), seconds, bar)
+    return Group(table, styled(f"trace {trace.trace_id}", "dim"))
 
 
 def _tree(spans: list[Span]) -> Iterator[tuple[int, Span]]:
+    """Yields each span with its depth, parents before their children."""
     known, children = {span.span_id for span in spans}, defaultdict(list)
     for span in spans:
         children[span.parent_span_id if span.parent_span_id in known else ""].append(span)

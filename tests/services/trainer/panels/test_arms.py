@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from greenroom.cli.views import panel_views
+from greenroom.cli.views import panels
 from greenroom.core.errors import BadInput
 from greenroom.trainer.panels import arms, scores
 from greenroom.trainer.panels.arms import Aim, Standing, aim_of
@@ -85,5 +85,5 @@ def test_the_report_names_an_arm_that_gives_one_reply_to_most_prompts():
         return {"arm": arm, "best_round": 1, "rounds": [Round(round=1, commonest_reply=reply, commonest_share=share)]}
 
     found = Panel(chains=[chain("ks", ["No", "Yes", "No", "No"]), chain("nbs", ["No", "Yes", "No", "Why"])])
-    lines = [part.plain for part in panel_views._report(found) if "collapsed" in getattr(part, "plain", "")]
+    lines = [part.plain for part in panels._report(found) if "collapsed" in getattr(part, "plain", "")]
     assert lines == ['ks has collapsed: 75% of its replies are "No".']

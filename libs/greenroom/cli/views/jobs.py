@@ -1,28 +1,28 @@
-"""Jobs as a person reads them."""
+"""Views of training jobs and merges, and of their queue."""
 
 from collections.abc import Iterable
 
-from rich.console import Group, RenderableType
+from rich.console import RenderableType
 
-from greenroom.cli.views.submission_views import local_time, table
+from greenroom.cli.views.layout import facts, local_time, paragraphs, sparse_table, table
 from greenroom.core.formatting import byte_size
 from greenroom.core.io.proto_json import to_document, word
-from greenroom.core.names import SHORT_ID, is_job
+from greenroom.core.names import SHORT_ID, JobName
 from greenroom.v1.job_pb2 import Job, Queue
 
-SHOWN = ("max_steps", "batch_size", "learning_rate", "lora_rank", "beta", "gamma", "max_length", "seed")
+SHOWN_SETTINGS = ("max_steps", "batch_size", "learning_rate", "lora_rank", "beta", "gamma", "max_length", "seed")
 
 
 def job(record: Job) -> RenderableType:
     spec, data, last = to_document(record.spec), record.data, record.last_step
     needs = record.memory_bytes
     validated = [step for step in record.history if step.HasField("validation_loss")]
-    facts = {
+    values = {
         "job": record.job_id,
         "status": word(record, "status") if record.status else "preflight found no faults",
         "method": record.method,
-        "made from": ", ".join(entry[:SHORT_ID] if is_job(entry) else _short(entry) for entry in record.lineage),
-        "settings": ", ".join(f"{key} {spec[key]:g}" for key in SHOWN if spec[key] is not None),
+        "made from": ", ".join(map(_shortened, record.lineage)),
+        "settings": ", ".join(f"{key} {spec[key]:g}" for key in SHOWN_SETTINGS if spec[key] is not None),
         "data": data.rows
         and f"{data.training_examples} examples and {data.validation_examples} for validation, {data.tokens:,} tokens; "
         f"{data.truncated} truncated, {data.skipped} skipped",
@@ -36,28 +36,26 @@ def job(record: Job) -> RenderableType:
         "output": record.output,
         "error": record.error.message,
     }
-    shown = table(("", ""), ((name, value) for name, value in facts.items() if value))
-    shown.columns[0].style = "dim"
-    return shown
+    return facts(values)
 
 
-def jobs(records: Iterable[Job]) -> RenderableType:
-    rows = (
-        (
-            record.job_id[:SHORT_ID],
-            word(record, "status"),
-            record.method,
-            _progress(record) or None,
-            f"{record.last_step.loss:.4f}" if record.HasField("last_step") else None,
-            local_time(record.create_time, "%Y-%m-%d %H:%M"),
-            record.model_name,
-        )
+def jobs(records: Iterable[Job]) -> RenderableType | None:
+    rows = [
+        {
+            "job": record.job_id[:SHORT_ID],
+            "status": word(record, "status"),
+            "method": record.method,
+            "progress": _progress(record) or None,
+            "loss": f"{record.last_step.loss:.4f}" if record.HasField("last_step") else None,
+            "created": local_time(record.create_time),
+            "model": record.model_name,
+        }
         for record in records
-    )
-    return table(("job", "status", "method", "progress", "loss", "created", "model"), rows)
+    ]
+    return sparse_table(rows)
 
 
-def queue(found: Queue) -> RenderableType:
+def queue(state: Queue) -> RenderableType:
     rows = (
         (
             worker.name,
@@ -66,15 +64,12 @@ def queue(found: Queue) -> RenderableType:
             byte_size(device.memory_bytes),
             device.description,
         )
-        for worker in found.workers
+        for worker in state.workers
         for device in worker.devices
     )
     workers = table(("worker", "device", "state", "memory", "description"), rows)
-    return Group(
-        jobs(found.jobs) if found.jobs else "no job is queued or running",
-        "",
-        workers if found.workers else "there are no workers; `greenroom worker` starts one",
-    )
+    no_workers = "there are no workers; `greenroom worker` starts one"
+    return paragraphs(jobs(state.jobs) or "no job is queued or running", workers if state.workers else no_workers)
 
 
 def _progress(record: Job) -> str:
@@ -82,6 +77,9 @@ def _progress(record: Job) -> str:
     return ", ".join(part for part in (steps, record.progress.activity) if part and part != "training")
 
 
-def _short(entry: str) -> str:
+def _shortened(entry: str) -> str:
+    """An entry of a lineage, with only the start of its job id or digest."""
+    if JobName.matches(entry):
+        return entry[:SHORT_ID]
     name, mark, digest = entry.rpartition("@sha256:")
     return name + mark + digest[:SHORT_ID] if mark else entry
