@@ -9,10 +9,9 @@ from typing import Any
 from google.protobuf.descriptor import ServiceDescriptor
 
 from greenroom.core import VERSION
-from greenroom.core.io.proto_json import enum_words, is_map, is_ours, word
+from greenroom.core.io.proto_json import INT64_TYPES, enum_names_by_label, is_map, is_ours, json_type, word
 from greenroom.protocols.bindings import Binding, bindings
 from greenroom.protocols.handler import STATUS_CODES, Json
-from greenroom.protocols.json_requests import WIDE, json_type
 from greenroom.v1.access_pb2 import access
 from greenroom.v1.validate_pb2 import field as validation  # type: ignore[attr-defined]
 
@@ -121,8 +120,8 @@ class _Schemas:
         if is_ours(field):
             return {"$ref": self.reference(field.message_type)}
         if field.enum_type:
-            return {"type": "string", "enum": [*enum_words(field.enum_type), *field.enum_type.values_by_name]}
-        if field.cpp_type in WIDE:
+            return {"type": "string", "enum": [*enum_names_by_label(field.enum_type), *field.enum_type.values_by_name]}
+        if field.cpp_type in INT64_TYPES:
             return {"type": ["integer", "string"]}
         if field.type == field.TYPE_BYTES:
             return {"type": "string", "contentEncoding": "base64"}

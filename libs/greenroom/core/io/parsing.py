@@ -1,4 +1,4 @@
-"""Users' JSON and YAML, in which a repeated key is a fault."""
+"""Parses users' JSON and YAML, with limits on size and with repeated keys refused."""
 
 import collections
 import itertools
@@ -11,22 +11,28 @@ from typing import Any
 import yaml
 
 from greenroom.core.errors import BadInput
-from greenroom.core.settings import MIB
+from greenroom.core.settings import GIB, MIB
 
 MAX_DOCUMENT_BYTES = 8 * MIB
 MAX_ALIASED_VALUES = 100_000
-SURROGATE_ESCAPE, HALF_CHARACTER = re.compile(r"\\u[dD][89a-fA-F]"), re.compile("[\ud800-\udfff]")
+SURROGATE_ESCAPE, LONE_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]"), re.compile("[\ud800-\udfff]")
+
+
+def read_bytes(path: Path, max_bytes: int, name: str = "") -> bytes:
+    """The content of a user's file, which messages call `name`. Raises BadInput if it is unreadable or too large."""
+    try:
+        with path.open("rb") as file:
+            if path.stat().st_size <= max_bytes and len(data := file.read(max_bytes + 1)) <= max_bytes:
+                return data
+    except (OSError, ValueError) as error:
+        raise BadInput(f"cannot read {name or path}: {getattr(error, 'strerror', error)}") from None
+    limit = f"{max_bytes // GIB} GiB" if max_bytes >= GIB else f"{max_bytes // MIB} MiB"
+    raise BadInput(f"{name or path} is over the limit of {limit}")
 
 
 def read_document(path: Path) -> Any:
-    """The content of a JSON or YAML file."""
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_DOCUMENT_BYTES + 1)
-    except (OSError, ValueError) as error:
-        raise BadInput(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
-    if len(data) > MAX_DOCUMENT_BYTES:
-        raise BadInput(f"{path} is over the limit of {MAX_DOCUMENT_BYTES // MIB} MiB")
+    """The parsed content of a JSON or YAML file."""
+    data = read_bytes(path, MAX_DOCUMENT_BYTES)
     try:
         return parse_json(data) if path.suffix.lower() in (".json", ".jsonl") else parse_yaml(data)
     except RecursionError:
@@ -37,13 +43,18 @@ def read_document(path: Path) -> Any:
 
 
 def parse_json(data: str | bytes) -> Any:
+    """Raises ValueError for invalid JSON, a repeated key, a lone surrogate or too deep a nesting."""
+
     def checked(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        _refuse_repeats(key for key, _ in pairs)
+        _refuse_repeated_keys(key for key, _ in pairs)
         return dict(pairs)
 
-    document = json.loads(data, object_pairs_hook=checked)
-    if not isinstance(data, str) or SURROGATE_ESCAPE.search(data):
-        _refuse_half_characters(json.dumps(document, ensure_ascii=False))
+    try:
+        document = json.loads(data, object_pairs_hook=checked)
+        if not isinstance(data, str) or SURROGATE_ESCAPE.search(data):
+            _refuse_lone_surrogates(json.dumps(document, ensure_ascii=False))
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
     return document
 
 
@@ -57,22 +68,22 @@ class _Loader(yaml.SafeLoader):
         return super().construct_document(node)
 
     def construct_scalar(self, node: yaml.ScalarNode | yaml.MappingNode) -> Any:
-        # The parser leaves the two halves of an escaped emoji apart.
+        # PyYAML does not join the surrogate pair of an escaped emoji.
         text = super().construct_scalar(node).encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
-        _refuse_half_characters(text)
+        _refuse_lone_surrogates(text)
         return text
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
-        _refuse_repeats(key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode))
+        _refuse_repeated_keys(key.value for key, _ in node.value if isinstance(key, yaml.ScalarNode))
         return super().construct_mapping(node, deep)
 
 
 def _refuse_expansion(root: yaml.Node) -> None:
-    """A few aliases can stand for gigabytes, which the parser shares and every later step would copy."""
+    """Refuses a YAML bomb: a few aliases can expand to gigabytes as soon as a later step copies the document."""
     sizes: dict[yaml.Node, tuple[int, int]] = {}
 
     def size(node: yaml.Node) -> tuple[int, int]:
-        """Its values and its characters, with every alias written out."""
+        """The number of values and of characters in a node, with every alias expanded."""
         if node not in sizes:
             if isinstance(node, yaml.ScalarNode):
                 sizes[node] = 1, len(node.value)
@@ -88,15 +99,15 @@ def _refuse_expansion(root: yaml.Node) -> None:
         raise ValueError(f"its aliases stand for more than the limit of {limits}")
 
 
-def _refuse_half_characters(text: str) -> None:
-    """JSON and YAML can spell half of a surrogate pair, which is no character, and which nothing can store."""
-    if half := HALF_CHARACTER.search(text):
+def _refuse_lone_surrogates(text: str) -> None:
+    """JSON and YAML can spell half of a surrogate pair, which cannot be encoded as UTF-8 and so cannot be stored."""
+    if half := LONE_SURROGATE.search(text):
         where = text[max(0, half.start() - 30) : half.end()]
         raise ValueError(f"{where!a} ends in half of a character (a lone surrogate), such as a cut-off emoji")
 
 
-def _refuse_repeats(keys: Iterable[str]) -> None:
-    """The parsers would keep the last, and lose the others without a word."""
+def _refuse_repeated_keys(keys: Iterable[str]) -> None:
+    """The parsers would silently keep only the last value of a repeated key."""
     for key, count in collections.Counter(key.lower() for key in keys).items():
         if count > 1:
             raise ValueError(f"the key {key} appears {count} times")

@@ -1,7 +1,9 @@
-"""Messages as the JSON documents that users read and write."""
+"""Converts protobuf messages to and from the JSON that users read and write."""
 
 import base64
+import functools
 import math
+import re
 import reprlib
 from typing import Any
 
@@ -12,25 +14,41 @@ from google.protobuf.message import Message
 from greenroom.core.errors import Fault
 from greenroom.core.settings import unknown_key
 
-LIST_VALUE, STRUCT = "google.protobuf.ListValue", "google.protobuf.Struct"
+INT64_TYPES = (FieldDescriptor.CPPTYPE_INT64, FieldDescriptor.CPPTYPE_UINT64)  # protobuf's JSON quotes these
+WELL_KNOWN_TYPES = {"Timestamp": "string", "FieldMask": "string", "Struct": "object", "ListValue": "array"}
+SCALAR_TYPES = {
+    FieldDescriptor.CPPTYPE_BOOL: "boolean",
+    **dict.fromkeys((FieldDescriptor.CPPTYPE_DOUBLE, FieldDescriptor.CPPTYPE_FLOAT), "number"),
+    **dict.fromkeys((FieldDescriptor.CPPTYPE_STRING, FieldDescriptor.CPPTYPE_ENUM), "string"),
+}
+PYTHON_TYPES: dict[str, Any] = {"string": str, "boolean": bool, "object": dict, "array": list}
+PYTHON_TYPES |= dict.fromkeys(("integer", "number"), (int, float))
+EXPECTATIONS = {
+    "string": "text (put it in quotes)",
+    "boolean": "true or false",
+    "integer": "a whole number below 2^31",
+    "number": "a finite number",
+    "object": "keys and values",
+    "array": "a list of strings",
+}
 
 
 def to_document(message: Message) -> dict[str, Any]:
-    """Unlike proto JSON: null for what is unset, 64-bit integers as numbers, and enums as plain words."""
+    """Unlike protobuf's JSON, this has null for unset fields, 64-bit integers as numbers, and enums as labels."""
     document: dict[str, Any] = {}
     for field in message.DESCRIPTOR.fields:
         value = getattr(message, field.name)
         if is_map(field):
             document[field.name] = {key: value[key] for key in sorted(value, key=lambda key: (len(key), key))}
         elif field.is_repeated:
-            document[field.name] = [_plain(field, item) for item in value]
+            document[field.name] = [_to_json(field, item) for item in value]
         else:
             unset = field.has_presence and not message.HasField(field.name)
-            document[field.name] = None if unset else _plain(field, value)
+            document[field.name] = None if unset else _to_json(field, value)
     return document
 
 
-def _plain(field: Any, value: Any) -> Any:
+def _to_json(field: Any, value: Any) -> Any:
     if field.enum_type:
         return enum_word(field.enum_type, value)
     if field.message_type:
@@ -41,17 +59,18 @@ def _plain(field: Any, value: Any) -> Any:
 
 
 def enum_word(enum: Any, number: int) -> str:
+    """An enum value as users see it: "deployed" for STATUS_DEPLOYED."""
     prefix = enum.values[0].name.removesuffix("UNSPECIFIED")
     return str(enum.values_by_number[number].name.removeprefix(prefix).lower())
 
 
-def enum_words(enum: Any) -> dict[str, str]:
-    """Each value's name, by the word that documents have for it."""
+def enum_names_by_label(enum: Any) -> dict[str, str]:
+    """Maps each label of an enum to its name in the proto."""
     return {enum_word(enum, value.number): value.name for value in enum.values}
 
 
 def word(message: Message, field: str) -> str:
-    """The value of an enum field, as documents spell it."""
+    """The label of an enum field's value, such as `deployed`."""
     return enum_word(message.DESCRIPTOR.fields_by_name[field].enum_type, getattr(message, field))
 
 
@@ -61,7 +80,7 @@ def given(message: Message, field: str) -> Any:
 
 
 def is_ours(field: Any) -> bool:
-    """Whether a field is a message with fields of its own, and not a value or a well-known type."""
+    """Whether a field holds one of Greenroom's messages, and not a scalar or a well-known type."""
     return bool(field.message_type and field.message_type.full_name.startswith("greenroom."))
 
 
@@ -69,54 +88,92 @@ def is_map(field: Any) -> bool:
     return bool(field.message_type and field.message_type.GetOptions().map_entry)
 
 
-def fill(message: Message, document: Any, path: str = "") -> list[Fault]:
-    """Sets all that is sound in `document`, and returns every fault. Null leaves a field unset."""
+def json_type(field: Any) -> str:
+    """The JSON Schema type of one value of a field."""
+    if field.message_type:
+        return "object" if is_ours(field) else WELL_KNOWN_TYPES[field.message_type.name]
+    return SCALAR_TYPES.get(field.cpp_type, "integer")
+
+
+def fill(message: Message, document: Any, path: str = "", strict: bool = False) -> list[Fault]:
+    """Sets the valid fields of `document` in `message`, and returns a fault for each other one. Null sets nothing.
+
+    By default keys may be in any letter case and numbers may be quoted, as in a file that a person wrote. `strict` is
+    for API requests: keys are spelt as in the proto or in protobuf's JSON, and only 64-bit integers may be quoted.
+    """
     if not isinstance(document, dict):
-        return [Fault(path.rstrip(".") or "file", f"must hold keys and values, not {reprlib.repr(document)}")]
+        return [_mismatch(path.rstrip(".") or ("body" if strict else "file"), "keys and values", document)]
     message.SetInParent()
-    fields, faults = message.DESCRIPTOR.fields_by_name, []
+    faults = []
     for key, value in document.items():
-        name = str(key).strip().lower()
-        if name not in fields:
-            faults.append(Fault(f"{path}{key}", _unknown(name, fields)))
+        name = key if strict else str(key).strip().lower()
+        if not (field := api_field(message, name) if strict else message.DESCRIPTOR.fields_by_name.get(name)):
+            faults.append(Fault(path + repr(str(key)[:100])[1:-1], _unknown_key(message, name)))
         elif value is not None:
-            faults += _fill_field(message, fields[name], value, path + name)
+            faults += _fill_field(message, field, value, path + field.name, strict)
     return faults
 
 
-def _unknown(name: str, fields: Any) -> str:
-    for field in fields.values():
+def api_field(message: Message, key: str) -> Any:
+    """The field that a request's key names, in snake case or in protobuf's camel case. None if there is none."""
+    return next((field for field in message.DESCRIPTOR.fields if key in (field.name, field.json_name)), None)
+
+
+def _unknown_key(message: Message, name: str) -> str:
+    for field in message.DESCRIPTOR.fields:
         if is_ours(field) and not field.is_repeated and name in field.message_type.fields_by_name:
             return f"unknown key; did you mean {field.name}.{name}?"
-    return unknown_key(name, list(fields))
+    return unknown_key(name, [*message.DESCRIPTOR.fields_by_name])
 
 
-def _fill_field(message: Message, field: Any, value: Any, path: str) -> list[Fault]:
+def _fill_field(message: Message, field: Any, value: Any, path: str, strict: bool) -> list[Fault]:
+    target, is_list = getattr(message, field.name), field.is_repeated and not is_map(field)
+    if field.is_repeated and not isinstance(value, list if is_list else dict):
+        return [_mismatch(path, "a list" if is_list else "keys and values", value)]
+    if is_ours(field) and is_list:
+        return [fault for at, item in enumerate(value) for fault in fill(target.add(), item, f"{path}[{at}].", strict)]
     if is_ours(field) and not field.is_repeated:
-        return fill(getattr(message, field.name), value, f"{path}.")
-    if is_ours(field) and isinstance(value, list):
-        items = getattr(message, field.name)
-        return [fault for i, item in enumerate(value) for fault in fill(items.add(), item, f"{path}[{i}].")]
-    expected, fits = _expectation(field, value)
+        return fill(target, value, f"{path}.", strict)
+    item_field = field.message_type.fields_by_name["value"] if is_map(field) else field
+    convert = functools.partial(_to_protobuf_json, item_field, strict)
     try:
-        if fits:
-            json_format.ParseDict({field.name: value}, message)
-            return []
-    except (json_format.ParseError, OverflowError, TypeError):
-        pass
-    return [Fault(path, f"must be {expected}, not {reprlib.repr(value)}")]
+        if is_map(field):
+            converted: Any = {key: convert(item) for key, item in value.items()}
+        else:
+            converted = [*map(convert, value)] if is_list else convert(value)
+        json_format.ParseDict({field.name: converted}, message)
+    except (json_format.ParseError, ValueError, OverflowError, TypeError):
+        return [_mismatch(path, "values that are each " * field.is_repeated + _expectation(item_field), value)]
+    return []
 
 
-def _expectation(field: Any, value: Any) -> tuple[str, bool]:
-    if field.message_type and field.message_type.full_name == LIST_VALUE:
-        return "a list of strings", isinstance(value, list) and all(isinstance(item, str) for item in value)
-    if field.message_type and field.message_type.full_name == STRUCT:
-        return "keys and values", isinstance(value, dict) and all(isinstance(key, str) for key in value)
-    if field.message_type:
-        return "a list", False
-    if field.type == FieldDescriptor.TYPE_STRING:
-        return "text (put it in quotes)", isinstance(value, str)
-    if field.type == FieldDescriptor.TYPE_BOOL:
-        return "true or false", isinstance(value, bool)
-    number = "a finite number" if field.type == FieldDescriptor.TYPE_DOUBLE else "a whole number below 2^31"
-    return number, type(value) in (int, float, str)  # YAML reads 1e-3 as a string
+def _to_protobuf_json(field: Any, strict: bool, value: Any) -> Any:
+    """One value as protobuf's parser takes it. Raises TypeError for a wrong type that the parser would accept."""
+    kind, well_known = json_type(field), field.message_type.name if field.message_type else ""
+    may_be_quoted = field.cpp_type in INT64_TYPES or (not strict and kind in ("integer", "number"))  # YAML's 1e-3
+    if not (isinstance(value, PYTHON_TYPES[kind]) or (may_be_quoted and isinstance(value, str))):
+        raise TypeError
+    if isinstance(value, bool) != (kind == "boolean"):
+        raise TypeError
+    if well_known in ("ListValue", "Struct") and not all(isinstance(item, str) for item in value):
+        raise TypeError
+    if field.enum_type:
+        names = enum_names_by_label(field.enum_type)
+        if value not in names and value not in names.values():
+            raise TypeError
+        return names.get(value, value)
+    return re.sub("_+(.?)", lambda match: match[1].upper(), value) if well_known == "FieldMask" else value
+
+
+def _expectation(field: Any) -> str:
+    if field.enum_type:
+        return f"one of {', '.join([*enum_names_by_label(field.enum_type)][1:])}"
+    if field.message_type and field.message_type.name == "Timestamp":
+        return "a time such as 2030-01-31T12:00:00Z"
+    if field.cpp_type in INT64_TYPES:
+        return "a whole number of at most 64 bits"
+    return "base64" if field.type == field.TYPE_BYTES else EXPECTATIONS[json_type(field)]
+
+
+def _mismatch(path: str, expected: str, value: Any) -> Fault:
+    return Fault(path, f"must be {expected}, not {reprlib.repr(value)}")
