@@ -37,7 +37,7 @@ TRL_OPTIONS = {
 def write_rows(source: Path, path: Path, count: int, model: str) -> str:
     """Writes rows in TRL's format, which both trainers read. Returns the training method."""
     tokenizer, kept = Tokenizer(open_source(model, "", Settings())), []
-    for row in rows.read(source, str(source)):
+    for row in rows.read(source, str(source))[0]:
         if isinstance(row.prompt, str):
             texts = [row.prompt + reply for reply in row.replies]
             document = dict(zip(("prompt", "chosen", "rejected"), (row.prompt, *row.replies), strict=True))

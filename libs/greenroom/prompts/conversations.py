@@ -1,101 +1,147 @@
-"""A user's files of conversations."""
+"""Reads a user's file of conversations, as prompts for a model to answer or as rows to train on.
 
-from collections.abc import Iterator
+`core.io.tabular` reads the file formats, and `conversation_shapes` lists the shapes that a row can have.
+"""
+
+import contextlib
+import itertools
+import json
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-from greenroom.core.errors import BadInput, Fault, refuse
-from greenroom.core.io.parsing import parse_json, read_document
-from greenroom.core.io.proto_json import fill
-from greenroom.core.io.tabular import Cells, cell, read_rows
-from greenroom.core.io.validation import violations
+from greenroom.core.errors import BadInput
+from greenroom.core.io.parsing import MAX_DOCUMENT_BYTES
+from greenroom.core.io.tabular import Cells, Layout, Warn, cell, read_rows
 from greenroom.core.settings import MIB
+from greenroom.prompts.conversation_cells import (
+    ASSISTANT,
+    OBJECT_LIST,
+    SYSTEM,
+    USER,
+    Message,
+    Messages,
+    RowCells,
+    as_flag,
+    as_text,
+    has_value,
+    refuse_untrainable,
+)
+from greenroom.prompts.conversation_shapes import (
+    PERSONA_COLUMNS,
+    SHAPES,
+    SHAPES_WITHOUT_REPLY,
+    Row,
+    Shapes,
+    parse_conversation,
+    split_at_first_reply,
+    up_to_last_user_turn,
+)
+from greenroom.prompts.script import Script
 from greenroom.v1.generation_pb2 import Conversation
 
-MAX_BYTES = 12 * MIB  # which fit in one message
-ROLES = {"developer": "system", "human": "user"}
-PROMPT_COLUMNS = ("prompt", "messages", "question", "instruction", "input", "text")
+MAX_BYTES = 12 * MIB  # of conversations, which must fit in one gRPC message
 
 
 def read_conversations(path: Path, enough_bytes: int | None = None) -> list[Conversation]:
-    """The conversations of a JSON Lines file, or of a JSON or YAML list: all, or the first that are enough."""
-    conversations, faults, size = [], [], 0
-    for place, row in _rows(path):
-        conversations.append(conversation := Conversation())
-        faults += _fill(conversation, row, f"{path}, {place}")
-        if (size := size + conversation.ByteSize() + 1) > (enough_bytes or MAX_BYTES) or len(faults) > 20:
-            break
-    if size > MAX_BYTES:
-        raise BadInput(f"{path} has over {MAX_BYTES // MIB} MiB of conversations; split it")
-    refuse(faults)
-    if not conversations:
-        raise BadInput(f"{path} holds no conversations")
-    return conversations
-
-
-def read_prompts(path: Path) -> list[Conversation]:
-    """Rows that are conversations, or that have a user's message or a list of messages in a usual column."""
-    if path.suffix.lower() in (".yaml", ".yml"):
-        return read_conversations(path)
-    return read_rows(path, [(column,) for column in ("chat_history", *PROMPT_COLUMNS)], _prompt)
-
-
-def _prompt(cells: Cells, _: str) -> Conversation:
-    document = {key: cells[key] for key in ("bot_name", "user_name", "memory") if cells.get(key)}
-    if "chat_history" in cells:
-        document |= {key: cells[key] for key in ("prompt", "chat_history") if key in cells}
-    elif isinstance(messages := next(filter(None, map(cells.get, PROMPT_COLUMNS)), None), list):
-        said = _of_messages(messages)
-        document |= said | {"memory": f"{document.get('memory', '')}\n\n{said['memory']}".strip()}
-    elif text := cell(cells, *PROMPT_COLUMNS).replace("\r\n", "\n"):
-        detail = cell(cells, "input") if cell(cells, "instruction") == text else ""
-        document["chat_history"] = [{"sender": "user", "message": f"{text}\n\n{detail}".strip()}]
-    else:
-        raise ValueError("its prompt is empty")
-    if system := cell(cells, "system", "system_prompt"):
-        document["memory"] = f"{system}\n\n{document.get('memory', '')}".strip()
-    if faults := fill(conversation := Conversation(), document) or violations(conversation):
-        raise ValueError("; ".join(map(str, faults)))
-    return conversation
-
-
-def _of_messages(messages: list[Any]) -> dict[str, Any]:
-    """Up to the user's last turn."""
-    if not all(isinstance(own, dict) and isinstance(own.get("content"), str) and "role" in own for own in messages):
-        raise ValueError("each message needs a role and a content")
-    said = [(ROLES.get(role := str(own["role"]).casefold(), role), own["content"]) for own in messages]
-    turns = [{"sender": role, "message": text} for role, text in said if role != "system"]
-    while turns and turns[-1]["sender"] != "user":
-        turns.pop()
-    if not turns:
-        raise ValueError("it has no turn of the user's")
-    return {"memory": "\n\n".join(text for role, text in said if role == "system"), "chat_history": turns}
+    """All the conversations of a file, or as many of the first as exceed `enough_bytes`."""
+    return _read(path, _conversation, _conversation_layouts(), enough_bytes or MAX_BYTES)
 
 
 def read_conversation(path: Path) -> Conversation:
-    refuse(_fill(conversation := Conversation(), read_document(path), str(path)))
-    return conversation
+    """The only conversation of a file."""
+    first, *others = read_rows(path, _conversation_layouts(), _conversation, max_bytes=MAX_DOCUMENT_BYTES)
+    if others:
+        raise BadInput(f"{path} has {1 + len(others):,} conversations; give a file with one")
+    return first
 
 
-def _fill(conversation: Conversation, document: Any, place: str) -> list[Fault]:
-    faults = fill(conversation, document) or violations(conversation)
-    return [Fault(f"{place}: {field}", description) for field, description in faults]
+def read_prompts(path: Path) -> list[Conversation]:
+    """Like `read_conversations`, but in a table a `prompt` beside a persona is the user's message, not the scene."""
+    if path.suffix.lower() in (".yaml", ".yml"):
+        return read_conversations(path)
+    return _read(path, _prompt, [*_prompt_shapes()], MAX_BYTES)
 
 
-def _rows(path: Path) -> Iterator[tuple[str, Any]]:
-    if path.suffix.lower() not in (".jsonl", ".ndjson"):
-        rows = read_document(path)
-        yield from ((f"item {n}", row) for n, row in enumerate(rows if isinstance(rows, list) else [rows], 1))
-        return
-    number = 0
-    try:
-        with path.open(encoding="utf-8-sig") as file:
-            for number, line in enumerate(file, 1):
-                if line.strip():
-                    yield f"line {number}", parse_json(line)
-    except OSError as error:
-        raise BadInput(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeError:
-        raise BadInput(f"{path} is not UTF-8 text; save it as UTF-8") from None
-    except (ValueError, RecursionError) as error:
-        raise BadInput(f"{path}, line {number}: not JSON ({error})") from None
+def read_training_rows(path: Path, name: str, warn: Warn) -> list[Row]:
+    """The rows of a file of training data, which messages call `name`."""
+    return read_rows(path, SHAPES, _training_row, name, warn=warn)
+
+
+def _read(
+    path: Path, parse: Callable[[Cells, str], Conversation], layouts: list[Layout], enough_bytes: int
+) -> list[Conversation]:
+    size = 0
+
+    def is_enough(conversation: Conversation) -> bool:
+        nonlocal size
+        return (size := size + conversation.ByteSize() + 1) > enough_bytes
+
+    conversations = read_rows(path, layouts, parse, until=is_enough)
+    if size > MAX_BYTES:
+        raise BadInput(f"{path} has over {MAX_BYTES // MIB} MiB of conversations; split it")
+    return conversations
+
+
+def _prompt_shapes() -> Shapes:
+    return SHAPES_WITHOUT_REPLY | {key: shape for key, shape in SHAPES.items() if key not in SHAPES_WITHOUT_REPLY}
+
+
+def _conversation_layouts() -> list[Layout]:
+    return [*_prompt_shapes(), *((column,) for column in PERSONA_COLUMNS)]
+
+
+def _parse_shape(cells: RowCells, shapes: Shapes) -> Row | Conversation:
+    """Uses the first shape whose columns the row has, preferring one whose cells are not all empty."""
+    matching = [layout for layout in shapes if all(column in cells for column in layout)]
+    filled = (layout for layout in matching if any(cells[column] not in (None, "") for column in layout))
+    layout = next(filled, matching[0])
+    return shapes[layout](cells, *layout)
+
+
+def _conversation(row: Cells, place: str) -> Conversation:
+    """Greenroom's form is read strictly, so a misspelt key is a fault. It may be a persona with no turns yet."""
+    columns = {column for layout in _conversation_layouts() if row.keys() >= {*layout} for column in layout}
+    if "chat_history" in row or (columns != {"prompt"} and columns <= {"prompt", *PERSONA_COLUMNS}):
+        return parse_conversation(row | {"chat_history": RowCells(row).decoded("chat_history", OBJECT_LIST)})
+    return _prompt(row, place)
+
+
+def _prompt(row: Cells, _: str) -> Conversation:
+    parsed = _parse_shape(cells := RowCells(row), _prompt_shapes())
+    if isinstance(parsed, Row):
+        prompt, reply = parsed.prompt, parsed.replies[0] if len(parsed.replies) == 1 else ()
+        messages = (Message(USER, prompt),) if isinstance(prompt, str) else prompt
+        parsed = up_to_last_user_turn(cells, messages if isinstance(reply, str) else messages + reply)
+    if system := cell(cells, "system", "system_prompt"):
+        parsed.memory = f"{system}\n\n{parsed.memory}".strip()
+    return parsed
+
+
+def _training_row(row: Cells, place: str) -> Row:
+    """Parses the row's shape, and adds the optional columns that every shape may have."""
+    refuse_untrainable(cells := RowCells(row), "it")
+    if has_value(weight := cells.take("weight")) and as_flag(weight) is not True:
+        raise ValueError("rows cannot be weighted; leave a row out, or give a message the weight 0")
+    if isinstance(parsed := _parse_shape(cells, SHAPES), Conversation):
+        messages = tuple(Message(turn["role"], turn["content"].strip()) for turn in Script.of(parsed, str).messages())
+        parsed = split_at_first_reply(messages, "it")._replace(bot_name=parsed.bot_name, user_name=parsed.user_name)
+    if not isinstance(prompt := parsed.prompt, str):
+        system = cells.text(SYSTEM if has_value(cells.get(SYSTEM)) else "system_prompt").strip()
+        prompt = (*([Message(SYSTEM, system)] if system else []), *_history(cells), *prompt)
+        roles = [message.role for message in (*prompt, *parsed.replies[0]) if isinstance(message, Message)]
+        if SYSTEM in itertools.dropwhile(SYSTEM.__eq__, roles):
+            cells.unused["the place of a later system message, which joins the first,"] = None
+    names = [cells.text(key).strip() or getattr(parsed, key) for key in ("bot_name", "user_name", "conversation_id")]
+    return Row(prompt, parsed.replies, parsed.label, *names)._replace(place=place, unused=tuple(cells.unused))
+
+
+def _history(cells: RowCells) -> Messages:
+    """Earlier turns, from a `history` column of [question, answer] pairs."""
+    if not has_value(pairs := cells.take("history")):
+        return ()
+    with contextlib.suppress(ValueError, RecursionError):
+        pairs = json.loads(pairs) if isinstance(pairs, str) else pairs
+    if not isinstance(pairs, list) or not all(isinstance(pair, list) and len(pair) == 2 for pair in pairs):
+        raise ValueError('history must be a list of pairs, such as [["Hi", "Hello"]]')
+    roles = itertools.cycle((USER, ASSISTANT))
+    return tuple(Message(next(roles), as_text(text, "history").strip()) for pair in pairs for text in pair)

@@ -1,56 +1,85 @@
-"""Tables that users bring, as CSV with any usual separator, JSON, JSON Lines or Parquet."""
+"""Reads the rows of a user's file: CSV with any usual separator, JSON, JSON Lines, YAML or Parquet."""
 
 import contextlib
 import csv
+import difflib
 import io
 import itertools
 import json
+import logging
+import re
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import webencodings
 
 from greenroom.core.errors import BadInput, Fault, refuse
-from greenroom.core.io.parsing import parse_json
+from greenroom.core.io.parsing import parse_json, read_bytes, read_document
 from greenroom.core.settings import GIB
 
+log = logging.getLogger(__name__)
 T = TypeVar("T")
 Cells = dict[str, Any]
-MAX_BYTES, MAX_FAULTS, TITLE_ROWS = GIB, 20, 20
-ABOVE = ", above the header"
+"""One row, by column. Column names are in lower case, with underscores."""
+Layout = tuple[str, ...]
+"""The columns that one kind of row must have."""
+Warn = Callable[[str], object]
+
+MAX_BYTES, MAX_FAULTS, MAX_TITLE_LINES, MAX_RANGES_SHOWN = GIB, 20, 20, 5
 SEPARATORS = ",;\t|"
+JSON_START = re.compile(r'\s*(\{\s*"|\[\s*\{)')
+ADJACENT_OBJECTS = re.compile(r"\}[ \t]*[\r\n]\s*\{")  # only JSON Lines can contain this
 
 
-def read_rows(path: Path, layouts: list[Collection[str]], parse: Callable[[Cells, str], T], name: str = "") -> list[T]:
-    """Every row, parsed.
+class _Row(NamedTuple):
+    unit: str  # "line", "item" or "row"
+    number: int
+    cells: Cells | str  # or why the row cannot be read
 
-    A row must have all the columns of one layout. `parse` takes it and its place,
-    and raises ValueError for whatever else is wrong. Columns are named in lower case, with underscores.
-    Any faulty row refuses the file, naming its line, and the file as `name` if that is given.
+
+def read_rows(
+    path: Path,
+    layouts: Collection[Layout],
+    parse: Callable[[Cells, str], T],
+    name: str = "",
+    *,
+    max_bytes: int = MAX_BYTES,
+    until: Callable[[T], bool] | None = None,
+    warn: Warn = log.warning,
+) -> list[T]:
+    """Parses every row of a file, or stops after the first row for which `until` is true.
+
+    A row must have all the columns of one layout. `parse` takes the row and its place, such as "line 3", and raises
+    ValueError or BadInput if the row is invalid. Any invalid row refuses the file: each distinct fault is reported
+    once, with the rows that have it. Messages call the file `name`, or else by its path.
     """
-    parsed, faults, name = [], [], name or str(path)
-    for place, cells in _rows(path, name, layouts):
+    parsed, name, required = [], name or str(path), [*map(frozenset, layouts)]
+    rows_by_fault: dict[tuple[str, str], list[int]] = {}
+    for unit, number, cells in _rows(path, name, layouts, max_bytes, warn):
         try:
             if isinstance(cells, str):
                 raise ValueError(cells)
-            if not any(all(column in cells for column in layout) for layout in layouts):
-                raise ValueError(f"it needs {_wanted(layouts)}")
-            parsed.append(parse(cells, place))
-        except ValueError as error:
-            if place.endswith(ABOVE):  # a title, then
-                continue
-            faults.append(Fault(f"{name}, {place}", str(error)))
-            if len(faults) == MAX_FAULTS:
+            if not any(cells.keys() >= columns for columns in required):
+                raise ValueError(_missing_columns(cells, layouts))
+            parsed.append(parse(cells, f"{unit} {number}"))
+        except (ValueError, BadInput) as error:
+            for fault in getattr(error, "faults", None) or [error]:
+                rows_by_fault.setdefault((unit, str(fault)), []).append(number)
+            if len(rows_by_fault) >= MAX_FAULTS:
                 break
-    refuse(faults)
+        else:
+            if until and until(parsed[-1]):
+                break
+    faults = itertools.islice(rows_by_fault.items(), MAX_FAULTS)
+    refuse([Fault(f"{name}, {_ranges(unit, numbers)}", problem) for (unit, problem), numbers in faults])
     if not parsed:
         raise BadInput(f"{name} has no rows")
     return parsed
 
 
 def cell(cells: Cells, *columns: str) -> str:
-    """The text of the first of these columns that has any."""
+    """The stripped text of the first of these columns that is not blank."""
     for column in columns:
         if isinstance(value := cells.get(column), list | dict):
             raise ValueError(f"{column} must be text or a number")
@@ -59,109 +88,140 @@ def cell(cells: Cells, *columns: str) -> str:
     return ""
 
 
-def _rows(path: Path, name: str, layouts: list[Collection[str]]) -> Iterator[tuple[str, Cells | str]]:
-    """Each row's place, and its cells or what is wrong with it."""
+def _rows(path: Path, name: str, layouts: Collection[Layout], max_bytes: int, warn: Warn) -> Iterator[_Row]:
+    suffix = path.suffix.lower()
+    if suffix in (".yaml", ".yml"):
+        return _document_rows(read_document(path))
+    data = read_bytes(path, max_bytes, name)
+    if suffix == ".parquet" or data[:4] == data[-4:] == b"PAR1":
+        return _parquet_rows(data, name)
     try:
-        with path.open("rb") as file:
-            if path.stat().st_size > MAX_BYTES or len(data := file.read(MAX_BYTES + 1)) > MAX_BYTES:
-                raise BadInput(f"{name} is over the limit of {MAX_BYTES // GIB} GiB")
-        if path.suffix.lower() == ".parquet" or data[:4] == data[-4:] == b"PAR1":
-            return _parquet_rows(data, name)
         text, _ = webencodings.decode(data, "utf-8", errors="strict")
-    except OSError as error:
-        raise BadInput(f"cannot read {name}: {error.strerror}") from None
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise BadInput(f"{name}, line {line}: not UTF-8; save it as CSV UTF-8, JSON or JSON Lines") from None
-    is_json = path.suffix.lower() in (".json", ".jsonl", ".ndjson") or text.lstrip()[:2] in ('{"', "[{")
-    return _json_rows(text, name) if is_json else _csv_rows(text, name, layouts)
+    if suffix not in (".json", ".jsonl", ".ndjson") and not JSON_START.match(text):
+        return _csv_rows(text, name, layouts, warn)
+    if not re.match(r"\s*\[", text) and (suffix in (".jsonl", ".ndjson") or ADJACENT_OBJECTS.search(text)):
+        return _json_lines_rows(text)
+    try:
+        return _document_rows(parse_json(text))
+    except ValueError as error:
+        raise BadInput(f"{name} is not JSON: {error}") from None
 
 
-def _parquet_rows(data: bytes, name: str) -> Iterator[tuple[str, Cells | str]]:
+def _document_rows(document: Any) -> Iterator[_Row]:
+    items = document if isinstance(document, list) else [document]
+    return (_Row("item", number, _cells(item)) for number, item in enumerate(items, 1))
+
+
+def _json_lines_rows(text: str) -> Iterator[_Row]:
+    for number, line in enumerate(io.StringIO(text, None), 1):
+        try:
+            if line.strip():
+                yield _Row("line", number, _cells(parse_json(line)))
+        except ValueError as error:
+            yield _Row("line", number, f"not JSON: {error.msg if isinstance(error, json.JSONDecodeError) else error}")
+
+
+def _parquet_rows(data: bytes, name: str) -> Iterator[_Row]:
     import pyarrow.parquet
 
+    size, numbers = 0, itertools.count(1)
     try:
-        file, size = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(data)), 0
-        numbers = itertools.count(1)
-        for batch in file.iter_batches(256):
+        for batch in pyarrow.parquet.ParquetFile(pyarrow.BufferReader(data)).iter_batches(256):
             if (size := size + batch.nbytes) > MAX_BYTES:
                 raise BadInput(f"{name} unpacks to over the limit of {MAX_BYTES // GIB} GiB")
-            for row in batch.to_pylist():
-                yield f"row {next(numbers)}", {_column(key): value for key, value in row.items()}
+            yield from (_Row("row", next(numbers), _cells(row)) for row in batch.to_pylist())
     except (pyarrow.ArrowException, OSError, ValueError) as error:
         raise BadInput(f"{name} is not a whole Parquet file: {error}") from None
 
 
-def _json_rows(text: str, name: str) -> Iterator[tuple[str, Cells | str]]:
-    def cells(item: Any) -> Cells | str:
-        return {_column(key): value for key, value in item.items()} if isinstance(item, dict) else "it is no object"
-
-    if text.lstrip().startswith("["):
-        try:
-            yield from ((f"item {number}", cells(item)) for number, item in enumerate(parse_json(text), 1))
-        except (ValueError, RecursionError) as error:
-            raise BadInput(f"{name} is not JSON: {error}") from None
-        return
-    for number, line in enumerate(io.StringIO(text, None), 1):
-        try:
-            if line.strip():
-                yield f"line {number}", cells(parse_json(line))
-        except (ValueError, RecursionError) as error:
-            yield f"line {number}", f"not JSON: {error.msg if isinstance(error, json.JSONDecodeError) else error}"
-
-
-def _csv_rows(text: str, name: str, layouts: list[Collection[str]]) -> Iterator[tuple[str, Cells | str]]:
+def _csv_rows(text: str, name: str, layouts: Collection[Layout], warn: Warn) -> Iterator[_Row]:
     csv.field_size_limit(MAX_BYTES)
-    separator, header, skipped = _header(text, name, layouts)
-    if len(header) == 1:  # nothing separates, so a comma in a cell needs no quotes
+    separator, header, header_line = _find_header(text, name, layouts, warn)
+    if len(header) == 1:  # with one column, a comma in a cell needs no quotes
         separator = "\x1f"
-    lines = io.StringIO(text, None)
-    for number, above in enumerate([*itertools.islice(lines, skipped)][:-1], 1):
-        if _fits_several(header, layouts):  # sorting a sheet can move its header down; a title has fewer cells
-            yield (
-                f"line {number}{ABOVE}",
-                dict(zip(header, next(csv.reader([above], delimiter=separator), []), strict=False)),
-            )
-    reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=separator != "\t", strict=True), skipped + 1
+    reader = _csv_reader(itertools.islice(io.StringIO(text, None), header_line, None), separator, strict=True)
+    line = header_line + 1
     try:
         for row in reader:
-            is_header = (
-                len(row) > 1 and _column(row[0]) == header[0] and [*map(_column, row)] == header
-            )  # of joined files
+            # Concatenated files repeat their header.
+            is_header = len(row) > 1 and _column(row[0]) == header[0] and [*map(_column, row)] == header
             if "".join(row[len(header) :]).strip():
-                yield f"line {line}", f"it has {len(row)} cells, not {len(header)}; quote text that has {separator!r}"
+                problem = f"it has {len(row)} cells, not {len(header)}; quote text that has {separator!r}"
+                yield _Row("line", line, problem)
             elif "".join(row).strip() and not is_header:
-                yield f"line {line}", dict(zip(header, row, strict=False))
-            line = skipped + reader.line_num + 1
+                yield _Row("line", line, dict(zip(header, row, strict=False)))
+            line = header_line + reader.line_num + 1
     except csv.Error as error:
-        yield f"line {line}", f"its quotes do not pair up ({error})"
+        yield _Row("line", line, f"its quotes do not pair up ({error})")
 
 
-def _header(text: str, name: str, layouts: list[Collection[str]]) -> tuple[str, list[str], int]:
-    """The separator, the columns, and the number of the line that names them. Whatever is above it is a title."""
-    widest = dict.fromkeys(SEPARATORS, 0)
-    for number, line in enumerate(itertools.islice(io.StringIO(text[: 2**20], None), TITLE_ROWS), 1):
-        for separator in SEPARATORS:
-            with contextlib.suppress(csv.Error):
-                header = [
-                    *map(_column, next(csv.reader([line], delimiter=separator, skipinitialspace=separator != "\t")))
-                ]
-                is_data = 2 < len(header) <= widest[separator]  # in which one cell may well be a column's name
-                widest[separator] = max(widest[separator], sum(map(bool, header)))
-                if _fits_several(header, layouts) or (not is_data and any({*each} <= {*header} for each in layouts)):
-                    if repeated := [column for column in header if column and header.count(column) > 1]:
-                        raise BadInput(f"{name}, line {number}: the column {repeated[0]} appears more than once")
-                    return separator, header, number
-    raise BadInput(f"{name} has no header row with {_wanted(layouts)}")
+def _find_header(text: str, name: str, layouts: Collection[Layout], warn: Warn) -> tuple[str, list[str], int]:
+    """Returns the separator, the column names and the header's line number. Lines above the header are its title."""
+    above: dict[str, list[list[str]]] = {separator: [] for separator in SEPARATORS}
+    lines = itertools.islice(io.StringIO(text[: 2**20], None), MAX_TITLE_LINES)
+    for (number, line), separator in itertools.product(enumerate(lines, 1), SEPARATORS):
+        header, titles = [], above[separator]
+        with contextlib.suppress(csv.Error):
+            header = [*map(_column, next(_csv_reader([line], separator)))]
+        layout = max((layout for layout in layouts if {*layout} <= {*header}), key=len, default=())
+        # A data row below an unknown header may well have one cell that equals a column's name, such as "text".
+        may_be_data = any(2 < len(header) <= sum(map(bool, title)) for title in titles)
+        if len(layout) > 1 or (layout and not may_be_data):
+            if repeated := [column for column in header if column and header.count(column) > 1]:
+                raise BadInput(f"{name}, line {number}: the column {repeated[0]} appears more than once")
+            if len(layout) > 1:
+                _check_titles([dict(zip(header, title, strict=False)) for title in titles], layout, name, warn)
+            return separator, header, number
+        titles.append(header)
+    raise BadInput(f"{name} has no header row with {_describe(layouts)}")
 
 
-def _fits_several(header: list[str], layouts: list[Collection[str]]) -> bool:
-    return any(len(layout) > 1 and set(layout) <= set(header) for layout in layouts)
+def _check_titles(titles: list[Cells], layout: Layout, name: str, warn: Warn) -> None:
+    """Sorting a sheet can move rows above its header. They must not be dropped silently as if they were a title."""
+    filled = [number for number, title in enumerate(titles, 1) if all(map(title.get, layout))]
+    if len(filled) > 1:
+        raise BadInput(f"{name}, {_ranges('line', filled)}: these rows are above the header; move it to the top")
+    if filled:
+        warn(f"line {filled[0]}, above the header, was taken for a title")
+
+
+def _csv_reader(lines: Any, separator: str, strict: bool = False) -> Any:
+    return csv.reader(lines, delimiter=separator, skipinitialspace=separator != "\t", strict=strict)
+
+
+def _cells(item: Any) -> Cells | str:
+    if not isinstance(item, dict):
+        return "it is not an object with keys and values"
+    return {_column(str(key)): value for key, value in item.items()}
 
 
 def _column(name: str) -> str:
     return "_".join(name.casefold().replace("-", " ").split())
 
 
-def _wanted(layouts: list[Collection[str]]) -> str:
-    return " or ".join(f"the column{'s' * (len(layout) > 1)} {', '.join(layout)}" for layout in layouts)
+def _missing_columns(cells: Cells, layouts: Collection[Layout]) -> str:
+    """Names the columns that would complete a row, or a likely misspelling, or else every layout."""
+    if started := [layout for layout in layouts if cells.keys() & {*layout}]:
+        return f"it needs {_describe(started)}"
+    known = sorted({column for layout in layouts for column in layout})
+    for column in itertools.islice(cells, MAX_FAULTS):
+        if similar := difflib.get_close_matches(column[:100], known, n=1, cutoff=0.8):
+            return f"unknown column {column!r}; did you mean {similar[0]}?"
+    return f"it needs {_describe(layouts)}"
+
+
+def _describe(layouts: Collection[Layout]) -> str:
+    *others, last = ("+".join(layout) for layout in layouts)
+    return f"the columns {', '.join(others)} or {last}" if others else f"the column{'s' * ('+' in last)} {last}"
+
+
+def _ranges(unit: str, numbers: list[int]) -> str:
+    """Ascending row numbers as text: "line 3", or "lines 1-4, 7, 9-12 and 80 more"."""
+    runs = itertools.groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])
+    shown = [[number for _, number in run] for _, run in itertools.islice(runs, MAX_RANGES_SHOWN)]
+    text = ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in shown)
+    more = len(numbers) - sum(map(len, shown))
+    return f"{unit}{'s' * (len(numbers) > 1)} {text}{f' and {more:,} more' if more else ''}"

@@ -1,4 +1,4 @@
-"""Files of votes."""
+"""Reads a file of votes, and names each vote so that importing the file again adds nothing twice."""
 
 import hashlib
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from greenroom.core.errors import BadInput
 from greenroom.core.io.tabular import Cells, cell, read_rows
-from greenroom.core.names import PEOPLE, fingerprint, resource_id
+from greenroom.core.names import PEOPLE, BattleName, SubmissionName, fingerprint
 from greenroom.scorer.votes.arrays import Row
 from greenroom.scorer.votes.outcomes import WINNERS
 from greenroom.scorer.votes.voters import credited
@@ -20,8 +20,8 @@ SCORES = {
     **dict.fromkeys(("right", "model_b", "model b", "b"), 0.0),
     **dict.fromkeys(("tie", "tie (bothbad)", "tie (both bad)", "both_bad", "draw"), 0.5),
 }
-MAX_NAME = 256
-READ_COLUMNS = {
+MAX_NAME, SUBMISSION_PREFIX = 256, SubmissionName("")
+KNOWN_COLUMNS = {
     *("left", "right", "model_a", "model_b", "winner", "weight", "count", "battle_id", "voter", "worker", "judge"),
     *("left_text", "right_text", "response_a", "response_b", "left_length", "right_length", "length_a", "length_b"),
     *("prompt", "conversation_id", "question_id", "prompt_id"),
@@ -35,12 +35,12 @@ class FileVote(NamedTuple):
     voter: str
     prompt: str
     texts: tuple[str, str] | None
-    judge: str | None = ""  # the model that the file credits it to; nothing for a person; None if that is unclear
-    rest: str = ""  # a hash of its other cells, such as a time, which tell it from an equal vote in another file
+    judge: str | None = ""  # the model that cast it; empty for a person; None if the file does not make that clear
+    extras: str = ""  # a hash of its other cells, such as a time, which tell equal votes in different files apart
 
     @property
     def identity(self) -> tuple[str, ...]:
-        """Equal for copies of one vote that has a battle_id."""
+        """The key by which duplicates of a vote with a battle_id are recognised."""
         return self.battle_id, self.voter, self.row.left, self.row.right, str(self.row.score), self.row.conversation
 
     def battle(self) -> Battle:
@@ -61,19 +61,19 @@ class FileVote(NamedTuple):
 
 
 def read_votes(path: Path) -> list[FileVote]:
-    return read_rows(path, [*LAYOUTS], _vote)
+    return read_rows(path, LAYOUTS, _vote)
 
 
 def by_source(votes: list[FileVote]) -> dict[str, list[FileVote]]:
-    """The votes of people, and then those of each model that the file credits. Unclear ones are with people's."""
+    """Groups votes by who cast them: people first, then each judge model. Unclear ones are listed with people's."""
     sources: dict[str, list[FileVote]] = {PEOPLE: []}
     for vote in votes:
         sources.setdefault(vote.judge or PEOPLE, []).append(vote)
-    return {source: own for source, own in sources.items() if own}
+    return {source: group for source, group in sources.items() if group}
 
 
 def to_import(votes: list[FileVote], judge: str) -> list[FileVote]:
-    """The votes with their judges settled, where `judge` may say who cast them. None is people's on a guess."""
+    """Applies the `--judge` option. Without it, a vote that may be a person's or a model's refuses the file."""
     if not judge and (unclear := next((vote for vote in votes if vote.judge is None), None)):
         advice = f"add `--judge {PEOPLE}` if it is a person, or else `--judge` and the model's name"
         raise BadInput(f"{unclear.place}: the vote's judge may be a person or a model; {advice}")
@@ -85,41 +85,42 @@ def to_import(votes: list[FileVote], judge: str) -> list[FileVote]:
 
 
 def as_battles(votes: list[FileVote]) -> Iterator[Battle]:
-    """Each vote is named by its battle_id, or else by a hash of the whole file and its place in it.
+    """Names each vote by its battle_id, or else by the hash of the whole file and its row number.
 
-    The hash of each start of the file goes along, by which the scorer recognises one that has only grown. It goes
-    with and without the `rest`, since the earlier import may have lacked those columns.
+    So that the scorer can recognise an imported file to which rows were appended, each battle also carries the name
+    that the last vote would have had if the file ended there. That name is given with and without the extra columns,
+    which the earlier import may have lacked.
     """
-    starts, bare_starts = _starts(votes, with_rest=True), _starts(votes, with_rest=False)
+    prefixes, bare_prefixes = _prefix_hashes(votes, with_extras=True), _prefix_hashes(votes, with_extras=False)
     last_without_id = None
     for number, vote in enumerate(votes):
         last_without_id = last_without_id if vote.battle_id else number
         battle = vote.battle()
         battle.judge = vote.judge or ""
-        own = fingerprint(*vote.identity, battle.judge) if vote.battle_id else f"{starts[-1]}-{number}"
-        battle.name = f"battles/{own}"
+        key = fingerprint(*vote.identity, battle.judge) if vote.battle_id else f"{prefixes[-1]}-{number}"
+        battle.name = BattleName(key)
         if last_without_id is not None:
-            hashes = dict.fromkeys((starts[number], bare_starts[number]))
-            battle.names_as_last.extend(f"battles/{start}-{last_without_id}" for start in hashes)
+            hashes = dict.fromkeys((prefixes[number], bare_prefixes[number]))
+            battle.names_as_last.extend(BattleName(f"{prefix}-{last_without_id}") for prefix in hashes)
         yield battle
 
 
-def _starts(votes: list[FileVote], with_rest: bool) -> list[str]:
+def _prefix_hashes(votes: list[FileVote], with_extras: bool) -> list[str]:
     """The hash of the first vote, of the first two, and so on."""
-    state, starts = hashlib.sha256((votes[0].judge or "").encode()), []
+    state, prefixes = hashlib.sha256((votes[0].judge or "").encode()), []
     for vote in votes:
         read = repr((vote.row, vote.battle_id, vote.voter, vote.prompt, vote.texts))
-        state.update((read + vote.rest * with_rest).encode())
-        starts.append(state.hexdigest()[:32])
-    return starts
+        state.update((read + vote.extras * with_extras).encode())
+        prefixes.append(state.hexdigest()[:32])
+    return prefixes
 
 
 def _vote(cells: Cells, place: str) -> FileVote:
     left, right, winner = cell(cells, "left", "model_a"), cell(cells, "right", "model_b"), cell(cells, "winner")
-    left, right, winner = (resource_id(name, "submissions") for name in (left, right, winner))
+    left, right, winner = (name.removeprefix(SUBMISSION_PREFIX) for name in (left, right, winner))
     if not (left and right) or max(len(left), len(right)) > MAX_NAME:
         raise ValueError(f"each model needs a name of 1 to {MAX_NAME} characters")
-    # A model may itself be called "a" or "b", and its name then comes first.
+    # A model may itself be called "a" or "b", and its name then takes precedence.
     is_name = winner in (left, right) and winner.casefold() not in ("left", "right", "tie", "model_a", "model_b")
     if (score := float(winner == left) if is_name else SCORES.get(winner.casefold())) is None:
         raise ValueError(f"the winner is {winner[:40]!r}; use left, right, model_a, model_b or tie")
@@ -127,7 +128,7 @@ def _vote(cells: Cells, place: str) -> FileVote:
         raise ValueError(
             f"it has the weight or count {weight[:40]!r}, but every row is one vote; repeat the row instead"
         )
-    if len(cells) == 3:
+    if len(cells) == 3:  # a fast path for files of millions of bare votes
         return FileVote(place, Row(left, right, score, ""), "", "", "", None)
     a, b = cell(cells, "left_text", "response_a"), cell(cells, "right_text", "response_b")
     lengths = (
@@ -139,15 +140,15 @@ def _vote(cells: Cells, place: str) -> FileVote:
     conversation = cell(cells, "conversation_id", "question_id", "prompt_id") or (
         "" if prompt is None else str(prompt).strip()
     )
-    if isinstance(named := cells.get("judge"), list):  # MT-Bench's: the model, and then its prompt
+    if isinstance(named := cells.get("judge"), list):  # MT-Bench writes [model, prompt name]
         cells["judge"] = next(iter(named), None)
     voter, texts = cell(cells, "voter", "worker", "judge"), (a, b) if a or b else None
     if len((judge := credited(cells, (left, right))) or "") > MAX_NAME:
         raise ValueError(f"a judge's name has at most {MAX_NAME} characters")
     row, prompt = Row(left, right, score, conversation, *lengths), prompt if isinstance(prompt, str) else ""
-    others = [(key, str(cells[key]).strip()) for key in sorted(cells.keys() - READ_COLUMNS) if cells[key] is not None]
-    rest = fingerprint(*filled) if (filled := [own for own in others if own[1]]) else ""
-    return FileVote(place, row, cell(cells, "battle_id"), voter, prompt, texts, judge, rest)
+    others = [(key, str(cells[key]).strip()) for key in sorted(cells.keys() - KNOWN_COLUMNS) if cells[key] is not None]
+    extras = fingerprint(*filled) if (filled := [(key, text) for key, text in others if text]) else ""
+    return FileVote(place, row, cell(cells, "battle_id"), voter, prompt, texts, judge, extras)
 
 
 def _length(cells: Cells, *columns: str) -> Any:

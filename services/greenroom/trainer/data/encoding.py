@@ -10,11 +10,12 @@ from greenroom.core.io.proto_json import given
 from greenroom.core.sequences import common_start
 from greenroom.prompts import formatter as templates
 from greenroom.prompts.chat_template import JOINT, MARK, ChatTemplate
+from greenroom.prompts.conversation_cells import ASSISTANT, SYSTEM, USER, Messages
+from greenroom.prompts.conversation_shapes import Row
 from greenroom.prompts.reward_prompter import RewardPrompter
 from greenroom.prompts.script import Line, Script
 from greenroom.prompts.tokenizer import Tokenizer
 from greenroom.prompts.window import MAX_CHARACTERS_PER_TOKEN, fit
-from greenroom.trainer.data.rows import ASSISTANT, SYSTEM, USER, Messages, Row
 from greenroom.trainer.specs import REWARD
 from greenroom.v1.generation_pb2 import Conversation, Turn
 from greenroom.v1.job_pb2 import TrainSpec

@@ -13,8 +13,8 @@ from safetensors.numpy import load_file, save_file
 
 from greenroom.core.names import fingerprint
 from greenroom.core.sequences import common_start
+from greenroom.prompts.conversation_shapes import Row
 from greenroom.trainer.data.encoding import Encoder, Tokens
-from greenroom.trainer.data.rows import Row
 from greenroom.v1.job_pb2 import Dataset, TrainSpec
 
 Array = NDArray[Any]

@@ -18,6 +18,7 @@ from greenroom.formats.config import classifiers
 from greenroom.formats.families import QUANTIZABLE
 from greenroom.formats.profiles import detect_profile
 from greenroom.formats.recipe import parse_recipe
+from greenroom.prompts.conversation_shapes import Row
 from greenroom.prompts.tokenizer import Tokenizer
 from greenroom.stores.artifacts import artifact_prefix, read_artifact
 from greenroom.stores.store import open_store
@@ -62,7 +63,7 @@ def training(
         faults += checkpoint.faults or base_faults(checkpoint, spec)
         tokenizer = Tokenizer(checkpoint.source)
     with gathering(faults, "data"):
-        read, notes = rows.without_title(_rows(request.data, inputs, scratch))
+        read, notes = _rows(request.data, inputs, scratch)
         chosen, warnings = rows.for_method(read, spec.method) if spec.method in LEARNING_RATES else ([], [])
     refuse(faults)
 
@@ -73,7 +74,7 @@ def training(
         name=Path(request.data.name).name or "data",
         rows=len(read),
         sha256=rows.digest(read),
-        warnings=notes + rows.unread_notes(read),
+        warnings=notes,
     )
     encoder = Encoder(tokenizer, spec, thinks=any(map(rows.has_reasoning, chosen)))
     made = examples.prepare(chosen, encoder, spec, dataset)
@@ -126,7 +127,7 @@ def merge(request: CreateMergeJobRequest, inputs: Inputs, machine: Machine) -> C
     return CheckedJob(order, summary, artifacts_of(models.values()))
 
 
-def _rows(data: DataFile, inputs: Inputs, scratch: Path) -> list[rows.Row]:
+def _rows(data: DataFile, inputs: Inputs, scratch: Path) -> tuple[list[Row], list[str]]:
     """From a copy that goes at once: a cache would keep users' logs after their job."""
     store = open_store(inputs.settings.store_uri, inputs.settings)
     match read_artifact(store, data.upload).files:

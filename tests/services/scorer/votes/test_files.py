@@ -23,7 +23,6 @@ SAVED = {
     "capitals.csv": CLEAN.replace("left,right,winner", " Model A , MODEL_B ,Winner,,").replace("left", "LEFT").encode(),
     "quoted.csv": "".join('"' + line.replace(",", '", "') + '"\n' for line in CLEAN.splitlines()).encode(),
     "joined.csv": CLEAN.replace("tie\n", "tie\nleft,right,winner\n").encode(),
-    "header sorted down.csv": "".join(CLEAN.splitlines(True)[n] for n in (1, 2, 0, 3)).encode(),
     "winner by name.csv": CLEAN.replace("é,left", "é,GPT 4").encode(),
     "list.json": json.dumps(ARENA, indent=1).encode("utf-8-sig"),
     "lines.jsonl": "\r\n\r\n".join(map(json.dumps, ARENA)).encode(),
@@ -38,7 +37,7 @@ def saved(folder, name, content):
 
 @pytest.mark.parametrize("name", SAVED)
 def test_a_file_as_it_is_really_saved_reads_like_a_clean_one(name, tmp_path):
-    votes, clean = (read_votes(saved(tmp_path, own, SAVED[own])) for own in (name, "clean.csv"))
+    votes, clean = (read_votes(saved(tmp_path, file, SAVED[file])) for file in (name, "clean.csv"))
     assert [vote.row[:3] for vote in votes] == VOTES
     assert [battle.name for battle in as_battles(votes)] == [battle.name for battle in as_battles(clean)]
 
@@ -67,11 +66,16 @@ def test_every_row_that_cannot_be_read_is_named_by_its_line(name, content, cause
 
 
 @pytest.mark.parametrize(
-    ("content", "cause"), [("", "no header"), ("a,b\n1,2", "left, right, winner"), ("left,right,winner", "no rows")]
+    ("content", "cause"), [("", "no header"), ("a,b\n1,2", "left.right.winner"), ("left,right,winner", "no rows")]
 )
 def test_a_file_without_votes_says_what_is_missing(content, cause, tmp_path):
     with pytest.raises(BadInput, match=cause):
         read_votes(saved(tmp_path, "votes.csv", content))
+
+
+def test_votes_that_were_sorted_above_the_header_refuse_the_file(tmp_path):
+    with pytest.raises(BadInput, match="lines 1-2: these rows are above the header"):
+        read_votes(saved(tmp_path, "votes.csv", "".join(CLEAN.splitlines(True)[n] for n in (1, 2, 0, 3))))
 
 
 def test_conversations_lengths_and_replies_are_taken_from_the_usual_columns(tmp_path):

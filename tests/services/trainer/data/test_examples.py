@@ -10,13 +10,14 @@ from hypothesis import strategies as st
 from greenroom.core.errors import BadInput
 from greenroom.core.settings import Settings
 from greenroom.gateway.submissions import builder
+from greenroom.prompts.conversation_cells import Message
+from greenroom.prompts.conversation_shapes import Row
 from greenroom.prompts.formatter import completed
 from greenroom.prompts.prompter import Prompter
 from greenroom.prompts.tokenizer import Tokenizer
 from greenroom.stores.source import open_source
 from greenroom.trainer.data.encoding import Encoder
 from greenroom.trainer.data.examples import Batches, Examples, micro_batches
-from greenroom.trainer.data.rows import Message, Row
 from greenroom.v1.gateway_pb2 import CreateSubmissionRequest
 from greenroom.v1.generation_pb2 import Conversation, Formatter
 from greenroom.v1.job_pb2 import TrainSpec

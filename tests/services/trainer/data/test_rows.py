@@ -11,11 +11,12 @@ from tests.support.training import FACTS, write_rows
 
 USER, BOT = {"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}
 WORSE = {"role": "assistant", "content": "Go"}
+TURNS = [{"sender": "user", "message": "Hi"}, {"sender": "Mira", "message": "Hello"}]
 HI, HELLO, GO = (("user", "Hi"),), (("assistant", "Hello"),), (("assistant", "Go"),)
 
 
 def read(tmp_path, *items):
-    return rows.read(write_rows(tmp_path / "rows.jsonl", items), "rows.jsonl")
+    return rows.read(write_rows(tmp_path / "rows.jsonl", items), "rows.jsonl")[0]
 
 
 @pytest.mark.parametrize(
@@ -38,6 +39,9 @@ def read(tmp_path, *items):
         ({"instruction": "A", "input": "B", "chosen": "Hello", "rejected": "Go"}, (("user", "A\n\nB"),), (HELLO, GO)),
         ({"messages": repr([USER, BOT])}, HI, (HELLO,)),
         ({"chosen": [USER, BOT], "rejected": [USER, WORSE]}, HI, (HELLO, GO)),
+        ({"memory": "Be kind", "chat_history": TURNS}, (("system", "Be kind"), *HI), (HELLO,)),
+        ({"chat_history": "unused", "question": "Hi", "answer": "Hello"}, HI, (HELLO,)),
+        ({"input": "Hi", "output": '[{"message": 1}]'}, HI, ((("assistant", '[{"message": 1}]'),),)),
         ({"chosen": "Q: Hi\nA: Sorry", "rejected": "Q: Hi\nA: So"}, "Q: Hi\nA:", (" Sorry", " So")),
     ],
 )
@@ -57,7 +61,7 @@ def test_a_spreadsheet_reads_like_json_lines(tmp_path, separator, encoding, titl
         csv.writer(file, delimiter=separator).writerows(
             [*title, [" Input", "OUTPUT"], *lines[:2], ["", ""], *lines[2:]]
         )
-    assert rows.digest(rows.read(tmp_path / "rows.csv", "")) == rows.digest(read(tmp_path, *facts))
+    assert rows.digest(rows.read(tmp_path / "rows.csv", "")[0]) == rows.digest(read(tmp_path, *facts))
 
 
 def test_lists_of_messages_come_from_parquet_json_and_cells_alike(tmp_path):
@@ -66,7 +70,7 @@ def test_lists_of_messages_come_from_parquet_json_and_cells_alike(tmp_path):
     (tmp_path / "rows.json").write_text(json.dumps(table, indent=2))
     with (tmp_path / "rows.csv").open("w", newline="") as file:
         csv.writer(file).writerows([["messages"], *([json.dumps(row["messages"])] for row in table)])
-    digests = {rows.digest(rows.read(tmp_path / f"rows.{kind}", "")) for kind in ("parquet", "json", "csv")}
+    digests = {rows.digest(rows.read(tmp_path / f"rows.{kind}", "")[0]) for kind in ("parquet", "json", "csv")}
     assert digests == {rows.digest(read(tmp_path, *table))}
     (tmp_path / "cut.parquet").write_bytes((tmp_path / "rows.parquet").read_bytes()[:-9])
     with pytest.raises(BadInput, match="not a whole Parquet file"):
@@ -102,13 +106,14 @@ def test_labelled_rows_become_pairs_or_good_examples_and_the_rest_are_counted(tm
         rows.for_method(read(tmp_path, *FACTS), "simpo")
 
 
-def test_rows_above_the_header_are_kept_or_named_and_a_cell_is_no_header(tmp_path):
+def test_no_row_above_the_header_is_dropped_silently_and_a_cell_is_no_header(tmp_path):
     def places(text):
         (tmp_path / "rows.csv").write_text(text)
-        found, warnings = rows.without_title(rows.read(tmp_path / "rows.csv", "rows.csv"))
-        return [row.place[:6] for row in found], warnings
+        found, warnings = rows.read(tmp_path / "rows.csv", "rows.csv")
+        return [row.place for row in found], warnings
 
-    assert places("apple?,red\nbanana?,yellow\ninput,output\nlime?,green") == (["line 1", "line 2", "line 4"], [])
+    with pytest.raises(BadInput, match="lines 1-2: these rows are above the header"):
+        places("apple?,red\nbanana?,yellow\ninput,output\nlime?,green")
     assert places("Fruit, 2026\ninput,output\nlime?,green") == (
         ["line 3"],
         ["line 1, above the header, was taken for a title"],
