@@ -18,9 +18,9 @@ from greenroom.gateway.api.uploads import UploadMethods
 from greenroom.gateway.auth.authorizer import Authorizer
 from greenroom.gateway.auth.token_repository import TokenRepository
 from greenroom.gateway.http import all_routes
-from greenroom.gateway.pipeline.preflight import faults_of, own_faults
 from greenroom.gateway.submissions import builder, states
 from greenroom.gateway.submissions.kinds.blend import blend_of
+from greenroom.gateway.submissions.preflight import faults_of, own_faults
 from greenroom.gateway.submissions.prompt_preview import PromptPreviews
 from greenroom.gateway.submissions.repository import SubmissionRepository
 from greenroom.prompts.spec import reward_source

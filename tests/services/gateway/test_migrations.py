@@ -11,7 +11,7 @@ from greenroom import deployer, gateway
 from greenroom.core.db.database import Database
 from greenroom.core.errors import Exhausted
 from greenroom.deployer.holds import Holds
-from greenroom.gateway.arena.contenders import Entry
+from greenroom.gateway.submissions.index import Entry
 from greenroom.gateway.submissions.repository import SubmissionRepository
 from greenroom.v1.deployer_pb2 import Template
 from greenroom.v1.pipeline_pb2 import Case

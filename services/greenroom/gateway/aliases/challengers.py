@@ -16,8 +16,8 @@ from greenroom.core.progress import Report
 from greenroom.gateway.aliases.promotions import Promotions
 from greenroom.gateway.arena.battles import Arena
 from greenroom.gateway.auth.job_quota import JobQuota
+from greenroom.gateway.lifecycle import Lifecycle
 from greenroom.gateway.submissions import builder, states
-from greenroom.gateway.submissions.lifecycle import Lifecycle
 from greenroom.gateway.submissions.repository import SubmissionRepository
 from greenroom.prompts.pairs import preference_pair
 from greenroom.rpc.policy import HUB_TOKEN_KEY, MAX_PAGE

@@ -8,7 +8,7 @@ from greenroom.core.names import PEOPLE
 from greenroom.core.settings import Settings
 from greenroom.gateway.aliases.repository import move
 from greenroom.gateway.arena.ratings import Ratings
-from greenroom.gateway.submissions.lifecycle import Lifecycle
+from greenroom.gateway.lifecycle import Lifecycle
 from greenroom.gateway.submissions.repository import SubmissionRepository
 from greenroom.gateway.submissions.states import require
 from greenroom.v1.alias_pb2 import Alias, Promotion

@@ -8,7 +8,7 @@ from greenroom.gateway.arena.ratings import Ratings
 from greenroom.gateway.arena.retirement import Retirement
 from greenroom.gateway.auth.identity import CALLER
 from greenroom.gateway.chat_router import ChatRouter
-from greenroom.gateway.submissions.lifecycle import Lifecycle
+from greenroom.gateway.lifecycle import Lifecycle
 from greenroom.gateway.submissions.repository import SubmissionRepository
 from greenroom.rpc.progress import streamed
 from greenroom.rpc.server import Host

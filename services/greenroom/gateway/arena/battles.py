@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from greenroom.core.aio.tasks import together
 from greenroom.core.errors import BadInput, GreenroomError, WrongState
 from greenroom.core.progress import Report
-from greenroom.gateway.arena.contenders import Contenders
 from greenroom.gateway.arena.judged_run import JudgedRun, battle_of
 from greenroom.gateway.arena.ratings import Ratings
 from greenroom.gateway.chat_router import ChatRouter
+from greenroom.gateway.submissions.index import Contenders
 from greenroom.gateway.submissions.states import require
 from greenroom.prompts import samples
 from greenroom.prompts.replies import chosen

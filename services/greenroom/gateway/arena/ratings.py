@@ -9,7 +9,7 @@ import grpc
 
 from greenroom.core.errors import GreenroomError
 from greenroom.core.io.proto_json import given
-from greenroom.gateway.arena.contenders import Contenders, Entry
+from greenroom.gateway.submissions.index import Contenders, Entry
 from greenroom.gateway.submissions.repository import SubmissionRepository
 from greenroom.rpc.server import Host
 from greenroom.v1.arena_pb2 import CompareRequest, Comparison, GetLeaderboardRequest, Leaderboard

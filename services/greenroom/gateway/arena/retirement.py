@@ -9,7 +9,7 @@ from greenroom.core.aio.loops import for_each
 from greenroom.core.errors import WrongState
 from greenroom.core.formatting import evidence_of
 from greenroom.gateway.arena.ratings import Ratings
-from greenroom.gateway.submissions.lifecycle import Lifecycle
+from greenroom.gateway.lifecycle import Lifecycle
 from greenroom.rpc.server import Host
 from greenroom.v1.arena_pb2 import RetirementPolicy
 from greenroom.v1.gateway_pb2 import RetireResponse

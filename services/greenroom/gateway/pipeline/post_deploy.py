@@ -4,10 +4,10 @@ import functools
 
 from greenroom.core.errors import Aborted, WrongState
 from greenroom.core.formatting import safety_of
-from greenroom.gateway.arena.contenders import fingerprint_of
 from greenroom.gateway.pipeline import latency_curve
 from greenroom.gateway.pipeline.stages import OnProgress, Outcome
 from greenroom.gateway.submissions.builder import predict_request
+from greenroom.gateway.submissions.index import fingerprint_of
 from greenroom.gateway.submissions.repository import SubmissionRepository
 from greenroom.gateway.submissions.states import is_current
 from greenroom.rpc.progress import final_update

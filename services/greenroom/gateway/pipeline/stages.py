@@ -8,9 +8,9 @@ from greenroom.core.errors import WrongState, refuse
 from greenroom.core.formatting import byte_size, summary_of
 from greenroom.core.io.proto_json import given
 from greenroom.formats.profiles import kl_limit, over_limit
-from greenroom.gateway.pipeline import reward_models
-from greenroom.gateway.pipeline.preflight import faults_of
+from greenroom.gateway.submissions import reward_models
 from greenroom.gateway.submissions.builder import deployment_holders
+from greenroom.gateway.submissions.preflight import faults_of
 from greenroom.prompts.spec import server_of
 from greenroom.rpc.progress import final_update
 from greenroom.rpc.server import Host

@@ -1,8 +1,8 @@
 """Blends: submissions that have each turn answered by one of several others, at random."""
 
 from greenroom.core.errors import BadInput, Fault
-from greenroom.gateway.arena.contenders import fingerprint_of
 from greenroom.gateway.submissions import builder, states
+from greenroom.gateway.submissions.index import fingerprint_of
 from greenroom.v1.gateway_pb2 import CreateBlendRequest
 from greenroom.v1.pipeline_pb2 import Case, Member
 from greenroom.v1.submission_pb2 import Spec, Submission

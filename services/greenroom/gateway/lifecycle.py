@@ -19,7 +19,6 @@ from greenroom.gateway.auth.identity import limited_to
 from greenroom.gateway.pipeline.post_deploy import PostDeployStages
 from greenroom.gateway.pipeline.stage_runner import StageRunner
 from greenroom.gateway.pipeline.stages import Stages
-from greenroom.gateway.pipeline.workflows import Workflows
 from greenroom.gateway.submissions.builder import deployment_holders, has_stage
 from greenroom.gateway.submissions.repository import SubmissionRepository
 from greenroom.gateway.submissions.states import (
@@ -31,6 +30,7 @@ from greenroom.gateway.submissions.states import (
     schedule,
     stage,
 )
+from greenroom.gateway.workflows import Workflows
 from greenroom.rpc.server import Host
 from greenroom.rpc.status import translated
 from greenroom.v1.deployer_pb2 import ReleaseDeploymentRequest

@@ -6,8 +6,8 @@ import pytest
 
 from greenroom.client.specs import parse_spec
 from greenroom.core.io import disk
-from greenroom.gateway.pipeline.preflight import preflight
 from greenroom.gateway.submissions import builder
+from greenroom.gateway.submissions.preflight import preflight
 from greenroom.stores.folder import FolderStore
 from greenroom.v1.gateway_pb2 import CreateSubmissionRequest
 from greenroom.workers.devices import Device

@@ -13,8 +13,7 @@ from greenroom.core.settings import Settings
 from greenroom.formats import footprint
 from greenroom.formats.checkpoint import Checkpoint, inspect
 from greenroom.formats.profiles import Profile, candidates, name_faults
-from greenroom.gateway.pipeline import reward_models
-from greenroom.gateway.submissions import builder
+from greenroom.gateway.submissions import builder, reward_models
 from greenroom.gateway.submissions.kinds import endpoint
 from greenroom.prompts.prompter import Prompter
 from greenroom.prompts.spec import server_of, spec_faults, window_faults

@@ -1,4 +1,4 @@
-from greenroom.gateway.arena.contenders import mark_frontier
+from greenroom.gateway.submissions.index import mark_frontier
 from greenroom.v1.arena_pb2 import Leaderboard
 
 
