@@ -6,21 +6,21 @@ from greenroom.cli import output
 from greenroom.core.errors import BadInput, NotFound
 from greenroom.core.names import PEOPLE
 from greenroom.scorer.ratings import reports
-from greenroom.scorer.votes.arrays import Collector
+from greenroom.scorer.votes.arrays import VotesBuilder
 from greenroom.scorer.votes.files import FileVote, by_source, read_votes
-from greenroom.scorer.votes.outcomes import facing
+from greenroom.scorer.votes.outcomes import with_on_left
 from greenroom.v1.arena_pb2 import Comparison, Leaderboard
 
 
 def leaderboard(file: Path, voters: str, anchor: str, control_length: bool) -> Leaderboard:
     sources = _sources(file, voters)
     judge = voters or next(iter(sources))
-    board = reports.leaderboard(Collector().add(vote.row for vote in sources[judge]), anchor, control_length)
+    board = reports.leaderboard(VotesBuilder().add(vote.row for vote in sources[judge]), anchor, control_length)
     board.judge = "" if [*sources] == [PEOPLE] else judge  # a file need not say who voted
     for source, votes in sources.items():
         listed = board.sources.add(judge=source, num_votes=len(votes))
         if source != judge and not (voters or anchor or control_length):
-            listed.rows.extend(reports.leaderboard(Collector().add(vote.row for vote in votes)).rows)
+            listed.rows.extend(reports.leaderboard(VotesBuilder().add(vote.row for vote in votes)).rows)
     return board
 
 
@@ -31,8 +31,8 @@ def comparison(file: Path, voters: str, first: str, second: str) -> Comparison:
         reports.require_known(name, models)
     for source in [voters] if voters else sources:
         votes = [vote for vote in sources[source] if {*vote.row[:2]} == {first, second}]
-        battles = (facing(vote.battle(), {first}) for vote in reversed(votes) if vote.texts)
-        results.append(reports.comparison(Collector().add(vote.row for vote in votes), first, second, battles))
+        battles = (with_on_left(vote.battle(), {first}) for vote in reversed(votes) if vote.texts)
+        results.append(reports.comparison(VotesBuilder().add(vote.row for vote in votes), first, second, battles))
         results[-1].judge = "" if [*sources] == [PEOPLE] else source
     main, *others = [result for result in results if result.num_battles] or results[:1]
     main.others.extend(others)

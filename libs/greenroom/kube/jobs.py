@@ -34,7 +34,7 @@ RETENTION_SECONDS = 3600
 
 
 def manifest(name: str, service: str, address: str, device: Device, devices: int, settings: Settings) -> Manifest:
-    variables = {pods.TETHER_VARIABLE: f"{address}/{name}"}
+    variables = {pods.CHANNEL_VARIABLE: f"{address}/{name}"}
     container = pods.container(settings, service, "greenroom.kube.runner", variables, devices, ["HF_TOKEN"])
     container["resources"] = pods.resources(settings, device.memory_bytes, devices)
     labels = pods.labels(settings, "worker")

@@ -13,7 +13,7 @@ HOME = "/var/lib/greenroom"
 MOUNTS = {"home": HOME, "tmp": "/tmp", "shm": "/dev/shm"}
 USER = 10001
 UNPRIVILEGED = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
-TETHER_VARIABLE, PREDICTOR_VARIABLE = "GREENROOM_TETHER", "GREENROOM_PREDICTOR"  # tell a pod what to run
+CHANNEL_VARIABLE, PREDICTOR_VARIABLE = "GREENROOM_TETHER", "GREENROOM_PREDICTOR"  # tell a pod what to run
 # The settings that a pod needs. Secrets are not among them: a pod gets those by reference to the Secret.
 PASSED_SETTINGS = {
     *("store", "s3_endpoint", "s3_region", "s3_part_bytes", "shard_bytes", "cache_bytes", "scorer_address"),

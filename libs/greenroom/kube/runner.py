@@ -14,7 +14,7 @@ from greenroom.core.aio.tasks import interrupted_by
 from greenroom.core.errors import Aborted, GreenroomError
 from greenroom.core.settings import Settings, load_settings
 from greenroom.core.telemetry.setup import log_to
-from greenroom.kube.pods import TETHER_VARIABLE
+from greenroom.kube.pods import CHANNEL_VARIABLE
 from greenroom.rpc.peers import Peers
 from greenroom.rpc.status import to_error
 from greenroom.v1 import tether_pb2 as pb
@@ -61,7 +61,7 @@ async def run(address: str, name: str, settings: Settings) -> None:
 
 def main() -> None:
     log_to(logging.StreamHandler())
-    address, _, name = os.environ[TETHER_VARIABLE].rpartition("/")
+    address, _, name = os.environ[CHANNEL_VARIABLE].rpartition("/")
     try:
         asyncio.run(run(address, name, load_settings()))
     except Exception as cause:

@@ -16,7 +16,7 @@ from greenroom.core.names import PEOPLE
 from greenroom.scorer.ratings import matchmaking, reports, retirement
 from greenroom.scorer.ratings.fit import Fit, fit
 from greenroom.scorer.tables import votes
-from greenroom.scorer.votes.arrays import Collector, Row, Votes
+from greenroom.scorer.votes.arrays import Row, Votes, VotesBuilder
 from greenroom.scorer.votes.outcomes import EXACT_VOTES
 from greenroom.scorer.votes.repository import VoteRepository
 from greenroom.scorer.votes.sources import VoteSources
@@ -32,7 +32,7 @@ MAX_CANDIDATES = 100  # matchmaking samples this many models, and weighs all the
 class RatingsCache:
     def __init__(self, database: Database, repository: VoteRepository, sources: VoteSources) -> None:
         self._database, self._repository, self._sources, self._lock = database, repository, sources, asyncio.Lock()
-        self._collectors: dict[str, Collector] = collections.defaultdict(Collector)
+        self._builders: dict[str, VotesBuilder] = collections.defaultdict(VotesBuilder)
         self._read_up_to: dict[str, int] = collections.Counter()
         self._fits: dict[str, Fit] = {}
         self._fitting: dict[str, asyncio.Task[None]] = {}
@@ -142,9 +142,9 @@ class RatingsCache:
             columns = sa.select(*votes.c[("number", *Row._fields)]).order_by(votes.c.number).limit(100_000)
             query = columns.where(votes.c.judge == judge, votes.c.number > sa.bindparam("after"))
             while rows := connection.execute(query, {"after": self._read_up_to[judge]}).all():
-                self._collectors[judge].add(row[1:] for row in rows)
+                self._builders[judge].add(row[1:] for row in rows)
                 self._read_up_to[judge] = rows[-1].number
-            return self._collectors[judge].votes
+            return self._builders[judge].votes
 
         async def read_locked() -> Votes:
             async with self._lock:

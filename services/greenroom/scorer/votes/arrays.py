@@ -68,7 +68,7 @@ class Votes:
         return replace(subset, score=np.where(subset.left == a, subset.score, 1 - subset.score))
 
 
-class Collector:
+class VotesBuilder:
     """Builds `Votes` from rows that arrive in batches."""
 
     def __init__(self) -> None:

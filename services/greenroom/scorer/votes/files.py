@@ -10,7 +10,7 @@ from greenroom.core.io.tabular import Cells, cell, read_rows
 from greenroom.core.names import PEOPLE, BattleName, SubmissionName, fingerprint
 from greenroom.scorer.votes.arrays import Row
 from greenroom.scorer.votes.outcomes import WINNERS
-from greenroom.scorer.votes.voters import credited
+from greenroom.scorer.votes.voters import judge_of
 from greenroom.v1.arena_pb2 import Battle, Side
 from greenroom.v1.generation_pb2 import Conversation, Turn
 
@@ -143,7 +143,7 @@ def _vote(cells: Cells, place: str) -> FileVote:
     if isinstance(named := cells.get("judge"), list):  # MT-Bench writes [model, prompt name]
         cells["judge"] = next(iter(named), None)
     voter, texts = cell(cells, "voter", "worker", "judge"), (a, b) if a or b else None
-    if len((judge := credited(cells, (left, right))) or "") > MAX_NAME:
+    if len((judge := judge_of(cells, (left, right))) or "") > MAX_NAME:
         raise ValueError(f"a judge's name has at most {MAX_NAME} characters")
     row, prompt = Row(left, right, score, conversation, *lengths), prompt if isinstance(prompt, str) else ""
     others = [(key, str(cells[key]).strip()) for key in sorted(cells.keys() - KNOWN_COLUMNS) if cells[key] is not None]

@@ -10,7 +10,7 @@ SCORES = {Battle.WINNER_LEFT: 1.0, Battle.WINNER_RIGHT: 0.0, Battle.WINNER_TIE: 
 WINNERS = {score: winner for winner, score in SCORES.items()}
 
 
-def facing(battle: Battle, first: Collection[str]) -> Battle:
+def with_on_left(battle: Battle, first: Collection[str]) -> Battle:
     """The battle with one of the models `first` on the left."""
     if battle.left.submission_id in first:
         return battle

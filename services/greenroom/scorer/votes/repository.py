@@ -15,7 +15,7 @@ from greenroom.core.io.proto_json import given
 from greenroom.core.names import BattleName, fingerprint
 from greenroom.prompts.script import Script
 from greenroom.scorer.tables import battles, votes
-from greenroom.scorer.votes.outcomes import SCORES, WINNERS, facing
+from greenroom.scorer.votes.outcomes import SCORES, WINNERS, with_on_left
 from greenroom.v1.arena_pb2 import Battle, CastVoteRequest, Side
 
 OPEN_SECONDS = 7 * 24 * 3600
@@ -100,7 +100,9 @@ class VoteRepository:
         pairings = [votes.c.left.in_(a) & votes.c.right.in_(b) for a, b in ((first, second), (second, first))]
         query = WITH_REPLIES.where(votes.c.judge == judge, sa.or_(*pairings))
         query = query.order_by(votes.c.number.desc()).limit(count)
-        return [facing(b, first) for b in await self._database.read(lambda c: [*map(_to_battle, c.execute(query))])]
+        return [
+            with_on_left(b, first) for b in await self._database.read(lambda c: [*map(_to_battle, c.execute(query))])
+        ]
 
     async def delete_expired_battles(self) -> None:
         await self._database.write(lambda c: c.execute(battles.delete().where(battles.c.expire_time < time.time())))

@@ -30,7 +30,7 @@ LIKELY_A_MODEL = re.compile(
 )
 
 
-def credited(cells: Cells, models: tuple[str, str]) -> str | None:
+def judge_of(cells: Cells, models: tuple[str, str]) -> str | None:
     """The model that cast a row's vote: an empty string for a person, and None if it could be either.
 
     A voter is a person unless it is plainly a model's name, since people are called Claude and Gemma too.

@@ -9,13 +9,13 @@ import pytest
 from greenroom.core.errors import BadInput, NotFound
 from greenroom.scorer.ratings import matchmaking, reports
 from greenroom.scorer.ratings.bradley_terry import SCALE, rate
-from greenroom.scorer.votes.arrays import Collector, Row, Votes
+from greenroom.scorer.votes.arrays import Row, Votes, VotesBuilder
 from greenroom.scorer.votes.files import read_votes
 from tests.support.shared import data
 
 
 def board(rows, **options):
-    return reports.leaderboard(Collector().add(rows), **options)
+    return reports.leaderboard(VotesBuilder().add(rows), **options)
 
 
 def rows_of(rows, **options):
@@ -148,7 +148,7 @@ def test_length_control_takes_away_a_lead_that_is_only_length():
 def test_twins_share_one_rating_so_resubmitting_cannot_win_by_luck():
     draw = random.Random(0)
     rows = [Row(f"v{draw.randrange(20)}", "old", float(draw.random() < 0.5), "") for _ in range(4000)]
-    votes = Collector().add([*rows, Row("v1", "v2", 1, "")])
+    votes = VotesBuilder().add([*rows, Row("v1", "v2", 1, "")])
     apart, pooled = (
         reports.leaderboard(v, "old") for v in (votes, votes.merge_twins({f"v{n}": "v0" for n in range(1, 20)}))
     )

@@ -11,7 +11,7 @@ from greenroom.core.db.database import Database
 from greenroom.core.errors import AlreadyExists, Exhausted, NotFound
 from greenroom.scorer.ratings import cache
 from greenroom.scorer.ratings.fit import fit
-from greenroom.scorer.votes.arrays import Collector, Row
+from greenroom.scorer.votes.arrays import Row, VotesBuilder
 from greenroom.scorer.votes.repository import VoteRepository
 from greenroom.scorer.votes.sources import VoteSources
 from greenroom.v1.arena_pb2 import Battle, CastVoteRequest, GetLeaderboardRequest
@@ -47,7 +47,7 @@ def test_a_small_arena_is_exact_and_a_large_one_lags_by_under_one_percent(either
 
 def test_only_the_models_that_were_voted_on_last_are_rated_and_all_keep_their_counts():
     rows = [("old", "a", 1), ("old", "b", 0.5), *[("a", "b", 1)] * 3, ("b", "a", 1)]
-    found = fit(Collector().add(Row(*row, conversation="") for row in rows), {}, max_models=2)
+    found = fit(VotesBuilder().add(Row(*row, conversation="") for row in rows), {}, max_models=2)
 
     a, b = found.board.rows
     assert a.rating - b.rating == pytest.approx(190.85, abs=0.01)  # 400 log10(3)

@@ -4,7 +4,7 @@ import pytest
 from greenroom.scorer.ratings import reports
 from greenroom.scorer.ratings.retirement import underperformers
 from greenroom.scorer.ratings.sequential_test import BET_SIZES, BET_WEIGHTS, Evidence
-from greenroom.scorer.votes.arrays import Collector, Row, Votes
+from greenroom.scorer.votes.arrays import Row, Votes, VotesBuilder
 from greenroom.v1.arena_pb2 import Battle
 
 
@@ -80,7 +80,9 @@ def test_a_comparison_reports_the_traits_of_lost_and_won_replies():
 
 def test_the_policy_spares_the_best_the_untried_and_whatever_lost_only_to_a_model_that_is_gone():
     results = {("best", "second"): 300, ("second", "third"): 300, ("best", "young"): 60, ("lucky", "best"): 2}
-    votes = Collector().add(Row(a, b, float(n % 10 < 9), "") for (a, b), count in results.items() for n in range(count))
+    votes = VotesBuilder().add(
+        Row(a, b, float(n % 10 < 9), "") for (a, b), count in results.items() for n in range(count)
+    )
 
     def retired(deployed=frozenset(votes.names), keep=1, min_battles=100):
         found = underperformers(votes, reports.leaderboard(votes), deployed, keep, min_battles)

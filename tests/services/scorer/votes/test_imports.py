@@ -13,7 +13,7 @@ from greenroom.core.errors import Aborted
 from greenroom.scorer.votes import imports
 from greenroom.scorer.votes.files import as_battles, read_votes
 from greenroom.scorer.votes.repository import VoteRepository
-from greenroom.scorer.votes.voters import credited
+from greenroom.scorer.votes.voters import judge_of
 from greenroom.v1.arena_pb2 import ImportVotesRequest
 
 
@@ -98,30 +98,30 @@ def test_an_import_in_parts_is_atomic_and_abandoned_parts_are_deleted(database, 
     ],
 )
 def test_a_judge_with_a_model_like_name_is_a_model(judge):
-    assert credited({"judge": judge}, ("koala", "b")) == judge
+    assert judge_of({"judge": judge}, ("koala", "b")) == judge
 
 
 @pytest.mark.parametrize(
     "name", ["arena_user_973", "expert_24", "author_0", "human", "1042", "N/A", "user_7b", "ada@llm.example.com"]
 )
 def test_a_judge_with_a_person_like_name_is_a_person(name):
-    assert credited({"judge": name}, ("a", "b")) == ""
+    assert judge_of({"judge": name}, ("a", "b")) == ""
 
 
 def test_a_hashed_id_is_a_persons():
     rng = random.Random(0)
     ids = [uuid.UUID(int=rng.getrandbits(128)) for _ in range(500)]
-    assert {credited({"judge": name}, ("a", "b")) for each in ids for name in (each.hex, each.hex[:12], str(each))} == {
+    assert {judge_of({"judge": name}, ("a", "b")) for each in ids for name in (each.hex, each.hex[:12], str(each))} == {
         ""
     }
 
 
 @pytest.mark.parametrize("name", ["Claude Dupont", "ada", "big-brother"])
 def test_any_other_judge_is_unclear(name):
-    assert credited({"judge": name}, ("a", "b")) is None
+    assert judge_of({"judge": name}, ("a", "b")) is None
 
 
 @pytest.mark.parametrize("column", ["voter", "annotator", "evaluator"])
 def test_a_voter_is_a_person_unless_plainly_a_model(column):
     people, models = ["claude", "gemma.r", "gemma1990", "web-9b"], ["gpt-4o", "alpaca_eval_gpt4", "llm-judge"]
-    assert [name for name in people + models if credited({column: name}, ("a", "b"))] == models
+    assert [name for name in people + models if judge_of({column: name}, ("a", "b"))] == models
