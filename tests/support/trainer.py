@@ -1,4 +1,4 @@
-"""The trainer service in the test's own process, with a clock that the test moves and workers that the test plays."""
+"""The trainer service in the test's own process, with a fake clock, fake storage and fake workers."""
 
 import asyncio
 import collections
@@ -39,7 +39,7 @@ class Clock:
 
 
 class FakeStorage:
-    """Commits drafts to a real folder store, and remembers in memory who holds what."""
+    """Commits drafts to a real folder store, and keeps the holds in memory."""
 
     def __init__(self, settings):
         self.store = open_store(settings.store_uri, settings)
@@ -80,15 +80,18 @@ class LocalTrainer:
         limits = {"job_lease_seconds": LEASE_SECONDS, "max_attempts": MAX_ATTEMPTS, "backoff_seconds": 1}
         self.settings, self.model = settings.model_copy(update=limits), str(model)
         self.clock, self.storage = Clock(), FakeStorage(settings)
-        self.outage_time = -math.inf  # when the database was last out of reach
+        self.outage_time = -math.inf  # when the database was last unreachable
         (settings.home / "run").mkdir(parents=True, exist_ok=True)
         self._runner, self._telemetry = asyncio.Runner(), Telemetry("trainer", settings)
-        self.database = Database(settings, Path(service.__file__).parent)
-        self.database.has_been_steady = lambda seconds: self.clock() > self.outage_time + seconds
+        self.database = None
         self.restart()
 
     def restart(self):
         """Forgets everything that is not in the database, as a crash would."""
+        if self.database:
+            self.database.close()
+        self.database = Database(self.settings, Path(service.__file__).parent)
+        self.database.has_been_steady = lambda seconds: self.clock() > self.outage_time + seconds
         peers = types.SimpleNamespace(storage=self.storage, scorer=FakeScorer())
         host = types.SimpleNamespace(
             settings=self.settings, peers=peers, telemetry=self._telemetry, locks=lambda _: KeyedLocks()
@@ -107,14 +110,14 @@ class LocalTrainer:
         context = types.SimpleNamespace(invocation_metadata=lambda: [("hub-token", hub_token)])
         return self.run(getattr(self.servicer, method)(request, context))
 
-    def settle(self):
-        self.run(self.servicer.leases.settle())
+    def expire_leases(self):
+        self.run(self.servicer.leases.expire())
 
     def worker(self, name="one", devices=("cpu",), memory_bytes=PLENTY, threads=1):
         return FakeWorker(self, name, devices, memory_bytes, threads)
 
     def draft(self):
-        """A draft with contents of its own."""
+        """A draft whose contents are unique."""
         folder = self._new_folder()
         (folder / "file.json").write_text(f'"{folder.name}"')
         return artifacts.draft_of(folder, self.settings)
@@ -225,7 +228,7 @@ class FakeWorker:
         return claim if claim.HasField("order") else None
 
     def report(self, claim, *news, sent_before=None):
-        """With `sent_before`, repeats what was sent from that place on."""
+        """With `sent_before`, resends updates from that position."""
         job_id, token = claim.order.job.job_id, claim.order.token
         start = self._sent[job_id, token] if sent_before is None else sent_before
         self._trainer.call("ReportJob", ReportJobRequest(job_id=job_id, token=token, sent_before=start, news=news))

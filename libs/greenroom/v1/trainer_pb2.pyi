@@ -73,6 +73,7 @@ class Order(_message.Message):
     CHAIN_FIELD_NUMBER: _builtins.int
     PANEL_FIELD_NUMBER: _builtins.int
     FIRST_STEP_FIELD_NUMBER: _builtins.int
+    KIND_FIELD_NUMBER: _builtins.int
     examples: _builtins.str
     """The artifacts with the tokenized examples, and with their log-probabilities under the base model."""
     reference: _builtins.str
@@ -88,6 +89,8 @@ class Order(_message.Message):
     """Whether files that it no longer needs have yet to be released."""
     recorded: _builtins.int
     """How many items of news were recorded under the latest claim."""
+    kind: _builtins.str
+    """"train", "merge", "chain" or "panel_base"."""
     @_builtins.property
     def job(self) -> _job_pb2.Job: ...
     @_builtins.property
@@ -128,10 +131,11 @@ class Order(_message.Message):
         chain: Global___ChainState | None = ...,
         panel: Global___PanelState | None = ...,
         first_step: _submission_pb2.Step | None = ...,
+        kind: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["chain", b"chain", "first_step", b"first_step", "job", b"job", "panel", b"panel", "renew_time", b"renew_time", "start_time", b"start_time"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["chain", b"chain", "examples", b"examples", "faults", b"faults", "first_step", b"first_step", "has_ended", b"has_ended", "inputs", b"inputs", "job", b"job", "panel", b"panel", "recorded", b"recorded", "reference", b"reference", "releasing", b"releasing", "renew_time", b"renew_time", "saves", b"saves", "start_time", b"start_time", "token", b"token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["chain", b"chain", "examples", b"examples", "faults", b"faults", "first_step", b"first_step", "has_ended", b"has_ended", "inputs", b"inputs", "job", b"job", "kind", b"kind", "panel", b"panel", "recorded", b"recorded", "reference", b"reference", "releasing", b"releasing", "renew_time", b"renew_time", "saves", b"saves", "start_time", b"start_time", "token", b"token"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,1 +1,1 @@
-"""The job queue, its workers, training and merges."""
+"""The trainer service: a queue of training, merge and panel jobs, and the workers that run them."""

@@ -1,11 +1,10 @@
 """The models that a request names: opened, pinned, and identified by their content."""
 
-import contextlib
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from greenroom.core.errors import BadInput, Fault, NotFound
-from greenroom.core.names import SHORT_ID, fingerprint, is_job
+from greenroom.core.names import SHORT_ID, JobName, fingerprint
 from greenroom.core.settings import Settings
 from greenroom.formats.checkpoint import Checkpoint, inspect, read_checkpoint
 from greenroom.formats.config import causal_models, classifiers
@@ -26,21 +25,17 @@ class Inputs(NamedTuple):
     settings: Settings
     hub_token: str
     uploads: Mapping[str, str]
-    job_of: Callable[[str], Job]
+    get_job: Callable[[JobName], Job]
 
     def job_id(self, developer: str, *content: object) -> str:
-        """Where there are tokens, each developer's jobs are their own, however alike. One from before stays theirs."""
-        plain = fingerprint(*content)
-        with contextlib.suppress(NotFound):
-            if not self.settings.inside_token or self.job_of(plain).developer_uid == developer:
-                return plain
-        return fingerprint(*content, developer)
+        """A hash of the job's content. On a mesh with tokens, equal jobs of different developers get different ids."""
+        return fingerprint(*content, developer) if self.settings.inside_token else fingerprint(*content)
 
     def open(self, name: str, as_classifier: bool = False) -> Model:
         """Raises BadInput if it cannot be found. Its other faults are in its checkpoint."""
-        if name not in self.uploads and is_job(name):
+        if name not in self.uploads and JobName.matches(name):
             try:
-                job = self.job_of(name)
+                job = self.get_job(JobName(name))
             except NotFound as error:
                 raise BadInput.of(Fault("model", str(error))) from None
             where, revision, title, lineage = output_of(job), "", job.model_name, [*job.lineage, job.job_id]

@@ -1,23 +1,15 @@
-"""The process that runs one claim of a job."""
+"""The process that runs one attempt of a job. The worker agent launches it."""
+
+import pkgutil
 
 from greenroom.trainer.job_context import JobContext
+from greenroom.trainer.jobs.kinds.registry import kind_of
 from greenroom.workers import child
 
 
 def work(process: child.Child) -> None:
     context = JobContext(process)
-    if context.order.HasField("chain"):
-        from greenroom.trainer.rounds.run import run_chain
-
-        run_chain(context)
-    elif context.order.job.HasField("spec"):
-        from greenroom.trainer.training.run import train
-
-        train(context)
-    else:
-        from greenroom.trainer.merging.run import merge
-
-        merge(context)
+    pkgutil.resolve_name(kind_of(context.order).entry_point)(context)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from tests.support.trainer import LocalTrainer
 
 @pytest.fixture
 def trainer(settings, tiny, monkeypatch):
-    monkeypatch.setattr(leases, "WAIT_SECONDS", 0)  # a claim looks at the queue once
+    monkeypatch.setattr(leases, "LONG_POLL_SECONDS", 0)  # a claim looks at the queue once
     with contextlib.closing(LocalTrainer(settings, tiny)) as local:
         yield local
 

@@ -1,4 +1,4 @@
-"""The way from a worker to the trainer."""
+"""Sends a running job's updates from the worker agent to the trainer."""
 
 import asyncio
 import contextlib
@@ -6,67 +6,70 @@ import logging
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple, NoReturn
 
-from greenroom.core.errors import Aborted
+from greenroom.core.aio.retries import RetryPolicy
+from greenroom.core.errors import Aborted, Unavailable
 from greenroom.core.names import SHORT_ID
-from greenroom.rpc.status import translated
+from greenroom.rpc.status import to_error
 from greenroom.v1.resources_pb2 import Progress
 from greenroom.v1.trainer_pb2 import Claim, ClaimJobRequest, News, ReportJobRequest
 
 log = logging.getLogger(__name__)
-SEND_SECONDS = 0.2
-MAX_NEWS = 2000  # in one report
+BATCH_SECONDS = 0.2  # the shortest time between two reports
+MAX_UPDATES = 2000  # in one report
+RESEND = RetryPolicy(first_delay=1, max_delay=1)
 
 
 class TrainerClient(NamedTuple):
-    """TrainerService's two methods for workers."""
+    """TrainerService's two methods for workers, called over gRPC or in the same process."""
 
     claim: Callable[[ClaimJobRequest], Awaitable[Claim]]
     report: Callable[[ReportJobRequest], Awaitable[object]]
 
 
 class Reporter:
-    """A claim's news, sent in order. Sending also renews the claim."""
+    """Buffers one attempt's updates and sends them in order. Each report also renews the job's lease."""
 
     def __init__(self, claim: Claim, client: TrainerClient) -> None:
-        self._claim, self._client = claim, client
+        self._order, self._client, self._heartbeat_seconds = claim.order, client, min(1, claim.lease_seconds / 4)
         self._unsent: list[News] = []
-        self._sent, self._progress = 0, Progress()
+        self._sent, self._progress, self._has_updates = 0, Progress(), asyncio.Event()
 
-    def add(self, news: News) -> None:
-        self._unsent.append(news)
+    def add(self, update: News) -> None:
+        self._unsent.append(update)
+        self._has_updates.set()
 
-    def report(self, activity: str, done: int, total: int) -> None:
+    def progress(self, activity: str, done: int, total: int) -> None:
         if (progress := Progress(activity=activity, done=done, total=total)) != self._progress:
             self._progress = progress
             self.add(News(progress=progress))
 
     async def keep_sending(self) -> NoReturn:
-        """Raises Aborted once the claim is lost."""
+        """Raises Aborted once the lease is lost."""
         while True:
-            await self._send()
-            for _ in range(max(1, int(min(1, self._claim.lease_seconds / 4) / SEND_SECONDS))):
-                await asyncio.sleep(SEND_SECONDS)
-                if self._unsent:
-                    break
+            await RESEND.call_async(self._send)
+            await asyncio.sleep(BATCH_SECONDS)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(self._heartbeat_seconds - BATCH_SECONDS):
+                    await self._has_updates.wait()
 
-    async def close(self, seconds: float | None) -> None:
+    async def flush(self, timeout: float | None) -> None:
         with contextlib.suppress(Aborted, TimeoutError):
-            async with asyncio.timeout(seconds):
+            async with asyncio.timeout(timeout):
                 while self._unsent:
-                    await self._send()
+                    await RESEND.call_async(self._send)
 
     async def _send(self) -> None:
-        order, news = self._claim.order, self._unsent[:MAX_NEWS]
+        job_id, updates = self._order.job.job_id, self._unsent[:MAX_UPDATES]
+        request = ReportJobRequest(job_id=job_id, token=self._order.token, sent_before=self._sent, news=updates)
         try:
-            with translated():
-                await self._client.report(
-                    ReportJobRequest(job_id=order.job.job_id, token=order.token, sent_before=self._sent, news=news)
-                )
-        except Aborted:
-            raise
-        except Exception as error:  # the work goes on meanwhile, and the trainer says later whether it still counts
-            log.warning("cannot report on job %s: %s", order.job.job_id[:SHORT_ID], error)
-            await asyncio.sleep(1)
-        else:
-            del self._unsent[: len(news)]
-            self._sent += len(news)
+            await self._client.report(request)
+        except Exception as cause:
+            if isinstance(error := to_error(cause), Aborted):
+                raise error from None
+            # The job keeps running. Once a report gets through, the trainer says whether the lease still holds.
+            log.warning("cannot report on job %s: %s", job_id[:SHORT_ID], error)
+            raise Unavailable(str(error)) from None
+        del self._unsent[: len(updates)]
+        self._sent += len(updates)
+        if not self._unsent:
+            self._has_updates.clear()

@@ -1,48 +1,42 @@
-"""The artifacts that a job holds, under one holder for each lifetime."""
+"""Keeps a job's artifacts from garbage collection. Each lifetime has a holder in storage, released as a whole."""
 
+from greenroom.core.names import JobName
 from greenroom.rpc.peers import Peers
 from greenroom.rpc.status import translated
 from greenroom.v1.job_pb2 import Job
 from greenroom.v1.resources_pb2 import Artifact, Draft
 from greenroom.v1.storage_pb2 import CreateArtifactRequest, HoldArtifactRequest, ReleaseArtifactsRequest
 
-LASTING, WORKING = "lasting", "working"  # its inputs, phases and result; its examples and their reference values
-KEPT_CHECKPOINTS = 2  # the older is for when the newer is damaged
+UNTIL_TEARDOWN = "lasting"  # inputs, a chain's phases, and the result
+UNTIL_DONE = "working"  # examples, and their reference log-probabilities
+KEPT_CHECKPOINTS = 2  # the older one is used if the newer is damaged
 SLOTS = KEPT_CHECKPOINTS + 1
+
+
+def checkpoint_slot(number: int) -> str:
+    """A checkpoint's lifetime. Slots rotate, so a checkpoint that a crash left unrecorded is released all the same."""
+    return f"checkpoint-{number % SLOTS}"
 
 
 class JobArtifacts:
     def __init__(self, peers: Peers, job_id: str) -> None:
-        self._peers, self._job_id = peers, job_id
+        self._peers, self._name = peers, JobName(job_id)
 
     async def hold(self, digest: str) -> None:
+        request = HoldArtifactRequest(digest=digest, holder=f"{self._name}/{UNTIL_TEARDOWN}")
         with translated():
-            await self._peers.storage.HoldArtifact(HoldArtifactRequest(digest=digest, holder=self._holder(LASTING)))
+            await self._peers.storage.HoldArtifact(request)
 
     async def commit(self, draft: Draft, lifetime: str) -> Artifact:
+        request = CreateArtifactRequest(draft=draft, holder=f"{self._name}/{lifetime}")
         with translated():
-            request = CreateArtifactRequest(draft=draft, holder=self._holder(lifetime))
             return (await self._peers.storage.CreateArtifact(request)).artifact
 
-    async def commit_checkpoint(self, draft: Draft, number: int) -> Artifact:
-        """Checkpoints take turns at a few holders, so that one whose record a crash has lost goes with the next."""
-        return await self.commit(draft, _slot(number))
-
-    async def release_checkpoint_before(self, number: int) -> None:
-        """The one that checkpoint `number` has made unnecessary."""
-        await self._release(_slot(number + 1))
-
     async def release_unneeded(self, status: Job.Status.ValueType) -> None:
-        await self._release(WORKING, *map(_slot, range(SLOTS)), *([LASTING] if status == Job.STATUS_TORNDOWN else []))
+        lasting = [UNTIL_TEARDOWN] if status == Job.STATUS_TORNDOWN else []
+        await self.release(UNTIL_DONE, *map(checkpoint_slot, range(SLOTS)), *lasting)
 
-    async def _release(self, *lifetimes: str) -> None:
+    async def release(self, *lifetimes: str) -> None:
         with translated():
             for lifetime in lifetimes:
-                await self._peers.storage.ReleaseArtifacts(ReleaseArtifactsRequest(holder=self._holder(lifetime)))
-
-    def _holder(self, lifetime: str) -> str:
-        return f"jobs/{self._job_id}/{lifetime}"
-
-
-def _slot(number: int) -> str:
-    return f"checkpoint-{number % SLOTS}"
+                await self._peers.storage.ReleaseArtifacts(ReleaseArtifactsRequest(holder=f"{self._name}/{lifetime}"))

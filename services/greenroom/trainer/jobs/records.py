@@ -1,28 +1,32 @@
-"""A job's record and the lines of its log. Nothing here does input or output."""
+"""Creating a job's record and changing its status, without any input or output."""
 
 import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
 
 from greenroom.core.errors import WrongState
 from greenroom.core.io.proto_json import word
-from greenroom.core.names import SHORT_ID, job_name
+from greenroom.core.names import SHORT_ID, JobName
 from greenroom.v1.job_pb2 import Job
-from greenroom.v1.submission_pb2 import Event, Step
+from greenroom.v1.submission_pb2 import Event
+from greenroom.v1.trainer_pb2 import Order
 
-FIGURES = (
-    ("step", "d"),
-    ("epoch", ".2f"),
-    ("loss", ".4f"),
-    ("learning_rate", ".2e"),
-    ("accuracy", ".3f"),
-    ("gradient_norm", ".3g"),
-    ("margin", "+.3f"),
-    ("validation_loss", ".4f"),
-    ("validation_accuracy", ".3f"),
-)
+Change = Callable[[Order], list[Event]]
+"""Edits a stored job, and returns the events to log."""
+
+
+class CheckedJob(NamedTuple):
+    """A job that has passed preflight, and is ready to be queued."""
+
+    order: Order
+    summary: str  # for the first line of its log
+    artifacts: list[str]  # the digests of the artifacts that it reads
+    examples: Path | None = None  # the folder with its prepared data
 
 
 def new_job(job_id: str, method: str, base_name: str, lineage: list[str], developer: str) -> Job:
-    job = Job(name=job_name(job_id), job_id=job_id, method=method, lineage=lineage, developer_uid=developer)
+    job = Job(name=JobName(job_id), job_id=job_id, method=method, lineage=lineage, developer_uid=developer)
     job.model_name, job.trace_id = f"{base_name[:24]}-{method}-{job_id[:6]}", os.urandom(16).hex()
     job.create_time.GetCurrentTime()
     return job
@@ -32,11 +36,7 @@ def is_active(job: Job) -> bool:
     return job.status in (Job.STATUS_QUEUED, Job.STATUS_RUNNING)
 
 
-def stage_of(job: Job) -> str:
-    return "train" if job.HasField("spec") else "merge"
-
-
-def require(job: Job, verb: str, *allowed: Job.Status.ValueType) -> None:
+def require_status(job: Job, verb: str, *allowed: Job.Status.ValueType) -> None:
     if job.status not in allowed:
         choices = " or ".join(word(Job(status=status), "status") for status in allowed)
         raise WrongState(f"job {job.job_id[:SHORT_ID]} is {word(job, 'status')}; to be {verb} it must be {choices}")
@@ -46,10 +46,3 @@ def change_status(job: Job, status: Job.Status.ValueType, reason: str, level: st
     job.status = status
     job.ClearField("progress")
     return [Event(level=level, message=f"{word(job, 'status')}: {reason}")]
-
-
-def step_line(step: Step) -> Event:
-    fields = Step.DESCRIPTOR.fields_by_name
-    known = [(name, form) for name, form in FIGURES if not fields[name].has_presence or step.HasField(name)]  # type: ignore[arg-type]
-    text = "  ".join(f"{name.replace('_', ' ')} {getattr(step, name):{form}}" for name, form in known)
-    return Event(message=text, metrics=step)

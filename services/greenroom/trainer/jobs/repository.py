@@ -1,144 +1,106 @@
-"""Storing orders and their logs, and following them as they change."""
+"""Stores jobs and their logs.
 
-import asyncio
-import contextlib
-from collections.abc import AsyncIterator, Callable, Iterator
+Most reports from a worker only renew its lease or show progress. Those write the small column `heartbeat` instead of
+the job's JSON, and every read merges the two.
+"""
+
+import copy
 
 import sqlalchemy as sa
-from google.protobuf import json_format
+from google.protobuf.field_mask_pb2 import FieldMask
 
 from greenroom.core.db.database import Database
+from greenroom.core.db.records import RecordRepository, Transaction
 from greenroom.core.errors import BadInput, NotFound
-from greenroom.core.names import is_job, location, resource_id
+from greenroom.core.names import JobName, location
 from greenroom.stores.artifacts import relocate
 from greenroom.stores.store import Store
-from greenroom.trainer.jobs.records import is_active
+from greenroom.trainer.jobs.kinds.registry import kind_of
+from greenroom.trainer.jobs.records import Change, is_active
 from greenroom.trainer.tables import events, jobs
-from greenroom.v1.submission_pb2 import Event
+from greenroom.v1.job_pb2 import Job
 from greenroom.v1.trainer_pb2 import Order
 
-POLL_SECONDS = 1.0  # for changes that another process makes
+HEARTBEAT = FieldMask(paths=["renew_time", "recorded", "job.progress", "job.seconds", "job.update_time"])
+QUEUE = "queue"  # `changes(QUEUE)` wakes only when some job's status changes
+Condition = sa.ColumnElement[bool]
 
-Change = Callable[[Order], list[Event]]
-"""Edits an order, and returns the lines to log."""
 
-
-class JobRepository:
+class JobRepository(RecordRepository[Order]):
     def __init__(self, database: Database, store: Store) -> None:
+        super().__init__(database, jobs.c.document, events)
         self._store = store
-        self._database, self._changed, self.has_been_steady = database, asyncio.Event(), database.has_been_steady
 
-    async def find(self, job_id: str) -> Order | None:
-        return await self._database.read(lambda connection: self._load(connection, job_id))
-
-    async def get(self, name: str) -> Order:
-        """By its name, its id or the start of that."""
-        start = resource_id(name, "jobs")
-        query = sa.select(jobs.c.document).where(jobs.c.job_id.between(start, f"{start}g")).limit(2)
-        match await self._database.read(lambda connection: connection.scalars(query).all()) if is_job(name) else []:
-            case [document]:
-                return self._parsed(document)
-            case []:
-                raise NotFound(f"there is no job {start}; `greenroom ls` lists them")
-        raise BadInput(f"the ids of several jobs start with {start}; give more of it")
-
-    async def update(self, job_id: str, change: Change) -> Order:
-        """Applies a change and logs it, all or nothing. A new job starts as an empty order.
-
-        A chain is lent its panel's state for the change, and its lines go into the panel's log too.
-        """
-
-        def apply(connection: sa.Connection) -> Order:
-            order = self._load(connection, job_id) or Order()
-            is_new, requested = not order.job.job_id, order.job.request_time.ToNanoseconds()
-            base = self._load(connection, order.chain.panel) if order.chain.num_rounds else None
-            with _panel_lent(connection, order, base):
-                lines = change(order)
-            order.job.update_time.GetCurrentTime()
-            row: dict[str, object] = {"unsettled": is_active(order.job) or order.releasing}
-            row |= {"document": _document(order), "panel": order.chain.panel or None}
-            if order.job.request_time.ToNanoseconds() != requested:
-                row["number"] = 1 + (connection.scalar(sa.select(sa.func.max(jobs.c.number))) or 0)
-            write = jobs.insert().values(job_id=job_id) if is_new else jobs.update().filter_by(job_id=job_id)
-            connection.execute(write.values(row))
-            for log in {job_id, order.chain.panel or job_id}:
-                _append(connection, log, order, lines)
-            return order
-
-        order = await self._database.write(apply)
-        changed, self._changed = self._changed, asyncio.Event()
-        changed.set()
-        return order
-
-    async def changes(self) -> AsyncIterator[None]:
-        """Yields now, and again whenever any order may have changed."""
-        while True:
-            changed = self._changed
-            yield
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(POLL_SECONDS):
-                    await changed.wait()
-
-    async def newest(self, count: int, before: int, bases: bool = False) -> list[tuple[int, Order]]:
-        """The jobs that are of no panel, or panels' `bases`, with their place in the order of requests."""
-        query = jobs.select().where(jobs.c.panel == jobs.c.job_id if bases else jobs.c.panel.is_(None))
-        query = query.order_by(jobs.c.number.desc()).limit(count)
-        query = query.where(jobs.c.number < before) if before else query
-        rows = await self._database.read(lambda connection: connection.execute(query).all())
-        return [(row.number, self._parsed(row.document)) for row in rows]
-
-    async def of_panel(self, base_id: str) -> list[Order]:
-        """The base, and then the chains, oldest first."""
-        query = sa.select(jobs.c.document).filter_by(panel=base_id)
-        found = await self._database.read(lambda c: [self._parsed(row) for row in c.scalars(query)])
-        return sorted(found, key=lambda order: (order.job.job_id != base_id, order.job.create_time.ToNanoseconds()))
-
-    async def unsettled(self) -> list[Order]:
-        """Oldest first."""
-        query = sa.select(jobs.c.document).where(jobs.c.unsettled).order_by(jobs.c.number)
-        return await self._database.read(lambda c: [self._parsed(row) for row in c.scalars(query)])
-
-    async def log(self, job_id: str, after: int = 0, count: int | None = None) -> list[Event]:
-        query = sa.select(events.c.document).filter_by(job_id=job_id).where(events.c.number > after)
-        query = query.order_by(events.c.number).limit(count)
-        return await self._database.read(lambda connection: [*map(Event.FromString, connection.scalars(query))])
-
-    async def forget_log(self, job_id: str) -> None:
-        await self._database.write(lambda connection: connection.execute(events.delete().filter_by(job_id=job_id)))
-
-    def _load(self, connection: sa.Connection, job_id: str) -> Order | None:
-        document = connection.scalar(sa.select(jobs.c.document).filter_by(job_id=job_id))
-        return self._parsed(document) if document else None
-
-    def _parsed(self, document: str) -> Order:
-        job = (order := json_format.Parse(document, Order())).job
+    def on_load(self, record: Order) -> Order:
+        job = record.job
         relocate(self._store, job.artifact, job.adapter, *(checkpoint.artifact for checkpoint in job.checkpoints))
         if job.artifact.uri:
             job.output = location(job.artifact.uri)
-        return order
+        return record
+
+    async def select(self, *conditions: Condition, limit: int | None = None) -> list[Order]:
+        return await self.database.read(lambda connection: self._load(connection, *conditions, limit=limit))
+
+    async def find(self, record_id: str) -> Order | None:
+        return next(iter(await self.select(jobs.c.job_id == record_id)), None)
+
+    async def newest(self, count: int, before: int, *conditions: Condition) -> list[tuple[int, Order]]:
+        page = await super().newest(count, before, *conditions)
+        running = {order.job.job_id: order for order in await self.unsettled(jobs.c.heartbeat.is_not(None))}
+        return [(number, running.get(order.job.job_id, order)) for number, order in page]
+
+    async def unsettled(self, *conditions: Condition) -> list[Order]:
+        """The jobs that are queued, running, or have files to release, in the queue's order."""
+        return await self.select(jobs.c.unsettled, *conditions)
+
+    async def get(self, name: JobName) -> Order:
+        """Finds a job by its id, or by the start of its id."""
+        has_prefix = jobs.c.job_id.between(name.id, f"{name.id}g")
+        match await self.select(has_prefix, limit=2) if JobName.matches(name) else []:
+            case [order]:
+                return order
+            case []:
+                raise NotFound(f"there is no job {name.id}; `greenroom ls` lists them")
+        raise BadInput(f"the ids of several jobs start with {name.id}; give more of it")
+
+    async def update(self, job_id: str, change: Change, initial: Order | None = None) -> Order:
+        """Applies a change and logs its events in one transaction. With `initial`, creates or replaces the job."""
+
+        def apply(transaction: Transaction[Order]) -> Order:
+            (stored,) = self._load(transaction.connection, jobs.c.job_id == job_id) or [Order()]
+            order = copy.deepcopy(initial or stored)
+            new_events = kind_of(order).apply(change, order, transaction)
+            order.job.update_time.GetCurrentTime()
+            _save(transaction, stored, order)
+            transaction.append(job_id, new_events, order.job.trace_id)
+            transaction.changed_ids |= {job_id} if order.job.status == stored.job.status else {job_id, QUEUE}
+            return order
+
+        return await self.write(apply)
+
+    async def clear_log(self, job_id: str) -> None:
+        await self.database.write(lambda connection: connection.execute(events.delete().filter_by(job_id=job_id)))
+
+    def _load(self, connection: sa.Connection, *conditions: Condition, limit: int | None = None) -> list[Order]:
+        query = sa.select(jobs.c.document, jobs.c.heartbeat).where(*conditions).order_by(jobs.c.number).limit(limit)
+        return [self.on_load(_with_heartbeat(order, heartbeat)) for order, heartbeat in connection.execute(query)]
 
 
-def _document(order: Order) -> str:
-    return json_format.MessageToJson(order, indent=None)
+def _with_heartbeat(order: Order, source: Order | None) -> Order:
+    if source:
+        HEARTBEAT.MergeMessage(source, order, replace_message_field=True)
+    return order
 
 
-@contextlib.contextmanager
-def _panel_lent(connection: sa.Connection, order: Order, base: Order | None) -> Iterator[None]:
-    if base:
-        order.panel.CopyFrom(base.panel)
-    yield
-    if base:
-        if order.HasField("panel") and order.panel != base.panel:
-            base.panel.CopyFrom(order.panel)
-            connection.execute(jobs.update().filter_by(job_id=base.job.job_id).values(document=_document(base)))
-        order.ClearField("panel")
-
-
-def _append(connection: sa.Connection, job_id: str, order: Order, lines: list[Event]) -> None:
-    key = {"job_id": job_id}
-    last = connection.scalar(sa.select(sa.func.max(events.c.number)).filter_by(**key)) or 0
-    for number, line in enumerate(lines, last + 1):
-        line.MergeFrom(Event(number=number, trace_id=order.job.trace_id, level=line.level or "info"))
-        line.stage = line.stage or order.chain.arm
-        line.time.GetCurrentTime()
-        connection.execute(events.insert().values(**key, number=number, document=line.SerializeToString()))
+def _save(transaction: Transaction[Order], stored: Order, order: Order) -> None:
+    job = order.job
+    worker = job.worker if job.status == Job.STATUS_RUNNING else None
+    if worker and _with_heartbeat(stored, order) == order:
+        heartbeat = _with_heartbeat(Order(), order)
+        transaction.connection.execute(jobs.update().filter_by(job_id=job.job_id).values(heartbeat=heartbeat))
+        return
+    columns: dict[str, object] = {"worker": worker, "heartbeat": None, "panel": kind_of(order).parent_id(order)}
+    if job.request_time != stored.job.request_time:
+        columns["number"] = transaction.next_value(jobs.c.number)
+    write = transaction.update if stored.job.job_id else transaction.insert
+    write(job.job_id, order, unsettled=is_active(job) or order.releasing, **columns)

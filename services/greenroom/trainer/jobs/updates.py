@@ -1,103 +1,127 @@
-"""What a worker's news does to its job."""
+"""Records what a worker reports about a running job: progress, steps, checkpoints, and its result or failure."""
 
-from collections.abc import Collection, Sequence
-from typing import NamedTuple
+import functools
+from collections.abc import Sequence
 
-from greenroom.core.aio import retries
+from greenroom.core.errors import Damaged, GreenroomError, Unavailable
 from greenroom.core.formatting import byte_size
-from greenroom.core.names import location
-from greenroom.core.settings import Settings
-from greenroom.trainer.jobs.artifacts import KEPT_CHECKPOINTS, LASTING, WORKING, JobArtifacts
-from greenroom.trainer.jobs.kinds import chain as chains
-from greenroom.trainer.jobs.records import change_status, stage_of, step_line
-from greenroom.v1.job_pb2 import Job
-from greenroom.v1.resources_pb2 import Artifact
-from greenroom.v1.submission_pb2 import Event, Failure
-from greenroom.v1.trainer_pb2 import News, Order
+from greenroom.core.names import JobName
+from greenroom.rpc.peers import Peers
+from greenroom.trainer.jobs.artifacts import KEPT_CHECKPOINTS, UNTIL_DONE, UNTIL_TEARDOWN, JobArtifacts, checkpoint_slot
+from greenroom.trainer.jobs.kinds.registry import kind_of
+from greenroom.trainer.jobs.leases import Leases, require_lease
+from greenroom.trainer.jobs.lifecycle import JobLifecycle
+from greenroom.trainer.jobs.repository import JobRepository
+from greenroom.trainer.jobs.worker_registry import WorkerRegistry
+from greenroom.v1.resources_pb2 import Artifact, Draft
+from greenroom.v1.submission_pb2 import Event, Failure, Step
+from greenroom.v1.trainer_pb2 import News, Order, ReportJobRequest
+
+STEP_FORMATS = {
+    "step": "d",
+    "epoch": ".2f",
+    "loss": ".4f",
+    "learning_rate": ".2e",
+    "accuracy": ".3f",
+    "gradient_norm": ".3g",
+    "margin": "+.3f",
+    "validation_loss": ".4f",
+    "validation_accuracy": ".3f",
+}
 
 
-class Recorder(NamedTuple):
-    settings: Settings
-    places: Collection[str]  # the devices of all workers that are alive
-    now: float
+class JobUpdates:
+    def __init__(
+        self, peers: Peers, repository: JobRepository, lifecycle: JobLifecycle, leases: Leases, registry: WorkerRegistry
+    ) -> None:
+        self._peers, self._repository, self._lifecycle = peers, repository, lifecycle
+        self._leases, self._registry = leases, registry
 
-    def apply(self, order: Order, news: News, made: list[Artifact]) -> list[Event]:
+    async def record(self, request: ReportJobRequest) -> None:
+        """Renews the lease, and records the updates that an earlier report has not. Raises Aborted if it is lost."""
+        files = JobArtifacts(self._peers, request.job_id)
+        async with self._lifecycle.locks[request.job_id]:
+            order = await self._repository.get(JobName(request.job_id))
+            unseen = request.news[max(0, order.recorded - request.sent_before) :]
+            if request.news and not unseen and order.token == request.token:
+                return
+            for batch in _batches(unseen) or [[News()]]:
+                require_lease(order, request.token)
+                try:
+                    artifacts = [await files.commit(*draft) for draft in _drafts(batch[-1], order.saves + 1)]
+                except Unavailable:
+                    raise
+                except GreenroomError as error:
+                    failure, artifacts = Failure(message=f"its files could not be stored: {error}"), []
+                    batch[-1] = News(stopped=News.Stopped(failure=failure, is_passing=isinstance(error, Damaged)))
+                has_stopped = any(update.HasField("stopped") for update in batch)
+                live_devices = await self._registry.live_devices() if has_stopped else []
+                change = functools.partial(self._apply_batch, request.token, batch, artifacts, live_devices)
+                order = await self._lifecycle.update(request.job_id, change)
+                if batch[-1].HasField("checkpoint"):
+                    await files.release(checkpoint_slot(order.saves - KEPT_CHECKPOINTS))
+
+    def _apply_batch(
+        self, token: int, batch: list[News], artifacts: list[Artifact], live_devices: list[str], order: Order
+    ) -> list[Event]:
+        self._leases.renew(order, token)
+        order.recorded += sum(update.HasField("kind") for update in batch)
+        return [event for update in batch for event in self._apply(order, update, artifacts, live_devices)]
+
+    def _apply(self, order: Order, update: News, artifacts: list[Artifact], live_devices: list[str]) -> list[Event]:
         job = order.job
-        match news.WhichOneof("kind"):
+        match update.WhichOneof("kind"):
             case "progress":
-                job.progress.CopyFrom(news.progress)
+                job.progress.CopyFrom(update.progress)
             case "note":
-                return [Event(message=news.note)]
-            # A job that resumes takes the steps since its checkpoint again. They are logged already.
-            case "step" if not job.HasField("last_step") or news.step.step > job.last_step.step:
-                job.last_step.CopyFrom(news.step)
-                order.MergeFrom(Order(first_step=None if news.step.step else news.step))
-                return [step_line(news.step)]
+                return [Event(message=update.note)]
+            case "step":  # a resumed job repeats the steps since its checkpoint, which are logged already
+                if not job.HasField("last_step") or update.step.step > job.last_step.step:
+                    job.last_step.CopyFrom(update.step)
+                    order.MergeFrom(Order(first_step=None if update.step.step else update.step))
+                    return [_step_event(update.step)]
             case "reference":
-                order.reference = made[0].digest
+                order.reference = artifacts[0].digest
             case "checkpoint":
-                job.checkpoints.add(steps=(steps := news.checkpoint.steps), artifact=made[0])
+                job.checkpoints.add(steps=(steps := update.checkpoint.steps), artifact=artifacts[0])
                 del job.checkpoints[:-KEPT_CHECKPOINTS]
                 order.saves, order.faults = order.saves + 1, 0
-                return [Event(message=f"checkpoint after {steps} steps, {byte_size(made[0].size_bytes)}")]
-            case "phase":
-                return chains.record_phase(order, news.phase.key, made[0].digest)
-            case "round":
-                return chains.record_round(order, news.round)
-            case "result" if len(order.chain.rounds) < order.chain.num_rounds:
-                return change_status(job, Job.STATUS_QUEUED, "more rounds were asked for meanwhile")
+                return [Event(message=f"checkpoint after {steps} steps, {byte_size(artifacts[0].size_bytes)}")]
             case "result":
-                return _finish(order, made)
+                return kind_of(order).on_result(order, artifacts)
             case "stopped":
-                return self.stop(order, news.stopped)
+                return self._leases.release(order, update.stopped, live_devices)
+            case str():
+                return kind_of(order).on_update(order, update, artifacts)
         return []
 
-    def stop(self, order: Order, stopped: News.Stopped, is_lost: bool = False) -> list[Event]:
-        """`is_lost` if it is the worker that has gone, without a word."""
-        job, cause = order.job, stopped.failure.message
-        if not stopped.HasField("failure"):
-            return change_status(job, Job.STATUS_QUEUED, f"{job.worker} has left")
-        order.faults += 1
-        pause = retries.pause(self.settings, order.faults)
-        order.start_time.FromNanoseconds(int((self.now + pause) * 1e9))
-        if order.HasField("chain"):
-            return chains.release(order, stopped, self.places, is_lost)
-        if stopped.is_passing and order.faults < self.settings.max_attempts:
-            return change_status(job, Job.STATUS_QUEUED, cause, "warning")
-        cause = f"{order.faults} tries made no progress; in the last, {cause}" if stopped.is_passing else cause
-        cause += f". The checkpoint after {job.checkpoints[-1].steps} steps is kept" if job.checkpoints else ""
-        job.error.CopyFrom(Failure(stage=stage_of(job), message=cause, faults=stopped.failure.faults))
-        return change_status(job, Job.STATUS_FAILED, cause, "error")
+
+def _batches(updates: Sequence[News]) -> list[list[News]]:
+    """Splits updates into transactions, in each of which only the last update can have files."""
+    batches: list[list[News]] = [[]]
+    for update in updates:
+        batches[-1].append(update)
+        if _drafts(update, 0) or update.HasField("result"):
+            batches.append([])
+    return [batch for batch in batches if batch]
 
 
-def _finish(order: Order, made: list[Artifact]) -> list[Event]:
-    job, order.releasing = order.job, True
-    for field in ("checkpoints", "artifact", "adapter"):
-        job.ClearField(field)
-    if made:  # a panel's base makes no model
-        job.MergeFrom(Job(output=location(made[0].uri), artifact=made[0], adapter=made[1] if made[1:] else None))
-    size = f"{byte_size(made[0].size_bytes)} " if made else ""
-    return change_status(job, Job.STATUS_DONE, f"{size}in {job.seconds:.1f} s")
-
-
-def groups(items: Sequence[News]) -> list[list[News]]:
-    """Each is recorded in one transaction, and only its last item can have files."""
-    found: list[list[News]] = [[]]
-    for news in items:
-        found[-1].append(news)
-        if news.WhichOneof("kind") in ("reference", "checkpoint", "phase", "result"):
-            found.append([])
-    return [group for group in found if group]
-
-
-async def commit(news: News, files: JobArtifacts, order: Order) -> list[Artifact]:
-    match news.WhichOneof("kind"):
+def _drafts(update: News, checkpoint_number: int) -> list[tuple[Draft, str]]:
+    """The files that come with an update, each set with its lifetime."""
+    match update.WhichOneof("kind"):
         case "reference":
-            return [await files.commit(news.reference, WORKING)]
+            return [(update.reference, UNTIL_DONE)]
         case "checkpoint":
-            return [await files.commit_checkpoint(news.checkpoint.draft, order.saves + 1)]
+            return [(update.checkpoint.draft, checkpoint_slot(checkpoint_number))]
         case "phase":
-            return [await files.commit(news.phase.draft, LASTING)]
+            return [(update.phase.draft, UNTIL_TEARDOWN)]
         case "result":
-            return [await files.commit(d, LASTING) for d in (news.result.model, news.result.adapter) if d.files]
+            return [(draft, UNTIL_TEARDOWN) for draft in (update.result.model, update.result.adapter) if draft.files]
     return []
+
+
+def _step_event(step: Step) -> Event:
+    fields = Step.DESCRIPTOR.fields_by_name
+    known = [name for name in STEP_FORMATS if not fields[name].has_presence or step.HasField(name)]  # type: ignore[arg-type]
+    text = "  ".join(f"{name.replace('_', ' ')} {getattr(step, name):{STEP_FORMATS[name]}}" for name in known)
+    return Event(message=text, metrics=step)

@@ -1,30 +1,32 @@
-"""The workers that have lately asked any replica for work."""
+"""The live workers: those that have recently asked any replica for a job."""
 
 from collections.abc import Callable
 
 import sqlalchemy as sa
 
 from greenroom.core.db.database import Database
+from greenroom.trainer.jobs.placement import device_label
 from greenroom.trainer.tables import workers
 from greenroom.v1.job_pb2 import Worker
 
-PRESENT_SECONDS = 6
+LIVE_SECONDS = 6
 
 
 class WorkerRegistry:
     def __init__(self, database: Database, clock: Callable[[], float]) -> None:
         self._database, self._clock = database, clock
 
-    async def note(self, worker: Worker) -> None:
+    async def register(self, worker: Worker) -> None:
         def write(connection: sa.Connection) -> None:
-            gone = workers.c.seen_time < self._clock() - PRESENT_SECONDS
-            connection.execute(workers.delete().where(gone | (workers.c.name == worker.name)))
-            row = {"name": worker.name, "seen_time": self._clock(), "document": worker.SerializeToString()}
-            connection.execute(workers.insert().values(row))
+            expired = workers.c.seen_time < self._clock() - LIVE_SECONDS
+            connection.execute(workers.delete().where(expired | (workers.c.name == worker.name)))
+            connection.execute(workers.insert().values(name=worker.name, seen_time=self._clock(), document=worker))
 
         await self._database.write(write)
 
-    async def present(self) -> list[Worker]:
-        query = sa.select(workers.c.document).where(workers.c.seen_time > self._clock() - PRESENT_SECONDS)
-        found = await self._database.read(lambda connection: connection.scalars(query).all())
-        return sorted(map(Worker.FromString, found), key=lambda worker: worker.name)
+    async def live_workers(self) -> list[Worker]:
+        query = sa.select(workers.c.document).where(workers.c.seen_time > self._clock() - LIVE_SECONDS)
+        return await self._database.read(lambda connection: sorted(connection.scalars(query), key=lambda w: w.name))
+
+    async def live_devices(self) -> list[str]:
+        return [device_label(w.name, device.name) for w in await self.live_workers() for device in w.devices]

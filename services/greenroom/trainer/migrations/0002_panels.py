@@ -1,4 +1,4 @@
-"""The panel that a job belongs to."""
+"""Adds the column for the panel that a job belongs to."""
 
 import sqlalchemy as sa
 from alembic import op

@@ -1,4 +1,4 @@
-"""The workers that have asked any replica for work."""
+"""Adds the table of workers that have asked for a job."""
 
 import sqlalchemy as sa
 from alembic import op

@@ -1,1 +1,1 @@
-"""Panels: chains of rounds, each a job that the queue leases like any other. Start reading at `rounds`."""
+"""Panels, which train one base model in several ways (arms) and compare them. `rounds` does the training."""

@@ -5,7 +5,6 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
 
 from google.protobuf import json_format
 
@@ -25,8 +24,10 @@ from greenroom.stores.store import open_store
 from greenroom.trainer.data import examples, rows
 from greenroom.trainer.data.encoding import Encoder
 from greenroom.trainer.inputs import Inputs, Model
-from greenroom.trainer.jobs import records
+from greenroom.trainer.jobs.kinds.merge import MergeJob
+from greenroom.trainer.jobs.kinds.train import TrainJob
 from greenroom.trainer.jobs.placement import devices_for
+from greenroom.trainer.jobs.records import CheckedJob, new_job
 from greenroom.trainer.merging import plan
 from greenroom.trainer.preflight.memory import Load, Machine, memory_faults
 from greenroom.trainer.specs import (
@@ -43,13 +44,6 @@ from greenroom.v1.job_pb2 import CreateMergeJobRequest, CreateTrainingJobRequest
 from greenroom.v1.trainer_pb2 import Order
 
 VERSION = 1  # raise it whenever the same job would give another result
-
-
-class CheckedJob(NamedTuple):
-    order: Order
-    summary: str
-    artifacts: list[str]  # that it reads
-    examples: Path | None = None
 
 
 def training(
@@ -92,7 +86,7 @@ def training(
     content = identity(spec), dataset.sha256, content_hash(checkpoint), *encoder.variables.items()
     job_id = inputs.job_id(request.developer_uid, VERSION, *content)
     lineage = [*base.lineage, f"{dataset.name}@sha256:{dataset.sha256}"]
-    job = records.new_job(job_id, spec.method, base.name, lineage, request.developer_uid)
+    job = new_job(job_id, spec.method, base.name, lineage, request.developer_uid)
     job.chat_template_kwargs.update(encoder.variables)
     job.MergeFrom(Job(spec=spec, data=dataset, memory_bytes=load.bytes_by_kind(spec)))
     made.save(scratch)
@@ -101,7 +95,7 @@ def training(
         f"{model_size(checkpoint.parameters)} parameters; {dataset.training_examples} examples, "
         f"{dataset.validation_examples} more for validation, {dataset.truncated} truncated"
     )
-    return CheckedJob(Order(job=job, inputs=[base.pinned]), summary, artifacts_of([base]), scratch)
+    return CheckedJob(Order(kind=TrainJob.name, job=job, inputs=[base.pinned]), summary, artifacts_of([base]), scratch)
 
 
 def merge(request: CreateMergeJobRequest, inputs: Inputs, machine: Machine) -> CheckedJob:
@@ -118,11 +112,11 @@ def merge(request: CreateMergeJobRequest, inputs: Inputs, machine: Machine) -> C
         )
     job_id = inputs.job_id(request.developer_uid, VERSION, *planned.identity(contents))
     lineage = [*dict.fromkeys(entry for model in models.values() for entry in model.lineage)]
-    job = records.new_job(job_id, recipe.merge_method, models[planned.lead].name, lineage, request.developer_uid)
+    job = new_job(job_id, recipe.merge_method, models[planned.lead].name, lineage, request.developer_uid)
     job.MergeFrom(Job(recipe=request.recipe, memory_bytes={"cpu": planned.memory_bytes, "cuda": 0}))
     if not devices_for(job, machine):
         refuse([Fault("memory", f"its largest tensor takes about {byte_size(planned.memory_bytes)} to merge")])
-    order = Order(job=job, inputs=[model.pinned for model in models.values()])
+    order = Order(kind=MergeJob.name, job=job, inputs=[model.pinned for model in models.values()])
     summary = f"{recipe.merge_method} of {len(models)} models, {len(planned.tensors)} tensors"
     return CheckedJob(order, summary, artifacts_of(models.values()))
 

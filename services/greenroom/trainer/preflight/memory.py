@@ -18,10 +18,6 @@ RUNTIME_BYTES = {"cpu": 700 * MIB, "cuda": 1536 * MIB}
 QUANTIZED_BYTES = {"int8": 1.0, "fp8": 1.0, "int4": 0.57}
 TRAINED_BYTES = 16  # a weight, its gradient and Adam's two means, in fp32
 SHORTEST_LENGTH = 128
-OUT_OF_MEMORY = (
-    "the device ran out of memory; ask for the same job with a smaller micro_batch_tokens or with "
-    "gradient_checkpointing=true"
-)
 
 Machine = Sequence[Worker.Device]
 

@@ -21,10 +21,10 @@ from greenroom.prompts.prompter import Prompter
 from greenroom.prompts.reasoning import left_open_by
 from greenroom.trainer import specs
 from greenroom.trainer.inputs import Inputs
-from greenroom.trainer.jobs import records
+from greenroom.trainer.jobs.kinds.chain import ChainJob, PanelBaseJob
+from greenroom.trainer.jobs.records import CheckedJob, new_job
 from greenroom.trainer.panels.arms import Standing, aim_of
-from greenroom.trainer.panels.report import BASE
-from greenroom.trainer.preflight.checks import VERSION, CheckedJob, artifacts_of, base_faults, can_quantize
+from greenroom.trainer.preflight.checks import VERSION, artifacts_of, base_faults, can_quantize
 from greenroom.trainer.preflight.memory import Load, Machine, memory_faults
 from greenroom.v1.generation_pb2 import GenerationParams
 from greenroom.v1.job_pb2 import Job, TrainSpec, Worker
@@ -85,22 +85,22 @@ def check(
     panel = inputs.job_id(request.developer_uid, VERSION, *shared)
     state.asked_judges.extend(objective.judge or objective.name for objective in spec.objectives)
 
-    def checked(job_id: str, arm: str, training: TrainSpec, rounds: int, summary: str) -> CheckedJob:
+    def new_order(kind: str, job_id: str, arm: str, training: TrainSpec, rounds: int) -> Order:
         lineage = [*model.lineage, f"prompts@sha256:{fingerprint(texts)}"]
-        job = records.new_job(job_id, arm, model.name, lineage, request.developer_uid)
+        job = new_job(job_id, arm, model.name, lineage, request.developer_uid)
         job.MergeFrom(Job(spec=training, memory_bytes=load.bytes_by_kind(training)))
-        order = Order(job=job, inputs=[model.pinned], chain=ChainState(panel=panel, arm=arm, num_rounds=rounds))
-        order.MergeFrom(Order(panel=state if job_id == panel else None))
-        return CheckedJob(order, summary, artifacts_of([model]), scratch if job_id == panel else None)
+        chain = ChainState(panel=panel, arm=arm, num_rounds=rounds)
+        return Order(kind=kind, job=job, inputs=[model.pinned], chain=chain)
 
-    sizes = (
-        f"{model_size(checkpoint.parameters)} parameters, {state.num_prompts} prompts, {state.num_held_out} held out"
-    )
-    chains = [
-        checked(fingerprint(panel, c.arm, specs.identity(own)), c.arm, own, spec.rounds, f"{spec.rounds} rounds")
-        for c, own in zip(spec.chains, trainings, strict=True)
-    ]
-    return [checked(panel, BASE, trainings[0], 0, sizes), *chains]
+    base, artifacts = new_order(PanelBaseJob.name, panel, "base", trainings[0], 0), artifacts_of([model])
+    base.panel.CopyFrom(state)
+    sizes = f"{state.num_prompts} prompts, {state.num_held_out} held out"
+    checked = [CheckedJob(base, f"{model_size(checkpoint.parameters)} parameters, {sizes}", artifacts, scratch)]
+    for chain, training in zip(spec.chains, trainings, strict=True):
+        job_id = fingerprint(panel, chain.arm, specs.identity(training))
+        order = new_order(ChainJob.name, job_id, chain.arm, training, spec.rounds)
+        checked.append(CheckedJob(order, f"{spec.rounds} rounds", artifacts))
+    return checked
 
 
 def _name_of(objective: PanelSpec.Objective) -> str:

@@ -1,11 +1,11 @@
 """Replies, to the scorer and back."""
 
+import functools
 from collections.abc import Iterator, Sequence
 
 import grpc
-from tenacity import Retrying
 
-from greenroom.core.aio import retries
+from greenroom.core.aio.retries import RetryPolicy
 from greenroom.core.errors import WrongState
 from greenroom.core.sequences import batched
 from greenroom.core.settings import Settings
@@ -24,7 +24,7 @@ def judge(
     settings: Settings, panel: PanelState, texts: Sequence[tuple[Conversation, list[str]]]
 ) -> Iterator[list[list[float]]]:
     """For each prompt, [replies, objectives]."""
-    peers = Peers(settings)
+    peers, retries = Peers(settings), RetryPolicy.for_requests(settings)
 
     def scores(name: str, title: str, groups: list[ScoreRepliesRequest.Group]) -> Iterator[float]:
         options = channel_options(DESCRIPTOR.services_by_name["ScorerService"], "round_robin")
@@ -38,5 +38,5 @@ def judge(
     for some in batched(texts, PROMPTS_AT_ONCE):
         groups = [ScoreRepliesRequest.Group(conversation=prompt, replies=replies) for prompt, replies in some]
         judges = zip(panel.asked_judges, panel.judges, strict=True)
-        columns = [Retrying(**retries.policy(settings))(scores, name, own.judge, groups) for name, own in judges]
+        columns = [retries.call(functools.partial(scores, name, pinned.judge, groups)) for name, pinned in judges]
         yield from ([[next(column) for column in columns] for _ in replies] for _, replies in some)

@@ -21,7 +21,6 @@ from greenroom.trainer.rounds import round_training
 from greenroom.trainer.rounds.judging import judge
 from greenroom.trainer.rounds.phases import Phases
 from greenroom.trainer.rounds.sampler import Reply, Sampler
-from greenroom.trainer.training.base_model import BaseModel
 from greenroom.trainer.training.run import open_base, translate_torch_errors
 from greenroom.v1.generation_pb2 import GenerationParams
 from greenroom.v1.panel_pb2 import PanelSpec, Round
@@ -31,31 +30,31 @@ T = TypeVar("T")
 Replies = list[list[Reply]]
 
 
+@translate_torch_errors()
+def measure_base(context: JobContext) -> None:
+    Chain(context).measure_base()
+    context.send(News(result=News.Made()))
+
+
+@translate_torch_errors()
 def run_chain(context: JobContext) -> None:
-    torch.set_num_threads(context.order.job.threads)
-    with translate_torch_errors():
-        (base := open_base(context)).materialize(context.report)
-        chain = Chain(context, base)
-        if not context.order.chain.num_rounds:
-            chain.measure_base()
-            context.send(News(result=News.Made()))
-            return
-        rounds = [*context.order.chain.rounds]
-        rounds += map(chain.play, range(len(rounds) + 1, context.order.chain.num_rounds + 1))
-        base.materialize(context.report)  # again, since a download may have been collected meanwhile
-        context.send(
-            News(result=round_training.result(context, base, chain.model_after(max(rounds, key=rank_key).round)))
-        )
+    chain, rounds = Chain(context), [*context.order.chain.rounds]
+    rounds += map(chain.run_round, range(len(rounds) + 1, context.order.chain.num_rounds + 1))
+    best = chain.model_after(max(rounds, key=rank_key).round)
+    chain.base.materialize(context.report)  # again, in case the cache has evicted the download
+    context.send(News(result=round_training.result(context, chain.base, best)))
 
 
 class Chain:
-    def __init__(self, context: JobContext, base: BaseModel) -> None:
-        self._context, self._base, self._panel = context, base, context.panel.panel
+    def __init__(self, context: JobContext) -> None:
+        torch.set_num_threads(context.order.job.threads)
+        self._context, self.base, self._panel = context, open_base(context), context.panel.panel
+        self.base.materialize(context.report)
         self._phases, self._base_phases = Phases(context, context.order), Phases(context, context.panel)
         texts = PanelSpec.FromString((context.fetch(context.panel.examples) / PROMPTS_FILE).read_bytes())
         self._prompts, self._names = [*texts.prompts, *texts.held_out], [own.name for own in self._panel.judges]
         self._training, self._held_out = range(len(texts.prompts)), range(len(texts.prompts), len(self._prompts))
-        self._prompter = Prompter(base.checkpoint.source)
+        self._prompter = Prompter(self.base.checkpoint.source)
         self._formatter, self._variables = given(self._panel, "formatter"), given(self._panel, "chat_template_kwargs")
 
     def measure_base(self) -> None:
@@ -65,7 +64,7 @@ class Chain:
         self._judged(0, "score", self._held_out, replies)
         self._context.send(News(round=Round(reply_tokens=_mean_tokens(replies))))
 
-    def play(self, number: int) -> Round:
+    def run_round(self, number: int) -> Round:
         size = self._panel.prompts_per_round
         prompts = [((number - 1) * size + at) % len(self._training) for at in range(size)]
         base_scores = np.array(self._base_phases.read(0, "judge"))
@@ -85,7 +84,7 @@ class Chain:
             for at, won, lost, target in pairs
         ]
         train = functools.partial(
-            round_training.train, self._context, self._base, number, pairs_to_train, self.model_after(number - 1)
+            round_training.train, self._context, self.base, number, pairs_to_train, self.model_after(number - 1)
         )
         loss = self._phases.once(number, "train", train)
 
@@ -108,7 +107,7 @@ class Chain:
             params.stopping_words.extend(filter(None, [self._prompter.turn_end(self._formatter, self._variables)]))
             params.best_of = self._panel.held_out_samples if prompts is self._held_out else params.best_of
             seeds = [int(np.random.SeedSequence([self._panel.seed, number, at]).generate_state(1)[0]) for at in prompts]
-            config, on_cpu = self._base.checkpoint.config, process.device == "cpu"
+            config, on_cpu = self.base.checkpoint.config, process.device == "cpu"
             cache = footprint.sampling_cache_bytes(config, on_cpu)
             replies = self._sampler(model).sample([*map(self._tokens, prompts)], params, seeds, cache)
             return self._counted(replies, number, phase, len(prompts))
@@ -130,7 +129,7 @@ class Chain:
         return statistics.mean(own) - statistics.mean(self._counted(base, number, "compare", len(own)))
 
     def _sampler(self, number: int) -> Sampler:
-        return Sampler(self._base, self.model_after(number), self._context.process.device, self._context.lock_device)
+        return Sampler(self.base, self.model_after(number), self._context.process.device, self._context.lock_device)
 
     def _tokens(self, prompt: int) -> list[int]:
         limit = self._panel.generation_params.max_input_tokens

@@ -13,7 +13,6 @@ from greenroom.stores.artifacts import local_copy
 from greenroom.trainer.data.examples import Examples
 from greenroom.trainer.inputs import read_model
 from greenroom.trainer.job_context import JobContext
-from greenroom.trainer.preflight.memory import OUT_OF_MEMORY
 from greenroom.trainer.specs import NEED_REFERENCE, REWARD
 from greenroom.trainer.training.base_model import BaseModel
 from greenroom.trainer.training.distributed import ProcessGroup
@@ -23,6 +22,10 @@ from greenroom.trainer.training.train_state import TrainState
 from greenroom.v1.trainer_pb2 import News, Order
 
 REFERENCE = "reference.safetensors"
+OUT_OF_MEMORY = (
+    "the device ran out of memory; ask for the same job with a smaller micro_batch_tokens or with "
+    "gradient_checkpointing=true"
+)
 
 
 def train(context: JobContext) -> None:

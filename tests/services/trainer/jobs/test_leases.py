@@ -62,7 +62,7 @@ def test_reports_renew_the_lease_and_count_the_time(trainer, worker):
     job, claim = trainer.train(), worker.claim()
     for _ in range(3):
         trainer.clock.advance(LEASE_SECONDS - 1)
-        trainer.settle()
+        trainer.expire_leases()
         worker.report(claim)
     job = trainer.get(job)
     assert (job.status, job.seconds) == (Job.STATUS_RUNNING, pytest.approx(3 * (LEASE_SECONDS - 1)))
@@ -72,7 +72,7 @@ def test_a_silent_worker_loses_its_job_and_can_change_nothing_afterwards(trainer
     job, sleeper = trainer.train(), trainer.worker("sleeper")
     old = sleeper.claim()
     trainer.clock.advance(LEASE_SECONDS + 1)
-    trainer.settle()
+    trainer.expire_leases()
     assert trainer.log(job)[-1] == "queued: sleeper was silent for 30 s"
     with pytest.raises(Aborted, match="the job is queued"):
         sleeper.report(old)
@@ -90,10 +90,10 @@ def test_a_database_outage_expires_nobody_until_a_whole_lease_has_passed_since(t
     trainer.clock.advance(10 * LEASE_SECONDS)
     trainer.outage_time = trainer.clock()
     trainer.clock.advance(LEASE_SECONDS - 1)
-    trainer.settle()
+    trainer.expire_leases()
     assert trainer.get(job).status == Job.STATUS_RUNNING
     trainer.clock.advance(2)
-    trainer.settle()
+    trainer.expire_leases()
     assert trainer.get(job).status == Job.STATUS_QUEUED
 
 

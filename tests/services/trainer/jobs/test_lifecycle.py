@@ -115,7 +115,7 @@ def test_a_release_that_was_cut_short_is_finished_after_a_restart(trainer):
     assert trainer.teardown(job).status == Job.STATUS_TORNDOWN and trainer.storage.held()
     trainer.restart()
     trainer.storage.is_down = False
-    trainer.settle()
+    trainer.run(trainer.servicer.lifecycle.finish_releases())
     assert not trainer.storage.held()
 
 

@@ -1,22 +1,23 @@
+import hashlib
 import re
 import shutil
 import types
 
 import pytest
 
-from greenroom.core.errors import BadInput, NotFound
+from greenroom.core.errors import BadInput
 from greenroom.formats.checkpoint import Checkpoint
 from greenroom.formats.config import ModelConfig
 from greenroom.formats.tensors import Tensor
 from greenroom.trainer.inputs import Inputs
 from greenroom.trainer.preflight.memory import Load, memory_faults
 from greenroom.trainer.specs import with_defaults
-from greenroom.v1.job_pb2 import Job, TrainSpec, Worker
+from greenroom.v1.job_pb2 import TrainSpec, Worker
 from tests.support.models import save_model
 from tests.support.training import FACTS, PAIRS, checked
 
 
-def test_an_id_is_of_what_decides_the_result(tiny, settings, tmp_path):
+def test_a_job_id_depends_only_on_what_decides_the_result(tiny, settings, tmp_path):
     def job_id(model=tiny, rows=FACTS, **spec):
         return checked(model, rows, settings, **spec).order.job.job_id
 
@@ -38,17 +39,12 @@ def test_an_id_is_of_what_decides_the_result(tiny, settings, tmp_path):
     assert len({*same}) == 1 and len({*same, *others}) == 5 and re.fullmatch("[0-9a-f]{64}", same[0])
 
 
-def test_with_tokens_each_developer_has_their_own_jobs_and_keeps_the_earlier_ones(settings):
-    def job_of(job_id):
-        if job_id != earlier:
-            raise NotFound(job_id)
-        return Job(developer_uid="ada")
-
-    before = Inputs(settings, "", {}, job_of)
-    after = before._replace(settings=settings.model_copy(update={"service_token": "the-service-token"}))
-    earlier = before.job_id("ada", "old")
-    assert before.job_id("bob", "old") == after.job_id("ada", "old") == earlier != after.job_id("bob", "old")
-    assert after.job_id("ada", "new") != after.job_id("bob", "new")
+def test_equal_jobs_of_two_developers_differ_only_on_a_mesh_with_tokens(settings):
+    open_mesh = Inputs(settings, "", {}, None)
+    closed_mesh = open_mesh._replace(settings=settings.model_copy(update={"service_token": "the-service-token"}))
+    assert open_mesh.job_id("ada", "job") == open_mesh.job_id("bob", "job") == hashlib.sha256(b"3:job").hexdigest()
+    assert closed_mesh.job_id("ada", "job") == hashlib.sha256(b"3:job3:ada").hexdigest()
+    assert closed_mesh.job_id("bob", "job") == hashlib.sha256(b"3:job3:bob").hexdigest()
 
 
 def test_the_faults_of_the_spec_the_model_and_the_data_come_together(model, settings):

@@ -120,7 +120,7 @@ def test_running_out_of_memory_halves_the_micro_batch_and_then_turns_on_checkpoi
 def test_a_worker_that_wakes_after_its_lease_changes_nothing(trainer, panel):
     old = panel.claim("ks", "bad")
     trainer.clock.advance(LEASE_SECONDS + 1)
-    trainer.settle()
+    trainer.expire_leases()
     new = panel.run("ks")
     with pytest.raises(Aborted, match="has gone to one"):
         panel.workers["bad"].report(old, trainer.phase(), News(round={"round": 1}))
