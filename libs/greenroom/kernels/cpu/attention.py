@@ -106,7 +106,7 @@ def _softmax(scores: Array, weights: Array, per_word: int) -> Any:
 
 
 @vectors.serial
-def _attend(
+def _attend_group(
     q: Array,
     keys: Array,
     values: Array,
@@ -189,5 +189,5 @@ def attend(
                 part = slice(head * heads, (head + 1) * heads)
                 local = AttentionMetadata(tables, groups, positions, replies, slots)
                 queries, results = x[first:last, part], out[first:last, part]
-                _attend(queries, keys[:, head], values[:, head], local, group, first, window, f32(cap), results)
+                _attend_group(queries, keys[:, head], values[:, head], local, group, first, window, f32(cap), results)
     return out

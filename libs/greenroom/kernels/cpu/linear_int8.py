@@ -77,7 +77,7 @@ def _quantize_row(row: Array, m: int, x: Int8Rows) -> None:
 
 
 @inner
-def _finish(x: Int8Rows, m: int, fine: Any, weights: Array, scales: Array, panel: int, out: Array) -> None:
+def _finish_row(x: Int8Rows, m: int, fine: Any, weights: Array, scales: Array, panel: int, out: Array) -> None:
     coarse, zero = splat(x.counts[m, 2], PANEL), splat(f32(0), PANEL)
     for i in range(x.counts[m, 0]):
         coarse = byte_dot(coarse, load(weights, (panel, x.indices[m, i], 0), PANEL), x.coarse[m, i])
@@ -86,7 +86,7 @@ def _finish(x: Int8Rows, m: int, fine: Any, weights: Array, scales: Array, panel
 
 
 @inner
-def _tile(x: Int8Rows, tile: int, weights: Array, scales: Array, panel: int, out: Array) -> None:
+def _matmul_tile(x: Int8Rows, tile: int, weights: Array, scales: Array, panel: int, out: Array) -> None:
     """Multiplies ROWS inputs by one panel. Weights are stored as q + 128, so each sum starts by cancelling that."""
     m = tile * ROWS
     words, start = x.fine[m:], x.counts[m:, 1]
@@ -101,7 +101,7 @@ def _tile(x: Int8Rows, tile: int, weights: Array, scales: Array, panel: int, out
         e, f = byte_dot(e, w, words[4, k]), byte_dot(f, w, words[5, k])
         g, h = byte_dot(g, w, words[6, k]), byte_dot(h, w, words[7, k])
     for row, sums in enumerate((a, b, c, d, e, f, g, h)):
-        _finish(x, m + row, sums, weights, scales, panel, out)
+        _finish_row(x, m + row, sums, weights, scales, panel, out)
 
 
 @inner
@@ -112,7 +112,7 @@ def _matmul(
     for first in range(tiles[0], tiles[1], block):
         for panel in range(*panels):
             for tile in range(first, min(tiles[1], first + block)):
-                _tile(x, tile, weights, scales, panel, out)
+                _matmul_tile(x, tile, weights, scales, panel, out)
 
 
 @inner
