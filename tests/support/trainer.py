@@ -227,12 +227,12 @@ class FakeWorker:
         claim = self._trainer.call("ClaimJob", self.request(running, busy))
         return claim if claim.HasField("order") else None
 
-    def report(self, claim, *news, sent_before=None):
+    def report(self, claim, *updates, sent_before=None):
         """With `sent_before`, resends updates from that position."""
         job_id, token = claim.order.job.job_id, claim.order.token
         start = self._sent[job_id, token] if sent_before is None else sent_before
-        self._trainer.call("ReportJob", ReportJobRequest(job_id=job_id, token=token, sent_before=start, news=news))
-        self._sent[job_id, token] = start + len(news)
+        self._trainer.call("ReportJob", ReportJobRequest(job_id=job_id, token=token, sent_before=start, news=updates))
+        self._sent[job_id, token] = start + len(updates)
 
 
 def failure(message, **flags):

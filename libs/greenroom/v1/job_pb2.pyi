@@ -64,52 +64,56 @@ class TrainSpec(_message.Message):
     method: _builtins.str
     """"sft" (the default), "dpo", "ipo", "simpo" or "reward"."""
     max_steps: _builtins.int
-    """Default 100, or what `epochs` comes to."""
+    """Default 100, unless `epochs` is set."""
     epochs: _builtins.float
     """Passes over the data, in place of max_steps."""
     learning_rate: _builtins.float
-    """The peak. Its default depends on the method and on lora_rank."""
+    """The peak learning rate. Its default depends on the method and on lora_rank."""
     batch_size: _builtins.int
-    """The rows of one step, over all devices. Default 8."""
+    """The examples in one step, over all devices. Default 8."""
     checkpoint_every: _builtins.int
-    """By default a quarter of the steps, but from 20 to 100."""
+    """Steps between checkpoints. By default a quarter of all steps, but at least 20 and at most 100."""
     seed: _builtins.int
-    """Of the split, the order, the adapter's start and dropout. Default 0."""
+    """Seeds the validation split, the shuffling, the adapter's initialization and dropout. Default 0."""
     lora_rank: _builtins.int
     """0 trains every weight. Default 16."""
     lora_alpha: _builtins.float
     """The adapter is scaled by lora_alpha / lora_rank. Default 32."""
     lora_dropout: _builtins.float
-    """For "sft" alone. Default 0."""
+    """Only for "sft". Default 0."""
     base_profile: _builtins.str
-    """What the frozen weights are held at under LoRA: "none" (the default), "int8", "fp8" or "int4"."""
+    """The quantization of the frozen weights under LoRA: "none" (the default), "int8", "fp8" or "int4"."""
     schedule: _builtins.str
-    """How the learning rate falls to 0: "linear" (the default) or "cosine"; or "constant"."""
+    """How the learning rate decays to 0: "linear" (the default) or "cosine"; or "constant"."""
     warmup_steps: _builtins.int
     """Default 0."""
     weight_decay: _builtins.float
-    """AdamW's. Default 0."""
+    """AdamW's weight decay. Default 0."""
     max_gradient_norm: _builtins.float
-    """A longer gradient is scaled to this norm; 0 leaves it. Default 1."""
+    """Gradients are clipped to this norm; 0 turns clipping off. Default 1."""
     beta: _builtins.float
     """Default 0.1 for "dpo" and "ipo", and 10 for "simpo"."""
     gamma: _builtins.float
     """SimPO's target margin. Default 5."""
     max_length: _builtins.int
-    """The most tokens of a prompt and a reply. Default 1024, or the model's context if that is less."""
+    """The maximum tokens of a prompt and its reply together. Default 1024, or the model's context if that is less."""
     validation_share: _builtins.float
     """The share of prompts that is held out, up to 256 of them. Default 0.05."""
     validate_every: _builtins.int
-    """The last step is validated too. Default 25."""
+    """Steps between validations. The last step is validated too. Default 25."""
     formatter_of: _builtins.str
     """A submission's id, to train on that submission's formatter."""
     precision: _builtins.str
-    """Of the products: "bf16", "fp32", or "auto" (the default) for bf16 on a GPU that has it. What is trained is fp32."""
+    """The precision of matrix multiplications: "bf16", "fp32", or "auto" (the default) for bf16 on a GPU that supports it.
+    Trained weights are always kept in fp32.
+    """
     output_dtype: _builtins.str
-    """"bf16", "fp16", "fp32", or "auto" (the default) for the base's, unless that would round the training away."""
+    """The result's dtype: "bf16", "fp16", "fp32", or "auto" (the default) for the base model's, unless rounding to that
+    would erase what was learned.
+    """
     micro_batch_tokens: _builtins.int
-    """These four change where the work is done and not its sums, so they are no part of a job's id.
-    A step is computed in pieces of about this many tokens. Default 1024, or 256 on a CPU.
+    """These four change how the work is split up but not its result, so they are not part of a job's id.
+    A step is computed in micro-batches of about this many tokens. Default 1024, or 256 on a CPU.
     """
     gradient_checkpointing: _builtins.bool
     """Saves memory by computing each layer twice. Default false."""
@@ -122,7 +126,7 @@ class TrainSpec(_message.Message):
     Default 0.0075 for "mnpo", which aims at a gap of 1 / (2 eta); and 10 for "htmnpo", which aims at eta times its target.
     """
     reference_share: _builtins.float
-    """The base model's part in the opponent of "mnpo". Default a third."""
+    """The base model's weight in the opponent of "mnpo". Default a third."""
     per_token: _builtins.bool
     """Whether a reply's log-probability is the mean over its tokens, and not their sum. Default false."""
     @_builtins.property
@@ -315,7 +319,7 @@ class Job(_message.Message):
         """Only the record and the log are left."""
 
     class Status(_Status, metaclass=_StatusEnumTypeWrapper):
-        """Where a job stands."""
+        """A job's state."""
 
     STATUS_UNSPECIFIED: Job.Status.ValueType  # 0
     STATUS_QUEUED: Job.Status.ValueType  # 1
@@ -383,13 +387,13 @@ class Job(_message.Message):
     """The SHA-256 of its settings with their defaults, its rows and its models' weights."""
     status: Global___Job.Status.ValueType
     method: _builtins.str
-    """A method of training or of merging."""
+    """The training method or the merge method."""
     model_name: _builtins.str
-    """Of its base, with the method and the start of its id. Its submissions are named after it."""
+    """The base model's name, the method and the start of the id. Its submissions are named after it."""
     developer_uid: _builtins.str
     trace_id: _builtins.str
     attempts: _builtins.int
-    """How often it was claimed; by whom last, and for which devices."""
+    """How often it has been claimed, and the worker and the devices of the latest attempt."""
     worker: _builtins.str
     threads: _builtins.int
     """Fixed at the first claim, because the number of threads changes the rounding."""
@@ -413,21 +417,21 @@ class Job(_message.Message):
     def update_time(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
     def spec(self) -> Global___TrainSpec:
-        """Of a training job, with defaults filled in."""
+        """A training job's settings, with defaults filled in."""
 
     @_builtins.property
     def data(self) -> Global___Dataset: ...
     @_builtins.property
     def chat_template_kwargs(self) -> _struct_pb2.Struct:
-        """What the chat template was given in training, and is given in a submission of the result."""
+        """The chat template's variables in training. A submission of the result gets the same."""
 
     @_builtins.property
     def recipe(self) -> _struct_pb2.Struct:
-        """Of a merge, in the shape of mergekit's YAML."""
+        """A merge's recipe, in the shape of mergekit's YAML."""
 
     @_builtins.property
     def memory_bytes(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
-        """Preflight's estimate for each device, by its kind: "cpu" or "cuda"."""
+        """The estimated memory on each device, by the kind of device: "cpu" or "cuda"."""
 
     @_builtins.property
     def devices(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
@@ -445,7 +449,7 @@ class Job(_message.Message):
 
     @_builtins.property
     def checkpoints(self) -> _containers.RepeatedCompositeFieldContainer[Global___Checkpoint]:
-        """Newest last. They go when the job is done."""
+        """Newest last. They are deleted when the job is done."""
 
     @_builtins.property
     def artifact(self) -> _resources_pb2.Artifact: ...
@@ -523,16 +527,16 @@ class Dataset(_message.Message):
     WARNINGS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     sha256: _builtins.str
-    """Of the rows, whatever the file's format."""
+    """The hash of the rows, which does not depend on the file's format."""
     rows: _builtins.int
     training_examples: _builtins.int
     validation_examples: _builtins.int
     truncated: _builtins.int
     """The examples that were over max_length."""
     skipped: _builtins.int
-    """The rows that the method has no use for. `warnings` says why."""
+    """The rows that the method cannot use. `warnings` says why."""
     tokens: _builtins.int
-    """Of all examples, with a shared prompt counted once; and those that the loss is on."""
+    """The tokens of all examples, with a shared prompt counted once; and the tokens that the loss is computed on."""
     reply_tokens: _builtins.int
     @_builtins.property
     def warnings(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
@@ -560,7 +564,7 @@ Global___Dataset: _TypeAlias = Dataset  # noqa: Y015
 
 @_typing.final
 class Checkpoint(_message.Message):
-    """All that a job needs to go on."""
+    """The saved state from which a job can resume."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -597,7 +601,7 @@ class DataFile(_message.Message):
     upload: _builtins.str
     """The digest that FinishUpload returned for the file alone: JSON Lines, JSON, CSV or Parquet."""
     name: _builtins.str
-    """What faults and the lineage call it."""
+    """The file's name in error messages and in the lineage."""
     def __init__(
         self,
         *,
@@ -647,13 +651,13 @@ class CreateTrainingJobRequest(_message.Message):
     model: _builtins.str
     """As in CreateSubmissionRequest."""
     validate_only: _builtins.bool
-    """Run the preflight alone, and record nothing."""
+    """Only validate the request, and store nothing."""
     developer_uid: _builtins.str
     @_builtins.property
     def data(self) -> Global___DataFile: ...
     @_builtins.property
     def spec(self) -> Global___TrainSpec:
-        """The method checks it, so that its faults, the model's and the data's are reported together."""
+        """The method validates it, so that its faults are reported together with the model's and the data's."""
 
     @_builtins.property
     def uploads(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
@@ -945,7 +949,7 @@ Global___GetQueueRequest: _TypeAlias = GetQueueRequest  # noqa: Y015
 
 @_typing.final
 class Queue(_message.Message):
-    """What is waiting or running, and who does the work."""
+    """The queued and running jobs, and the live workers."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -973,7 +977,7 @@ Global___Queue: _TypeAlias = Queue  # noqa: Y015
 
 @_typing.final
 class Worker(_message.Message):
-    """Something that claims jobs."""
+    """A process that claims and runs jobs."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -992,7 +996,7 @@ class Worker(_message.Message):
         description: _builtins.str
         memory_bytes: _builtins.int
         busy: _builtins.bool
-        """Whether one of its jobs has it."""
+        """Whether it is in use, so that no job can start on it."""
         def __init__(
             self,
             *,

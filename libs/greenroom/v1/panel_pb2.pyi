@@ -40,7 +40,7 @@ class PanelSpec(_message.Message):
         name: _builtins.str
         """What arms and the report call it. The judge's name by default."""
         judge: _builtins.str
-        """Any judge of the scorer's. The objective's name by default."""
+        """Any judge that the scorer knows. The objective's name by default."""
         def __init__(
             self,
             *,
@@ -65,7 +65,7 @@ class PanelSpec(_message.Message):
         """Such as "ks" or "htmnpo_coherence"."""
         @_builtins.property
         def training(self) -> _job_pb2.TrainSpec:
-            """Where it departs from the panel's."""
+            """Settings that override the panel's `training`."""
 
         def __init__(
             self,
@@ -93,20 +93,20 @@ class PanelSpec(_message.Message):
     model: _builtins.str
     """As in CreateSubmissionRequest."""
     held_out_share: _builtins.float
-    """That part. Default 0.2."""
+    """The share that is split off. Default 0.2."""
     rounds: _builtins.int
     """Default 7."""
     prompts_per_round: _builtins.int
-    """How many of the prompts a round takes, in turn. All by default."""
+    """How many prompts a round uses; rounds cycle through them. All by default."""
     held_out_samples: _builtins.int
     """Replies to each held-out prompt. Default 2."""
     @_builtins.property
     def prompts(self) -> _containers.RepeatedCompositeFieldContainer[_generation_pb2.Conversation]:
-        """To train on. Greenroom's own by default."""
+        """The prompts to train on. Greenroom's sample prompts by default."""
 
     @_builtins.property
     def held_out(self) -> _containers.RepeatedCompositeFieldContainer[_generation_pb2.Conversation]:
-        """To evaluate on. By default, a part of the prompts is taken out for it."""
+        """The prompts to evaluate on. By default they are split off from `prompts`."""
 
     @_builtins.property
     def objectives(self) -> _containers.RepeatedCompositeFieldContainer[Global___PanelSpec.Objective]: ...
@@ -118,7 +118,7 @@ class PanelSpec(_message.Message):
 
     @_builtins.property
     def training(self) -> _job_pb2.TrainSpec:
-        """Of each round, which takes one epoch unless this says otherwise. The arm chooses the method."""
+        """The training settings of each round; one epoch by default. The arm chooses the method."""
 
     def __init__(
         self,
@@ -185,18 +185,18 @@ class Panel(_message.Message):
         status: _builtins.str
         """"queued", "running", "done", "cancelled", "torndown", or "parked" after the same fault three times."""
         num_rounds: _builtins.int
-        """How many it has been asked for."""
+        """How many rounds were requested."""
         best_round: _builtins.int
-        """By the Nash product, and then by the mean win rate."""
+        """The best round by the Nash product, and then by the mean win rate."""
         device: _builtins.str
-        """While it runs."""
+        """Set while it runs."""
         seconds_left: _builtins.float
-        """By the time that rounds have taken so far."""
+        """Estimated from the rounds so far."""
         error: _builtins.str
         """Why it is parked."""
         @_builtins.property
         def rounds(self) -> _containers.RepeatedCompositeFieldContainer[Global___Round]:
-            """The finished ones."""
+            """The finished rounds."""
 
         @_builtins.property
         def progress(self) -> _resources_pb2.Progress: ...
@@ -255,11 +255,11 @@ class Panel(_message.Message):
     name: _builtins.str
     """"panels/{panel_id}"."""
     panel_id: _builtins.str
-    """"panel-" and a hash of all that its chains have in common."""
+    """"panel-" and a hash of the settings that its chains share."""
     status: _builtins.str
-    """"running", "paused", "done", "cancelled", "torndown", or "failed" once the chains that are left are parked."""
+    """"running", "paused", "done", "cancelled", "torndown", or "failed" once all unfinished chains are parked."""
     model: _builtins.str
-    """The base, with its revision."""
+    """The base model, with its revision."""
     num_prompts: _builtins.int
     num_held_out: _builtins.int
     base_reply_tokens: _builtins.float
@@ -283,7 +283,7 @@ class Panel(_message.Message):
     def chains(self) -> _containers.RepeatedCompositeFieldContainer[Global___Panel.Chain]: ...
     @_builtins.property
     def set_aside(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Workers' devices that it no longer uses."""
+        """Devices that the panel no longer uses, because its chains kept failing on them."""
 
     @_builtins.property
     def create_time(self) -> _timestamp_pb2.Timestamp: ...
@@ -341,7 +341,7 @@ class Round(_message.Message):
 
     @_typing.final
     class WinRate(_message.Message):
-        """How often a reply scores higher than one of the base model's to the same prompt. A tie is half."""
+        """How often a reply scores higher than one of the base model's to the same prompt. A tie counts as half."""
 
         DESCRIPTOR: _descriptor.Descriptor
 
@@ -385,21 +385,21 @@ class Round(_message.Message):
     """Counts from 1."""
     worst_objective: _builtins.str
     nash_product: _builtins.float
-    """Of the win rates less one half; 0 if any is below."""
+    """The product of each win rate minus 0.5, or 0 if any is below 0.5."""
     reply_tokens: _builtins.float
     kl: _builtins.float
-    """From the base, in nats a reply: the mean log-ratio of its own replies."""
+    """The KL divergence from the base model, in nats per reply, estimated on this round's replies."""
     pairs: _builtins.int
     loss: _builtins.float
     seconds: _builtins.float
     commonest_reply: _builtins.str
-    """The held-out reply that came most often, and its share of them all. A high share means that the model has collapsed."""
+    """The most frequent held-out reply, and its share of all replies. A high share means that the model has collapsed."""
     commonest_share: _builtins.float
     @_builtins.property
     def win_rates(self) -> _containers.RepeatedCompositeFieldContainer[Global___Round.WinRate]: ...
     @_builtins.property
     def mean(self) -> Global___Round.WinRate:
-        """Over the objectives."""
+        """The mean over the objectives."""
 
     @_builtins.property
     def weights(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]:
@@ -467,7 +467,7 @@ class CreatePanelRequest(_message.Message):
     developer_uid: _builtins.str
     @_builtins.property
     def spec(self) -> Global___PanelSpec:
-        """The method checks it, so that all faults are reported together."""
+        """The method validates it, so that all faults are reported together."""
 
     @_builtins.property
     def uploads(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]: ...
@@ -599,7 +599,7 @@ class WatchPanelResponse(_message.Message):
     def panel(self) -> Global___Panel: ...
     @_builtins.property
     def events(self) -> _containers.RepeatedCompositeFieldContainer[_submission_pb2.Event]:
-        """Of all its chains. A line's stage is its chain's arm."""
+        """The log of all its chains. An event's stage is its chain's arm."""
 
     def __init__(
         self,

@@ -27,13 +27,13 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class Order(_message.Message):
-    """What the trainer stores for a job: its record, and what a worker needs."""
+    """A job as the trainer stores it: the public Job, and the state that only the queue and workers need."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     @_typing.final
     class Input(_message.Message):
-        """A model's weights, pinned."""
+        """A model at a fixed revision."""
 
         DESCRIPTOR: _descriptor.Descriptor
 
@@ -41,7 +41,7 @@ class Order(_message.Message):
         SOURCE_FIELD_NUMBER: _builtins.int
         REVISION_FIELD_NUMBER: _builtins.int
         name: _builtins.str
-        """As the request names it."""
+        """The name in the request."""
         source: _builtins.str
         """A repo, a folder, an s3:// URI or an artifact's digest."""
         revision: _builtins.str
@@ -78,17 +78,17 @@ class Order(_message.Message):
     """The artifacts with the tokenized examples, and with their log-probabilities under the base model."""
     reference: _builtins.str
     token: _builtins.int
-    """Counts claims. Only the holder of the latest may report."""
+    """The fencing token, which rises with each lease. Only a report with the latest one is accepted."""
     faults: _builtins.int
-    """Passing faults since the last checkpoint, and when it may be claimed after the latest."""
+    """Failed attempts since the last checkpoint, and when the back-off after the latest one ends."""
     saves: _builtins.int
-    """Counts checkpoints."""
+    """How many checkpoints have been saved."""
     has_ended: _builtins.bool
     """Whether its root span has been written."""
     releasing: _builtins.bool
     """Whether files that it no longer needs have yet to be released."""
     recorded: _builtins.int
-    """How many items of news were recorded under the latest claim."""
+    """How many updates have been recorded under the latest lease."""
     kind: _builtins.str
     """"train", "merge", "chain" or "panel_base"."""
     @_builtins.property
@@ -99,7 +99,7 @@ class Order(_message.Message):
     def start_time(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
     def renew_time(self) -> _timestamp_pb2.Timestamp:
-        """When the claim was last renewed."""
+        """When the lease was last renewed."""
 
     @_builtins.property
     def chain(self) -> Global___ChainState:
@@ -107,11 +107,11 @@ class Order(_message.Message):
 
     @_builtins.property
     def panel(self) -> Global___PanelState:
-        """Stored with the base alone."""
+        """Stored only with a panel's base job."""
 
     @_builtins.property
     def first_step(self) -> _submission_pb2.Step:
-        """How the model did before it was trained, by which a job that has diverged is told."""
+        """The metrics before any training. Later steps are compared with them to detect divergence."""
 
     def __init__(
         self,
@@ -143,7 +143,7 @@ Global___Order: _TypeAlias = Order  # noqa: Y015
 
 @_typing.final
 class ChainState(_message.Message):
-    """How far a chain has come."""
+    """A chain's progress."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -201,13 +201,13 @@ Global___ChainState: _TypeAlias = ChainState  # noqa: Y015
 
 @_typing.final
 class PanelState(_message.Message):
-    """What a panel's chains have in common."""
+    """The settings and the fault history that a panel's chains share."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     @_typing.final
     class Fault(_message.Message):
-        """A claim that was released with no progress since."""
+        """A failed attempt of a chain that has made no progress since."""
 
         DESCRIPTOR: _descriptor.Descriptor
 
@@ -220,7 +220,7 @@ class PanelState(_message.Message):
         device: _builtins.str
         cause: _builtins.str
         signature: _builtins.str
-        """Equal for faults that are the same."""
+        """The cause without its numbers and paths. Faults with equal signatures count as the same."""
         activity: _builtins.str
         def __init__(
             self,
@@ -256,14 +256,14 @@ class PanelState(_message.Message):
     held_out_samples: _builtins.int
     seed: _builtins.int
     paused: _builtins.str
-    """Why no chain may be claimed."""
+    """If the panel is paused, the reason. No chain is claimed meanwhile."""
     @_builtins.property
     def judges(self) -> _containers.RepeatedCompositeFieldContainer[_panel_pb2.PanelSpec.Objective]:
-        """With their judges' titles."""
+        """The objectives, each with the exact name of its judge."""
 
     @_builtins.property
     def asked_judges(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """What to ask the scorer for each."""
+        """For each objective, the judge's name as it was requested."""
 
     @_builtins.property
     def generation_params(self) -> _generation_pb2.GenerationParams: ...
@@ -312,7 +312,7 @@ class ClaimJobRequest(_message.Message):
     def worker(self) -> _job_pb2.Worker: ...
     @_builtins.property
     def running(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """The ids of the jobs that it runs. Any other that is leased to its name goes back to the queue."""
+        """The ids of the jobs that the worker is running. Any other job leased to it goes back to the queue."""
 
     def __init__(
         self,
@@ -340,14 +340,14 @@ class Claim(_message.Message):
     PANEL_FIELD_NUMBER: _builtins.int
     hub_token: _builtins.str
     lease_seconds: _builtins.float
-    """It must be renewed within this time."""
+    """The lease must be renewed within this time."""
     @_builtins.property
     def order(self) -> Global___Order:
         """Unset if there is nothing to do."""
 
     @_builtins.property
     def panel(self) -> Global___Order:
-        """For a chain: its panel's base."""
+        """For a panel's job: the panel's base job."""
 
     def __init__(
         self,
@@ -378,7 +378,7 @@ class ReportJobRequest(_message.Message):
     job_id: _builtins.str
     token: _builtins.int
     sent_before: _builtins.int
-    """How many items of this claim's news come before these."""
+    """How many updates were sent under this lease before these."""
     @_builtins.property
     def news(self) -> _containers.RepeatedCompositeFieldContainer[Global___News]: ...
     def __init__(
@@ -399,13 +399,13 @@ Global___ReportJobRequest: _TypeAlias = ReportJobRequest  # noqa: Y015
 
 @_typing.final
 class News(_message.Message):
-    """One thing that has happened to a running job."""
+    """One update about a running job."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     @_typing.final
     class Saved(_message.Message):
-        """Files that hold the state after some steps."""
+        """A checkpoint."""
 
         DESCRIPTOR: _descriptor.Descriptor
 
@@ -452,7 +452,7 @@ class News(_message.Message):
 
     @_typing.final
     class Stopped(_message.Message):
-        """The end of a claim without a result."""
+        """An attempt has ended without a result."""
 
         DESCRIPTOR: _descriptor.Descriptor
 
@@ -460,12 +460,12 @@ class News(_message.Message):
         IS_PASSING_FIELD_NUMBER: _builtins.int
         IS_OUT_OF_MEMORY_FIELD_NUMBER: _builtins.int
         is_passing: _builtins.bool
-        """Whether another try may succeed."""
+        """Whether the error is transient, so that another attempt may succeed."""
         is_out_of_memory: _builtins.bool
-        """Whether a smaller micro-batch may."""
+        """Whether memory ran out, so that a smaller micro-batch may succeed."""
         @_builtins.property
         def failure(self) -> _submission_pb2.Failure:
-            """Unset if the worker only leaves."""
+            """Unset if the worker is shutting down."""
 
         def __init__(
             self,

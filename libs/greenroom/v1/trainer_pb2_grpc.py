@@ -135,14 +135,14 @@ class TrainerServiceServicer:
     """
 
     def CreateTrainingJob(self, request, context):
-        """Checks and queues a training job. `formatter_of` must have been resolved.
+        """Validates and queues a training job. `formatter_of` must have been resolved.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def CreateMergeJob(self, request, context):
-        """Checks and queues a merge.
+        """Validates and queues a merge.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -170,7 +170,7 @@ class TrainerServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def RetryJob(self, request, context):
-        """Queues a job again.
+        """Queues a failed or cancelled job again.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -198,7 +198,7 @@ class TrainerServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def CreatePanel(self, request, context):
-        """Checks a panel and queues its chains.
+        """Validates a panel and queues its chains.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -226,7 +226,7 @@ class TrainerServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def RetryPanel(self, request, context):
-        """Has a panel go on.
+        """Resumes a paused or stopped panel.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -247,14 +247,14 @@ class TrainerServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ClaimJob(self, request, context):
-        """Leases the oldest job that a worker can run. Waits a few seconds for one, and then answers with none.
+        """Leases the oldest job that a worker can run. If none turns up within a few seconds, the claim is empty.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ReportJob(self, request, context):
-        """Renews a claim, and records what has come of it. A repeat changes nothing.
+        """Renews a job's lease, and records its updates. Repeating a report changes nothing.
         ABORTED if the job was cancelled, or has gone to another worker.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)

@@ -37,9 +37,9 @@ class TrainerServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> TrainerServiceAsyncStub: ...
     CreateTrainingJob: _grpc.UnaryUnaryMultiCallable[_job_pb2.CreateTrainingJobRequest, _job_pb2.Job]
-    """Checks and queues a training job. `formatter_of` must have been resolved."""
+    """Validates and queues a training job. `formatter_of` must have been resolved."""
     CreateMergeJob: _grpc.UnaryUnaryMultiCallable[_job_pb2.CreateMergeJobRequest, _job_pb2.Job]
-    """Checks and queues a merge."""
+    """Validates and queues a merge."""
     GetJob: _grpc.UnaryUnaryMultiCallable[_job_pb2.GetJobRequest, _job_pb2.Job]
     """Returns a job."""
     ListJobs: _grpc.UnaryUnaryMultiCallable[_job_pb2.ListJobsRequest, _job_pb2.ListJobsResponse]
@@ -47,7 +47,7 @@ class TrainerServiceStub:
     WatchJob: _grpc.UnaryStreamMultiCallable[_job_pb2.WatchJobRequest, _job_pb2.WatchJobResponse]
     """Streams a job and its log."""
     RetryJob: _grpc.UnaryUnaryMultiCallable[_job_pb2.RetryJobRequest, _job_pb2.Job]
-    """Queues a job again."""
+    """Queues a failed or cancelled job again."""
     CancelJob: _grpc.UnaryUnaryMultiCallable[_job_pb2.CancelJobRequest, _job_pb2.Job]
     """Stops a job."""
     TeardownJob: _grpc.UnaryUnaryMultiCallable[_job_pb2.TeardownJobRequest, _job_pb2.Job]
@@ -55,7 +55,7 @@ class TrainerServiceStub:
     GetQueue: _grpc.UnaryUnaryMultiCallable[_job_pb2.GetQueueRequest, _job_pb2.Queue]
     """Describes the queue."""
     CreatePanel: _grpc.UnaryUnaryMultiCallable[_panel_pb2.CreatePanelRequest, _panel_pb2.Panel]
-    """Checks a panel and queues its chains."""
+    """Validates a panel and queues its chains."""
     GetPanel: _grpc.UnaryUnaryMultiCallable[_panel_pb2.GetPanelRequest, _panel_pb2.Panel]
     """Returns a panel."""
     ListPanels: _grpc.UnaryUnaryMultiCallable[_panel_pb2.ListPanelsRequest, _panel_pb2.ListPanelsResponse]
@@ -63,15 +63,15 @@ class TrainerServiceStub:
     WatchPanel: _grpc.UnaryStreamMultiCallable[_panel_pb2.WatchPanelRequest, _panel_pb2.WatchPanelResponse]
     """Streams a panel and its log."""
     RetryPanel: _grpc.UnaryUnaryMultiCallable[_panel_pb2.RetryPanelRequest, _panel_pb2.Panel]
-    """Has a panel go on."""
+    """Resumes a paused or stopped panel."""
     CancelPanel: _grpc.UnaryUnaryMultiCallable[_panel_pb2.CancelPanelRequest, _panel_pb2.Panel]
     """Stops a panel."""
     TeardownPanel: _grpc.UnaryUnaryMultiCallable[_panel_pb2.TeardownPanelRequest, _panel_pb2.Panel]
     """Removes a panel's files."""
     ClaimJob: _grpc.UnaryUnaryMultiCallable[_trainer_pb2.ClaimJobRequest, _trainer_pb2.Claim]
-    """Leases the oldest job that a worker can run. Waits a few seconds for one, and then answers with none."""
+    """Leases the oldest job that a worker can run. If none turns up within a few seconds, the claim is empty."""
     ReportJob: _grpc.UnaryUnaryMultiCallable[_trainer_pb2.ReportJobRequest, _empty_pb2.Empty]
-    """Renews a claim, and records what has come of it. A repeat changes nothing.
+    """Renews a job's lease, and records its updates. Repeating a report changes nothing.
     ABORTED if the job was cancelled, or has gone to another worker.
     """
 
@@ -81,9 +81,9 @@ class TrainerServiceAsyncStub(TrainerServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     CreateTrainingJob: _aio.UnaryUnaryMultiCallable[_job_pb2.CreateTrainingJobRequest, _job_pb2.Job]  # type: ignore[assignment]
-    """Checks and queues a training job. `formatter_of` must have been resolved."""
+    """Validates and queues a training job. `formatter_of` must have been resolved."""
     CreateMergeJob: _aio.UnaryUnaryMultiCallable[_job_pb2.CreateMergeJobRequest, _job_pb2.Job]  # type: ignore[assignment]
-    """Checks and queues a merge."""
+    """Validates and queues a merge."""
     GetJob: _aio.UnaryUnaryMultiCallable[_job_pb2.GetJobRequest, _job_pb2.Job]  # type: ignore[assignment]
     """Returns a job."""
     ListJobs: _aio.UnaryUnaryMultiCallable[_job_pb2.ListJobsRequest, _job_pb2.ListJobsResponse]  # type: ignore[assignment]
@@ -91,7 +91,7 @@ class TrainerServiceAsyncStub(TrainerServiceStub):
     WatchJob: _aio.UnaryStreamMultiCallable[_job_pb2.WatchJobRequest, _job_pb2.WatchJobResponse]  # type: ignore[assignment]
     """Streams a job and its log."""
     RetryJob: _aio.UnaryUnaryMultiCallable[_job_pb2.RetryJobRequest, _job_pb2.Job]  # type: ignore[assignment]
-    """Queues a job again."""
+    """Queues a failed or cancelled job again."""
     CancelJob: _aio.UnaryUnaryMultiCallable[_job_pb2.CancelJobRequest, _job_pb2.Job]  # type: ignore[assignment]
     """Stops a job."""
     TeardownJob: _aio.UnaryUnaryMultiCallable[_job_pb2.TeardownJobRequest, _job_pb2.Job]  # type: ignore[assignment]
@@ -99,7 +99,7 @@ class TrainerServiceAsyncStub(TrainerServiceStub):
     GetQueue: _aio.UnaryUnaryMultiCallable[_job_pb2.GetQueueRequest, _job_pb2.Queue]  # type: ignore[assignment]
     """Describes the queue."""
     CreatePanel: _aio.UnaryUnaryMultiCallable[_panel_pb2.CreatePanelRequest, _panel_pb2.Panel]  # type: ignore[assignment]
-    """Checks a panel and queues its chains."""
+    """Validates a panel and queues its chains."""
     GetPanel: _aio.UnaryUnaryMultiCallable[_panel_pb2.GetPanelRequest, _panel_pb2.Panel]  # type: ignore[assignment]
     """Returns a panel."""
     ListPanels: _aio.UnaryUnaryMultiCallable[_panel_pb2.ListPanelsRequest, _panel_pb2.ListPanelsResponse]  # type: ignore[assignment]
@@ -107,15 +107,15 @@ class TrainerServiceAsyncStub(TrainerServiceStub):
     WatchPanel: _aio.UnaryStreamMultiCallable[_panel_pb2.WatchPanelRequest, _panel_pb2.WatchPanelResponse]  # type: ignore[assignment]
     """Streams a panel and its log."""
     RetryPanel: _aio.UnaryUnaryMultiCallable[_panel_pb2.RetryPanelRequest, _panel_pb2.Panel]  # type: ignore[assignment]
-    """Has a panel go on."""
+    """Resumes a paused or stopped panel."""
     CancelPanel: _aio.UnaryUnaryMultiCallable[_panel_pb2.CancelPanelRequest, _panel_pb2.Panel]  # type: ignore[assignment]
     """Stops a panel."""
     TeardownPanel: _aio.UnaryUnaryMultiCallable[_panel_pb2.TeardownPanelRequest, _panel_pb2.Panel]  # type: ignore[assignment]
     """Removes a panel's files."""
     ClaimJob: _aio.UnaryUnaryMultiCallable[_trainer_pb2.ClaimJobRequest, _trainer_pb2.Claim]  # type: ignore[assignment]
-    """Leases the oldest job that a worker can run. Waits a few seconds for one, and then answers with none."""
+    """Leases the oldest job that a worker can run. If none turns up within a few seconds, the claim is empty."""
     ReportJob: _aio.UnaryUnaryMultiCallable[_trainer_pb2.ReportJobRequest, _empty_pb2.Empty]  # type: ignore[assignment]
-    """Renews a claim, and records what has come of it. A repeat changes nothing.
+    """Renews a job's lease, and records its updates. Repeating a report changes nothing.
     ABORTED if the job was cancelled, or has gone to another worker.
     """
 
@@ -128,7 +128,7 @@ class TrainerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _job_pb2.CreateTrainingJobRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_job_pb2.Job, _abc.Awaitable[_job_pb2.Job]]:
-        """Checks and queues a training job. `formatter_of` must have been resolved."""
+        """Validates and queues a training job. `formatter_of` must have been resolved."""
 
     @_abc_1.abstractmethod
     def CreateMergeJob(
@@ -136,7 +136,7 @@ class TrainerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _job_pb2.CreateMergeJobRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_job_pb2.Job, _abc.Awaitable[_job_pb2.Job]]:
-        """Checks and queues a merge."""
+        """Validates and queues a merge."""
 
     @_abc_1.abstractmethod
     def GetJob(
@@ -168,7 +168,7 @@ class TrainerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _job_pb2.RetryJobRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_job_pb2.Job, _abc.Awaitable[_job_pb2.Job]]:
-        """Queues a job again."""
+        """Queues a failed or cancelled job again."""
 
     @_abc_1.abstractmethod
     def CancelJob(
@@ -200,7 +200,7 @@ class TrainerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _panel_pb2.CreatePanelRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_panel_pb2.Panel, _abc.Awaitable[_panel_pb2.Panel]]:
-        """Checks a panel and queues its chains."""
+        """Validates a panel and queues its chains."""
 
     @_abc_1.abstractmethod
     def GetPanel(
@@ -232,7 +232,7 @@ class TrainerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _panel_pb2.RetryPanelRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_panel_pb2.Panel, _abc.Awaitable[_panel_pb2.Panel]]:
-        """Has a panel go on."""
+        """Resumes a paused or stopped panel."""
 
     @_abc_1.abstractmethod
     def CancelPanel(
@@ -256,7 +256,7 @@ class TrainerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _trainer_pb2.ClaimJobRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_trainer_pb2.Claim, _abc.Awaitable[_trainer_pb2.Claim]]:
-        """Leases the oldest job that a worker can run. Waits a few seconds for one, and then answers with none."""
+        """Leases the oldest job that a worker can run. If none turns up within a few seconds, the claim is empty."""
 
     @_abc_1.abstractmethod
     def ReportJob(
@@ -264,7 +264,7 @@ class TrainerServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _trainer_pb2.ReportJobRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_empty_pb2.Empty, _abc.Awaitable[_empty_pb2.Empty]]:
-        """Renews a claim, and records what has come of it. A repeat changes nothing.
+        """Renews a job's lease, and records its updates. Repeating a report changes nothing.
         ABORTED if the job was cancelled, or has gone to another worker.
         """
 

@@ -1,4 +1,4 @@
-"""The models that a request names: opened, pinned, and identified by their content."""
+"""Opens the models that a job's request names, and pins their revisions."""
 
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
@@ -32,19 +32,19 @@ class Inputs(NamedTuple):
         return fingerprint(*content, developer) if self.settings.inside_token else fingerprint(*content)
 
     def open(self, name: str, as_classifier: bool = False) -> Model:
-        """Raises BadInput if it cannot be found. Its other faults are in its checkpoint."""
+        """Raises BadInput if the model cannot be found. Any other faults are listed in its checkpoint."""
         if name not in self.uploads and JobName.matches(name):
             try:
                 job = self.get_job(JobName(name))
             except NotFound as error:
                 raise BadInput.of(Fault("model", str(error))) from None
-            where, revision, title, lineage = output_of(job), "", job.model_name, [*job.lineage, job.job_id]
+            uri, revision, title, lineage = output_of(job), "", job.model_name, [*job.lineage, job.job_id]
         else:
-            where, revision = (self.uploads[name], "") if name in self.uploads else locate(name)
-            title, lineage = name if name in self.uploads else where, []
-        source = open_source(where, revision, self.settings, self.hub_token)
+            uri, revision = (self.uploads[name], "") if name in self.uploads else locate(name)
+            title, lineage = name if name in self.uploads else uri, []
+        source = open_source(uri, revision, self.settings, self.hub_token)
         return Model(
-            Order.Input(name=name, source=where, revision=source.revision),
+            Order.Input(name=name, source=uri, revision=source.revision),
             read_model(source, as_classifier),
             short_name(title).rpartition("/")[2],
             lineage or [f"{title}@{source.revision[:SHORT_ID]}"],
@@ -52,7 +52,7 @@ class Inputs(NamedTuple):
 
 
 def read_model(source: Source, as_classifier: bool) -> Checkpoint:
-    """A causal model. With `as_classifier`, also any other that `transformers` can put a classifier's head on."""
+    """Inspects a causal language model. With `as_classifier`, any model that can be a classifier is accepted."""
     checkpoint = inspect(source)
     config = checkpoint.config
     if as_classifier and config.model_type in classifiers() and config.architecture not in causal_models().values():

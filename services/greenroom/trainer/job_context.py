@@ -1,4 +1,4 @@
-"""What a job's process has to work with, whether it trains or merges."""
+"""What a job's process is given: its job, its files, a way to report, and access to its device."""
 
 import contextlib
 import time
@@ -16,33 +16,33 @@ from greenroom.workers.child import Child
 from greenroom.workers.device_sharing import DeviceLock, YieldSignal
 
 POLL_SECONDS = 0.05
-CHAT_PATIENCE_SECONDS = 60  # so that steady chat slows a job down, and does not stop it
+MAX_CHAT_WAIT_SECONDS = 60  # constant chat may slow a job down, but must not stop it
 
 
 class JobContext:
-    """Of several processes, only the first speaks."""
+    """When a job runs in several processes, only rank 0 reports progress, updates and spans."""
 
     def __init__(self, process: Child) -> None:
         claim, home = json_format.ParseDict(process.payload["claim"], Claim()), process.settings.home
         self.process, self.order, self.scratch, self._hub_token = process, claim.order, process.scratch, claim.hub_token
-        self.panel = claim.panel  # for a chain, its panel's base
+        self.panel = claim.panel  # for a panel's job, the panel's base job
         self._paused, self._chat = YieldSignal(Path(process.payload["paused"])), YieldSignal.for_chat(home)
-        self._turn = DeviceLock(home)
+        self._lock = DeviceLock(home)
 
     def open(self, model: Order.Input) -> Source:
         return open_source(model.source, model.revision, self.process.settings, self._hub_token)
 
     def fetch(self, digest: str) -> Path:
-        """An artifact that holds users' text. A copy of it goes with this process, and into no cache."""
+        """Fetches an artifact that holds users' text. Any copy is deleted with this process, and never cached."""
         return local_copy(digest, self.process.settings, self.scratch)
 
     def report(self, activity: str, done: int, total: int) -> None:
         if not self.process.rank:
             self.process.report(activity, done, total)
 
-    def send(self, news: News) -> None:
+    def send(self, update: News) -> None:
         if not self.process.rank:
-            self.process.send(result=json_format.MessageToDict(news))
+            self.process.send(result=json_format.MessageToDict(update))
 
     def span(self, name: str) -> contextlib.AbstractContextManager[object]:
         tracer = self.process.telemetry.tracer
@@ -55,14 +55,14 @@ class JobContext:
         return draft
 
     def wait_for_device(self) -> None:
-        """Waits while other work or chat has the device."""
-        deadline = time.monotonic() + CHAT_PATIENCE_SECONDS
+        """Waits while the job is paused for other work, or while the device serves chat."""
+        deadline = time.monotonic() + MAX_CHAT_WAIT_SECONDS
         while self._paused.is_set() or (self._chat.is_set() and time.monotonic() < deadline):
             time.sleep(POLL_SECONDS)
 
     @contextlib.contextmanager
     def lock_device(self) -> Iterator[None]:
         self.wait_for_device()
-        # One of several processes must not keep chat waiting while it waits for the others.
-        with self._turn.held() if self.process.ranks == 1 else contextlib.nullcontext():
+        # With several ranks, one could hold the lock while it waits for the others, and so block chat.
+        with self._lock.held() if self.process.ranks == 1 else contextlib.nullcontext():
             yield

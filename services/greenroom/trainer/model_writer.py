@@ -1,4 +1,4 @@
-"""Writing a Hugging Face folder a tensor at a time."""
+"""Writes a model in Hugging Face's format, without holding more than a few tensors in memory."""
 
 import json
 import shutil
@@ -28,25 +28,25 @@ def write_model(
     shard_bytes: int,
     report: Report,
 ) -> None:
-    """With the tokenizer of `like`. `make` gives a tensor's bytes, and is called from several threads."""
+    """Also copies the tokenizer of `like`. `make` returns a tensor's data, and is called from several threads."""
     folder.mkdir(parents=True, exist_ok=True)
-    shards, places = split_into_shards(tensors, lambda tensor: tensor.size, shard_bytes), []
-    for name, own in shards.items():
-        own.sort(key=lambda tensor: -ITEM_BYTES[tensor.dtype])  # so that each is aligned
-        offset = (folder / name).write_bytes(header(own))
-        for tensor in own:
-            places.append((tensor, folder / name, offset))
+    shards, positions = split_into_shards(tensors, lambda tensor: tensor.size, shard_bytes), []
+    for name, shard in shards.items():
+        shard.sort(key=lambda tensor: -ITEM_BYTES[tensor.dtype])  # widest first, so that each is aligned
+        offset = (folder / name).write_bytes(header(shard))
+        for tensor in shard:
+            positions.append((tensor, folder / name, offset))
             offset += tensor.size
 
-    def write(place: tuple[Tensor, Path, int]) -> None:
-        tensor, path, offset = place
+    def write(position: tuple[Tensor, Path, int]) -> None:
+        tensor, path, offset = position
         with path.open("r+b") as file:
             file.seek(offset)
             file.write(make(tensor).data)
 
     with ThreadPoolExecutor(THREADS) as pool:
-        for done, _ in enumerate(pool.map(write, places), 1):
-            report("writing the weights", done, len(places))
+        for done, _ in enumerate(pool.map(write, positions), 1):
+            report("writing the weights", done, len(positions))
     if len(shards) > 1:
         (folder / INDEX).write_text(json.dumps(shard_index(shards), indent=2))
     (folder / CONFIG).write_text(json.dumps({k: v for k, v in config.items() if k != "auto_map"}, indent=2))

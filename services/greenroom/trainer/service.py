@@ -32,8 +32,8 @@ from greenroom.trainer.jobs.worker_registry import WorkerRegistry
 from greenroom.trainer.panels.lifecycle import PanelLifecycle
 from greenroom.trainer.panels.report import build_panel
 from greenroom.trainer.preflight import checks
-from greenroom.trainer.preflight import panel as panel_preflight
 from greenroom.trainer.preflight.memory import Machine
+from greenroom.trainer.preflight.panel import MAX_JUDGES, check_panel
 from greenroom.v1 import job_pb2 as jobs
 from greenroom.v1 import panel_pb2 as panels
 from greenroom.v1 import trainer_pb2 as pb
@@ -115,13 +115,10 @@ class Trainer(stubs.TrainerServiceServicer):
         return jobs.Queue(jobs=active, workers=await self._registry.live_workers())
 
     async def CreatePanel(self, request: panels.CreatePanelRequest, context: Any) -> panels.Panel:
-        judges = [
-            await self._describe_judge(objective)
-            for objective in request.spec.objectives[: panel_preflight.MOST_JUDGES]
-        ]
+        judges = [await self._describe_judge(objective) for objective in request.spec.objectives[:MAX_JUDGES]]
         with tempfile.TemporaryDirectory(dir=self._settings.home / "run") as scratch:
             arguments = request, judges, self._inputs(request, context), await self._machines(), Path(scratch)
-            checked = await asyncio.to_thread(panel_preflight.check, *arguments)
+            checked = await asyncio.to_thread(check_panel, *arguments)
             if request.validate_only:
                 return build_panel(*(job.order for job in checked))
             return await self._panels.create(checked, hub_token(context))

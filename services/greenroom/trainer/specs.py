@@ -1,4 +1,4 @@
-"""The defaults of a training job's settings, and what can be wrong with them."""
+"""The defaults and the validation of a training job's settings (TrainSpec)."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -11,9 +11,9 @@ from greenroom.prompts.formatter import completed, formatter_faults, omission_fa
 from greenroom.v1.job_pb2 import TrainSpec, Worker
 
 SFT, DPO, IPO, SIMPO, REWARD = "sft", "dpo", "ipo", "simpo", "reward"
-MNPO, HTMNPO = "mnpo", "htmnpo"  # for panels alone, since they need an opponent
+MNPO, HTMNPO = "mnpo", "htmnpo"  # only for panels, since they need an opponent model
 ADDED_LOSSES = "greenroom.losses"
-# In full, and with LoRA.
+# For full fine-tuning, and for LoRA.
 LEARNING_RATES = {SFT: (2e-5, 2e-4), DPO: (1e-6, 1e-4), IPO: (1e-6, 1e-4), SIMPO: (8e-7, 5e-5), REWARD: (1e-5, 3e-4)}
 METHOD_DEFAULTS = {
     DPO: TrainSpec(beta=0.1),
@@ -56,51 +56,48 @@ CHOICES = {
     "parallelism": ["ddp", "fsdp"],
 }
 SPELLINGS = {**ALIASES, "": "", "bfloat16": "bf16", "float16": "fp16", "float32": "fp32", "fsdp2": "fsdp"}
-PLACEMENT = ("micro_batch_tokens", "gradient_checkpointing", "devices", "parallelism")
+PLACEMENT_SETTINGS = ("micro_batch_tokens", "gradient_checkpointing", "devices", "parallelism")
 
 
 def with_defaults(given: TrainSpec, context: int | None = None) -> TrainSpec:
-    """One form for all that mean the same: words in lower case, and nothing set that the method does not read."""
+    """Fills in defaults and normalizes: choices are in lower case, and options that the method ignores are unset."""
     spec = TrainSpec()
     spec.CopyFrom(DEFAULTS)
     spec.max_length = min(spec.max_length, context or spec.max_length)
     spec.MergeFrom(given)
     for key in CHOICES:
         setattr(spec, key, SPELLINGS.get(text := getattr(spec, key).strip().lower(), text))
-    own = TrainSpec(learning_rate=LEARNING_RATES.get(spec.method, LEARNING_RATES[DPO])[spec.lora_rank > 0])
-    own.MergeFrom(METHOD_DEFAULTS.get(spec.method, TrainSpec()))
-    own.MergeFrom(LORA_DEFAULTS if spec.lora_rank else TrainSpec())
-    is_ours = (
-        spec.method in METHOD_DEFAULTS or spec.method in LEARNING_RATES
-    )  # a loss that a package adds may read any option
+    filled = TrainSpec(learning_rate=LEARNING_RATES.get(spec.method, LEARNING_RATES[DPO])[spec.lora_rank > 0])
+    filled.MergeFrom(METHOD_DEFAULTS.get(spec.method, TrainSpec()))
+    filled.MergeFrom(LORA_DEFAULTS if spec.lora_rank else TrainSpec())
+    is_built_in = spec.method in METHOD_DEFAULTS | LEARNING_RATES  # a plugin's loss may read any option
     for option in ("beta", "gamma", "eta", "reference_share", "per_token", "lora_alpha", "lora_dropout"):
-        if not own.HasField(option) and (is_ours or option.startswith("lora")):
+        if not filled.HasField(option) and (is_built_in or option.startswith("lora")):
             spec.ClearField(option)
-    own.MergeFrom(spec)
-    if own.HasField("formatter"):
-        own.formatter.CopyFrom(completed(own.formatter))
-    own.ClearField("formatter_of")
-    return own
+    filled.MergeFrom(spec)
+    if filled.HasField("formatter"):
+        filled.formatter.CopyFrom(completed(filled.formatter))
+    filled.ClearField("formatter_of")
+    return filled
 
 
-def default_interval(max_steps: int) -> int:
-    """Between checkpoints."""
+def default_checkpoint_every(max_steps: int) -> int:
     return min(100, max(20, max_steps // 4))
 
 
 def pair_losses() -> list[str]:
-    """Those that an arm can ask for."""
+    """The losses that a panel's arm can use."""
     return [*METHOD_DEFAULTS, *entry_points(group=ADDED_LOSSES).names]
 
 
 def fit_to_cpu(spec: TrainSpec, given: TrainSpec, machines: Iterable[Sequence[Worker.Device]]) -> None:
-    """A CPU is no faster on larger pieces."""
+    """Defaults to small micro-batches if no worker has a GPU, since a CPU is no faster on large ones."""
     if all(device.name == "cpu" for machine in machines for device in machine):
         spec.micro_batch_tokens = given.micro_batch_tokens or CPU_MICRO_BATCH_TOKENS
 
 
 def spec_faults(given: TrainSpec) -> list[Fault]:
-    """What is wrong whatever the model and the data."""
+    """The faults that do not depend on the model or the data."""
     spec, faults = with_defaults(given), violations(given) + formatter_faults(given.formatter)
     faults += [fault for fault in omission_faults(given.formatter) if fault.field not in dict(faults)]
     for key, choices in CHOICES.items():
@@ -116,13 +113,13 @@ def spec_faults(given: TrainSpec) -> list[Fault]:
 
 
 def identity(spec: TrainSpec) -> list[tuple[str, object]]:
-    """The settings that decide the result."""
+    """The settings that determine the result, and so are part of a job's id."""
     return [
         (field.name, sorted((f.name, v) for f, v in value.ListFields()) if field.message_type else value)
         for field, value in spec.ListFields()
-        if field.name not in PLACEMENT
+        if field.name not in PLACEMENT_SETTINGS
     ]
 
 
-def steps_of(spec: TrainSpec, examples: int) -> int:
-    return math.ceil(spec.epochs * math.ceil(examples / spec.batch_size)) if spec.HasField("epochs") else spec.max_steps
+def total_steps(spec: TrainSpec, examples: int) -> int:
+    return math.ceil(spec.epochs * math.ceil(examples / spec.batch_size)) if spec.epochs else spec.max_steps

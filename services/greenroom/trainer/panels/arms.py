@@ -1,7 +1,7 @@
-"""Arms. Each is one function from how a chain stands to what its next round aims at.
+"""A panel's arms. An arm is a function that chooses the loss and the objectives' weights for a chain's next round.
 
 A package adds an arm under the entry point group `greenroom.arms`, and a loss under `greenroom.losses`.
-Every loss is an arm too, on the mean of the objectives.
+Every loss is also an arm, which weights all objectives equally.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,30 +15,30 @@ from greenroom.core.errors import BadInput
 from greenroom.trainer.specs import pair_losses
 
 Array = NDArray[np.float64]
-FLOOR, SOFTNESS = 0.02, 0.25
+FLOOR, SOFTNESS = 0.02, 0.25  # the smallest divisor; the temperature of the soft minimum
 
 
 class Standing(NamedTuple):
-    """On this round's prompts, with a figure for each objective."""
+    """How a chain does on this round's prompts. Each array has one value for each objective."""
 
     objectives: Sequence[str]
-    surplus: Array  # the mean win rate against the base model, less one half
-    ideal: Array  # the same, of each prompt's best reply
+    surplus: Array  # the mean win rate against the base model, minus 0.5
+    ideal: Array  # the same, counting only each prompt's best reply
     focus: int | None = None  # the objective that the arm's name ends with, as in htmnpo_coherence
 
 
 class Aim(NamedTuple):
-    """A prompt's pair is its best and its worst reply by the weighted scores."""
+    """What a round trains on. A prompt's pair is its best and its worst reply by the weighted scores."""
 
     loss: str
     weights: Array  # any scale
-    by_gap: bool = False  # whether a pair's target is its gap in those scores, and not its weighted preference margins
+    by_gap: bool = False  # a pair's target is its weighted score gap, instead of its weighted preference margin
 
 
 Arm = Callable[[Standing], Aim]
 
 
-def _by_mean(loss: str) -> Arm:
+def _equal_weights(loss: str) -> Arm:
     return lambda standing: Aim(loss, np.ones(len(standing.objectives)))
 
 
@@ -67,23 +67,21 @@ BUILT_IN: dict[str, Arm] = {
     "htmnpo": htmnpo,
     "nbs": nbs,
     "ks": ks,
-    "uniform": _by_mean("htmnpo"),
+    "uniform": _equal_weights("htmnpo"),
     "maxmin": maxmin,
 }
 
 
-def aim_of(name: str, standing: Standing) -> Aim:
-    """With weights that sum to 1."""
-    own_arms = {loss: _by_mean(loss) for loss in pair_losses()} | BUILT_IN
-    added = {point.name: point for point in entry_points(group="greenroom.arms")}
-    endings = {
-        name.removesuffix(f"_{own}"): at for at, own in enumerate(standing.objectives) if name.endswith(f"_{own}")
-    }
-    if not (known := next((key for key in (name, *endings) if key in own_arms or key in added), None)):
-        choices = [*(key for key in own_arms if key != "htmnpo"), *(f"htmnpo_{o}" for o in standing.objectives), *added]
+def call_arm(name: str, standing: Standing) -> Aim:
+    """Calls the arm of this name, and normalizes its weights to sum to 1."""
+    arms = {loss: _equal_weights(loss) for loss in pair_losses()} | BUILT_IN
+    plugins = {point.name: point for point in entry_points(group="greenroom.arms")}
+    focuses = {name.removesuffix(f"_{o}"): i for i, o in enumerate(standing.objectives) if name.endswith(f"_{o}")}
+    if not (known := next((key for key in (name, *focuses) if key in arms or key in plugins), None)):
+        choices = [*(key for key in arms if key != "htmnpo"), *(f"htmnpo_{o}" for o in standing.objectives), *plugins]
         raise BadInput(f"the arm {name!r} is unknown; use {', '.join(choices)}")
-    arm: Arm = added[known].load() if known in added and known not in BUILT_IN else own_arms[known]
-    aim = arm(standing._replace(focus=endings.get(known)))
+    arm: Arm = plugins[known].load() if known in plugins and known not in BUILT_IN else arms[known]
+    aim = arm(standing._replace(focus=focuses.get(known)))
     weights = np.asarray(aim.weights, float)
     if weights.shape != standing.surplus.shape or not 0 < weights.sum() < np.inf or weights.min() < 0:
         raise BadInput(f"the arm {name} must weigh every objective, and none below 0, but gave {weights}")

@@ -1,4 +1,4 @@
-"""Every fault of a job that can be found before it is queued, and the order for one that has none."""
+"""Validates a request for a training job or a merge, reports all its faults at once, and builds the job."""
 
 import math
 import tempfile
@@ -21,6 +21,7 @@ from greenroom.prompts.conversation_shapes import Row
 from greenroom.prompts.tokenizer import Tokenizer
 from greenroom.stores.artifacts import artifact_prefix, read_artifact
 from greenroom.stores.store import open_store
+from greenroom.trainer import specs
 from greenroom.trainer.data import examples, rows
 from greenroom.trainer.data.encoding import Encoder
 from greenroom.trainer.inputs import Inputs, Model
@@ -29,41 +30,30 @@ from greenroom.trainer.jobs.kinds.train import TrainJob
 from greenroom.trainer.jobs.placement import devices_for
 from greenroom.trainer.jobs.records import CheckedJob, new_job
 from greenroom.trainer.merging import plan
-from greenroom.trainer.preflight.memory import Load, Machine, memory_faults
-from greenroom.trainer.specs import (
-    LEARNING_RATES,
-    REWARD,
-    default_interval,
-    fit_to_cpu,
-    identity,
-    spec_faults,
-    steps_of,
-    with_defaults,
-)
+from greenroom.trainer.preflight.memory import Machine, MemoryEstimate, memory_faults
 from greenroom.v1.job_pb2 import CreateMergeJobRequest, CreateTrainingJobRequest, DataFile, Dataset, Job, TrainSpec
 from greenroom.v1.trainer_pb2 import Order
 
-VERSION = 1  # raise it whenever the same job would give another result
+VERSION = 1  # part of every job's id; raise it when a change makes the same request give another result
 
 
 def training(
     request: CreateTrainingJobRequest, inputs: Inputs, machines: Sequence[Machine], scratch: Path
 ) -> CheckedJob:
-    spec, faults = with_defaults(request.spec), spec_faults(request.spec)
+    spec, faults = specs.with_defaults(request.spec), specs.spec_faults(request.spec)
     with gathering(faults, "model"):
-        base = inputs.open(request.model, as_classifier=spec.method == REWARD)
+        base = inputs.open(request.model, as_classifier=spec.method == specs.REWARD)
         checkpoint, context = base.checkpoint, base.checkpoint.config.context
-        spec = with_defaults(request.spec, context and max_positions(checkpoint))
+        spec = specs.with_defaults(request.spec, context and max_positions(checkpoint))
         faults += checkpoint.faults or base_faults(checkpoint, spec)
         tokenizer = Tokenizer(checkpoint.source)
     with gathering(faults, "data"):
-        read, notes = _rows(request.data, inputs, scratch)
-        chosen, warnings = rows.for_method(read, spec.method) if spec.method in LEARNING_RATES else ([], [])
+        read, notes = _read_upload(request.data, inputs, scratch)
+        chosen, warnings = rows.for_method(read, spec.method) if spec.method in specs.LEARNING_RATES else ([], [])
     refuse(faults)
 
-    spec.base_profile = (
-        detect_profile(checkpoint) if spec.lora_rank and detect_profile(checkpoint) else spec.base_profile
-    )
+    if spec.lora_rank:
+        spec.base_profile = detect_profile(checkpoint) or spec.base_profile
     dataset = Dataset(
         name=Path(request.data.name).name or "data",
         rows=len(read),
@@ -71,25 +61,25 @@ def training(
         warnings=notes,
     )
     encoder = Encoder(tokenizer, spec, thinks=any(map(rows.has_reasoning, chosen)))
-    made = examples.prepare(chosen, encoder, spec, dataset)
+    prepared = examples.prepare(chosen, encoder, spec, dataset)
     dataset.skipped = sum(count for count, _ in warnings)
     dataset.warnings.extend(f"skipped {count} of {len(read)} rows: {why}" for count, why in warnings)
-    if made.tokens.max() >= (checkpoint.config.vocab_size or math.inf):
-        refuse([Fault("model", f"its tokenizer gives token {made.tokens.max()}, which its embeddings do not have")])
-    spec.max_steps = steps_of(spec, dataset.training_examples)
+    if prepared.tokens.max() >= (checkpoint.config.vocab_size or math.inf):
+        refuse([Fault("model", f"its tokenizer gives token {prepared.tokens.max()}, which its embeddings do not have")])
+    spec.max_steps = specs.total_steps(spec, dataset.training_examples)
     spec.ClearField("epochs")
-    spec.checkpoint_every = spec.checkpoint_every or default_interval(spec.max_steps)
-    fit_to_cpu(spec, request.spec, machines)
-    load = Load(checkpoint, int(made.costs.max()))
-    refuse(violations(spec) + memory_faults(load, spec, machines, can_quantize(checkpoint)))
+    spec.checkpoint_every = spec.checkpoint_every or specs.default_checkpoint_every(spec.max_steps)
+    specs.fit_to_cpu(spec, request.spec, machines)
+    memory = MemoryEstimate(checkpoint, int(prepared.costs.max()))
+    refuse(violations(spec) + memory_faults(memory, spec, machines, can_quantize(checkpoint)))
 
-    content = identity(spec), dataset.sha256, content_hash(checkpoint), *encoder.variables.items()
+    content = specs.identity(spec), dataset.sha256, content_hash(checkpoint), *encoder.variables.items()
     job_id = inputs.job_id(request.developer_uid, VERSION, *content)
     lineage = [*base.lineage, f"{dataset.name}@sha256:{dataset.sha256}"]
     job = new_job(job_id, spec.method, base.name, lineage, request.developer_uid)
     job.chat_template_kwargs.update(encoder.variables)
-    job.MergeFrom(Job(spec=spec, data=dataset, memory_bytes=load.bytes_by_kind(spec)))
-    made.save(scratch)
+    job.MergeFrom(Job(spec=spec, data=dataset, memory_bytes=memory.bytes_by_kind(spec)))
+    prepared.save(scratch)
     summary = (
         f"{spec.method} {f'with LoRA of rank {spec.lora_rank}' if spec.lora_rank else 'in full'} on "
         f"{model_size(checkpoint.parameters)} parameters; {dataset.training_examples} examples, "
@@ -107,9 +97,8 @@ def merge(request: CreateMergeJobRequest, inputs: Inputs, machine: Machine) -> C
     refuse(faults)
     planned = plan.plan(recipe, {name: model.checkpoint for name, model in models.items()})
     with ThreadPoolExecutor(4) as pool:
-        contents = dict(
-            zip(models, pool.map(content_hash, (model.checkpoint for model in models.values())), strict=True)
-        )
+        hashes = pool.map(content_hash, (model.checkpoint for model in models.values()))
+        contents = dict(zip(models, hashes, strict=True))
     job_id = inputs.job_id(request.developer_uid, VERSION, *planned.identity(contents))
     lineage = [*dict.fromkeys(entry for model in models.values() for entry in model.lineage)]
     job = new_job(job_id, recipe.merge_method, models[planned.lead].name, lineage, request.developer_uid)
@@ -121,8 +110,8 @@ def merge(request: CreateMergeJobRequest, inputs: Inputs, machine: Machine) -> C
     return CheckedJob(order, summary, artifacts_of(models.values()))
 
 
-def _rows(data: DataFile, inputs: Inputs, scratch: Path) -> tuple[list[Row], list[str]]:
-    """From a copy that goes at once: a cache would keep users' logs after their job."""
+def _read_upload(data: DataFile, inputs: Inputs, scratch: Path) -> tuple[list[Row], list[str]]:
+    """Reads the upload from a temporary copy, since a cache would keep users' logs after their job."""
     store = open_store(inputs.settings.store_uri, inputs.settings)
     match read_artifact(store, data.upload).files:
         case [file]:
@@ -139,10 +128,9 @@ def base_faults(checkpoint: Checkpoint, spec: TrainSpec) -> Iterator[Fault]:
     if spec.base_profile != "none" and not can_quantize(checkpoint):
         yield Fault("base_profile", f"{config.architecture} cannot be trained over quantized weights; use none")
     if spec.devices > 1 and spec.parallelism == "fsdp" and config.model_type not in QUANTIZABLE:
-        yield Fault(
-            "parallelism", f"{config.architecture} reads one sequence at a time, so it cannot be sharded; use ddp"
-        )
-    if spec.method == REWARD and config.model_type not in classifiers():
+        reason = f"{config.architecture} reads one sequence at a time, so it cannot be sharded; use ddp"
+        yield Fault("parallelism", reason)
+    if spec.method == specs.REWARD and config.model_type not in classifiers():
         yield Fault("method", f"transformers has no reward model for {config.architecture}")
     if config.context and spec.max_length > max_positions(checkpoint):
         yield Fault("max_length", f"{spec.max_length} is more than the model's context of {max_positions(checkpoint)}")

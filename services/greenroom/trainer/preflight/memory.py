@@ -1,4 +1,4 @@
-"""How much memory training takes on each device, and which settings would make it fit."""
+"""Estimates the memory that training needs on each device, and finds settings with which it would fit."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -16,16 +16,16 @@ from greenroom.v1.job_pb2 import Job, TrainSpec, Worker
 
 RUNTIME_BYTES = {"cpu": 700 * MIB, "cuda": 1536 * MIB}
 QUANTIZED_BYTES = {"int8": 1.0, "fp8": 1.0, "int4": 0.57}
-TRAINED_BYTES = 16  # a weight, its gradient and Adam's two means, in fp32
+TRAINED_BYTES = 16  # a weight, its gradient and Adam's two moments, in fp32
 SHORTEST_LENGTH = 128
 
 Machine = Sequence[Worker.Device]
 
 
-class Load(NamedTuple):
+class MemoryEstimate(NamedTuple):
     checkpoint: Checkpoint
-    longest: int  # the tokens of an example, with both of its replies
-    samples: bool = False  # whether the job also runs its model in the engine, between its training
+    longest: int  # the tokens of the longest example, with both of its replies
+    samples: bool = False  # whether the job also generates replies, between rounds of training
 
     def bytes_by_kind(self, spec: TrainSpec) -> dict[str, int]:
         return {kind: self._bytes(spec, kind) for kind in RUNTIME_BYTES}
@@ -34,7 +34,7 @@ class Load(NamedTuple):
         on_cpu = kind == "cpu"
         size = 2 if spec.precision == "bf16" or (spec.precision == "auto" and not on_cpu) else 4
         training = self._weights(spec, size) + self._activations(spec, size)
-        result = self.checkpoint.parameters * (2 if spec.output_dtype in ("bf16", "fp16") else 4)  # made on the host
+        result = self.checkpoint.parameters * (2 if spec.output_dtype in ("bf16", "fp16") else 4)  # in host RAM
         sampling = float_bytes(self.checkpoint, on_cpu) + sampling_cache_bytes(self.checkpoint.config, on_cpu)
         return int(RUNTIME_BYTES[kind] + max(training, on_cpu * result / spec.devices, self.samples * sampling))
 
@@ -43,15 +43,16 @@ class Load(NamedTuple):
         matrices = [
             t for t in self.checkpoint.tensors if LAYER.search(t.name) and t.rows > 1 and "_scale" not in t.name
         ]
-        outside = sum(t.elements for t in self.checkpoint.tensors if not LAYER.search(t.name))
-        layer, shards = (total - outside) / layers, spec.devices if spec.parallelism == "fsdp" else 1
-        gathered = (outside + 2 * layer) * (shards > 1)
+        non_layer = sum(t.elements for t in self.checkpoint.tensors if not LAYER.search(t.name))
+        layer, shards = (total - non_layer) / layers, spec.devices if spec.parallelism == "fsdp" else 1
+        gathered = (non_layer + 2 * layer) * (shards > 1)
         if not spec.lora_rank:
-            narrowed = (size == 2) * 2 * (layer if spec.gradient_checkpointing else total)
-            return TRAINED_BYTES * total / shards + (8 * gathered or 4 * outside) + narrowed
+            bf16_copies = (size == 2) * 2 * (layer if spec.gradient_checkpointing else total)
+            return TRAINED_BYTES * total / shards + (8 * gathered or 4 * non_layer) + bf16_copies
         adapter = TRAINED_BYTES * spec.lora_rank * sum(t.rows + t.elements // t.rows for t in matrices)
         if spec.base_profile in QUANTIZED_BYTES:
-            return adapter / shards + QUANTIZED_BYTES[spec.base_profile] * (total - outside) + size * (outside + layer)
+            quantized = QUANTIZED_BYTES[spec.base_profile] * (total - non_layer)
+            return adapter / shards + quantized + size * (non_layer + layer)
         return (adapter + size * total) / shards + size * gathered
 
     def _activations(self, spec: TrainSpec, size: int) -> float:
@@ -60,20 +61,22 @@ class Load(NamedTuple):
         width, layers = config.width or 0, config.layers or 1
         inner = config.intermediate_size if isinstance(config.intermediate_size, int) else 4 * width
         layer = 16 * width + size * (8 * width + 4 * inner + longest)
-        layer += 8 * (config.heads or 1) * longest * (config.model_type == "gemma2")  # its soft cap needs the scores
+        layer += 8 * (config.heads or 1) * longest * (config.model_type == "gemma2")  # soft-capping keeps the scores
         kept = layers * (4 * width if spec.gradient_checkpointing else layer) + 2 * layer
         logits = tokens * (config.vocab_size or 0) * (spec.method != REWARD)
         return tokens * kept + 16 * (min(logits, LOGITS_AT_ONCE) if config.model_type in QUANTIZABLE else logits)
 
 
-def memory_faults(load: Load, spec: TrainSpec, machines: Sequence[Machine], can_quantize: bool) -> list[Fault]:
+def memory_faults(
+    memory: MemoryEstimate, spec: TrainSpec, machines: Sequence[Machine], can_quantize: bool
+) -> list[Fault]:
     def fits(changes: dict[str, object]) -> bool:
         trial = TrainSpec()
         trial.CopyFrom(spec)
         trial.MergeFrom(TrainSpec(**changes))  # type: ignore[arg-type]
-        job = Job(spec=trial, memory_bytes=load.bytes_by_kind(trial))
-        is_sound = trial.lora_rank or trial.base_profile == "none"
-        return bool(is_sound) and any(devices_for(job, machine) for machine in machines)
+        job = Job(spec=trial, memory_bytes=memory.bytes_by_kind(trial))
+        is_valid = trial.lora_rank or trial.base_profile == "none"
+        return bool(is_valid) and any(devices_for(job, machine) for machine in machines)
 
     if fits({}):
         return []
@@ -81,10 +84,10 @@ def memory_faults(load: Load, spec: TrainSpec, machines: Sequence[Machine], can_
     if spec.devices > most_gpus > 0 and not any(device.name == "cpu" for machine in machines for device in machine):
         return [Fault("devices", f"{spec.devices} GPUs were asked for, and no worker has more than {most_gpus}")]
     device = max((device for machine in machines for device in machine), key=lambda device: device.memory_bytes)
-    needed = load.bytes_by_kind(spec)[device.name.partition(":")[0]] * (spec.devices if device.name == "cpu" else 1)
+    needed = memory.bytes_by_kind(spec)[device.name.partition(":")[0]] * (spec.devices if device.name == "cpu" else 1)
     sizes = f"training takes about {byte_size(needed)} on {device.name}, which has {byte_size(device.memory_bytes)}"
     changes: dict[str, object] = {}
-    for remedy in _remedies(spec, most_gpus * (load.checkpoint.config.model_type in QUANTIZABLE), can_quantize):
+    for remedy in _remedies(spec, most_gpus * (memory.checkpoint.config.model_type in QUANTIZABLE), can_quantize):
         if fits(changes := changes | remedy):
             for key in [*changes]:
                 if fits(fewer := {other: value for other, value in changes.items() if other != key}):
@@ -95,7 +98,7 @@ def memory_faults(load: Load, spec: TrainSpec, machines: Sequence[Machine], can_
 
 
 def _remedies(spec: TrainSpec, shards: int, can_quantize: bool) -> Iterator[dict[str, object]]:
-    """Those that change the result least come first."""
+    """Changes of settings that save memory. Those that affect the result least come first."""
     yield {"gradient_checkpointing": True}
     yield {"micro_batch_tokens": min(spec.micro_batch_tokens, 256)}
     yield {"devices": shards, "parallelism": "fsdp"} if shards > 1 else {"devices": 1}

@@ -1,4 +1,4 @@
-"""Every fault of a panel that can be found before it is queued, and the orders for one that has none."""
+"""Validates a request for a panel, reports all its faults at once, and builds its jobs."""
 
 import math
 import random
@@ -23,9 +23,9 @@ from greenroom.trainer import specs
 from greenroom.trainer.inputs import Inputs
 from greenroom.trainer.jobs.kinds.chain import ChainJob, PanelBaseJob
 from greenroom.trainer.jobs.records import CheckedJob, new_job
-from greenroom.trainer.panels.arms import Standing, aim_of
+from greenroom.trainer.panels.arms import Standing, call_arm
 from greenroom.trainer.preflight.checks import VERSION, artifacts_of, base_faults, can_quantize
-from greenroom.trainer.preflight.memory import Load, Machine, memory_faults
+from greenroom.trainer.preflight.memory import Machine, MemoryEstimate, memory_faults
 from greenroom.v1.generation_pb2 import GenerationParams
 from greenroom.v1.job_pb2 import Job, TrainSpec, Worker
 from greenroom.v1.panel_pb2 import CreatePanelRequest, PanelSpec
@@ -34,25 +34,25 @@ from greenroom.v1.submission_pb2 import Spec
 from greenroom.v1.trainer_pb2 import ChainState, Order, PanelState
 
 PROMPTS_FILE = "prompts.pb"
-LEAST_HELD_OUT, SAMPLES, MOST_JUDGES = 2, 4, 16
+MIN_HELD_OUT, SAMPLES, MAX_JUDGES = 2, 4, 16
 DEFAULTS = PanelSpec(rounds=7, held_out_share=0.2, held_out_samples=2)
 
 
-def check(
+def check_panel(
     request: CreatePanelRequest,
     judges: Sequence[JudgeFacts | Fault],
     inputs: Inputs,
     machines: Sequence[Machine],
     scratch: Path,
 ) -> list[CheckedJob]:
-    """The base first, and then each chain. `judges` are the scorer's word on the objectives."""
+    """Returns the base job, then each chain. `judges` are the scorer's answers for the objectives."""
     spec, faults = PanelSpec(), violations(request.spec) + [judge for judge in judges if isinstance(judge, Fault)]
     for part in (DEFAULTS, request.spec):
         spec.MergeFrom(part)
-    names = [_name_of(objective) for objective in spec.objectives]
-    faults += _repeated("objectives", names) + _repeated("chains", [chain.arm for chain in spec.chains])
+    names = [_objective_name(objective) for objective in spec.objectives]
+    faults += _duplicate_faults("objectives", names) + _duplicate_faults("chains", [chain.arm for chain in spec.chains])
     with gathering(faults, "prompts"):
-        _split(spec)
+        _split_prompts(spec)
     with gathering(faults, "model"):
         model = inputs.open(spec.model)
         checkpoint = model.checkpoint
@@ -64,15 +64,15 @@ def check(
         if any(left_open_by(prompt.text) for prompt in prompts):
             refuse([Fault("model", "its template always has it reason, which a panel would judge; give a formatter")])
         longest = max((len(prompt.token_ids) for prompt in prompts), default=0) + params.max_output_tokens
-        trainings = [_training(spec, chain, names, checkpoint, longest, faults) for chain in spec.chains if names]
+        trainings = [_chain_spec(spec, chain, names, checkpoint, longest, faults) for chain in spec.chains if names]
         for chain, training in zip(spec.chains, trainings, strict=False):
             specs.fit_to_cpu(training, chain.training if chain.training.micro_batch_tokens else spec.training, machines)
     refuse([*dict.fromkeys(faults)])
 
     facts = [judge for judge in judges if isinstance(judge, JudgeFacts)]
-    load = Load(checkpoint, longest + params.max_output_tokens, samples=True)
-    beside = _less(machines, sum(judge.memory_bytes for judge in facts))
-    refuse([*{f for own in trainings for f in memory_faults(load, own, beside, can_quantize(checkpoint))}])
+    memory = MemoryEstimate(checkpoint, longest + params.max_output_tokens, samples=True)
+    remaining = _without_memory(machines, sum(judge.memory_bytes for judge in facts))
+    refuse([*{f for t in trainings for f in memory_faults(memory, t, remaining, can_quantize(checkpoint))}])
 
     texts = PanelSpec(prompts=spec.prompts, held_out=spec.held_out).SerializeToString(deterministic=True)
     (scratch / PROMPTS_FILE).write_bytes(texts)
@@ -88,7 +88,7 @@ def check(
     def new_order(kind: str, job_id: str, arm: str, training: TrainSpec, rounds: int) -> Order:
         lineage = [*model.lineage, f"prompts@sha256:{fingerprint(texts)}"]
         job = new_job(job_id, arm, model.name, lineage, request.developer_uid)
-        job.MergeFrom(Job(spec=training, memory_bytes=load.bytes_by_kind(training)))
+        job.MergeFrom(Job(spec=training, memory_bytes=memory.bytes_by_kind(training)))
         chain = ChainState(panel=panel, arm=arm, num_rounds=rounds)
         return Order(kind=kind, job=job, inputs=[model.pinned], chain=chain)
 
@@ -103,16 +103,16 @@ def check(
     return checked
 
 
-def _name_of(objective: PanelSpec.Objective) -> str:
+def _objective_name(objective: PanelSpec.Objective) -> str:
     return re.sub(r"[^\w.-]+", "-", (objective.name or objective.judge).rstrip("/").rpartition("/")[2])[:40]
 
 
-def _repeated(key: str, names: list[str]) -> list[Fault]:
+def _duplicate_faults(key: str, names: list[str]) -> list[Fault]:
     return [Fault(key, f"{name} is there more than once") for name in dict.fromkeys(names) if names.count(name) > 1]
 
 
-def _split(spec: PanelSpec) -> None:
-    """Gives the spec its prompts in the order that rounds take them, and its held-out ones."""
+def _split_prompts(spec: PanelSpec) -> None:
+    """Removes duplicate prompts, shuffles the rest, and holds some out unless the spec lists held-out ones."""
     held_out = {prompt.SerializeToString(deterministic=True): prompt for prompt in spec.held_out}
     every = {prompt.SerializeToString(deterministic=True): prompt for prompt in spec.prompts or samples.probes()}
     if both := len(every.keys() & held_out.keys()):
@@ -120,8 +120,8 @@ def _split(spec: PanelSpec) -> None:
     prompts = random.Random(spec.training.seed).sample([*every.values()], len(every))
     count = 0 if held_out else math.ceil(spec.held_out_share * len(prompts))
     split = PanelSpec(prompts=prompts[count:], held_out=held_out.values() or prompts[:count])
-    if len(split.held_out) < LEAST_HELD_OUT or not split.prompts:
-        raise BadInput(f"a panel needs prompts to train on, and {LEAST_HELD_OUT} or more to hold out")
+    if len(split.held_out) < MIN_HELD_OUT or not split.prompts:
+        raise BadInput(f"a panel needs prompts to train on, and {MIN_HELD_OUT} or more to hold out")
     spec.ClearField("prompts")
     spec.ClearField("held_out")
     spec.MergeFrom(split)
@@ -137,7 +137,7 @@ def _model_faults(checkpoint: Checkpoint) -> list[Fault]:
 
 
 def _sampling_faults(spec: PanelSpec, prompter: Prompter, checkpoint: Checkpoint, inputs: Inputs) -> list[Fault]:
-    """Fills in the spec's generation settings and formatter, as a submission's would be."""
+    """Validates the generation settings and the formatter, and fills in the defaults that a submission gets."""
     served = Spec(generation_params=GenerationParams(best_of=SAMPLES), formatter=given(spec.training, "formatter"))
     served.generation_params.MergeFrom(spec.generation_params)
     refuse(generation.spec_faults(served, inputs.settings))
@@ -150,28 +150,28 @@ def _sampling_faults(spec: PanelSpec, prompter: Prompter, checkpoint: Checkpoint
     return faults
 
 
-def _training(
+def _chain_spec(
     spec: PanelSpec, chain: PanelSpec.Chain, names: list[str], checkpoint: Checkpoint, longest: int, faults: list[Fault]
 ) -> TrainSpec:
-    asked = TrainSpec()
+    requested = TrainSpec()
     for part in (spec.training, chain.training):
-        asked.MergeFrom(part)
-    own = [key for key in ("method", "max_length", "devices", "validation_share") if given(asked, key)]
-    faults += [Fault(f"training.{key}", "a panel has no use for it") for key in own]
+        requested.MergeFrom(part)
+    unused = [key for key in ("method", "max_length", "devices", "validation_share") if given(requested, key)]
+    faults += [Fault(f"training.{key}", "a panel has no use for it") for key in unused]
     if chain.training.HasField("formatter") or chain.training.HasField("formatter_of"):
         faults.append(Fault("chains", "all have one formatter, so put it under training"))
-    asked.MergeFrom(TrainSpec(method=specs.DPO, epochs=None if asked.max_steps else asked.epochs or 1))
-    faults += [Fault(f"training.{field}", text) for field, text in specs.spec_faults(asked)]
+    requested.MergeFrom(TrainSpec(method=specs.DPO, epochs=None if requested.max_steps else requested.epochs or 1))
+    faults += [Fault(f"training.{field}", text) for field, text in specs.spec_faults(requested)]
     with gathering(faults, "chains"):
-        asked.method = aim_of(chain.arm, Standing(names, np.zeros(len(names)), np.zeros(len(names)))).loss
-        if asked.method not in specs.pair_losses():
-            raise BadInput(f"the arm {chain.arm} asks for the loss {asked.method!r}, which is not installed")
-    training = specs.with_defaults(asked)
+        requested.method = call_arm(chain.arm, Standing(names, np.zeros(len(names)), np.zeros(len(names)))).loss
+        if requested.method not in specs.pair_losses():
+            raise BadInput(f"the arm {chain.arm} asks for the loss {requested.method!r}, which is not installed")
+    training = specs.with_defaults(requested)
     training.max_length = min(longest, checkpoint.config.context or longest)
     faults += base_faults(checkpoint, training)
     return training
 
 
-def _less(machines: Sequence[Machine], memory_bytes: int) -> list[Machine]:
-    """The judges have to fit beside a chain, which waits for them."""
+def _without_memory(machines: Sequence[Machine], memory_bytes: int) -> list[Machine]:
+    """Subtracts the judges' memory, because a chain keeps its own while it waits for them."""
     return [[Worker.Device(name=d.name, memory_bytes=d.memory_bytes - memory_bytes) for d in each] for each in machines]

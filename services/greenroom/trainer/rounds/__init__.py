@@ -1,1 +1,1 @@
-"""The process that runs a panel's chain: it samples, judges and trains, round after round. Start at `run`."""
+"""The process that runs a panel's chain: each round samples, judges, trains and evaluates. Start at `run`."""

@@ -1,4 +1,4 @@
-"""Replies, to the scorer and back."""
+"""Has the scorer service score sampled replies on each of a panel's objectives."""
 
 import functools
 from collections.abc import Iterator, Sequence
@@ -17,26 +17,26 @@ from greenroom.v1.scorer_pb2 import DESCRIPTOR, ScoreRepliesRequest
 from greenroom.v1.scorer_pb2_grpc import ScorerServiceStub
 from greenroom.v1.trainer_pb2 import PanelState
 
-PROMPTS_AT_ONCE = 16
+BATCH_PROMPTS = 16
 
 
 def judge(
     settings: Settings, panel: PanelState, texts: Sequence[tuple[Conversation, list[str]]]
 ) -> Iterator[list[list[float]]]:
-    """For each prompt, [replies, objectives]."""
+    """Yields each prompt's scores, shaped [replies, objectives]."""
     peers, retries = Peers(settings), RetryPolicy.for_requests(settings)
 
     def scores(name: str, title: str, groups: list[ScoreRepliesRequest.Group]) -> Iterator[float]:
         options = channel_options(DESCRIPTOR.services_by_name["ScorerService"], "round_robin")
         request = ScoreRepliesRequest(judge=name, groups=groups)
         with grpc.insecure_channel(peers.required("scorer"), options) as channel, translated():
-            answer = ScorerServiceStub(channel).ScoreReplies(request, metadata=peers.credentials)
-        if answer.judge != title:
-            raise WrongState(f"the judge {name} is now {answer.judge}, and the panel began with {title}")
-        return iter(answer.scores)
+            response = ScorerServiceStub(channel).ScoreReplies(request, metadata=peers.credentials)
+        if response.judge != title:
+            raise WrongState(f"the judge {name} is now {response.judge}, and the panel began with {title}")
+        return iter(response.scores)
 
-    for some in batched(texts, PROMPTS_AT_ONCE):
-        groups = [ScoreRepliesRequest.Group(conversation=prompt, replies=replies) for prompt, replies in some]
+    for batch in batched(texts, BATCH_PROMPTS):
+        groups = [ScoreRepliesRequest.Group(conversation=prompt, replies=replies) for prompt, replies in batch]
         judges = zip(panel.asked_judges, panel.judges, strict=True)
         columns = [retries.call(functools.partial(scores, name, pinned.judge, groups)) for name, pinned in judges]
-        yield from ([[next(column) for column in columns] for _ in replies] for _, replies in some)
+        yield from ([[next(column) for column in columns] for _ in replies] for _, replies in batch)

@@ -1,4 +1,4 @@
-"""The training phase of a round, and a chain's result."""
+"""Trains on one round's pairs, and writes a chain's final model."""
 
 import statistics
 from pathlib import Path
@@ -12,7 +12,7 @@ from greenroom.core.progress import unreported
 from greenroom.trainer.data.encoding import Tokens
 from greenroom.trainer.data.examples import Examples
 from greenroom.trainer.job_context import JobContext
-from greenroom.trainer.specs import DPO, HTMNPO, SIMPO, steps_of
+from greenroom.trainer.specs import DPO, HTMNPO, SIMPO, total_steps
 from greenroom.trainer.training.base_model import BaseModel
 from greenroom.trainer.training.distributed import ProcessGroup
 from greenroom.trainer.training.loop import TrainingLoop
@@ -23,7 +23,7 @@ from greenroom.v1.trainer_pb2 import News
 
 
 class TrainingPair(NamedTuple):
-    """A pair, in the very tokens that were sampled."""
+    """A preference pair, as the exact token ids that were sampled."""
 
     prompt: list[int]
     chosen: list[int]
@@ -32,38 +32,30 @@ class TrainingPair(NamedTuple):
 
 
 def train(
-    context: JobContext,
-    base: BaseModel,
-    number: int,
-    pairs_to_train: list[TrainingPair],
-    start: Path | None,
-    folder: Path,
+    context: JobContext, base: BaseModel, number: int, pairs: list[TrainingPair], start: Path | None, folder: Path
 ) -> float | None:
-    """Goes on from the last round's weights, with a new optimizer. Returns the mean loss, if there were any pairs."""
-    spec, ranks, losses = TrainSpec(), ProcessGroup(0, 1, torch.device(context.process.device)), list[float]()
+    """Continues from the weights in `start`, with a new optimizer. Returns the mean loss, or None without pairs."""
+    spec, group, losses = TrainSpec(), ProcessGroup(0, 1, torch.device(context.process.device)), list[float]()
     spec.CopyFrom(context.order.job.spec)
-    spec.max_steps = steps_of(spec, len(pairs_to_train))
+    spec.max_steps = total_steps(spec, len(pairs))
     spec.checkpoint_every = spec.max_steps + 1
     spec.seed = int(np.random.SeedSequence([spec.seed, number]).generate_state(1)[0] >> 1)
-    examples = (
-        Examples.of([[_sequence(own.prompt, reply) for reply in own[1:3]] for own in pairs_to_train])
-        if pairs_to_train
-        else None
-    )
+    sequences = [[_sequence(pair.prompt, pair.chosen), _sequence(pair.prompt, pair.rejected)] for pair in pairs]
+    examples = Examples.of(sequences) if pairs else None
 
-    def read(state: TrainState) -> Tensor:
+    def logprobs(state: TrainState) -> Tensor:
         assert examples
-        return TrainingLoop(state, examples, spec, ranks, context.lock_device).pair_logprobs(unreported)
+        return TrainingLoop(state, examples, spec, group, context.lock_device).pair_logprobs(unreported)
 
-    # For `dpo` and `htmnpo`, what a round is measured against is the model that it starts from.
+    # `simpo` has no reference model. That of `dpo` and `htmnpo` is the model that the round starts from.
     needs_base = examples and start and spec.method not in (SIMPO, DPO, HTMNPO)
-    reference = read(TrainState(base, spec, ranks)) if needs_base else None
-    state = TrainState(base, spec, ranks, start)
+    reference = logprobs(TrainState(base, spec, group)) if needs_base else None
+    state = TrainState(base, spec, group, start)
     if examples:
-        loop = TrainingLoop(state, examples, spec, ranks, context.lock_device)
-        loop.opponent = loop.opponent if spec.method == SIMPO else read(state)
+        loop = TrainingLoop(state, examples, spec, group, context.lock_device)
+        loop.opponent = loop.opponent if spec.method == SIMPO else logprobs(state)
         loop.reference = loop.opponent if reference is None else reference
-        loop.targets = torch.tensor([pair.target for pair in pairs_to_train])
+        loop.targets = torch.tensor([pair.target for pair in pairs])
         for step in loop.run(lambda _: None):
             losses.append(step.loss)
             context.report(f"round {number}: train", len(losses), spec.max_steps)
@@ -71,7 +63,7 @@ def train(
     return statistics.mean(losses) if losses else None
 
 
-def result(context: JobContext, base: BaseModel, best: Path | None) -> News.Made:
+def write_result(context: JobContext, base: BaseModel, best: Path | None) -> News.Made:
     state = TrainState(base, context.order.job.spec, ProcessGroup(0, 1, torch.device(context.process.device)), best)
     weights, adapter = state.weights(), context.scratch / "adapter" if context.order.job.spec.lora_rank else None
     if adapter:

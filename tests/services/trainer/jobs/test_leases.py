@@ -69,18 +69,18 @@ def test_reports_renew_the_lease_and_count_the_time(trainer, worker):
 
 
 def test_a_silent_worker_loses_its_job_and_can_change_nothing_afterwards(trainer):
-    job, sleeper = trainer.train(), trainer.worker("sleeper")
-    old = sleeper.claim()
+    job, silent = trainer.train(), trainer.worker("silent")
+    old = silent.claim()
     trainer.clock.advance(LEASE_SECONDS + 1)
     trainer.expire_leases()
-    assert trainer.log(job)[-1] == "queued: sleeper was silent for 30 s"
+    assert trainer.log(job)[-1] == "queued: silent was silent for 30 s"
     with pytest.raises(Aborted, match="the job is queued"):
-        sleeper.report(old)
+        silent.report(old)
     trainer.clock.advance(1)
-    trainer.worker("heir").claim()
+    trainer.worker("next").claim()
     before = trainer.get(job), trainer.storage.held()
-    with pytest.raises(Aborted, match="has gone to heir"):
-        sleeper.report(old, News(step={"step": 1}), trainer.result())
+    with pytest.raises(Aborted, match="has gone to next"):
+        silent.report(old, News(step={"step": 1}), trainer.result())
     assert (trainer.get(job), trainer.storage.held()) == before
 
 
@@ -108,9 +108,9 @@ def test_a_worker_that_no_longer_lists_its_job_gives_it_up_at_once(trainer, work
 
 def test_a_repeated_report_records_only_what_is_new(trainer, worker):
     job, claim = trainer.train(), worker.claim()
-    news = [News(note="first"), trainer.checkpoint(20), News(note="second"), trainer.result()]
+    updates = [News(note="first"), trainer.checkpoint(20), News(note="second"), trainer.result()]
     for count in (2, 2, 4, 4):
-        worker.report(claim, *news[:count], sent_before=0)
+        worker.report(claim, *updates[:count], sent_before=0)
     assert [line.split()[0] for line in trainer.log(job)[2:]] == ["first", "checkpoint", "second", "done:"]
 
 

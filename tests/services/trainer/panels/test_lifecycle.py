@@ -27,6 +27,15 @@ def test_a_finished_panel_gains_new_arms_and_rounds_and_keeps_the_old(trainer, w
     assert [(len(chain.rounds), chain.num_rounds) for chain in grown.chains] == [(1, 2), (0, 2)]
 
 
+def test_a_torn_down_panel_starts_afresh_when_it_is_created_again(trainer, worker):
+    panel = trainer.start_panel(arms=["ks"])
+    worker.report(worker.claim(), trainer.phase(), News(round={"round": 1}), trainer.result())
+    trainer.teardown_panel(panel)
+    again = trainer.start_panel(arms=["ks"], rounds=2)
+    chain = worker.claim().order.chain
+    assert (again.name, chain.num_rounds, len(chain.rounds), len(chain.phases)) == (panel.name, 2, 0, 0)
+
+
 def test_a_panel_is_cancelled_retried_and_torn_down_as_a_whole(trainer):
     panel = trainer.start_panel()
     with pytest.raises(WrongState, match="has no chain to retry"):

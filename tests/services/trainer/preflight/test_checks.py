@@ -10,7 +10,7 @@ from greenroom.formats.checkpoint import Checkpoint
 from greenroom.formats.config import ModelConfig
 from greenroom.formats.tensors import Tensor
 from greenroom.trainer.inputs import Inputs
-from greenroom.trainer.preflight.memory import Load, memory_faults
+from greenroom.trainer.preflight.memory import MemoryEstimate, memory_faults
 from greenroom.trainer.specs import with_defaults
 from greenroom.v1.job_pb2 import TrainSpec, Worker
 from tests.support.models import save_model
@@ -70,7 +70,7 @@ def mistral_24b():
     tensors += [Tensor(name, "BF16", (131072, 5120)) for name in ("model.embed_tokens.weight", "lm_head.weight")]
     sizes = {"num_hidden_layers": 40, "hidden_size": 5120, "intermediate_size": 32768, "vocab_size": 131072}
     config = ModelConfig.model_validate(sizes | {"model_type": "mistral"})
-    return Load(Checkpoint(types.SimpleNamespace(), config=config, tensors=tensors), longest=2048)
+    return MemoryEstimate(Checkpoint(types.SimpleNamespace(), config=config, tensors=tensors), longest=2048)
 
 
 @pytest.mark.parametrize(

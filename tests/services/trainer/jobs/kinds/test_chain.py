@@ -26,9 +26,9 @@ class RunningPanel:
     def claim(self, arm, worker="one"):
         return self.workers[worker].claim(running=[chain.job_id for chain in self._panel.chains if chain.arm != arm])
 
-    def run(self, arm, *news, worker="one"):
+    def run(self, arm, *updates, worker="one"):
         self._trainer.clock.advance(LONGEST_BACKOFF_SECONDS)
-        self.workers[worker].report(claim := self.claim(arm, worker), *news)
+        self.workers[worker].report(claim := self.claim(arm, worker), *updates)
         return claim
 
     def fail(self, arm, cause, *before):
