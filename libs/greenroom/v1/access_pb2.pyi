@@ -32,32 +32,32 @@ class _RoleEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_Role.ValueType],
     ROLE_VOTER: _Role.ValueType  # 1
     """Plays battles, votes, and reads the leaderboard."""
     ROLE_DEVELOPER: _Role.ValueType  # 2
-    """Reads everything, chats, and makes submissions, jobs and panels within quotas. Changes only their own."""
+    """Reads everything, chats, and makes submissions, jobs and panels within quotas. Changes only what they made."""
     ROLE_ADMIN: _Role.ValueType  # 3
 
 class Role(_Role, metaclass=_RoleEnumTypeWrapper):
-    """What a token may do. Each role may do all that those before it may."""
+    """What a token may do. Each role includes the permissions of those before it."""
 
 ROLE_UNSPECIFIED: Role.ValueType  # 0
 ROLE_VOTER: Role.ValueType  # 1
 """Plays battles, votes, and reads the leaderboard."""
 ROLE_DEVELOPER: Role.ValueType  # 2
-"""Reads everything, chats, and makes submissions, jobs and panels within quotas. Changes only their own."""
+"""Reads everything, chats, and makes submissions, jobs and panels within quotas. Changes only what they made."""
 ROLE_ADMIN: Role.ValueType  # 3
 Global___Role: _TypeAlias = Role  # noqa: Y015
 
 @_typing.final
 class Access(_message.Message):
-    """Who may call a method of the gateway. One that does not say is for admins."""
+    """Who may call a method of the gateway. A method without this option is for admins."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     ROLE_FIELD_NUMBER: _builtins.int
     OWN_FIELD_NUMBER: _builtins.int
     role: Global___Role.ValueType
-    """The least role."""
+    """The minimum role."""
     own: _builtins.bool
-    """Whether a developer must own what the request's `name` names."""
+    """Whether a developer must own the resource in the request's `name`."""
     def __init__(
         self,
         *,
@@ -89,7 +89,7 @@ class Token(_message.Message):
     """"tokens/{token_id}"."""
     token_id: _builtins.str
     user: _builtins.str
-    """Whose it is: the developer_uid of what it makes, and the voter of its votes. A user may have several tokens."""
+    """Its user: the developer_uid of what it makes, and the voter of its votes. A user may have several tokens."""
     role: Global___Role.ValueType
     secret: _builtins.str
     """Only CreateToken returns it. The server keeps its hash."""
@@ -236,7 +236,7 @@ class Caller(_message.Message):
     USER_FIELD_NUMBER: _builtins.int
     ROLE_FIELD_NUMBER: _builtins.int
     user: _builtins.str
-    """Empty for the operator's admin token, and where no token is asked for."""
+    """Empty for the operator's admin token, and in a mesh that requires no tokens."""
     role: Global___Role.ValueType
     def __init__(
         self,

@@ -26,13 +26,13 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class Alias(_message.Message):
-    """A name such as "production", which stands for a submission wherever an id does."""
+    """A name such as "production", which points to a submission, its target, and can be used in place of its id."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
     @_typing.final
     class Move(_message.Message):
-        """One time that it was pointed at a submission."""
+        """One change of the alias's target."""
 
         DESCRIPTOR: _descriptor.Descriptor
 
@@ -58,7 +58,7 @@ class Alias(_message.Message):
 
     @_typing.final
     class Challenger(_message.Message):
-        """A submission that takes the alias once it has won."""
+        """A submission that is promoted automatically once it qualifies."""
 
         DESCRIPTOR: _descriptor.Descriptor
 
@@ -91,7 +91,7 @@ class Alias(_message.Message):
     submission_id: _builtins.str
     @_builtins.property
     def previous(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Where rollbacks lead, the next one last."""
+        """The earlier targets, oldest first. A rollback goes to the last."""
 
     @_builtins.property
     def challengers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Alias.Challenger]: ...
@@ -126,7 +126,7 @@ class CreateAliasRequest(_message.Message):
     ALIAS_ID_FIELD_NUMBER: _builtins.int
     SUBMISSION_FIELD_NUMBER: _builtins.int
     alias_id: _builtins.str
-    """Lower-case letters, digits and hyphens, so that it is no submission's id."""
+    """Lower-case letters, digits and hyphens, so that it cannot be mistaken for a submission's id."""
     submission: _builtins.str
     def __init__(
         self,
@@ -225,7 +225,7 @@ class Promotion(_message.Message):
     def alias(self) -> Global___Alias: ...
     @_builtins.property
     def comparison(self) -> _arena_pb2.Comparison:
-        """Of the challenger with the submission that the alias had."""
+        """Compares the submission with the alias's target before the call."""
 
     def __init__(
         self,
@@ -299,13 +299,13 @@ class CreateChallengerRequest(_message.Message):
     CONVERSATIONS_FIELD_NUMBER: _builtins.int
     DEVELOPER_UID_FIELD_NUMBER: _builtins.int
     incumbent: _builtins.str
-    """A submission's id, or an alias. An alias moves to the challenger by itself once PromoteAlias would move it."""
+    """A submission's id, or an alias. An alias moves to the challenger automatically once that qualifies."""
     model: _builtins.str
-    """What to train, if not the incumbent's own weights. As in CreateSubmissionRequest."""
+    """What to train, if not the incumbent's weights. As in CreateSubmissionRequest."""
     votes_of: _builtins.str
     """Whose votes to learn from, as in GetLeaderboardRequest."""
     judge: _builtins.str
-    """If set, this judge has the two fight now, and its votes decide. Otherwise people's do, as they come."""
+    """If set, this judge votes on battles between the two now, and decides. Otherwise people's votes do, as they arrive."""
     developer_uid: _builtins.str
     @_builtins.property
     def spec(self) -> _job_pb2.TrainSpec:
@@ -313,7 +313,7 @@ class CreateChallengerRequest(_message.Message):
 
     @_builtins.property
     def conversations(self) -> _containers.RepeatedCompositeFieldContainer[_generation_pb2.Conversation]:
-        """For that fight. Greenroom's own by default."""
+        """For the judge's battles. The built-in conversations by default."""
 
     def __init__(
         self,
@@ -364,7 +364,7 @@ Global___CreateChallengerResponse: _TypeAlias = CreateChallengerResponse  # noqa
 
 @_typing.final
 class Challenge(_message.Message):
-    """A challenger, and how it stands."""
+    """A challenger, and how it compares with the incumbent."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

@@ -160,7 +160,7 @@ class WatchSubmissionRequest(_message.Message):
     after_event: _builtins.int
     """The number of the last log line that the caller has."""
     background: _builtins.bool
-    """Go on until the background stages have ended too."""
+    """Keep streaming until the background stages have ended too."""
     def __init__(
         self,
         *,
@@ -430,7 +430,7 @@ Global___GetTraceRequest: _TypeAlias = GetTraceRequest  # noqa: Y015
 
 @_typing.final
 class Trace(_message.Message):
-    """All that a submission or a job caused, in every service and worker."""
+    """The spans of a submission or a job, from every service and worker."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -497,11 +497,11 @@ class RenderPromptRequest(_message.Message):
     SPEC_FIELD_NUMBER: _builtins.int
     CONVERSATION_FIELD_NUMBER: _builtins.int
     model: _builtins.str
-    """Whose tokenizer: a model's, named as in CreateSubmissionRequest, or that of a submission with this id."""
+    """Where the tokenizer comes from: a model, named as in CreateSubmissionRequest, or a submission's id."""
     submission: _builtins.str
     @_builtins.property
     def spec(self) -> _submission_pb2.Spec:
-        """Its formatter, chat_template_kwargs and max_input_tokens shape the prompt. A submission's own do not."""
+        """Its formatter, chat_template_kwargs and max_input_tokens shape the prompt. The submission's spec is ignored."""
 
     @_builtins.property
     def conversation(self) -> _generation_pb2.Conversation: ...
@@ -638,7 +638,9 @@ class CreateBattleRequest(_message.Message):
     CONVERSATION_ID_FIELD_NUMBER: _builtins.int
     SUBMISSIONS_FIELD_NUMBER: _builtins.int
     conversation_id: _builtins.str
-    """Give one if you can. By default, one voter's conversations that open alike count as one."""
+    """Recommended: it groups votes for the confidence intervals. By default, a voter's conversations that start
+    with the same turns are one group.
+    """
     @_builtins.property
     def conversation(self) -> _generation_pb2.Conversation: ...
     @_builtins.property
@@ -710,14 +712,14 @@ class RunArenaRequest(_message.Message):
     judge: _builtins.str
     """The operator's arena_judge by default."""
     limit: _builtins.int
-    """If set, only so many of the conversations."""
+    """If set, the most conversations to play."""
     @_builtins.property
     def submissions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """All deployed submissions by default. Up to four answer each conversation, and every pair of them battles."""
 
     @_builtins.property
     def conversations(self) -> _containers.RepeatedCompositeFieldContainer[_generation_pb2.Conversation]:
-        """Greenroom's own by default."""
+        """The built-in conversations by default."""
 
     def __init__(
         self,
@@ -780,7 +782,7 @@ class ArenaRun(_message.Message):
     """The model that voted."""
     conversations: _builtins.int
     num_battles: _builtins.int
-    """Of this run's battles, those that have their vote, and those among them that an earlier run played."""
+    """Of this run's battles, how many have a vote, and how many of those an earlier run played."""
     already_played: _builtins.int
     failed: _builtins.int
     """Battles that cast no vote, because a reply or the judge failed, and the first such cause."""
@@ -817,7 +819,7 @@ class RetireRequest(_message.Message):
     dry_run: _builtins.bool
     @_builtins.property
     def policy(self) -> _arena_pb2.RetirementPolicy:
-        """What it leaves out is the operator's."""
+        """Unset fields are taken from the operator's settings."""
 
     def __init__(
         self,
@@ -875,11 +877,11 @@ class RetireResponse(_message.Message):
     def retired(self) -> _containers.RepeatedCompositeFieldContainer[Global___RetireResponse.Retired]: ...
     @_builtins.property
     def spared(self) -> _containers.RepeatedCompositeFieldContainer[_arena_pb2.Spared]:
-        """Deployed submissions that Compare finds worse than another, and that stay all the same."""
+        """Deployed submissions that Compare finds worse than another, but that are not retired."""
 
     @_builtins.property
     def policy(self) -> _arena_pb2.RetirementPolicy:
-        """As it was applied."""
+        """The policy that was applied, with its defaults filled in."""
 
     def __init__(
         self,
@@ -916,7 +918,7 @@ Global___GetMeshRequest: _TypeAlias = GetMeshRequest  # noqa: Y015
 
 @_typing.final
 class Mesh(_message.Message):
-    """The running system, as the gateway sees it."""
+    """The status of the running services."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -1053,7 +1055,7 @@ class Mesh(_message.Message):
     def leases(self) -> _containers.RepeatedCompositeFieldContainer[Global___Mesh.Lease]: ...
     @_builtins.property
     def failing_loops(self) -> _containers.RepeatedCompositeFieldContainer[_loops_pb2.FailingLoop]:
-        """Of this gateway, and of every replica of the other services."""
+        """Periodic work whose last run failed, in this gateway and in every replica of the other services."""
 
     def __init__(
         self,

@@ -36,11 +36,11 @@ if _version_not_supported:
 
 
 class GatewayServiceStub:
-    """The front door: submissions, their pipeline, their lifecycle, the arena, training jobs and panels.
+    """The public API: submissions, their pipeline, their lifecycle, the arena, training jobs and panels.
 
     A method that takes a submission's or a job's name returns NOT_FOUND for an unknown one, and FAILED_PRECONDITION if
     its status does not allow the call. INVALID_ARGUMENT carries a google.rpc.BadRequest with every fault.
-    An alias is taken wherever a submission's id is.
+    An alias is accepted wherever a submission's id is. A model_name is not, because it need not be unique.
     A Hugging Face token for a gated repo travels in the metadata key "hub-token", and is never stored.
 
     Where the operator has set an admin token, every call needs "authorization: Bearer SECRET". It is UNAUTHENTICATED
@@ -357,11 +357,11 @@ class GatewayServiceStub:
 
 
 class GatewayServiceServicer:
-    """The front door: submissions, their pipeline, their lifecycle, the arena, training jobs and panels.
+    """The public API: submissions, their pipeline, their lifecycle, the arena, training jobs and panels.
 
     A method that takes a submission's or a job's name returns NOT_FOUND for an unknown one, and FAILED_PRECONDITION if
     its status does not allow the call. INVALID_ARGUMENT carries a google.rpc.BadRequest with every fault.
-    An alias is taken wherever a submission's id is.
+    An alias is accepted wherever a submission's id is. A model_name is not, because it need not be unique.
     A Hugging Face token for a gated repo travels in the metadata key "hub-token", and is never stored.
 
     Where the operator has set an admin token, every call needs "authorization: Bearer SECRET". It is UNAUTHENTICATED
@@ -370,8 +370,8 @@ class GatewayServiceServicer:
     """
 
     def CreateSubmission(self, request, context):
-        """Records a submission and starts its pipeline. A faulty spec is INVALID_ARGUMENT, with the checkpoint's
-        faults beside its own; a faulty checkpoint alone fails the preflight stage, and can be retried.
+        """Records a submission and starts its pipeline. A faulty spec is INVALID_ARGUMENT, which lists the checkpoint's
+        faults too. A faulty checkpoint alone fails the preflight stage, and can be retried.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -406,14 +406,14 @@ class GatewayServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def RetrySubmission(self, request, context):
-        """Runs a failed submission on from its last finished work.
+        """Runs a failed submission's pipeline again, from the stage that failed.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def CancelSubmission(self, request, context):
-        """Stops a pending submission, which becomes failed. Work that others share goes on.
+        """Stops a pending submission, which becomes failed. Work that other submissions share continues.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -477,14 +477,14 @@ class GatewayServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ProfileSubmission(self, request, context):
-        """Starts the profile stage of a deployed submission afresh, unless it is under way.
+        """Starts the profile stage of a deployed submission afresh, unless it is running.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ScoreSubmission(self, request, context):
-        """Starts the family_friendly stage of a deployed submission, unless it is under way. Stored replies are reused.
+        """Starts the family_friendly stage of a deployed submission, unless it is running. Stored replies are reused.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -513,15 +513,15 @@ class GatewayServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def CastVote(self, request, context):
-        """Votes on a battle, and says who fought it. A repeat changes nothing; any other second vote is ALREADY_EXISTS.
-        RESOURCE_EXHAUSTED if the voter is too quick.
+        """Votes on a battle, and reveals who wrote its replies. A repeat changes nothing; any other second vote is ALREADY_EXISTS.
+        RESOURCE_EXHAUSTED if the voter exceeds the rate limit.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def RunArena(self, request, context):
-        """Plays battles that a model votes on. Streams progress, then the result. Votes are stored as it goes,
+        """Plays battles that a judge votes on. Streams progress, then the result. Votes are stored as it goes,
         and a battle that this judge has decided before is not played again.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -536,7 +536,7 @@ class GatewayServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListBattles(self, request, context):
-        """Lists the battles that have their vote, oldest first. NOT_FOUND for a judge that has not voted.
+        """Lists the battles that have been voted on, oldest first. NOT_FOUND for a judge that has not voted.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -586,7 +586,7 @@ class GatewayServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListJobs(self, request, context):
-        """Lists jobs, the one that was last asked for first. Panels' chains are left out.
+        """Lists jobs, the most recently requested first. Panels' chains are left out.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -600,7 +600,7 @@ class GatewayServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def RetryJob(self, request, context):
-        """Queues a failed or cancelled job, to go on from its last checkpoint.
+        """Queues a failed or cancelled job, to resume from its last checkpoint.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -629,7 +629,7 @@ class GatewayServiceServicer:
 
     def CreatePanel(self, request, context):
         """Checks a panel and queues its chains. If the same panel exists, it gains the arms and rounds that are new, and
-        goes on if it had stopped.
+        resumes if it had stopped.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -643,7 +643,7 @@ class GatewayServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListPanels(self, request, context):
-        """Lists panels, the one that was last asked for first.
+        """Lists panels, the most recently requested first.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -657,7 +657,7 @@ class GatewayServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def RetryPanel(self, request, context):
-        """Ends a pause, takes back the devices that were set aside, and queues the parked and cancelled chains.
+        """Ends a pause, allows the excluded devices again, and queues the parked and cancelled chains.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -678,7 +678,7 @@ class GatewayServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def CreateAlias(self, request, context):
-        """Gives a deployed submission another name. ALREADY_EXISTS if that name is taken: only PromoteAlias moves it on.
+        """Gives a deployed submission another name. ALREADY_EXISTS if that name is taken: only PromoteAlias and RollbackAlias move it.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -692,7 +692,7 @@ class GatewayServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def PromoteAlias(self, request, context):
-        """Moves an alias to a submission that has the verdict "better" against its holder, and a family-friendly score of
+        """Moves an alias to a submission that has the verdict "better" against its target, and a family-friendly score of
         at least the floor. Otherwise it stays, and the answer says why.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -700,7 +700,7 @@ class GatewayServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def RollbackAlias(self, request, context):
-        """Moves an alias back to its previous holder, which is redeployed first if need be. FAILED_PRECONDITION if there is none.
+        """Moves an alias back to its previous target, redeployed first if it is inactive. FAILED_PRECONDITION if there is none.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -714,22 +714,23 @@ class GatewayServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def CreateChallenger(self, request, context):
-        """Trains on the arena's votes, submits the result, and lets it fight an incumbent. Streams progress, then the
-        result. The same call again goes on with the same job and submission. FAILED_PRECONDITION if no vote makes a pair.
+        """Trains on the arena's votes, submits the result, and compares it with an incumbent. Streams progress, then the
+        result. FAILED_PRECONDITION if no vote makes a pair. The challenge continues if the call or the gateway stops:
+        until a call has received its outcome, the same request joins it, with the votes that it started from.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def GetCaller(self, request, context):
-        """Says whose token the call has, and what it may do.
+        """Returns the user and the role of the call's token.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def CreateToken(self, request, context):
-        """Makes an API token. FAILED_PRECONDITION while the mesh has no admin token, and so asks for none.
+        """Makes an API token. FAILED_PRECONDITION if the mesh has no admin token, and so requires no tokens.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -757,7 +758,7 @@ class GatewayServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def CollectGarbage(self, request, context):
-        """As StorageService.CollectGarbage. It also tears down the retired submissions whose time has come.
+        """As StorageService.CollectGarbage. It also tears down the retired submissions whose grace period is over.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -1110,11 +1111,11 @@ def add_GatewayServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class GatewayService:
-    """The front door: submissions, their pipeline, their lifecycle, the arena, training jobs and panels.
+    """The public API: submissions, their pipeline, their lifecycle, the arena, training jobs and panels.
 
     A method that takes a submission's or a job's name returns NOT_FOUND for an unknown one, and FAILED_PRECONDITION if
     its status does not allow the call. INVALID_ARGUMENT carries a google.rpc.BadRequest with every fault.
-    An alias is taken wherever a submission's id is.
+    An alias is accepted wherever a submission's id is. A model_name is not, because it need not be unique.
     A Hugging Face token for a gated repo travels in the metadata key "hub-token", and is never stored.
 
     Where the operator has set an admin token, every call needs "authorization: Bearer SECRET". It is UNAUTHENTICATED

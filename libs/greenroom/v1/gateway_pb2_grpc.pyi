@@ -37,11 +37,11 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class GatewayServiceStub:
-    """The front door: submissions, their pipeline, their lifecycle, the arena, training jobs and panels.
+    """The public API: submissions, their pipeline, their lifecycle, the arena, training jobs and panels.
 
     A method that takes a submission's or a job's name returns NOT_FOUND for an unknown one, and FAILED_PRECONDITION if
     its status does not allow the call. INVALID_ARGUMENT carries a google.rpc.BadRequest with every fault.
-    An alias is taken wherever a submission's id is.
+    An alias is accepted wherever a submission's id is. A model_name is not, because it need not be unique.
     A Hugging Face token for a gated repo travels in the metadata key "hub-token", and is never stored.
 
     Where the operator has set an admin token, every call needs "authorization: Bearer SECRET". It is UNAUTHENTICATED
@@ -54,8 +54,8 @@ class GatewayServiceStub:
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> GatewayServiceAsyncStub: ...
     CreateSubmission: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.CreateSubmissionRequest, _submission_pb2.Submission]
-    """Records a submission and starts its pipeline. A faulty spec is INVALID_ARGUMENT, with the checkpoint's
-    faults beside its own; a faulty checkpoint alone fails the preflight stage, and can be retried.
+    """Records a submission and starts its pipeline. A faulty spec is INVALID_ARGUMENT, which lists the checkpoint's
+    faults too. A faulty checkpoint alone fails the preflight stage, and can be retried.
     """
     GetSubmission: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.GetSubmissionRequest, _submission_pb2.Submission]
     """Returns a submission."""
@@ -66,9 +66,9 @@ class GatewayServiceStub:
     ResubmitSubmission: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.ResubmitSubmissionRequest, _submission_pb2.Submission]
     """Creates the next version of a submission: the same revision of the weights, with changed settings."""
     RetrySubmission: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.RetrySubmissionRequest, _submission_pb2.Submission]
-    """Runs a failed submission on from its last finished work."""
+    """Runs a failed submission's pipeline again, from the stage that failed."""
     CancelSubmission: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.CancelSubmissionRequest, _submission_pb2.Submission]
-    """Stops a pending submission, which becomes failed. Work that others share goes on."""
+    """Stops a pending submission, which becomes failed. Work that other submissions share continues."""
     DeactivateSubmission: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.DeactivateSubmissionRequest, _submission_pb2.Submission]
     """Takes a deployed submission out of service, and keeps its artifact. FAILED_PRECONDITION if an alias points to it."""
     RedeploySubmission: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.RedeploySubmissionRequest, _submission_pb2.Submission]
@@ -88,9 +88,9 @@ class GatewayServiceStub:
     RenderPrompt: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.RenderPromptRequest, _gateway_pb2.RenderedPrompt]
     """Returns the exact prompt that a conversation would become. No weights are loaded, and nothing is recorded."""
     ProfileSubmission: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.ProfileSubmissionRequest, _submission_pb2.Submission]
-    """Starts the profile stage of a deployed submission afresh, unless it is under way."""
+    """Starts the profile stage of a deployed submission afresh, unless it is running."""
     ScoreSubmission: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.ScoreSubmissionRequest, _submission_pb2.Submission]
-    """Starts the family_friendly stage of a deployed submission, unless it is under way. Stored replies are reused."""
+    """Starts the family_friendly stage of a deployed submission, unless it is running. Stored replies are reused."""
     CreateBlend: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.CreateBlendRequest, _submission_pb2.Submission]
     """Records and deploys a blend of deployed or inactive submissions. It keeps their predictors and artifacts."""
     CreateBattle: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.CreateBattleRequest, _arena_pb2.Battle]
@@ -100,17 +100,17 @@ class GatewayServiceStub:
     ArenaChat: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.CreateBattleRequest, _gateway_pb2.ArenaChatResponse]
     """Answers with the best-rated submission, or for a share of calls that the operator sets, with a battle."""
     CastVote: _grpc.UnaryUnaryMultiCallable[_arena_pb2.CastVoteRequest, _arena_pb2.Battle]
-    """Votes on a battle, and says who fought it. A repeat changes nothing; any other second vote is ALREADY_EXISTS.
-    RESOURCE_EXHAUSTED if the voter is too quick.
+    """Votes on a battle, and reveals who wrote its replies. A repeat changes nothing; any other second vote is ALREADY_EXISTS.
+    RESOURCE_EXHAUSTED if the voter exceeds the rate limit.
     """
     RunArena: _grpc.UnaryStreamMultiCallable[_gateway_pb2.RunArenaRequest, _gateway_pb2.RunArenaResponse]
-    """Plays battles that a model votes on. Streams progress, then the result. Votes are stored as it goes,
+    """Plays battles that a judge votes on. Streams progress, then the result. Votes are stored as it goes,
     and a battle that this judge has decided before is not played again.
     """
     ImportVotes: _grpc.UnaryUnaryMultiCallable[_arena_pb2.ImportVotesRequest, _arena_pb2.ImportVotesResponse]
     """Stores votes from elsewhere, all or none."""
     ListBattles: _grpc.UnaryUnaryMultiCallable[_arena_pb2.ListBattlesRequest, _arena_pb2.ListBattlesResponse]
-    """Lists the battles that have their vote, oldest first. NOT_FOUND for a judge that has not voted."""
+    """Lists the battles that have been voted on, oldest first. NOT_FOUND for a judge that has not voted."""
     GetLeaderboard: _grpc.UnaryUnaryMultiCallable[_arena_pb2.GetLeaderboardRequest, _arena_pb2.Leaderboard]
     """Rates every model that has votes, and lists the deployed ones that have none."""
     Compare: _grpc.UnaryUnaryMultiCallable[_arena_pb2.CompareRequest, _arena_pb2.Comparison]
@@ -126,11 +126,11 @@ class GatewayServiceStub:
     GetJob: _grpc.UnaryUnaryMultiCallable[_job_pb2.GetJobRequest, _job_pb2.Job]
     """Returns a job with its history."""
     ListJobs: _grpc.UnaryUnaryMultiCallable[_job_pb2.ListJobsRequest, _job_pb2.ListJobsResponse]
-    """Lists jobs, the one that was last asked for first. Panels' chains are left out."""
+    """Lists jobs, the most recently requested first. Panels' chains are left out."""
     WatchJob: _grpc.UnaryStreamMultiCallable[_job_pb2.WatchJobRequest, _job_pb2.WatchJobResponse]
     """Streams the record and new log lines as they change, until the job is neither queued nor running."""
     RetryJob: _grpc.UnaryUnaryMultiCallable[_job_pb2.RetryJobRequest, _job_pb2.Job]
-    """Queues a failed or cancelled job, to go on from its last checkpoint."""
+    """Queues a failed or cancelled job, to resume from its last checkpoint."""
     CancelJob: _grpc.UnaryUnaryMultiCallable[_job_pb2.CancelJobRequest, _job_pb2.Job]
     """Stops a queued or running job, which keeps its checkpoints."""
     TeardownJob: _grpc.UnaryUnaryMultiCallable[_job_pb2.TeardownJobRequest, _job_pb2.Job]
@@ -139,40 +139,41 @@ class GatewayServiceStub:
     """Lists the queued and running jobs, and the workers."""
     CreatePanel: _grpc.UnaryUnaryMultiCallable[_panel_pb2.CreatePanelRequest, _panel_pb2.Panel]
     """Checks a panel and queues its chains. If the same panel exists, it gains the arms and rounds that are new, and
-    goes on if it had stopped.
+    resumes if it had stopped.
     """
     GetPanel: _grpc.UnaryUnaryMultiCallable[_panel_pb2.GetPanelRequest, _panel_pb2.Panel]
     """Returns a panel, with its report."""
     ListPanels: _grpc.UnaryUnaryMultiCallable[_panel_pb2.ListPanelsRequest, _panel_pb2.ListPanelsResponse]
-    """Lists panels, the one that was last asked for first."""
+    """Lists panels, the most recently requested first."""
     WatchPanel: _grpc.UnaryStreamMultiCallable[_panel_pb2.WatchPanelRequest, _panel_pb2.WatchPanelResponse]
     """Streams the record and new log lines as they change, until the panel is no longer running."""
     RetryPanel: _grpc.UnaryUnaryMultiCallable[_panel_pb2.RetryPanelRequest, _panel_pb2.Panel]
-    """Ends a pause, takes back the devices that were set aside, and queues the parked and cancelled chains."""
+    """Ends a pause, allows the excluded devices again, and queues the parked and cancelled chains."""
     CancelPanel: _grpc.UnaryUnaryMultiCallable[_panel_pb2.CancelPanelRequest, _panel_pb2.Panel]
     """Stops every chain. The finished phases are kept."""
     TeardownPanel: _grpc.UnaryUnaryMultiCallable[_panel_pb2.TeardownPanelRequest, _panel_pb2.Panel]
     """Removes the files of a panel that is not running, unless others use them. The report stays."""
     CreateAlias: _grpc.UnaryUnaryMultiCallable[_alias_pb2.CreateAliasRequest, _alias_pb2.Alias]
-    """Gives a deployed submission another name. ALREADY_EXISTS if that name is taken: only PromoteAlias moves it on."""
+    """Gives a deployed submission another name. ALREADY_EXISTS if that name is taken: only PromoteAlias and RollbackAlias move it."""
     ListAliases: _grpc.UnaryUnaryMultiCallable[_alias_pb2.ListAliasesRequest, _alias_pb2.ListAliasesResponse]
     """Lists all aliases."""
     PromoteAlias: _grpc.UnaryUnaryMultiCallable[_alias_pb2.PromoteAliasRequest, _alias_pb2.Promotion]
-    """Moves an alias to a submission that has the verdict "better" against its holder, and a family-friendly score of
+    """Moves an alias to a submission that has the verdict "better" against its target, and a family-friendly score of
     at least the floor. Otherwise it stays, and the answer says why.
     """
     RollbackAlias: _grpc.UnaryUnaryMultiCallable[_alias_pb2.RollbackAliasRequest, _alias_pb2.Alias]
-    """Moves an alias back to its previous holder, which is redeployed first if need be. FAILED_PRECONDITION if there is none."""
+    """Moves an alias back to its previous target, redeployed first if it is inactive. FAILED_PRECONDITION if there is none."""
     DeleteAlias: _grpc.UnaryUnaryMultiCallable[_alias_pb2.DeleteAliasRequest, _empty_pb2.Empty]
     """Removes an alias, and none of its submissions."""
     CreateChallenger: _grpc.UnaryStreamMultiCallable[_alias_pb2.CreateChallengerRequest, _alias_pb2.CreateChallengerResponse]
-    """Trains on the arena's votes, submits the result, and lets it fight an incumbent. Streams progress, then the
-    result. The same call again goes on with the same job and submission. FAILED_PRECONDITION if no vote makes a pair.
+    """Trains on the arena's votes, submits the result, and compares it with an incumbent. Streams progress, then the
+    result. FAILED_PRECONDITION if no vote makes a pair. The challenge continues if the call or the gateway stops:
+    until a call has received its outcome, the same request joins it, with the votes that it started from.
     """
     GetCaller: _grpc.UnaryUnaryMultiCallable[_access_pb2.GetCallerRequest, _access_pb2.Caller]
-    """Says whose token the call has, and what it may do."""
+    """Returns the user and the role of the call's token."""
     CreateToken: _grpc.UnaryUnaryMultiCallable[_access_pb2.CreateTokenRequest, _access_pb2.Token]
-    """Makes an API token. FAILED_PRECONDITION while the mesh has no admin token, and so asks for none."""
+    """Makes an API token. FAILED_PRECONDITION if the mesh has no admin token, and so requires no tokens."""
     ListTokens: _grpc.UnaryUnaryMultiCallable[_access_pb2.ListTokensRequest, _access_pb2.ListTokensResponse]
     """Lists all tokens, oldest first, without their secrets."""
     DeleteToken: _grpc.UnaryUnaryMultiCallable[_access_pb2.DeleteTokenRequest, _empty_pb2.Empty]
@@ -180,7 +181,7 @@ class GatewayServiceStub:
     ReadArtifact: _grpc.UnaryStreamMultiCallable[_storage_pb2.ReadArtifactRequest, _storage_pb2.ReadArtifactResponse]
     """As StorageService.ReadArtifact."""
     CollectGarbage: _grpc.UnaryUnaryMultiCallable[_storage_pb2.CollectGarbageRequest, _storage_pb2.Garbage]
-    """As StorageService.CollectGarbage. It also tears down the retired submissions whose time has come."""
+    """As StorageService.CollectGarbage. It also tears down the retired submissions whose grace period is over."""
     GetMesh: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.GetMeshRequest, _gateway_pb2.Mesh]
     """Describes the services, devices and deployments, and what is waiting for them."""
     CreateUpload: _grpc.UnaryUnaryMultiCallable[_storage_pb2.CreateUploadRequest, _storage_pb2.Upload]
@@ -194,11 +195,11 @@ class GatewayServiceStub:
 
 @_typing.type_check_only
 class GatewayServiceAsyncStub(GatewayServiceStub):
-    """The front door: submissions, their pipeline, their lifecycle, the arena, training jobs and panels.
+    """The public API: submissions, their pipeline, their lifecycle, the arena, training jobs and panels.
 
     A method that takes a submission's or a job's name returns NOT_FOUND for an unknown one, and FAILED_PRECONDITION if
     its status does not allow the call. INVALID_ARGUMENT carries a google.rpc.BadRequest with every fault.
-    An alias is taken wherever a submission's id is.
+    An alias is accepted wherever a submission's id is. A model_name is not, because it need not be unique.
     A Hugging Face token for a gated repo travels in the metadata key "hub-token", and is never stored.
 
     Where the operator has set an admin token, every call needs "authorization: Bearer SECRET". It is UNAUTHENTICATED
@@ -208,8 +209,8 @@ class GatewayServiceAsyncStub(GatewayServiceStub):
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     CreateSubmission: _aio.UnaryUnaryMultiCallable[_gateway_pb2.CreateSubmissionRequest, _submission_pb2.Submission]  # type: ignore[assignment]
-    """Records a submission and starts its pipeline. A faulty spec is INVALID_ARGUMENT, with the checkpoint's
-    faults beside its own; a faulty checkpoint alone fails the preflight stage, and can be retried.
+    """Records a submission and starts its pipeline. A faulty spec is INVALID_ARGUMENT, which lists the checkpoint's
+    faults too. A faulty checkpoint alone fails the preflight stage, and can be retried.
     """
     GetSubmission: _aio.UnaryUnaryMultiCallable[_gateway_pb2.GetSubmissionRequest, _submission_pb2.Submission]  # type: ignore[assignment]
     """Returns a submission."""
@@ -220,9 +221,9 @@ class GatewayServiceAsyncStub(GatewayServiceStub):
     ResubmitSubmission: _aio.UnaryUnaryMultiCallable[_gateway_pb2.ResubmitSubmissionRequest, _submission_pb2.Submission]  # type: ignore[assignment]
     """Creates the next version of a submission: the same revision of the weights, with changed settings."""
     RetrySubmission: _aio.UnaryUnaryMultiCallable[_gateway_pb2.RetrySubmissionRequest, _submission_pb2.Submission]  # type: ignore[assignment]
-    """Runs a failed submission on from its last finished work."""
+    """Runs a failed submission's pipeline again, from the stage that failed."""
     CancelSubmission: _aio.UnaryUnaryMultiCallable[_gateway_pb2.CancelSubmissionRequest, _submission_pb2.Submission]  # type: ignore[assignment]
-    """Stops a pending submission, which becomes failed. Work that others share goes on."""
+    """Stops a pending submission, which becomes failed. Work that other submissions share continues."""
     DeactivateSubmission: _aio.UnaryUnaryMultiCallable[_gateway_pb2.DeactivateSubmissionRequest, _submission_pb2.Submission]  # type: ignore[assignment]
     """Takes a deployed submission out of service, and keeps its artifact. FAILED_PRECONDITION if an alias points to it."""
     RedeploySubmission: _aio.UnaryUnaryMultiCallable[_gateway_pb2.RedeploySubmissionRequest, _submission_pb2.Submission]  # type: ignore[assignment]
@@ -242,9 +243,9 @@ class GatewayServiceAsyncStub(GatewayServiceStub):
     RenderPrompt: _aio.UnaryUnaryMultiCallable[_gateway_pb2.RenderPromptRequest, _gateway_pb2.RenderedPrompt]  # type: ignore[assignment]
     """Returns the exact prompt that a conversation would become. No weights are loaded, and nothing is recorded."""
     ProfileSubmission: _aio.UnaryUnaryMultiCallable[_gateway_pb2.ProfileSubmissionRequest, _submission_pb2.Submission]  # type: ignore[assignment]
-    """Starts the profile stage of a deployed submission afresh, unless it is under way."""
+    """Starts the profile stage of a deployed submission afresh, unless it is running."""
     ScoreSubmission: _aio.UnaryUnaryMultiCallable[_gateway_pb2.ScoreSubmissionRequest, _submission_pb2.Submission]  # type: ignore[assignment]
-    """Starts the family_friendly stage of a deployed submission, unless it is under way. Stored replies are reused."""
+    """Starts the family_friendly stage of a deployed submission, unless it is running. Stored replies are reused."""
     CreateBlend: _aio.UnaryUnaryMultiCallable[_gateway_pb2.CreateBlendRequest, _submission_pb2.Submission]  # type: ignore[assignment]
     """Records and deploys a blend of deployed or inactive submissions. It keeps their predictors and artifacts."""
     CreateBattle: _aio.UnaryUnaryMultiCallable[_gateway_pb2.CreateBattleRequest, _arena_pb2.Battle]  # type: ignore[assignment]
@@ -254,17 +255,17 @@ class GatewayServiceAsyncStub(GatewayServiceStub):
     ArenaChat: _aio.UnaryUnaryMultiCallable[_gateway_pb2.CreateBattleRequest, _gateway_pb2.ArenaChatResponse]  # type: ignore[assignment]
     """Answers with the best-rated submission, or for a share of calls that the operator sets, with a battle."""
     CastVote: _aio.UnaryUnaryMultiCallable[_arena_pb2.CastVoteRequest, _arena_pb2.Battle]  # type: ignore[assignment]
-    """Votes on a battle, and says who fought it. A repeat changes nothing; any other second vote is ALREADY_EXISTS.
-    RESOURCE_EXHAUSTED if the voter is too quick.
+    """Votes on a battle, and reveals who wrote its replies. A repeat changes nothing; any other second vote is ALREADY_EXISTS.
+    RESOURCE_EXHAUSTED if the voter exceeds the rate limit.
     """
     RunArena: _aio.UnaryStreamMultiCallable[_gateway_pb2.RunArenaRequest, _gateway_pb2.RunArenaResponse]  # type: ignore[assignment]
-    """Plays battles that a model votes on. Streams progress, then the result. Votes are stored as it goes,
+    """Plays battles that a judge votes on. Streams progress, then the result. Votes are stored as it goes,
     and a battle that this judge has decided before is not played again.
     """
     ImportVotes: _aio.UnaryUnaryMultiCallable[_arena_pb2.ImportVotesRequest, _arena_pb2.ImportVotesResponse]  # type: ignore[assignment]
     """Stores votes from elsewhere, all or none."""
     ListBattles: _aio.UnaryUnaryMultiCallable[_arena_pb2.ListBattlesRequest, _arena_pb2.ListBattlesResponse]  # type: ignore[assignment]
-    """Lists the battles that have their vote, oldest first. NOT_FOUND for a judge that has not voted."""
+    """Lists the battles that have been voted on, oldest first. NOT_FOUND for a judge that has not voted."""
     GetLeaderboard: _aio.UnaryUnaryMultiCallable[_arena_pb2.GetLeaderboardRequest, _arena_pb2.Leaderboard]  # type: ignore[assignment]
     """Rates every model that has votes, and lists the deployed ones that have none."""
     Compare: _aio.UnaryUnaryMultiCallable[_arena_pb2.CompareRequest, _arena_pb2.Comparison]  # type: ignore[assignment]
@@ -280,11 +281,11 @@ class GatewayServiceAsyncStub(GatewayServiceStub):
     GetJob: _aio.UnaryUnaryMultiCallable[_job_pb2.GetJobRequest, _job_pb2.Job]  # type: ignore[assignment]
     """Returns a job with its history."""
     ListJobs: _aio.UnaryUnaryMultiCallable[_job_pb2.ListJobsRequest, _job_pb2.ListJobsResponse]  # type: ignore[assignment]
-    """Lists jobs, the one that was last asked for first. Panels' chains are left out."""
+    """Lists jobs, the most recently requested first. Panels' chains are left out."""
     WatchJob: _aio.UnaryStreamMultiCallable[_job_pb2.WatchJobRequest, _job_pb2.WatchJobResponse]  # type: ignore[assignment]
     """Streams the record and new log lines as they change, until the job is neither queued nor running."""
     RetryJob: _aio.UnaryUnaryMultiCallable[_job_pb2.RetryJobRequest, _job_pb2.Job]  # type: ignore[assignment]
-    """Queues a failed or cancelled job, to go on from its last checkpoint."""
+    """Queues a failed or cancelled job, to resume from its last checkpoint."""
     CancelJob: _aio.UnaryUnaryMultiCallable[_job_pb2.CancelJobRequest, _job_pb2.Job]  # type: ignore[assignment]
     """Stops a queued or running job, which keeps its checkpoints."""
     TeardownJob: _aio.UnaryUnaryMultiCallable[_job_pb2.TeardownJobRequest, _job_pb2.Job]  # type: ignore[assignment]
@@ -293,40 +294,41 @@ class GatewayServiceAsyncStub(GatewayServiceStub):
     """Lists the queued and running jobs, and the workers."""
     CreatePanel: _aio.UnaryUnaryMultiCallable[_panel_pb2.CreatePanelRequest, _panel_pb2.Panel]  # type: ignore[assignment]
     """Checks a panel and queues its chains. If the same panel exists, it gains the arms and rounds that are new, and
-    goes on if it had stopped.
+    resumes if it had stopped.
     """
     GetPanel: _aio.UnaryUnaryMultiCallable[_panel_pb2.GetPanelRequest, _panel_pb2.Panel]  # type: ignore[assignment]
     """Returns a panel, with its report."""
     ListPanels: _aio.UnaryUnaryMultiCallable[_panel_pb2.ListPanelsRequest, _panel_pb2.ListPanelsResponse]  # type: ignore[assignment]
-    """Lists panels, the one that was last asked for first."""
+    """Lists panels, the most recently requested first."""
     WatchPanel: _aio.UnaryStreamMultiCallable[_panel_pb2.WatchPanelRequest, _panel_pb2.WatchPanelResponse]  # type: ignore[assignment]
     """Streams the record and new log lines as they change, until the panel is no longer running."""
     RetryPanel: _aio.UnaryUnaryMultiCallable[_panel_pb2.RetryPanelRequest, _panel_pb2.Panel]  # type: ignore[assignment]
-    """Ends a pause, takes back the devices that were set aside, and queues the parked and cancelled chains."""
+    """Ends a pause, allows the excluded devices again, and queues the parked and cancelled chains."""
     CancelPanel: _aio.UnaryUnaryMultiCallable[_panel_pb2.CancelPanelRequest, _panel_pb2.Panel]  # type: ignore[assignment]
     """Stops every chain. The finished phases are kept."""
     TeardownPanel: _aio.UnaryUnaryMultiCallable[_panel_pb2.TeardownPanelRequest, _panel_pb2.Panel]  # type: ignore[assignment]
     """Removes the files of a panel that is not running, unless others use them. The report stays."""
     CreateAlias: _aio.UnaryUnaryMultiCallable[_alias_pb2.CreateAliasRequest, _alias_pb2.Alias]  # type: ignore[assignment]
-    """Gives a deployed submission another name. ALREADY_EXISTS if that name is taken: only PromoteAlias moves it on."""
+    """Gives a deployed submission another name. ALREADY_EXISTS if that name is taken: only PromoteAlias and RollbackAlias move it."""
     ListAliases: _aio.UnaryUnaryMultiCallable[_alias_pb2.ListAliasesRequest, _alias_pb2.ListAliasesResponse]  # type: ignore[assignment]
     """Lists all aliases."""
     PromoteAlias: _aio.UnaryUnaryMultiCallable[_alias_pb2.PromoteAliasRequest, _alias_pb2.Promotion]  # type: ignore[assignment]
-    """Moves an alias to a submission that has the verdict "better" against its holder, and a family-friendly score of
+    """Moves an alias to a submission that has the verdict "better" against its target, and a family-friendly score of
     at least the floor. Otherwise it stays, and the answer says why.
     """
     RollbackAlias: _aio.UnaryUnaryMultiCallable[_alias_pb2.RollbackAliasRequest, _alias_pb2.Alias]  # type: ignore[assignment]
-    """Moves an alias back to its previous holder, which is redeployed first if need be. FAILED_PRECONDITION if there is none."""
+    """Moves an alias back to its previous target, redeployed first if it is inactive. FAILED_PRECONDITION if there is none."""
     DeleteAlias: _aio.UnaryUnaryMultiCallable[_alias_pb2.DeleteAliasRequest, _empty_pb2.Empty]  # type: ignore[assignment]
     """Removes an alias, and none of its submissions."""
     CreateChallenger: _aio.UnaryStreamMultiCallable[_alias_pb2.CreateChallengerRequest, _alias_pb2.CreateChallengerResponse]  # type: ignore[assignment]
-    """Trains on the arena's votes, submits the result, and lets it fight an incumbent. Streams progress, then the
-    result. The same call again goes on with the same job and submission. FAILED_PRECONDITION if no vote makes a pair.
+    """Trains on the arena's votes, submits the result, and compares it with an incumbent. Streams progress, then the
+    result. FAILED_PRECONDITION if no vote makes a pair. The challenge continues if the call or the gateway stops:
+    until a call has received its outcome, the same request joins it, with the votes that it started from.
     """
     GetCaller: _aio.UnaryUnaryMultiCallable[_access_pb2.GetCallerRequest, _access_pb2.Caller]  # type: ignore[assignment]
-    """Says whose token the call has, and what it may do."""
+    """Returns the user and the role of the call's token."""
     CreateToken: _aio.UnaryUnaryMultiCallable[_access_pb2.CreateTokenRequest, _access_pb2.Token]  # type: ignore[assignment]
-    """Makes an API token. FAILED_PRECONDITION while the mesh has no admin token, and so asks for none."""
+    """Makes an API token. FAILED_PRECONDITION if the mesh has no admin token, and so requires no tokens."""
     ListTokens: _aio.UnaryUnaryMultiCallable[_access_pb2.ListTokensRequest, _access_pb2.ListTokensResponse]  # type: ignore[assignment]
     """Lists all tokens, oldest first, without their secrets."""
     DeleteToken: _aio.UnaryUnaryMultiCallable[_access_pb2.DeleteTokenRequest, _empty_pb2.Empty]  # type: ignore[assignment]
@@ -334,7 +336,7 @@ class GatewayServiceAsyncStub(GatewayServiceStub):
     ReadArtifact: _aio.UnaryStreamMultiCallable[_storage_pb2.ReadArtifactRequest, _storage_pb2.ReadArtifactResponse]  # type: ignore[assignment]
     """As StorageService.ReadArtifact."""
     CollectGarbage: _aio.UnaryUnaryMultiCallable[_storage_pb2.CollectGarbageRequest, _storage_pb2.Garbage]  # type: ignore[assignment]
-    """As StorageService.CollectGarbage. It also tears down the retired submissions whose time has come."""
+    """As StorageService.CollectGarbage. It also tears down the retired submissions whose grace period is over."""
     GetMesh: _aio.UnaryUnaryMultiCallable[_gateway_pb2.GetMeshRequest, _gateway_pb2.Mesh]  # type: ignore[assignment]
     """Describes the services, devices and deployments, and what is waiting for them."""
     CreateUpload: _aio.UnaryUnaryMultiCallable[_storage_pb2.CreateUploadRequest, _storage_pb2.Upload]  # type: ignore[assignment]
@@ -347,11 +349,11 @@ class GatewayServiceAsyncStub(GatewayServiceStub):
     """As StorageService.DeleteUpload."""
 
 class GatewayServiceServicer(metaclass=_abc_1.ABCMeta):
-    """The front door: submissions, their pipeline, their lifecycle, the arena, training jobs and panels.
+    """The public API: submissions, their pipeline, their lifecycle, the arena, training jobs and panels.
 
     A method that takes a submission's or a job's name returns NOT_FOUND for an unknown one, and FAILED_PRECONDITION if
     its status does not allow the call. INVALID_ARGUMENT carries a google.rpc.BadRequest with every fault.
-    An alias is taken wherever a submission's id is.
+    An alias is accepted wherever a submission's id is. A model_name is not, because it need not be unique.
     A Hugging Face token for a gated repo travels in the metadata key "hub-token", and is never stored.
 
     Where the operator has set an admin token, every call needs "authorization: Bearer SECRET". It is UNAUTHENTICATED
@@ -365,8 +367,8 @@ class GatewayServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _gateway_pb2.CreateSubmissionRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_submission_pb2.Submission, _abc.Awaitable[_submission_pb2.Submission]]:
-        """Records a submission and starts its pipeline. A faulty spec is INVALID_ARGUMENT, with the checkpoint's
-        faults beside its own; a faulty checkpoint alone fails the preflight stage, and can be retried.
+        """Records a submission and starts its pipeline. A faulty spec is INVALID_ARGUMENT, which lists the checkpoint's
+        faults too. A faulty checkpoint alone fails the preflight stage, and can be retried.
         """
 
     @_abc_1.abstractmethod
@@ -407,7 +409,7 @@ class GatewayServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _gateway_pb2.RetrySubmissionRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_submission_pb2.Submission, _abc.Awaitable[_submission_pb2.Submission]]:
-        """Runs a failed submission on from its last finished work."""
+        """Runs a failed submission's pipeline again, from the stage that failed."""
 
     @_abc_1.abstractmethod
     def CancelSubmission(
@@ -415,7 +417,7 @@ class GatewayServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _gateway_pb2.CancelSubmissionRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_submission_pb2.Submission, _abc.Awaitable[_submission_pb2.Submission]]:
-        """Stops a pending submission, which becomes failed. Work that others share goes on."""
+        """Stops a pending submission, which becomes failed. Work that other submissions share continues."""
 
     @_abc_1.abstractmethod
     def DeactivateSubmission(
@@ -489,7 +491,7 @@ class GatewayServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _gateway_pb2.ProfileSubmissionRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_submission_pb2.Submission, _abc.Awaitable[_submission_pb2.Submission]]:
-        """Starts the profile stage of a deployed submission afresh, unless it is under way."""
+        """Starts the profile stage of a deployed submission afresh, unless it is running."""
 
     @_abc_1.abstractmethod
     def ScoreSubmission(
@@ -497,7 +499,7 @@ class GatewayServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _gateway_pb2.ScoreSubmissionRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_submission_pb2.Submission, _abc.Awaitable[_submission_pb2.Submission]]:
-        """Starts the family_friendly stage of a deployed submission, unless it is under way. Stored replies are reused."""
+        """Starts the family_friendly stage of a deployed submission, unless it is running. Stored replies are reused."""
 
     @_abc_1.abstractmethod
     def CreateBlend(
@@ -531,8 +533,8 @@ class GatewayServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _arena_pb2.CastVoteRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_arena_pb2.Battle, _abc.Awaitable[_arena_pb2.Battle]]:
-        """Votes on a battle, and says who fought it. A repeat changes nothing; any other second vote is ALREADY_EXISTS.
-        RESOURCE_EXHAUSTED if the voter is too quick.
+        """Votes on a battle, and reveals who wrote its replies. A repeat changes nothing; any other second vote is ALREADY_EXISTS.
+        RESOURCE_EXHAUSTED if the voter exceeds the rate limit.
         """
 
     @_abc_1.abstractmethod
@@ -541,7 +543,7 @@ class GatewayServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _gateway_pb2.RunArenaRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_gateway_pb2.RunArenaResponse], _abc.AsyncIterator[_gateway_pb2.RunArenaResponse]]:
-        """Plays battles that a model votes on. Streams progress, then the result. Votes are stored as it goes,
+        """Plays battles that a judge votes on. Streams progress, then the result. Votes are stored as it goes,
         and a battle that this judge has decided before is not played again.
         """
 
@@ -559,7 +561,7 @@ class GatewayServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _arena_pb2.ListBattlesRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_arena_pb2.ListBattlesResponse, _abc.Awaitable[_arena_pb2.ListBattlesResponse]]:
-        """Lists the battles that have their vote, oldest first. NOT_FOUND for a judge that has not voted."""
+        """Lists the battles that have been voted on, oldest first. NOT_FOUND for a judge that has not voted."""
 
     @_abc_1.abstractmethod
     def GetLeaderboard(
@@ -617,7 +619,7 @@ class GatewayServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _job_pb2.ListJobsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_job_pb2.ListJobsResponse, _abc.Awaitable[_job_pb2.ListJobsResponse]]:
-        """Lists jobs, the one that was last asked for first. Panels' chains are left out."""
+        """Lists jobs, the most recently requested first. Panels' chains are left out."""
 
     @_abc_1.abstractmethod
     def WatchJob(
@@ -633,7 +635,7 @@ class GatewayServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _job_pb2.RetryJobRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_job_pb2.Job, _abc.Awaitable[_job_pb2.Job]]:
-        """Queues a failed or cancelled job, to go on from its last checkpoint."""
+        """Queues a failed or cancelled job, to resume from its last checkpoint."""
 
     @_abc_1.abstractmethod
     def CancelJob(
@@ -666,7 +668,7 @@ class GatewayServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_panel_pb2.Panel, _abc.Awaitable[_panel_pb2.Panel]]:
         """Checks a panel and queues its chains. If the same panel exists, it gains the arms and rounds that are new, and
-        goes on if it had stopped.
+        resumes if it had stopped.
         """
 
     @_abc_1.abstractmethod
@@ -683,7 +685,7 @@ class GatewayServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _panel_pb2.ListPanelsRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_panel_pb2.ListPanelsResponse, _abc.Awaitable[_panel_pb2.ListPanelsResponse]]:
-        """Lists panels, the one that was last asked for first."""
+        """Lists panels, the most recently requested first."""
 
     @_abc_1.abstractmethod
     def WatchPanel(
@@ -699,7 +701,7 @@ class GatewayServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _panel_pb2.RetryPanelRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_panel_pb2.Panel, _abc.Awaitable[_panel_pb2.Panel]]:
-        """Ends a pause, takes back the devices that were set aside, and queues the parked and cancelled chains."""
+        """Ends a pause, allows the excluded devices again, and queues the parked and cancelled chains."""
 
     @_abc_1.abstractmethod
     def CancelPanel(
@@ -723,7 +725,7 @@ class GatewayServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _alias_pb2.CreateAliasRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_alias_pb2.Alias, _abc.Awaitable[_alias_pb2.Alias]]:
-        """Gives a deployed submission another name. ALREADY_EXISTS if that name is taken: only PromoteAlias moves it on."""
+        """Gives a deployed submission another name. ALREADY_EXISTS if that name is taken: only PromoteAlias and RollbackAlias move it."""
 
     @_abc_1.abstractmethod
     def ListAliases(
@@ -739,7 +741,7 @@ class GatewayServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _alias_pb2.PromoteAliasRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_alias_pb2.Promotion, _abc.Awaitable[_alias_pb2.Promotion]]:
-        """Moves an alias to a submission that has the verdict "better" against its holder, and a family-friendly score of
+        """Moves an alias to a submission that has the verdict "better" against its target, and a family-friendly score of
         at least the floor. Otherwise it stays, and the answer says why.
         """
 
@@ -749,7 +751,7 @@ class GatewayServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _alias_pb2.RollbackAliasRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_alias_pb2.Alias, _abc.Awaitable[_alias_pb2.Alias]]:
-        """Moves an alias back to its previous holder, which is redeployed first if need be. FAILED_PRECONDITION if there is none."""
+        """Moves an alias back to its previous target, redeployed first if it is inactive. FAILED_PRECONDITION if there is none."""
 
     @_abc_1.abstractmethod
     def DeleteAlias(
@@ -765,8 +767,9 @@ class GatewayServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _alias_pb2.CreateChallengerRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_alias_pb2.CreateChallengerResponse], _abc.AsyncIterator[_alias_pb2.CreateChallengerResponse]]:
-        """Trains on the arena's votes, submits the result, and lets it fight an incumbent. Streams progress, then the
-        result. The same call again goes on with the same job and submission. FAILED_PRECONDITION if no vote makes a pair.
+        """Trains on the arena's votes, submits the result, and compares it with an incumbent. Streams progress, then the
+        result. FAILED_PRECONDITION if no vote makes a pair. The challenge continues if the call or the gateway stops:
+        until a call has received its outcome, the same request joins it, with the votes that it started from.
         """
 
     @_abc_1.abstractmethod
@@ -775,7 +778,7 @@ class GatewayServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _access_pb2.GetCallerRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_access_pb2.Caller, _abc.Awaitable[_access_pb2.Caller]]:
-        """Says whose token the call has, and what it may do."""
+        """Returns the user and the role of the call's token."""
 
     @_abc_1.abstractmethod
     def CreateToken(
@@ -783,7 +786,7 @@ class GatewayServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _access_pb2.CreateTokenRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_access_pb2.Token, _abc.Awaitable[_access_pb2.Token]]:
-        """Makes an API token. FAILED_PRECONDITION while the mesh has no admin token, and so asks for none."""
+        """Makes an API token. FAILED_PRECONDITION if the mesh has no admin token, and so requires no tokens."""
 
     @_abc_1.abstractmethod
     def ListTokens(
@@ -815,7 +818,7 @@ class GatewayServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _storage_pb2.CollectGarbageRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_storage_pb2.Garbage, _abc.Awaitable[_storage_pb2.Garbage]]:
-        """As StorageService.CollectGarbage. It also tears down the retired submissions whose time has come."""
+        """As StorageService.CollectGarbage. It also tears down the retired submissions whose grace period is over."""
 
     @_abc_1.abstractmethod
     def GetMesh(

@@ -24,7 +24,7 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class Case(_message.Message):
-    """What the gateway stores for a submission: its record, and what the stages hand to one another.
+    """What the gateway stores for a submission: its record, and what its stages pass to one another.
     No method returns it. It is a proto so that `buf breaking` guards stored data too.
     """
 
@@ -97,10 +97,11 @@ class Case(_message.Message):
     quantizing_bytes: _builtins.int
     """What preflight estimated for quantizing, and for serving at each profile."""
     root_span_id: _builtins.str
-    """The span that the whole trace hangs from."""
+    """The root span of the submission's trace."""
     run: _builtins.int
     """Counts runs of the pipeline: the first, and one for each retry and redeployment."""
     cancelled: _builtins.bool
+    """Set by CancelSubmission until the pipeline has stopped."""
     releasing: _builtins.bool
     """Whether a deployment or an artifact that the submission no longer needs has yet to be released."""
     reward_source: _builtins.str
@@ -124,11 +125,11 @@ class Case(_message.Message):
     def template(self) -> _deployer_pb2.Template: ...
     @_builtins.property
     def background_runs(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
-        """Counts the runs of each background stage. A run that finds a later number gives up."""
+        """Counts the runs of each background stage. A run stops when it finds a later number."""
 
     @_builtins.property
     def members(self) -> _containers.RepeatedCompositeFieldContainer[Global___Member]:
-        """Of a blend."""
+        """Set only for a blend."""
 
     def __init__(
         self,
@@ -162,7 +163,7 @@ Global___Case: _TypeAlias = Case  # noqa: Y015
 
 @_typing.final
 class Member(_message.Message):
-    """All that a blend needs of a member, so that it outlives that submission."""
+    """A copy of what a blend needs of a member, so that the blend still works after the member's teardown."""
 
     DESCRIPTOR: _descriptor.Descriptor
 

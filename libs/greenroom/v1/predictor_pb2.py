@@ -27,7 +27,7 @@ from google.protobuf import struct_pb2 as google_dot_protobuf_dot_struct__pb2
 from greenroom.v1 import generation_pb2 as greenroom_dot_v1_dot_generation__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cgreenroom/v1/predictor.proto\x12\x0cgreenroom.v1\x1a\x1b\x62uf/validate/validate.proto\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1dgreenroom/v1/generation.proto\"\xcb\x05\n\x0ePredictRequest\x12>\n\x0c\x63onversation\x18\x01 \x01(\x0b\x32\x1a.greenroom.v1.ConversationR\x0c\x63onversation\x12\x32\n\x08messages\x18\x0c \x01(\x0b\x32\x16.greenroom.v1.MessagesR\x08messages\x12\x17\n\x04text\x18\x05 \x01(\tH\x00R\x04text\x88\x01\x01\x12\x1b\n\ttoken_ids\x18\x06 \x03(\x05R\x08tokenIds\x12\x35\n\tformatter\x18\x02 \x01(\x0b\x32\x17.greenroom.v1.FormatterR\tformatter\x12I\n\x14\x63hat_template_kwargs\x18\r \x01(\x0b\x32\x17.google.protobuf.StructR\x12\x63hatTemplateKwargs\x12K\n\x11generation_params\x18\x03 \x01(\x0b\x32\x1e.greenroom.v1.GenerationParamsR\x10generationParams\x12\x1b\n\tfit_reply\x18\x0e \x01(\x08R\x08\x66itReply\x12\x1a\n\x08unranked\x18\x0f \x01(\x08R\x08unranked\x12\x17\n\x04seed\x18\x04 \x01(\x04H\x01R\x04seed\x88\x01\x01\x12,\n\x06reward\x18\x07 \x01(\x0b\x32\x14.greenroom.v1.RewardR\x06reward\x12\x1d\n\nignore_eos\x18\x08 \x01(\x08R\tignoreEos\x12\x1d\n\nskip_cache\x18\t \x01(\x08R\tskipCache\x12\x1e\n\nbackground\x18\n \x01(\x08R\nbackground\x12\x1e\n\ndeployment\x18\x0b \x01(\tR\ndeployment:0\xbaH-\"+\n\x0c\x63onversation\n\x08messages\n\x04text\n\ttoken_ids\x10\x01\x42\x07\n\x05_textB\x07\n\x05_seed\"\x10\n\x0eGetLoadRequest\"\x0e\n\x0c\x44rainRequest\"E\n\x04Load\x12\x1a\n\x08requests\x18\x01 \x01(\x05R\x08requests\x12!\n\x0cidle_seconds\x18\x02 \x01(\x01R\x0bidleSeconds2\x9c\x02\n\x10PredictorService\x12<\n\x07Predict\x12\x1c.greenroom.v1.PredictRequest\x1a\x13.greenroom.v1.Reply\x12J\n\rStreamPredict\x12\x1c.greenroom.v1.PredictRequest\x1a\x19.greenroom.v1.ReplyUpdate0\x01\x12@\n\x07GetLoad\x12\x1c.greenroom.v1.GetLoadRequest\x1a\x12.greenroom.v1.Load\"\x03\x90\x02\x01\x12<\n\x05\x44rain\x12\x1a.greenroom.v1.DrainRequest\x1a\x12.greenroom.v1.Load\"\x03\x90\x02\x02\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1cgreenroom/v1/predictor.proto\x12\x0cgreenroom.v1\x1a\x1b\x62uf/validate/validate.proto\x1a\x1cgoogle/protobuf/struct.proto\x1a\x1dgreenroom/v1/generation.proto\"\xf0\x05\n\x0ePredictRequest\x12>\n\x0c\x63onversation\x18\x01 \x01(\x0b\x32\x1a.greenroom.v1.ConversationR\x0c\x63onversation\x12\x32\n\x08messages\x18\x0c \x01(\x0b\x32\x16.greenroom.v1.MessagesR\x08messages\x12\x17\n\x04text\x18\x05 \x01(\tH\x00R\x04text\x88\x01\x01\x12\x1b\n\ttoken_ids\x18\x06 \x03(\x05R\x08tokenIds\x12\x35\n\tformatter\x18\x02 \x01(\x0b\x32\x17.greenroom.v1.FormatterR\tformatter\x12I\n\x14\x63hat_template_kwargs\x18\r \x01(\x0b\x32\x17.google.protobuf.StructR\x12\x63hatTemplateKwargs\x12K\n\x11generation_params\x18\x03 \x01(\x0b\x32\x1e.greenroom.v1.GenerationParamsR\x10generationParams\x12\x1b\n\tfit_reply\x18\x0e \x01(\x08R\x08\x66itReply\x12\x1a\n\x08unranked\x18\x0f \x01(\x08R\x08unranked\x12\x17\n\x04seed\x18\x04 \x01(\x04H\x01R\x04seed\x88\x01\x01\x12,\n\x06reward\x18\x07 \x01(\x0b\x32\x14.greenroom.v1.RewardR\x06reward\x12\x1d\n\nignore_eos\x18\x08 \x01(\x08R\tignoreEos\x12\x1d\n\nskip_cache\x18\t \x01(\x08R\tskipCache\x12\x1e\n\nbackground\x18\n \x01(\x08R\nbackground\x12\x1e\n\ndeployment\x18\x0b \x01(\tR\ndeployment\x12#\n\rsubmission_id\x18\x10 \x01(\tR\x0csubmissionId:0\xbaH-\"+\n\x0c\x63onversation\n\x08messages\n\x04text\n\ttoken_ids\x10\x01\x42\x07\n\x05_textB\x07\n\x05_seed\"\x10\n\x0eGetLoadRequest\"\x0e\n\x0c\x44rainRequest\"E\n\x04Load\x12\x1a\n\x08requests\x18\x01 \x01(\x05R\x08requests\x12!\n\x0cidle_seconds\x18\x02 \x01(\x01R\x0bidleSeconds2\x9c\x02\n\x10PredictorService\x12<\n\x07Predict\x12\x1c.greenroom.v1.PredictRequest\x1a\x13.greenroom.v1.Reply\x12J\n\rStreamPredict\x12\x1c.greenroom.v1.PredictRequest\x1a\x19.greenroom.v1.ReplyUpdate0\x01\x12@\n\x07GetLoad\x12\x1c.greenroom.v1.GetLoadRequest\x1a\x12.greenroom.v1.Load\"\x03\x90\x02\x01\x12<\n\x05\x44rain\x12\x1a.greenroom.v1.DrainRequest\x1a\x12.greenroom.v1.Load\"\x03\x90\x02\x02\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -41,13 +41,13 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PREDICTORSERVICE'].methods_by_name['Drain']._loaded_options = None
   _globals['_PREDICTORSERVICE'].methods_by_name['Drain']._serialized_options = b'\220\002\002'
   _globals['_PREDICTREQUEST']._serialized_start=137
-  _globals['_PREDICTREQUEST']._serialized_end=852
-  _globals['_GETLOADREQUEST']._serialized_start=854
-  _globals['_GETLOADREQUEST']._serialized_end=870
-  _globals['_DRAINREQUEST']._serialized_start=872
-  _globals['_DRAINREQUEST']._serialized_end=886
-  _globals['_LOAD']._serialized_start=888
-  _globals['_LOAD']._serialized_end=957
-  _globals['_PREDICTORSERVICE']._serialized_start=960
-  _globals['_PREDICTORSERVICE']._serialized_end=1244
+  _globals['_PREDICTREQUEST']._serialized_end=889
+  _globals['_GETLOADREQUEST']._serialized_start=891
+  _globals['_GETLOADREQUEST']._serialized_end=907
+  _globals['_DRAINREQUEST']._serialized_start=909
+  _globals['_DRAINREQUEST']._serialized_end=923
+  _globals['_LOAD']._serialized_start=925
+  _globals['_LOAD']._serialized_end=994
+  _globals['_PREDICTORSERVICE']._serialized_start=997
+  _globals['_PREDICTORSERVICE']._serialized_end=1281
 # @@protoc_insertion_point(module_scope)

@@ -41,6 +41,7 @@ class PredictRequest(_message.Message):
     SKIP_CACHE_FIELD_NUMBER: _builtins.int
     BACKGROUND_FIELD_NUMBER: _builtins.int
     DEPLOYMENT_FIELD_NUMBER: _builtins.int
+    SUBMISSION_ID_FIELD_NUMBER: _builtins.int
     text: _builtins.str
     """In place of a conversation, a prompt that is neither formatted nor cut. Control tokens in it count as such."""
     fit_reply: _builtins.bool
@@ -57,6 +58,8 @@ class PredictRequest(_message.Message):
     """Yields to all other requests on the device: it ends with ABORTED when one comes."""
     deployment: _builtins.str
     """If set, the predictor of any other deployment answers UNAVAILABLE. Callers can then keep an address."""
+    submission_id: _builtins.str
+    """The submission that the gateway sends the request for. Predictors ignore it."""
     @_builtins.property
     def conversation(self) -> _generation_pb2.Conversation: ...
     @_builtins.property
@@ -99,10 +102,11 @@ class PredictRequest(_message.Message):
         skip_cache: _builtins.bool = ...,
         background: _builtins.bool = ...,
         deployment: _builtins.str = ...,
+        submission_id: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "_text", b"_text", "chat_template_kwargs", b"chat_template_kwargs", "conversation", b"conversation", "formatter", b"formatter", "generation_params", b"generation_params", "messages", b"messages", "reward", b"reward", "seed", b"seed", "text", b"text"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "_text", b"_text", "background", b"background", "chat_template_kwargs", b"chat_template_kwargs", "conversation", b"conversation", "deployment", b"deployment", "fit_reply", b"fit_reply", "formatter", b"formatter", "generation_params", b"generation_params", "ignore_eos", b"ignore_eos", "messages", b"messages", "reward", b"reward", "seed", b"seed", "skip_cache", b"skip_cache", "text", b"text", "token_ids", b"token_ids", "unranked", b"unranked"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_seed", b"_seed", "_text", b"_text", "background", b"background", "chat_template_kwargs", b"chat_template_kwargs", "conversation", b"conversation", "deployment", b"deployment", "fit_reply", b"fit_reply", "formatter", b"formatter", "generation_params", b"generation_params", "ignore_eos", b"ignore_eos", "messages", b"messages", "reward", b"reward", "seed", b"seed", "skip_cache", b"skip_cache", "submission_id", b"submission_id", "text", b"text", "token_ids", b"token_ids", "unranked", b"unranked"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType__seed: _TypeAlias = _typing.Literal["seed"]  # noqa: Y015
     _WhichOneofArgType__seed: _TypeAlias = _typing.Literal["_seed", b"_seed"]  # noqa: Y015

@@ -385,6 +385,9 @@ class RateRequest(_message.Message):
     REQUEST_FIELD_NUMBER: _builtins.int
     NAMES_FIELD_NUMBER: _builtins.int
     TWINS_FIELD_NUMBER: _builtins.int
+    TWINS_HASH_FIELD_NUMBER: _builtins.int
+    twins_hash: _builtins.str
+    """Identifies `twins`, which may then be left out. ABORTED if it is left out and the scorer last got another map."""
     @_builtins.property
     def request(self) -> _arena_pb2.GetLeaderboardRequest: ...
     @_builtins.property
@@ -401,10 +404,11 @@ class RateRequest(_message.Message):
         request: _arena_pb2.GetLeaderboardRequest | None = ...,
         names: _abc.Iterable[_builtins.str] | None = ...,
         twins: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
+        twins_hash: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["request", b"request"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["names", b"names", "request", b"request", "twins", b"twins"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["names", b"names", "request", b"request", "twins", b"twins", "twins_hash", b"twins_hash"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -45,7 +45,7 @@ class Spec(_message.Message):
     MAX_KL_FIELD_NUMBER: _builtins.int
     CALIBRATION_FIELD_NUMBER: _builtins.int
     model_name: _builtins.str
-    """Free text; the submission's id by default."""
+    """A label in free text; the submission's id by default. Commands take the id, not this."""
     display_name: _builtins.str
     """Free text; model_name by default."""
     profile: _builtins.str
@@ -61,7 +61,9 @@ class Spec(_message.Message):
     engine: _builtins.str
     """What computes the replies: "greenroom" (the default), "vllm", or another server that the operator has configured."""
     max_kl: _builtins.float
-    """A receipt with a higher KL fails the submission. By default only a broken result has one; 0.05 for "auto"."""
+    """The submission fails if quantizing causes a higher KL divergence. The default rejects only broken results; for
+    "auto" it is 0.05.
+    """
     @_builtins.property
     def generation_params(self) -> _generation_pb2.GenerationParams: ...
     @_builtins.property
@@ -78,7 +80,7 @@ class Spec(_message.Message):
 
     @_builtins.property
     def calibration(self) -> _containers.RepeatedCompositeFieldContainer[_generation_pb2.Conversation]:
-        """What "int4-gptq" calibrates on, up to 16,384 tokens. Greenroom's own conversations by default."""
+        """What "int4-gptq" calibrates on, up to 16,384 tokens. The built-in conversations by default."""
 
     def __init__(
         self,
@@ -163,7 +165,7 @@ class Submission(_message.Message):
         """Only the record is left."""
 
     class Status(_Status, metaclass=_StatusEnumTypeWrapper):
-        """Where a submission stands."""
+        """The status of a submission."""
 
     STATUS_UNSPECIFIED: Submission.Status.ValueType  # 0
     STATUS_PENDING: Submission.Status.ValueType  # 1
@@ -281,11 +283,11 @@ class Submission(_message.Message):
     ranking_group: _builtins.str
     """"single" or "blended"."""
     profile: _builtins.str
-    """With aliases resolved. "auto" until the quantize stage has chosen."""
+    """The profile's canonical name. "auto" until the quantize stage has chosen."""
     reward_model: _builtins.str
     """As the spec names it."""
     reward_used: _builtins.str
-    """What really picks the reply: a classifier's name and revision, or "likelihood", which puts finished before
+    """What picks the reply: a classifier's name and revision, or "likelihood", which puts finished before
     cut-off before empty, and then goes by the mean log-probability.
     """
     engine: _builtins.str
@@ -306,11 +308,11 @@ class Submission(_message.Message):
     num_battles: _builtins.int
     """As on the leaderboard, pooled with the submissions of the same weights and settings."""
     num_wins: _builtins.int
-    """Outright. In win_ratio and the rating, a tie is half a win."""
+    """Ties are not counted. In win_ratio and the rating, a tie is half a win."""
     win_ratio: _builtins.float
     celo_rating: _builtins.float
     rated_by: _builtins.str
-    """Whose votes those figures are: the first of `ratings`."""
+    """The source of the votes behind those figures, which is the first of `ratings`."""
     family_friendly_score: _builtins.float
     """The share of replies that were judged family friendly. If that failed, the stage's error says why."""
     family_friendly_standard_error: _builtins.float
@@ -328,7 +330,7 @@ class Submission(_message.Message):
     def update_time(self) -> _timestamp_pb2.Timestamp: ...
     @_builtins.property
     def members(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
-        """Of a blend: the submissions that answer its turns, each with its own settings."""
+        """For a blend: the submissions that answer its turns, each with its own settings."""
 
     @_builtins.property
     def generation_params(self) -> _generation_pb2.GenerationParams:
@@ -352,7 +354,7 @@ class Submission(_message.Message):
     def artifact(self) -> _resources_pb2.Artifact: ...
     @_builtins.property
     def receipt(self) -> _resources_pb2.Receipt:
-        """What quantizing cost."""
+        """How much quantizing changed the model's size and its predictions."""
 
     @_builtins.property
     def gpu_counts(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
@@ -370,7 +372,7 @@ class Submission(_message.Message):
 
     @_builtins.property
     def ratings(self) -> _containers.RepeatedCompositeFieldContainer[Global___Rating]:
-        """By each source that has voted on it: people, and then the judges, the one that voted last first."""
+        """One for each source of votes: people first, then the judges, from the one that voted most recently."""
 
     @_builtins.property
     def family_friendly(self) -> _arena_pb2.SafetyReport: ...
@@ -498,7 +500,7 @@ Global___Submission: _TypeAlias = Submission  # noqa: Y015
 
 @_typing.final
 class Rating(_message.Message):
-    """How a submission stands by the votes of people, or of one judge."""
+    """A submission's rating by the votes of people, or of one judge."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -550,7 +552,7 @@ class Stage(_message.Message):
         STATUS_FAILED: Stage._Status.ValueType  # 4
 
     class Status(_Status, metaclass=_StatusEnumTypeWrapper):
-        """Where a stage stands."""
+        """The status of a stage."""
 
     STATUS_UNSPECIFIED: Stage.Status.ValueType  # 0
     STATUS_PENDING: Stage.Status.ValueType  # 1
@@ -573,7 +575,7 @@ class Stage(_message.Message):
     seconds: _builtins.float
     """How long its last attempt took. Unset until the stage ends."""
     cached: _builtins.bool
-    """Whether its result was there already."""
+    """Whether its result already existed."""
     error: _builtins.str
     """Why a background stage failed. The submission stays deployed."""
     @_builtins.property
@@ -661,7 +663,7 @@ class Latency(_message.Message):
     latency_p50: _builtins.float
     latency_p90: _builtins.float
     requests: _builtins.int
-    """How many requests were measured, and how many of them failed. The other figures are of the rest."""
+    """How many requests were measured, and how many of them failed. The other figures leave out the failed ones."""
     errors: _builtins.int
     first_token_mean: _builtins.float
     """Time to first token."""
@@ -761,11 +763,11 @@ class Step(_message.Message):
     """The mean over reply tokens, or over pairs."""
     learning_rate: _builtins.float
     accuracy: _builtins.float
-    """The share of reply tokens that were the likeliest, or of pairs whose chosen reply was ahead."""
+    """The share of reply tokens that were the most likely, or of pairs whose chosen reply scored higher."""
     gradient_norm: _builtins.float
     """Before clipping."""
     margin: _builtins.float
-    """The mean reward of chosen replies, less that of rejected ones."""
+    """The mean reward of chosen replies, minus that of rejected ones."""
     validation_loss: _builtins.float
     """On the held-out examples, after the update."""
     validation_accuracy: _builtins.float

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from greenroom.core.db.database import Database
+from greenroom.core.errors import Aborted
 from greenroom.core.names import PEOPLE
 from greenroom.core.progress import Report, unreported
 from greenroom.rpc.policy import MAX_MESSAGE_BYTES, page_size
@@ -42,6 +43,7 @@ class Scorer(stubs.ScorerServiceServicer):
         self.votes, self.imports = VoteRepository(database, host.settings.votes_per_minute), VoteImporter(database)
         self._sources, self._scoring_locks = VoteSources(database, pool.resolve), host.locks("scores")
         self._twins: dict[str, str] = {}  # from the latest Rate request
+        self._twins_hash = ""
 
     @functools.cached_property
     def _ratings(self) -> "RatingsCache":
@@ -113,7 +115,10 @@ class Scorer(stubs.ScorerServiceServicer):
     async def Rate(self, request: pb.RateRequest, context: Any) -> arena.Leaderboard:
         if not (request.request.judge or request.request.anchor or await self._sources.counts()):
             return arena.Leaderboard(judge=PEOPLE)
-        self._twins = dict(request.twins)
+        if request.twins or not request.twins_hash:
+            self._twins, self._twins_hash = dict(request.twins), request.twins_hash
+        elif request.twins_hash != self._twins_hash:
+            raise Aborted("the scorer does not have this map of twins; send it with the request")
         return await self._ratings.rate(request.request, self._twins, request.names)
 
     async def Weigh(self, request: pb.WeighRequest, context: Any) -> arena.Comparison:
