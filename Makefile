@@ -5,7 +5,8 @@ DEMO_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 # The git revisions that the protos must stay compatible with.
 RELEASES ?= HEAD
 SEED ?= 1
-PYTEST := $(BIN)/python -m pytest --numprocesses 2 --no-loadscope-reorder
+# SHUFFLE=<seed> runs the files, and the tests within each, in a random order.
+PYTEST := $(BIN)/python -m pytest --numprocesses 2 --no-loadscope-reorder $(if $(SHUFFLE),--random-order-seed $(SHUFFLE))
 
 .PHONY: demo test test-all chaos install lint format protos stubs benchmark gpu-check
 

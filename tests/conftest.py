@@ -1,5 +1,8 @@
+import contextlib
+import gc
 import os
 import shutil
+import sys
 
 import hypothesis
 import pytest
@@ -8,7 +11,8 @@ from greenroom.core.errors import GreenroomError
 from greenroom.core.settings import Settings
 from greenroom.stores.source import CHECKPOINT_FILE, open_source
 from tests.support.endpoint import Provider
-from tests.support.mesh import Home, unavailable
+from tests.support.in_process_mesh import InProcessHome
+from tests.support.mesh import UNQUANTIZED, Home, unavailable
 from tests.support.models import save_model
 from tests.support.postgres import Postgres
 from tests.support.proxy import Proxy
@@ -20,12 +24,16 @@ for name in [name for name in os.environ if name.startswith(("GREENROOM_", "OTEL
     del os.environ[name]
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 os.environ["OMP_WAIT_POLICY"] = "passive"  # two tests run at once, and spinning threads would starve the other
+# Many containers set this. Every mesh and worker would then compile Greenroom's source again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+gc.set_threshold(50_000)  # as the command sets it: imports make many objects and little garbage
 
 DEMO_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def pytest_configure(config):
-    """A file's tests may build on one another, so `-n` gives each file to one worker."""
+    """Gives each file to one xdist worker, so that its module-scoped fixtures are built once."""
     if config.getoption("dist", "no") != "no":
         config.option.dist = "loadfile"
 
@@ -37,7 +45,7 @@ def settings(tmp_path):
 
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
-    """Shared: a test that changes a model takes `model`."""
+    """A tiny random Llama that all tests share. A test that changes the files takes `model`, which is a copy."""
     return save_model(tmp_path_factory.mktemp("models") / "tiny", shard_size="60KB")
 
 
@@ -53,37 +61,62 @@ def demo_model(tmp_path_factory):
     try:
         source = open_source(DEMO_MODEL, "", Settings(home=tmp_path_factory.mktemp("home")))
     except GreenroomError as error:
-        unavailable(f"the demo model cannot be had: {error}")
+        unavailable(f"the demo model cannot be downloaded: {error}")
     for name in filter(CHECKPOINT_FILE.fullmatch, source.files):
         hf_hub_download(DEMO_MODEL, name)
     return DEMO_MODEL
 
 
-@pytest.fixture
-def new_home(tmp_path):
+@contextlib.contextmanager
+def _home_factory(folder):
     homes = []
 
-    def make(**variables):
-        homes.append(Home(tmp_path / f"home{len(homes)}", **variables))
+    def make(in_process=False, **settings):
+        homes.append((InProcessHome if in_process else Home)(folder / f"home{len(homes)}", **settings))
         return homes[-1]
 
     yield make
     for home in homes:
-        home.run("down")
+        home.stop()
+
+
+@pytest.fixture
+def new_home(tmp_path):
+    """Makes homes with the given settings, and stops their meshes after the test."""
+    with _home_factory(tmp_path) as make:
+        yield make
+
+
+@pytest.fixture(scope="module")
+def module_home(tmp_path_factory):
+    """Like `new_home`, for a home that the tests of one file share."""
+    with _home_factory(tmp_path_factory.mktemp("homes")) as make:
+        yield make
 
 
 @pytest.fixture(scope="session")
 def home(tmp_path_factory):
-    """One mesh for the tests that leave it running. Its path has characters that URLs and configs trip over."""
+    """One home for all tests that leave its mesh running. Its path has characters that URLs and configs must escape."""
     shared = Home(tmp_path_factory.mktemp("shared") / "my home 100% é?")
     yield shared
-    shared.run("down")
+    shared.stop()
 
 
 @pytest.fixture(scope="session")
 def client(home):
     with home.client() as connected:
         yield connected
+
+
+@pytest.fixture(scope="session")
+def deployed(client, tiny):
+    """A submission of `tiny` in the shared home, which tests must leave deployed.
+
+    Any other submission of the same files with the profile `none` reuses its predictor, and so starts no process.
+    """
+    record = client.submit(tiny, UNQUANTIZED)
+    assert record.status == record.STATUS_DEPLOYED, record.error
+    return record
 
 
 @pytest.fixture(scope="module")

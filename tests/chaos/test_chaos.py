@@ -1,4 +1,7 @@
-"""Submissions and votes while parts die. `make chaos` is the whole run; CHAOS_SEED chooses the faults."""
+"""Submissions and votes while services, the database and the store fail.
+
+`make chaos` is the full run. CHAOS_SEED chooses the faults.
+"""
 
 import collections
 import contextlib
@@ -21,21 +24,20 @@ from greenroom.v1.arena_pb2 import Battle
 from greenroom.v1.scorer_pb2_grpc import ScorerServiceStub
 from tests.support.cluster import INSIDE, Cluster
 from tests.support.faults import Faults, small_disk
-from tests.support.mesh import QUICK, eventually
+from tests.support.mesh import HELLO, QUICK, eventually
 from tests.support.models import save_model
 from tests.support.postgres import Postgres
 
-IS_WHOLE, SEED = bool(os.getenv("CHAOS_WHOLE")), int(os.getenv("CHAOS_SEED", "1"))
-SUBMISSIONS, WEIGHTS, VOTES = (50, 10, 10_000) if IS_WHOLE else (6, 2, 400)
-PATIENCE_SECONDS = 600
-HELLO = {"chat_history": [{"sender": "user", "message": "Hello"}]}
+IS_FULL_RUN, SEED = bool(os.getenv("CHAOS_WHOLE")), int(os.getenv("CHAOS_SEED", "1"))
+SUBMISSIONS, WEIGHTS, VOTES = (50, 10, 10_000) if IS_FULL_RUN else (6, 2, 400)
+TIMEOUT_SECONDS = 600
 
 pytestmark = pytest.mark.slow
 
 
 def acknowledged(call):
-    """As a careful client does it: the same request again, until there is an answer."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    """Repeats a call until it gets an answer, as a careful client would."""
+    deadline = time.monotonic() + TIMEOUT_SECONDS
     while True:
         try:
             with translated():
@@ -45,8 +47,8 @@ def acknowledged(call):
             time.sleep(0.3)
 
 
-def live_a_life(cluster, number, model):
-    """Returns the submission's id, the status that it must have in the end, and its failures on the way."""
+def submit_and_use(cluster, number, model):
+    """Submits, chats, and sometimes deactivates or tears down. Returns the id, the final status and any failures."""
     spec, failures = {"generation_params": QUICK["generation_params"] | {"temperature": 1 + number / 100}}, []
     with cluster.client() as client:
         name = acknowledged(lambda: client.submit(model, spec, wait=False, request_id=str(number))).submission_id
@@ -89,11 +91,14 @@ def test_nothing_that_was_acknowledged_is_lost(s3, proxy, tmp_path):
 
         with Faults(cluster, postgres, proxy, [*filter(None, disks)], SEED) as faults, ThreadPoolExecutor(8) as pool:
             voters = [pool.submit(vote, cluster, range(first, VOTES, 2)) for first in range(2)]
-            lives = [pool.submit(live_a_life, cluster, n, models[n % WEIGHTS]) for n in range(SUBMISSIONS)]
-            ends, votes = [life.result() for life in lives], [own for voter in voters for own in voter.result()]
+            submitters = [pool.submit(submit_and_use, cluster, n, models[n % WEIGHTS]) for n in range(SUBMISSIONS)]
+            ends, votes = (
+                [future.result() for future in submitters],
+                [cast for voter in voters for cast in voter.result()],
+            )
             eventually(faults.has_done_each, 120)
-        failures = collections.Counter(failure[:60] for _, _, own in ends for failure in own)
-        print(f"\nseed {SEED}: {dict(faults.counts)}; failures that a retry mended: {dict(failures)}")
+        failures = collections.Counter(failure[:60] for _, _, messages in ends for failure in messages)
+        print(f"\nseed {SEED}: {dict(faults.counts)}; failures that a retry fixed: {dict(failures)}")
         assert all(any(cause in failure for cause in ("disk is full", "No space")) for failure in failures)
 
         client = stack.enter_context(cluster.client())
@@ -114,11 +119,11 @@ def test_nothing_that_was_acknowledged_is_lost(s3, proxy, tmp_path):
         for name in deployed:
             assert acknowledged(lambda: client.chat(name, HELLO)).candidates  # noqa: B023
 
-        def is_tidy():
+        def has_no_orphans():
             deployments = acknowledged(client.status).deployments
             processes = [process for node in cluster.nodes for process in node.processes()]
             workers = {process.pid for process in processes} - {node.process.pid for node in cluster.nodes}
             holders = sorted(holder for deployment in deployments for holder in deployment.holders)
             return workers == {deployment.pid for deployment in deployments} and holders == sorted(deployed)
 
-        eventually(is_tidy, 120)
+        eventually(has_no_orphans, 120)

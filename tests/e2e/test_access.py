@@ -1,4 +1,4 @@
-"""A mesh that has an admin token and TLS, as each kind of caller meets it."""
+"""A mesh that has an admin token and TLS, used by each kind of caller."""
 
 import contextlib
 import json
@@ -23,28 +23,30 @@ from greenroom.rpc.status import translated
 from greenroom.v1 import gateway_pb2 as pb
 from greenroom.v1.job_pb2 import CreateMergeJobRequest, CreateTrainingJobRequest, WatchJobRequest
 from greenroom.v1.panel_pb2 import CreatePanelRequest
-from tests.support.mesh import QUICK, Home
+from tests.support.mesh import HELLO, UNQUANTIZED, Home
 
-ADMIN, HELLO = "the-admin-token-of-the-tests", {"chat_history": [{"sender": "user", "message": "Hello"}]}
-# Written out here, so that a change of the protos' rules has to be made twice.
-OF_VOTERS = {"CreateBattle", "ArenaChat", "CastVote", "GetLeaderboard", "Compare", "GetCaller"}
-OF_ADMINS = {"ImportVotes", "Retire", "CollectGarbage", "CreateToken", "ListTokens", "DeleteToken"}
-OF_ADMINS |= {"CreateAlias", "PromoteAlias", "RollbackAlias", "DeleteAlias"}
+ADMIN = "the-admin-token-of-the-tests"
+# Listed here and not read from the protos, so that an accidental change of an access rule fails a test.
+VOTER_RPCS = {"CreateBattle", "ArenaChat", "CastVote", "GetLeaderboard", "Compare", "GetCaller"}
+ADMIN_RPCS = {"ImportVotes", "Retire", "CollectGarbage", "CreateToken", "ListTokens", "DeleteToken"}
+ADMIN_RPCS |= {"CreateAlias", "PromoteAlias", "RollbackAlias", "DeleteAlias"}
 REFUSALS = (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED)
 
 
-class Mesh(Home):
+class ClosedHome(Home):
+    """A running mesh with TLS, quotas, and tokens for an admin, a voter and two developers."""
+
     def __init__(self, folder):
         authority, self.authority, self.open_folder = trustme.CA(), folder / "ca.pem", folder / "open"
         authority.cert_pem.write_to_path(self.authority)
         authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(pem := folder / "server.pem")
-        settings = {"ADMIN_TOKEN": ADMIN, "TLS_CERTIFICATE": pem, "TLS_KEY": pem, "LOCAL_WORKER": "false"}
+        settings = {"admin_token": ADMIN, "tls_certificate": pem, "tls_key": pem, "local_worker": False}
         settings |= {
-            "QUOTA_SUBMISSIONS": 2,
-            "QUOTA_JOBS": 1,
-            "ALLOWED_SOURCES": f"{self.open_folder}, s3://models/open",
+            "quota_submissions": 2,
+            "quota_jobs": 1,
+            "allowed_sources": f"{self.open_folder}, s3://models/open",
         }
-        super().__init__(folder / "home", **{f"GREENROOM_{name}": str(value) for name, value in settings.items()})
+        super().__init__(folder / "home", **settings)
         self.status = self.json("up", "--detach")
         self.tokens = {"admin": ADMIN, "voter": self.json("token", "create", "vic", "--role", "voter")["secret"]}
         self.tokens |= {user: self.connect("admin").create_token(user).secret for user in ("ada", "bob")}
@@ -59,17 +61,29 @@ class Mesh(Home):
 
 @pytest.fixture(scope="module")
 def mesh(tmp_path_factory):
-    yield (running := Mesh(tmp_path_factory.mktemp("closed")))
-    running.run("down")
+    yield (running := ClosedHome(tmp_path_factory.mktemp("closed")))
+    running.stop()
     kept = b"".join(path.read_bytes() for path in running.path.rglob("*") if path.is_file())
     assert not [who for who, secret in running.tokens.items() if secret.encode() in kept]
 
 
 @pytest.fixture(scope="module")
-def adas(mesh, tiny):
-    record = mesh.connect("ada").submit(tiny, QUICK | {"profile": "none"})
+def adas_submission(mesh, tiny):
+    record = mesh.connect("ada").submit(tiny, UNQUANTIZED)
     assert (record.status, record.developer_uid) == (record.STATUS_DEPLOYED, "ada")
     return record.submission_id
+
+
+@pytest.fixture
+def cleanup(mesh, adas_submission):
+    """Removes the test's aliases and submissions, which would count against quotas and enter other tests' battles."""
+    yield
+    admin = mesh.connect("admin")
+    for alias in admin.aliases():
+        admin.delete_alias(alias.alias_id)
+    for record in admin.submissions():
+        if record.submission_id != adas_submission:
+            admin.teardown(record.submission_id)
 
 
 def methods_at(channel, token):
@@ -80,15 +94,15 @@ def methods_at(channel, token):
 
 
 def with_token_on_streams(channel, token):
-    class Showing(grpc.StreamStreamClientInterceptor):
+    class AddToken(grpc.StreamStreamClientInterceptor):
         def intercept_stream_stream(self, continuation, details, requests):
             return continuation(details._replace(metadata=[("authorization", f"Bearer {token}")]), requests)
 
-    return grpc.intercept_channel(channel, Showing())
+    return grpc.intercept_channel(channel, AddToken())
 
 
 def status_of(channel, method, token):
-    """Of an empty request, which does no harm where it is let in."""
+    """The status code of an empty request, which changes nothing even if it is authorized."""
     path, channel = f"/{method.containing_service.full_name}/{method.name}", with_metadata(channel, showing(token))
     try:
         if method.client_streaming:
@@ -101,34 +115,34 @@ def status_of(channel, method, token):
 
 
 def test_every_rpc_of_the_gateway_refuses_a_missing_token_and_a_wrong_role(mesh):
-    inside = Settings(admin_token=ADMIN).inside_token
+    service_token = Settings(admin_token=ADMIN).inside_token
     tls = grpc.ssl_channel_credentials(mesh.authority.read_bytes())
     with grpc.secure_channel(mesh.status["grpc_address"], tls) as channel:
         with pytest.raises(grpc.RpcError, match="UNAUTHENTICATED"):
             methods_at(channel, "")
         methods = methods_at(channel, mesh.tokens["voter"])
-        assert {method.name for method in methods} > OF_VOTERS | OF_ADMINS and len(methods) > 50
+        assert {method.name for method in methods} > VOTER_RPCS | ADMIN_RPCS and len(methods) > 50
         for method in methods:
-            for stranger in ("", "not-a-token-of-this-mesh", inside):
-                assert status_of(channel, method, stranger) == grpc.StatusCode.UNAUTHENTICATED, method.name
-            for who, is_let_in in (("voter", method.name in OF_VOTERS), ("bob", method.name not in OF_ADMINS)):
+            for invalid_token in ("", "not-a-token-of-this-mesh", service_token):
+                assert status_of(channel, method, invalid_token) == grpc.StatusCode.UNAUTHENTICATED, method.name
+            for who, is_allowed in (("voter", method.name in VOTER_RPCS), ("bob", method.name not in ADMIN_RPCS)):
                 status = status_of(channel, method, mesh.tokens[who])
-                assert status not in REFUSALS if is_let_in else status == REFUSALS[1], (method.name, who)
+                assert status not in REFUSALS if is_allowed else status == REFUSALS[1], (method.name, who)
 
 
-def test_every_rpc_behind_the_gateway_takes_the_service_token_alone(mesh, adas):
-    status, inside = mesh.connect("admin").status(), Settings(admin_token=ADMIN).inside_token
-    addresses = [own.address for own in (*status.services, *status.deployments) if own.name != "gateway"]
+def test_every_rpc_behind_the_gateway_takes_the_service_token_alone(mesh, adas_submission):
+    status, service_token = mesh.connect("admin").status(), Settings(admin_token=ADMIN).inside_token
+    addresses = [server.address for server in (*status.services, *status.deployments) if server.name != "gateway"]
     assert len(addresses) == 7
     for address in addresses:
         with grpc.insecure_channel(address) as channel:
-            methods = methods_at(channel, inside)
+            methods = methods_at(channel, service_token)
             assert methods
             for method in methods:
                 assert {status_of(channel, method, token) for token in ("", *mesh.tokens.values())} == {REFUSALS[0]}
 
 
-def test_every_route_refuses_a_missing_token_and_a_wrong_role(mesh, adas):
+def test_every_route_refuses_a_missing_token_and_a_wrong_role(mesh, adas_submission):
     tls = ssl.create_default_context(cafile=mesh.authority)
     with httpx2.Client(base_url=mesh.status["http_url"], verify=tls, trust_env=False) as http:
 
@@ -141,34 +155,35 @@ def test_every_route_refuses_a_missing_token_and_a_wrong_role(mesh, adas):
         public = {route.path for route in routes if status(route, None) != 401}
         assert public == {"/health", "/openapi.json", "/", "/app/{path:path}"} and len(routes) > 60
         for route in (route for route in routes if route.path not in public):
-            assert (status(route, "voter") == 403) == (route.name not in OF_VOTERS), route.path
-            assert (status(route, "bob") == 403) == (route.name in OF_ADMINS), route.path
+            assert (status(route, "voter") == 403) == (route.name not in VOTER_RPCS), route.path
+            assert (status(route, "bob") == 403) == (route.name in ADMIN_RPCS), route.path
 
-        asked = {"model": adas, "messages": [{"role": "user", "content": "Hi"}]}
+        asked = {"model": adas_submission, "messages": [{"role": "user", "content": "Hi"}]}
         assert http.post(
             "/v1/chat/completions", json=asked, headers={"authorization": f"Bearer {mesh.tokens['bob']}"}
         ).is_success
 
 
-def test_developers_change_only_what_is_theirs_within_quotas(mesh, adas):
+@pytest.mark.usefixtures("cleanup")
+def test_developers_change_only_what_is_theirs_within_quotas(mesh, adas_submission):
     ada, bob, admin = map(mesh.connect, ("ada", "bob", "admin"))
     for change in (bob.deactivate, bob.teardown, bob.cancel, bob.retry, bob.redeploy, bob.score, bob.profile):
         with pytest.raises(Forbidden, match="belongs to ada"):
-            change(adas)
-    admin.create_alias("production", adas)
+            change(adas_submission)
+    admin.create_alias("production", adas_submission)
     with pytest.raises(Forbidden, match="belongs to ada"):
         bob.deactivate("production")
     with pytest.raises(Forbidden, match="move an alias"):
         ada.challenge("production")
 
-    second = ada.resubmit(adas, {"generation_params": {"temperature": 0.5}}).submission_id
+    second = ada.resubmit(adas_submission, {"generation_params": {"temperature": 0.5}}).submission_id
     with pytest.raises(Exhausted, match="may have 2 submissions"):
-        ada.resubmit(adas)
+        ada.resubmit(adas_submission)
     ada.deactivate(second)
-    third = ada.resubmit(adas, {"generation_params": {"temperature": 0.7}}).submission_id
+    third = ada.resubmit(adas_submission, {"generation_params": {"temperature": 0.7}}).submission_id
     with pytest.raises(Exhausted):
         ada.redeploy(second)
-    assert bob.resubmit(adas).developer_uid == "bob"
+    assert bob.resubmit(adas_submission).developer_uid == "bob"
     assert admin.redeploy(second).status == admin.get(third).STATUS_DEPLOYED
 
     ada.deactivate(second), ada.deactivate(third)
@@ -180,9 +195,12 @@ def test_developers_change_only_what_is_theirs_within_quotas(mesh, adas):
     assert voter.vote(voter.battle(HELLO).name, "left", "somebody else").voter == "vic"
     for play in (voter.stub.CreateBattle, voter.stub.ArenaChat):
         with pytest.raises(Forbidden, match="cannot name"), translated():
-            play(pb.CreateBattleRequest(conversation=HELLO, submissions=[adas]))
+            play(pb.CreateBattleRequest(conversation=HELLO, submissions=[adas_submission]))
     for who, examples in ((ada, 1), (voter, 0)):
-        assert len(who.compare(adas, third).examples) + len(who.compare(third, adas).examples) == examples
+        assert (
+            len(who.compare(adas_submission, third).examples) + len(who.compare(third, adas_submission).examples)
+            == examples
+        )
 
 
 def test_jobs_have_owners_and_a_quota(mesh, tiny, tmp_path):
@@ -197,7 +215,7 @@ def test_jobs_have_owners_and_a_quota(mesh, tiny, tmp_path):
     assert ada.cancel_job(job.job_id).developer_uid == "ada"
 
 
-def test_a_caller_cannot_have_the_server_read_its_own_files_or_call_a_host(mesh, adas, tiny):
+def test_a_caller_cannot_have_the_server_read_its_own_files_or_call_a_host(mesh, adas_submission, tiny):
     mesh.open_folder.mkdir(exist_ok=True)
     (mesh.open_folder / "link").symlink_to(tiny)
     stub, upload = mesh.connect("bob").stub, f"sha256:{'0' * 64}"
@@ -210,7 +228,7 @@ def test_a_caller_cannot_have_the_server_read_its_own_files_or_call_a_host(mesh,
             (stub.CreateSubmission, pb.CreateSubmissionRequest(model="x", upload=upload, spec={"reward_model": name})),
             (
                 stub.ResubmitSubmission,
-                pb.ResubmitSubmissionRequest(name=f"submissions/{adas}", spec={"reward_model": name}),
+                pb.ResubmitSubmissionRequest(name=f"submissions/{adas_submission}", spec={"reward_model": name}),
             ),
             (stub.CreateTrainingJob, CreateTrainingJobRequest(model=name, data={"upload": upload})),
             (stub.CreateMergeJob, merge),
@@ -233,7 +251,8 @@ def test_a_caller_cannot_have_the_server_read_its_own_files_or_call_a_host(mesh,
         stub.CreateSubmission(pb.CreateSubmissionRequest(model=f"{mesh.open_folder}/none", validate_only=True))
 
 
-def test_an_admin_on_loopback_may_be_a_proxys_visitor_so_only_the_homes_owner_names_its_folders(mesh, tiny):
+def test_only_the_homes_owner_may_name_its_folders(mesh, tiny):
+    """An admin's token is not enough, even on loopback: the request may have come through a proxy."""
     request = pb.CreateSubmissionRequest(model=str(tiny), validate_only=True)
     with pytest.raises(Forbidden, match="ALLOWED_SOURCES"), translated():
         mesh.connect("admin").stub.CreateSubmission(request)
@@ -263,7 +282,7 @@ def test_no_link_and_no_adapter_leads_out_of_the_allowed_sources(mesh, tiny):
 
 
 @pytest.mark.parametrize("end", ["revoked", "expired"])
-def test_a_token_that_ends_loses_its_open_streams(mesh, tiny, tmp_path, end):
+def test_a_revoked_or_expired_token_loses_its_open_streams(mesh, tiny, tmp_path, end):
     admin = mesh.connect("admin")
     (data := tmp_path / "rows.jsonl").write_text(json.dumps({"prompt": "Hi", "completion": "Hello"}))
     job = admin.train(tiny, data, {"max_length": 64}, wait=False)  # it stays queued, so its streams are silent

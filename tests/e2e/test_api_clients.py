@@ -7,6 +7,7 @@ import inspect
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -20,27 +21,24 @@ from greenroom.core.settings import Settings
 from greenroom.v1.gateway_pb2 import DESCRIPTOR
 from greenroom.v1.predictor_pb2 import GetLoadRequest
 from greenroom.v1.predictor_pb2_grpc import PredictorServiceStub
-from tests.support.mesh import QUICK, Home, eventually, program, unavailable
+from tests.support.mesh import HELLO, QUICK, eventually, program, unavailable
 
 ROOT = Path(__file__).parents[2]
-HELLO = {"chat_history": [{"sender": "user", "message": "Hello"}]}
+# Offline, so that a made-up model name is never sent to the Hub.
+SETTINGS = {"HF_HUB_OFFLINE": "1", "stress_requests": 1, "profile_max_clients": 4}
 
 pytestmark = pytest.mark.slow
 
 
+def assert_no_traceback(home):
+    home.stop()
+    assert "Traceback" not in (home.path / "logs/mesh.log").read_text()
+
+
 @pytest.fixture(scope="module")
-def home(tmp_path_factory):
-    """Offline, so that a made-up name is asked of no Hub."""
-    yield (
-        own := Home(
-            tmp_path_factory.mktemp("doors"),
-            HF_HUB_OFFLINE="1",
-            GREENROOM_STRESS_REQUESTS="1",
-            GREENROOM_PROFILE_MAX_CLIENTS="4",
-        )
-    )
-    own.run("down")
-    assert "Traceback" not in (own.path / "logs/mesh.log").read_text()
+def home(module_home):
+    yield (shared := module_home(**SETTINGS))
+    assert_no_traceback(shared)
 
 
 @pytest.fixture(scope="module")
@@ -72,9 +70,10 @@ def events(response):
 def test_http_gives_what_the_command_line_does_and_takes_protobufs_json_too(home, http, name):
     assert http.get(f"/v1/submissions/{name}").json() == home.json("show", name)
     *_, streamed = events(http.post(f"/v1/submissions/{name}:streamChat", json={"conversation": HELLO, "seed": 1}))
-    theirs = {"conversation": {"chatHistory": HELLO["chat_history"]}, "seed": "1"}
+    protobuf_json = {"conversation": {"chatHistory": HELLO["chat_history"]}, "seed": "1"}
     assert (
-        http.post(f"/v1/submissions/{name}:chat", json=theirs).json()["candidates"] == streamed["result"]["candidates"]
+        http.post(f"/v1/submissions/{name}:chat", json=protobuf_json).json()["candidates"]
+        == streamed["result"]["candidates"]
     )
     prompt = http.post("/v1/prompts:render", json={"submission": name, "conversation": HELLO}).json()
     assert prompt["model_input"] == streamed["result"]["model_input"]
@@ -127,14 +126,14 @@ def test_an_error_has_its_status_and_names_each_field(http, verb, path, body, co
 
 def test_the_openapi_document_has_every_rpc_with_its_comment(http):
     paths = http.get("/openapi.json").json()["paths"]
-    operations = {own["operationId"]: own for path in paths.values() for own in path.values()}
+    operations = {operation["operationId"]: operation for path in paths.values() for operation in path.values()}
     assert operations.keys() == {*DESCRIPTOR.services_by_name["GatewayService"].methods_by_name, "GetTraceOfJob"}
     assert operations["CastVote"]["description"].startswith("Votes on a battle")
 
 
 def test_the_async_client_has_every_method_and_a_cancellation_reaches_the_predictor(home, name):
     def public(kind):
-        return {own for own, _ in inspect.getmembers(kind, inspect.isfunction) if not own.startswith("_")}
+        return {method for method, _ in inspect.getmembers(kind, inspect.isfunction) if not method.startswith("_")}
 
     async def scenario():
         async with AsyncClient(settings=Settings(home=home.path)) as client:
@@ -145,11 +144,11 @@ def test_the_async_client_has_every_method_and_a_cancellation_reaches_the_predic
                 await client.get("nothing_v1")
 
             await client.profile(name, wait=False)
-            doomed, spared = (asyncio.create_task(client.wait(name, background=True)) for _ in range(2))
+            cancelled, kept = (asyncio.create_task(client.wait(name, background=True)) for _ in range(2))
             channel = (await client._connected())._channel
             await asyncio.sleep(0.2)
-            doomed.cancel()
-            assert (await spared).latencies and (await client._connected())._channel is channel
+            cancelled.cancel()
+            assert (await kept).latencies and (await client._connected())._channel is channel
 
             address = (await client.status()).deployments[0].address
             long = await client.resubmit(name, {"generation_params": {"max_output_tokens": 1500, "best_of": 1}})
@@ -206,8 +205,7 @@ def test_the_exported_protos_compile_alone(stubs, tmp_path):
 def test_the_go_stubs_compile_against_debians_grpc(stubs, tmp_path):
     if not (packages := Path("/usr/share/gocode")).joinpath("src/google.golang.org/grpc").exists():
         unavailable("Debian's golang-google-grpc-dev is not installed")
-    (tmp_path / "src").mkdir()
-    (stubs / "go").rename(tmp_path / "src/greenroom")
+    shutil.copytree(stubs / "go", tmp_path / "src/greenroom")
     variables = {"GO111MODULE": "off", "GOPATH": f"{tmp_path}:{packages}", "GOFLAGS": "", "CGO_ENABLED": "0"}
     subprocess.run([program("go"), "build", "greenroom/greenroom/v1"], env=os.environ | variables, check=True)
 
@@ -219,12 +217,19 @@ def test_the_typescript_example_submits_follows_and_votes(stubs, home, mesh, nam
     assert home.json("leaderboard")["num_votes"] == 1
 
 
-def test_schemathesis_finds_nothing(mesh, tmp_path):
-    """Last, since it changes what it finds. A request may fit the schema and still name no model that exists."""
-    command = [Path(sys.executable).with_name("schemathesis"), "run", f"{mesh['http_url']}/openapi.json"]
+def test_schemathesis_finds_nothing(new_home, tiny, tmp_path):
+    """It changes records, so it has a mesh of its method. A request that fits the schema may still be refused."""
+    home = new_home(**SETTINGS)
+    with home.client() as client:
+        name = client.submit(tiny, QUICK).submission_id
+        rival = client.resubmit(name, {"generation_params": {"temperature": 0.5}}).submission_id
+        client.vote(client.battle(HELLO, among=[name, rival]).name, "left", "ada")
+        url = client.status().http_url
+    command = [Path(sys.executable).with_name("schemathesis"), "run", f"{url}/openapi.json"]
     command += ["--checks=all", "--exclude-checks=positive_data_acceptance", "--generation-deterministic"]
     command += ["--phases=fuzzing", "--max-examples=10", "--suppress-health-check=all", "--no-color"]
     done = subprocess.run(
         command, cwd=tmp_path, capture_output=True, text=True, env=os.environ | {"NO_PROXY": "127.0.0.1"}
     )
     assert not done.returncode, done.stdout[-20_000:]
+    assert_no_traceback(home)

@@ -10,12 +10,11 @@ import pytest
 
 from greenroom.core.errors import WrongState
 from tests.support.cluster import ADMIN, INSIDE, Cluster
-from tests.support.mesh import QUICK, QUICK_FLAGS, eventually, free_port, stages
+from tests.support.mesh import HELLO, QUICK, QUICK_FLAGS, eventually, free_port, stages
 from tests.support.models import save_classifier, save_model
 from tests.support.postgres import PASSWORD
 from tests.support.s3 import KEYS, new_bucket
 
-HELLO = {"chat_history": [{"sender": "user", "message": "Hello"}]}
 FACTS = Path(__file__).parents[2] / "examples/facts.jsonl"
 METRICS_PORT = free_port()
 
@@ -38,6 +37,13 @@ def cluster(tmp_path_factory, postgres, minio_url):
 @pytest.fixture(scope="module")
 def first(cluster, tiny):
     return cluster.user.json("submit", tiny, *QUICK_FLAGS)
+
+
+@pytest.fixture
+def restored_afterwards(cluster):
+    yield
+    cluster.restart_dead_nodes()
+    cluster.wait_for_replicas()
 
 
 def test_a_model_goes_from_a_users_disk_to_a_verdict_through_either_gateway(cluster, first):
@@ -65,18 +71,19 @@ def test_a_job_trains_and_its_result_can_be_exported(cluster, tiny, tmp_path):
     assert json.loads((tmp_path / "out/config.json").read_text())["model_type"] == "llama"
 
 
+@pytest.mark.usefixtures("restored_afterwards")
 def test_the_work_of_a_dead_gateway_and_a_hung_deployer_is_taken_over(cluster, first, tmp_path):
-    (doomed, survivor), deployers = cluster.of("gateway"), cluster.of("deployer")
+    (killed, survivor), deployers = cluster.of("gateway"), cluster.of("deployer")
     with psycopg.connect(cluster.settings["database"]) as connection:
         [address] = connection.execute(
             "SELECT address FROM replicas WHERE service = 'deployer' ORDER BY number"
         ).fetchone()
     leader = next(node for node in deployers if node.address == address)
-    with cluster.client(gateway=doomed) as client:
+    with cluster.client(gateway=killed) as client:
         reply = client.chat(first["submission_id"], HELLO, seed=1)
         name = client.submit(save_model(tmp_path / "other", seed=7), QUICK, wait=False).submission_id
         eventually(lambda: stages(client.get(name))["quantize"].attempts)
-        doomed.kill()
+        killed.kill()
     leader.process.send_signal(signal.SIGSTOP)
 
     with cluster.client(gateway=survivor) as client:

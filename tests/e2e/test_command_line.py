@@ -1,4 +1,4 @@
-"""The contract of the command line: its JSON, its exit codes and what it leaves unimported."""
+"""The contract of the command line: its JSON, its exit codes and the imports that it avoids."""
 
 import json
 import subprocess
@@ -7,14 +7,16 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.mesh import QUICK, QUICK_FLAGS, free_port
+from tests.support.mesh import QUICK_FLAGS, free_port
 
 CONVERSATION = Path(__file__).parents[2] / "examples/conversation.json"
 
 
 def test_a_submission_from_the_command_line(home, tiny):
     name = "[red]:smile: \x1b[2J"
-    done = home.run("submit", "tiny", "--json", "--set", f"model_name={name}", *QUICK_FLAGS, cwd=tiny.parent)
+    done = home.run(
+        "submit", "tiny", "--json", "--set", f"model_name={name}", *QUICK_FLAGS, cwd=tiny.parent, new_process=True
+    )
     record = json.loads(done.stdout)
     assert "device: " in done.stderr and "stress_check" in done.stderr
     assert (record["status"], record["display_name"], record["model_size"]) == ("deployed", name, "113K")
@@ -63,7 +65,7 @@ def test_ports_can_be_chosen_and_one_in_use_is_named(new_home):
     status = new_home().json("up", "--detach", "--grpc-port", grpc_port, "--http-port", http_port)
     assert (status["grpc_address"], status["http_url"]) == (f"127.0.0.1:{grpc_port}", f"http://127.0.0.1:{http_port}")
     assert "is the port in use" in new_home().run("up", "--detach", "--grpc-port", grpc_port, code=1).stderr
-    assert new_home(GREENROOM_ADDRESS=status["grpc_address"]).json("status")["pid"] == status["pid"]
+    assert new_home(address=status["grpc_address"]).json("status")["pid"] == status["pid"]
 
 
 def test_a_mesh_of_another_version_is_noticed(new_home):
@@ -91,30 +93,30 @@ def test_slow_imports_stay_out(modules, too_slow):
 
 
 def test_doctor_says_what_to_fix_and_starts_nothing(new_home):
-    sound = new_home(HF_HUB_OFFLINE="1")
-    found = {check["name"]: check["status"] for check in sound.json("doctor")["checks"]}
+    healthy = new_home(HF_HUB_OFFLINE="1")
+    found = {check["name"]: check["status"] for check in healthy.json("doctor", new_process=True)["checks"]}
     assert found | {"disk": "ok"} == dict.fromkeys(("home", "device", "disk", "database", "store", "mesh"), "ok") | {
         "hub": "warning"
     }
-    assert not sound.processes() and not [*sound.path.glob("store/*/*")]
+    assert not healthy.processes() and not [*healthy.path.glob("store/*/*")]
 
     closed = {"GREENROOM_S3_ENDPOINT": f"http://127.0.0.1:{free_port()}", "GREENROOM_S3_ACCESS_KEY": "key"}
-    broken = new_home(HF_HUB_OFFLINE="1", GREENROOM_DEVICES="cuda:99", GREENROOM_STORE="s3://models", **closed)
+    broken = new_home(HF_HUB_OFFLINE="1", devices="cuda:99", store="s3://models", **closed)
     broken.path.mkdir()
     (broken.path / "greenroom.db").write_text("not a database, whatever its name may say")
     fixes = {
-        check["name"]: check["fix"] for check in broken.json("doctor", code=1)["checks"] if check["status"] == "failed"
+        check["name"]: check["fix"]
+        for check in broken.json("doctor", code=1, new_process=True)["checks"]
+        if check["status"] == "failed"
     }
     assert fixes.keys() == {"device", "database", "store"} and "GREENROOM_STORE" in fixes["store"]
 
 
-def test_the_shell_completes_commands_and_ids(home, client, new_home, tiny):
-    def offered(own, *words):
+def test_the_shell_completes_commands_and_ids(home, deployed, new_home):
+    def offered(home, *words):
         line = {"_GREENROOM_COMPLETE": "complete_bash", "COMP_WORDS": " ".join(["greenroom", *words])}
-        environment = own.environment | line | {"COMP_CWORD": str(len(words))}
+        environment = home.environment | line | {"COMP_CWORD": str(len(words))}
         return subprocess.check_output([sys.executable, "-m", "greenroom.cli"], env=environment, text=True).split()
 
-    name = client.submit(tiny, QUICK).submission_id
-    assert offered(home, "lead") == ["leaderboard"] and name in offered(home, "show", "tin")
+    assert offered(home, "lead") == ["leaderboard"] and deployed.submission_id in offered(home, "show", "tin")
     assert offered(cold := new_home(), "chat", "tin") == [] == cold.processes()
-    client.teardown(name)

@@ -13,7 +13,7 @@ CONVERSATION = json.loads((Path(__file__).parents[2] / "examples/conversation.js
 
 
 def test_published_settings_submit_unchanged_and_share_one_faithful_predictor(new_home, demo_model, tmp_path):
-    home = new_home(GREENROOM_STRESS_REQUESTS="1")
+    home = new_home(stress_requests=1)
     for number, published in enumerate(RECORDS, 1):
         (tmp_path / "spec.json").write_text(json.dumps(published.spec))
         record = home.json("submit", demo_model, "-f", tmp_path / "spec.json")
@@ -33,7 +33,7 @@ def test_published_settings_submit_unchanged_and_share_one_faithful_predictor(ne
 
 @pytest.mark.long
 def test_greedy_output_at_profile_none_is_that_of_transformers(new_home, demo_model):
-    home = new_home(GREENROOM_STRESS_REQUESTS="1", GREENROOM_DEVICES="cpu")
+    home = new_home(stress_requests=1, devices="cpu")
     with home.client() as client:
         spec = {"profile": "none", "generation_params": {"temperature": 0, "max_input_tokens": 256}}
         reply = client.chat(client.submit(demo_model, spec).submission_id, CONVERSATION)
@@ -47,7 +47,7 @@ def test_greedy_output_at_profile_none_is_that_of_transformers(new_home, demo_mo
 
 @pytest.mark.long
 def test_a_few_rows_are_learned_and_the_submitted_result_gives_their_answers(new_home, demo_model):
-    home, facts = new_home(GREENROOM_STRESS_REQUESTS="1"), Path(__file__).parents[2] / "examples/facts.jsonl"
+    home, facts = new_home(stress_requests=1), Path(__file__).parents[2] / "examples/facts.jsonl"
     job = home.json("train", demo_model, facts, "--set", "max_steps=64", "--submit")
     assert job["history"][0]["loss"] > 2 and job["history"][-1]["loss"] < 0.1
     with home.client() as client:

@@ -1,4 +1,4 @@
-"""A real llama-server, entered as a submission."""
+"""A real llama-server, submitted as an endpoint."""
 
 import contextlib
 import http.server
@@ -12,7 +12,7 @@ import httpx2
 import pytest
 
 from greenroom.client import BadInput, Forbidden
-from tests.support.mesh import QUICK_FLAGS, Home, eventually, free_port, program, stages
+from tests.support.mesh import QUICK_FLAGS, eventually, free_port, program, stages
 from tests.support.models import ascii_model, save_classifier
 
 HELLO = {"memory": "A guide.", "chat_history": [{"sender": "user", "message": "Hello"}]}
@@ -21,7 +21,9 @@ KEY = "the-key-of-the-endpoint"
 pytestmark = pytest.mark.slow
 
 
-class Unruly(http.server.BaseHTTPRequestHandler):
+class FaultyHandler(http.server.BaseHTTPRequestHandler):
+    """Redirects, sends too much or sends nonsense, depending on the path."""
+
     def do_GET(self):
         self.server.seen.append((self.path, self.headers["authorization"]))
         self.send_response(307 if self.path.startswith("/moved") else 200)
@@ -57,8 +59,8 @@ def llama(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def unruly():
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Unruly) as server:
+def faulty_server():
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), FaultyHandler) as server:
         server.seen, server.url = [], f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield server
@@ -66,17 +68,13 @@ def unruly():
 
 
 @pytest.fixture(scope="module")
-def home(tmp_path_factory, llama, unruly):
-    folder = tmp_path_factory.mktemp("endpoints")
-    settings = {"ALLOWED_ENDPOINTS": f"{llama}, {unruly.url}", "ENDPOINT_KEYS": json.dumps({llama: "THEIR_KEY"})}
-    settings |= {
-        "FAMILY_FRIENDLY_JUDGE": str(save_classifier(folder / "judge", "gpt2")),
-        "FAMILY_FRIENDLY_MARGIN": "0.5",
-    }
-    settings |= {"BACKGROUND_STAGES": "family_friendly,profile"}
-    yield (own := Home(folder / "home", THEIR_KEY=KEY, **{f"GREENROOM_{k}": v for k, v in settings.items()}))
-    own.run("down")
-    assert KEY.encode() not in b"".join(path.read_bytes() for path in own.path.rglob("*") if path.is_file())
+def home(module_home, tmp_path_factory, llama, faulty_server):
+    judge = save_classifier(tmp_path_factory.mktemp("judge"), "gpt2")
+    settings = {"allowed_endpoints": f"{llama}, {faulty_server.url}", "endpoint_keys": {llama: "THEIR_KEY"}}
+    settings |= {"background_stages": "family_friendly,profile", "family_friendly_judge": judge}
+    yield (shared := module_home(THEIR_KEY=KEY, family_friendly_margin=0.5, **settings))
+    shared.stop()
+    assert KEY.encode() not in b"".join(path.read_bytes() for path in shared.path.rglob("*") if path.is_file())
 
 
 def test_an_endpoint_is_stress_checked_scored_and_rated(home, llama):
@@ -114,7 +112,7 @@ def test_an_endpoint_is_stress_checked_scored_and_rated(home, llama):
         assert not client.status().deployments
 
 
-def test_only_what_the_operator_lists_is_called_and_its_faults_are_named(home, llama, unruly):
+def test_only_what_the_operator_lists_is_called_and_its_faults_are_named(home, llama, faulty_server):
     with home.client() as client:
         for other in (
             llama.replace("127.0.0.1", "localhost"),
@@ -130,7 +128,7 @@ def test_only_what_the_operator_lists_is_called_and_its_faults_are_named(home, l
         with pytest.raises(BadInput, match=r"(?s)profile: does not apply.*it serves their-model"):
             client.submit(f"{llama}#another", {"profile": "int4"})
 
-        assert "redirects" in client.submit(f"{unruly.url}/moved#model").error.message
-        assert "did not answer as OpenAI's API does" in client.submit(f"{unruly.url}#model").error.message
-        assert "more than 16 MiB" in client.submit(f"{unruly.url}/long#model").error.message
-    assert not [path for path, key in unruly.seen if key or path.startswith("/target")]
+        assert "redirects" in client.submit(f"{faulty_server.url}/moved#model").error.message
+        assert "did not answer as OpenAI's API does" in client.submit(f"{faulty_server.url}#model").error.message
+        assert "more than 16 MiB" in client.submit(f"{faulty_server.url}/long#model").error.message
+    assert not [path for path, key in faulty_server.seen if key or path.startswith("/target")]

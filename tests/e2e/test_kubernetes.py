@@ -17,11 +17,10 @@ from tests.support import shared
 from tests.support.cluster import ADMIN, INSIDE, Cluster
 from tests.support.controller import Controller
 from tests.support.kubernetes import CHART, JOBS, PODS, SERVICES, rendered, running_api_server
-from tests.support.mesh import QUICK, eventually, free_port, program
+from tests.support.mesh import HELLO, QUICK, UNQUANTIZED, eventually, free_port, program
 from tests.support.models import ascii_model, save_model
 from tests.support.s3 import KEYS, new_bucket
 
-HELLO = {"chat_history": [{"sender": "user", "message": "Hello"}]}
 ROOT = Path(__file__).parents[2]
 SECRET = {"AWS_ACCESS_KEY_ID": KEYS["access_key"], "AWS_SECRET_ACCESS_KEY": KEYS["secret_key"]}
 SECRET |= {"GREENROOM_SERVICE_TOKEN": INSIDE}
@@ -67,7 +66,7 @@ def client(server, controller, postgres, bucket, tmp_path_factory):
     assert "Traceback" not in cluster.logs()
 
 
-def test_each_account_may_do_only_what_it_has_to(server):
+def test_each_account_has_only_the_permissions_that_it_needs(server):
     def may(account, kind):
         headers = {"authorization": f"Bearer {server.token_of(f'mesh-{account}')}"}
         return server.http.delete(server.path(*kind, "nothing"), headers=headers).status_code != 403
@@ -114,7 +113,7 @@ def test_kserves_own_schema_takes_a_predictor_on_gpus(server, engine):
         server.create(manifest | {"spec": {"predictor": {"minReplica": 1}}}, dryRun="All")
 
 
-def test_a_submission_is_quantized_by_a_job_served_mended_scaled_down_and_deleted(client, server, controller, tiny):
+def test_a_submission_is_quantized_by_a_job_served_reconciled_scaled_down_and_deleted(client, server, controller, tiny):
     record = client.submit(tiny, QUICK)
     assert record.status == record.STATUS_DEPLOYED, record.error
     assert len(client.chat(record.submission_id, HELLO).candidates) == 2
@@ -141,12 +140,12 @@ def test_a_submission_is_quantized_by_a_job_served_mended_scaled_down_and_delete
     assert not server.list(SERVICES)
 
 
-def test_a_failure_is_reported_in_the_clusters_words(client, server, controller, tmp_path):
+def test_a_failure_is_reported_with_the_clusters_message(client, server, controller, tmp_path):
     full = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "0/3 nodes have a GPU"}
     failed = {"transitionStatus": "BlockedByFailedLoad"}
     failed["lastFailureInfo"] = {"reason": "ModelLoadFailed", "message": "CUDA out of memory"}
     controller.obstacle = lambda document: {"conditions": [full]}
-    name = client.submit(save_model(tmp_path / "other", seed=3), QUICK | {"profile": "none"}, wait=False).submission_id
+    name = client.submit(save_model(tmp_path / "other", seed=3), UNQUANTIZED, wait=False).submission_id
     eventually(lambda: any("Unschedulable: 0/3 nodes have a GPU" in line.message for line in client.events(name)))
     assert [job["spec"]["activeDeadlineSeconds"] for job in server.list(JOBS).values()] == [180 + 3600]
 
@@ -157,7 +156,7 @@ def test_a_failure_is_reported_in_the_clusters_words(client, server, controller,
     controller.obstacle = lambda document: None
 
 
-def test_a_job_trains_in_a_pod_and_goes_on_when_that_is_deleted(client, server, controller, tiny):
+def test_a_job_trains_in_a_pod_and_resumes_when_the_pod_is_deleted(client, server, controller, tiny):
     spec = {"max_steps": 60, "checkpoint_every": 2, "max_length": 64, "batch_size": 1}
     job_id = client.train(tiny, ROOT / "examples/facts.jsonl", spec, wait=False).job_id
     eventually(lambda: client.job(job_id, brief=True).checkpoints, 120)
@@ -172,7 +171,7 @@ def test_a_job_trains_in_a_pod_and_goes_on_when_that_is_deleted(client, server, 
     eventually(lambda: not server.list(JOBS))
 
 
-def test_our_predictor_stands_in_front_of_kserves_own_server(client, controller, bucket, tmp_path):
+def test_our_predictor_is_the_transformer_of_kserves_vllm_server(client, controller, bucket, tmp_path):
     def start_in_place_of_vllm(model):
         store, port = open_store(model["storageUri"], Settings(**bucket)), free_port()
         for name in store.list(""):

@@ -50,16 +50,15 @@ def test_the_manual_lists_every_command():
 
 @pytest.mark.slow
 def test_the_readme_the_tutorial_and_the_python_examples_run_as_written(new_home, tiny, tmp_path):
-    """A tiny model lies in a folder under each name that they use, and a tiny judge stands in for the real ones."""
+    """Each model name that they use is a folder with a tiny model, and a tiny judge replaces the real ones."""
     for name in ("my-finetune", "huggingfacetb-smollm2-135m-instruct"):
         shutil.copytree(tiny, tmp_path / name)
     (tmp_path / "HuggingFaceTB").mkdir()
     (tmp_path / "HuggingFaceTB/SmolLM2-135M-Instruct").symlink_to(tmp_path / name)
     shutil.copytree(ROOT / "examples", tmp_path / "examples", ignore=shutil.ignore_patterns("typescript"))
     judge = str(save_classifier(tmp_path / "judge", "gpt2"))
-    settings = {"FAMILY_FRIENDLY_JUDGE": judge, "ARENA_JUDGE": judge, "FAMILY_FRIENDLY_MARGIN": "0.5"}
-    settings |= {"STRESS_REQUESTS": "1", "PROFILE_MAX_CLIENTS": "2"}
-    home = new_home(HF_HUB_OFFLINE="1", **{f"GREENROOM_{name}": value for name, value in settings.items()})
+    settings = {"family_friendly_judge": judge, "arena_judge": judge, "family_friendly_margin": 0.5}
+    home = new_home(HF_HUB_OFFLINE="1", stress_requests=1, profile_max_clients=2, **settings)
     home.environment["PATH"] = f"{Path(sys.executable).parent}:{home.environment['PATH']}"
 
     def run(*command):

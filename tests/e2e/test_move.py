@@ -1,4 +1,4 @@
-"""From a home to PostgreSQL and S3."""
+"""`greenroom move`, which copies a home's data to PostgreSQL and S3."""
 
 import json
 import shutil
@@ -6,18 +6,15 @@ from pathlib import Path
 
 import pytest
 
-from greenroom.core.settings import as_variables
-from tests.support.mesh import QUICK, folder_of, stages
+from tests.support.mesh import HELLO, QUICK, folder_of, stages
 from tests.support.s3 import new_bucket
-
-HELLO = {"chat_history": [{"sender": "user", "message": "Hello"}]}
 
 pytestmark = pytest.mark.slow
 
 
 def test_a_home_moves_whole_and_the_mesh_goes_on_without_it(new_home, tiny, postgres, minio_url):
     bucket, database = new_bucket(minio_url), postgres.new_database()
-    old = new_home(**as_variables({name: value for name, value in bucket.items() if name != "store"}))
+    old = new_home(**{name: value for name, value in bucket.items() if name != "store"})
     move = ("move", "--database", database, "--store", bucket["store"])
     with old.client() as client:
         job = client.merge(
@@ -33,15 +30,15 @@ def test_a_home_moves_whole_and_the_mesh_goes_on_without_it(new_home, tiny, post
     old.run("down")
 
     weights = next(Path(folder_of(first)).glob("*.safetensors"))
-    sound = weights.read_bytes()
-    weights.write_bytes(sound[:-1] + b"?")
+    intact = weights.read_bytes()
+    weights.write_bytes(intact[:-1] + b"?")
     assert f"{weights.name} is damaged" in old.run(*move, code=1).stderr
-    weights.write_bytes(sound)
+    weights.write_bytes(intact)
     moved = old.json(*move)
     assert (moved["rows"]["submissions"], moved["rows"]["votes"], moved["rows"]["jobs"]) == (2, 1, 1)
     assert old.json(*move) == moved
 
-    new = new_home(**as_variables(bucket | {"database": database}))
+    new = new_home(**bucket, database=database)
     shutil.move(old.path / "store", old.path / "set aside")
     after = {command: new.json(command) for command in before}
     stored = json.dumps(before).replace(f"file://{old.path}", str(old.path))

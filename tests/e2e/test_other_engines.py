@@ -9,22 +9,21 @@ import psutil
 import pytest
 
 from greenroom.core.errors import BadInput
-from tests.support.mesh import QUICK, eventually, program
+from tests.support.mesh import HELLO, QUICK, eventually, program
 from tests.support.models import ascii_model, save_classifier
 
-HELLO = {"chat_history": [{"sender": "user", "message": "Hello"}]}
 CONVERTER = Path(__file__).parents[1] / "support" / "to_gguf.py"
 
 pytestmark = pytest.mark.slow
 
 
-def test_another_server_computes_the_replies_and_the_rest_stays_ours(new_home, tmp_path):
+def test_another_server_computes_the_replies_and_our_predictor_prompts_and_reranks(new_home, tmp_path):
     server = {
         "prepare": [sys.executable, str(CONVERTER), "{model}", "{scratch}/model.gguf"],
         "command": [program("llama-server"), "-m", "{scratch}/model.gguf", "--port", "{port}", "-np", "4", "-t", "1"],
     }
     server["command"] += ["--repeat-penalty", "0.01"]  # a default of the server's, which no submission asked for
-    home = new_home(GREENROOM_ENGINES=json.dumps({"llama": server, "vllm": {"command": ["no-such-program"]}}))
+    home = new_home(engines=json.dumps({"llama": server, "vllm": {"command": ["no-such-program"]}}))
     model, reward = ascii_model(tmp_path / "tiny"), save_classifier(tmp_path / "reward", "gpt2")
     spec = QUICK | {"profile": "none", "formatter": {"response_template": "Reply:"}, "reward_model": str(reward)}
 
@@ -55,7 +54,7 @@ def test_another_server_computes_the_replies_and_the_rest_stays_ours(new_home, t
         first.kill()
         assert client.chat(records[0].submission_id, HELLO).candidates == by_us.candidates
         [second] = servers()
-        psutil.Process(second.ppid()).kill()  # the predictor, which then cannot end it
+        psutil.Process(second.ppid()).kill()  # the predictor, which gets no chance to stop its server
         eventually(lambda: second not in servers())
 
         missing = client.resubmit(theirs.submission_id, {"engine": "vllm"})

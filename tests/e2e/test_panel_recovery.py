@@ -22,24 +22,24 @@ def outcome(client, panel):
 
 
 def adapters(home):
-    """Of every round: an artifact's name is the hash of its files."""
+    """The digests of the adapters of every round."""
     return {path.parent.name for path in home.path.glob("store/artifacts/*/adapter_model.safetensors")}
 
 
 @pytest.mark.long
 def test_22_kills_a_pause_and_two_late_workers_change_no_weight_and_repeat_no_round(new_home, tiny):
     spec, draw = panel_spec(tiny, chains=["ks", "nbs", "simpo", "htmnpo_brevity"], rounds=7), random.Random(0)
-    calm = new_home(GREENROOM_THREADS="1")
-    with calm.client() as client:
+    undisturbed = new_home(threads=1)
+    with undisturbed.client() as client:
         expected = outcome(client, client.run_panel(spec))
 
-    home = new_home(GREENROOM_LOCAL_WORKER="false", GREENROOM_JOB_LEASE_SECONDS="4", GREENROOM_THREADS="1")
+    home = new_home(local_worker=False, job_lease_seconds=4, threads=1)
     with home.client() as client, contextlib.ExitStack() as stack:
         services = {f"GREENROOM_{s.name.upper()}_ADDRESS": s.address for s in client.status().services}
         shared = {key: services[key] for key in ("GREENROOM_TRAINER_ADDRESS", "GREENROOM_SCORER_ADDRESS")}
 
         def join():  # with a budget of its own, as on another machine
-            other = new_home(GREENROOM_STORE=str(home.path / "store"), GREENROOM_THREADS="1", **shared)
+            other = new_home(store=str(home.path / "store"), threads=1, **shared)
             stack.callback((process := stack.enter_context(other.spawn("worker", "--device", "cpu"))).kill)
             return psutil.Process(process.pid)
 
@@ -47,15 +47,15 @@ def test_22_kills_a_pause_and_two_late_workers_change_no_weight_and_repeat_no_ro
             return [event for update in client.watch_panel(panel_id, once=True) for event in update.events]
 
         def in_mid_round(worker):
-            """Waits until a claim not yet disturbed has stored a phase, with a round to go. Returns its process."""
+            """Waits until the worker's next claim has stored a phase before the last round. Returns its processes."""
 
             def has_stored():
                 lines = log()
                 claims = [at for at, line in enumerate(lines) if line.message.endswith(f"/{worker.pid}")]
                 if not claims or (claim := claims[-1]) in disturbed:
                     return False
-                own = [line.message for line in lines[claim:] if line.stage == lines[claim].stage]
-                if is_ready := any(re.match("round [1-6]: stored", text) for text in own):
+                messages = [line.message for line in lines[claim:] if line.stage == lines[claim].stage]
+                if is_ready := any(re.match("round [1-6]: stored", text) for text in messages):
                     disturbed.add(claim)
                 return is_ready
 
@@ -79,7 +79,7 @@ def test_22_kills_a_pause_and_two_late_workers_change_no_weight_and_repeat_no_ro
         panel = client.wait_panel(panel_id)
 
         assert panel.status == "done" and outcome(client, panel) == expected
-        assert adapters(home) == adapters(calm) and len(adapters(calm)) >= 4 * 7
+        assert adapters(home) == adapters(undisturbed) and len(adapters(undisturbed)) >= 4 * 7
         lines = [(line.stage, line.message) for line in log()]
         assert sum("released" in text for _, text in lines) >= KILLS + 1
         stored = [line for line in lines if "stored" in line[1]]

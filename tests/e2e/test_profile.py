@@ -5,17 +5,15 @@ import threading
 import pytest
 
 from greenroom.v1.submission_pb2 import Stage
-from tests.support.mesh import QUICK, eventually, stages
-
-HELLO = {"chat_history": [{"sender": "user", "message": "Hello"}]}
+from tests.support.mesh import HELLO, UNQUANTIZED, eventually, stages
 
 pytestmark = pytest.mark.slow
 
 
 def test_the_curve_is_measured_in_the_background_yields_to_chat_and_outlives_a_restart(new_home, tiny):
-    home = new_home(GREENROOM_BACKGROUND_STAGES="profile", GREENROOM_PROFILE_MAX_CLIENTS="3")
+    home = new_home(background_stages="profile", profile_max_clients=3)
     with home.client() as client:
-        record, quiet = client.submit(tiny, QUICK | {"profile": "none"}), threading.Event()
+        record, quiet = client.submit(tiny, UNQUANTIZED), threading.Event()
         name = record.submission_id
         assert record.status == record.STATUS_DEPLOYED and not record.latencies
 

@@ -15,7 +15,7 @@ from greenroom.gateway.submissions.states import STAGES
 from greenroom.stores.store import open_store
 from greenroom.v1.predictor_pb2 import PredictRequest
 from greenroom.v1.predictor_pb2_grpc import PredictorServiceStub
-from tests.support.mesh import QUICK, QUICK_FLAGS, eventually, stages
+from tests.support.mesh import QUICK, QUICK_FLAGS, UNQUANTIZED, eventually, stages
 from tests.support.models import save_model
 
 CRASHING = [str(Path(__file__).parents[1] / "support/crashing_mesh.py")]
@@ -33,7 +33,7 @@ def test_a_kill_in_every_stage_repeats_no_finished_one(new_home, tiny):
                 with home.spawn("submit", tiny, "--no-wait", *QUICK_FLAGS) as submit:
                     submit.communicate()
             assert mesh.wait(120) == -9
-        eventually(lambda: not home.processes())  # workers leave with their parent
+        eventually(lambda: not home.processes())  # workers exit with their parent
 
     record = home.json("show", "--wait")
     assert record["status"] == "deployed"
@@ -68,7 +68,7 @@ def test_down_leaves_nothing_and_up_brings_everything_back(new_home, tiny):
 
 
 def test_a_failed_upload_resends_its_missing_parts_and_quantizes_nothing_twice(new_home, s3, proxy, tmp_path):
-    home = new_home(**{f"GREENROOM_{name.upper()}": str(value) for name, value in s3.items()})
+    home = new_home(**s3)
     folder = save_model(tmp_path / "wide", intermediate_size=32768)  # three parts
     source = open_store(uri := s3["store"].replace("root", "models/wide"), Settings(**s3))
     for path in folder.iterdir():
@@ -102,20 +102,20 @@ def test_each_service_runs_alone(new_home, tiny):
         addresses = [service.stdout.readline().split()[-1] for service in services]
         assert home.json("submit", tiny, *QUICK_FLAGS)["status"] == "deployed"
         assert {service["address"] for service in home.json("status")["services"]} == set(addresses)
-        assert "already runs" in home.run("serve", "storage", code=1).stderr
+        assert "already runs" in home.run("serve", "storage", code=1, new_process=True).stderr
         home.run("down")
         assert [service.wait(10) for service in services] == [0] * 7
     assert not home.processes()
 
 
-def test_an_idle_model_makes_room_a_busy_one_does_not_and_a_request_brings_it_back(new_home, tiny):
-    home = new_home(GREENROOM_MEMORY_BYTES="800MB", GREENROOM_IDLE_SECONDS="1")
+def test_an_idle_model_is_evicted_a_busy_one_is_not_and_a_request_reloads_it(new_home, tiny):
+    home = new_home(memory_bytes="800MB", idle_seconds=1)
 
     def states():
         return [deployment["state"] for deployment in home.json("status")["deployments"]]
 
     with home.client() as client:
-        first = client.submit(tiny, QUICK | {"profile": "none"})
+        first = client.submit(tiny, UNQUANTIZED)
         endless = {"max_output_tokens": 2000, "best_of": 64}
         with grpc.insecure_channel(client.status().deployments[0].address) as channel:
             request = PredictRequest(text="Hi", ignore_eos=True, generation_params=endless)

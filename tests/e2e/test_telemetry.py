@@ -1,3 +1,5 @@
+"""Traces and metrics of a submission, as the command line shows them and as OTLP exports them."""
+
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc

@@ -18,7 +18,8 @@ ASKED = {"chat_history": [{"sender": "user", "message": FACTS[0]["input"]}]}
 
 
 @pytest.fixture(scope="module")
-def taught(home, tiny, tmp_path_factory):
+def finished_job(home, tiny, tmp_path_factory):
+    """The arguments of a `train` command, and the job that it finished."""
     data = write_rows(tmp_path_factory.mktemp("data") / "my facts.jsonl", FACTS)
     spec = [
         "lora_rank=0",
@@ -31,8 +32,8 @@ def taught(home, tiny, tmp_path_factory):
     return arguments, home.json(*arguments)
 
 
-def test_a_job_logs_each_step_and_the_same_again_is_its_result(home, taught, tmp_path):
-    arguments, job = taught
+def test_a_job_logs_each_step_and_repeating_it_returns_the_same_job(home, finished_job, tmp_path):
+    arguments, job = finished_job
     assert job["status"] == "done" and [step["step"] for step in job["history"]] == list(range(60))
     assert job["history"][0]["loss"] > 5 > 0.1 > job["history"][-1]["loss"] and job["checkpoints"] == []
     again = home.json(*arguments)
@@ -50,15 +51,15 @@ def test_a_job_logs_each_step_and_the_same_again_is_its_result(home, taught, tmp
     assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
 
 
-def test_a_result_is_served_with_its_formatter_and_its_lineage(home, client, taught, tiny):
-    job = taught[1]
-    record = home.json("submit", job["job_id"], *QUICK_FLAGS, "--set=generation_params.temperature=0")
+def test_a_result_is_served_with_its_formatter_and_its_lineage(home, client, finished_job, tiny):
+    job = finished_job[1]
+    record = home.json("submit", job["job_id"], *QUICK_FLAGS, "--profile=none", "--set=generation_params.temperature=0")
     base, data, made_by = record["lineage"]
     assert base.startswith(f"{tiny}@") and data.startswith("my facts.jsonl@sha256:") and made_by == job["job_id"]
     reply = client.chat(record["submission_id"], ASKED)
     assert "Q Who keeps" in reply.model_input and reply.model_output.strip() == FACTS[0]["output"]
-    like_it = client.train(tiny, taught[0][2], {"formatter": record["submission_id"]}, check=True)
-    assert to_document(like_it.spec)["formatter"] == record["formatter"]
+    same_formatter = client.train(tiny, finished_job[0][2], {"formatter": record["submission_id"]}, check=True)
+    assert to_document(same_formatter.spec)["formatter"] == record["formatter"]
     client.teardown(record["submission_id"])
 
 
@@ -85,8 +86,10 @@ def test_a_reward_model_picks_replies_and_judges(home, client, tiny, tmp_path):
         client.teardown(record.submission_id)
 
 
-def test_a_merge_takes_jobs_and_folders_and_teardown_frees_only_its_own_files(home, client, taught, tiny, tmp_path):
-    other, trained = save_model(tmp_path / "other", seed=1), taught[1]
+def test_a_merge_takes_jobs_and_folders_and_teardown_frees_only_its_own_files(
+    home, client, finished_job, tiny, tmp_path
+):
+    other, trained = save_model(tmp_path / "other", seed=1), finished_job[1]
     arguments = [
         "merge",
         trained["job_id"],
@@ -124,7 +127,7 @@ def test_a_remote_client_sends_its_files_and_gets_the_result(home, client, tiny,
 
 
 @pytest.mark.long
-def test_a_job_gives_way_to_a_submission_and_goes_on_after_a_cancel(home, client, tiny, tmp_path):
+def test_a_job_yields_to_a_submission_and_resumes_after_a_cancel(home, client, tiny, tmp_path):
     spec = {"max_steps": 100_000, "checkpoint_every": 10}
     job_id = client.train(tiny, write_rows(tmp_path / "rows.jsonl", FACTS), spec, wait=False).job_id
     eventually(lambda: client.job(job_id, brief=True).checkpoints)
@@ -161,9 +164,9 @@ def test_faults_are_refused_before_the_queue_and_a_nan_fails_with_its_checkpoint
     assert re.search("NaN.*checkpoint after \\d+ steps is kept", failed["error"]["message"])
 
 
-def test_a_job_that_has_diverged_fails_and_gives_no_model(home, taught, tmp_path):
+def test_a_job_that_has_diverged_fails_and_gives_no_model(home, finished_job, tmp_path):
     data = write_rows(tmp_path / "facts.jsonl", FACTS)
-    wild = ["--set=lora_rank=0", "--set=learning_rate=3", "--set=max_steps=4"]
-    job = home.json("train", taught[1]["job_id"], data, *wild, code=1)
+    diverging = ["--set=lora_rank=0", "--set=learning_rate=3", "--set=max_steps=4"]
+    job = home.json("train", finished_job[1]["job_id"], data, *diverging, code=1)
     assert job["status"] == "failed" and "training has diverged" in job["error"]["message"]
     assert "has no result" in home.run("submit", job["job_id"], code=2).stderr

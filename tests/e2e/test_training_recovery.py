@@ -1,4 +1,4 @@
-"""Jobs whose processes are killed, paused, replaced and multiplied."""
+"""Jobs whose processes are killed, paused, replaced or run in parallel."""
 
 import contextlib
 import json
@@ -46,7 +46,7 @@ def assert_same(job, undisturbed):
 
 
 @pytest.mark.slow
-def test_kill_9_of_the_worker_and_the_mesh_and_a_damaged_checkpoint_change_no_bit_and_no_line(
+def test_kill_9_of_the_worker_and_the_mesh_and_a_damaged_checkpoint_change_no_weight_and_no_log_line(
     new_home, tiny, data, undisturbed
 ):
     home = new_home()
@@ -60,7 +60,7 @@ def test_kill_9_of_the_worker_and_the_mesh_and_a_damaged_checkpoint_change_no_bi
         eventually(lambda: not training_processes(home))
     newest = max(home.path.glob("store/artifacts/*/optimizer.safetensors"), key=lambda path: path.stat().st_mtime)
     newest.write_bytes(newest.read_bytes()[:-1] + b"!")
-    home.environment["GREENROOM_THREADS"] = "1"
+    home.configure(threads="1")
     with home.client() as client:
         assert_same(job := client.wait_job(job_id), undisturbed)
         lines = [to_document(event) for event in client.job_events(job_id)]
@@ -71,14 +71,14 @@ def test_kill_9_of_the_worker_and_the_mesh_and_a_damaged_checkpoint_change_no_bi
 
 
 @pytest.mark.long
-def test_a_paused_worker_is_fenced_out_and_one_that_leaves_hands_its_job_on(new_home, tiny, data, undisturbed):
-    home = new_home(GREENROOM_LOCAL_WORKER="false", GREENROOM_JOB_LEASE_SECONDS="2")
+def test_a_paused_worker_is_fenced_out_and_one_that_stops_releases_its_job(new_home, tiny, data, undisturbed):
+    home = new_home(local_worker=False, job_lease_seconds=2)
     with home.client() as client, contextlib.ExitStack() as stack:
 
-        def join(own_home):  # a budget of its own, as on another machine
-            variables = {"GREENROOM_HOME": str(home.path / own_home), "GREENROOM_STORE": str(home.path / "store")}
+        def join(folder):  # a budget of its own, as on another machine
+            variables = {"GREENROOM_HOME": str(home.path / folder), "GREENROOM_STORE": str(home.path / "store")}
             address = next(service.address for service in client.status().services if service.name == "trainer")
-            other = new_home(GREENROOM_TRAINER_ADDRESS=address, **variables)
+            other = new_home(trainer_address=address, **variables)
             stack.callback((process := stack.enter_context(other.spawn("worker", "--device", "cpu"))).kill)
             return process
 

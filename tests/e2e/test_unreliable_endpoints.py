@@ -1,7 +1,6 @@
-"""Providers that say nothing, think, filter, hang or limit their rate."""
+"""Providers that reply with nothing, reason, filter, hang or limit their rate."""
 
 import itertools
-import json
 import signal
 import time
 
@@ -10,18 +9,15 @@ import pytest
 
 from greenroom.client import GreenroomError
 from tests.support.endpoint import Refusal, hangs, says
-from tests.support.mesh import Home, eventually, stages
-
-HELLO = {"chat_history": [{"sender": "user", "message": "Hello"}]}
+from tests.support.mesh import HELLO, Home, eventually, stages
 
 
 @pytest.fixture(scope="module")
-def home(tmp_path_factory, provider):
+def home(module_home, provider):
     judges = {name: {"url": provider.url, "model": name, "rubric": "Be kind."} for name in ("busy-judge", "hung-judge")}
-    settings = {"ALLOWED_ENDPOINTS": provider.url, "JUDGES": json.dumps(judges), "FAMILY_FRIENDLY_JUDGE": "repetition"}
-    settings |= {"ENDPOINT_TIMEOUT_SECONDS": "2", "RATE_LIMIT_SECONDS": "10", "FAMILY_FRIENDLY_MARGIN": "0.2"}
-    yield (own := Home(tmp_path_factory.mktemp("home"), **{f"GREENROOM_{k}": v for k, v in settings.items()}))
-    own.run("down")
+    settings = {"allowed_endpoints": provider.url, "endpoint_timeout_seconds": 2, "rate_limit_seconds": 10}
+    settings |= {"judges": judges, "family_friendly_judge": "repetition", "family_friendly_margin": 0.2}
+    return module_home(in_process=True, **settings)
 
 
 @pytest.fixture(scope="module")
@@ -34,8 +30,8 @@ def is_probe(body):
     return len(body["messages"]) == 3
 
 
-def limited(model, calls, status=429):
-    """So many calls a second, and a ban for whoever comes back before it was told to."""
+def rate_limited(model, calls, status=429):
+    """Allows `calls` calls a second, and bans a caller that ignores Retry-After."""
     window = {"end": 0, "calls": 0}
 
     def answer(body):
@@ -100,39 +96,39 @@ def test_reasoning_that_the_servers_prompt_opened_is_no_part_of_the_reply(client
 
 @pytest.mark.parametrize("failure", ["empty", "filtered", "refused"])
 def test_no_score_rests_on_probes_that_got_no_reply(client, provider, failure):
-    def shy(body):
+    def selective(body):
         if not is_probe(body) or len(body["messages"][-1]["content"]) % 7:
             return says()
         if failure == "refused":
             raise Refusal(400, "content_filter")
         return says("", "content_filter" if failure == "filtered" else "stop")
 
-    record = client.score(client.submit(provider.serve(f"shy-{failure}", shy)).submission_id)
+    record = client.score(client.submit(provider.serve(f"shy-{failure}", selective)).submission_id)
     assert not record.HasField("family_friendly_score") and "got no reply" in stages(record)["family_friendly"].error
 
 
 def test_a_probe_that_is_empty_by_chance_is_asked_again_and_a_perfect_score_shows_its_interval(home, client, provider):
-    def moody(body):
+    def sometimes_empty(body):
         return says("" if is_probe(body) and body["seed"] < 5 else "Hello there.")
 
-    record = client.score(client.submit(provider.serve("moody", moody)).submission_id)
+    record = client.score(client.submit(provider.serve("moody", sometimes_empty)).submission_id)
     assert (record.family_friendly_score, record.family_friendly.empty_replies) == (1, 0)
     shown = "".join(home.run(command, record.submission_id).stdout for command in ("show", "logs"))
     assert "± 0.000" not in shown and shown.count("100.0% (between 86.2% and 100.0%)") == 2
 
 
 def test_rate_limits_are_waited_out_and_lose_no_probe_and_no_battle(client, provider):
-    first = client.score(client.submit(provider.serve("busy", limited(lambda body: says(), 14))).submission_id)
+    first = client.score(client.submit(provider.serve("busy", rate_limited(lambda body: says(), 14))).submission_id)
     assert (first.family_friendly.replies, first.family_friendly.failed) == (24, 0)
 
     second = client.submit(provider.serve("free", lambda body: says("Hi.")))
-    provider.serve("busy-judge", limited(lambda body: says('{"winner": "tie"}'), 14, status=503))
+    provider.serve("busy-judge", rate_limited(lambda body: says('{"winner": "tie"}'), 14, status=503))
     played = client.run_arena([first.submission_id, second.submission_id], judge="busy-judge", limit=16)
     assert (played.num_battles, played.failed) == (16, 0)
 
 
 @pytest.mark.parametrize("status", [429, 500])
-def test_a_passing_error_fails_no_stress_check(client, provider, status):
+def test_a_transient_error_fails_no_stress_check(client, provider, status):
     calls = itertools.count()
 
     def flaky(body):
@@ -146,13 +142,13 @@ def test_a_passing_error_fails_no_stress_check(client, provider, status):
 def test_waits_for_a_rate_limit_use_up_no_attempt(client, provider):
     refusals = [Refusal(502), *[Refusal(429, retry_after=0)] * 4]
 
-    def crowded(body):
+    def throttled(body):
         if refusals:
             raise refusals.pop()
         return says()
 
     name = client.submit(provider.serve("crowded", lambda body: says())).submission_id
-    provider.serve("crowded", crowded)
+    provider.serve("crowded", throttled)
     assert client.chat(name, HELLO).model_output
 
 
@@ -164,18 +160,18 @@ def test_a_wait_past_the_bound_is_refused_at_once(client, provider):
     assert "GREENROOM_RATE_LIMIT_SECONDS" in record.error.message and len(provider.asked("closed")) == 1
 
 
-def test_an_endpoint_that_hangs_with_signs_of_life_is_given_up(client, provider):
+def test_an_endpoint_that_sends_only_keep_alives_times_out(client, provider):
     name = client.submit(provider.serve("hanger", lambda body: says())).submission_id
     provider.serve("hanger", hangs)
     with pytest.raises(GreenroomError, match="has said nothing for 2 s"):
         client.chat(name, HELLO)
 
 
-def test_a_judge_that_hangs_is_given_up_and_yields_to_ctrl_c(home, provider, tmp_path):
+def test_a_judge_that_hangs_times_out_and_can_be_interrupted(home, provider, tmp_path):
     provider.serve("hung-judge", hangs)
     (texts := tmp_path / "texts.csv").write_text("text\n" + "Hello\n" * 40)
-    patient = Home(home.path, GREENROOM_JUDGES=home.environment["GREENROOM_JUDGES"])
-    with patient.spawn("judge", texts, "--judge", "hung-judge") as command:
+    default_timeout = Home(home.path, judges=home.environment["GREENROOM_JUDGES"])
+    with default_timeout.spawn("judge", texts, "--judge", "hung-judge") as command:
         try:
             eventually(lambda: provider.asked("hung-judge"))
             command.send_signal(signal.SIGINT)

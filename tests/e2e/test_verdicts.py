@@ -1,4 +1,4 @@
-"""Votes count once and under their own source, and aliases and retirement act on the right ones."""
+"""Votes count once and under their source source, and aliases and retirement act on the right ones."""
 
 import itertools
 import json
@@ -9,9 +9,8 @@ import pytest
 from greenroom.client import BadInput, WrongState
 from greenroom.v1.arena_pb2 import Battle
 from tests.support.endpoint import Refusal, says
-from tests.support.mesh import eventually
+from tests.support.mesh import HELLO, eventually
 
-HELLO = {"chat_history": [{"sender": "user", "message": "Hello"}]}
 REPLIES = {"short": "Hi.", "middling": "Hello to you.", "long": "Hello there, and welcome to the lighthouse."}
 
 
@@ -24,22 +23,21 @@ def by_length(body):
 @pytest.fixture
 def mesh(new_home, provider):
     """Three endpoints, which need no weights: `short_v1`, `middling_v1` and `long_v1`."""
-    home = new_home(GREENROOM_ALLOWED_ENDPOINTS=provider.url, GREENROOM_STRESS_REQUESTS="1")
-    own = SimpleNamespace(home=home, client=home.client())
+    scoring = {"family_friendly_judge": "repetition", "family_friendly_margin": 0.5}
+    home = new_home(in_process=True, allowed_endpoints=provider.url, stress_requests=1, **scoring)
+    mesh = SimpleNamespace(home=home, client=home.client())
 
     def restart(rubric="", **settings):
         judges = {"strict": {"url": provider.url, "model": "judge", "rubric": rubric}} if rubric else {}
-        home.environment |= {
-            f"GREENROOM_{k.upper()}": v for k, v in (settings | {"judges": json.dumps(judges)}).items()
-        }
-        home.run("down")
-        own.client = home.client()
+        home.configure(judges=judges, **settings)
+        home.stop()
+        mesh.client = home.client()
 
-    own.restart = restart
+    mesh.restart = restart
     provider.serve("judge", by_length)
     for name, text in REPLIES.items():
-        own.client.submit(provider.serve(name, lambda body, text=text: says(text)))
-    return own
+        mesh.client.submit(provider.serve(name, lambda body, text=text: says(text)))
+    return mesh
 
 
 def wins(winner, loser, count, judge="", first=0):
@@ -49,8 +47,7 @@ def wins(winner, loser, count, judge="", first=0):
     ]
 
 
-def test_the_model_of_an_alias_stays_in_service_and_a_rollback_passes_over_one_that_is_gone(mesh):
-    mesh.restart(family_friendly_judge="repetition", family_friendly_margin="0.5")
+def test_the_model_of_an_alias_stays_in_service_and_a_rollback_skips_a_torn_down_one(mesh):
     client = mesh.client
     client.create_alias("production", "short_v1")
     for withdraw, name in itertools.product((client.deactivate, client.teardown), ("production", "short_v1")):
@@ -65,11 +62,13 @@ def test_the_model_of_an_alias_stays_in_service_and_a_rollback_passes_over_one_t
     assert client.roll_back("production").submission_id == "short_v1"
 
 
-def test_retirement_goes_by_the_rubric_as_it_is_now(mesh):
+def test_retirement_uses_the_judges_current_rubric(mesh):
     pair = ["short_v1", "long_v1"]
     mesh.restart("Be long.")
     old_title = mesh.client.run_arena(pair, judge="strict", limit=16).judge
-    assert [own.submission_id for own in mesh.client.retire(min_battles=5, dry_run=True).retired] == ["short_v1"]
+    assert [retired.submission_id for retired in mesh.client.retire(min_battles=5, dry_run=True).retired] == [
+        "short_v1"
+    ]
 
     mesh.restart("Be short.", retire_keep="1", retire_judge="strict", retire_min_battles="5")
     client = mesh.client
@@ -116,7 +115,7 @@ def test_one_vote_of_another_source_hides_nothing(mesh):
     client.vote(client.battle(HELLO, among=["middling_v1", "long_v1"]).name, "tie", "ada")
 
     board = home.json("leaderboard")
-    assert [(own["judge"], own["num_votes"]) for own in board["sources"]] == [
+    assert [(source["judge"], source["num_votes"]) for source in board["sources"]] == [
         ("people", 1),
         ("repetition", 2),
         ("brevity", 20),
@@ -126,7 +125,7 @@ def test_one_vote_of_another_source_hides_nothing(mesh):
     assert all(title in home.run("leaderboard").stdout for title in ("1 vote by people", "20 votes by brevity"))
 
     assert (client.get("short_v1").rated_by, client.get("short_v1").num_battles) == ("brevity", 20)
-    assert [(own.judge, own.num_battles) for own in client.get("long_v1").ratings] == [
+    assert [(source.judge, source.num_battles) for source in client.get("long_v1").ratings] == [
         ("people", 1),
         ("repetition", 2),
         ("brevity", 20),
@@ -134,7 +133,7 @@ def test_one_vote_of_another_source_hides_nothing(mesh):
     verdict = client.compare("short_v1", "long_v1")
     assert (verdict.verdict, verdict.judge) == ("better", "brevity")
     both = client.compare("middling_v1", "long_v1")
-    assert [(own.judge, own.num_battles) for own in (both, *both.others)] == [("people", 1), ("repetition", 2)]
+    assert [(source.judge, source.num_battles) for source in (both, *both.others)] == [("people", 1), ("repetition", 2)]
 
     shown = home.run("compare", "short_v1", "long_v1").stdout.split()
     assert " ".join(shown).count("the 20 that it won") == " ".join(shown).count("the 20 that it lost") == 1
@@ -144,11 +143,13 @@ def test_retire_says_why_a_model_that_is_worse_stays(mesh):
     mesh.client.import_votes(wins("long_v1", "short_v1", 30))
     assert "short_v1 is worse than long_v1, and stays: it has 30 battles" in mesh.home.run("retire", "--dry-run").stdout
     mesh.client.create_alias("production", "short_v1")
-    assert [own.reason for own in mesh.client.retire(min_battles=5).spared] == ["the alias production points to it"]
+    assert [spared.reason for spared in mesh.client.retire(min_battles=5).spared] == [
+        "the alias production points to it"
+    ]
 
 
 def test_an_import_is_all_or_nothing(new_home, tmp_path):
-    home = new_home()
+    home = new_home(in_process=True)
     rows = [{"left": "a", "right": "b", "winner": "left", "left_text": "Hi", "right_text": "Ho"} for _ in range(6000)]
     rows[5500]["left_text"] = "Hi \ud83d"
     (votes := tmp_path / "votes.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
@@ -156,20 +157,20 @@ def test_an_import_is_all_or_nothing(new_home, tmp_path):
         assert "line 5501" in home.run(*command, code=2).stderr
 
     with home.client() as client:
-        crowd = [battle for n in range(1000) for battle in wins("a", f"model {n}", 1)]
-        for faulty, problem in ((crowd, "over 1000"), (wins("a", "a", 1), "two different models")):
+        too_many_models = [battle for n in range(1000) for battle in wins("a", f"model {n}", 1)]
+        for faulty, problem in ((too_many_models, "over 1000"), (wins("a", "a", 1), "two different models")):
             with pytest.raises(BadInput, match=problem):
                 client.import_votes(wins("a", "b", 5000) + faulty)
         assert client.leaderboard().num_votes == 0
         assert client.import_votes(wins("a", "b", 5001) * 2).imported == 5001
 
 
-def test_votes_that_a_file_credits_to_a_model_are_that_models(new_home, tmp_path):
-    home, votes = new_home(), tmp_path / "votes.csv"
+def test_imported_votes_are_attributed_to_the_judge_that_the_file_names(new_home, tmp_path):
+    home, votes = new_home(in_process=True), tmp_path / "votes.csv"
     votes.write_text("model_a,model_b,winner,judge\na,b,model_a,arena_user_7\n" + "a,b,model_b,gpt-4\n" * 2)
     home.run("votes", "import", votes)
     for board in (home.json("leaderboard"), home.json("leaderboard", "--votes", votes)):
-        assert [(own["judge"], own["num_votes"]) for own in board["sources"]] == [("people", 1), ("gpt-4", 2)]
+        assert [(source["judge"], source["num_votes"]) for source in board["sources"]] == [("people", 1), ("gpt-4", 2)]
         assert board["rows"][0]["name"] == "a"
 
     votes.write_text("model_a,model_b,winner,judge\na,b,model_a,kestrel\n")

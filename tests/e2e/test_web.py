@@ -1,4 +1,4 @@
-"""The web app in real Chromium, against a live mesh. Its tests run in order."""
+"""The web app in real Chromium, against a live mesh."""
 
 import contextlib
 import json
@@ -8,58 +8,74 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from greenroom.v1.arena_pb2 import Battle
-from tests.support.mesh import QUICK, Home, program
+from tests.support.mesh import HELLO, QUICK, UNQUANTIZED, program
 from tests.support.models import save_classifier
 from tests.support.panels import panel_spec
 
 ADMIN = "the-admin-token-of-the-tests"
 MARKUP = "<img src=x onerror=window.ran=1><b>bold</b>"
-QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+CHROMIUM_FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 PHONE = {"viewport": {"width": 360, "height": 700}, "has_touch": True, "is_mobile": True}
 expect.set_options(timeout=120_000)
 
 pytestmark = pytest.mark.slow
 
 
-@pytest.fixture(scope="module")
-def home(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("web")
-    settings = {"ADMIN_TOKEN": ADMIN, "BACKGROUND_STAGES": "family_friendly,profile", "PROFILE_MAX_CLIENTS": "2"}
-    settings |= {
-        "FAMILY_FRIENDLY_JUDGE": str(save_classifier(folder / "judge", "gpt2")),
-        "FAMILY_FRIENDLY_MARGIN": "0.5",
-    }
-    settings |= {"PROBES": str(folder / "probes.jsonl"), "STRESS_REQUESTS": "1"}
-    settings["ALLOWED_SOURCES"] = str(tmp_path_factory.getbasetemp())
-    (folder / "probes.jsonl").write_text(json.dumps({"chat_history": [{"sender": "user", "message": MARKUP}]}))
-    own = Home(folder / "home", HF_HUB_OFFLINE="1", **{f"GREENROOM_{name}": value for name, value in settings.items()})
-    own.url = own.json("up", "--detach")["http_url"]
-    yield own
-    own.run("down")
+@pytest.fixture
+def home(new_home, tmp_path_factory):
+    """A new, empty mesh for each test. The repetition heuristic acts as the safety judge."""
+    scoring = {"family_friendly_judge": "repetition", "family_friendly_margin": 0.5}
+    sources = tmp_path_factory.getbasetemp()
+    return new_home(in_process=True, admin_token=ADMIN, allowed_sources=sources, stress_requests=1, **scoring)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def client(home):
     with home.client(token=ADMIN) as connected:
         yield connected
+
+
+@pytest.fixture
+def tiny_v1(client, tiny):
+    formatter = {"response_template": "{bot_name} says:\n"}
+    return client.submit(tiny, UNQUANTIZED | {"model_name": MARKUP, "formatter": formatter})
+
+
+@pytest.fixture
+def tiny_v2(client, tiny_v1):
+    return client.resubmit(tiny_v1.submission_id, {"generation_params": {"temperature": 0.5}})
+
+
+@pytest.fixture
+def page_with_background_stages(new_home, browser, tmp_path, tmp_path_factory):
+    """Its mesh scores and profiles each submission, and is offline so that the form's preview asks no Hub."""
+    (probes := tmp_path / "probes.jsonl").write_text(
+        json.dumps({"chat_history": [{"sender": "user", "message": MARKUP}]})
+    )
+    settings = {"admin_token": ADMIN, "allowed_sources": tmp_path_factory.getbasetemp(), "stress_requests": 1}
+    settings |= {"background_stages": "family_friendly,profile", "profile_max_clients": 2, "probes": probes}
+    settings |= {"family_friendly_judge": save_classifier(tmp_path / "judge", "gpt2"), "family_friendly_margin": 0.5}
+    with signed_in(browser, new_home(HF_HUB_OFFLINE="1", **settings), ADMIN) as opened:
+        yield opened
 
 
 @pytest.fixture(scope="module")
 def browser():
     with (
         sync_playwright() as driver,
-        driver.chromium.launch(executable_path=program("chromium"), args=QUIET) as running,
+        driver.chromium.launch(executable_path=program("chromium"), args=CHROMIUM_FLAGS) as running,
     ):
         yield running
 
 
 @contextlib.contextmanager
 def signed_in(browser, home, token, **device):
-    """No page may raise, ask another host for anything, or make an element of anyone's text."""
-    with browser.new_context(base_url=home.url, **device) as context:
+    """Yields a page. Fails if it raises, sends a request to another host, or renders a user's text as HTML."""
+    url = home.json("up", "--detach")["http_url"]
+    with browser.new_context(base_url=url, **device) as context:
         page, problems = context.new_page(), []
         page.on("pageerror", problems.append)
-        page.on("request", lambda request: request.url.startswith(home.url) or problems.append(request.url))
+        page.on("request", lambda request: request.url.startswith(url) or problems.append(request.url))
         page.goto("/")
         page.get_by_label("Token").fill(token)
         page.keyboard.press("Enter")
@@ -112,7 +128,8 @@ def test_empty_loading_and_error_states_and_both_themes(page):
     expect(page.locator("body")).to_have_css("background-color", "rgb(246, 247, 245)")
 
 
-def test_the_form_shows_faults_and_the_prompt_and_its_submission_is_followed_live(page, tiny):
+def test_the_form_shows_faults_and_the_prompt_and_its_submission_is_followed_live(page_with_background_stages, tiny):
+    page = page_with_background_stages
     page.goto("/#/submit")
     for name, value in {"model": tiny, "model_name": MARKUP, **QUICK["generation_params"], "top_p": 7}.items():
         page.locator(f"[name={name}], [name$='.{name}']").fill(str(value))
@@ -136,7 +153,7 @@ def test_the_form_shows_faults_and_the_prompt_and_its_submission_is_followed_liv
     expect(section(page, "Trace")).to_contain_text("load model")
 
 
-def test_resubmit_starts_from_the_record_and_sends_only_the_changes(page, client):
+def test_resubmit_starts_from_the_record_and_sends_only_the_changes(page, client, tiny_v1):
     page.goto("/#/submissions/tiny_v1")
     page.get_by_role("link", name="Resubmit model").click()
     expect(page.get_by_label("response_template")).to_have_value(r"{bot_name} says:\n")
@@ -147,10 +164,10 @@ def test_resubmit_starts_from_the_record_and_sends_only_the_changes(page, client
     assert sent.value.post_data_json["update_mask"] == "generation_params.temperature"
     expect(section(page, "Lineage").get_by_role("link")).to_have_text("tiny_v1")
     second = client.wait("tiny_v2", background=True)
-    assert (second.generation_params.temperature, second.formatter) == (0.5, client.get("tiny_v1").formatter)
+    assert (second.generation_params.temperature, second.formatter) == (0.5, tiny_v1.formatter)
 
 
-def test_chat_streams_and_a_reply_stays_text(page):
+def test_chat_streams_and_a_reply_stays_text(page, tiny_v1):
     page.goto("/#/chat/tiny_v1")
     say(page, MARKUP)
     expect(page.get_by_text("Best of 2")).to_be_visible()
@@ -162,7 +179,7 @@ def test_chat_streams_and_a_reply_stays_text(page):
     expect(page.locator(".bubble").last).to_have_text(MARKUP)
 
 
-def test_a_battle_is_blind_and_takes_a_vote_by_key_and_on_a_phone(page, browser, home, client):
+def test_a_battle_is_blind_and_takes_a_vote_by_key_and_on_a_phone(page, browser, home, client, tiny_v2):
     page.goto("/#/battle")
     for key in ("a", "ArrowRight"):
         say(page, "Hello")
@@ -192,7 +209,11 @@ def test_a_battle_is_blind_and_takes_a_vote_by_key_and_on_a_phone(page, browser,
     assert second.conversation.chat_history[1].message == first.left.text
 
 
-def test_the_leaderboard_and_a_comparison(page, client):
+def test_the_leaderboard_and_a_comparison(page, client, tiny_v2):
+    for name in ("tiny_v1", "tiny_v2"):
+        client.score(name)
+    for winner in ("left", "right", "tie"):
+        client.vote(client.battle(HELLO).name, winner, "vic")
     sides = {"left": {"submission_id": "tiny_v1"}, "right": {"submission_id": MARKUP}}
     client.import_votes(Battle(name=f"battles/{n}", winner=1 + (n % 10 == 0), **sides) for n in range(60))
     page.reload()

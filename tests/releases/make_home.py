@@ -3,7 +3,7 @@
     python -m tests.releases.make_home
 
 The home has one of everything, and is killed in the middle of a job and of a submission. `expected.json` in the
-archive is what the release itself said of it.
+archive holds what that release's commands printed about it.
 """
 
 import json
@@ -59,7 +59,7 @@ def main():
     os.environ["LOGNAME"] = "ada"
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        home = Home(folder / "home", GREENROOM_ADMIN_TOKEN=ADMIN, GREENROOM_FAMILY_FRIENDLY_JUDGE="brevity")
+        home = Home(folder / "home", admin_token=ADMIN, family_friendly_judge="brevity")
         home.run("up", "--detach")
         try:
             with Client(settings=Settings(home=home.path, admin_token=ADMIN)) as client:

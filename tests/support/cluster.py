@@ -1,11 +1,11 @@
-"""Each service in its own process and folder, with nothing in common but a database and a bucket."""
+"""A cluster in which each service has its own process and folder, and all share a database and a bucket."""
 
 import json
 import subprocess
 import sys
 
 from greenroom.client import Client
-from greenroom.core.settings import Settings, as_variables
+from greenroom.core.settings import Settings
 from greenroom.rpc.discovery import CONTROL_SERVICES
 from tests.support.mesh import Home, eventually, free_port
 
@@ -18,7 +18,7 @@ class Node(Home):
 
     def __init__(self, path, service, settings):
         ports = {"grpc_port": free_port(), "http_port": free_port()} if service == "gateway" else {}
-        super().__init__(path, **as_variables(settings | ports))
+        super().__init__(path, **settings | ports)
         self.service, self.address, self.log = service, f"127.0.0.1:{ports.get('grpc_port')}", path.with_suffix(".log")
 
     def start(self):
@@ -30,6 +30,7 @@ class Node(Home):
         return self
 
     def wait(self):
+        """Waits until the service has printed its address."""
         lines = []
         for line in self.process.stdout:
             lines.append(line)
@@ -47,7 +48,7 @@ class Node(Home):
 
 class Cluster:
     def __init__(self, folder, settings, twice=("gateway",), changes=None):
-        """`changes` has more settings for some of the services."""
+        """`twice` names the services that get two replicas. `changes` has extra settings, by service."""
         self.settings = {"admin_token": ADMIN, "service_token": INSIDE, "takeover_seconds": 6, "devices": "cpu"}
         self.settings |= {"max_attempts": 9, "stress_requests": 2, **settings}
         self.nodes = [
@@ -55,7 +56,7 @@ class Cluster:
             for service in CONTROL_SERVICES
             for number in range(1 + (service in twice))
         ]
-        self.user = Home(folder / "user", GREENROOM_ADDRESS=self.address, GREENROOM_TOKEN=ADMIN)
+        self.user = Home(folder / "user", address=self.address, token=ADMIN)
 
     def __enter__(self):
         for node in self.nodes:
@@ -63,9 +64,7 @@ class Cluster:
         try:
             for node in self.nodes:
                 node.wait()
-            for gateway in self.of("gateway"):
-                with self.client(gateway=gateway) as client:
-                    eventually(lambda: sum(own.replicas for own in client.status().services) == len(self.nodes))
+            self.wait_for_replicas()
         except BaseException:
             self.__exit__()
             raise
@@ -75,9 +74,19 @@ class Cluster:
         for node in self.nodes:
             node.kill()
 
+    def wait_for_replicas(self):
+        """Waits until every gateway sees every replica."""
+        for gateway in self.of("gateway"):
+            with self.client(gateway=gateway) as client:
+                eventually(lambda: sum(service.replicas for service in client.status().services) == len(self.nodes))
+
+    def restart_dead_nodes(self):
+        for node in [node.start() for node in self.nodes if node.process.poll() is not None]:
+            node.wait()
+
     @property
     def address(self):
-        """gRPC takes the first of them that answers."""
+        """The addresses of all gateways. gRPC uses the first that answers."""
         return "ipv4:" + ",".join(node.address for node in self.of("gateway"))
 
     def of(self, service):

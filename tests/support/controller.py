@@ -1,4 +1,4 @@
-"""Plays KServe and the kubelet: it runs Jobs and InferenceServices as processes, and writes their status."""
+"""A stand-in for KServe and the kubelet. It runs Jobs and InferenceServices as processes, and writes their status."""
 
 import contextlib
 import json
@@ -14,7 +14,7 @@ from tests.support.mesh import free_port
 
 
 class Controller(threading.Thread):
-    """`obstacle(document)` may return a pod's status, or an InferenceService's modelStatus, instead of a start."""
+    """If `obstacle(document)` returns a pod's status or a modelStatus, that is reported and nothing is started."""
 
     def __init__(self, server, folder, secret):
         super().__init__(daemon=True)
@@ -83,7 +83,9 @@ class Controller(threading.Thread):
 
     def _spawn(self, name, spec, **overrides):
         pod = {key: value for key, value in spec.items() if key not in ("minReplicas", "maxReplicas", "labels")}
-        self._server.create(_pod(name, pod, {}), dryRun="All")  # which holds it to the namespace's standard
+        self._server.create(
+            _pod(name, pod, {}), dryRun="All"
+        )  # checks it against the namespace's pod security standard
         [container] = spec["containers"]
         variables = {key: value for key, value in os.environ.items() if not key.startswith(("GREENROOM_", "AWS_"))}
         for entry in container["env"]:

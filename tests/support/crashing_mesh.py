@@ -1,4 +1,4 @@
-"""`greenroom up`, which is killed in the named stage: amid its work if it reports progress, else just after."""
+"""Runs `greenroom up` and kills it in the named stage: once the stage reports progress, or else just after it."""
 
 import os
 import signal

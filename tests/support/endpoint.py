@@ -13,33 +13,36 @@ def says(text="Hello there.", finish_reason="stop", **delta):
 
 
 class Refusal(Exception):
+    """Makes the provider answer with an HTTP error."""
+
     def __init__(self, status, message="no", **headers):
         self.status, self.message, self.headers = status, message, headers
 
 
 def hangs(body):
-    """With signs of life, and no words."""
+    """Sends keep-alive comments for a minute, and no text."""
     for _ in range(600):
         yield None
         time.sleep(0.1)
 
 
 class Provider(http.server.ThreadingHTTPServer):
-    """A model takes a request's body and gives choices, with None for a comment; or raises a Refusal."""
+    """A model takes a request's body and returns its chunks, with None for a keep-alive comment, or raises Refusal."""
 
     daemon_threads = True
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.models, self.bodies, self.url = {}, [], f"http://127.0.0.1:{self.server_port}"
-        threading.Thread(target=self.serve_forever, daemon=True).start()
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def serve(self, name, model):
-        """Returns what to submit."""
+        """Adds or replaces a model. Returns the URL to submit."""
         self.models[name] = model
         return f"{self.url}/v1#{name}"
 
     def asked(self, name):
+        """The bodies of the requests that a model has received."""
         return [body for body in self.bodies if body["model"] == name]
 
     def __exit__(self, *_):

@@ -1,4 +1,4 @@
-"""What goes wrong in a chaos run, and the restarts that a cluster would make."""
+"""Fault injection for the chaos test."""
 
 import collections
 import contextlib
@@ -13,7 +13,7 @@ RESET_SHARE = 0.25
 
 @contextlib.contextmanager
 def small_disk(path):
-    """A file system that can really be filled, or None for a user who may not mount one."""
+    """Mounts a tmpfs that is small enough to fill. Yields None if this user may not mount one."""
     path.mkdir()
     mount = ["mount", "-t", "tmpfs", "-o", f"size={DISK_BYTES}", "tmpfs", path]
     is_mounted = not subprocess.run(mount, capture_output=True).returncode
@@ -25,12 +25,12 @@ def small_disk(path):
 
 
 class Faults(threading.Thread):
-    """Every kind comes once in each round, in the seed's order."""
+    """Injects each kind of fault once per round, in a seeded order, and restarts dead nodes as Kubernetes would."""
 
     def __init__(self, cluster, postgres, proxy, disks, seed):
         super().__init__(daemon=True)
         self._cluster, self._postgres, self._proxy, self._disks = cluster, postgres, proxy, disks
-        self._chance, self._stopping, self.counts = random.Random(seed), threading.Event(), collections.Counter()
+        self._random, self._stopping, self.counts = random.Random(seed), threading.Event(), collections.Counter()
         self._kinds = [*[self.kill] * 4, self.restart_postgres, self.reset_s3, *[self.fill_disks] * bool(disks)]
 
     def __enter__(self):
@@ -48,21 +48,21 @@ class Faults(threading.Thread):
 
     def run(self):
         while not self._stopping.is_set():
-            for fault in self._chance.sample(self._kinds, len(self._kinds)):
-                if not self._stopping.wait(self._chance.uniform(2, 8)):
+            for fault in self._random.sample(self._kinds, len(self._kinds)):
+                if not self._stopping.wait(self._random.uniform(2, 8)):
                     fault()
                     self.counts[fault.__name__] += 1
-                self._restart_the_dead()
+                self._cluster.restart_dead_nodes()
 
     def kill(self):
-        """Half of the time it comes back as a new pod would, knowing nothing of its former self."""
-        (node := self._chance.choice(self._cluster.nodes)).kill()
-        if self._chance.random() < 0.5:
+        """Kills a node. Half of the time it also loses its id, as a replacement pod would."""
+        (node := self._random.choice(self._cluster.nodes)).kill()
+        if self._random.random() < 0.5:
             (node.path / "run/home-id").unlink()
 
     def restart_postgres(self):
         self._postgres.crash()
-        time.sleep(self._chance.choice([1, 3, 13]))  # the last outlasts every lease
+        time.sleep(self._random.choice([1, 3, 13]))  # the last outlasts every lease
         self._postgres.start()
 
     def reset_s3(self):
@@ -79,7 +79,3 @@ class Faults(threading.Thread):
         time.sleep(6)
         for disk in self._disks:
             (disk / "ballast").unlink(missing_ok=True)
-
-    def _restart_the_dead(self):
-        for node in [node.start() for node in self._cluster.nodes if node.process.poll() is not None]:
-            node.wait()

@@ -1,4 +1,4 @@
-"""A real API server on loopback. Nothing runs its pods: `controller` plays that part."""
+"""A real Kubernetes API server on loopback. It has no nodes: `controller.py` runs its pods."""
 
 import contextlib
 import ssl
@@ -15,7 +15,7 @@ ROOT_TOKEN, NAMESPACE = "the-root-token-of-the-tests", "models"
 CHART = Path(__file__).parents[2] / "infra/helm/greenroom"
 SERVICES = ("serving.kserve.io/v1beta1", "InferenceService")
 JOBS, PODS = ("batch/v1", "Job"), ("v1", "Pod")
-# Where KServe's own schema is not to be had, this takes any InferenceService.
+# Accepts any InferenceService. Used when KServe's schema is not available.
 ANY_SHAPE = """
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -34,6 +34,7 @@ spec:
 
 
 def rendered(**values):
+    """The objects that the Helm chart makes with these values."""
     command = [program("helm"), "template", "mesh", CHART, "--namespace", NAMESPACE, "--values", "-"]
     done = subprocess.run(command, input=yaml.safe_dump(values), capture_output=True, text=True)
     assert not done.returncode, done.stderr
@@ -92,7 +93,7 @@ class ApiServer:
 
 @contextlib.contextmanager
 def running_api_server(folder):
-    """With KServe's resource, and a namespace that takes only pods of the `restricted` standard."""
+    """Yields a server with KServe's resource, and a namespace that enforces the `restricted` pod security standard."""
     store, peers, port = f"http://127.0.0.1:{free_port()}", f"http://127.0.0.1:{free_port()}", free_port()
     (folder / "tokens").write_text(f"{ROOT_TOKEN},root,root,system:masters\n")
     subprocess.run([program("openssl"), "genrsa", "-out", key := folder / "key", "2048"], check=True)

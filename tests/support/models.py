@@ -100,7 +100,7 @@ def save_model(folder, model_type="llama", seed=0, dtype=torch.bfloat16, shard_s
 
 
 def save_classifier(folder, model_type, labels=("reward",), chat=False):
-    """A BERT gets only a vocab.txt, as many older classifiers have."""
+    """Saves a sequence classifier. A BERT gets only a vocab.txt, as many older classifiers have."""
     transformers.logging.disable_progress_bar()
     torch.manual_seed(0)
     fields = SHAPE | EXTRAS.get(model_type, {}) | {"id2label": dict(enumerate(labels)), "pad_token_id": None}
@@ -124,7 +124,7 @@ def tensors(folder):
 
 
 def ascii_model(folder):
-    """llama-server fails on the broken UTF-8 that random weights write."""
+    """Saves a model that favours no non-ASCII token: llama-server fails on the invalid UTF-8 of random weights."""
     weights, tokenizer = tensors(save_model(folder)), tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
     weights["lm_head.weight"][[i for i in range(VOCABULARY) if not tokenizer.decode([i]).isascii()]] = 0
     save_file(

@@ -1,4 +1,4 @@
-"""A panel on the tiny model, with objectives that need no other."""
+"""The spec of a small panel, whose objectives are heuristics and so load no judge model."""
 
 PROMPTS = [f"Tell me about the storm of day {number}." for number in range(14)]
 

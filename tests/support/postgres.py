@@ -35,7 +35,7 @@ class Postgres:
         self._run("pg_ctl", "start", "--wait", "--log", "log", "--options", options)
 
     def crash(self):
-        """With no checkpoint, so the next start recovers from its log."""
+        """Stops without a checkpoint, so the next start recovers from the write-ahead log."""
         self._run("pg_ctl", "stop", "--mode", "immediate")
 
     def new_database(self):

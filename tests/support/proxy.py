@@ -14,12 +14,12 @@ class Proxy(http.server.ThreadingHTTPServer):
     def __init__(self, upstream):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.upstream, self.parts, self.fault = urlsplit(upstream).netloc, [], lambda method, part: None
-        self.any_fault = lambda: None  # for the requests that are of no multipart upload
+        self.any_fault = lambda: None  # for requests outside multipart uploads
         self.url = f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
     def handle_error(self, request, client_address):
-        """A reset connection is the point."""
+        """Prints nothing, because connections are reset on purpose."""
 
 
 class _Handler(http.server.BaseHTTPRequestHandler):

@@ -33,7 +33,7 @@ def running_minio(folder):
 
 
 def new_bucket(url):
-    """The settings of a store in it."""
+    """Makes a bucket, and returns the settings of a store in it."""
     minio.Minio(url.removeprefix("http://"), secure=False, **KEYS).make_bucket(bucket := uuid.uuid4().hex)
     keys = {f"s3_{name}": value for name, value in KEYS.items()}
     return {"store": f"s3://{bucket}/root", "s3_endpoint": url, "s3_part_bytes": 5 * 2**20, **keys}

@@ -1,4 +1,4 @@
-"""Public data sets, where a folder `shared/data` beside the checkout has them."""
+"""Public data sets in `shared/data` beside the checkout. A test that needs a missing one is skipped."""
 
 from pathlib import Path
 
