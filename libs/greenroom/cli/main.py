@@ -18,10 +18,11 @@ from greenroom.core.errors import BadInput, explain
 
 HELP = """Takes a chat model from checkpoint to verdict: trains it, deploys it, and rates it against others.
 
-Start with `greenroom submit MODEL`. It starts Greenroom's services, together called the mesh, in the background.
+Begin with `greenroom submit MODEL`. That starts Greenroom's services, together called the mesh, in the background. \
 They keep their data in one folder, the home, which GREENROOM_HOME can name. `greenroom down` stops them."""
 
-SUBMISSIONS, RECORDS = "Submissions (a submission is one version of a model, with its settings)", "Records of work"
+SUBMISSIONS = "Submissions (versions of a model, each with its settings)"
+RECORDS = "Submissions, jobs (training runs) and panels (groups of runs)"
 MODELS, VERDICTS, TRAINING, MESH = "Using a model", "Comparing models", "Training", "Running Greenroom"
 
 app = typer.Typer(help=HELP, no_args_is_help=True, pretty_exceptions_enable=False)

@@ -26,9 +26,9 @@ def set_option(example: str) -> Any:
 
 Model = Annotated[str, Argument(help=MODEL_HELP)]
 Id = Annotated[str, Argument(metavar="ID", help=ID_HELP, autocompletion=submission_ids)]
-OptionalId = Annotated[str | None, Argument(metavar="[ID]", help=ID_HELP + LATEST, autocompletion=submission_ids)]
+OptionalId = Annotated[str | None, Argument(metavar="ID", help=ID_HELP + LATEST, autocompletion=submission_ids)]
 AnyId = Annotated[str, Argument(metavar="ID", help=ANY_ID_HELP, autocompletion=any_ids)]
-OptionalAnyId = Annotated[str | None, Argument(metavar="[ID]", help=ANY_ID_HELP + LATEST, autocompletion=any_ids)]
+OptionalAnyId = Annotated[str | None, Argument(metavar="ID", help=ANY_ID_HELP + LATEST, autocompletion=any_ids)]
 SpecFile = Annotated[Path | None, Option("--file", "-f", metavar="SPEC", help="A file of settings, in YAML or JSON.")]
 Changes = Annotated[list[str] | None, set_option("generation_params.best_of=4")]
 TrainChanges = Annotated[list[str] | None, set_option("learning_rate=1e-4")]

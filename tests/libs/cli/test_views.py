@@ -80,3 +80,15 @@ def test_a_judges_name_cannot_control_the_terminal(run, command):
     client.trace.return_value = Trace(spans=[{"span_id": "1", "name": name, "service": name, "seconds": 1}])
     printed = run(*command.split(), client=client).output
     assert "[red]judge\\x1b[2J" in printed and "\x1b" not in printed
+
+
+def test_a_trace_folds_repeated_calls_into_one_row_but_not_a_failed_one(run):
+    call = {"name": "Predict", "service": "predictor", "parent_span_id": "root", "seconds": 1.5}
+    spans = [call | {"span_id": "1"}, call | {"span_id": "2", "error": "timed out"}, call | {"span_id": "3"}]
+    client = Mock()
+    client.trace.return_value = Trace(spans=[{"span_id": "root", "name": "check", "seconds": 5}, *spans])
+    rows = [line.split(" predictor ") for line in lines_of(run("trace", "chat_v1", client=client))[2:-1]]
+    assert [(name, rest.split()[0]) for name, rest in rows] == [
+        ("Predict (2 calls)", "3.000"),
+        ("Predict (failed)", "1.500"),
+    ]

@@ -76,7 +76,7 @@ def compare(
 
 
 def run(
-    ids: Annotated[list[str] | None, Argument(metavar="[ID]...", help="All deployed submissions by default.")] = None,
+    ids: Annotated[list[str] | None, Argument(metavar="ID", help="All deployed submissions by default.")] = None,
     file: Annotated[Path | None, Option("--conversations", metavar="FILE", help="A built-in set by default.")] = None,
     name: Judge = "",
     limit: Annotated[int | None, Option(metavar="N", min=1, max=10**6, help="Only the first N conversations.")] = None,

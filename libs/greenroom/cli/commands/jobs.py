@@ -47,7 +47,7 @@ def train(
 
 
 def merge(
-    models: Annotated[list[str] | None, Argument(metavar="MODEL...", help="The models, or a mergekit recipe.")] = None,
+    models: Annotated[list[str] | None, Argument(metavar="MODEL", help="The models, or a mergekit recipe.")] = None,
     method: Annotated[
         str | None, Option(metavar="M", help="linear, slerp, task_arithmetic, ties, dare_ties or dare_linear.")
     ] = None,
@@ -76,7 +76,7 @@ def queue() -> None:
 
 
 def plot(
-    name: Annotated[str | None, Argument(metavar="[ID]", help=f"A job's or a panel's id.{options.LATEST}")] = None,
+    name: Annotated[str | None, Argument(metavar="ID", help=f"A job's or a panel's id.{options.LATEST}")] = None,
     out: Annotated[Path | None, Option("--out", "--png", "-o", metavar="PNG", help="Draw into this file.")] = None,
 ) -> None:
     """Draw the curves of a training job or a panel."""

@@ -76,7 +76,9 @@ def doctor() -> None:
 
 
 def move(
-    database: Annotated[str, Option(metavar="URL", help="An empty PostgreSQL database. PGPASSWORD is read.")],
+    database: Annotated[
+        str, Option(metavar="URL", help="An empty PostgreSQL database. Its password may be in PGPASSWORD.")
+    ],
     store: Annotated[str, Option(metavar="URI", help="Such as s3://bucket/greenroom.")],
 ) -> None:
     """Copy this home's database to PostgreSQL and its stored models to S3, and verify both. The home is kept."""

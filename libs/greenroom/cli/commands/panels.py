@@ -32,7 +32,7 @@ def run(
 
 
 def submit(
-    panel_id: Annotated[str | None, Argument(metavar="[ID]", help=f"A panel's id.{options.LATEST}")] = None,
+    panel_id: Annotated[str | None, Argument(metavar="ID", help=f"A panel's id.{options.LATEST}")] = None,
     no_wait: NoWait = False,
 ) -> None:
     """Submit the best round of each way of training that has finished, with the panel's sampling settings."""

@@ -59,7 +59,7 @@ def resubmit(
 
 
 def blend(
-    submission_ids: Annotated[list[str], Argument(metavar="ID...", help="Two or more submissions.")],
+    submission_ids: Annotated[list[str], Argument(metavar="ID", help="Two or more submissions.")],
     name: Annotated[str, Option(metavar="N", help="A name for the blend.")] = "",
     no_wait: NoWait = False,
 ) -> None:

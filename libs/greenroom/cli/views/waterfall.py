@@ -25,25 +25,30 @@ def waterfall(trace: Trace) -> RenderableType:
     columns = (Column("step", no_wrap=True), Column("service"), Column("seconds", justify="right"))
     timeline = Column(f"0 to {length:.1f} s", max_width=BAR_COLUMNS)
     table = Table(*columns, timeline, box=None, pad_edge=False, header_style="dim")
-    for depth, span in _tree(list(trace.spans)):
+    for depth, calls in _tree(list(trace.spans)):
+        span, last = calls[0], calls[-1]
         colour = "red" if span.error else PALETTE[services.index(span.service) % len(PALETTE)]
         begin, min_width = starts[span.span_id] - origin, length / BAR_COLUMNS / 4
-        bar = Bar(length + min_width, begin, begin + max(span.seconds, min_width), color=colour)
-        seconds = f"{span.seconds:.3f}" if span.HasField("seconds") else "unfinished"
-        name = "  " * depth + span.name.rpartition("/")[2] + (" (failed)" if span.error else "")
-        table.add_row(name, styled(span.service, colour), seconds, bar)
+        end = max(starts[last.span_id] - origin + last.seconds, begin + min_width)
+        seconds = f"{sum(call.seconds for call in calls):.3f}" if span.HasField("seconds") else "unfinished"
+        suffix = " (failed)" if span.error else f" ({len(calls)} calls)" if calls[1:] else ""
+        name = "  " * depth + span.name.rpartition("/")[2] + suffix
+        table.add_row(name, styled(span.service, colour), seconds, Bar(length + min_width, begin, end, color=colour))
     return Group(table, styled(f"trace {trace.trace_id}", "dim"))
 
 
-def _tree(spans: list[Span]) -> Iterator[tuple[int, Span]]:
-    """Yields each span with its depth, parents before their children."""
-    known, children = {span.span_id for span in spans}, defaultdict(list)
+def _tree(spans: list[Span]) -> Iterator[tuple[int, list[Span]]]:
+    """Yields each row's depth and spans, parents first. Repeats of a successful call without children share a row."""
+    known, parents = {span.span_id for span in spans}, {span.parent_span_id for span in spans}
+    children = defaultdict[str, dict[object, list[Span]]](dict)
     for span in spans:
-        children[span.parent_span_id if span.parent_span_id in known else ""].append(span)
+        is_simple = span.span_id not in parents and span.HasField("seconds") and not span.error
+        rows = children[span.parent_span_id if span.parent_span_id in known else ""]
+        rows.setdefault((span.service, span.name) if is_simple else span.span_id, []).append(span)
 
-    def below(parent: str, depth: int) -> Iterator[tuple[int, Span]]:
-        for span in children[parent]:
-            yield depth, span
-            yield from below(span.span_id, depth + 1)
+    def below(parent: str, depth: int) -> Iterator[tuple[int, list[Span]]]:
+        for calls in children[parent].values():
+            yield depth, calls
+            yield from below(calls[0].span_id, depth + 1)
 
     return below("", 0)
