@@ -119,10 +119,6 @@ def submission_name(submission_id: str) -> str:
     return f"submissions/{resource_id(submission_id, 'submissions')}"
 
 
-def job_name(job_id: str) -> str:
-    return f"jobs/{resource_id(job_id, 'jobs')}"
-
-
 def is_job(name: str) -> bool:
     """No submission's id, repo or absolute path looks like a job's id."""
     return bool(JOB_ID.fullmatch(resource_id(name, "jobs")))
@@ -130,10 +126,6 @@ def is_job(name: str) -> bool:
 
 def panel_id_of(base_job_id: str) -> str:
     return PANEL_PREFIX + base_job_id[:SHORT_ID]
-
-
-def panel_name(panel_id: str) -> str:
-    return f"panels/{resource_id(panel_id, 'panels')}"
 
 
 def is_panel(name: str) -> bool:
