@@ -41,8 +41,6 @@ class GreenroomError(Exception):
         """Rebuilds an error that another process sent."""
         return _CLASSES.get(kind, GreenroomError)(message, faults)
 
-    of_status = of_kind
-
 
 _CLASSES: dict[str, type[GreenroomError]] = {GreenroomError.status: GreenroomError}
 
