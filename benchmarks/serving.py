@@ -15,7 +15,7 @@ from deployed import deployed
 
 from greenroom.client import Client
 from greenroom.core.settings import Settings
-from greenroom.gateway.submissions.builder import predict_request
+from greenroom.gateway.submissions.generation_settings import predict_request
 from greenroom.prompts.prompter import Prompter
 from greenroom.stores.source import open_source
 from greenroom.stress_checker.conversations import unseen_conversation

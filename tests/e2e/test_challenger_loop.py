@@ -61,7 +61,7 @@ def test_an_alias_stands_for_its_submission_everywhere(mesh):
     for name in ("deadbeef", "tiny_v9"):
         with pytest.raises(BadInput):
             client.create_alias(name, mesh.other)
-    with pytest.raises(WrongState, match="no earlier holder"):
+    with pytest.raises(WrongState, match="no previous target"):
         client.roll_back("production")
     with pytest.raises(WrongState, match="nothing to learn"):
         client.challenge("production")

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from greenroom.core.settings import Settings
-from greenroom.gateway.submissions.states import STAGES
+from greenroom.gateway.pipeline.stages.registry import PIPELINE
 from greenroom.stores.store import open_store
 from greenroom.v1.predictor_pb2 import PredictRequest
 from greenroom.v1.predictor_pb2_grpc import PredictorServiceStub
@@ -26,7 +26,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform == "win32", reas
 @pytest.mark.long
 def test_a_kill_in_every_stage_repeats_no_finished_one(new_home, tiny):
     home = new_home()
-    for stage in STAGES:
+    for stage in PIPELINE:
         with home.spawn(stage, "up", program=CRASHING) as mesh:
             if stage == "preflight":
                 mesh.stdout.readline()
@@ -39,8 +39,8 @@ def test_a_kill_in_every_stage_repeats_no_finished_one(new_home, tiny):
     assert record["status"] == "deployed"
     assert [stage["attempts"] for stage in record["stages"]] == [2] * 6
     steps = [(line["stage"], line["message"][:7] == "started") for line in home.json("logs")["lines"] if line["stage"]]
-    order = [STAGES.index(stage) for stage, _ in steps]
-    assert order == sorted(order) and [stage for stage, started in steps if not started] == list(STAGES)
+    order = [PIPELINE.index(stage) for stage, _ in steps]
+    assert order == sorted(order) and [stage for stage, started in steps if not started] == list(PIPELINE)
     spans = home.json("trace")["spans"]
     assert {span["parent_span_id"] for span in spans} <= {span["span_id"] for span in spans} | {None}
 

@@ -7,7 +7,7 @@ import pytest
 from opentelemetry.proto.collector.metrics.v1 import metrics_service_pb2, metrics_service_pb2_grpc
 from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_service_pb2_grpc
 
-from greenroom.gateway.submissions.states import STAGES
+from greenroom.gateway.pipeline.stages.registry import PIPELINE
 from tests.support.mesh import QUICK_FLAGS
 
 
@@ -45,12 +45,12 @@ def test_a_submission_is_one_trace_here_and_over_otlp(new_home, tiny, receiver):
     home.run("down")
 
     (root,) = [span for span in spans if span["parent_span_id"] is None]
-    assert [span["name"] for span in spans if span["parent_span_id"] == root["span_id"]] == list(STAGES)
+    assert [span["name"] for span in spans if span["parent_span_id"] == root["span_id"]] == list(PIPELINE)
     assert {span["parent_span_id"] for span in spans if span is not root} <= {span["span_id"] for span in spans}
     assert all(span["seconds"] > 0 for span in spans)
     services = {"gateway", "quantizer", "storage", "deployer", "predictor", "stress_checker"}
     assert {span["service"] for span in spans} == services
-    assert all(name in waterfall for name in (*STAGES, "write shards", "load model", "█"))
+    assert all(name in waterfall for name in (*PIPELINE, "write shards", "load model", "█"))
 
     assert {span["span_id"]: (record["trace_id"], span["service"]) for span in spans}.items() <= receiver.spans.items()
     assert receiver.metrics >= {

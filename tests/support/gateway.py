@@ -8,7 +8,7 @@ from google.protobuf import message_factory
 
 from greenroom.core.io.proto_json import word
 from greenroom.core.telemetry.setup import Telemetry
-from greenroom.gateway.service import SERVICE
+from greenroom.gateway.service import open_gateway
 from greenroom.rpc.server import Host
 from greenroom.v1.gateway_pb2 import DESCRIPTOR
 from tests.support.gateway_peers import FakePeers
@@ -31,11 +31,12 @@ class InProcessGateway:
         (settings.home / "run").mkdir(parents=True)
         self.settings, self.model = settings, str(model)
         self.peers, self.loops = FakePeers(settings, model), ManualLoops()
+        self.now = 1_000_000  # the gateway's clock
         self._running = contextlib.AsyncExitStack()
 
     async def start(self):
         host = Host(self.settings, Telemetry("gateway", self.settings), self.peers, "", "", None, self.loops)
-        self._servicer = await self._running.enter_async_context(SERVICE.open(host))
+        self._servicer = await self._running.enter_async_context(open_gateway(host, lambda: self.now))
 
     async def stop(self):
         await self._running.aclose()

@@ -7,7 +7,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from greenroom.core.errors import NotFound
+from greenroom.core.errors import Aborted, NotFound
 from greenroom.core.names import JobName, fingerprint
 from greenroom.stores import artifacts
 from greenroom.stores.store import open_store
@@ -161,7 +161,7 @@ class FakeStressChecker:
 
 class FakeScorer:
     def __init__(self):
-        self.votes, self.safety_score = [], 1.0
+        self.votes, self.safety_score, self.twins_hash = [], 1.0, ""
         self.verdicts = collections.defaultdict(lambda: "undecided")  # by the first submission of a comparison
 
     def add_vote(self):
@@ -177,6 +177,9 @@ class FakeScorer:
         return arena_pb2.ListBattlesResponse(battles=self.votes)
 
     def Rate(self, request):
+        if request.twins_hash not in ("", self.twins_hash) and not request.twins:
+            raise Aborted("send the twins")
+        self.twins_hash = request.twins_hash
         return arena_pb2.Leaderboard()
 
     def Weigh(self, request):
@@ -211,6 +214,9 @@ class FakeTrainer:
         if job.status != job.STATUS_DONE:
             job.status = job.STATUS_QUEUED
         return job
+
+    def GetJob(self, request):
+        return self.jobs[request.name]
 
     def GetQueue(self, request):
         return job_pb2.Queue(jobs=[job for job in self.jobs.values() if job.status == job.STATUS_QUEUED])

@@ -1,1 +1,1 @@
-"""The front door: submissions, their pipeline, their lifecycle and their logs."""
+"""The public API of the mesh: submissions, their pipeline, the arena, aliases and access control."""

@@ -1,4 +1,4 @@
-"""All that the gateway serves over HTTP: its own API, OpenAI's and KServe's routes, and the web app."""
+"""The gateway's HTTP routes: its gRPC API as JSON, the OpenAI and KServe APIs, and the web app."""
 
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from greenroom.v1.gateway_pb2 import DESCRIPTOR
 SERVICE = DESCRIPTOR.services_by_name["GatewayService"]
 WEB = Path(__file__).with_name("web")
 MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
-# The page runs its own files and nothing else, can turn no string into markup, and cannot be framed.
+# The web app may load only files from this server, may not parse strings as HTML, and may not be framed.
 POLICY = "default-src 'self'; require-trusted-types-for 'script'; frame-ancestors 'none'; base-uri 'none'"
 HEADERS = {"content-security-policy": POLICY, "x-content-type-options": "nosniff", "cache-control": "no-cache"}
 

@@ -1,4 +1,4 @@
-"""The mesh as the gateway sees it."""
+"""Collects what `greenroom status` shows: services, devices, leases, deployments and failing periodic work."""
 
 import asyncio
 import contextlib
@@ -22,7 +22,7 @@ from greenroom.workers.devices import Hardware
 
 async def describe(host: Host, http_url: str, hardware: Hardware, budget: Budget) -> Mesh:
     async def probe(name: str) -> Mesh.Service:
-        if name == "gateway":  # its peers may have TLS, and their heartbeats say enough
+        if name == "gateway":  # other gateways may need TLS, so they are counted by their heartbeats
             return Mesh.Service(
                 name=name, address=host.address, status="serving", replicas=len(host.peers.addresses(name)) or 1
             )
@@ -32,7 +32,7 @@ async def describe(host: Host, http_url: str, hardware: Hardware, budget: Budget
         return Mesh.Service(name=name, address=next(iter(addresses), None), status=status, replicas=serving)
 
     async def failing_loops(address: str) -> Sequence[FailingLoop]:
-        with contextlib.suppress(grpc.RpcError):  # `services` says that it is unreachable
+        with contextlib.suppress(grpc.RpcError):  # `mesh.services` reports it as unreachable
             listing = host.peers.loops(address).ListFailingLoops(ListFailingLoopsRequest(), timeout=HEALTH_SECONDS)
             return (await listing).loops
         return []
@@ -54,6 +54,6 @@ async def describe(host: Host, http_url: str, hardware: Hardware, budget: Budget
             waiting_for=row.waiting_for,
             machine=row.machine or None,
         )
-    with contextlib.suppress(GreenroomError), translated():  # `services` says that it is unreachable
+    with contextlib.suppress(GreenroomError), translated():  # `mesh.services` reports it as unreachable
         mesh.deployments.extend((await host.peers.deployer.ListDeployments(ListDeploymentsRequest())).deployments)
     return mesh

@@ -1,6 +1,12 @@
-"""The gateway's tables. A case is stored whole; the other columns are what it is looked up by."""
+"""The gateway's tables. A record is stored whole, as one message. The other columns are for looking it up."""
 
 import sqlalchemy as sa
+
+from greenroom.core.db.columns import ProtoBytes, ProtoJson
+from greenroom.v1.access_pb2 import Token
+from greenroom.v1.alias_pb2 import Alias
+from greenroom.v1.pipeline_pb2 import Case
+from greenroom.v1.submission_pb2 import Event
 
 metadata = sa.MetaData()
 
@@ -14,7 +20,7 @@ submissions = sa.Table(
     sa.Column("request_id", sa.Text, unique=True),
     sa.Column("request_hash", sa.Text, nullable=False),
     sa.Column("unsettled", sa.Boolean, nullable=False, index=True),  # pending, releasing, or busy in the background
-    sa.Column("packed", sa.LargeBinary, nullable=False, server_default=""),  # a Case. JSON takes 100 times as long
+    sa.Column("packed", ProtoBytes(Case), nullable=False, server_default=""),
     sa.Column("charged_to", sa.Text, index=True),  # its developer, while it counts against their quota
     sa.Column("change", sa.BigInteger, nullable=False, server_default="0", index=True),  # rises with every write
 )
@@ -24,7 +30,7 @@ events = sa.Table(
     metadata,
     sa.Column("submission_id", sa.Text, sa.ForeignKey("submissions.submission_id"), primary_key=True),
     sa.Column("number", sa.Integer, primary_key=True),
-    sa.Column("document", sa.Text, nullable=False),  # an Event, as proto JSON
+    sa.Column("document", ProtoJson(Event), nullable=False),
 )
 
 aliases = sa.Table(
@@ -32,7 +38,7 @@ aliases = sa.Table(
     metadata,
     sa.Column("alias_id", sa.Text, primary_key=True),
     sa.Column("submission_id", sa.Text, nullable=False),
-    sa.Column("document", sa.Text, nullable=False),  # an Alias, as proto JSON
+    sa.Column("document", ProtoJson(Alias), nullable=False),
 )
 
 tokens = sa.Table(
@@ -40,8 +46,16 @@ tokens = sa.Table(
     metadata,
     sa.Column("token_id", sa.Text, primary_key=True),
     sa.Column("secret_hash", sa.Text, nullable=False, unique=True),
-    sa.Column("document", sa.LargeBinary, nullable=False),  # a Token, without its secret
+    sa.Column("document", ProtoBytes(Token), nullable=False),  # without its secret
 )
 
-# It has a row from the mesh's first start with an admin token, until its owner opens it again.
+# Challenges whose outcome no caller has received yet. A repeated request joins the one that it finds here.
+open_challenges = sa.Table(
+    "open_challenges",
+    metadata,
+    sa.Column("request_hash", sa.Text, primary_key=True),
+    sa.Column("workflow_id", sa.Text, nullable=False),
+)
+
+# Has one row from the mesh's first start with an admin token until `greenroom home open`.
 closed = sa.Table("closed", metadata, sa.Column("is_closed", sa.Boolean, primary_key=True))

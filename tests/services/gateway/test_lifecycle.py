@@ -143,7 +143,7 @@ async def test_a_release_that_was_interrupted_is_finished_after_a_restart(gatewa
         await gateway.act("Teardown", await gateway.submit())
     await gateway.restart()
     assert gateway.peers.storage.fake.holds
-    await gateway.loops["settling submissions"]()
+    await gateway.loops["resuming submissions"]()
     assert not gateway.peers.storage.fake.holds and await gateway.status("tiny_v1") == "torndown"
 
 

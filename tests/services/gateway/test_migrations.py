@@ -1,4 +1,4 @@
-"""Tables as the last release left them."""
+"""Migrations of the tables that earlier releases wrote."""
 
 import asyncio
 import shutil
@@ -11,7 +11,6 @@ from greenroom import deployer, gateway
 from greenroom.core.db.database import Database
 from greenroom.core.errors import Exhausted
 from greenroom.deployer.holds import Holds
-from greenroom.gateway.submissions.index import Entry
 from greenroom.gateway.submissions.repository import SubmissionRepository
 from greenroom.v1.deployer_pb2 import Template
 from greenroom.v1.pipeline_pb2 import Case
@@ -34,13 +33,15 @@ def test_submissions_keep_their_records_and_logs_and_count_against_quotas(either
         ("INSERT INTO submissions VALUES (7, 'm_v1', 'm', 1, NULL, '', false, :document)", {"document": document}),
         ("INSERT INTO submission_events VALUES ('m_v1', 1, :line)", {"line": '{"number": 1, "message": "hello"}'}),
     ]
-    cases = SubmissionRepository(upgraded(gateway, 2, statements, either, tmp_path), None)
+    submissions = SubmissionRepository(upgraded(gateway, 2, statements, either, tmp_path), None)
 
     async def scenario():
-        assert (await cases.get("m_v1")).run == 2 and [line.message for line in await cases.log("m_v1", 0)] == ["hello"]
-        assert [*(await cases.changed_since(0, Entry.of))[0]] == ["m_v1"]
+        assert (await submissions.get("m_v1")).run == 2 and [
+            line.message for line in await submissions.log("m_v1", 0)
+        ] == ["hello"]
+        assert [*(await submissions.index()).submissions] == ["m_v1"]
         with pytest.raises(Exhausted):
-            await cases.create(Case(submission={"developer_uid": "ada", "model_repo": "m"}), "", "", [], quota=1)
+            await submissions.create(Case(submission={"developer_uid": "ada", "model_repo": "m"}), "", "", [], quota=1)
 
     asyncio.run(scenario())
 
@@ -66,7 +67,7 @@ def test_a_score_that_rested_on_missing_replies_is_withdrawn(either, tmp_path):
         return insert, {"case": Case(submission=record).SerializeToString()}
 
     rows = [row(1, replies=48), row(2, replies=48, empty_replies=48), row(3, replies=40, failed=8)]
-    cases = SubmissionRepository(upgraded(gateway, 3, rows, either, tmp_path), None)
-    records = [asyncio.run(cases.get(f"m_v{number}")).submission for number in (1, 2, 3)]
+    submissions = SubmissionRepository(upgraded(gateway, 3, rows, either, tmp_path), None)
+    records = [asyncio.run(submissions.get(f"m_v{number}")).submission for number in (1, 2, 3)]
     assert [record.HasField("family_friendly_score") for record in records] == [True, False, False]
     assert "8 probes had no reply" in records[2].stages[0].error

@@ -1,1 +1,1 @@
-"""Aliases such as `production`, their promotions and their challengers."""
+"""Aliases such as `production`, and their promotion and rollback."""

@@ -1,20 +1,18 @@
-"""Storing aliases."""
+"""Stores aliases. An alias can only be pointed at a deployed submission."""
 
 from collections.abc import Callable
 
 import sqlalchemy as sa
-from google.protobuf import json_format
 
 from greenroom.core.db.database import Database
-from greenroom.core.errors import AlreadyExists, BadInput, NotFound, WrongState
-from greenroom.core.names import is_job, is_panel, resource_id
-from greenroom.gateway.submissions.states import require
+from greenroom.core.errors import AlreadyExists, BadInput, NotFound
+from greenroom.core.names import AliasName, parse_name
+from greenroom.gateway.submissions.states import require_status
 from greenroom.gateway.tables import aliases, submissions
 from greenroom.v1.alias_pb2 import Alias
-from greenroom.v1.pipeline_pb2 import Case
 from greenroom.v1.submission_pb2 import Submission
 
-KEPT_MOVES, KEPT_HOLDERS = 100, 10
+MAX_MOVES, MAX_PREVIOUS_TARGETS = 100, 10
 
 
 class AliasRepository:
@@ -23,14 +21,14 @@ class AliasRepository:
 
     async def create(self, alias_id: str, submission_id: str) -> Alias:
         def insert(connection: sa.Connection) -> None:
-            if holder := holder_of(connection, alias_id):
-                raise AlreadyExists(f"{alias_id} stands for {holder}; `greenroom alias promote` moves it on")
+            if target := connection.scalar(sa.select(aliases.c.submission_id).filter_by(alias_id=alias_id)):
+                raise AlreadyExists(f"{alias_id} already points to {target}; `greenroom alias promote` moves it")
             _require_deployed(connection, submission_id)
-            connection.execute(aliases.insert().values(alias_id=alias_id, **_columns(alias)))
+            connection.execute(aliases.insert().values(alias_id=alias_id, submission_id=submission_id, document=alias))
 
-        if is_job(alias_id) or is_panel(alias_id):
+        if not isinstance(name := parse_name(alias_id), AliasName):
             raise BadInput(f"{alias_id} would be taken for a job's or a panel's id; choose another name")
-        move(alias := Alias(name=f"aliases/{alias_id}", alias_id=alias_id), submission_id, "created")
+        move(alias := Alias(name=name, alias_id=alias_id), submission_id, "created")
         await self._database.write(insert)
         return alias
 
@@ -39,7 +37,7 @@ class AliasRepository:
 
     async def all(self) -> list[Alias]:
         found = await self._database.read(lambda connection: connection.scalars(sa.select(aliases.c.document)).all())
-        return sorted((json_format.Parse(row, Alias()) for row in found), key=lambda alias: alias.alias_id)
+        return sorted(found, key=lambda alias: alias.alias_id)
 
     async def update(self, name: str, change: Callable[[Alias], None]) -> Alias:
         def apply(connection: sa.Connection) -> Alias:
@@ -47,7 +45,8 @@ class AliasRepository:
             change(alias)
             if alias.submission_id != before:
                 _require_deployed(connection, alias.submission_id)
-            connection.execute(aliases.update().filter_by(alias_id=alias.alias_id).values(_columns(alias)))
+            row = {"submission_id": alias.submission_id, "document": alias}
+            connection.execute(aliases.update().filter_by(alias_id=alias.alias_id).values(row))
             return alias
 
         alias = await self._database.write(apply)
@@ -62,33 +61,16 @@ class AliasRepository:
 def move(alias: Alias, submission_id: str, reason: str) -> None:
     alias.submission_id = submission_id
     alias.moves.add(submission_id=submission_id, reason=reason).time.GetCurrentTime()
-    del alias.moves[:-KEPT_MOVES], alias.previous[:-KEPT_HOLDERS]
-
-
-def holder_of(connection: sa.Connection, alias_id: str) -> str | None:
-    holder: str | None = connection.scalar(sa.select(aliases.c.submission_id).filter_by(alias_id=alias_id))
-    return holder
-
-
-def require_no_alias(connection: sa.Connection, submission_id: str) -> None:
-    """Apps call an alias, so its submission stays in service."""
-    if names := sorted(connection.scalars(sa.select(aliases.c.alias_id).filter_by(submission_id=submission_id))):
-        which = f"the alias {names[0]} points" if len(names) == 1 else f"the aliases {', '.join(names)} point"
-        advice = f"move it first, with `greenroom alias promote` or `rollback`, or `greenroom alias rm {names[0]}`"
-        raise WrongState(f"{which} to {submission_id}, so it must stay in service; {advice}")
+    del alias.moves[:-MAX_MOVES], alias.previous[:-MAX_PREVIOUS_TARGETS]
 
 
 def _require_deployed(connection: sa.Connection, submission_id: str) -> None:
-    packed = connection.scalar(sa.select(submissions.c.packed).filter_by(submission_id=submission_id))
-    require(Case.FromString(packed), "given an alias", Submission.STATUS_DEPLOYED)
+    record = connection.scalars(sa.select(submissions.c.packed).filter_by(submission_id=submission_id)).one()
+    require_status(record.submission, "given an alias", Submission.STATUS_DEPLOYED)
 
 
 def _load(connection: sa.Connection, name: str) -> Alias:
-    alias_id = resource_id(name, "aliases")
-    if document := connection.scalar(sa.select(aliases.c.document).filter_by(alias_id=alias_id)):
-        return json_format.Parse(document, Alias())
-    raise NotFound(f"there is no alias {alias_id}; `greenroom alias ls` lists them")
-
-
-def _columns(alias: Alias) -> dict[str, object]:
-    return {"submission_id": alias.submission_id, "document": json_format.MessageToJson(alias, indent=None)}
+    alias: Alias | None = connection.scalar(sa.select(aliases.c.document).filter_by(alias_id=AliasName(name).id))
+    if alias is None:
+        raise NotFound(f"there is no alias {AliasName(name).id}; `greenroom alias ls` lists them")
+    return alias

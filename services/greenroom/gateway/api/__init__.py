@@ -1,1 +1,1 @@
-"""GatewayService's RPC handlers, one module for each resource."""
+"""The RPC handlers of GatewayService, one module for each resource. `servicer.py` puts them together."""

@@ -1,85 +1,92 @@
-"""The scorer's ratings, for submissions: the leaderboard, comparisons, and the figures in each record."""
+"""Fetches ratings from the scorer: the leaderboard, comparisons, and the figures in each submission."""
 
-import asyncio
 import collections
 import contextlib
 import copy
+from collections.abc import Iterator
 
-import grpc
-
-from greenroom.core.errors import GreenroomError
+from greenroom.core.errors import Aborted, GreenroomError, NotFound
 from greenroom.core.io.proto_json import given
-from greenroom.gateway.submissions.index import Contenders, Entry
+from greenroom.gateway.arena import leaderboard
+from greenroom.gateway.submissions.index import SubmissionIndex
 from greenroom.gateway.submissions.repository import SubmissionRepository
-from greenroom.rpc.server import Host
+from greenroom.rpc.peers import Peers
+from greenroom.rpc.status import translated
 from greenroom.v1.arena_pb2 import CompareRequest, Comparison, GetLeaderboardRequest, Leaderboard
 from greenroom.v1.scorer_pb2 import RateRequest, WeighRequest
 from greenroom.v1.submission_pb2 import Rating, Submission
 
-FIELDS = ("num_battles", "num_wins", "win_ratio", "celo_rating", "rated_by", "ratings")
-PATIENCE_SECONDS = 5  # of a reader of records, with a scorer that is busy
+RATING_FIELDS = ("num_battles", "num_wins", "win_ratio", "celo_rating", "rated_by", "ratings")
+TIMEOUT_SECONDS = 5  # for a submission's ratings, so that a busy scorer does not hold up reading it
 
 
 class Ratings:
-    def __init__(self, host: Host, cases: SubmissionRepository) -> None:
-        self._peers, self._cases, self._lock = host.peers, cases, asyncio.Lock()
-        self._entries: dict[str, Entry] = {}
-        self._figures: dict[str, Submission] = {}
-        self._roster, self._read_up_to = Contenders({}), 0
+    def __init__(self, peers: Peers, submissions: SubmissionRepository) -> None:
+        self._peers, self._submissions = peers, submissions
+        self._last_fetched: dict[str, Submission] = {}  # only their RATING_FIELDS
 
-    async def roster(self) -> Contenders:
-        """As of now. Only the cases that any replica has written since the last time are read."""
-        async with self._lock:
-            changes, latest = await self._cases.changed_since(self._read_up_to, Entry.of)
-            aliases = await self._cases.aliases.all()
-            news = {key: entry for key, entry in changes.items() if entry != self._entries.get(key)}
-            self._entries |= news
-            self._read_up_to = latest
-            if news or aliases != [*self._roster.aliases.values()]:
-                self._roster = Contenders(self._entries, aliases)
-            return self._roster
-
-    async def leaderboard(self, request: GetLeaderboardRequest, roster: Contenders) -> Leaderboard:
-        request.anchor = roster.id_of(request.anchor)
-        board = await self._peers.scorer.Rate(RateRequest(request=request, twins=roster.twins))
-        roster.complete(board)
+    async def leaderboard(self, request: GetLeaderboardRequest) -> Leaderboard:
+        index = await self._submissions.index()
+        request.anchor = index.id_of(request.anchor)
+        with _explaining_labels(index, request.anchor):
+            board = await self._rate(RateRequest(request=request), index)
+        leaderboard.complete(board, index)
         return board
 
     async def compare(self, request: CompareRequest) -> Comparison:
-        roster = await self.roster()
-        request.first, request.second = roster.id_of(request.first), roster.id_of(request.second)
-        known = [roster.contender(name) for name in (request.first, request.second) if name in roster.cases]
+        index = await self._submissions.index()
+        request.first, request.second = index.id_of(request.first), index.id_of(request.second)
+        known = [index.contender(name) for name in (request.first, request.second) if name in index.submissions]
         if len(known) < 2:
-            known += roster.cases  # to suggest the name that was meant
-        return await self._peers.scorer.Weigh(WeighRequest(request=request, twins=roster.twins, known=known))
+            known += index.submissions  # lets the scorer suggest the name that was meant
+        with _explaining_labels(index, request.first, request.second), translated():
+            return await self._peers.scorer.Weigh(WeighRequest(request=request, twins=index.twins, known=known))
 
-    async def rated(self, *records: Submission) -> tuple[Submission, ...]:
-        """Gives them the latest figures. While the scorer is away, those that this gateway saw last."""
-        with contextlib.suppress(GreenroomError, grpc.RpcError):
-            self._figures |= await self._ask([record.submission_id for record in records]) if records else {}
-        return tuple(map(self.as_last_rated, records))
+    async def with_ratings(self, *submissions: Submission) -> list[Submission]:
+        """Adds the current ratings, or while the scorer is unavailable, the ones that this gateway last fetched."""
+        with contextlib.suppress(GreenroomError):
+            if submissions:
+                self._last_fetched |= await self._fetch([submission.submission_id for submission in submissions])
+        return [*map(self.with_cached_ratings, submissions)]
 
-    def as_last_rated(self, record: Submission) -> Submission:
-        if (figures := self._figures.get(record.submission_id)) is None:
-            return record
-        rated = copy.deepcopy(record)
-        for field in FIELDS:
+    def with_cached_ratings(self, submission: Submission) -> Submission:
+        if (figures := self._last_fetched.get(submission.submission_id)) is None:
+            return submission
+        rated = copy.deepcopy(submission)
+        for field in RATING_FIELDS:
             rated.ClearField(field)  # type: ignore[arg-type]
         rated.MergeFrom(figures)
         return rated
 
-    async def _ask(self, submission_ids: list[str]) -> dict[str, Submission]:
-        roster = await self.roster()
-        names = {submission_id: roster.contender(submission_id) for submission_id in submission_ids}
-        request = RateRequest(twins=roster.twins, names=names.values())
-        board = await self._peers.scorer.Rate(request, timeout=PATIENCE_SECONDS)
+    async def _fetch(self, submission_ids: list[str]) -> dict[str, Submission]:
+        index = await self._submissions.index()
+        contenders = {submission_id: index.contender(submission_id) for submission_id in submission_ids}
+        board = await self._rate(RateRequest(names=contenders.values()), index, TIMEOUT_SECONDS)
         ratings = collections.defaultdict[str, list[Rating]](list)
         for source in board.sources:
             for row in board.rows if source.judge == board.judge else source.rows:
                 rating = Rating(judge=source.judge, rating=given(row, "rating"), win_ratio=row.win_ratio)
                 rating.num_battles, rating.num_wins = row.num_battles, row.num_wins
                 ratings[row.name].append(rating)
-        return {submission_id: _figures(ratings[name]) for submission_id, name in names.items()}
+        return {submission_id: _figures(ratings[name]) for submission_id, name in contenders.items()}
+
+    async def _rate(self, request: RateRequest, index: SubmissionIndex, timeout: float | None = None) -> Leaderboard:
+        """The map of twins can be large, so it is sent only if the scorer does not know its hash."""
+        request.twins_hash = index.twins_hash
+        with contextlib.suppress(Aborted), translated():
+            return await self._peers.scorer.Rate(request, timeout=timeout)
+        request.twins.update(index.twins)
+        with translated():
+            return await self._peers.scorer.Rate(request, timeout=timeout)
+
+
+@contextlib.contextmanager
+def _explaining_labels(index: SubmissionIndex, *names: str) -> Iterator[None]:
+    """The scorer does not know model names, so its NotFound gets a hint if one of `names` is one."""
+    try:
+        yield
+    except NotFound as error:
+        raise NotFound("; ".join([str(error), *filter(None, map(index.label_hint, names))])) from None
 
 
 def _figures(ratings: list[Rating]) -> Submission:

@@ -1,80 +1,81 @@
-"""Taking models that have been shown to underperform out of service, and later off the disk."""
+"""Deactivates the submissions that the votes show to be worse, and tears them down after a grace period."""
 
 import contextlib
-import time
+from collections.abc import Callable
 
 from google.protobuf.timestamp_pb2 import Timestamp
 
 from greenroom.core.aio.loops import for_each
 from greenroom.core.errors import WrongState
 from greenroom.core.formatting import evidence_of
-from greenroom.gateway.arena.ratings import Ratings
 from greenroom.gateway.lifecycle import Lifecycle
+from greenroom.gateway.submissions.repository import SubmissionRepository
 from greenroom.rpc.server import Host
 from greenroom.v1.arena_pb2 import RetirementPolicy
 from greenroom.v1.gateway_pb2 import RetireResponse
 from greenroom.v1.scorer_pb2 import FindUnderperformersRequest
-from greenroom.v1.submission_pb2 import Submission
 
 
 class Retirement:
-    def __init__(self, host: Host, ratings: Ratings, lifecycle: Lifecycle) -> None:
-        self._settings, self._peers, self._ratings, self._lifecycle = host.settings, host.peers, ratings, lifecycle
+    def __init__(
+        self, host: Host, submissions: SubmissionRepository, lifecycle: Lifecycle, clock: Callable[[], float]
+    ) -> None:
+        self._settings, self._peers, self._clock = host.settings, host.peers, clock
+        self._submissions, self._lifecycle = submissions, lifecycle
         self._pinned = host.settings.retire_pinned.replace(",", " ").split()
 
-    async def apply(self, changes: RetirementPolicy, dry_run: bool) -> RetireResponse:
-        """What `changes` leaves out is the operator's, whose pinned models stay pinned, as aliases' holders do."""
-        settings, roster = self._settings, await self._ratings.roster()
-        for name in changes.pinned:
-            roster.contender(name)  # a typo would retire what it meant to keep
-            if (record := roster.cases[roster.id_of(name)].submission).HasField("teardown_time"):
-                raise WrongState(f"{name} is already retired; `greenroom redeploy {record.submission_id}` saves it")
+    async def apply(self, overrides: RetirementPolicy, dry_run: bool) -> RetireResponse:
+        """Applies the operator's policy with `overrides`. The operator's pins and aliases' targets are always kept."""
+        settings, index = self._settings, await self._submissions.index()
+        for name in overrides.pinned:
+            index.contender(name)  # raises on a typo, which would otherwise retire what it was meant to keep
+            if index.submissions[index.id_of(name)].HasField("teardown_time"):
+                raise WrongState(f"{name} is already retired; `greenroom redeploy {index.id_of(name)}` saves it")
         policy = RetirementPolicy(keep=settings.retire_keep or 1, min_battles=settings.retire_min_battles)
         policy.pinned.extend(self._pinned)
-        policy.MergeFrom(changes)
-        policy.pinned[:] = dict.fromkeys(map(roster.id_of, [*policy.pinned, *roster.aliases]))
-        # A model that may not enter the arena is no reason to retire one that may.
-        deployed = roster.fighters(settings.family_friendly_floor)
-        request = FindUnderperformersRequest(policy=policy, deployed=deployed, twins=roster.twins)
+        policy.MergeFrom(overrides)
+        policy.pinned[:] = dict.fromkeys(map(index.id_of, [*policy.pinned, *index.aliases]))
+        # Losing to a model that is below the safety floor is no reason to retire.
+        eligible = index.eligible(settings.family_friendly_floor)
+        request = FindUnderperformersRequest(policy=policy, deployed=eligible, twins=index.twins)
         found = await self._peers.scorer.FindUnderperformers(request)
         policy.judge = found.judge
         response = RetireResponse(policy=policy, dry_run=dry_run)
-        due = Timestamp(seconds=int(time.time() + settings.retire_grace_seconds))
+        teardown_time = Timestamp(seconds=int(self._clock() + settings.retire_grace_seconds))
         for evidence in found.evidence:
-            for own in (record.submission_id for record in roster.deployed(evidence.first)):
-                if own not in policy.pinned:
-                    response.retired.add(submission_id=own, evidence=evidence, teardown_time=due)
+            for loser in (entry.submission_id for entry in index.deployed.get(evidence.first, [])):
+                if loser not in policy.pinned:
+                    response.retired.add(submission_id=loser, evidence=evidence, teardown_time=teardown_time)
                 else:
-                    alias = next((name for name in roster.aliases if roster.id_of(name) == own), "")
+                    alias = next((name for name in index.aliases if index.id_of(name) == loser), "")
                     reason = f"the alias {alias} points to it" if alias else "it is pinned"
-                    response.spared.add(submission_id=own, evidence=evidence, reason=reason)
+                    response.spared.add(submission_id=loser, evidence=evidence, reason=reason)
         response.spared.extend(found.spared)
         if not dry_run:
             await for_each(response.retired, self._retire, lambda retired: retired.submission_id)
         return response
 
     async def enforce(self) -> None:
+        """Applies the operator's policy, if there is one."""
         if self._settings.retire_keep:
             await self.apply(RetirementPolicy(judge=self._settings.retire_judge), dry_run=False)
 
+    async def tear_down_overdue(self, dry_run: bool = False) -> list[str]:
+        """Keeps what is pinned or that an alias could roll back to, and keeps all while nothing is deployed."""
+        index, now = await self._submissions.index(), self._clock()
+        kept = {*self._pinned}.union(*([alias.submission_id, *alias.previous] for alias in index.aliases.values()))
+        retired = [entry for entry in index.submissions.values() if entry.HasField("teardown_time")]
+        expired = [entry.submission_id for entry in retired if entry.teardown_time.seconds <= now]
+        overdue = [submission_id for submission_id in expired if index.deployed and submission_id not in kept]
+        if not dry_run:
+            await for_each(overdue, self._tear_down)
+        return overdue
+
     async def _retire(self, retired: RetireResponse.Retired) -> None:
-        if (await self._ratings.roster()).deployed(retired.evidence.second):  # it may just have been deactivated
+        if retired.evidence.second in (await self._submissions.index()).deployed:  # the winner may just have left
             reason = f"retired: {evidence_of(retired.evidence)}"
             await self._lifecycle.retire(retired.submission_id, reason, retired.teardown_time)
 
-    async def tear_down_overdue(self, dry_run: bool = False) -> list[Submission]:
-        """None goes while nothing is deployed: it may be the last model there is. Nor does one that an alias names."""
-        roster = await self._ratings.roster()
-        records = [case.submission for case in roster.cases.values()]
-        named = [own for alias in roster.aliases.values() for own in (alias.submission_id, *alias.previous)]
-        if all(record.status != Submission.STATUS_DEPLOYED for record in records):
-            return []
-        overdue = [r for r in records if r.HasField("teardown_time") and r.teardown_time.seconds <= time.time()]
-        overdue = [record for record in overdue if record.submission_id not in (*self._pinned, *named)]
-        if not dry_run:
-            await for_each([record.submission_id for record in overdue], self._end_grace)
-        return overdue
-
-    async def _end_grace(self, submission_id: str) -> None:
+    async def _tear_down(self, submission_id: str) -> None:
         with contextlib.suppress(WrongState):  # it has just been redeployed
-            await self._lifecycle.end_grace(submission_id)
+            await self._lifecycle.teardown_retired(submission_id)

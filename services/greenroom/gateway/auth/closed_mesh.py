@@ -1,6 +1,6 @@
-"""Remembering that a mesh asks for tokens, so that no shell which lacks the admin token can start it open.
+"""Remembers that a mesh is closed, meaning that it requires tokens, so that it cannot start without its admin token.
 
-The database says so, for every replica and moved copy. So does a file in the home, whatever database that is given.
+The mark is in the database, which covers replicas and copies, and in the home, which covers a change of database.
 """
 
 import contextlib
@@ -24,7 +24,7 @@ STAYS_CLOSED = Fault(
 
 
 def keep_closed(settings: Settings) -> None:
-    """Before a gateway starts: an admin token closes the mesh, and a closed mesh needs one."""
+    """Run before a gateway starts. Closes the mesh if there is an admin token. Raises if a closed mesh has none."""
 
     def check(connection: sa.Connection) -> None:
         was_closed = connection.execute(closed.select()).first()

@@ -1,4 +1,4 @@
-"""Who is calling."""
+"""The caller of the current request."""
 
 from contextvars import ContextVar
 from typing import NamedTuple
@@ -9,17 +9,17 @@ from greenroom.v1.access_pb2 import ROLE_ADMIN, Role
 class Caller(NamedTuple):
     user: str
     role: Role.ValueType
-    is_owner: bool  # of the home, on its machine, and so able to read whatever the mesh can
+    is_owner: bool  # whether they own the home on this machine, and so can read every file that the mesh can
 
     @property
     def is_admin(self) -> bool:
         return self.role == ROLE_ADMIN
 
 
-# Outside any call, it is the gateway itself at its chores.
+# The default applies outside any request, as in the gateway's periodic work.
 CALLER = ContextVar("caller", default=Caller("", ROLE_ADMIN, is_owner=True))  # noqa: B039
 
 
-def limited_to(quota: int) -> int | None:
-    """Admins have no quotas."""
+def caller_quota(quota: int) -> int | None:
+    """`quota`, or None if the caller is an admin, to whom no quota applies."""
     return None if CALLER.get().is_admin else quota

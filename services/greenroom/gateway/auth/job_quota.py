@@ -1,10 +1,10 @@
-"""How many jobs a developer may have queued or running."""
+"""Limits how many jobs a developer may have queued or running."""
 
 import contextlib
 from collections.abc import AsyncIterator
 
 from greenroom.core.errors import Exhausted
-from greenroom.gateway.auth.identity import CALLER, limited_to
+from greenroom.gateway.auth.identity import CALLER, caller_quota
 from greenroom.rpc.server import Host
 from greenroom.v1.job_pb2 import GetQueueRequest
 
@@ -14,9 +14,9 @@ class JobQuota:
         self._host, self._locks = host, host.locks("quotas")
 
     @contextlib.asynccontextmanager
-    async def room(self, jobs: int = 1) -> AsyncIterator[None]:
-        """Around a call that queues so many. A developer's take turns, or two could both find the last place."""
-        if (quota := limited_to(self._host.settings.quota_jobs)) is None or not jobs:
+    async def reserve(self, jobs: int = 1) -> AsyncIterator[None]:
+        """Wraps a call that queues `jobs`. A lock keeps two calls from both taking a developer's last place."""
+        if (quota := caller_quota(self._host.settings.quota_jobs)) is None or not jobs:
             yield
             return
         async with self._locks[user := CALLER.get().user]:

@@ -1,14 +1,14 @@
-"""The folders, buckets and hosts that a request would have the mesh reach, and whether its caller may."""
+"""Checks that a caller may use the folders, buckets and hosts that a request names."""
 
 from pathlib import PurePath
 
 from google.protobuf import json_format
 from google.protobuf.message import Message
 
-from greenroom.core import endpoints
 from greenroom.core.errors import Forbidden
 from greenroom.core.settings import Settings
 from greenroom.formats.recipe import parse_recipe
+from greenroom.gateway.submissions.kinds.registry import kind_for_model
 from greenroom.stores.allowed_sources import is_allowed
 from greenroom.v1.alias_pb2 import CreateChallengerRequest
 from greenroom.v1.gateway_pb2 import (
@@ -23,27 +23,27 @@ from greenroom.v1.pipeline_pb2 import Case
 
 
 def check(request: Message, settings: Settings, may_read_anything: bool) -> None:
-    if isinstance(request, CreateSubmissionRequest) and not request.upload and endpoints.is_endpoint(request.model):
-        endpoints.allowed(request.model, settings)
+    if isinstance(request, CreateSubmissionRequest) and not request.upload:
+        kind_for_model(request.model).require_allowed(request.model, settings)
     if not may_read_anything:
-        _require_open(_named(request), settings)
+        _require_allowed(_sources_of(request), settings)
 
 
 def check_inherited(parent: Case, settings: Settings) -> None:
-    """What has been stored, every developer may export. What has not would be read afresh, for this caller."""
+    """Any developer may use a stored artifact. Without one, the parent's sources are read again for this caller."""
     if not parent.submission.artifact.digest:
-        _require_open([parent.source, parent.spec.reward_model], settings)
+        _require_allowed([parent.source, parent.spec.reward_model], settings)
 
 
-def _require_open(names: list[str], settings: Settings) -> None:
+def _require_allowed(names: list[str], settings: Settings) -> None:
     for name in names:
         if _is_private(name) and not is_allowed(name, settings):
             advice = "upload it, or have the operator add it to GREENROOM_ALLOWED_SOURCES"
             raise Forbidden(f"{name} is not open to callers of this mesh; {advice}")
 
 
-def _named(request: Message) -> list[str]:
-    """Every model that a request would have opened, less those that came with it."""
+def _sources_of(request: Message) -> list[str]:
+    """The models that a request makes the mesh read, except those that were uploaded with it."""
     match request:
         case CreateSubmissionRequest():
             return [request.spec.reward_model, *([] if request.upload else [request.model])]
@@ -70,5 +70,5 @@ def _model_of(judge: str) -> str:
 
 
 def _is_private(name: str) -> bool:
-    """Whether it is read with the server's own rights. These are the two that `locate` does not send to the Hub."""
+    """Whether a source is read with the server's permissions. Every other name is looked up on the Hub."""
     return name.startswith("s3://") or PurePath(name).is_absolute()

@@ -1,4 +1,4 @@
-"""Other names for submissions."""
+"""Aliases."""
 
 import sqlalchemy as sa
 from alembic import op

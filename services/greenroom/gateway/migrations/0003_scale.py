@@ -1,4 +1,4 @@
-"""Cases as bytes, with what quotas and replicas look them up by; and API tokens."""
+"""Stores records as bytes, and adds API tokens and the columns that quotas and replicas query."""
 
 import sqlalchemy as sa
 from alembic import op

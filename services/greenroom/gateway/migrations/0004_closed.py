@@ -1,4 +1,4 @@
-"""Whether the mesh asks for tokens. Only one that did could make any."""
+"""Records whether the mesh requires tokens. One that already has tokens does."""
 
 import sqlalchemy as sa
 from alembic import op

@@ -10,13 +10,13 @@ from greenroom.v1.submission_pb2 import Latency
 
 
 def point(clients: int, test: LoadTest) -> Latency:
-    whole, first = percentiles(test.seconds), percentiles(test.first_token_seconds)
+    total, first = percentiles(test.seconds), percentiles(test.first_token_seconds)
     return Latency(
         batch_size=clients,
         throughput=test.throughput,
         latency_mean=statistics.fmean(test.seconds),
-        latency_p50=whole["50"],
-        latency_p90=whole["90"],
+        latency_p50=total["50"],
+        latency_p90=total["90"],
         requests=len(test.seconds) + len(test.errors),
         errors=len(test.errors),
         first_token_mean=statistics.fmean(test.first_token_seconds),
@@ -25,18 +25,18 @@ def point(clients: int, test: LoadTest) -> Latency:
     )
 
 
-def next_clients(curve: Sequence[Latency], budget: float, most: int) -> int | None:
-    """One more at first, and then a third more. None past the budget, the first error or the most."""
+def next_clients(curve: Sequence[Latency], budget: float, max_clients: int) -> int | None:
+    """A third more clients than last time, and at least one. None after the budget, an error or `max_clients`."""
     if not curve:
         return 1
     last = curve[-1]
-    if last.latency_mean >= budget or last.errors or last.batch_size >= most:
+    if last.latency_mean >= budget or last.errors or last.batch_size >= max_clients:
         return None
-    return min(most, last.batch_size + max(1, last.batch_size // 3))
+    return min(max_clients, last.batch_size + max(1, last.batch_size // 3))
 
 
 def throughput_at(curve: Sequence[Latency], budget: float) -> float | None:
-    """The clients at which the mean latency reaches the budget, by linear interpolation, over the budget."""
+    """Interpolates the number of clients at which the mean latency reaches the budget, and divides it by the budget."""
     for low, high in itertools.pairwise(curve):
         if low.latency_mean < budget <= high.latency_mean and not (low.errors or high.errors):
             share = (budget - low.latency_mean) / (high.latency_mean - low.latency_mean)

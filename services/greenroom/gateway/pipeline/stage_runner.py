@@ -1,4 +1,4 @@
-"""Running one stage: its span, its progress, its log lines, its retries and its cancellation."""
+"""Runs one stage of a submission, with its retries, its cancellation, its progress, its log and its span."""
 
 import asyncio
 import contextlib
@@ -8,136 +8,151 @@ import time
 
 import grpc
 
-from greenroom.core.aio import retries
-from greenroom.core.aio.tasks import stop
+from greenroom.core.aio.retries import RetryPolicy
+from greenroom.core.aio.tasks import interrupted_by
 from greenroom.core.errors import Aborted, GreenroomError, Unavailable
 from greenroom.core.telemetry.setup import SECONDS, under
-from greenroom.gateway.pipeline.post_deploy import PostDeployStages
-from greenroom.gateway.pipeline.stages import Outcome, Stages
-from greenroom.gateway.submissions.repository import POLL_SECONDS, SubmissionRepository
-from greenroom.gateway.submissions.states import STAGES, UNFINISHED, is_current, stage
+from greenroom.gateway.pipeline.stages.base import StageContext, StageDefinition
+from greenroom.gateway.submissions.repository import SubmissionRepository
+from greenroom.gateway.submissions.states import UNFINISHED, StageResult, find_stage, is_current_attempt
+from greenroom.gateway.workflows import UNTIL_AVAILABLE
 from greenroom.rpc.server import Host
 from greenroom.rpc.status import to_error
 from greenroom.v1.pipeline_pb2 import Case
 from greenroom.v1.resources_pb2 import Fault, Progress
 from greenroom.v1.submission_pb2 import Event, Failure, Stage
+from greenroom.workers.devices import Device
+
+SAVE_PROGRESS_SECONDS = 5  # how far other replicas may lag behind a running stage's count
 
 log = logging.getLogger(__name__)
 
 
 class StageRunner:
-    def __init__(self, host: Host, cases: SubmissionRepository, stages: Stages, background: PostDeployStages) -> None:
-        self._settings, self._tracer, self._cases = host.settings, host.telemetry.tracer, cases
-        self._stages, self._background = stages, background
+    def __init__(self, host: Host, submissions: SubmissionRepository, devices: list[Device]) -> None:
+        self._host, self._submissions, self._devices = host, submissions, devices
+        self._retries = RetryPolicy.for_restarts(host.settings)
         self._duration = host.telemetry.meter.create_histogram(
             "greenroom.stage.duration", "s", "How long stages took", explicit_bucket_boundaries_advisory=SECONDS
         )
+        self.hub_tokens: dict[str, str] = {}  # of pending submissions. They are never stored
 
-    async def run(self, submission_id: str, name: str) -> bool:
-        """Whether the stage is done. If not, the record has the error."""
-        # The record can be a step ahead of DBOS after a crash, and a retry is a new workflow.
-        status = stage(await self._cases.get(submission_id), name).status
-        for attempt in range(1, self._settings.max_attempts + 1):
-            if status in (Stage.STATUS_DONE, Stage.STATUS_FAILED):
+    async def run(self, submission_id: str, stage: StageDefinition) -> bool:
+        """Runs a stage unless it has ended, and returns whether it succeeded. The record has the error if not."""
+        status = find_stage(await self._submissions.get(submission_id), stage.name).status
+        for attempt in range(1, self._host.settings.max_attempts + 1):
+            if status not in UNFINISHED:
                 break
-            await asyncio.sleep(retries.pause(self._settings, attempt) if attempt > 1 else 0)
-            status = await self._attempt(submission_id, name, is_last=attempt == self._settings.max_attempts)
+            await asyncio.sleep(self._retries.delay(attempt - 1) if attempt > 1 else 0)
+            status = await self._attempt(submission_id, stage, attempt)
         return status == Stage.STATUS_DONE
 
-    async def _attempt(self, submission_id: str, name: str, is_last: bool) -> Stage.Status.ValueType:
-        case = await self._cases.update(submission_id, functools.partial(_begin, name))
-        if not is_current(case, case, name):
-            return stage(case, name).status
+    async def _attempt(self, submission_id: str, stage: StageDefinition, attempt: int) -> Stage.Status.ValueType:
+        name = stage.name
+        record = await self._submissions.update(submission_id, functools.partial(_mark_started, name))
+        if not is_current_attempt(record, record, name):
+            return find_stage(record, name).status
         start = time.perf_counter()
-        outcome: Outcome | GreenroomError
+        outcome: StageResult | GreenroomError
         try:
-            with self._tracer.start_as_current_span(name, under(case.submission.trace_id, case.root_span_id)) as span:
-                outcome = await self._unless_cancelled(case, name)
+            parent = under(record.submission.trace_id, record.root_span_id)
+            with self._host.telemetry.tracer.start_as_current_span(name, parent) as span:
+                outcome = await self._run_until_cancelled(record, stage)
                 span.set_attributes({"submission_id": submission_id, "cached": outcome.cached})
         except GreenroomError as error:
             outcome = error
-        seconds = time.perf_counter() - start
-        self._duration.record(seconds, {"stage": name, "outcome": "done" if isinstance(outcome, Outcome) else "failed"})
-        ended = await self._cases.update(submission_id, functools.partial(_end, name, case, outcome, seconds, is_last))
-        if name in STAGES and stage(ended, name).attempts != stage(case, name).attempts:  # it is another's to finish
-            rows = (stage(latest, name) async for latest in self._cases.watch(submission_id))
-            return await anext(row.status async for row in rows if row.status not in UNFINISHED)
-        return stage(ended, name).status if _is_same_run(ended, case, name) else Stage.STATUS_FAILED
+        seconds, has_failed = time.perf_counter() - start, isinstance(outcome, GreenroomError)
+        self._duration.record(seconds, {"stage": name, "outcome": "failed" if has_failed else "done"})
+        will_retry = isinstance(outcome, GreenroomError) and self._retries.allows(outcome, attempt)
+        mark_ended = functools.partial(_mark_ended, stage, record, outcome, seconds, will_retry)
+        latest = await self._submissions.update(submission_id, mark_ended)
+        if latest.background_runs.get(name) != record.background_runs.get(name):  # a new workflow runs it
+            return Stage.STATUS_FAILED
+        if not stage.is_background and find_stage(latest, name).attempts != find_stage(record, name).attempts:
+            # Another gateway has taken over, so its attempt decides.
+            latest = await self._submissions.wait_until(
+                submission_id, lambda current: find_stage(current, name).status not in UNFINISHED
+            )
+        return find_stage(latest, name).status
 
-    async def _unless_cancelled(self, case: Case, name: str) -> Outcome:
-        submission_id = case.submission.submission_id
+    async def _run_until_cancelled(self, record: Case, stage: StageDefinition) -> StageResult:
+        """The work does not need the gateway's database, so it continues while that is unavailable."""
+        submissions, submission_id = self._submissions, record.submission.submission_id
+        started, activity, save_time = find_stage(record, stage.name), "", 0.0
 
-        # The work does not need our database, so it goes on while that is away.
         async def on_progress(progress: Progress) -> None:
-            with contextlib.suppress(Unavailable):
-                await self._cases.update(submission_id, functools.partial(_progress, name, case, progress))
-
-        async def cancellation() -> Outcome:
-            while True:
+            nonlocal activity, save_time
+            submissions.show_progress(submission_id, started, progress)
+            if (is_new := progress.activity != activity) or time.monotonic() > save_time:
+                activity, save_time = progress.activity, time.monotonic() + SAVE_PROGRESS_SECONDS
+                save = functools.partial(_save_progress, stage.name, record, progress, is_new)
                 with contextlib.suppress(Unavailable):
-                    async for latest in self._cases.watch(submission_id):
-                        if latest.cancelled or not is_current(latest, case, name):
-                            raise Aborted("cancelled on request")
-                await asyncio.sleep(POLL_SECONDS)
+                    await submissions.update(submission_id, save)
 
-        tasks = [
-            asyncio.create_task(getattr(self._stages if name in STAGES else self._background, name)(case, on_progress)),
-            asyncio.create_task(cancellation()),
-        ]
+        def is_cancelled(latest: Case) -> bool:
+            return latest.cancelled or not is_current_attempt(latest, record, stage.name)
+
+        async def cancellation() -> Exception:
+            await UNTIL_AVAILABLE.call_async(lambda: submissions.wait_until(submission_id, is_cancelled))
+            return Aborted("cancelled on request")
+
+        hub_token = self.hub_tokens.get(submission_id, "")
         try:
-            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            outcome: Outcome = next(task for task in tasks if task.done()).result()
-            return outcome
+            async with interrupted_by(cancellation):
+                return await stage.run(
+                    StageContext(record, self._host, self._devices, submissions, hub_token, on_progress)
+                )
         except Exception as cause:
             if not isinstance(cause, GreenroomError | grpc.RpcError):
-                log.exception("%s of %s failed", name, submission_id)
+                log.exception("%s of %s failed", stage.name, submission_id)
             raise to_error(cause) from None
         finally:
-            await stop(*tasks)
+            submissions.show_progress(submission_id, started, None)
 
 
-def _is_same_run(case: Case, began: Case, name: str) -> bool:
-    return case.background_runs.get(name) == began.background_runs.get(name)
-
-
-def _begin(name: str, case: Case) -> list[Event]:
-    if not is_current(case, case, name):
+def _mark_started(name: str, record: Case) -> list[Event]:
+    if not is_current_attempt(record, record, name):
         return []
-    row = stage(case, name)
-    row.CopyFrom(Stage(name=name, status=Stage.STATUS_RUNNING, attempts=row.attempts + 1))
-    return [Event(stage=name, message="started" if row.attempts == 1 else f"started, attempt {row.attempts}")]
+    stage = find_stage(record, name)
+    stage.CopyFrom(Stage(name=name, status=Stage.STATUS_RUNNING, attempts=stage.attempts + 1))
+    return [Event(stage=name, message="started" if stage.attempts == 1 else f"started, attempt {stage.attempts}")]
 
 
-def _progress(name: str, began: Case, progress: Progress, case: Case) -> list[Event]:
-    if not is_current(case, began, name):
+def _save_progress(name: str, at_start: Case, progress: Progress, is_new_activity: bool, record: Case) -> list[Event]:
+    if not is_current_attempt(record, at_start, name):
         return []
-    row = stage(case, name)
-    is_new_wait = progress.activity != row.progress.activity and progress.activity.startswith(("waiting", "restarting"))
-    row.progress.CopyFrom(progress)
-    return [Event(stage=name, message=progress.activity)] if is_new_wait else []
+    find_stage(record, name).progress.CopyFrom(progress)
+    is_logged = is_new_activity and progress.activity.startswith(("waiting", "restarting"))
+    return [Event(stage=name, message=progress.activity)] if is_logged else []
 
 
-def _end(
-    name: str, worked: Case, outcome: Outcome | GreenroomError, seconds: float, is_last: bool, case: Case
+def _mark_ended(
+    definition: StageDefinition,
+    edited: Case,
+    outcome: StageResult | GreenroomError,
+    seconds: float,
+    will_retry: bool,
+    record: Case,
 ) -> list[Event]:
-    if not is_current(case, worked, name):
+    """Saves the outcome of an attempt. `edited` is the record that the stage was given, with its edits."""
+    if not is_current_attempt(record, edited, name := definition.name):
         return []
-    if name in STAGES:
-        worked.cancelled = case.cancelled  # all that anyone else changes while a submission is pending
-        case.CopyFrom(worked)
-    row = stage(case, name)
-    row.ClearField("progress")
-    if isinstance(outcome, Unavailable) and not is_last:
+    if not definition.is_background:
+        edited.cancelled = record.cancelled  # the only field that others change while a submission is pending
+        record.CopyFrom(edited)
+    stage = find_stage(record, name)
+    stage.ClearField("progress")
+    if will_retry:
         return [Event(stage=name, level="warning", message=f"{outcome}; trying again")]
-    row.seconds = seconds
+    stage.seconds = seconds
     if isinstance(outcome, GreenroomError):
-        row.status = Stage.STATUS_FAILED
-        faults = [Fault(field=field, description=description) for field, description in outcome.faults]
-        if name in STAGES:
-            case.submission.error.CopyFrom(Failure(stage=name, message=str(outcome), faults=faults))
+        stage.status = Stage.STATUS_FAILED
+        if definition.is_background:
+            stage.error = str(outcome)
         else:
-            row.error = str(outcome)
+            faults = [Fault(field=field, description=description) for field, description in outcome.faults]
+            record.submission.error.CopyFrom(Failure(stage=name, message=str(outcome), faults=faults))
         return [Event(stage=name, level="error", message=str(outcome))]
-    row.status, row.cached = Stage.STATUS_DONE, outcome.cached
+    stage.status, stage.cached = Stage.STATUS_DONE, outcome.cached
     done = Event(stage=name, message=f"{'cached' if outcome.cached else 'done'} in {seconds:.2f} s: {outcome.summary}")
     return [done, Event(stage=name, level="warning", message=outcome.warning)] if outcome.warning else [done]

@@ -1,1 +1,1 @@
-"""Submissions: their records, their storage and their lifecycle."""
+"""Submissions: their kinds, their records, and where those are stored."""

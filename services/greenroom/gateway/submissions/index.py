@@ -1,127 +1,119 @@
-"""Submissions as the arena sees them. Those with the same weights and settings are one contender."""
+"""An in-memory summary of all submissions and aliases, for what needs all of them at once, such as the leaderboard."""
 
-import functools
-import json
-from collections.abc import Iterable
+import asyncio
 from typing import NamedTuple
 
-from google.protobuf import json_format
+import sqlalchemy as sa
 
+from greenroom.core.db.database import Database
 from greenroom.core.errors import NotFound
-from greenroom.core.io.proto_json import given, word
-from greenroom.core.names import fingerprint, resource_id
+from greenroom.core.io.proto_json import given
+from greenroom.core.names import SubmissionName, fingerprint
+from greenroom.gateway import tables
+from greenroom.gateway.submissions.kinds.registry import kind_of
 from greenroom.v1.alias_pb2 import Alias
-from greenroom.v1.arena_pb2 import Leaderboard
 from greenroom.v1.pipeline_pb2 import Case
 from greenroom.v1.submission_pb2 import Submission
 
-MEASURED = ("family_friendly_score", "throughput_3p7s")
-STATUSES = {status: word(Submission(status=status), "status") for status in Submission.Status.values()}
+MEASURED_FIELDS = ("family_friendly_score", "throughput_3p7s")
+OPTIONAL_FIELDS = ("create_time", "teardown_time", *MEASURED_FIELDS)
+MAX_SUGGESTED_IDS = 5
 
 
-def fingerprint_of(case: Case) -> str:
-    """Of all that shapes a reply."""
-    if case.members:
-        return fingerprint(*sorted(member.fingerprint for member in case.members))
-    record = case.submission
-    settings = [
-        part.SerializeToString(deterministic=True)
-        for part in (record.generation_params, record.formatter, record.reward)
-    ]
-    if variables := json_format.MessageToDict(record.chat_template_kwargs):
-        settings.append(json.dumps(variables, sort_keys=True).encode())
-    weights = record.artifact.digest or case.template.endpoint or record.submission_id
-    return fingerprint(weights, case.template.engine, *settings)
+class Summary(NamedTuple):
+    """A few fields of a record, so that thousands fit in memory."""
 
-
-class Entry(NamedTuple):
-    """The little that the arena needs of a case, so that thousands can be kept in memory."""
-
-    brief: Case
-    fingerprint: str | None  # None until its settings are whole
+    submission: Submission
+    fingerprint: str
 
     @classmethod
-    def of(cls, case: Case) -> "Entry":
-        record = case.submission
-        brief = Submission(**{name: given(record, name) for name in ("create_time", "teardown_time", *MEASURED)})
-        brief.submission_id, brief.status = record.submission_id, record.status
-        return cls(Case(submission=brief), fingerprint_of(case) if case.members or case.HasField("template") else None)
+    def of(cls, record: Case) -> "Summary":
+        full = record.submission
+        brief = Submission(**{field: given(full, field) for field in OPTIONAL_FIELDS})
+        brief.submission_id, brief.status = full.submission_id, full.status
+        brief.model_name, brief.display_name = full.model_name, full.display_name
+        return cls(brief, kind_of(record).fingerprint())
 
 
-class Contenders:
-    def __init__(self, entries: dict[str, Entry], aliases: Iterable[Alias] = ()) -> None:
-        """Takes them oldest first. A contender has the name of its first submission."""
-        self.cases = {submission_id: entry.brief for submission_id, entry in entries.items()}
-        self.aliases = {alias.alias_id: alias for alias in aliases}
+class SubmissionIndex:
+    """Submissions with the same weights and settings are twins. They share their votes, as one contender.
+
+    A contender is named by the id of its oldest submission.
+    """
+
+    def __init__(self, summaries: dict[str, Summary], aliases: dict[str, Alias]) -> None:
+        self.submissions = {key: summary.submission for key, summary in summaries.items()}  # oldest first
+        self.aliases = aliases
         self.contenders: dict[str, list[Submission]] = {}
-        self.twins: dict[str, str] = {}
-        firsts: dict[str, str] = {}
-        for submission_id, entry in entries.items():
-            if entry.fingerprint:
-                first = firsts.setdefault(entry.fingerprint, submission_id)
-                self.contenders.setdefault(first, []).append(entry.brief.submission)
-                if first != submission_id:
-                    self.twins[submission_id] = first
+        self.deployed: dict[str, list[Submission]] = {}  # by contender
+        self.twins: dict[str, str] = {}  # the contender of each submission that has an older twin
+        oldest: dict[str, str] = {}
+        for submission_id, (submission, content) in summaries.items():
+            if content:
+                contender = oldest.setdefault(content, submission_id)
+                self.contenders.setdefault(contender, []).append(submission)
+                if submission.status == Submission.STATUS_DEPLOYED:
+                    self.deployed.setdefault(contender, []).append(submission)
+                if contender != submission_id:
+                    self.twins[submission_id] = contender
+        self.twins_hash = fingerprint(self.twins) if self.twins else ""
 
     def id_of(self, name: str) -> str:
-        name = resource_id(name, "submissions")
+        """Resolves an alias. Any other name is returned as an id, even if no submission has it."""
+        name = SubmissionName(name).id
         return self.aliases[name].submission_id if name in self.aliases else name
 
     def contender(self, name: str) -> str:
-        if (submission_id := self.id_of(name)) not in self.cases:
-            raise NotFound(f"there is no submission {submission_id}; `greenroom ls` lists them")
+        if (submission_id := self.id_of(name)) not in self.submissions:
+            raise self.not_found(submission_id)
         return self.twins.get(submission_id, submission_id)
 
-    def deployed(self, contender: str) -> list[Submission]:
-        return self._deployed.get(contender, [])
-
-    def fighters(self, floor: float | None) -> dict[str, Submission]:
-        """A deployed submission of each contender that may enter. With a floor, one without a score may not."""
+    def eligible(self, floor: float | None) -> dict[str, Submission]:
+        """A deployed submission of each contender. With a floor, it needs a family-friendly score of at least that."""
         return {
-            name: record
-            for name, records in self._deployed.items()
-            for record in records
-            if floor is None or (record.HasField("family_friendly_score") and record.family_friendly_score >= floor)
+            contender: entry
+            for contender, entries in self.deployed.items()
+            for entry in entries
+            if floor is None or (entry.HasField("family_friendly_score") and entry.family_friendly_score >= floor)
         }
 
-    def complete(self, board: Leaderboard) -> None:
-        """Adds the models that the board's own source has not rated, what the records know, and the frontier."""
-        rated, elsewhere = {row.name for row in board.rows}, (row.name for own in board.sources for row in own.rows)
-        unrated = [name for name in dict.fromkeys([*self._deployed, *elsewhere]) if name not in rated]
-        board.rows.extend(Leaderboard.Row(name=name) for name in unrated)
-        for rows in (board.rows, *(source.rows for source in board.sources)):
-            for row in rows:
-                self._describe(row)
-            mark_frontier(rows)
+    def not_found(self, name: str) -> NotFound:
+        return NotFound(f"there is no submission {name}; {self.label_hint(name) or '`greenroom ls` lists them'}")
 
-    def _describe(self, row: Leaderboard.Row) -> None:
-        if records := self.contenders.get(row.name):
-            row.status = STATUSES[(self.deployed(row.name) or records)[-1].status]
-            for record in records:
-                row.submissions.append(record.submission_id)
-                for field in MEASURED:
-                    if record.HasField(field):  # type: ignore[arg-type]
-                        setattr(row, field, getattr(record, field))
+    def label_hint(self, name: str) -> str:
+        """If `name` is a model_name or a display_name, says which ids to use instead.
 
-    @functools.cached_property
-    def _deployed(self) -> dict[str, list[Submission]]:
-        found: dict[str, list[Submission]] = {}
-        deployed = Submission.STATUS_DEPLOYED
-        for name, records in self.contenders.items():
-            for record in records:
-                if record.status == deployed:
-                    found.setdefault(name, []).append(record)
-        return found
+        Those are free text that any developer can repeat, so commands do not accept them.
+        """
+        ids = [key for key, entry in self.submissions.items() if name in (entry.model_name, entry.display_name)]
+        if not ids or name in self.submissions:
+            return ""
+        return f"{name} is only a label, so use the submission's id: {' or '.join(ids[-MAX_SUGGESTED_IDS:])}"
 
 
-def mark_frontier(rows: Iterable[Leaderboard.Row]) -> None:
-    """A figure that is missing neither beats nor is beaten, so a row that lacks one is left unmarked."""
-    whole = [row for row in rows if all(map(row.HasField, ("rating", *MEASURED)))]  # type: ignore[arg-type]
-    figures = [(row.rating, row.family_friendly_score, row.throughput_3p7s) for row in whole]
-    frontiers: dict[int, list[tuple[float, float, float]]] = {}
-    # From the best rating down, so that whatever beats a row has come before it.
-    for own, row in sorted(zip(figures, whole, strict=True), key=lambda pair: pair[0], reverse=True):
-        frontier = frontiers.setdefault(row.group, [])
-        row.frontier = not any(best[1] >= own[1] and best[2] >= own[2] and best != own for best in reversed(frontier))
-        if row.frontier:
-            frontier.append(own)
+class IndexCache:
+    """Keeps the index up to date by reading only the records that any replica has changed."""
+
+    def __init__(self, database: Database) -> None:
+        self._database, self._lock = database, asyncio.Lock()
+        self._summaries: dict[str, Summary] = {}
+        self._index, self._last_change = SubmissionIndex({}, {}), 0
+
+    async def current(self) -> SubmissionIndex:
+        async with self._lock:
+            summaries, aliases, self._last_change = await self._database.read(self._read_changes)
+            changed = {key: summary for key, summary in summaries.items() if summary != self._summaries.get(key)}
+            if changed or aliases != self._index.aliases:
+                self._summaries |= changed
+                self._index = SubmissionIndex(self._summaries, aliases)
+            return self._index
+
+    def _read_changes(self, connection: sa.Connection) -> tuple[dict[str, Summary], dict[str, Alias], int]:
+        columns = tables.submissions.c
+        query = sa.select(columns.number, columns.submission_id, columns.packed, columns.change)
+        summaries, last_change = [], self._last_change
+        for row in connection.execute(query.where(columns.change > last_change)):
+            summaries.append((row.number, row.submission_id, Summary.of(row.packed)))
+            last_change = max(last_change, row.change)
+        aliases = sorted(connection.execute(sa.select(tables.aliases.c.alias_id, tables.aliases.c.document)))
+        return {key: summary for _, key, summary in sorted(summaries)}, dict(map(tuple, aliases)), last_change

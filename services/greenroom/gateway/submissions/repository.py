@@ -1,191 +1,169 @@
-"""Storing cases and their logs, and following them as they change."""
+"""Stores submissions' records and logs. A record is a `Case`: the public Submission, and what its stages share."""
 
-import asyncio
-import contextlib
 import time
-import weakref
-from collections.abc import AsyncIterator, Callable
-from typing import TypeVar
+from collections.abc import Callable
 
 import sqlalchemy as sa
-from google.protobuf import json_format
 
 from greenroom.core.db.database import Database
-from greenroom.core.errors import AlreadyExists, Exhausted, NotFound
-from greenroom.core.names import resource_id
-from greenroom.gateway.aliases.repository import AliasRepository, holder_of, require_no_alias
-from greenroom.gateway.submissions import builder, states
-from greenroom.gateway.tables import events, submissions
+from greenroom.core.db.records import POLL_SECONDS, RecordRepository, Transaction
+from greenroom.core.errors import AlreadyExists, Exhausted, WrongState
+from greenroom.core.names import SubmissionName
+from greenroom.core.progress import Report, unreported
+from greenroom.gateway.submissions.index import IndexCache
+from greenroom.gateway.submissions.kinds.registry import kind_of
+from greenroom.gateway.submissions.states import active_background_stages, is_pending
+from greenroom.gateway.tables import aliases, events, submissions
 from greenroom.stores.artifacts import relocate
 from greenroom.stores.store import Store
 from greenroom.v1.pipeline_pb2 import Case
-from greenroom.v1.submission_pb2 import Event, Submission
+from greenroom.v1.resources_pb2 import Progress
+from greenroom.v1.submission_pb2 import Event, Stage, Submission
 
-T = TypeVar("T")
-WITHDRAWN = (Submission.STATUS_INACTIVE, Submission.STATUS_TORNDOWN)
-POLL_SECONDS = 1.0  # for changes that another process makes
+OUT_OF_SERVICE = (Submission.STATUS_INACTIVE, Submission.STATUS_TORNDOWN)
 
 Change = Callable[[Case], list[Event] | None]
-"""Edits a case, and returns the lines to log."""
+"""Edits a record, and returns the events to log."""
 
 
-class SubmissionRepository:
+class SubmissionRepository(RecordRepository[Case]):
     def __init__(self, database: Database, store: Store) -> None:
-        self._database, self._store, self.aliases = database, store, AliasRepository(database, self._forget_recent)
-        self._changed: weakref.WeakValueDictionary[str, asyncio.Event] = weakref.WeakValueDictionary()
-        self._recent: dict[str, tuple[Case, float]] = {}
+        super().__init__(database, submissions.c.packed, events)
+        self._store, self.index = store, IndexCache(database).current
+        self._cache: dict[str, tuple[Case, float]] = {}  # with the expiry time, by the name that was asked for
+        self._progress: dict[tuple[str, str, int], Progress] = {}  # by submission, stage and attempt
 
-    async def create(
-        self, case: Case, request_id: str, request_hash: str, log: list[Event], quota: int | None = None
-    ) -> Case:
-        """Stores a case as its model's next version, or returns the one that the same request made."""
+    def on_load(self, record: Case) -> Case:
+        submission = record.submission
+        relocate(self._store, submission.artifact)
+        for stage in submission.stages if self._progress else ():
+            progress = self._progress.get((submission.submission_id, stage.name, stage.attempts))
+            if progress and stage.status == Stage.STATUS_RUNNING:
+                stage.progress.CopyFrom(progress)
+        return record
 
-        def insert(connection: sa.Connection) -> Case:
-            repeated = submissions.select().where(submissions.c.request_id == request_id)
-            if request_id and (earlier := connection.execute(repeated).first()):
-                if earlier.request_hash != request_hash:
-                    raise AlreadyExists(
-                        f"request_id {request_id} was used for another request: {earlier.submission_id}"
-                    )
-                return self._parsed(earlier.packed)
-            slug = builder.slug_of(case)
-            version = 1 + (connection.scalar(sa.select(sa.func.max(submissions.c.version)).filter_by(slug=slug)) or 0)
-            builder.identify(case, version)
-            keys = {"submission_id": case.submission.submission_id, "slug": slug, "version": version}
-            request = {"request_id": request_id or None, "request_hash": request_hash}
-            _check_quota(connection, case, quota)
-            connection.execute(
-                submissions.insert().values(**keys, **request, **_columns(case, _next_change(connection)))
-            )
-            _append(connection, case, log)
-            return case
+    def on_change(self, record_id: str) -> None:
+        # A new dict, so that a read in progress puts its outdated result into the old one.
+        self._cache = {k: entry for k, entry in self._cache.items() if entry[0].submission.submission_id != record_id}
+        super().on_change(record_id)
 
-        return await self._database.write(insert)
+    def clear_cache(self) -> None:
+        self._cache = {}
+
+    def show_progress(self, submission_id: str, stage: Stage, progress: Progress | None) -> None:
+        """Shows a running stage's progress to this process's readers, with no write. None stops showing it."""
+        key = submission_id, stage.name, stage.attempts
+        if progress is None:
+            self._progress.pop(key, None)
+        else:
+            self._progress[key] = progress
+            super().on_change(submission_id)
 
     async def get(self, name: str) -> Case:
-        """By its name, its id or an alias."""
-        return await self._database.read(lambda connection: self._load(connection, _id_of(connection, name)))
+        """Takes a submission's name, its id or an alias."""
+
+        def load(connection: sa.Connection) -> Case | None:
+            alias = sa.select(aliases.c.submission_id).filter_by(alias_id=key)
+            target = None if SubmissionName.matches(key) else connection.scalar(alias)
+            return Transaction(self, connection).load(target or key)
+
+        key = SubmissionName(name).id
+        if (record := await self.database.read(load)) is None:
+            raise (await self.index()).not_found(key)
+        return record
 
     async def id_of(self, name: str) -> str:
-        return await self._database.read(lambda connection: _id_of(connection, name))
+        return (await self.get(name)).submission.submission_id
 
-    async def recent(self, name: str) -> Case:
-        """For chat, which must not edit it. A change by another process takes up to POLL_SECONDS to show."""
-        if name not in (known := self._recent) or known[name][1] < time.monotonic():
-            known[name] = await self.get(name), time.monotonic() + POLL_SECONDS
-        return known[name][0]
+    async def get_cached(self, name: str) -> Case:
+        """A shared record that must not be edited. Another process's change takes up to POLL_SECONDS to show."""
+        if name not in (cache := self._cache) or cache[name][1] < time.monotonic():
+            cache[name] = await self.get(name), time.monotonic() + POLL_SECONDS
+        return cache[name][0]
 
-    def _forget_recent(self) -> None:
-        self._recent = {}  # a new one, so that a read that is under way fills the old
-
-    async def update(self, submission_id: str, change: Change, quota: int | None = None) -> Case:
-        """Applies a change and logs it, all or nothing."""
-
-        def apply(connection: sa.Connection) -> Case:
-            case = self._load(connection, submission_id)
-            status = case.submission.status
-            _append(connection, case, change(case) or [])
-            if case.submission.status != status and case.submission.status in WITHDRAWN:
-                require_no_alias(connection, submission_id)
-            _check_quota(connection, case, quota)
-            case.submission.update_time.GetCurrentTime()
-            row = _columns(case, _next_change(connection))
-            connection.execute(submissions.update().filter_by(submission_id=submission_id).values(row))
-            return case
-
-        case = await self._database.write(apply)
-        self._forget_recent()
-        if changed := self._changed.pop(submission_id, None):
-            changed.set()
-        return case
-
-    async def watch(self, submission_id: str) -> AsyncIterator[Case]:
-        """The case now, and again after each change."""
-        previous = None
-        while True:
-            changed = self._changed.setdefault(submission_id, asyncio.Event())
-            if (case := await self.get(submission_id)) != previous:
-                yield (previous := case)
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(POLL_SECONDS):
-                    await changed.wait()
-
-    async def newest(self, count: int, before: int | None) -> list[tuple[int, Case]]:
-        """Cases with their place in the order of creation."""
-        query = submissions.select().order_by(submissions.c.number.desc()).limit(count)
-        query = query.where(submissions.c.number < before) if before else query
-        return await self._database.read(lambda c: [(row.number, self._parsed(row.packed)) for row in c.execute(query)])
-
-    async def changed_since(self, change: int, digest: Callable[[Case], T]) -> tuple[dict[str, T], int]:
-        """What `digest` keeps of each, oldest first, and the change to ask from next time."""
-
-        def read(connection: sa.Connection) -> tuple[dict[str, T], int]:
-            query = sa.select(*submissions.c["number", "submission_id", "packed", "change"])
-            rows = sorted(connection.execute(query.where(submissions.c.change > change)), key=lambda row: row.number)
-            digests = {row.submission_id: digest(Case.FromString(row.packed)) for row in rows}
-            return digests, max((row.change for row in rows), default=change)
-
-        return await self._database.read(read)
+    async def wait_until(
+        self, submission_id: str, is_done: Callable[[Case], bool], report: Report = unreported
+    ) -> Case:
+        """Returns the record once `is_done` holds for it. Meanwhile, reports the running stage's progress."""
+        async for record in self.watch(submission_id):
+            if is_done(record):
+                return record
+            stage = next((stage for stage in record.submission.stages if stage.status == Stage.STATUS_RUNNING), Stage())
+            report(f"{submission_id}: {stage.name or 'pending'}", stage.progress.done, stage.progress.total)
+        raise (await self.index()).not_found(submission_id)
 
     async def unsettled(self) -> list[str]:
+        """The ids of the submissions that have a stage to run or something to release."""
         query = sa.select(submissions.c.submission_id).where(submissions.c.unsettled)
-        return await self._database.read(lambda connection: [*connection.scalars(query)])
+        return await self.database.read(lambda connection: [*connection.scalars(query)])
 
-    async def log(self, submission_id: str, after: int, count: int | None = None) -> list[Event]:
-        query = sa.select(events.c.document).filter_by(submission_id=submission_id).where(events.c.number > after)
-        documents = await self._database.read(lambda c: c.scalars(query.order_by(events.c.number).limit(count)).all())
-        return [json_format.Parse(document, Event()) for document in documents]
+    async def create(
+        self, record: Case, request_id: str, request_hash: str, log: list[Event], quota: int | None = None
+    ) -> Case:
+        """Stores a record as its model's next version, or returns the one that the same request has made."""
 
-    def _load(self, connection: sa.Connection, submission_id: str) -> Case:
-        if packed := connection.scalar(sa.select(submissions.c.packed).filter_by(submission_id=submission_id)):
-            return self._parsed(packed)
-        raise NotFound(f"there is no submission {submission_id}; `greenroom ls` lists them")
+        def insert(transaction: Transaction[Case]) -> Case:
+            repeated = submissions.select().filter_by(request_id=request_id)
+            if request_id and (row := transaction.connection.execute(repeated).first()):
+                if row.request_hash != request_hash:
+                    raise AlreadyExists(f"request_id {request_id} was used for another request: {row.submission_id}")
+                return self.on_load(row.packed)
+            submission, slug = record.submission, kind_of(record).slug()
+            version = transaction.next_value(submissions.c.version, submissions.c.slug == slug)
+            name = SubmissionName(f"{slug}_v{version}")
+            submission.name, submission.submission_id = name, name.id
+            submission.model_name = record.spec.model_name or name.id
+            submission.display_name = record.spec.display_name or submission.model_name
+            _check_quota(transaction.connection, record, quota)
+            keys = {"slug": slug, "version": version, "request_id": request_id or None, "request_hash": request_hash}
+            transaction.insert(name.id, record, **keys, **_columns(transaction, record))
+            transaction.append(name.id, log, submission.trace_id)
+            return record
 
-    def _parsed(self, packed: bytes) -> Case:
-        case = Case.FromString(packed)
-        relocate(self._store, case.submission.artifact)
-        return case
+        return await self.write(insert)
+
+    async def update(self, submission_id: str, change: Change, quota: int | None = None) -> Case:
+        """Applies a change and logs its events, in one transaction."""
+
+        def apply(transaction: Transaction[Case]) -> Case | None:
+            if record := transaction.load(submission_id):
+                status = record.submission.status
+                transaction.append(submission_id, change(record) or [], record.submission.trace_id)
+                if record.submission.status != status and record.submission.status in OUT_OF_SERVICE:
+                    _require_no_alias(transaction.connection, submission_id)
+                _check_quota(transaction.connection, record, quota)
+                record.submission.update_time.GetCurrentTime()
+                transaction.update(submission_id, record, **_columns(transaction, record))
+            return record
+
+        if (record := await self.write(apply)) is None:
+            raise (await self.index()).not_found(submission_id)
+        return record
 
 
-def _id_of(connection: sa.Connection, name: str) -> str:
-    name = resource_id(name, "submissions")
-    return name if "_" in name else holder_of(connection, name) or name  # every id has one, and no alias
-
-
-def _next_change(connection: sa.Connection) -> int:
-    return 1 + (connection.scalar(sa.select(sa.func.max(submissions.c.change))) or 0)
-
-
-def _columns(case: Case, change: int) -> dict[str, object]:
-    record = case.submission
-    is_pending, is_deployed = record.status == Submission.STATUS_PENDING, record.status == Submission.STATUS_DEPLOYED
+def _columns(transaction: Transaction[Case], record: Case) -> dict[str, object]:
+    is_charged = is_pending(record) or record.submission.status == Submission.STATUS_DEPLOYED
     return {
-        "unsettled": case.releasing or is_pending or bool(states.due_in_background(case)),
-        "charged_to": record.developer_uid if is_pending or is_deployed else None,
-        "packed": case.SerializeToString(),
-        "change": change,
+        "unsettled": record.releasing or is_pending(record) or bool(active_background_stages(record)),
+        "charged_to": record.submission.developer_uid if is_charged else None,
+        "change": transaction.next_value(submissions.c.change),
     }
 
 
-def _check_quota(connection: sa.Connection, case: Case, quota: int | None) -> None:
+def _check_quota(connection: sa.Connection, record: Case, quota: int | None) -> None:
     if quota is None:
         return
-    developer = case.submission.developer_uid
-    others = submissions.c.charged_to == developer, submissions.c.submission_id != case.submission.submission_id
-    charged = [case, *map(Case.FromString, connection.scalars(sa.select(submissions.c.packed).where(*others)))]
-    if sum(len(builder.deployment_holders(each)) for each in charged) > quota:
-        blends = ", and a blend counts once for each member" if any(each.members for each in charged) else ""
+    developer = record.submission.developer_uid
+    others = submissions.c.charged_to == developer, submissions.c.submission_id != record.submission.submission_id
+    charged = [record, *connection.scalars(sa.select(submissions.c.packed).where(*others))]
+    if (deployments := sum(len(kind_of(each).templates()) for each in charged)) > quota:
+        blends = ", and a blend counts once for each member" if deployments > len(charged) else ""
         raise Exhausted(f"{developer} may have {quota} submissions pending or deployed{blends}; deactivate one first")
 
 
-def _append(connection: sa.Connection, case: Case, lines: list[Event]) -> None:
-    if not lines:
-        return
-    key = {"submission_id": case.submission.submission_id}
-    last = connection.scalar(sa.select(sa.func.max(events.c.number)).filter_by(**key)) or 0
-    for number, line in enumerate(lines, last + 1):
-        line.MergeFrom(Event(number=number, trace_id=case.submission.trace_id, level=line.level or "info"))
-        line.time.GetCurrentTime()
-        connection.execute(
-            events.insert().values(**key, number=number, document=json_format.MessageToJson(line, indent=None))
-        )
+def _require_no_alias(connection: sa.Connection, submission_id: str) -> None:
+    """Applications call an alias, so its target must stay in service."""
+    if names := sorted(connection.scalars(sa.select(aliases.c.alias_id).filter_by(submission_id=submission_id))):
+        which = f"the alias {names[0]} points" if len(names) == 1 else f"the aliases {', '.join(names)} point"
+        advice = f"move it first, with `greenroom alias promote` or `rollback`, or `greenroom alias rm {names[0]}`"
+        raise WrongState(f"{which} to {submission_id}, so it must stay in service; {advice}")

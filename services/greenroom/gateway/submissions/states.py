@@ -1,59 +1,75 @@
-"""Where a submission and each of its stages stand. Nothing here does input or output."""
+"""Reads and changes the status of a submission and of its stages. Nothing here does input or output."""
+
+from typing import NamedTuple
 
 from greenroom.core.errors import WrongState
 from greenroom.core.io.proto_json import word
 from greenroom.v1.pipeline_pb2 import Case
 from greenroom.v1.submission_pb2 import Event, Stage, Submission
 
-STAGES = ("preflight", "quantize", "store", "template", "deploy", "stress_check")
 UNFINISHED = (Stage.STATUS_PENDING, Stage.STATUS_RUNNING)
+COMMAND_TO_DEPLOY = {Submission.STATUS_INACTIVE: "redeploy", Submission.STATUS_FAILED: "retry"}
 
 
-def stage(case: Case, name: str) -> Stage:
-    return next(stage for stage in case.submission.stages if stage.name == name)
+class StageResult(NamedTuple):
+    """What a successful stage writes to the submission's log."""
+
+    summary: str
+    cached: bool = False
+    warning: str = ""
 
 
-def change_status(case: Case, status: Submission.Status.ValueType, reason: str) -> list[Event]:
-    before = word(case.submission, "status")
-    case.submission.status = status
+def change_status(record: Case, status: Submission.Status.ValueType, reason: str) -> list[Event]:
+    before = word(record.submission, "status")
+    record.submission.status = status
     level = "error" if status == Submission.STATUS_FAILED else "info"
-    return [Event(level=level, message=f"{before} -> {word(case.submission, 'status')}: {reason}")]
+    return [Event(level=level, message=f"{before} -> {word(record.submission, 'status')}: {reason}")]
 
 
-def require(case: Case, verb: str, *allowed: Submission.Status.ValueType) -> None:
-    record = case.submission
-    if record.status not in allowed:
-        command = {Submission.STATUS_INACTIVE: "redeploy", Submission.STATUS_FAILED: "retry"}.get(record.status)
-        advice = (
-            f" (`greenroom {command} {record.submission_id}`)"
-            if command and Submission.STATUS_DEPLOYED in allowed
-            else ""
-        )
-        choices = " or ".join(word(Submission(status=status), "status") for status in allowed)
-        raise WrongState(
-            f"{record.submission_id} is {word(record, 'status')}; to be {verb} it must be {choices}{advice}"
-        )
+def require_status(submission: Submission, verb: str, *allowed: Submission.Status.ValueType) -> None:
+    """Raises WrongState unless the status is allowed. `verb` completes "to be ...", as in "to be retried"."""
+    if submission.status in allowed:
+        return
+    name, command = submission.submission_id, COMMAND_TO_DEPLOY.get(submission.status)
+    advice = f" (`greenroom {command} {name}`)" if command and Submission.STATUS_DEPLOYED in allowed else ""
+    choices = " or ".join(word(Submission(status=status), "status") for status in allowed)
+    raise WrongState(f"{name} is {word(submission, 'status')}; to be {verb} it must be {choices}{advice}")
 
 
-def schedule(case: Case, name: str) -> None:
-    """Asks for a new run of a background stage, which a record need not have had before."""
-    rows = case.submission.stages
-    row = next((row for row in rows if row.name == name), None) or rows.add()
-    row.CopyFrom(Stage(name=name, status=Stage.STATUS_PENDING, attempts=row.attempts))
-    case.background_runs[name] += 1
+def is_pending(record: Case) -> bool:
+    return record.submission.status == Submission.STATUS_PENDING
 
 
-def due_in_background(case: Case) -> list[str]:
-    """The background stages that are running, or should be."""
-    if case.submission.status != Submission.STATUS_DEPLOYED:
+def find_stage(record: Case, name: str) -> Stage:
+    return next(stage for stage in record.submission.stages if stage.name == name)
+
+
+def reset_stage(record: Case, name: str) -> None:
+    """Makes a stage pending, and adds it if the record lacks it. Its count of attempts is kept."""
+    stages = record.submission.stages
+    stage = next((stage for stage in stages if stage.name == name), None) or stages.add()
+    stage.CopyFrom(Stage(name=name, status=Stage.STATUS_PENDING, attempts=stage.attempts))
+
+
+def schedule_background_stage(record: Case, name: str) -> None:
+    reset_stage(record, name)
+    record.background_runs[name] += 1
+
+
+def active_background_stages(record: Case) -> list[str]:
+    """The background stages that are pending or running. Only a deployed submission has any."""
+    if record.submission.status != Submission.STATUS_DEPLOYED:
         return []
-    return [row.name for row in case.submission.stages if row.name not in STAGES and row.status in UNFINISHED]
+    return [stage.name for stage in record.submission.stages if stage.status in UNFINISHED]
 
 
-def is_current(case: Case, began: Case, name: str) -> bool:
-    """Whether the run of a stage that `began` with a case is still the one that counts."""
-    if name not in STAGES:
-        return name in due_in_background(case) and case.background_runs[name] == began.background_runs[name]
-    row = stage(case, name)  # another gateway may have taken over, and begun its own attempt
-    is_open = case.submission.status == Submission.STATUS_PENDING and row.status in UNFINISHED
-    return is_open and (case.run, row.attempts) == (began.run, stage(began, name).attempts)
+def is_current_attempt(record: Case, at_start: Case, name: str) -> bool:
+    """Whether the attempt at a stage that started from the record `at_start` may still write to `record`.
+
+    It may not once the stage has ended or been restarted, or another gateway has taken it over.
+    """
+    if name in active_background_stages(record):
+        return record.background_runs.get(name) == at_start.background_runs.get(name)
+    stage = find_stage(record, name)
+    is_same_attempt = (record.run, stage.attempts) == (at_start.run, find_stage(at_start, name).attempts)
+    return is_pending(record) and stage.status in UNFINISHED and is_same_attempt

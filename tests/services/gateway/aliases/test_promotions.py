@@ -65,7 +65,7 @@ async def test_a_rollback_redeploys_the_previous_target(gateway):
     alias = await roll_back(gateway)
     assert (alias.submission_id, alias.previous, alias.moves[-1].reason) == ("tiny_v1", [], "rolled back from tiny_v2")
     assert await gateway.status("tiny_v1") == "deployed"
-    with pytest.raises(WrongState, match="no earlier holder"):
+    with pytest.raises(WrongState, match="no previous target"):
         await roll_back(gateway)
 
 

@@ -1,8 +1,8 @@
-from greenroom.gateway.submissions.index import mark_frontier
+from greenroom.gateway.arena.leaderboard import mark_frontier
 from greenroom.v1.arena_pb2 import Leaderboard
 
 
-def test_the_frontier_is_what_nothing_beats_on_all_three():
+def test_the_frontier_is_the_rows_that_no_other_dominates():
     figures = {
         "best": (1100, 0.8, 1.0),
         "safest": (1000, 0.9, 1.0),

@@ -13,7 +13,7 @@ def points(means):
 
 
 @pytest.mark.parametrize("published", PUBLISHED)
-def test_published_throughputs(published):
+def test_the_throughput_matches_published_figures(published):
     assert latency_curve.throughput_at(points(PUBLISHED[published]), 3.7) == published
 
 
@@ -31,10 +31,10 @@ def test_errors_are_counted_end_the_curve_and_give_no_throughput():
     assert latency_curve.next_clients([failing], 100, 64) is None
 
 
-def test_clients_rise_until_the_budget_or_the_most():
-    def climb(budget, most):
+def test_clients_rise_until_the_budget_or_the_maximum():
+    def climb(budget, max_clients):
         found = []
-        while clients := latency_curve.next_clients(found, budget, most):
+        while clients := latency_curve.next_clients(found, budget, max_clients):
             found.append(Latency(batch_size=clients, latency_mean=clients))
         return [point.batch_size for point in found]
 

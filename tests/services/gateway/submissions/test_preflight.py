@@ -7,7 +7,7 @@ import pytest
 from greenroom.client.specs import parse_spec
 from greenroom.core.io import disk
 from greenroom.gateway.submissions import builder
-from greenroom.gateway.submissions.preflight import preflight
+from greenroom.gateway.submissions.preflight import check_model
 from greenroom.stores.folder import FolderStore
 from greenroom.v1.gateway_pb2 import CreateSubmissionRequest
 from greenroom.workers.devices import Device
@@ -17,9 +17,9 @@ from tests.support.models import edit_json, save_model
 @pytest.fixture
 def check(settings):
     def run(folder, spec=None, memory=2**34):
-        case = builder.first_version(CreateSubmissionRequest(model=str(folder), spec=parse_spec(spec)[0]))
-        faults = preflight(case, settings, [Device("cpu", "", memory)], "")
-        return case.submission, [str(fault) for fault in faults]
+        record = builder.first_version(CreateSubmissionRequest(model=str(folder), spec=parse_spec(spec)[0]))
+        faults = check_model(record, settings, [Device("cpu", "", memory)], "")
+        return record.submission, [str(fault) for fault in faults]
 
     return run
 
@@ -102,7 +102,7 @@ def test_all_faults_come_at_once(check, model):
         assert part in text
 
 
-def test_too_little_memory_and_disk(check, tiny, monkeypatch):
+def test_too_little_memory_and_disk_are_both_reported(check, tiny, monkeypatch):
     monkeypatch.setattr(disk, "free_bytes", lambda path: 1000)
     memory, space = check(tiny, memory=10**8)[1]
     assert "too little memory" in memory and "100.0 MB" in memory
@@ -125,7 +125,7 @@ def test_parameters_are_counted_once(check, tmp_path, tied, count):
     assert (record.model_architecture, record.model_num_parameters) == ("LlamaForCausalLM", count)
 
 
-def test_what_int8_cannot_hold_points_to_profile_none(check, tmp_path):
+def test_an_architecture_that_int8_does_not_support_suggests_profile_none(check, tmp_path):
     folder = save_model(tmp_path / "model", "gpt2")
     assert check(folder)[1] == ["profile: int8 does not support GPT2LMHeadModel; use --profile none"]
     assert check(folder, {"profile": "none"})[1] == []
@@ -153,6 +153,6 @@ def test_stopping_words_default_by_the_kind_of_template(check, model):
     assert words() == ["\n"]
 
 
-def test_the_date_is_californias():
+def test_the_date_is_in_pacific_time():
     assert builder.pacific_date(datetime(2025, 1, 1, 7, 59, tzinfo=UTC)) == "2024-12-31"
     assert builder.pacific_date(datetime(2025, 7, 1, 7, 1, tzinfo=UTC)) == "2025-07-01"

@@ -1,1 +1,1 @@
-"""The kinds of submission, one module for each."""
+"""The kinds of submission. To add one, subclass SubmissionKind in a new file and list it in `registry.py`."""

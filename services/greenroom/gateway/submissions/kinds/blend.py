@@ -1,30 +1,55 @@
-"""Blends: submissions that have each turn answered by one of several others, at random."""
+"""A submission in which each turn is answered by one of several other submissions, chosen at random."""
 
-from greenroom.core.errors import BadInput, Fault
-from greenroom.gateway.submissions import builder, states
-from greenroom.gateway.submissions.index import fingerprint_of
-from greenroom.v1.gateway_pb2 import CreateBlendRequest
-from greenroom.v1.pipeline_pb2 import Case, Member
-from greenroom.v1.submission_pb2 import Spec, Submission
+from typing import ClassVar
+
+from greenroom.core.names import fingerprint
+from greenroom.gateway.submissions.kinds.base import SubmissionKind
+from greenroom.gateway.submissions.states import StageResult
+from greenroom.rpc.server import Host
+from greenroom.v1.deployer_pb2 import CreateDeploymentResponse, Template
+from greenroom.v1.predictor_pb2 import PredictRequest
+from greenroom.v1.storage_pb2 import HoldArtifactRequest
 
 
-def blend_of(members: list[Case], request: CreateBlendRequest) -> Case:
-    case = Case(spec=Spec(model_name=request.model_name or None))
-    builder.describe(case, "blend", request.developer_uid)
-    record = case.submission
-    record.submission_type, record.ranking_group = "blend", "blended"
-    for field in ("profile", "generation_params", "best_of", "max_input_tokens", "max_output_tokens", "engine"):
-        record.ClearField(field)
-    record.reward_model = record.reward_used = ""
-    for member in members:
-        name = member.submission.submission_id
-        if member.members:
-            raise BadInput.of(Fault("submissions", f"{name} is itself a blend; name its members"))
-        states.require(member, "blended", Submission.STATUS_DEPLOYED, Submission.STATUS_INACTIVE)
-        settings = builder.predict_request(member.submission)
-        case.members.append(
-            Member(submission_id=name, fingerprint=fingerprint_of(member), template=member.template, request=settings)
-        )
-        record.members.append(name)
-    builder.skip_foreign_stages(case)
-    return case
+class Blend(SubmissionKind):
+    """It holds its members' artifacts and deployments itself, so it outlives their teardown."""
+
+    submission_type = "blend"
+    unsupported: ClassVar = {
+        "resubmit": "a blend; resubmit its members, and blend them again",
+        "blend": "itself a blend; name its members",
+        "challenge": "a blend, which has no weights of its own; challenge a member",
+        "preview": "a blend, which has no tokenizer here, so its prompt cannot be shown",
+        "profile": "a blend, which has no latency curve; profile its members",
+    }
+
+    def initialize(self) -> None:
+        self.submission.ranking_group = "blended"
+        self.submission.members.extend(member.submission_id for member in self.record.members)
+
+    def has_stage(self, name: str) -> bool:
+        return name in ("store", "deploy", "family_friendly")
+
+    async def store(self, host: Host, hub_token: str) -> StageResult:
+        weights = {member.template.artifact_digest for member in self.record.members}
+        rewards = {member.request.reward.artifact_digest for member in self.record.members}
+        for digest in (weights | rewards) - {""}:
+            request = HoldArtifactRequest(digest=digest, holder=self.submission.submission_id)
+            await host.peers.storage.HoldArtifact(request)
+        return StageResult("its members' artifacts", cached=True)
+
+    def templates(self) -> dict[str, Template]:
+        """The deployer allows one deployment for each holder, so each member is held under a separate name."""
+        blend_id = self.submission.submission_id
+        return {f"{blend_id}/{member.submission_id}": member.template for member in self.record.members}
+
+    def set_deployments(self, responses: list[CreateDeploymentResponse]) -> StageResult:
+        for member, response in zip(self.record.members, responses, strict=True):
+            member.request.deployment = response.result.name
+        return StageResult(f"the predictors of {', '.join(self.submission.members)}")
+
+    def predict_requests(self) -> list[PredictRequest]:
+        return [member.request for member in self.record.members]
+
+    def fingerprint(self) -> str:
+        return fingerprint(*sorted(member.fingerprint for member in self.record.members))

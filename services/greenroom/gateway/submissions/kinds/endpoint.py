@@ -1,45 +1,81 @@
-"""Submissions that an outside endpoint answers. They have no weights, so there is nothing to quantize or store."""
+"""A submission that an external OpenAI-compatible endpoint answers. It has no weights to quantize or store."""
 
 import contextlib
+from typing import ClassVar
 
-from greenroom.core import endpoints
-from greenroom.core.errors import Fault
+from greenroom.core import endpoints, names
+from greenroom.core.errors import Fault, refuse
 from greenroom.core.settings import Settings
-from greenroom.prompts.spec import LIKELIHOOD
+from greenroom.gateway.submissions.kinds.base import SubmissionKind
+from greenroom.gateway.submissions.states import StageResult
+from greenroom.prompts.spec import LIKELIHOOD, spec_faults
 from greenroom.protocols.endpoint_client import Caller
-from greenroom.v1.pipeline_pb2 import Case
-from greenroom.v1.submission_pb2 import Spec
+from greenroom.v1.deployer_pb2 import RenderTemplateRequest
+from greenroom.workers.devices import Device
 
-FOR_WEIGHTS = (
-    "profile",
-    "engine",
-    "max_kl",
-    "calibration",
-    "reward_formatter",
-    "reward_max_input_tokens",
-    "reward_label",
-)
-LISTED_MODELS = 20
+WEIGHTS_FIELDS = ("profile", "engine", "max_kl", "calibration")
+REWARD_FIELDS = ("reward_formatter", "reward_max_input_tokens", "reward_label")
+MAX_LISTED_MODELS = 20
 
 
-def spec_faults(spec: Spec) -> list[Fault]:
-    named = [field.name for field, _ in spec.ListFields() if field.name in FOR_WEIGHTS]
-    if spec.reward_model not in ("", "default", LIKELIHOOD):
-        named.append("reward_model")
-    return [Fault(name, "does not apply to an endpoint, which computes its own replies") for name in named]
+class Endpoint(SubmissionKind):
+    submission_type = "endpoint"
+    unsupported: ClassVar = {
+        "challenge": "an outside endpoint, which has no weights to train",
+        "preview": "an outside endpoint, which has no tokenizer here, so its prompt cannot be shown",
+        "reward_model": "an outside endpoint, which computes its own replies",
+    }
+    stages_on_request = ("profile",)  # a load test could run up the endpoint's bill
 
+    @staticmethod
+    def accepts(model: str) -> bool:
+        return endpoints.is_endpoint(model)
 
-async def preflight(case: Case, settings: Settings) -> list[Fault]:
-    """Pins the model's name."""
-    outside = endpoints.parse(case.source)
-    async with contextlib.aclosing(Caller(settings)) as caller:
-        served = await caller.models(case.source)
-    model, choices = outside.model or (served[0] if len(served) == 1 else ""), ", ".join(served[:LISTED_MODELS])
-    if not model:
-        found = f"it serves {choices}" if served else f"{outside.url}/models lists none"
-        return [Fault("model", f"name the endpoint's model after '#'; {found}")]
-    if served and model not in served:
-        return [Fault("model", f"{outside.url} has no model {model!r}; it serves {choices}")]
-    case.source = str(outside._replace(model=model))
-    case.submission.language_model = model
-    return []
+    @staticmethod
+    def require_allowed(model: str, settings: Settings) -> None:
+        endpoints.allowed(model, settings)
+
+    @staticmethod
+    def locate(model: str) -> tuple[str, str]:
+        return str(endpoints.parse(model)), ""
+
+    def initialize(self) -> None:
+        """Each of best_of's candidates costs a request, and some endpoints refuse top_k, so both are off by default."""
+        super().initialize()
+        params, requested = self.submission.generation_params, self.record.spec.generation_params
+        self.submission.best_of = params.best_of = requested.best_of or 1
+        params.top_k = requested.top_k
+
+    def slug(self) -> str:
+        endpoint = endpoints.parse(self.submission.model_repo)
+        return names.slug(endpoint.model or endpoint.host)
+
+    def has_stage(self, name: str) -> bool:
+        return name not in ("quantize", "store")
+
+    def spec_faults(self, settings: Settings) -> list[Fault]:
+        spec, problem = self.record.spec, "does not apply to an endpoint, which computes its own replies"
+        fields = [field.name for field, _ in spec.ListFields() if field.name in WEIGHTS_FIELDS + REWARD_FIELDS]
+        if spec.reward_model not in ("", "default", LIKELIHOOD):
+            fields.append("reward_model")
+        return spec_faults(spec, settings) + [Fault(field, problem) for field in fields]
+
+    async def preflight(self, settings: Settings, devices: list[Device], hub_token: str) -> StageResult:
+        endpoint, faults = endpoints.parse(self.record.source), self.spec_faults(settings)
+        async with contextlib.aclosing(Caller(settings)) as client:
+            served = await client.models(self.record.source)
+        model, choices = (
+            endpoint.model or (served[0] if len(served) == 1 else ""),
+            ", ".join(served[:MAX_LISTED_MODELS]),
+        )
+        if not model:
+            found = f"it serves {choices}" if served else f"{endpoint.url}/models lists none"
+            faults.append(Fault("model", f"name the endpoint's model after '#'; {found}"))
+        elif served and model not in served:
+            faults.append(Fault("model", f"{endpoint.url} has no model {model!r}; it serves {choices}"))
+        refuse(faults)
+        self.record.source, self.submission.language_model = str(endpoint._replace(model=model)), model
+        return StageResult(f"it serves {model}")
+
+    def template_request(self) -> RenderTemplateRequest:
+        return RenderTemplateRequest(endpoint=self.record.source, holder=self.submission.submission_id)

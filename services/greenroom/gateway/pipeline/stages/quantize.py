@@ -1,0 +1,33 @@
+"""Quantizes the weights with the first candidate profile that stays within the KL limit."""
+
+from greenroom.core.errors import WrongState
+from greenroom.core.formatting import summary_of
+from greenroom.formats.profiles import kl_limit, over_limit
+from greenroom.gateway.pipeline.stages.base import StageContext
+from greenroom.gateway.submissions.states import StageResult
+from greenroom.rpc.progress import final_update
+from greenroom.v1.quantizer_pb2 import QuantizeRequest
+
+
+async def run(context: StageContext) -> StageResult:
+    record, submission = context.record, context.record.submission
+    rejected: list[str] = []
+    request = QuantizeRequest(
+        source=record.source,
+        revision=submission.model_revision,
+        holder=submission.submission_id,
+        hub_token=context.hub_token,
+        memory_bytes=record.quantizing_bytes,
+        calibration=record.spec.calibration,
+        max_kl=kl_limit(record.spec),
+    )
+    for profile in record.profiles:
+        request.profile = profile
+        result = (await final_update(context.host.peers.quantizer.Quantize(request), context.on_progress)).result
+        submission.receipt.CopyFrom(result.receipt)
+        if not (problem := over_limit(result.receipt, request.max_kl)):
+            record.draft.CopyFrom(result.draft)
+            submission.profile = profile
+            return StageResult("; ".join([summary_of(result.receipt), *rejected]), result.cached)
+        rejected.append(f"not {profile} at KL {result.receipt.kl:.3g}")
+    raise WrongState(str(problem))
