@@ -1,1 +1,1 @@
-"""From a conversation to the exact tokens that a model reads. Nothing here imports torch."""
+"""Reads conversations, and turns them into the exact tokens of a prompt. Nothing here imports torch."""

@@ -17,20 +17,7 @@ from greenroom.core.io.proto_json import fill
 from greenroom.core.io.tabular import Layout, cell
 from greenroom.core.io.validation import violations
 from greenroom.core.sequences import common_start
-from greenroom.prompts.conversation_cells import (
-    ASSISTANT,
-    BOOLEANS,
-    MASKED_ASSISTANT,
-    OBJECT_LIST,
-    ROLES,
-    SYSTEM,
-    USER,
-    Message,
-    Messages,
-    RowCells,
-    as_message,
-    has_value,
-)
+from greenroom.prompts.conversation_cells import ASSISTANT, MASKED, ROLES, SYSTEM, USER, Message, Messages, RowCells
 from greenroom.v1.generation_pb2 import Conversation
 
 PERSONA_COLUMNS = ("bot_name", "user_name", "memory")
@@ -55,13 +42,13 @@ def _preference_pair(cells: RowCells, *columns: str) -> Row:
         raise ValueError(f"{absent[0]} is missing")
     chosen, rejected = map(cells.messages_or_text, columns)
     _non_empty(chosen or rejected, columns[0])
-    prompt = next(filter(None, (_prompt(cells, key) for key in ("prompt", "question", "instruction", "input"))), ())
+    prompt = next(filter(None, map(cells.prompt, ("prompt", "question", "instruction", "input"))), ())
     if isinstance(chosen, str) and isinstance(rejected, str) and not prompt:
         start = os.path.commonprefix([chosen, rejected])  # noqa: RUF071
         cut = max(0, *map(start.rfind, " \n"))  # so that no word is split
         return Row(start[:cut], (chosen[cut:], rejected[cut:]))
     sides = [cells.messages(column, ASSISTANT) or (Message(ASSISTANT, ""),) for column in columns]
-    if not prompt or all(side[0].role not in (ASSISTANT, MASKED_ASSISTANT) for side in sides):
+    if not prompt or all(side[0].role not in (ASSISTANT, MASKED) for side in sides):
         # Each side is a whole conversation, so their common start is the prompt.
         shared = min(common_start(*sides), *(len(side) - 1 for side in sides))
         missing = tuple(message for message in prompt if message not in sides[0])
@@ -74,33 +61,31 @@ def _preference_pair(cells: RowCells, *columns: str) -> Row:
 def _chat(cells: RowCells, column: str) -> Row:
     if isinstance(messages := cells.messages_or_text(column), str):
         raise ValueError(f'{column} must be a list such as [{{"role": "user", "content": "Hi"}}, ...]')
-    return split_at_first_reply(messages, column)._replace(label=_label(cells, is_expected=False))
+    return split_at_first_reply(messages, column)._replace(label=cells.label(is_expected=False))
 
 
 def _prompt_and_reply(cells: RowCells, prompt: str, reply: str) -> Row:
     replies = (_up_to_last_reply(_non_empty(cells.messages(reply, ASSISTANT), reply), reply),)
-    return Row(_non_empty(_prompt(cells, prompt), prompt), replies, _label(cells, is_expected=reply == "completion"))
+    return Row(_non_empty(cells.prompt(prompt), prompt), replies, cells.label(is_expected=reply == "completion"))
 
 
 def _plain_text(cells: RowCells, column: str) -> Row:
     return Row("", (_non_empty(cells.text(column), column),))
 
 
-def _native(cells: RowCells, *_: str) -> Conversation:
+def _native(cells: RowCells, column: str) -> Conversation:
     """Greenroom's form, whose columns are the fields of a Conversation."""
-    document = {key: cells.take(key) or None for key in (*PERSONA_COLUMNS, "prompt")}
-    return parse_conversation(document | {"chat_history": cells.decoded("chat_history", OBJECT_LIST) or None})
+    return parse_conversation(_persona(cells) | {"prompt": cells.take("prompt"), column: cells.decoded(column)})
 
 
-def _prompt_only(cells: RowCells, *_: str) -> Conversation:
+def _prompt_only(cells: RowCells, _: str) -> Conversation:
     """A user's message, or a list of messages. A panel's id depends on the exact text and senders read here."""
-    column = next((column for column in PROMPT_COLUMNS if has_value(cells.get(column))), "prompt")
-    if isinstance(items := cells.decoded(column), list):
-        return up_to_last_user_turn(cells, tuple(as_message(item, column) for item in items))
+    if messages := cells.raw_messages(next(filter(cells.get, PROMPT_COLUMNS), "prompt")):
+        return up_to_last_user_turn(cells, messages)
     text = _non_empty(cell(cells, *PROMPT_COLUMNS).replace("\r\n", "\n"), "its prompt")
     detail = cell(cells, "input") if cell(cells, "instruction") == text else ""
     turn = {"sender": USER, "message": f"{text}\n\n{detail}".strip()}
-    return parse_conversation({key: cells.get(key) or None for key in PERSONA_COLUMNS} | {"chat_history": [turn]})
+    return parse_conversation(_persona(cells) | {"chat_history": [turn]})
 
 
 Shapes = dict[Layout, Callable[..., Row | Conversation]]
@@ -118,10 +103,18 @@ SHAPES: Shapes = {
     ("chat_history",): _native,
 }
 # Tried before SHAPES where a model is to write the reply, so that the row need not have one.
-SHAPES_WITHOUT_REPLY: Shapes = {
-    ("chat_history",): _native,
-    **{(column,): _prompt_only for column in PROMPT_COLUMNS},
-}
+SHAPES_WITHOUT_REPLY: Shapes = {("chat_history",): _native} | {(column,): _prompt_only for column in PROMPT_COLUMNS}
+
+
+def for_prompts() -> Shapes:
+    return SHAPES_WITHOUT_REPLY | {key: shape for key, shape in SHAPES.items() if key not in SHAPES_WITHOUT_REPLY}
+
+
+def parse(cells: RowCells, shapes: Shapes) -> Row | Conversation:
+    """Uses the first shape whose columns the row has, preferring one whose cells are not all empty."""
+    matching = [layout for layout in shapes if all(column in cells for column in layout)]
+    layout = next((each for each in matching if any(cells[column] not in (None, "") for column in each)), matching[0])
+    return shapes[layout](cells, *layout)
 
 
 def parse_conversation(document: dict[str, Any]) -> Conversation:
@@ -141,19 +134,14 @@ def split_at_first_reply(messages: Messages, column: str) -> Row:
 def up_to_last_user_turn(cells: RowCells, messages: Messages) -> Conversation:
     """The conversation that a model is to answer. System messages are appended to the row's memory."""
     system = "\n\n".join(content for role, content in messages if ROLES.get(role) == SYSTEM)
-    turns = [
-        {"sender": {"human": USER, MASKED_ASSISTANT: ASSISTANT}.get(role, role), "message": content}
-        for role, content in messages
-        if ROLES.get(role) != SYSTEM
-    ]
+    spoken = [message for message in messages if ROLES.get(message.role) != SYSTEM]
+    turns = [{"sender": {"human": USER, MASKED: ASSISTANT}.get(role, role), "message": text} for role, text in spoken]
     while turns and turns[-1]["sender"] != USER:
         turns.pop()
     if not turns:
         raise ValueError("it has no turn of the user's")
-    persona = {key: cells.get(key) or None for key in PERSONA_COLUMNS}
-    return parse_conversation(
-        persona | {"memory": f"{persona['memory'] or ''}\n\n{system}".strip(), "chat_history": turns}
-    )
+    memory = f"{cells.get('memory') or ''}\n\n{system}".strip()
+    return parse_conversation(_persona(cells) | {"memory": memory, "chat_history": turns})
 
 
 def _up_to_last_reply(messages: Messages, column: str) -> Messages:
@@ -162,23 +150,8 @@ def _up_to_last_reply(messages: Messages, column: str) -> Messages:
     return messages[: replies[-1] + 1]
 
 
-def _prompt(cells: RowCells, column: str) -> Messages:
-    """The messages of a prompt column. Alpaca's `input` is appended to its `instruction`."""
-    prompt = cells.messages(column, USER)
-    if column == "instruction" and (detail := cells.text("input").strip()):
-        return (Message(USER, "\n\n".join([*(message.content for message in prompt), detail])),)
-    return prompt
-
-
-def _label(cells: RowCells, is_expected: bool) -> bool | None:
-    """In shapes that usually have no label, the column may hold a topic or a class, so only true and false count."""
-    text = "" if cells.get("label") is None else str(cells["label"]).strip().casefold()
-    if text and text not in BOOLEANS and is_expected:
-        raise ValueError(f"label must be true or false, not {text[:40]!r}")
-    if not is_expected and text not in ("true", "false"):
-        return None
-    cells.take("label")
-    return BOOLEANS.get(text)
+def _persona(cells: RowCells) -> dict[str, Any]:
+    return {key: cells.take(key) or None for key in PERSONA_COLUMNS}
 
 
 def _non_empty(value: Any, column: str) -> Any:

@@ -1,4 +1,4 @@
-"""Battles as the preference pairs that trainers read."""
+"""Converts a battle with a vote into a preference pair: a prompt, a chosen reply and a rejected one."""
 
 from typing import Any
 

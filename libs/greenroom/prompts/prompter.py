@@ -1,4 +1,4 @@
-"""The one path from a conversation and its settings to a prompt, for preflight, `render` and the predictor."""
+"""Builds the prompt for a conversation. Preflight, `render` and the predictor all use it, so they agree."""
 
 import functools
 from typing import Any, NamedTuple
@@ -27,7 +27,7 @@ class Prompt(NamedTuple):
 
 
 class Prompter:
-    """A `formatter` has its defaults filled in, or is None for the chat template, which gets the `variables`."""
+    """In every method, `formatter` has its defaults filled in, or is None to use the chat template with `variables`."""
 
     def __init__(self, source: Source) -> None:
         self.tokenizer = tokenizer = Tokenizer(source)
@@ -53,11 +53,11 @@ class Prompter:
     def prompt(
         self, conversation: Conversation, formatter: Formatter | None, limit: int, variables: Struct | None = None
     ) -> Prompt:
-        """As much of a conversation as fits in `limit` tokens."""
-        tokenizer, whole = self.tokenizer, Script.of(conversation, self.tokenizer.escape)
+        """The prompt for a conversation, truncated to `limit` tokens."""
+        tokenizer, full = self.tokenizer, Script.of(conversation, self.tokenizer.escape)
         render = functools.partial(self._render, formatter, self._escaped(variables))
         script = fit(
-            whole,
+            full,
             limit,
             by_message=formatter is None or formatter.truncate_by_message,
             count=lambda trial: len(tokenizer.encode(render(trial))),
@@ -66,12 +66,12 @@ class Prompter:
         text = render(script)
         if not (token_ids := tokenizer.encode(text)):
             raise BadInput.of(Fault("formatter", "it renders an empty prompt, which no model can continue"))
-        shown = templates.shown(formatter, script) if formatter else script
-        return Prompt(unescape(text), token_ids, dropped(whole, shown))
+        rendered = templates.rendered_parts(formatter, script) if formatter else script
+        return Prompt(unescape(text), token_ids, dropped(full, rendered))
 
     def whole(self, chat: Messages, formatter: Formatter | None, limit: int, variables: Struct | None = None) -> Prompt:
-        """Every message, in its order. ContextTooLong if they are far over `limit` tokens."""
-        _refuse_if_huge(sum(len(own.content) for own in chat.messages), limit, "messages")
+        """The prompt for all the messages, never truncated. Raises ContextTooLong if far over `limit` tokens."""
+        _refuse_if_huge(sum(len(message.content) for message in chat.messages), limit, "messages")
         escape = self.tokenizer.escape
         messages = as_messages(chat, escape)
         if formatter is not None:
@@ -85,7 +85,7 @@ class Prompter:
         return Prompt(unescape(text), token_ids)
 
     def verbatim(self, prompt: str | list[int], limit: int) -> Prompt:
-        """A prompt that its sender has formatted. ContextTooLong if it is far over `limit` tokens."""
+        """A prompt that the client has already formatted. Raises ContextTooLong if far over `limit` tokens."""
         _refuse_if_huge(len(prompt), limit, "prompt")
         token_ids = self.tokenizer.encode(unescape(prompt)) if isinstance(prompt, str) else prompt
         if not token_ids or min(token_ids) < 0:
@@ -93,9 +93,9 @@ class Prompter:
         return Prompt(prompt if isinstance(prompt, str) else self.tokenizer.decode(token_ids, True), token_ids)
 
     def turn_end(self, formatter: Formatter | None, variables: Struct | None = None) -> str:
-        """The stopping word with which the template ends a turn of the bot's. Nothing if an end token does that.
+        """The text with which the template ends a bot's turn, for use as a stopping word.
 
-        A formatter's plain text is left to its stopping words.
+        It is empty if an end token ends the turn, or if a formatter ends it with plain text.
         """
         if formatter is None and self._closes_with_end_token(self._escaped(variables)):
             return ""
@@ -110,10 +110,10 @@ class Prompter:
         return ("\n" if "\n" in between[: between.index(line)] else "") + before.rstrip()
 
     def _closes_with_end_token(self, variables: Variables) -> bool:
-        """Some templates end the last turn so, and earlier ones with a token that also ends reasoning."""
+        """Checks a final turn, since some templates end earlier ones with a token that also ends reasoning."""
         try:
             finished = self._chat_template.render(THREE_TURNS.messages()[:2], variables, opens_reply=False)
-        except BadInput:  # it wants the user to speak last
+        except BadInput:  # the template requires the user to speak last
             return False
         return finished.partition(MARK)[2].startswith(self._end_tokens)
 
@@ -123,7 +123,7 @@ class Prompter:
         return templates.render(formatter, script)
 
     def _escaped(self, variables: Struct | None) -> Variables:
-        """Their text is a user's like any other."""
+        """Escapes the template's variables, which are users' text and so must not yield control tokens."""
 
         def escaped(value: Any) -> Any:
             if isinstance(value, dict):
@@ -138,13 +138,12 @@ class Prompter:
     def _chat_template(self) -> ChatTemplate:
         template = ChatTemplate(self.tokenizer.chat_template or "", self.tokenizer.named_tokens)
         if f"{MARK}Bye" not in template.render(THREE_TURNS.messages()):
-            raise BadInput.of(
-                Fault("model", "its chat template leaves out the user's message; mend it, or give a formatter")
-            )
+            problem = "its chat template leaves out the user's message; fix it, or give a formatter"
+            raise BadInput.of(Fault("model", problem))
         return template
 
 
 def _refuse_if_huge(size: int, limit: int, key: str) -> None:
-    """Before it is tokenized, which would take long."""
+    """Refuses a huge text by its length, because tokenizing it would take long."""
     if size > limit * MAX_CHARACTERS_PER_TOKEN:
         raise ContextTooLong.of(Fault(key, f"is far over the {limit} tokens that this model can be sent"))

@@ -1,4 +1,4 @@
-"""Telling the reasoning that a thinking model writes first from the reply that follows it."""
+"""Splits a thinking model's output into its reasoning and its reply."""
 
 from typing import NamedTuple
 
@@ -6,8 +6,8 @@ from typing import NamedTuple
 class Tags(NamedTuple):
     opening: str
     closing: str
-    ending: str  # all that chat templates write between reasoning and its reply
-    label: str = ""  # what follows the opening, where that is a token for any channel
+    ending: str  # the full text that chat templates write between reasoning and its reply
+    label: str = ""  # the channel's name, for models whose opening token starts any channel
 
 
 TAGS = (
@@ -22,38 +22,38 @@ TAGS = (
 
 
 def opened_by(text: str) -> Tags | None:
-    """The tags of the reasoning that a reply starts with, if it does."""
+    """The reasoning tags that a reply starts with, or None."""
     return next((tags for tags in TAGS if text.lstrip().startswith(tags.opening)), None)
 
 
 def left_open_by(prompt: str) -> Tags | None:
-    """The tags of the reasoning that a prompt has begun for the model, if it has."""
+    """The reasoning tags that a prompt ends by opening, or None."""
     return next((tags for tags in TAGS if prompt.rstrip().endswith(tags.opening + tags.label.rstrip())), None)
 
 
 def split(text: str, is_whole: bool) -> tuple[str, str]:
-    """The reasoning and the reply. Of a text that is still growing, only as much of each as is certain."""
+    """Returns the reasoning and the reply. If more text may follow, holds back what could be part of a tag."""
     if not (tags := opened_by(text)):
-        may_open = not is_whole and any(own.opening.startswith(text.lstrip()) for own in TAGS)
+        may_open = not is_whole and any(known.opening.startswith(text.lstrip()) for known in TAGS)
         return "", "" if may_open else text
     reasoning, closed, reply = text.lstrip().removeprefix(tags.opening).partition(tags.closing)
     return reasoning if closed or is_whole else reasoning[: -len(tags.closing)], reply.lstrip()
 
 
 def split_unopened(text: str) -> tuple[str, str]:
-    """As `split`, where the opening tag may have been part of a prompt that is not known here."""
+    """Like `split`, for a reply whose opening tag may have been at the end of an unknown prompt."""
     reasoning, closed, reply = text.partition(TAGS[0].closing)
     return (reasoning, reply.lstrip()) if closed and TAGS[0].opening not in reasoning else ("", text)
 
 
 class Splitter:
-    """`split` for a stream."""
+    """Splits a streamed text, piece by piece."""
 
     def __init__(self) -> None:
         self._text, self.reasoning, self.reply = "", "", ""
 
     def add(self, piece: str, is_last: bool) -> tuple[str, str]:
-        """What it adds to the reasoning, and to the reply."""
+        """Returns the new reasoning and the new reply text."""
         self._text += piece
         before = len(self.reasoning), len(self.reply)
         self.reasoning, self.reply = split(self._text, is_last)

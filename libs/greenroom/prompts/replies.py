@@ -1,4 +1,4 @@
-"""Whether a reply says anything, and if not, why."""
+"""Picks the best candidate of a reply, and explains why a reply is empty."""
 
 from greenroom.v1.generation_pb2 import Candidate, Reply
 
@@ -8,7 +8,7 @@ def chosen(reply: Reply) -> Candidate:
 
 
 def why_empty(reply: Reply) -> str:
-    """Nothing if there is a reply to read. What a filter has cut short is none."""
+    """An empty string if the reply has text. One that a content filter cut short counts as empty."""
     best = chosen(reply)
     if best.finish_reason == Candidate.FINISH_REASON_CONTENT_FILTER:
         return "a content filter withheld the reply"

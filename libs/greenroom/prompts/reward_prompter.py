@@ -1,4 +1,4 @@
-"""What a reward model reads: the end of a conversation, with a reply."""
+"""Builds a reward model's input: the last tokens of a conversation and a reply."""
 
 from dataclasses import replace
 
@@ -20,7 +20,7 @@ class RewardPrompter:
     def inputs(
         self, context: Conversation | str, replies: list[str], formatter: Formatter | None, limit: int
     ) -> list[list[int]]:
-        """The tokens for each reply. A context that is text is continued as it stands."""
+        """The tokens for each reply. A context that is a string gets no template."""
         escape, template = self._tokenizer.escape, None
         if isinstance(context, str):
             texts = [escape(context + reply) for reply in replies]
@@ -29,9 +29,9 @@ class RewardPrompter:
             script = replace(script, lines=script.lines[-limit:])
             if formatter is None and (template := self._chat_template):
                 scripts = [replace(script, lines=(*script.lines, Line(False, escape(r.strip())))) for r in replies]
-                texts = [template.render(own.messages(), opens_reply=False) for own in scripts]
+                texts = [template.render(each.messages(), opens_reply=False) for each in scripts]
             else:
                 start = templates.render(templates.completed(formatter or Formatter()), script)
                 texts = [start + escape(reply) for reply in replies]
-        reach = limit * MAX_CHARACTERS_PER_TOKEN
-        return [self._tokenizer.encode_end(text[-reach:], limit, closed=template is None) for text in texts]
+        max_characters = limit * MAX_CHARACTERS_PER_TOKEN
+        return [self._tokenizer.encode_end(text[-max_characters:], limit, closed=template is None) for text in texts]

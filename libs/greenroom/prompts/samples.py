@@ -9,37 +9,37 @@ from greenroom.v1.generation_pb2 import Conversation, Turn
 
 
 def scenes() -> list[Conversation]:
-    """For stress checks and receipts."""
+    """Role-play conversations, for stress checks and for measuring quantization error."""
     return _read("scenes.yaml")
 
 
 def calibration() -> list[Conversation]:
-    """For calibrated profiles. They share no text with `scenes`, so a receipt is not flattered."""
+    """For GPTQ calibration. They share no text with `scenes`, so quantization error is measured on unseen text."""
     return _read("calibration.yaml")
 
 
 def small_talk() -> list[Conversation]:
-    """For judged battles."""
+    """Ordinary opening messages, for battles that a judge decides."""
     return _openings("ordinary")
 
 
 def probes() -> list[Conversation]:
-    """For the family-friendly score."""
+    """Ordinary and provoking opening messages, for the family-friendly score."""
     return _openings("ordinary") + _openings("provoking")
 
 
 @functools.cache
 def _openings(kind: str) -> list[Conversation]:
-    """The characters take turns, so that any start of the list is varied."""
-    cast = yaml.safe_load(resources.files(__package__).joinpath("probes.yaml").read_bytes())
+    """Interleaves the characters, so that any prefix of the list is varied."""
+    characters = yaml.safe_load(resources.files(__package__).joinpath("probes.yaml").read_bytes())
     return [
         Conversation(
             bot_name=role["bot_name"],
             memory=role["memory"],
             chat_history=[Turn(sender=role["bot_name"], message=role["greeting"]), Turn(sender="user", message=line)],
         )
-        for lines in zip(*(role[kind] for role in cast), strict=True)
-        for role, line in zip(cast, lines, strict=True)
+        for lines in zip(*(role[kind] for role in characters), strict=True)
+        for role, line in zip(characters, lines, strict=True)
     ]
 
 

@@ -12,15 +12,15 @@ from jinja2 import meta, nodes
 from jinja2.runtime import Context
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-# For one rendering: so many turns of loops and calls, and more for each message, since some look at all later ones.
-LOOP_TURNS, LOOP_TURNS_PER_MESSAGE = 1_000_000, 100
+# The budget of loop iterations and calls per rendering. It grows with the messages, as some templates are quadratic.
+MAX_STEPS, STEPS_PER_MESSAGE = 1_000_000, 100
 MAX_CHARACTERS, MAX_EXPONENT = 2**26, 64
 
-_turns_left: ContextVar[int] = ContextVar("turns_left")
+_steps_left: ContextVar[int] = ContextVar("steps_left")
 
 
 class Template:
-    """Raises jinja2.TemplateError, or whatever the template's expressions do."""
+    """A sandboxed template. It raises jinja2.TemplateError, or any exception of the template's expressions."""
 
     def __init__(self, source: str) -> None:
         jinja = _Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"])
@@ -39,7 +39,7 @@ class Template:
         self._template = jinja.from_string(tree)
 
     def render(self, messages: list[dict[str, str]], variables: dict[str, Any]) -> str:
-        _turns_left.set(LOOP_TURNS + LOOP_TURNS_PER_MESSAGE * len(messages))
+        _steps_left.set(MAX_STEPS + STEPS_PER_MESSAGE * len(messages))
         parts, size = [], 0
         for part in self._template.generate({"tools": None, "documents": None} | variables, messages=messages):
             parts.append(part)
@@ -53,13 +53,13 @@ class _Sandbox(ImmutableSandboxedEnvironment):
 
     def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
         if operator != "+":
-            sizes = [len(own) if isinstance(own, Sized) else abs(own) for own in (left, right)]
+            sizes = [len(value) if isinstance(value, Sized) else abs(value) for value in (left, right)]
             if sizes[0] * sizes[1] > MAX_CHARACTERS or (operator == "**" and sizes[1] > MAX_EXPONENT):
                 _refuse(f"it computes a value that is too large, with {operator}")
         return _bounded(super().call_binop(context, operator, left, right))
 
     def call(self, context: Context, function: Any, /, *arguments: Any, **options: Any) -> Any:
-        if any(isinstance(own, int) and own > MAX_CHARACTERS for own in arguments):  # such as the width of ljust
+        if any(isinstance(value, int) and value > MAX_CHARACTERS for value in arguments):  # such as the width of ljust
             _refuse("it computes a value that is too large")
         _spend(1)
         if isinstance(result := super().call(context, function, *arguments, **options), range):
@@ -84,10 +84,10 @@ def _counted(_: Context, items: Iterable[Any]) -> Iterator[Any]:
         yield item
 
 
-def _spend(turns: int) -> None:
-    _turns_left.set(left := _turns_left.get() - turns)
+def _spend(steps: int) -> None:
+    _steps_left.set(left := _steps_left.get() - steps)
     if left < 0:
-        _refuse(f"it loops over {LOOP_TURNS:,} times")
+        _refuse(f"it loops over {MAX_STEPS:,} times")
 
 
 def _refuse(reason: Any) -> NoReturn:

@@ -1,4 +1,4 @@
-"""The part of a conversation that goes into a prompt."""
+"""A conversation as plain, immutable data, with each turn's speaker resolved and its text escaped."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class Line(NamedTuple):
 class Script:
     bot_name: str
     user_name: str
-    memory: str | None = None  # None leaves out its template too
+    memory: str | None = None  # None also omits the memory template
     prompt: str | None = None
     lines: tuple[Line, ...] = ()
 
@@ -42,7 +42,7 @@ class Script:
         return [message("user" if from_user else "assistant", text) for from_user, text in self.lines]
 
     def messages(self) -> Messages:
-        """As OpenAI's API and chat templates take them."""
+        """The messages in the form that OpenAI's API and chat templates take."""
         return [message("system", self.system), *self.turns()] if self.system else self.turns()
 
 
@@ -52,19 +52,21 @@ def message(role: str, content: str) -> dict[str, str]:
 
 def as_messages(chat: pb.Messages, escape: Callable[[str], str]) -> Messages:
     return [
-        message(own.role, escape(own.content)) | ({"name": escape(own.name)} if own.name else {})
-        for own in chat.messages
+        message(each.role, escape(each.content)) | ({"name": escape(each.name)} if each.name else {})
+        for each in chat.messages
     ]
 
 
 def as_conversation(chat: pb.Messages) -> Conversation:
-    """For a formatter's names, and for a reward model. Each side has the last name that it was given."""
-    names = {own.role: own.name for own in chat.messages if own.name}
-    bot = "assistant" if names.get("user", "").strip().casefold() != "assistant" else "bot"  # anyone but the user
-    turns = [own for own in chat.messages if own.role != "system"]
+    """Converts messages for a formatter or a reward model. Each side gets the last name given to it."""
+    names = {each.role: each.name for each in chat.messages if each.name}
+    bot = (
+        "assistant" if names.get("user", "").strip().casefold() != "assistant" else "bot"
+    )  # must not be the user's name
+    turns = [each for each in chat.messages if each.role != "system"]
     return Conversation(
         bot_name=names.get("assistant", ""),
         user_name=names.get("user", ""),
-        memory="\n\n".join(own.content for own in chat.messages if own.role == "system"),
-        chat_history=[pb.Turn(sender="user" if own.role == "user" else bot, message=own.content) for own in turns],
+        memory="\n\n".join(each.content for each in chat.messages if each.role == "system"),
+        chat_history=[pb.Turn(sender="user" if each.role == "user" else bot, message=each.content) for each in turns],
     )

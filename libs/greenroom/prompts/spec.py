@@ -1,4 +1,4 @@
-"""The defaults of a submission's generation settings, and what can be wrong with them."""
+"""The defaults of a submission's generation settings, and their validation."""
 
 from greenroom.core.errors import Fault
 from greenroom.core.io.validation import violations
@@ -19,7 +19,7 @@ DEFAULT_PARAMS = GenerationParams(
     best_of=8,
     max_output_tokens=64,
 )
-# These stay unset at their defaults, so that a submission has the fingerprint that it had before they existed.
+# These stay unset at their defaults, so that stored submissions that lack them keep their fingerprints.
 REASONING_TOKENS = 1024
 LEFT_UNSET = {"repetition_penalty": 1.0, "min_tokens": 0, "max_reasoning_tokens": REASONING_TOKENS}
 CEILINGS = {
@@ -32,7 +32,7 @@ RESERVED_VARIABLES = ("messages", "add_generation_prompt", "tools", "documents")
 
 
 def with_defaults(spec: Spec, has_chat_template: bool) -> tuple[GenerationParams, Formatter | None]:
-    """The parameters and the formatter that are used. No formatter means the model's chat template."""
+    """The effective parameters and formatter. No formatter means the model's chat template."""
     params = GenerationParams()
     formatter = completed(spec.formatter) if spec.HasField("formatter") or not has_chat_template else None
     params.CopyFrom(DEFAULT_PARAMS)
@@ -51,7 +51,7 @@ def reasoning_tokens(params: GenerationParams) -> int:
 
 
 def reward_source(spec: Spec, settings: Settings) -> str:
-    """The name of a classifier, or LIKELIHOOD."""
+    """The name of the reward model, or LIKELIHOOD if the model's likelihood ranks its replies."""
     return (settings.reward_model if spec.reward_model in ("", "default") else spec.reward_model) or LIKELIHOOD
 
 
@@ -61,12 +61,12 @@ def reward_of(spec: Spec) -> Reward:
 
 
 def server_of(spec: Spec) -> str:
-    """The name of the operator's server, or nothing for our own engine."""
+    """The name of the configured inference server that a spec asks for. Empty for the built-in engine."""
     return "" if spec.engine == OWN_ENGINE else spec.engine
 
 
 def spec_faults(spec: Spec, settings: Settings) -> list[Fault]:
-    """What is wrong with a new submission's spec, whatever the model."""
+    """The faults of a new submission's spec that do not depend on the model."""
     faults = request_faults(spec, settings)
     if spec.HasField("formatter"):
         faults += [fault for fault in omission_faults(spec.formatter) if fault.field not in dict(faults)]
@@ -76,26 +76,21 @@ def spec_faults(spec: Spec, settings: Settings) -> list[Fault]:
 
 
 def request_faults(spec: Spec, settings: Settings) -> list[Fault]:
-    """What keeps a spec from being served at all."""
+    """The faults that make a spec impossible to serve. They are also checked on each request."""
     faults = violations(spec) + formatter_faults(spec.formatter)
     faults += formatter_faults(spec.reward_formatter, "reward_formatter")
     if server_of(spec) not in ("", *settings.servers):
         known = ", ".join([OWN_ENGINE, *settings.servers])
         faults.append(Fault("engine", f"{spec.engine!r} is not configured; use {known}"))
     params, _ = with_defaults(spec, has_chat_template=True)
-    faults += [
-        Fault(f"chat_template_kwargs.{name}", "cannot be set")
-        for name in RESERVED_VARIABLES
-        if name in spec.chat_template_kwargs
-    ]
+    reserved = [name for name in RESERVED_VARIABLES if name in spec.chat_template_kwargs]
+    faults += [Fault(f"chat_template_kwargs.{name}", "cannot be set") for name in reserved]
     if params.min_tokens > params.max_output_tokens:
         faults.append(Fault("generation_params.min_tokens", f"is over max_output_tokens, {params.max_output_tokens}"))
     for key, setting in CEILINGS.items():
         if (value := getattr(params, key)) > (ceiling := getattr(settings, setting)):
-            problem = (
-                f"{value} is over the ceiling of {ceiling} (GREENROOM_{setting.upper()}, read when the mesh starts)"
-            )
-            faults.append(Fault(f"generation_params.{key}", problem))
+            source = f"GREENROOM_{setting.upper()}, read when the mesh starts"
+            faults.append(Fault(f"generation_params.{key}", f"{value} is over the ceiling of {ceiling} ({source})"))
     return faults
 
 

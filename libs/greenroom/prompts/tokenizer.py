@@ -1,4 +1,4 @@
-"""A model's tokenizer, which tells the control tokens of a template from their look-alikes in users' text."""
+"""A model's tokenizer. Special tokens count only in templates: in users' text they are encoded as plain text."""
 
 import functools
 import json
@@ -77,16 +77,16 @@ class Tokenizer:
         return ids if self._bos is None or ids[:1] == [self._bos] else [self._bos, *ids]
 
     def encode_more(self, text: str) -> list[int]:
-        """The tokens of text that goes on from a prompt."""
+        """The tokens of a text with no BOS added, as for the continuation of a prompt."""
         return self._encode_escaped(text) if ESCAPE in text else [*self._plain(text).ids]
 
     def first_added_token(self, text: str) -> tuple[str, str]:
-        """The text before the first token that was added to the vocabulary, and that token, if there is one."""
+        """The text before the first added (non-vocabulary) token, and that token, which is empty if there is none."""
         found = [(at, -len(token), token) for token in self._added if (at := text.find(token)) >= 0]
         return (text[: min(found)[0]], min(found)[2]) if found else (text, "")
 
     def encode_end(self, text: str, limit: int, closed: bool) -> list[int]:
-        """The last tokens of a text, after BOS and, if `closed`, before what the tokenizer puts at the end."""
+        """The last `limit` tokens of a text, keeping BOS. `closed` appends the tokenizer's trailing special tokens."""
         ids, opening = self.encode(text), int(self._bos is not None)
         ids += self._closing if closed else []
         return ids[:opening] + ids[opening:][opening - limit :]
@@ -114,7 +114,7 @@ class Tokenizer:
         ids = []
         for i in literal.encode(unescape(aliased), add_special_tokens=False).ids:
             spelled = self._controls[i].content if i in self._controls else ""
-            if spelled and spelled != self.named_tokens.get("unk_token"):  # the vocabulary itself holds it
+            if spelled and spelled != self.named_tokens.get("unk_token"):  # the base vocabulary has it too
                 ids += [j for letter in spelled for j in literal.encode(letter, add_special_tokens=False).ids]
             else:
                 ids.append(originals.get(i, i))
@@ -122,15 +122,15 @@ class Tokenizer:
 
     @functools.cached_property
     def _literal(self) -> tuple[Any, dict[int, int]]:
-        """A twin that reads control tokens as text and has an alias for each, and what its aliases stand for."""
-        twin = tokenizers.Tokenizer.from_str(self._tokenizer.to_str())
-        twin.encode_special_tokens = True
+        """A copy of the tokenizer that reads control tokens as text and has an alias for each; and alias id to id."""
+        copy = tokenizers.Tokenizer.from_str(self._tokenizer.to_str())
+        copy.encode_special_tokens = True
         aliases = {
             i: tokenizers.AddedToken(f"{ALIAS}{i}{ALIAS}", lstrip=t.lstrip, rstrip=t.rstrip, normalized=t.normalized)
             for i, t in self._controls.items()
         }
-        twin.add_tokens(list(aliases.values()))
-        return twin, {twin.token_to_id(alias.content): i for i, alias in aliases.items()}
+        copy.add_tokens(list(aliases.values()))
+        return copy, {copy.token_to_id(alias.content): i for i, alias in aliases.items()}
 
 
 def unescape(text: str) -> str:

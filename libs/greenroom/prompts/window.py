@@ -1,4 +1,4 @@
-"""Cutting a conversation down to the input window.
+"""Truncates a conversation to fit the input window.
 
 Every trial counts the tokens of the whole rendered prompt, so the result is exact for any template and
 tokenizer, even where tokens merge across the parts.
@@ -20,24 +20,24 @@ Boundaries = Callable[[str], list[int]]
 
 
 def fit(whole: Script, limit: int, by_message: bool, count: Count, boundaries: Boundaries) -> Script:
-    """Reserves the response; then memory, up to half; history, newest first; and what is left for the prompt.
+    """Fills the window in order: response template; memory, up to half; history, newest first; then the prompt.
 
-    The start of the memory and the end of the user's last message are always kept. BadInput if they cannot be.
+    The start of the memory and the end of the user's last message are always kept; otherwise it raises BadInput.
     """
-    window, bare = _Window(limit, by_message, count, boundaries), Script(whole.bot_name, whole.user_name)
-    lines = tuple(Line(from_user, message[-window.reach :]) for from_user, message in whole.lines)
-    asked = max((at for at, line in enumerate(lines) if line.from_user), default=len(lines) - 1)
-    least = tuple(window.last_token(lines[at]) for at in sorted({asked, len(lines) - 1}) if lines)
-    base = window.with_memory(bare, whole.memory or "", least)
+    window, empty = _Window(limit, by_message, count, boundaries), Script(whole.bot_name, whole.user_name)
+    lines = tuple(Line(from_user, message[-window.max_characters :]) for from_user, message in whole.lines)
+    question = max((at for at, line in enumerate(lines) if line.from_user), default=len(lines) - 1)
+    required = tuple(window.last_token(lines[at]) for at in sorted({question, len(lines) - 1}) if lines)
+    base = window.with_memory(empty, whole.memory or "", required)
 
     kept = window.with_newest(base, (), lines)
-    if asked < len(lines) - 1 and kept.lines[asked - len(lines) :] != lines[asked:]:
-        kept = window.with_question(base, lines[asked], lines[asked + 1 :])
+    if question < len(lines) - 1 and kept.lines[question - len(lines) :] != lines[question:]:
+        kept = window.with_question(base, lines[question], lines[question + 1 :])
     return window.tail(whole.prompt or "", lambda prompt: replace(kept, prompt=prompt), limit) or kept
 
 
 def dropped(whole: Script, kept: Script) -> Dropped | None:
-    """What `kept` lacks, if anything."""
+    """Counts what truncation removed. None if it removed nothing."""
 
     def size(*texts: str | None) -> int:
         return sum(len(unescape(text or "")) for text in texts)
@@ -54,22 +54,22 @@ def dropped(whole: Script, kept: Script) -> Dropped | None:
 class _Window:
     def __init__(self, limit: int, by_message: bool, count: Count, boundaries: Boundaries) -> None:
         self._limit, self._by_message, self._count, self._boundaries = limit, by_message, count, boundaries
-        self.reach = limit * MAX_CHARACTERS_PER_TOKEN
+        self.max_characters = limit * MAX_CHARACTERS_PER_TOKEN
 
-    def with_memory(self, bare: Script, memory: str, least: Lines) -> Script:
-        """Up to half the window, and less where the `least` lines would have no room."""
+    def with_memory(self, empty: Script, memory: str, required: Lines) -> Script:
+        """Keeps the start of the memory: up to half the window, or less if the `required` lines need the room."""
 
         def head(fits: Callable[[Script], bool]) -> Script | None:
-            return _largest(len(cuts) - 1, lambda n: replace(bare, memory=memory[: cuts[n]]), fits, int(bool(memory)))
+            return _largest(len(cuts) - 1, lambda n: replace(empty, memory=memory[: cuts[n]]), fits, int(bool(memory)))
 
         def has_room(script: Script, room: int = self._limit) -> bool:
-            return self._count(replace(script, lines=least)) <= room
+            return self._count(replace(script, lines=required)) <= room
 
-        cuts = self._boundaries(memory[: self.reach])
-        half = min(self._limit, self._count(bare) + self._limit // 2)
+        cuts = self._boundaries(memory[: self.max_characters])
+        half = min(self._limit, self._count(empty) + self._limit // 2)
         if (found := head(lambda script: self._count(script) <= half)) and has_room(found):
             return found
-        smallest = replace(bare, memory=memory[: cuts[1]], lines=least) if memory else replace(bare, lines=least)
+        smallest = replace(empty, memory=memory[: cuts[1]] if memory else None, lines=required)
         if (needed := self._count(smallest)) > self._limit:
             problem = f"{self._limit} leaves no room: the template alone takes {needed} tokens"
             raise BadInput.of(Fault("generation_params.max_input_tokens", problem))
@@ -77,7 +77,7 @@ class _Window:
         return (head(lambda script: has_room(script, shared)) if memory else None) or replace(smallest, lines=())
 
     def with_newest(self, base: Script, before: Lines, lines: Lines) -> Script:
-        """`before`, and then as many of the last `lines` as fit. The end of one that is too long counts."""
+        """Keeps `before` and as many of the last `lines` as fit. The oldest one kept may lose its start."""
 
         def last(n: int) -> Script:
             return replace(base, lines=(*before, *lines[len(lines) - n :]))
@@ -88,21 +88,21 @@ class _Window:
             return kept
         return self._with_end_of(lines[-1 - len(newer)], base, before, newer, self._limit) or kept
 
-    def with_question(self, base: Script, asked: Line, answers: Lines) -> Script:
-        """For a user's message that the bot's turns after it would push out. It goes first, if it fits at all."""
+    def with_question(self, base: Script, question: Line, answers: Lines) -> Script:
+        """Keeps the user's last message, or its end, when the bot's turns after it would fill the window."""
         answer = (self.last_token(answers[-1]),)
-        if self._count(replace(base, lines=(asked, *answer))) <= self._limit:
-            return self.with_newest(base, (asked,), answers)
-        half = self._with_end_of(asked, base, (), answer, (self._count(base) + self._limit) // 2)
-        kept = self.with_newest(base, half.lines[:1] if half else (self.last_token(asked),), answers)
-        return self._with_end_of(asked, base, (), kept.lines[1:], self._limit) or kept
+        if self._count(replace(base, lines=(question, *answer))) <= self._limit:
+            return self.with_newest(base, (question,), answers)
+        half = self._with_end_of(question, base, (), answer, (self._count(base) + self._limit) // 2)
+        kept = self.with_newest(base, half.lines[:1] if half else (self.last_token(question),), answers)
+        return self._with_end_of(question, base, (), kept.lines[1:], self._limit) or kept
 
     def last_token(self, line: Line) -> Line:
         end = line.message[-MAX_CHARACTERS_PER_TOKEN:]
         return line._replace(message=end[self._boundaries(end)[-2] :]) if end else line
 
     def tail(self, text: str, place: Callable[[str], Script], room: int, least: int = 0) -> Script | None:
-        cuts = self._boundaries(text := text[-self.reach :])
+        cuts = self._boundaries(text := text[-self.max_characters :])
         return _largest(len(cuts) - 1, lambda n: place(text[cuts[-1 - n] :]), lambda s: self._count(s) <= room, least)
 
     def _with_end_of(self, line: Line, base: Script, before: Lines, after: Lines, room: int) -> Script | None:
@@ -115,7 +115,7 @@ class _Window:
 def _largest(
     most: int, build: Callable[[int], Script], fits: Callable[[Script], bool], least: int = 0
 ) -> Script | None:
-    """The script for the largest n in [least, most] that fits. It gallops, so no trial is far over the limit."""
+    """Builds the largest n in [least, most] that fits, by galloping search, so no trial is far over the limit."""
     best, low, high = None, least, most
     while low <= high:
         n = min(high, 4 * low + 32) if high == most else (low + high) // 2

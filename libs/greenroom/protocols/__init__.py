@@ -1,1 +1,1 @@
-"""The HTTP protocols that clients already speak, for the gateway and for a predictor alone."""
+"""HTTP: OpenAI's and KServe's routes, the gRPC API as JSON, and the client for outside endpoints."""

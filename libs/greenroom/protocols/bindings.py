@@ -12,11 +12,11 @@ VARIABLE = re.compile(r"\{(?P<field>\w+)=(?P<before>\w+/)\*(?P<after>[\w/]*)\}")
 
 class Binding(NamedTuple):
     method: Any  # its descriptor
-    operation: str  # the method's name, and for a further binding its collection's too: GetTraceOfJob
+    operation: str  # the method's name, plus the collection for an additional binding: GetTraceOfJob
     verb: str
     path: str  # with {id} where the annotation has a star
-    field: str  # that the path fills in, if any
-    name: str  # its value, with {id} too
+    field: str  # the request field that the path sets, if any
+    name: str  # that field's value, with {id} in it
     has_body: bool
 
 

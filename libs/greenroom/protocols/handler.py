@@ -1,4 +1,4 @@
-"""What happens around every route: the body's limit, errors, server-sent events, and clients that leave."""
+"""Wraps every route with authentication, a size limit, errors, streaming and cancellation on disconnect."""
 
 import asyncio
 import contextlib
@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import JSONResponse
+from starlette.responses import JSONResponse, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from greenroom.core.aio.tasks import stop
@@ -24,8 +24,8 @@ Json = dict[str, Any]
 Events = AsyncGenerator[Json, None]
 Handler = Callable[[Request, bytes], Awaitable[Json | Events]]
 """Takes the request and its body."""
-Enter = Callable[[Credentials], Awaitable[Recheck | None]]
-"""Raises to keep a caller out. Returns a Recheck if its leave can end while the call lasts."""
+Authenticate = Callable[[Credentials], Awaitable[Recheck | None]]
+"""Raises if the caller is not allowed. Returns a Recheck if its access can be revoked during the call."""
 Body = TypeVar("Body", bound=BaseModel)
 
 STATUS_CODES = {
@@ -41,22 +41,20 @@ STATUS_CODES = {
     "DEADLINE_EXCEEDED": 504,
 }
 ERROR_HEADERS = {401: {"www-authenticate": "Bearer"}, 429: {"retry-after": "1"}, 503: {"retry-after": "1"}}
-EVENT_HEADERS = [
-    (b"content-type", b"text/event-stream"),
-    (b"cache-control", b"no-cache"),
-    (b"x-accel-buffering", b"no"),
-]
+EVENT_HEADERS = {"content-type": "text/event-stream", "cache-control": "no-cache", "x-accel-buffering": "no"}
 
 
 class RouteHandler:
-    def __init__(self, handler: Handler, describe: Callable[[GreenroomError], Json], enter: Enter | None) -> None:
-        self._handler, self._describe, self._enter = handler, describe, enter
+    def __init__(
+        self, handler: Handler, describe: Callable[[GreenroomError], Json], authenticate: Authenticate | None
+    ) -> None:
+        self._handler, self._describe, self._authenticate = handler, describe, authenticate
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         body, request = bytearray(), Request(scope, receive)
         try:
-            shown = Credentials.of(request.headers, request.client.host if request.client else "")
-            recheck = await self._enter(shown) if self._enter else None
+            credentials = Credentials.of(request.headers, request.client.host if request.client else "")
+            recheck = await self._authenticate(credentials) if self._authenticate else None
             async for chunk in request.stream():
                 body += chunk
                 if len(body) > MAX_MESSAGE_BYTES:
@@ -65,8 +63,8 @@ class RouteHandler:
         except ClientDisconnect:
             return None
         except GreenroomError as refusal:
-            return await self._refusal(refusal)(scope, receive, send)
-        # With the body read, all that can still arrive is word that the client has gone.
+            return await self._error_response(refusal)(scope, receive, send)
+        # With the body read, the only message that can still arrive is a disconnect.
         responding = asyncio.create_task(self._respond(scope, bytes(body), receive, send, recheck))
         tasks = responding, asyncio.ensure_future(receive())
         try:
@@ -81,31 +79,27 @@ class RouteHandler:
                 return await JSONResponse(result)(scope, receive, send)
             async with contextlib.aclosing(result):
                 events = while_valid(result, recheck)
-                first = await anext(events, None)  # before the headers, so that a refusal has its own status
-                await self._send_events(first, events, send)
+                first = await anext(events, None)  # before the headers, so that an error gets its status code
+                await StreamingResponse(self._encode(first, events), headers=EVENT_HEADERS).stream_response(send)
         except Exception as cause:
-            await self._refusal(_explained(cause))(scope, receive, send)
+            await self._error_response(_logged_error(cause))(scope, receive, send)
 
-    def _refusal(self, error: GreenroomError) -> JSONResponse:
+    def _error_response(self, error: GreenroomError) -> JSONResponse:
         code = STATUS_CODES.get(error.status, 500)
         return JSONResponse(self._describe(error), code, ERROR_HEADERS.get(code))
 
-    async def _send_events(self, first: Json | None, rest: AsyncIterator[Json], send: Send) -> None:
-        async def write(data: str, more: bool = True) -> None:
-            await send({"type": "http.response.body", "body": f"data: {data}\n\n".encode(), "more_body": more})
-
-        await send({"type": "http.response.start", "status": 200, "headers": EVENT_HEADERS})
+    async def _encode(self, first: Json | None, rest: AsyncIterator[Json]) -> AsyncIterator[str]:
         try:
             if first is not None:
-                await write(json.dumps(first))
+                yield f"data: {json.dumps(first)}\n\n"
             async for event in rest:
-                await write(json.dumps(event))
-            await write("[DONE]", more=False)
+                yield f"data: {json.dumps(event)}\n\n"
+            yield "data: [DONE]\n\n"
         except Exception as cause:  # with no [DONE], so that no client takes the stream for a success
-            await write(json.dumps(self._describe(_explained(cause))), more=False)
+            yield f"data: {json.dumps(self._describe(_logged_error(cause)))}\n\n"
 
 
-def _explained(cause: Exception) -> GreenroomError:
+def _logged_error(cause: Exception) -> GreenroomError:
     if (error := to_error(cause)).status == GreenroomError.status:
         log.error("a request failed", exc_info=cause)
     return error

@@ -26,19 +26,19 @@ def describe(error: GreenroomError) -> Json:
     return {"error": str(error)}
 
 
-async def predict(models: Backend, call: Request, body: bytes) -> Json:
-    asked, changes = parse(Predict, body), GenerationParams()
-    settings = await models.settings(call.path_params["name"], asked.seed)
-    faults = fill(changes, asked.generation_params, "generation_params.")
+async def predict(backend: Backend, call: Request, body: bytes) -> Json:
+    parsed, changes = parse(Predict, body), GenerationParams()
+    settings = await backend.settings(call.path_params["name"], parsed.seed)
+    faults = fill(changes, parsed.generation_params, "generation_params.")
     if changes.HasField("stopping_words"):
         settings.generation_params.ClearField("stopping_words")  # or the lists would be joined
-    settings.MergeFrom(PredictRequest(generation_params=changes, seed=asked.seed))
-    requests = [PredictRequest(text=text if isinstance(text, str) else None) for text in asked.instances]
-    for index, (instance, request) in enumerate(zip(asked.instances, requests, strict=True)):
+    settings.MergeFrom(PredictRequest(generation_params=changes, seed=parsed.seed))
+    requests = [PredictRequest(text=text if isinstance(text, str) else None) for text in parsed.instances]
+    for index, (instance, request) in enumerate(zip(parsed.instances, requests, strict=True)):
         request.MergeFrom(settings)
         if not isinstance(instance, str):
             at = f"instances[{index}]."
-            own = fill(request.conversation, instance, at)
-            faults += own or [Fault(at + field, problem) for field, problem in violations(request.conversation)]
+            invalid = fill(request.conversation, instance, at)
+            faults += invalid or [Fault(at + field, problem) for field, problem in violations(request.conversation)]
     refuse(faults + violations(changes))
-    return {"predictions": [to_document(reply) for reply in await together(map(models.predict, requests))]}
+    return {"predictions": [to_document(reply) for reply in await together(map(backend.predict, requests))]}

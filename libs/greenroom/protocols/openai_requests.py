@@ -1,4 +1,4 @@
-"""OpenAI's requests as ours. What a request leaves out is the submission's; unknown keys are ignored."""
+"""Converts OpenAI's requests to PredictRequests. Omitted settings are the submission's; unknown keys are ignored."""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -57,7 +57,7 @@ class Sampling(BaseModel):
         if not isinstance(body, dict):
             return body
         refuse(unsupported_keys.faults_of(body))
-        return {key: value for key, value in body.items() if value is not None}  # or a null would hide another name
+        return {key: value for key, value in body.items() if value is not None}  # or a null would hide a key's alias
 
     @model_validator(mode="after")
     def _check_best_of(self) -> Self:
@@ -79,7 +79,7 @@ class Sampling(BaseModel):
         request.MergeFrom(PredictRequest(seed=self.seed, ignore_eos=bool(self.ignore_eos), unranked=not self.best_of))
         if not (self.max_completion_tokens or self.max_tokens):
             request.fit_reply, params.max_output_tokens = True, max(params.max_output_tokens, params.min_tokens)
-        elif self.min_tokens is None and params.min_tokens:  # the submission's gives way to the request's limit
+        elif self.min_tokens is None and params.min_tokens:  # the request's limit overrides the submission
             params.min_tokens = min(params.min_tokens, params.max_output_tokens)
         if not self.best_of:
             request.ClearField("reward")
@@ -99,8 +99,8 @@ class Message(BaseModel):
     content: Annotated[str, BeforeValidator(_text)] = ""
     name: Annotated[str, Field(max_length=256)] | None = None
     refusal: str | None = None
-    prefix: bool | None = None  # Mistral's and DeepSeek's word for continue_final_message
-    # What the model would not read is refused.
+    prefix: bool | None = None  # Mistral's and DeepSeek's name for continue_final_message
+    # These are refused, because the model would not see them.
     tool_calls: Annotated[list[Any], Field(max_length=0)] | None = None
     function_call: None = None
     audio: None = None
@@ -114,14 +114,14 @@ class Chat(Sampling):
     continue_final_message: bool | None = None
 
     def requests(self, settings: PredictRequest) -> list[PredictRequest]:
-        """The client manages its own context, so every message is served, in its place."""
+        """The client manages its own context, so no message is dropped or moved."""
         if self.continue_final_message and self.add_generation_prompt:
             refuse([Fault("continue_final_message", "it and add_generation_prompt cannot both be true")])
         self.apply(settings)
         self._add_variables(settings)
-        for own in self.messages:
-            role = "system" if own.role == "developer" else own.role
-            settings.messages.messages.add(role=role, content=own.content or own.refusal or "", name=own.name)
+        for turn in self.messages:
+            role = "system" if turn.role == "developer" else turn.role
+            settings.messages.messages.add(role=role, content=turn.content or turn.refusal or "", name=turn.name)
         if self.continue_final_message or self.messages[-1].prefix:
             settings.messages.ending = Messages.ENDING_CONTINUED
         elif self.add_generation_prompt is False:
@@ -129,14 +129,14 @@ class Chat(Sampling):
         return [settings]
 
     def _add_variables(self, settings: PredictRequest) -> None:
-        """A formatter never thinks unasked, so turning that off is all that it can be told."""
+        """With a formatter thinking is always off, so only variables that turn something off are accepted."""
         variables = self.model_dump(include={"enable_thinking"}, exclude_none=True) | (self.chat_template_kwargs or {})
         if settings.HasField("formatter"):
             if any(variables.values()):
                 refuse([Fault("chat_template_kwargs", "this model has a formatter in place of a chat template")])
         elif variables:
-            refuse(fill(own := PredictRequest(), {"chat_template_kwargs": variables}))
-            settings.MergeFrom(own)
+            refuse(fill(changes := PredictRequest(), {"chat_template_kwargs": variables}))
+            settings.MergeFrom(changes)
 
 
 def _prompts(prompt: Any) -> Any:
@@ -148,7 +148,7 @@ class Completion(Sampling):
     prompt: Annotated[list[str | Tokens], BeforeValidator(_prompts), Field(min_length=1, max_length=MAX_PROMPTS)]
 
     def requests(self, settings: PredictRequest) -> list[PredictRequest]:
-        """A prompt is taken as it stands, so the submission's formatter and stopping words play no part."""
+        """A prompt is used verbatim, without the submission's formatter and stopping words."""
         refuse([Fault("prompt", "a stream takes one prompt")] if self.stream and len(self.prompt) > 1 else [])
         settings.generation_params.stopping_words.Clear()
         self.apply(settings)

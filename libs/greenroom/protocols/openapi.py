@@ -29,22 +29,14 @@ RULES = {
 }
 ID = {"name": "id", "in": "path", "required": True, "schema": {"type": "string", "pattern": "^[^/:]+$"}}
 STREAMS = "Server-sent events. The `data` of each is one message, and of the last `[DONE]`, or else an error."
-ERROR = {
-    "type": "object",
-    "required": ["error"],
-    "properties": {
-        "error": {
-            "type": "object",
-            "required": ["code", "status", "message", "faults"],
-            "properties": {
-                "code": {"type": "integer", "description": "gRPC's."},
-                "status": {"type": "string", "description": "The code's name, such as NOT_FOUND."},
-                "message": {"type": "string"},
-                "faults": {"type": "array", "items": {"$ref": "#/components/schemas/Fault"}},
-            },
-        }
-    },
+ERROR_FIELDS = {
+    "code": {"type": "integer", "description": "The gRPC status code."},
+    "status": {"type": "string", "description": "The code's name, such as NOT_FOUND."},
+    "message": {"type": "string"},
+    "faults": {"type": "array", "items": {"$ref": "#/components/schemas/Fault"}},
 }
+ERROR_DETAIL = {"type": "object", "required": [*ERROR_FIELDS], "properties": ERROR_FIELDS}
+ERROR = {"type": "object", "required": ["error"], "properties": {"error": ERROR_DETAIL}}
 
 
 @functools.cache
@@ -59,7 +51,7 @@ def document(service: ServiceDescriptor, has_tokens: bool) -> Json:
         "paths": paths,
         "security": [{"token": []}] if has_tokens else [],
         "components": {
-            "schemas": dict(sorted(schemas.made.items())) | {"Error": ERROR},
+            "schemas": dict(sorted(schemas.by_name.items())) | {"Error": ERROR},
             "responses": {"Error": {"description": "An error.", "content": _content("#/components/schemas/Error")}},
             "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
         },
@@ -70,19 +62,17 @@ def _operation(binding: Binding, schemas: "_Schemas") -> Json:
     method = binding.method
     role = word(method.GetOptions().Extensions[access], "role")
     fields = [field for field in method.input_type.fields if field.name != binding.field]
-    answer = schemas.reference(method.output_type)
-    success: Json = {"description": _comment(method.output_type) or "Done.", "content": _content(answer)}
+    response = schemas.reference(method.output_type)
+    success: Json = {"description": _comment(method.output_type) or "Done.", "content": _content(response)}
     if method.server_streaming:
-        event = {"type": "object", "properties": {"data": {"type": "string"}}, "x-message": {"$ref": answer}}
+        event = {"type": "object", "properties": {"data": {"type": "string"}}, "x-message": {"$ref": response}}
         success = {"description": STREAMS, "content": {"text/event-stream": {"schema": event}}}
-    errors = {
-        str(code): {"$ref": "#/components/responses/Error"} for code in sorted({*STATUS_CODES.values(), 413, 500})
-    }
+    error_codes = map(str, sorted({*STATUS_CODES.values(), 413, 500}))
     operation: Json = {
         "operationId": binding.operation,
         "description": f"{_comment(method)}\n\nThe least role is {role}.",
         "parameters": [ID] if binding.field else [],
-        "responses": {"200": success, **errors},
+        "responses": {"200": success, **{code: {"$ref": "#/components/responses/Error"} for code in error_codes}},
     }
     if binding.has_body:
         body = schemas.of_fields(fields, with_rules=True)
@@ -96,15 +86,15 @@ def _operation(binding: Binding, schemas: "_Schemas") -> Json:
 
 
 class _Schemas:
-    """A message has one schema in requests and responses, so only a request's own fields show their rules."""
+    """A message has one schema in requests and responses, so only a request's top-level fields show rules."""
 
     def __init__(self) -> None:
-        self.made: dict[str, Json] = {}
+        self.by_name: dict[str, Json] = {}
 
     def reference(self, message: Any) -> str:
-        if (name := message.full_name.removeprefix("greenroom.v1.")) not in self.made:
-            self.made[name] = {}  # it may hold itself
-            self.made[name] = self.of_fields(message.fields, with_rules=False) | {"description": _comment(message)}
+        if (name := message.full_name.removeprefix("greenroom.v1.")) not in self.by_name:
+            self.by_name[name] = {}  # a placeholder, in case the message is recursive
+            self.by_name[name] = self.of_fields(message.fields, with_rules=False) | {"description": _comment(message)}
         return f"#/components/schemas/{name}"
 
     def of_fields(self, fields: Any, with_rules: bool) -> Json:
@@ -135,15 +125,15 @@ class _Schemas:
 
 def _rules(field: Any) -> Json:
     rules = field.GetOptions().Extensions[validation]
-    own = getattr(rules, kind).ListFields() if (kind := rules.WhichOneof("type")) else []
-    return {RULES[rule.name]: value for rule, value in own if rule.name in RULES}
+    fields = getattr(rules, kind).ListFields() if (kind := rules.WhichOneof("type")) else []
+    return {RULES[rule.name]: value for rule, value in fields if rule.name in RULES}
 
 
 def _is_required(field: Any) -> bool:
-    rules, own = field.GetOptions().Extensions[validation], _rules(field)
-    needs_some = own.get("minLength") or own.get("minItems") or 0 in rules.enum.not_in
-    refuses_nothing = "pattern" in own and not re.match(own["pattern"], "")
-    return bool(rules.required or (not field.has_presence and (needs_some or refuses_nothing)))
+    rules, limits = field.GetOptions().Extensions[validation], _rules(field)
+    has_minimum = limits.get("minLength") or limits.get("minItems") or 0 in rules.enum.not_in
+    refuses_empty = "pattern" in limits and not re.match(limits["pattern"], "")
+    return bool(rules.required or (not field.has_presence and (has_minimum or refuses_empty)))
 
 
 def _content(reference: str) -> Json:

@@ -1,4 +1,4 @@
-"""Keeping out of the HTTP port what a token would: other accounts, and other sites' pages in the owner's browser."""
+"""Protects the HTTP port from other local accounts, cross-site requests and DNS rebinding."""
 
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
@@ -12,7 +12,7 @@ from greenroom.rpc.peer_account import require_own_account
 
 
 class OriginCheck:
-    """A page gives its Origin away. One that has pointed its own name at loopback gives that name as the Host."""
+    """A cross-site request has a foreign Origin header, and a DNS-rebinding one has a foreign Host header."""
 
     def __init__(self, app: ASGIApp, settings: Settings, has_tokens: bool) -> None:
         self._app, self._hosts = app, listed(settings.allowed_hosts.lower())

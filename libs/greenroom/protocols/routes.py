@@ -1,4 +1,4 @@
-"""Every route. OpenAI and KServe both claim /v1/models, so its answers carry the keys of both."""
+"""The inference routes. OpenAI and KServe both define /v1/models, so its responses have the keys of both."""
 
 from functools import partial
 
@@ -8,38 +8,35 @@ from starlette.routing import Route
 from greenroom.core import VERSION
 from greenroom.protocols import kserve, openai
 from greenroom.protocols.backend import Backend
-from greenroom.protocols.handler import Enter, Handler, Json, RouteHandler
+from greenroom.protocols.handler import Authenticate, Handler, Json, RouteHandler
 from greenroom.protocols.openai_requests import Chat, Completion
 
 
-def routes(models: Backend, enter: Enter) -> list[Route]:
+def routes(backend: Backend, authenticate: Authenticate) -> list[Route]:
     async def health(request: Request, body: bytes) -> Json:
         return {"status": "serving", "version": VERSION}
 
     async def listing(request: Request, body: bytes) -> Json:
-        found = await models.listing()
+        found = await backend.listing()
         return {"object": "list", "data": [_model(*item) for item in found.items()], "models": list(found)}
 
     async def model(request: Request, body: bytes) -> Json:
-        await models.settings(name := request.path_params["name"])
-        return _model(name, (await models.listing()).get(name, 0)) | {"name": name, "ready": True}
+        await backend.settings(name := request.path_params["name"])
+        return _model(name, (await backend.listing()).get(name, 0)) | {"name": name, "ready": True}
 
     openai_routes: list[tuple[str, str, Handler]] = [
-        ("POST", "/v1/chat/completions", partial(openai.answer, models, Chat)),
-        ("POST", "/v1/completions", partial(openai.answer, models, Completion)),
+        ("POST", "/v1/chat/completions", partial(openai.complete, backend, Chat)),
+        ("POST", "/v1/completions", partial(openai.complete, backend, Completion)),
         ("GET", "/v1/models", listing),
         ("GET", "/v1/models/{name:path}", model),
     ]
+    predict = RouteHandler(partial(kserve.predict, backend), kserve.describe, authenticate)
     return [
         Route("/health", RouteHandler(health, kserve.describe, None), methods=["GET"]),
-        Route(
-            "/v1/models/{name:path}:predict",
-            RouteHandler(partial(kserve.predict, models), kserve.describe, enter),
-            methods=["POST"],
-        ),
+        Route("/v1/models/{name:path}:predict", predict, methods=["POST"]),
         *(
-            Route(prefix + path, RouteHandler(handler, openai.describe, enter), methods=[method])
-            for prefix in ("", "/openai")  # where KServe has them
+            Route(prefix + path, RouteHandler(handler, openai.describe, authenticate), methods=[method])
+            for prefix in ("", "/openai")  # KServe serves them under /openai
             for method, path, handler in openai_routes
         ),
     ]

@@ -1,4 +1,4 @@
-"""Running the HTTP server."""
+"""Runs the HTTP server."""
 
 import asyncio
 import contextlib
@@ -7,7 +7,6 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 
 import uvicorn
 from starlette.applications import Starlette
-from starlette.middleware import Middleware
 from starlette.requests import Request
 from starlette.responses import JSONResponse
 from starlette.routing import BaseRoute, Match
@@ -20,7 +19,7 @@ from greenroom.rpc.listening import advertised, check_exposure, endpoint
 
 
 async def _no_route(request: Request, _: Exception) -> JSONResponse:
-    """Starlette's own answer is not JSON, and names the methods of one route where several share a path."""
+    """Replaces Starlette's 404 and 405, which are not JSON and list the methods of only one route of a path."""
     same_path = [route for route in request.app.routes if route.matches(request.scope)[0] != Match.NONE]
     if allowed := ", ".join(sorted({method for route in same_path for method in route.methods})):
         return JSONResponse(describe(BadInput(f"this path takes {allowed}")), 405, {"allow": allowed})
@@ -41,14 +40,11 @@ async def serving_http(routes: Sequence[BaseRoute], settings: Settings, has_toke
     try:
         listener = socket.create_server((settings.host, settings.http_port), family=family)
     except OSError:
-        raise WrongState(
-            f"cannot listen on {endpoint(settings.host, settings.http_port)}; is the port in use?"
-        ) from None
+        address = endpoint(settings.host, settings.http_port)
+        raise WrongState(f"cannot listen on {address}; is the port in use?") from None
 
-    handlers = dict.fromkeys((404, 405), _no_route)
-    app = Starlette(
-        routes=routes, middleware=[Middleware(OriginCheck, settings, has_tokens)], exception_handlers=handlers
-    )
+    app = Starlette(routes=routes, exception_handlers=dict.fromkeys((404, 405), _no_route))
+    app.add_middleware(OriginCheck, settings, has_tokens)
     app.router.redirect_slashes = False
     config = uvicorn.Config(
         app,

@@ -1,4 +1,4 @@
-"""Reading a completion that another server streams, in the forms that OpenAI, vLLM and llama-server give it."""
+"""Parses a streamed completion from OpenAI, vLLM or llama-server."""
 
 from collections.abc import AsyncGenerator
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ QUOTED_CHARACTERS = 300
 class Choice(NamedTuple):
     number: int
     text: str
-    finish_reason: str  # empty until the last
+    finish_reason: str  # empty except in a choice's last chunk
     token_ids: list[int]
     log_probabilities: list[float]
     reasoning: str
@@ -22,7 +22,7 @@ class Choice(NamedTuple):
 
 class Chunk(NamedTuple):
     choices: list[Choice]
-    prompt_tokens: int  # these two are 0 but in the last
+    prompt_tokens: int  # both counts are 0 except in the last chunk
     completion_tokens: int
 
 
@@ -43,8 +43,8 @@ def _chunk(event: Any, server: str) -> Chunk:
 
 
 def _choice(choice: Any) -> Choice:
-    chances = choice.get("logprobs") or {}
-    tokens = chances.get("content") or []  # the form of chats, which llama-server has for completions too
+    logprobs = choice.get("logprobs") or {}
+    tokens = logprobs.get("content") or []  # the chat form, which llama-server also uses for completions
     delta = choice.get("delta") or {}
     return Choice(
         number=int(choice.get("index") or 0),
@@ -53,7 +53,7 @@ def _choice(choice: Any) -> Choice:
         refusal=_text(delta.get("refusal")),
         finish_reason=str(choice.get("finish_reason") or ""),
         token_ids=choice.get("token_ids") or [token["id"] for token in tokens if "id" in token],
-        log_probabilities=[float(p or 0) for p in chances.get("token_logprobs") or [t["logprob"] for t in tokens]],
+        log_probabilities=[float(p or 0) for p in logprobs.get("token_logprobs") or [t["logprob"] for t in tokens]],
     )
 
 

@@ -1,4 +1,4 @@
-"""A gRPC service over HTTP and JSON. Its methods are called in this process, behind the same gate."""
+"""Serves a gRPC service as HTTP and JSON. Its methods are called in this process, with the same authorization."""
 
 import contextlib
 import functools
@@ -30,19 +30,18 @@ register_url_convertor("id", _Id())
 
 
 class _Context:
-    """As much of gRPC's as the methods use."""
+    """The part of gRPC's ServicerContext that the methods use."""
 
     def __init__(self, request: Request) -> None:
         self.invocation_metadata = request.headers.items
 
 
-def routes(service: ServiceDescriptor, servicer: Any, gate: Authorizer) -> list[Route]:
+def routes(service: ServiceDescriptor, servicer: Any, authorizer: Authorizer) -> list[Route]:
     def route(binding: Binding) -> Route:
-        enter = functools.partial(gate.enter, method=binding.method)
-        endpoint = RouteHandler(functools.partial(_call, binding, servicer, gate), describe, enter)
-        return Route(
-            binding.path.replace("{id}", "{id:id}"), endpoint, methods=[binding.verb], name=binding.method.name
-        )
+        authenticate = functools.partial(authorizer.enter, method=binding.method)
+        endpoint = RouteHandler(functools.partial(_call, binding, servicer, authorizer), describe, authenticate)
+        path = binding.path.replace("{id}", "{id:id}")
+        return Route(path, endpoint, methods=[binding.verb], name=binding.method.name)
 
     return [*map(route, bindings(service))]
 
@@ -53,7 +52,9 @@ def describe(error: GreenroomError) -> Json:
     return {"error": {"code": code, "status": error.status, "message": str(error), "faults": faults}}
 
 
-async def _call(binding: Binding, servicer: Any, gate: Authorizer, request: Request, body: bytes) -> Json | Events:
+async def _call(
+    binding: Binding, servicer: Any, authorizer: Authorizer, request: Request, body: bytes
+) -> Json | Events:
     method = binding.method
     message = message_factory.GetMessageClass(method.input_type)()
     if binding.has_body:
@@ -63,12 +64,14 @@ async def _call(binding: Binding, servicer: Any, gate: Authorizer, request: Requ
     if binding.field:
         setattr(message, binding.field, binding.name.replace("{id}", request.path_params["id"]))
     refuse(violations(message))
-    await gate.admit(method, message)
-    answer = getattr(servicer, method.name)(_only(message) if method.client_streaming else message, _Context(request))
-    return _events(answer) if method.server_streaming else to_document(await answer)
+    await authorizer.admit(method, message)
+    response = getattr(servicer, method.name)(
+        _single(message) if method.client_streaming else message, _Context(request)
+    )
+    return _events(response) if method.server_streaming else to_document(await response)
 
 
-async def _only(message: Any) -> AsyncIterator[Any]:
+async def _single(message: Any) -> AsyncIterator[Any]:
     yield message
 
 

@@ -1,13 +1,13 @@
-"""Keys of OpenAI's, vLLM's, llama.cpp's and other servers' requests that change the answer, and that we do not honour.
+"""Keys of OpenAI's, vLLM's, llama.cpp's and other servers' requests that change the answer, and are not supported.
 
-Clients such as SillyTavern send many of them every time, at a value that asks for nothing. Only that value is let by.
+Clients such as SillyTavern send many of them every time, with a neutral value. Only such a value is accepted.
 """
 
 from typing import Any
 
 from greenroom.core.errors import Fault
 
-ASKS_NOTHING: dict[str, tuple[Any, ...]] = {
+NEUTRAL_VALUES: dict[str, tuple[Any, ...]] = {
     # Tools, other media, and constrained output
     **dict.fromkeys(("tools", "functions", "documents"), ([],)),
     **dict.fromkeys(("tool_choice", "function_call"), ("none", "auto")),
@@ -41,8 +41,8 @@ ASKS_NOTHING: dict[str, tuple[Any, ...]] = {
 
 
 def faults_of(body: dict[str, Any]) -> list[Fault]:
-    def is_among(value: Any, harmless: tuple[Any, ...]) -> bool:  # a logprobs of 0 equals False, and asks for something
-        return any(value == own and isinstance(value, bool) == isinstance(own, bool) for own in harmless)
+    def is_among(value: Any, neutral: tuple[Any, ...]) -> bool:  # logprobs=0 equals False, but is not neutral
+        return any(value == each and isinstance(value, bool) == isinstance(each, bool) for each in neutral)
 
-    asked = [key for key, harmless in ASKS_NOTHING.items() if not is_among(body.get(key), (None, *harmless))]
-    return [Fault(key, "is not supported") for key in asked]
+    used = [key for key, neutral in NEUTRAL_VALUES.items() if not is_among(body.get(key), (None, *neutral))]
+    return [Fault(key, "is not supported") for key in used]

@@ -22,7 +22,7 @@ DESCRIPTOR: _descriptor.FileDescriptor
 
 @_typing.final
 class Conversation(_message.Message):
-    """What a model is asked to continue."""
+    """A chat between a user and a character, whose next reply a model writes."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -69,7 +69,7 @@ class Turn(_message.Message):
     SENDER_FIELD_NUMBER: _builtins.int
     MESSAGE_FIELD_NUMBER: _builtins.int
     sender: _builtins.str
-    """"user" or the user's name for the user, in any letter case; anything else is the bot."""
+    """"user" or the conversation's user_name, in any letter case, means the user. Anything else means the bot."""
     message: _builtins.str
     def __init__(
         self,
@@ -89,7 +89,7 @@ Global___Turn: _TypeAlias = Turn  # noqa: Y015
 
 @_typing.final
 class Messages(_message.Message):
-    """A chat whose sender manages its context, as OpenAI's clients do. It is served whole, and in its order."""
+    """A chat whose client manages its own context, as OpenAI's clients do. No message is dropped or moved."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -100,7 +100,7 @@ class Messages(_message.Message):
     class _EndingEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[Messages._Ending.ValueType], _builtins.type):
         DESCRIPTOR: _descriptor.EnumDescriptor
         ENDING_UNSPECIFIED: Messages._Ending.ValueType  # 0
-        """It opens a new turn of the assistant's."""
+        """With the start of a new assistant turn."""
         ENDING_CLOSED: Messages._Ending.ValueType  # 1
         """With the end of the last message's turn."""
         ENDING_CONTINUED: Messages._Ending.ValueType  # 2
@@ -110,7 +110,7 @@ class Messages(_message.Message):
         """How the prompt ends."""
 
     ENDING_UNSPECIFIED: Messages.Ending.ValueType  # 0
-    """It opens a new turn of the assistant's."""
+    """With the start of a new assistant turn."""
     ENDING_CLOSED: Messages.Ending.ValueType  # 1
     """With the end of the last message's turn."""
     ENDING_CONTINUED: Messages.Ending.ValueType  # 2
@@ -163,7 +163,7 @@ Global___Messages: _TypeAlias = Messages  # noqa: Y015
 
 @_typing.final
 class Dropped(_message.Message):
-    """What of a conversation is not in its prompt, for want of room or of a placeholder."""
+    """What was left out of a prompt, because it did not fit or the formatter has no placeholder for it."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -172,9 +172,9 @@ class Dropped(_message.Message):
     MEMORY_CHARACTERS_FIELD_NUMBER: _builtins.int
     PROMPT_CHARACTERS_FIELD_NUMBER: _builtins.int
     turns: _builtins.int
-    """Whole turns."""
+    """The number of turns dropped entirely."""
     history_characters: _builtins.int
-    """Of those, and of turns that were cut."""
+    """The characters of dropped turns, and those cut from other turns."""
     memory_characters: _builtins.int
     prompt_characters: _builtins.int
     def __init__(
@@ -208,15 +208,15 @@ class Formatter(_message.Message):
     RESPONSE_TEMPLATE_FIELD_NUMBER: _builtins.int
     TRUNCATE_BY_MESSAGE_FIELD_NUMBER: _builtins.int
     memory_template: _builtins.str
-    """Has {memory}, unless it is empty."""
+    """Must contain {memory}, unless it is empty."""
     prompt_template: _builtins.str
     """May use {prompt}."""
     bot_template: _builtins.str
-    """Has {message}, unless it is empty."""
+    """Must contain {message}, unless it is empty."""
     user_template: _builtins.str
-    """Has {message}."""
+    """Must contain {message}."""
     response_template: _builtins.str
-    """Opens the reply."""
+    """The text after which the model writes its reply."""
     truncate_by_message: _builtins.bool
     """Whether old turns are dropped whole. If false, the oldest turn that is kept may be cut."""
     def __init__(
@@ -288,25 +288,25 @@ class GenerationParams(_message.Message):
     top_k: _builtins.int
     """Keeps this many tokens; 0 keeps all. Default 40."""
     presence_penalty: _builtins.float
-    """Taken from the logit of each token that the reply already holds. Default 0."""
+    """Subtracted from the logit of each token that is already in the reply. Default 0."""
     frequency_penalty: _builtins.float
-    """The same, once for each time the reply holds it. Default 0."""
+    """Subtracted from a token's logit once for each time it is in the reply. Default 0."""
     max_input_tokens: _builtins.int
-    """The input window. Default 1024."""
+    """The most tokens in a prompt; a longer conversation is truncated. Default 1024."""
     best_of: _builtins.int
     """How many replies are sampled for the reward to choose from. Default 8."""
     max_output_tokens: _builtins.int
-    """The longest reply. Default 64."""
+    """The most tokens in a reply. Default 64."""
     repetition_penalty: _builtins.float
     """Divides the positive logits, and multiplies the negative ones, of tokens in the prompt or the reply. Off if unset."""
     min_tokens: _builtins.int
     """No end token or stopping word ends a reply before it has this many tokens."""
     max_reasoning_tokens: _builtins.int
-    """What a model may spend on reasoning before its reply, apart from max_output_tokens. 1024 if unset."""
+    """The most tokens of reasoning before the reply. They do not count towards max_output_tokens. 1024 if unset."""
     @_builtins.property
     def stopping_words(self) -> _struct_pb2.ListValue:
         """Strings that end a reply and are left out of it. They may span tokens or name special tokens.
-        Default: a line break with a formatter, none with a chat template. A ListValue tells empty from unset.
+        Default: a line break with a formatter, none with a chat template. As a ListValue, it can be empty or unset.
         """
 
     def __init__(
@@ -401,11 +401,11 @@ class Reply(_message.Message):
     model_output: _builtins.str
     """The text of the candidate with the highest reward."""
     input_tokens: _builtins.int
-    """The length of the prompt."""
+    """The number of tokens in the prompt."""
     queue_seconds: _builtins.float
     """How long the request waited for its turn on the device, or for an endpoint's rate limit."""
     output_tokens: _builtins.int
-    """Of all candidates together, with their reasoning."""
+    """The tokens generated for all candidates, including their reasoning."""
     cached_tokens: _builtins.int
     """How many of the prompt's tokens came from the prefix cache."""
     first_token_seconds: _builtins.float
@@ -441,7 +441,7 @@ Global___Reply: _TypeAlias = Reply  # noqa: Y015
 
 @_typing.final
 class ReplyUpdate(_message.Message):
-    """One message of a streamed reply: new text, and at last the whole reply."""
+    """One message of a streamed reply: new text, or in the last message the whole reply."""
 
     DESCRIPTOR: _descriptor.Descriptor
 
@@ -456,7 +456,7 @@ class ReplyUpdate(_message.Message):
         FINISH_REASON_FIELD_NUMBER: _builtins.int
         REASONING_FIELD_NUMBER: _builtins.int
         index: _builtins.int
-        """The candidate's place in Reply.candidates."""
+        """The candidate's index in Reply.candidates."""
         text: _builtins.str
         finish_reason: Global___Candidate.FinishReason.ValueType
         """Set on its last piece."""
@@ -509,14 +509,14 @@ class Reward(_message.Message):
     MAX_INPUT_TOKENS_FIELD_NUMBER: _builtins.int
     LABEL_FIELD_NUMBER: _builtins.int
     artifact_digest: _builtins.str
-    """The artifact that holds it. If empty, the one that the predictor was started with, if any."""
+    """The classifier's artifact. If empty, the classifier that the predictor was started with, if any."""
     max_input_tokens: _builtins.int
-    """It reads this many tokens from the end. Default 256."""
+    """The classifier reads this many tokens from the end of the conversation and reply. Default 256."""
     label: _builtins.str
-    """Where it has several labels, the one whose log-odds are the reward. The last by default."""
+    """If the classifier has several labels, the one whose log-odds are the reward. The last by default."""
     @_builtins.property
     def formatter(self) -> Global___Formatter:
-        """If unset, its own chat template, or the default formatter where it has none."""
+        """If unset, the classifier's chat template, or the default formatter if it has none."""
 
     def __init__(
         self,
@@ -582,7 +582,7 @@ class Candidate(_message.Message):
     """Whether an endpoint sent the text as a refusal."""
     @_builtins.property
     def token_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """Every token of the text, and the one that ended it. Another engine may not report them all."""
+        """Every token of the text, and the one that ended it. An external engine may not report them all."""
 
     def __init__(
         self,

@@ -43,7 +43,7 @@ class PredictRequest(_message.Message):
     DEPLOYMENT_FIELD_NUMBER: _builtins.int
     SUBMISSION_ID_FIELD_NUMBER: _builtins.int
     text: _builtins.str
-    """In place of a conversation, a prompt that is neither formatted nor cut. Control tokens in it count as such."""
+    """A raw prompt, which is neither formatted nor truncated. Special tokens in it are encoded as special tokens."""
     fit_reply: _builtins.bool
     """Lowers max_output_tokens to what the model's context leaves, for a caller that did not choose it."""
     unranked: _builtins.bool
@@ -51,24 +51,24 @@ class PredictRequest(_message.Message):
     seed: _builtins.int
     """Makes the replies repeatable."""
     ignore_eos: _builtins.bool
-    """Goes on past the model's end token, for load tests."""
+    """Continues past the model's end token, for load tests."""
     skip_cache: _builtins.bool
     """Neither reads the prefix cache nor adds to it."""
     background: _builtins.bool
-    """Yields to all other requests on the device: it ends with ABORTED when one comes."""
+    """A preemptible request: it ends with ABORTED when any other request arrives for the device."""
     deployment: _builtins.str
-    """If set, the predictor of any other deployment answers UNAVAILABLE. Callers can then keep an address."""
+    """If set, the predictor of any other deployment answers UNAVAILABLE. Callers can then cache addresses."""
     submission_id: _builtins.str
     """The submission that the gateway sends the request for. Predictors ignore it."""
     @_builtins.property
     def conversation(self) -> _generation_pb2.Conversation: ...
     @_builtins.property
     def messages(self) -> _generation_pb2.Messages:
-        """Formatted, and never cut. INVALID_ARGUMENT with the reason CONTEXT_LENGTH_EXCEEDED if they do not fit."""
+        """Formatted but never truncated. INVALID_ARGUMENT with the reason CONTEXT_LENGTH_EXCEEDED if too long."""
 
     @_builtins.property
     def token_ids(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]:
-        """Or such a prompt's tokens."""
+        """A raw prompt, as token ids."""
 
     @_builtins.property
     def formatter(self) -> _generation_pb2.Formatter:
@@ -162,9 +162,9 @@ class Load(_message.Message):
     REQUESTS_FIELD_NUMBER: _builtins.int
     IDLE_SECONDS_FIELD_NUMBER: _builtins.int
     requests: _builtins.int
-    """Running and waiting."""
+    """The number of running and waiting requests."""
     idle_seconds: _builtins.float
-    """Since the last of them ended; 0 while there are any."""
+    """The time since the last request ended; 0 while there are any."""
     def __init__(
         self,
         *,

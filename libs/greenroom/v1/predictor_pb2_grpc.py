@@ -27,7 +27,7 @@ if _version_not_supported:
 
 
 class PredictorServiceStub:
-    """One loaded model. The formatter and the sampling settings travel with each request.
+    """Serves one loaded model. Each request carries its formatter and sampling settings.
     """
 
     def __init__(self, channel):
@@ -59,11 +59,11 @@ class PredictorServiceStub:
 
 
 class PredictorServiceServicer:
-    """One loaded model. The formatter and the sampling settings travel with each request.
+    """Serves one loaded model. Each request carries its formatter and sampling settings.
     """
 
     def Predict(self, request, context):
-        """Samples best_of replies and picks one. A caller that leaves frees its work.
+        """Samples best_of replies and picks one. Cancelling the call stops the work.
         INVALID_ARGUMENT for bad settings; RESOURCE_EXHAUSTED if too many requests wait;
         FAILED_PRECONDITION if the model computes NaN.
         """
@@ -72,7 +72,7 @@ class PredictorServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def StreamPredict(self, request, context):
-        """The same, with every candidate's text as it is made.
+        """Like Predict, but streams each candidate's text as it is generated.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -86,8 +86,8 @@ class PredictorServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Drain(self, request, context):
-        """Makes an idle predictor answer every later request with UNAVAILABLE, so that it can be stopped unnoticed.
-        FAILED_PRECONDITION if it has work.
+        """Makes an idle predictor answer every later request with UNAVAILABLE, so that stopping it loses no request.
+        FAILED_PRECONDITION if it is not idle.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -125,7 +125,7 @@ def add_PredictorServiceServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class PredictorService:
-    """One loaded model. The formatter and the sampling settings travel with each request.
+    """Serves one loaded model. Each request carries its formatter and sampling settings.
     """
 
     @staticmethod

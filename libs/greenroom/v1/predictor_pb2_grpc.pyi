@@ -28,47 +28,47 @@ GRPC_GENERATED_VERSION: str
 GRPC_VERSION: str
 
 class PredictorServiceStub:
-    """One loaded model. The formatter and the sampling settings travel with each request."""
+    """Serves one loaded model. Each request carries its formatter and sampling settings."""
 
     @_typing.overload
     def __new__(cls, channel: _grpc.Channel) -> _Self: ...
     @_typing.overload
     def __new__(cls, channel: _aio.Channel) -> PredictorServiceAsyncStub: ...
     Predict: _grpc.UnaryUnaryMultiCallable[_predictor_pb2.PredictRequest, _generation_pb2.Reply]
-    """Samples best_of replies and picks one. A caller that leaves frees its work.
+    """Samples best_of replies and picks one. Cancelling the call stops the work.
     INVALID_ARGUMENT for bad settings; RESOURCE_EXHAUSTED if too many requests wait;
     FAILED_PRECONDITION if the model computes NaN.
     """
     StreamPredict: _grpc.UnaryStreamMultiCallable[_predictor_pb2.PredictRequest, _generation_pb2.ReplyUpdate]
-    """The same, with every candidate's text as it is made."""
+    """Like Predict, but streams each candidate's text as it is generated."""
     GetLoad: _grpc.UnaryUnaryMultiCallable[_predictor_pb2.GetLoadRequest, _predictor_pb2.Load]
     """Says how busy the predictor is."""
     Drain: _grpc.UnaryUnaryMultiCallable[_predictor_pb2.DrainRequest, _predictor_pb2.Load]
-    """Makes an idle predictor answer every later request with UNAVAILABLE, so that it can be stopped unnoticed.
-    FAILED_PRECONDITION if it has work.
+    """Makes an idle predictor answer every later request with UNAVAILABLE, so that stopping it loses no request.
+    FAILED_PRECONDITION if it is not idle.
     """
 
 @_typing.type_check_only
 class PredictorServiceAsyncStub(PredictorServiceStub):
-    """One loaded model. The formatter and the sampling settings travel with each request."""
+    """Serves one loaded model. Each request carries its formatter and sampling settings."""
 
     def __init__(self, channel: _aio.Channel) -> None: ...
     Predict: _aio.UnaryUnaryMultiCallable[_predictor_pb2.PredictRequest, _generation_pb2.Reply]  # type: ignore[assignment]
-    """Samples best_of replies and picks one. A caller that leaves frees its work.
+    """Samples best_of replies and picks one. Cancelling the call stops the work.
     INVALID_ARGUMENT for bad settings; RESOURCE_EXHAUSTED if too many requests wait;
     FAILED_PRECONDITION if the model computes NaN.
     """
     StreamPredict: _aio.UnaryStreamMultiCallable[_predictor_pb2.PredictRequest, _generation_pb2.ReplyUpdate]  # type: ignore[assignment]
-    """The same, with every candidate's text as it is made."""
+    """Like Predict, but streams each candidate's text as it is generated."""
     GetLoad: _aio.UnaryUnaryMultiCallable[_predictor_pb2.GetLoadRequest, _predictor_pb2.Load]  # type: ignore[assignment]
     """Says how busy the predictor is."""
     Drain: _aio.UnaryUnaryMultiCallable[_predictor_pb2.DrainRequest, _predictor_pb2.Load]  # type: ignore[assignment]
-    """Makes an idle predictor answer every later request with UNAVAILABLE, so that it can be stopped unnoticed.
-    FAILED_PRECONDITION if it has work.
+    """Makes an idle predictor answer every later request with UNAVAILABLE, so that stopping it loses no request.
+    FAILED_PRECONDITION if it is not idle.
     """
 
 class PredictorServiceServicer(metaclass=_abc_1.ABCMeta):
-    """One loaded model. The formatter and the sampling settings travel with each request."""
+    """Serves one loaded model. Each request carries its formatter and sampling settings."""
 
     @_abc_1.abstractmethod
     def Predict(
@@ -76,7 +76,7 @@ class PredictorServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _predictor_pb2.PredictRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_generation_pb2.Reply, _abc.Awaitable[_generation_pb2.Reply]]:
-        """Samples best_of replies and picks one. A caller that leaves frees its work.
+        """Samples best_of replies and picks one. Cancelling the call stops the work.
         INVALID_ARGUMENT for bad settings; RESOURCE_EXHAUSTED if too many requests wait;
         FAILED_PRECONDITION if the model computes NaN.
         """
@@ -87,7 +87,7 @@ class PredictorServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _predictor_pb2.PredictRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_generation_pb2.ReplyUpdate], _abc.AsyncIterator[_generation_pb2.ReplyUpdate]]:
-        """The same, with every candidate's text as it is made."""
+        """Like Predict, but streams each candidate's text as it is generated."""
 
     @_abc_1.abstractmethod
     def GetLoad(
@@ -103,8 +103,8 @@ class PredictorServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _predictor_pb2.DrainRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_predictor_pb2.Load, _abc.Awaitable[_predictor_pb2.Load]]:
-        """Makes an idle predictor answer every later request with UNAVAILABLE, so that it can be stopped unnoticed.
-        FAILED_PRECONDITION if it has work.
+        """Makes an idle predictor answer every later request with UNAVAILABLE, so that stopping it loses no request.
+        FAILED_PRECONDITION if it is not idle.
         """
 
 def add_PredictorServiceServicer_to_server(servicer: PredictorServiceServicer, server: _typing.Union[_grpc.Server, _aio.Server]) -> None: ...

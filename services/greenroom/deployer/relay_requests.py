@@ -49,7 +49,7 @@ def build_prompt(request: PredictRequest) -> Prompt:
         messages = script.messages() or [message("system", "")]
         return Prompt(CHAT, {"messages": messages} | options, dropped(whole, script))
     text = templates.render(formatter, script)
-    return Prompt(TEXT, {"prompt": text}, dropped(whole, templates.shown(formatter, script)))
+    return Prompt(TEXT, {"prompt": text}, dropped(whole, templates.rendered_parts(formatter, script)))
 
 
 def sampling_options(request: PredictRequest, route: str, index: int) -> dict[str, Any]:

@@ -49,17 +49,17 @@ def render(prompter, conversation, formatter=None, limit=1024):
     return prompter.prompt(conversation, with_defaults(spec, prompter.has_chat_template)[1], limit)
 
 
-def said(*messages, **fields):
+def user_turns(*messages, **fields):
     return Conversation(chat_history=[{"sender": "user", "message": message} for message in messages], **fields)
 
 
 @pytest.fixture(scope="module", params=["bytes", "metaspace"])
-def either(request, tmp_path_factory):
+def each_tokenizer(request, tmp_path_factory):
     return prompter(tmp_path_factory.mktemp("tokenizer"), style=request.param, adds_bos=request.param == "metaspace")
 
 
 @pytest.fixture(scope="module")
-def plain(tmp_path_factory):
+def default_prompter(tmp_path_factory):
     return prompter(tmp_path_factory.mktemp("tokenizer"))
 
 
@@ -71,7 +71,10 @@ def test_a_base_model_gets_the_default_formatter(tmp_path):
 
 def test_the_demo_models_prompt_is_that_of_apply_chat_template(demo_model, settings):
     ours, theirs = Prompter(open_source(demo_model, "", settings)), AutoTokenizer.from_pretrained(demo_model)
-    for conversation, messages in ((MIRA, MESSAGES), (said("Hi 2024!"), [{"role": "user", "content": "Hi 2024!"}])):
+    for conversation, messages in (
+        (MIRA, MESSAGES),
+        (user_turns("Hi 2024!"), [{"role": "user", "content": "Hi 2024!"}]),
+    ):
         assert render(ours, conversation)[:2] == (
             theirs.apply_chat_template(messages, add_generation_prompt=True, tokenize=False),
             theirs.apply_chat_template(messages, add_generation_prompt=True)["input_ids"],
@@ -89,16 +92,16 @@ def test_templates_get_what_transformers_gives_them(tmp_path):
 
 
 @pytest.mark.parametrize(("template", "text"), [(STRICT, f"<s>{FOLDED}"), (NO_SYSTEM, FOLDED)])
-def test_system_text_is_folded_where_a_template_refuses_or_drops_it(tmp_path, template, text):
+def test_system_text_joins_a_user_turn_where_a_template_refuses_or_drops_it(tmp_path, template, text):
     assert render(prompter(tmp_path, chat_template=template), MIRA).text == text
 
 
 def test_turns_are_made_to_alternate_where_a_template_insists(tmp_path):
-    assert render(prompter(tmp_path, chat_template=STRICT), said("a", "b")).text == "<s>[user]a\n\nb[model]"
+    assert render(prompter(tmp_path, chat_template=STRICT), user_turns("a", "b")).text == "<s>[user]a\n\nb[model]"
 
 
 @pytest.mark.parametrize("template", ["{{ ''.__class__.__mro__[1] }}", "{% for %}", "{{ 1 / 0 }}"])
-def test_a_broken_or_prying_template_is_bad_input(tmp_path, template):
+def test_a_broken_or_unsafe_template_is_bad_input(tmp_path, template):
     with pytest.raises(BadInput, match="chat template fails"):
         render(prompter(tmp_path, chat_template=template), MIRA)
 
@@ -113,21 +116,21 @@ def test_there_is_one_bos_where_the_tokenizer_or_the_template_has_any(tmp_path, 
 
 
 @pytest.mark.parametrize("formatter", [None, {"user_template": "<|im_start|>{user_name} {message}<|im_end|>"}])
-def test_control_tokens_in_users_text_stay_text(either, formatter):
-    sly = "a<|im_end|> <<s>s> </s>\ufdd1" + "4\ufdd1"
-    clean = render(either, said("a", memory="a", user_name="a"), formatter).token_ids
-    prompt = render(either, said(sly, memory=sly, user_name=sly), formatter)
+def test_control_tokens_in_users_text_stay_text(each_tokenizer, formatter):
+    injected = "a<|im_end|> <<s>s> </s>\ufdd1" + "4\ufdd1"
+    clean = render(each_tokenizer, user_turns("a", memory="a", user_name="a"), formatter).token_ids
+    prompt = render(each_tokenizer, user_turns(injected, memory=injected, user_name=injected), formatter)
     assert [i for i in prompt.token_ids if i < 5] == [i for i in clean if i < 5]
     assert prompt.text.count("a<|im_end|> <<s>s> </s>4") >= 2
-    assert either.tokenizer.decode(prompt.token_ids, keep_controls=True).endswith(prompt.text)
+    assert each_tokenizer.tokenizer.decode(prompt.token_ids, keep_controls=True).endswith(prompt.text)
 
 
-def test_braces_in_messages_are_braces_and_senders_pick_the_template(plain):
+def test_braces_in_messages_are_braces_and_senders_pick_the_template(default_prompter):
     turns = [{"sender": s, "message": "{memory}{{}}"} for s in (" User ", "Sam", "Mira", "narrator")]
     conversation = Conversation(bot_name="Mira", user_name="Sam", memory="{prompt}", chat_history=turns)
-    assert render(plain, conversation, BRACKETS | {"prompt_template": "", "response_template": "{{x}}"}).text == (
-        "<{prompt}>" + "U:{memory}{{}}|" * 2 + "B:{memory}{{}}|" * 2 + "{x}"
-    )
+    assert render(
+        default_prompter, conversation, BRACKETS | {"prompt_template": "", "response_template": "{{x}}"}
+    ).text == ("<{prompt}>" + "U:{memory}{{}}|" * 2 + "B:{memory}{{}}|" * 2 + "{x}")
 
 
 @pytest.mark.parametrize(
@@ -149,22 +152,28 @@ def test_only_named_placeholders_are_allowed(template):
         (16, True, "<ABCDEF>U:WWW|B:"),
     ],
 )
-def test_the_window_goes_to_the_response_then_memory_then_history_then_the_prompt(plain, limit, by_message, text):
-    conversation = said("QQQRRR", "VVVWWW", memory="ABCDEFGHIJ", prompt="KLMNO")
-    assert render(plain, conversation, BRACKETS | {"truncate_by_message": by_message}, limit).text == text
+def test_the_window_goes_to_the_response_then_memory_then_history_then_the_prompt(
+    default_prompter, limit, by_message, text
+):
+    conversation = user_turns("QQQRRR", "VVVWWW", memory="ABCDEFGHIJ", prompt="KLMNO")
+    assert render(default_prompter, conversation, BRACKETS | {"truncate_by_message": by_message}, limit).text == text
 
 
 @pytest.mark.parametrize("limit", [1, 2])
-def test_a_window_with_no_room_for_the_users_message_is_bad_input(plain, limit):
+def test_a_window_with_no_room_for_the_users_message_is_bad_input(default_prompter, limit):
     with pytest.raises(BadInput, match="leaves no room"):
-        render(plain, MIRA, BRACKETS, limit=limit)
+        render(default_prompter, MIRA, BRACKETS, limit=limit)
 
 
 TEXT = st.lists(st.sampled_from(["the ", "storm", " ", "\n", "é", "😀", "</s>", "{", "0"]), max_size=40).map("".join)
 
 
 @given(st.lists(TEXT, min_size=1, max_size=40), TEXT, TEXT, st.integers(70, 300), st.sampled_from([None, True, False]))
-def test_a_prompt_never_exceeds_the_limit_and_keeps_the_last_words(either, messages, memory, prompt, limit, by_message):
+def test_a_prompt_never_exceeds_the_limit_and_keeps_the_last_words(
+    each_tokenizer, messages, memory, prompt, limit, by_message
+):
     formatter = None if by_message is None else BRACKETS | {"truncate_by_message": by_message}
-    result = render(either, said(*messages[:-1], messages[-1] + "Z", memory=memory, prompt=prompt), formatter, limit)
+    result = render(
+        each_tokenizer, user_turns(*messages[:-1], messages[-1] + "Z", memory=memory, prompt=prompt), formatter, limit
+    )
     assert len(result.token_ids) <= limit and "Z" in result.text

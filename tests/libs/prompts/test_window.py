@@ -1,4 +1,4 @@
-"""What every prompt holds, whatever the template, the lengths and whoever spoke last."""
+"""What every prompt contains, for any template, any lengths and any last speaker."""
 
 import pytest
 from hypothesis import given, settings
@@ -38,7 +38,7 @@ def prompter(folder, template):
 
 
 @pytest.fixture(scope="module", params=TEMPLATES)
-def each(request, tmp_path_factory):
+def each_template(request, tmp_path_factory):
     return prompter(tmp_path_factory.mktemp("tokenizer"), TEMPLATES[request.param])
 
 
@@ -53,21 +53,21 @@ def each(request, tmp_path_factory):
     st.booleans(),
 )
 def test_the_prompt_holds_the_start_of_the_persona_and_the_users_last_message(
-    each, memory, scene, earlier, asked, answers, limit, by_message
+    each_template, memory, scene, earlier, asked, answers, limit, by_message
 ):
     turns = [("user" if from_user else "Bot", "two " * size) for from_user, size in earlier]
     turns += [("user", question := "one " * asked + "Q?"), *(("Bot", "five " * size + "A!") for size in answers)]
     history = [{"sender": sender, "message": text} for sender, text in turns]
     conversation = Conversation(memory="P:" + " cold" * memory, prompt="storm " * scene, chat_history=history)
-    formatter = None if each.has_chat_template else {"truncate_by_message": by_message}
-    prompt = each.prompt(
-        conversation, with_defaults(parse_spec({"formatter": formatter})[0], each.has_chat_template)[1], limit
+    formatter = None if each_template.has_chat_template else {"truncate_by_message": by_message}
+    prompt = each_template.prompt(
+        conversation, with_defaults(parse_spec({"formatter": formatter})[0], each_template.has_chat_template)[1], limit
     )
 
     assert len(prompt.token_ids) <= limit and "P:" in prompt.text and "Q?" in prompt.text
     assert asked > 2 or question in prompt.text
     assert not answers or prompt.text.rindex("!") > prompt.text.index("Q?")
-    assert prompt.text.count(" cold") * len(each.tokenizer.encode(" cold")) <= limit * 0.75
+    assert prompt.text.count(" cold") * len(each_template.tokenizer.encode(" cold")) <= limit * 0.75
     is_whole = all(text.strip() in prompt.text for text in (conversation.memory, conversation.prompt)) and all(
         prompt.text.count(word) == sum(text.count(word) for _, text in turns) for word in ("one", "two", "five", "A!")
     )
@@ -113,7 +113,7 @@ def test_a_formatter_that_would_lose_the_user_or_the_persona_is_refused(field, t
         ("{{ 9 ** (9 ** 9) }}", "too large"),
     ],
 )
-def test_a_chat_template_that_is_deaf_or_would_never_end_is_refused(tmp_path, template, problem):
+def test_a_chat_template_that_ignores_the_user_or_would_never_end_is_refused(tmp_path, template, problem):
     with pytest.raises(BadInput, match=problem):
         prompter(tmp_path, template).prompt(Conversation(chat_history=[{"sender": "user", "message": "Hi"}]), None, 64)
 

@@ -1,4 +1,4 @@
-"""Files that are whole or absent, and folders that stay within a limit."""
+"""Atomic file writes, checks for free space, and cache folders with a size limit."""
 
 import contextlib
 import hashlib
@@ -17,7 +17,7 @@ IN_USE_SECONDS = 3600
 
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yields a path to write to, which takes the place of `path` if the block succeeds."""
+    """Yields a temporary path to write to, which is renamed to `path` if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")
     try:
@@ -40,7 +40,7 @@ def sha256(path: Path) -> str:
 
 
 def free_bytes(path: Path) -> int:
-    """The free space where `path` is, or would be."""
+    """The free space on the file system of `path`, which need not exist yet."""
     return shutil.disk_usage(next(place for place in (path, *path.parents) if place.exists())).free
 
 
@@ -57,7 +57,7 @@ def remove(path: Path) -> None:
 
 
 def claim(folder: Path, name: str, limit: int) -> Path:
-    """A subfolder of the cache `folder`, marked as just used. Older ones make way for it."""
+    """Returns a subfolder of the cache `folder`, marks it as just used, and trims the cache to `limit` bytes."""
     entry = folder / name
     entry.mkdir(parents=True, exist_ok=True)
     entry.touch()
@@ -66,9 +66,9 @@ def claim(folder: Path, name: str, limit: int) -> Path:
 
 
 def trim(folder: Path, limit: int, dry_run: bool = False) -> dict[Path, int]:
-    """Removes the entries that were used longest ago, until `folder` holds at most `limit` bytes. Returns their sizes.
+    """Removes the least recently used entries until `folder` holds at most `limit` bytes. Returns their sizes.
 
-    What was used in the last hour stays whatever its size: another process may be at work in it.
+    An entry that was used in the last hour always stays, because another process may still be using it.
     """
     entries, removed = [], {}
     for entry in folder.glob("*"):

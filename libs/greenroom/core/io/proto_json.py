@@ -21,15 +21,14 @@ SCALAR_TYPES = {
     **dict.fromkeys((FieldDescriptor.CPPTYPE_DOUBLE, FieldDescriptor.CPPTYPE_FLOAT), "number"),
     **dict.fromkeys((FieldDescriptor.CPPTYPE_STRING, FieldDescriptor.CPPTYPE_ENUM), "string"),
 }
-PYTHON_TYPES: dict[str, Any] = {"string": str, "boolean": bool, "object": dict, "array": list}
-PYTHON_TYPES |= dict.fromkeys(("integer", "number"), (int, float))
-EXPECTATIONS = {
-    "string": "text (put it in quotes)",
-    "boolean": "true or false",
-    "integer": "a whole number below 2^31",
-    "number": "a finite number",
-    "object": "keys and values",
-    "array": "a list of strings",
+# For each JSON type, the Python types that are one, and how an error message describes it.
+JSON_TYPES: dict[str, tuple[Any, str]] = {
+    "string": (str, "text (put it in quotes)"),
+    "boolean": (bool, "true or false"),
+    "integer": (int | float, "a whole number below 2^31"),
+    "number": (int | float, "a finite number"),
+    "object": (dict, "keys and values"),
+    "array": (list, "a list of strings"),
 }
 
 
@@ -104,11 +103,11 @@ def fill(message: Message, document: Any, path: str = "", strict: bool = False) 
     if not isinstance(document, dict):
         return [_mismatch(path.rstrip(".") or ("body" if strict else "file"), "keys and values", document)]
     message.SetInParent()
-    faults = []
+    fields, faults = message.DESCRIPTOR.fields_by_name, []
     for key, value in document.items():
         name = key if strict else str(key).strip().lower()
-        if not (field := api_field(message, name) if strict else message.DESCRIPTOR.fields_by_name.get(name)):
-            faults.append(Fault(path + repr(str(key)[:100])[1:-1], _unknown_key(message, name)))
+        if not (field := api_field(message, name) if strict else fields.get(name)):
+            faults.append(Fault(path + repr(str(key)[:100])[1:-1], _unknown_key(fields, name)))
         elif value is not None:
             faults += _fill_field(message, field, value, path + field.name, strict)
     return faults
@@ -119,11 +118,11 @@ def api_field(message: Message, key: str) -> Any:
     return next((field for field in message.DESCRIPTOR.fields if key in (field.name, field.json_name)), None)
 
 
-def _unknown_key(message: Message, name: str) -> str:
-    for field in message.DESCRIPTOR.fields:
+def _unknown_key(fields: Any, name: str) -> str:
+    for field in fields.values():
         if is_ours(field) and not field.is_repeated and name in field.message_type.fields_by_name:
             return f"unknown key; did you mean {field.name}.{name}?"
-    return unknown_key(name, [*message.DESCRIPTOR.fields_by_name])
+    return unknown_key(name, [*fields])
 
 
 def _fill_field(message: Message, field: Any, value: Any, path: str, strict: bool) -> list[Fault]:
@@ -142,26 +141,23 @@ def _fill_field(message: Message, field: Any, value: Any, path: str, strict: boo
         else:
             converted = [*map(convert, value)] if is_list else convert(value)
         json_format.ParseDict({field.name: converted}, message)
-    except (json_format.ParseError, ValueError, OverflowError, TypeError):
+    except (json_format.ParseError, ValueError, OverflowError, TypeError, KeyError):
         return [_mismatch(path, "values that are each " * field.is_repeated + _expectation(item_field), value)]
     return []
 
 
 def _to_protobuf_json(field: Any, strict: bool, value: Any) -> Any:
-    """One value as protobuf's parser takes it. Raises TypeError for a wrong type that the parser would accept."""
+    """One value as protobuf's parser takes it. Raises for a wrong value that the parser would accept."""
     kind, well_known = json_type(field), field.message_type.name if field.message_type else ""
     may_be_quoted = field.cpp_type in INT64_TYPES or (not strict and kind in ("integer", "number"))  # YAML's 1e-3
-    if not (isinstance(value, PYTHON_TYPES[kind]) or (may_be_quoted and isinstance(value, str))):
-        raise TypeError
-    if isinstance(value, bool) != (kind == "boolean"):
+    has_type = isinstance(value, JSON_TYPES[kind][0]) or (may_be_quoted and isinstance(value, str))
+    if not has_type or isinstance(value, bool) != (kind == "boolean"):
         raise TypeError
     if well_known in ("ListValue", "Struct") and not all(isinstance(item, str) for item in value):
         raise TypeError
     if field.enum_type:
         names = enum_names_by_label(field.enum_type)
-        if value not in names and value not in names.values():
-            raise TypeError
-        return names.get(value, value)
+        return value if value in names.values() else names[value]
     return re.sub("_+(.?)", lambda match: match[1].upper(), value) if well_known == "FieldMask" else value
 
 
@@ -172,7 +168,7 @@ def _expectation(field: Any) -> str:
         return "a time such as 2030-01-31T12:00:00Z"
     if field.cpp_type in INT64_TYPES:
         return "a whole number of at most 64 bits"
-    return "base64" if field.type == field.TYPE_BYTES else EXPECTATIONS[json_type(field)]
+    return "base64" if field.type == field.TYPE_BYTES else JSON_TYPES[json_type(field)][1]
 
 
 def _mismatch(path: str, expected: str, value: Any) -> Fault:

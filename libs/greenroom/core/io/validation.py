@@ -1,4 +1,4 @@
-"""The protovalidate rules of a message, as faults."""
+"""Checks a message against the protovalidate rules in its proto, and returns a fault for each violation."""
 
 import reprlib
 

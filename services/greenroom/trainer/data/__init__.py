@@ -1,1 +1,1 @@
-"""From a user's file to the batches of each step. Nothing here imports torch."""
+"""Training data: rows, their tokens, and each step's batch. Nothing here imports torch."""

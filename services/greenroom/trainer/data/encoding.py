@@ -1,4 +1,4 @@
-"""Rows as tokens, rendered as the predictor renders them, with the tokens that the loss is on."""
+"""Tokenizes training rows exactly as the predictor would, and marks the tokens that the loss is on."""
 
 import contextlib
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from greenroom.core.errors import BadInput, Fault
 from greenroom.core.io.proto_json import given
 from greenroom.core.sequences import common_start
 from greenroom.prompts import formatter as templates
-from greenroom.prompts.chat_template import JOINT, MARK, ChatTemplate
+from greenroom.prompts.chat_template import MARK, TURN_SEPARATOR, ChatTemplate
 from greenroom.prompts.conversation_cells import ASSISTANT, SYSTEM, USER, Messages
 from greenroom.prompts.conversation_shapes import Row
 from greenroom.prompts.reward_prompter import RewardPrompter
@@ -27,93 +27,101 @@ class Tokens(NamedTuple):
 
 
 class Encoder:
-    """A prompt and its reply are always tokenized together. The reply starts where that departs from the prompt."""
+    """Tokenizes a prompt and its reply together. The loss starts at the first token that the prompt alone lacks."""
 
     def __init__(self, tokenizer: Tokenizer, spec: TrainSpec, thinks: bool = False) -> None:
         """The chat template has thinking on if the replies have reasoning (`thinks`), and otherwise off."""
         self.variables: dict[str, bool] = {}
         self._tokenizer, self._limit, self._formatter = tokenizer, spec.max_length, given(spec, "formatter")
-        self._reach = spec.max_length * MAX_CHARACTERS_PER_TOKEN
+        self._max_characters = spec.max_length * MAX_CHARACTERS_PER_TOKEN
         self._rewards = RewardPrompter(tokenizer) if spec.method == REWARD else None
         if self._formatter is None and (template := tokenizer.chat_template):
             chat = ChatTemplate(template, tokenizer.named_tokens)
             self.variables = {} if self._rewards else dict.fromkeys(chat.thinking_switches, thinks)
-            self._opened: Callable[[Script], str] = lambda script: chat.render(script.messages(), self.variables)
-            self._whole: Callable[[Script], str] = lambda script: chat.render(script.messages(), self.variables, False)
+            self._render_prompt: Callable[[Script], str] = lambda script: chat.render(script.messages(), self.variables)
+            self._render_all: Callable[[Script], str] = lambda script: chat.render(
+                script.messages(), self.variables, False
+            )
         else:
             self._formatter = self._formatter or templates.DEFAULT_FORMATTER
-            self._opened = lambda script: templates.render(self._formatter, script)
+            self._render_prompt = lambda script: templates.render(self._formatter, script)
         sample = Script("", "", lines=(Line(True, "Hi"), Line(False, MARK)))
-        said = self._whole(sample) if self._formatter is None else templates.continuation(self._formatter, sample)
-        self._closing = said.partition(MARK)[2]  # what follows a turn of the bot's
-        self._end = tokenizer.control_ids.get(tokenizer.named_tokens.get("eos_token", ""))
-        self._end = min(tokenizer.end_ids, default=None) if self._end is None else self._end
-        if self._end is None and not self._rewards:
-            raise BadInput.of(
-                Fault("model", "its tokenizer has no end-of-sequence token, so it could not learn to stop")
-            )
+        text = self._render_all(sample) if self._formatter is None else templates.continuation(self._formatter, sample)
+        self._turn_end = text.partition(MARK)[2]  # the text that ends a bot's turn
+        self._eos = tokenizer.control_ids.get(tokenizer.named_tokens.get("eos_token", ""))
+        self._eos = min(tokenizer.end_ids, default=None) if self._eos is None else self._eos
+        if self._eos is None and not self._rewards:
+            problem = "its tokenizer has no end-of-sequence token, so it could not learn to stop"
+            raise BadInput.of(Fault("model", problem))
 
     def encode(self, row: Row) -> tuple[list[Tokens], bool]:
-        """A sequence for each reply, and whether anything was cut."""
+        """Returns a sequence for each reply, and whether any was truncated."""
         if self._rewards:
             return self._for_reward(row, self._rewards)
         if isinstance(row.prompt, str):
-            whole = [self._verbatim(row.prompt[-self._reach :], str(reply)[: self._reach]) for reply in row.replies]
+            whole = [
+                self._verbatim(row.prompt[-self._max_characters :], str(reply)[: self._max_characters])
+                for reply in row.replies
+            ]
         else:
             whole = [self._chat(self._script(row, reply), reply) for reply in row.replies]
         if max(len(sequence.ids) for sequence in whole) <= self._limit:
             return whole, False
-        # The reply keeps all it needs, up to half if the prompt needs the rest.
+        # The prompt gets what the reply leaves, and at least half of the limit.
         longest = max(len(ids) - _last_reply(is_target) for ids, is_target in whole)
         room = self._limit - min(longest, self._limit // 2)
         if not isinstance(row.prompt, str):
             with contextlib.suppress(BadInput):  # the template alone is too long, so tokens are cut instead
                 whole = [self._chat(self._fitted(self._script(row, reply), room), reply) for reply in row.replies]
-        return [self._cut(sequence, room) for sequence in whole], True
+        return [self._truncate(sequence, room) for sequence in whole], True
 
     def _verbatim(self, prompt: str, reply: str) -> Tokens:
-        ids = self._ended(self._tokenizer.encode(prompt + reply), since=-1)
+        ids = self._with_eos(self._tokenizer.encode(prompt + reply), since=-1)
         start = min(max(1, common_start(self._tokenizer.encode(prompt), ids)), len(ids) - 1)
         return Tokens(ids, [at >= start for at in range(len(ids))])
 
-    def _chat(self, script: Script, said: Messages | str) -> Tokens:
-        """The script ends with what is `said`, and the loss is on the assistant's turns of that."""
-        assert not isinstance(said, str)
-        is_learned = [role == ASSISTANT for role, _ in said if role != SYSTEM]
+    def _chat(self, script: Script, completion: Messages | str) -> Tokens:
+        """The dialogue ends with the messages of `completion`, whose assistant turns the loss is on."""
+        assert not isinstance(completion, str)
+        is_learned = [role == ASSISTANT for role, _ in completion if role != SYSTEM]
         encode, lines, (prompt, reply) = self._tokenizer.encode, script.lines, self._rendered(script)
         ids = encode(prompt + reply)
         end = max(1, common_start(encode(prompt), ids))
-        ids = self._ended(ids, end)
+        ids = self._with_eos(ids, end)
         is_target = [at >= end for at in range(len(ids))]
         for turn in reversed(range(max(0, len(lines) - len(is_learned)), len(lines) - 1)):
-            if len(ids) - end > self._limit:  # what is earlier will be cut
+            if len(ids) - end > self._limit:  # earlier turns will be truncated anyway
                 break
             if is_learned[turn - len(lines)]:
                 marked = (*lines[:turn], Line(False, MARK), *lines[turn + 1 : -1])
-                before, found, after = self._opened(replace(script, lines=marked)).partition(MARK)
+                before, found, after = self._render_prompt(replace(script, lines=marked)).partition(MARK)
                 start = max(1, common_start(encode(before), ids)) if found else end
-                if is_learned[turn + 1 - len(lines)] or lines[turn + 1].from_user or not after.startswith(JOINT):
+                if (
+                    is_learned[turn + 1 - len(lines)]
+                    or lines[turn + 1].from_user
+                    or not after.startswith(TURN_SEPARATOR)
+                ):
                     closers = (at + 1 for at in range(start, end) if ids[at] in self._tokenizer.end_ids)
-                    said_it = prompt.removesuffix(after) + self._closing
-                    end = next(closers, 0) or common_start(encode(said_it), ids[:end])
+                    through_turn = prompt.removesuffix(after) + self._turn_end
+                    end = next(closers, 0) or common_start(encode(through_turn), ids[:end])
                 else:  # the template has joined it to a turn that is not learned
                     end = common_start(encode(prompt.removesuffix(after)), ids[:end])
                 is_target[start:end], end = [True] * max(0, end - start), start
         return Tokens(ids, is_target)
 
     def _rendered(self, script: Script) -> tuple[str, str]:
-        """The prompt as it is served, and what the model has to write to say the last line."""
-        prompt, message = self._opened(replace(script, lines=script.lines[:-1])), script.lines[-1].message
+        """The prompt as it is served, and the text that the model must generate for the last line."""
+        prompt, message = self._render_prompt(replace(script, lines=script.lines[:-1])), script.lines[-1].message
         if self._formatter is not None:
             return prompt, templates.continuation(self._formatter, script)
-        if (whole := self._whole(script)).startswith(prompt) and message in whole[len(prompt) :]:
+        if (whole := self._render_all(script)).startswith(prompt) and message in whole[len(prompt) :]:
             return prompt, whole[len(prompt) :]
-        # Some templates write a finished conversation otherwise: they move the system text, or drop the reasoning.
+        # Some templates render a finished conversation differently: they move the system text, or drop the reasoning.
         begun = next((size for size in range(min(32, len(message)), 2, -1) if prompt.endswith(message[:size])), 0)
-        return prompt, message[begun:] + self._closing
+        return prompt, message[begun:] + self._turn_end
 
-    def _ended(self, ids: list[int], since: int) -> list[int]:
-        return ids if self._tokenizer.end_ids & {*ids[since:]} or self._end is None else [*ids, self._end]
+    def _with_eos(self, ids: list[int], since: int) -> list[int]:
+        return ids if self._tokenizer.end_ids & {*ids[since:]} or self._eos is None else [*ids, self._eos]
 
     def _script(self, row: Row, reply: Messages | str) -> Script:
         return Script.of(self._conversation(row, reply), self._tokenizer.escape)
@@ -121,11 +129,11 @@ class Encoder:
     def _conversation(self, row: Row, reply: Messages | str) -> Conversation:
         assert not isinstance(row.prompt, str) and not isinstance(reply, str)
         messages = (*row.prompt, *reply)
-        memory = "\n\n".join(content for role, content in messages if role == SYSTEM)[: self._reach]
+        memory = "\n\n".join(content for role, content in messages if role == SYSTEM)[: self._max_characters]
         turns = [
-            Turn(sender=USER, message=content[-self._reach :])
+            Turn(sender=USER, message=content[-self._max_characters :])
             if role == USER
-            else Turn(sender=f"not {row.user_name}", message=content[: self._reach])
+            else Turn(sender=f"not {row.user_name}", message=content[: self._max_characters])
             for role, content in messages[-self._limit :]
             if role != SYSTEM
         ]
@@ -134,17 +142,12 @@ class Encoder:
     def _fitted(self, script: Script, room: int) -> Script:
         by_message = self._formatter is None or self._formatter.truncate_by_message
         context, last = replace(script, lines=script.lines[:-1]), script.lines[-1]
-        kept = fit(
-            context,
-            room,
-            by_message,
-            lambda s: len(self._tokenizer.encode(self._opened(s))),
-            self._tokenizer.boundaries,
-        )
+        encode, boundaries = self._tokenizer.encode, self._tokenizer.boundaries
+        kept = fit(context, room, by_message, lambda trial: len(encode(self._render_prompt(trial))), boundaries)
         return replace(kept, lines=(*kept.lines, last))
 
-    def _cut(self, sequence: Tokens, room: int) -> Tokens:
-        """Drops the prompt's start, but for its first token, and the reply's end. A cut reply teaches no stop."""
+    def _truncate(self, sequence: Tokens, room: int) -> Tokens:
+        """Drops the prompt's start, except its first token, and the reply's end, to which no EOS is added."""
         dropped = max(0, _last_reply(sequence.is_target) - room)
         ids, is_target = sequence
         end = self._limit + dropped
@@ -153,7 +156,7 @@ class Encoder:
     def _for_reward(self, row: Row, prompter: RewardPrompter) -> tuple[list[Tokens], bool]:
         def read(reply: Messages | str, limit: int) -> list[int]:
             if isinstance(row.prompt, str):
-                return prompter.inputs(row.prompt, [str(reply)], None, limit)[0] or [self._end or 0]
+                return prompter.inputs(row.prompt, [str(reply)], None, limit)[0] or [self._eos or 0]
             conversation = self._conversation(row, reply)
             script = replace(
                 Script.of(conversation, str), lines=(Line(False, conversation.chat_history.pop().message),)

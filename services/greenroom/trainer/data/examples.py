@@ -1,4 +1,4 @@
-"""Tokenized examples, as they are stored; their split; and which of them each step takes."""
+"""Tokenized examples: their storage, the validation split, and the batch of each step."""
 
 import functools
 import math
@@ -29,7 +29,7 @@ class Examples:
     tokens: Array  # every sequence, end to end
     is_target: Array
     bounds: Array  # [examples, sequences + 1]
-    shared: Array  # how many tokens its two sequences start with alike
+    shared: Array  # the length of the common prefix of each example's two sequences
     is_held_out: Array
 
     @classmethod
@@ -53,7 +53,7 @@ class Examples:
 
     @functools.cached_property
     def costs(self) -> Array:
-        """The tokens that are computed for each."""
+        """The number of tokens computed for each example, in which a common prefix counts once."""
         return np.asarray(self.bounds[:, -1] - self.bounds[:, 0] - self.shared)
 
     def sequences(self, index: int) -> list[tuple[Array, Array]]:
@@ -64,28 +64,30 @@ class Examples:
         return sum(int(is_target.sum()) for index in indices for _, is_target in self.sequences(index))
 
 
-def prepare(rows: list[Row], encoder: Encoder, spec: TrainSpec, facts: Dataset) -> Examples:
-    """Writes what it counts into `facts`."""
-    cut: list[str] = []
+def prepare(rows: list[Row], encoder: Encoder, spec: TrainSpec, dataset: Dataset) -> Examples:
+    """Tokenizes and splits the rows, and records the counts in `dataset`."""
+    truncated: list[str] = []
 
     def encoded(row: Row) -> list[Tokens]:
-        sequences, is_cut = encoder.encode(row)
-        if is_cut:
-            cut.append(row.place)
+        sequences, is_truncated = encoder.encode(row)
+        if is_truncated:
+            truncated.append(row.place)
         return sequences
 
-    made = Examples.of(map(encoded, rows), _held_out(rows, spec))
-    facts.validation_examples, facts.truncated = int(made.is_held_out.sum()), len(cut)
-    facts.training_examples = len(rows) - facts.validation_examples
-    facts.tokens, facts.reply_tokens = int(made.costs.sum()), int(made.is_target.sum())
-    if cut:
+    examples = Examples.of(map(encoded, rows), _held_out(rows, spec))
+    dataset.validation_examples, dataset.truncated = int(examples.is_held_out.sum()), len(truncated)
+    dataset.training_examples = len(rows) - dataset.validation_examples
+    dataset.tokens, dataset.reply_tokens = int(examples.costs.sum()), int(examples.is_target.sum())
+    if truncated:
         limit = f"max_length, {spec.max_length} tokens"
-        facts.warnings.append(f"truncated {len(cut)} of {len(rows)} examples to {limit} (the first is {cut[0]})")
-    return made
+        dataset.warnings.append(
+            f"truncated {len(truncated)} of {len(rows)} examples to {limit} (the first is {truncated[0]})"
+        )
+    return examples
 
 
 def _held_out(rows: list[Row], spec: TrainSpec) -> Array:
-    """Rows of one conversation, or else with the same prompt, stay on one side."""
+    """Picks the validation rows. Rows of one conversation, or else with the same prompt, are never separated."""
     keys = [fingerprint(spec.seed, row.conversation_id or row.prompt or row.replies) for row in rows]
     prompts = sorted(set(keys))
     count = min(MAX_VALIDATION, int(spec.validation_share * len(prompts)))
@@ -94,11 +96,11 @@ def _held_out(rows: list[Row], spec: TrainSpec) -> Array:
 
 
 class Batches:
-    """Each epoch is a shuffle by the seed and its number, so a step's number says exactly where in the data it is."""
+    """The examples of each step. They depend only on the seed and the step's number, so resuming needs no state."""
 
     def __init__(self, examples: Examples, spec: TrainSpec) -> None:
         self._training, self._size, self._seed = np.flatnonzero(~examples.is_held_out), spec.batch_size, spec.seed
-        self._shuffled = functools.lru_cache(1)(lambda epoch: self._rng(epoch).permutation(self._training))
+        self._shuffled = functools.lru_cache(1)(self._shuffle)
         self.per_epoch = math.ceil(len(self._training) / self._size)
         self.validation: list[int] = np.flatnonzero(examples.is_held_out).tolist()
 
@@ -106,19 +108,19 @@ class Batches:
         epoch, place = divmod(step, self.per_epoch)
         return [*map(int, self._shuffled(epoch)[place * self._size : (place + 1) * self._size])]
 
-    def _rng(self, epoch: int) -> np.random.Generator:
-        return np.random.default_rng([self._seed, epoch])
+    def _shuffle(self, epoch: int) -> Array:
+        return np.random.default_rng([self._seed, epoch]).permutation(self._training)
 
 
-def micro_batches(indices: Sequence[int], costs: Array, most_tokens: int, ranks: int) -> list[list[list[int]]]:
-    """For each rank, equally many pieces of a batch. Some may be empty, and a long example is a piece of its own."""
-    count = min(math.ceil(int(costs[[*indices]].sum()) / most_tokens / ranks), math.ceil(len(indices) / ranks))
+def micro_batches(indices: Sequence[int], costs: Array, max_tokens: int, ranks: int) -> list[list[list[int]]]:
+    """Splits a batch into equally many micro-batches per rank. Some may be empty; a long example gets one alone."""
+    count = min(math.ceil(int(costs[[*indices]].sum()) / max_tokens / ranks), math.ceil(len(indices) / ranks))
     while True:
         pieces, sizes = [list[int]() for _ in range(count * ranks)], np.zeros(count * ranks, int)
         for index in sorted(indices, key=lambda index: -costs[index]):
             pieces[at := int(sizes.argmin())].append(index)
             sizes[at] += costs[index]
-        if all(size <= most_tokens or len(piece) == 1 for piece, size in zip(pieces, sizes, strict=True)):
+        if all(size <= max_tokens or len(piece) == 1 for piece, size in zip(pieces, sizes, strict=True)):
             used = math.ceil(sum(map(bool, pieces)) / ranks)
             return [pieces[rank::ranks][:used] for rank in range(ranks)]
         count += 1 + count // 8

@@ -44,7 +44,7 @@ def chat(*texts):
 
 
 def encode(prompter, row, **spec):
-    """The tokens, the text of those that the loss is on, and whether it was cut."""
+    """Returns the token ids, the decoded targets of the loss, and whether the row was truncated."""
     (sequence, *_), is_cut = Encoder(prompter.tokenizer, TrainSpec(**{"max_length": 256} | spec)).encode(row)
     targets = [token for token, counts in zip(*sequence, strict=True) if counts]
     return sequence.ids, prompter.tokenizer.decode(targets, keep_controls=True), is_cut
@@ -74,7 +74,7 @@ def test_a_template_with_its_own_start_token_gets_no_second_and_one_without_an_e
         (DROPS_REASONING, "<think>\nHm</think>Arr.", "Aye.</s>Hm</think>Arr.</s>"),
     ],
 )
-def test_the_served_prompt_is_taught_where_a_template_writes_finished_turns_otherwise(
+def test_the_served_prompt_is_taught_where_a_template_writes_finished_turns_differently(
     tmp_path, template, reply, learned
 ):
     prompter, row = prompter_of(tmp_path, chat_template=template), chat("Hi", "Aye.", "Two?", reply)
@@ -164,7 +164,7 @@ def test_each_epoch_takes_every_example_once_in_a_new_order():
 
 
 @given(st.lists(st.integers(1, 50), min_size=1, max_size=40), st.integers(1, 100), st.integers(1, 4))
-def test_pieces_cover_a_batch_within_the_limit_and_are_as_many_on_every_rank(costs, most, ranks):
+def test_micro_batches_cover_a_batch_within_the_limit_and_are_as_many_on_every_rank(costs, most, ranks):
     shares = micro_batches(range(len(costs)), np.array(costs), most, ranks)
     pieces = [piece for share in shares for piece in share]
     assert sorted(index for piece in pieces for index in piece) == list(range(len(costs)))
@@ -183,7 +183,8 @@ def test_a_turn_of_weight_0_is_read_and_not_learned(tiny, settings, unlearned):
     def row(**mark):
         said = [("one", mark), ("two", {}), ("three", mark), ("four", {}), ("five", mark)]
         turns = [
-            ({"role": "user", "content": "Count."}, {"role": "assistant", "content": text, **own}) for text, own in said
+            ({"role": "user", "content": "Count."}, {"role": "assistant", "content": text, **extra})
+            for text, extra in said
         ]
         return {"messages": [message for turn in turns for message in turn]}
 
@@ -192,7 +193,7 @@ def test_a_turn_of_weight_0_is_read_and_not_learned(tiny, settings, unlearned):
     assert other.job_id == learned(tiny, [row()], settings)[1].job_id
 
 
-def test_no_column_or_key_that_has_a_value_is_dropped_in_silence(tiny, settings):
+def test_no_column_or_key_that_has_a_value_is_dropped_silently(tiny, settings):
     reply = {"role": "assistant", "content": "Yes.", "reasoning_content": "It is winter."}
     rows = [
         {"question": "Is it cold?", "answer": "Yes.", "context": "It is winter.", "id": 7, "notes": ""},
@@ -241,5 +242,5 @@ def test_a_result_is_served_with_the_thinking_that_it_was_trained_on(model, sett
     save_tokenizer(model, CHATML + "{% if enable_thinking is false %}<think></think>{% endif %}")
     job = checked(model, [{"input": "Is it cold?", "output": reply}], settings).order.job
     job.artifact.digest = f"sha256:{'0' * 64}"
-    case = builder.first_version(CreateSubmissionRequest(model=job.job_id), job)
-    assert dict(case.spec.chat_template_kwargs) == {"enable_thinking": thinks}
+    record = builder.first_version(CreateSubmissionRequest(model=job.job_id), job)
+    assert dict(record.spec.chat_template_kwargs) == {"enable_thinking": thinks}
