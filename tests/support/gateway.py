@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 from google.protobuf import message_factory
 
-from greenroom.core.io.proto_json import word
+from greenroom.core.io.proto_json import enum_label
 from greenroom.core.telemetry.setup import Telemetry
 from greenroom.gateway.service import open_gateway
 from greenroom.rpc.server import Host
@@ -62,7 +62,7 @@ class InProcessGateway:
         return (await self.act("Watch", submission_id, background=True))[-1].submission
 
     async def status(self, submission_id):
-        return word(await self.wait(submission_id), "status")
+        return enum_label(await self.wait(submission_id), "status")
 
     async def submit(self, **spec):
         """Submits the model, waits for its pipeline, and returns its id."""

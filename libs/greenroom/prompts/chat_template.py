@@ -9,8 +9,8 @@ from typing import Any
 import jinja2
 
 from greenroom.core.errors import BadInput, Fault
+from greenroom.prompts.dialogue import Messages, message
 from greenroom.prompts.sandbox import Template
-from greenroom.prompts.script import Messages, message
 
 PLACEHOLDER_TURN = "(The conversation begins.)"
 TURN_SEPARATOR = "\n\n"  # joins consecutive turns of one speaker, for templates that require alternating roles

@@ -14,7 +14,7 @@ from greenroom.core.settings import MIB
 from greenroom.prompts import conversation_shapes as shapes
 from greenroom.prompts.conversation_cells import SYSTEM, USER, Message, RowCells
 from greenroom.prompts.conversation_shapes import PERSONA_COLUMNS, Row
-from greenroom.prompts.script import Script
+from greenroom.prompts.dialogue import Dialogue
 from greenroom.v1.generation_pb2 import Conversation
 
 MAX_BYTES = 12 * MIB  # of conversations, which must fit in one gRPC message
@@ -87,7 +87,7 @@ def _training_row(row: Cells, place: str) -> Row:
     """Parses the row's shape, and adds the optional columns that every shape may have."""
     (cells := RowCells(row)).check_trainable()
     if isinstance(parsed := shapes.parse(cells, shapes.SHAPES), Conversation):
-        messages = tuple(Message(turn["role"], turn["content"].strip()) for turn in Script.of(parsed, str).messages())
+        messages = tuple(Message(turn["role"], turn["content"].strip()) for turn in Dialogue.of(parsed, str).messages())
         turns = shapes.split_at_first_reply(messages, "it")
         parsed = turns._replace(bot_name=parsed.bot_name, user_name=parsed.user_name)
     if not isinstance(prompt := parsed.prompt, str):

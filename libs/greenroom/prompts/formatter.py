@@ -6,7 +6,7 @@ import re
 from dataclasses import replace
 
 from greenroom.core.errors import Fault
-from greenroom.prompts.script import Messages, Script
+from greenroom.prompts.dialogue import Dialogue, Messages
 from greenroom.v1 import generation_pb2 as pb
 from greenroom.v1.generation_pb2 import Formatter
 
@@ -31,7 +31,7 @@ MAX_PLACEHOLDERS = 64  # per template; each one copies its value, so this bounds
 MISSPELT_PLACEHOLDER = re.compile(r"\{\s*(memory|prompt|message|(bot|user)[\s_-]*name)\s*\}", re.IGNORECASE)
 
 
-def completed(formatter: Formatter) -> Formatter:
+def with_default_templates(formatter: Formatter) -> Formatter:
     """A copy of a formatter with a default for each unset field."""
     result = Formatter()
     result.CopyFrom(DEFAULT_FORMATTER)
@@ -59,7 +59,7 @@ def omission_faults(formatter: Formatter) -> list[Fault]:
     """Faults of templates that would drop the messages or the memory. Any but user_template may be left empty."""
     faults = []
     for field in FIELD_PLACEHOLDERS:
-        template, key = getattr(completed(formatter), field), f"formatter.{field}"
+        template, key = getattr(with_default_templates(formatter), field), f"formatter.{field}"
         needed = {"memory_template": "memory", "bot_template": "message", "user_template": "message"}.get(field)
         if typo := MISSPELT_PLACEHOLDER.search(PLACEHOLDER.sub("\0", template)):
             meant = re.sub(r"[\s_-]*name", "_name", typo[1].lower())
@@ -73,35 +73,35 @@ def has_placeholder(template: str, name: str) -> bool:
     return name in PLACEHOLDER.findall(template)
 
 
-def render(formatter: Formatter, script: Script) -> str:
-    substitute = functools.partial(_substitute, script)
+def render(formatter: Formatter, dialogue: Dialogue) -> str:
+    substitute = functools.partial(_substitute, dialogue)
     parts = []
-    if script.memory is not None:
-        parts.append(substitute(formatter.memory_template, memory=script.memory))
-    if script.prompt is not None:
-        parts.append(substitute(formatter.prompt_template, prompt=script.prompt))
-    for from_user, message in script.lines:
+    if dialogue.memory is not None:
+        parts.append(substitute(formatter.memory_template, memory=dialogue.memory))
+    if dialogue.prompt is not None:
+        parts.append(substitute(formatter.prompt_template, prompt=dialogue.prompt))
+    for from_user, message in dialogue.lines:
         parts.append(substitute(formatter.user_template if from_user else formatter.bot_template, message=message))
     return "".join([*parts, substitute(formatter.response_template)])
 
 
-def rendered_parts(formatter: Formatter, script: Script) -> Script:
+def rendered_parts(formatter: Formatter, dialogue: Dialogue) -> Dialogue:
     """The dialogue without the parts that the formatter has no placeholder for."""
     templates = {True: formatter.user_template, False: formatter.bot_template}
     return replace(
-        script,
-        memory=script.memory if has_placeholder(formatter.memory_template, "memory") else None,
-        prompt=script.prompt if has_placeholder(formatter.prompt_template, "prompt") else None,
-        lines=tuple(line for line in script.lines if has_placeholder(templates[line.from_user], "message")),
+        dialogue,
+        memory=dialogue.memory if has_placeholder(formatter.memory_template, "memory") else None,
+        prompt=dialogue.prompt if has_placeholder(formatter.prompt_template, "prompt") else None,
+        lines=tuple(line for line in dialogue.lines if has_placeholder(templates[line.from_user], "message")),
     )
 
 
-def render_messages(formatter: Formatter, script: Script, messages: Messages, ending: int) -> str:
+def render_messages(formatter: Formatter, dialogue: Dialogue, messages: Messages, ending: int) -> str:
     """Renders all `messages` in order. Leading system messages are the memory; later ones use the prompt template."""
 
     def substituted(template: str, name: str, text: str) -> str:
         return _substitute(
-            script, template if not text or has_placeholder(template, name) else f"{{{name}}}\n", **{name: text}
+            dialogue, template if not text or has_placeholder(template, name) else f"{{{name}}}\n", **{name: text}
         )
 
     templates = {
@@ -117,18 +117,18 @@ def render_messages(formatter: Formatter, script: Script, messages: Messages, en
         if ending == pb.Messages.ENDING_CONTINUED and turn is messages[-1]:
             template = template.partition(f"{{{name}}}")[0] + f"{{{name}}}"
         parts.append(substituted(template, name, turn["content"]))
-    return "".join(parts) + ("" if ending else _substitute(script, formatter.response_template))
+    return "".join(parts) + ("" if ending else _substitute(dialogue, formatter.response_template))
 
 
-def continuation(formatter: Formatter, script: Script) -> str:
+def continuation(formatter: Formatter, dialogue: Dialogue) -> str:
     """The text that a model must generate after the response template to produce the dialogue's last line."""
-    opening, template = _substitute(script, formatter.response_template), formatter.bot_template
+    opening, template = _substitute(dialogue, formatter.response_template), formatter.bot_template
     before, _, after = template.partition("{message}")
-    lead = _substitute(script, before)
+    lead = _substitute(dialogue, before)
     lead = lead.removeprefix(opening) if lead.startswith(opening) else "" if opening[-1:].isspace() else " "
-    return lead + _substitute(script, "{message}" + after, message=script.lines[-1].message)
+    return lead + _substitute(dialogue, "{message}" + after, message=dialogue.lines[-1].message)
 
 
-def _substitute(script: Script, template: str, **values: str) -> str:
-    values |= {"bot_name": script.bot_name, "user_name": script.user_name}
+def _substitute(dialogue: Dialogue, template: str, **values: str) -> str:
+    values |= {"bot_name": dialogue.bot_name, "user_name": dialogue.user_name}
     return PLACEHOLDER.sub(lambda match: match[0][0] if match[1] is None else values[match[1]], template)

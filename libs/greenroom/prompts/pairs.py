@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from greenroom.prompts.script import Script, message
+from greenroom.prompts.dialogue import Dialogue, message
 from greenroom.v1.arena_pb2 import Battle
 
 
@@ -11,13 +11,13 @@ def preference_pair(battle: Battle) -> dict[str, Any] | None:
     if battle.winner not in (Battle.WINNER_LEFT, Battle.WINNER_RIGHT) or battle.left.text == battle.right.text:
         return None
     won, lost = (battle.left, battle.right) if battle.winner == Battle.WINNER_LEFT else (battle.right, battle.left)
-    script = Script.of(battle.conversation, str)
+    dialogue = Dialogue.of(battle.conversation, str)
     return {
-        "prompt": script.messages(),
+        "prompt": dialogue.messages(),
         "chosen": [message("assistant", won.text)],
         "rejected": [message("assistant", lost.text)],
-        "bot_name": script.bot_name,
-        "user_name": script.user_name,
+        "bot_name": dialogue.bot_name,
+        "user_name": dialogue.user_name,
         "conversation_id": battle.conversation_id or battle.name,
         "chosen_model": won.submission_id,
         "rejected_model": lost.submission_id,

@@ -9,7 +9,7 @@ from google.protobuf.struct_pb2 import Struct
 from greenroom.core.errors import BadInput, ContextTooLong, Fault
 from greenroom.prompts import formatter as templates
 from greenroom.prompts.chat_template import MARK, ChatTemplate, Variables
-from greenroom.prompts.script import Line, Script, as_conversation, as_messages
+from greenroom.prompts.dialogue import Dialogue, Line, as_conversation, as_messages
 from greenroom.prompts.spec import with_defaults
 from greenroom.prompts.tokenizer import Tokenizer, unescape
 from greenroom.prompts.window import MAX_CHARACTERS_PER_TOKEN, dropped, fit
@@ -17,7 +17,7 @@ from greenroom.stores.source import Source
 from greenroom.v1.generation_pb2 import Conversation, Dropped, Formatter, Messages
 from greenroom.v1.submission_pb2 import Spec
 
-THREE_TURNS = Script("Bot", "You", lines=(Line(True, "Hi"), Line(False, f"Hello{MARK}"), Line(True, f"{MARK}Bye")))
+THREE_TURNS = Dialogue("Bot", "You", lines=(Line(True, "Hi"), Line(False, f"Hello{MARK}"), Line(True, f"{MARK}Bye")))
 
 
 class Prompt(NamedTuple):
@@ -54,28 +54,32 @@ class Prompter:
         self, conversation: Conversation, formatter: Formatter | None, limit: int, variables: Struct | None = None
     ) -> Prompt:
         """The prompt for a conversation, truncated to `limit` tokens."""
-        tokenizer, full = self.tokenizer, Script.of(conversation, self.tokenizer.escape)
+        tokenizer, full = self.tokenizer, Dialogue.of(conversation, self.tokenizer.escape)
         render = functools.partial(self._render, formatter, self._escaped(variables))
-        script = fit(
+        dialogue = fit(
             full,
             limit,
             by_message=formatter is None or formatter.truncate_by_message,
             count=lambda trial: len(tokenizer.encode(render(trial))),
             boundaries=tokenizer.boundaries,
         )
-        text = render(script)
+        text = render(dialogue)
         if not (token_ids := tokenizer.encode(text)):
             raise BadInput.of(Fault("formatter", "it renders an empty prompt, which no model can continue"))
-        rendered = templates.rendered_parts(formatter, script) if formatter else script
+        rendered = templates.rendered_parts(formatter, dialogue) if formatter else dialogue
         return Prompt(unescape(text), token_ids, dropped(full, rendered))
 
-    def whole(self, chat: Messages, formatter: Formatter | None, limit: int, variables: Struct | None = None) -> Prompt:
+    def from_messages(
+        self, chat: Messages, formatter: Formatter | None, limit: int, variables: Struct | None = None
+    ) -> Prompt:
         """The prompt for all the messages, never truncated. Raises ContextTooLong if far over `limit` tokens."""
         _refuse_if_huge(sum(len(message.content) for message in chat.messages), limit, "messages")
         escape = self.tokenizer.escape
         messages = as_messages(chat, escape)
         if formatter is not None:
-            text = templates.render_messages(formatter, Script.of(as_conversation(chat), escape), messages, chat.ending)
+            text = templates.render_messages(
+                formatter, Dialogue.of(as_conversation(chat), escape), messages, chat.ending
+            )
         elif chat.ending == Messages.ENDING_CONTINUED:
             text = self._chat_template.continued(messages, self._escaped(variables))
         else:
@@ -84,7 +88,7 @@ class Prompter:
             raise BadInput.of(Fault("messages", "they make an empty prompt, which no model can continue"))
         return Prompt(unescape(text), token_ids)
 
-    def verbatim(self, prompt: str | list[int], limit: int) -> Prompt:
+    def from_raw(self, prompt: str | list[int], limit: int) -> Prompt:
         """A prompt that the client has already formatted. Raises ContextTooLong if far over `limit` tokens."""
         _refuse_if_huge(len(prompt), limit, "prompt")
         token_ids = self.tokenizer.encode(unescape(prompt)) if isinstance(prompt, str) else prompt
@@ -117,10 +121,10 @@ class Prompter:
             return False
         return finished.partition(MARK)[2].startswith(self._end_tokens)
 
-    def _render(self, formatter: Formatter | None, variables: Variables, script: Script) -> str:
+    def _render(self, formatter: Formatter | None, variables: Variables, dialogue: Dialogue) -> str:
         if formatter is None:
-            return self._chat_template.render(script.messages(), variables)
-        return templates.render(formatter, script)
+            return self._chat_template.render(dialogue.messages(), variables)
+        return templates.render(formatter, dialogue)
 
     def _escaped(self, variables: Struct | None) -> Variables:
         """Escapes the template's variables, which are users' text and so must not yield control tokens."""

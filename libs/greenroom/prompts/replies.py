@@ -3,13 +3,13 @@
 from greenroom.v1.generation_pb2 import Candidate, Reply
 
 
-def chosen(reply: Reply) -> Candidate:
+def best_candidate(reply: Reply) -> Candidate:
     return max(reply.candidates, key=lambda candidate: candidate.reward)
 
 
 def why_empty(reply: Reply) -> str:
     """An empty string if the reply has text. One that a content filter cut short counts as empty."""
-    best = chosen(reply)
+    best = best_candidate(reply)
     if best.finish_reason == Candidate.FINISH_REASON_CONTENT_FILTER:
         return "a content filter withheld the reply"
     if any(character.isprintable() for character in "".join(best.text.split())):

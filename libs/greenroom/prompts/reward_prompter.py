@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from greenroom.prompts import formatter as templates
 from greenroom.prompts.chat_template import ChatTemplate
-from greenroom.prompts.script import Line, Script
+from greenroom.prompts.dialogue import Dialogue, Line
 from greenroom.prompts.tokenizer import Tokenizer
 from greenroom.prompts.window import MAX_CHARACTERS_PER_TOKEN
 from greenroom.v1.generation_pb2 import Conversation, Formatter
@@ -25,13 +25,15 @@ class RewardPrompter:
         if isinstance(context, str):
             texts = [escape(context + reply) for reply in replies]
         else:
-            script = Script.of(context, escape)
-            script = replace(script, lines=script.lines[-limit:])
+            dialogue = Dialogue.of(context, escape)
+            dialogue = replace(dialogue, lines=dialogue.lines[-limit:])
             if formatter is None and (template := self._chat_template):
-                scripts = [replace(script, lines=(*script.lines, Line(False, escape(r.strip())))) for r in replies]
-                texts = [template.render(each.messages(), opens_reply=False) for each in scripts]
+                dialogues = [
+                    replace(dialogue, lines=(*dialogue.lines, Line(False, escape(r.strip())))) for r in replies
+                ]
+                texts = [template.render(each.messages(), opens_reply=False) for each in dialogues]
             else:
-                start = templates.render(templates.completed(formatter or Formatter()), script)
+                start = templates.render(templates.with_default_templates(formatter or Formatter()), dialogue)
                 texts = [start + escape(reply) for reply in replies]
         max_characters = limit * MAX_CHARACTERS_PER_TOKEN
         return [self._tokenizer.encode_end(text[-max_characters:], limit, closed=template is None) for text in texts]

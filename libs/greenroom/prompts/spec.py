@@ -3,11 +3,11 @@
 from greenroom.core.errors import Fault
 from greenroom.core.io.validation import violations
 from greenroom.core.settings import Settings
-from greenroom.prompts.formatter import completed, formatter_faults, omission_faults
+from greenroom.prompts.formatter import formatter_faults, omission_faults, with_default_templates
 from greenroom.v1.generation_pb2 import Formatter, GenerationParams, Reward
 from greenroom.v1.submission_pb2 import Spec
 
-LIKELIHOOD, OWN_ENGINE = "likelihood", "greenroom"
+LIKELIHOOD, BUILT_IN_ENGINE = "likelihood", "greenroom"
 DEFAULT_PARAMS = GenerationParams(
     temperature=1.0,
     top_p=1.0,
@@ -34,7 +34,7 @@ RESERVED_VARIABLES = ("messages", "add_generation_prompt", "tools", "documents")
 def with_defaults(spec: Spec, has_chat_template: bool) -> tuple[GenerationParams, Formatter | None]:
     """The effective parameters and formatter. No formatter means the model's chat template."""
     params = GenerationParams()
-    formatter = completed(spec.formatter) if spec.HasField("formatter") or not has_chat_template else None
+    formatter = with_default_templates(spec.formatter) if spec.HasField("formatter") or not has_chat_template else None
     params.CopyFrom(DEFAULT_PARAMS)
     params.MergeFrom(spec.generation_params)
     for name, default in LEFT_UNSET.items():
@@ -56,13 +56,13 @@ def reward_source(spec: Spec, settings: Settings) -> str:
 
 
 def reward_of(spec: Spec) -> Reward:
-    formatter = completed(spec.reward_formatter) if spec.HasField("reward_formatter") else None
+    formatter = with_default_templates(spec.reward_formatter) if spec.HasField("reward_formatter") else None
     return Reward(formatter=formatter, max_input_tokens=spec.reward_max_input_tokens, label=spec.reward_label)
 
 
 def server_of(spec: Spec) -> str:
     """The name of the configured inference server that a spec asks for. Empty for the built-in engine."""
-    return "" if spec.engine == OWN_ENGINE else spec.engine
+    return "" if spec.engine == BUILT_IN_ENGINE else spec.engine
 
 
 def spec_faults(spec: Spec, settings: Settings) -> list[Fault]:
@@ -80,7 +80,7 @@ def request_faults(spec: Spec, settings: Settings) -> list[Fault]:
     faults = violations(spec) + formatter_faults(spec.formatter)
     faults += formatter_faults(spec.reward_formatter, "reward_formatter")
     if server_of(spec) not in ("", *settings.servers):
-        known = ", ".join([OWN_ENGINE, *settings.servers])
+        known = ", ".join([BUILT_IN_ENGINE, *settings.servers])
         faults.append(Fault("engine", f"{spec.engine!r} is not configured; use {known}"))
     params, _ = with_defaults(spec, has_chat_template=True)
     reserved = [name for name in RESERVED_VARIABLES if name in spec.chat_template_kwargs]

@@ -8,23 +8,23 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from greenroom.core.errors import BadInput, Fault
-from greenroom.prompts.script import Line, Script
+from greenroom.prompts.dialogue import Dialogue, Line
 from greenroom.prompts.tokenizer import unescape
 from greenroom.v1.generation_pb2 import Dropped
 
 MAX_CHARACTERS_PER_TOKEN = 64  # bounds how much of a huge text is ever tokenized
 
 Lines = tuple[Line, ...]
-Count = Callable[[Script], int]
+Count = Callable[[Dialogue], int]
 Boundaries = Callable[[str], list[int]]
 
 
-def fit(whole: Script, limit: int, by_message: bool, count: Count, boundaries: Boundaries) -> Script:
+def fit(whole: Dialogue, limit: int, by_message: bool, count: Count, boundaries: Boundaries) -> Dialogue:
     """Fills the window in order: response template; memory, up to half; history, newest first; then the prompt.
 
     The start of the memory and the end of the user's last message are always kept; otherwise it raises BadInput.
     """
-    window, empty = _Window(limit, by_message, count, boundaries), Script(whole.bot_name, whole.user_name)
+    window, empty = _Window(limit, by_message, count, boundaries), Dialogue(whole.bot_name, whole.user_name)
     lines = tuple(Line(from_user, message[-window.max_characters :]) for from_user, message in whole.lines)
     question = max((at for at, line in enumerate(lines) if line.from_user), default=len(lines) - 1)
     required = tuple(window.last_token(lines[at]) for at in sorted({question, len(lines) - 1}) if lines)
@@ -36,7 +36,7 @@ def fit(whole: Script, limit: int, by_message: bool, count: Count, boundaries: B
     return window.tail(whole.prompt or "", lambda prompt: replace(kept, prompt=prompt), limit) or kept
 
 
-def dropped(whole: Script, kept: Script) -> Dropped | None:
+def dropped(whole: Dialogue, kept: Dialogue) -> Dropped | None:
     """Counts what truncation removed. None if it removed nothing."""
 
     def size(*texts: str | None) -> int:
@@ -56,39 +56,39 @@ class _Window:
         self._limit, self._by_message, self._count, self._boundaries = limit, by_message, count, boundaries
         self.max_characters = limit * MAX_CHARACTERS_PER_TOKEN
 
-    def with_memory(self, empty: Script, memory: str, required: Lines) -> Script:
+    def with_memory(self, empty: Dialogue, memory: str, required: Lines) -> Dialogue:
         """Keeps the start of the memory: up to half the window, or less if the `required` lines need the room."""
 
-        def head(fits: Callable[[Script], bool]) -> Script | None:
+        def head(fits: Callable[[Dialogue], bool]) -> Dialogue | None:
             return _largest(len(cuts) - 1, lambda n: replace(empty, memory=memory[: cuts[n]]), fits, int(bool(memory)))
 
-        def has_room(script: Script, room: int = self._limit) -> bool:
-            return self._count(replace(script, lines=required)) <= room
+        def has_room(dialogue: Dialogue, room: int = self._limit) -> bool:
+            return self._count(replace(dialogue, lines=required)) <= room
 
         cuts = self._boundaries(memory[: self.max_characters])
         half = min(self._limit, self._count(empty) + self._limit // 2)
-        if (found := head(lambda script: self._count(script) <= half)) and has_room(found):
+        if (found := head(lambda dialogue: self._count(dialogue) <= half)) and has_room(found):
             return found
         smallest = replace(empty, memory=memory[: cuts[1]] if memory else None, lines=required)
         if (needed := self._count(smallest)) > self._limit:
             problem = f"{self._limit} leaves no room: the template alone takes {needed} tokens"
             raise BadInput.of(Fault("generation_params.max_input_tokens", problem))
         shared = (needed + self._limit) // 2
-        return (head(lambda script: has_room(script, shared)) if memory else None) or replace(smallest, lines=())
+        return (head(lambda dialogue: has_room(dialogue, shared)) if memory else None) or replace(smallest, lines=())
 
-    def with_newest(self, base: Script, before: Lines, lines: Lines) -> Script:
+    def with_newest(self, base: Dialogue, before: Lines, lines: Lines) -> Dialogue:
         """Keeps `before` and as many of the last `lines` as fit. The oldest one kept may lose its start."""
 
-        def last(n: int) -> Script:
+        def last(n: int) -> Dialogue:
             return replace(base, lines=(*before, *lines[len(lines) - n :]))
 
-        kept = _largest(len(lines), last, lambda script: self._count(script) <= self._limit) or last(0)
+        kept = _largest(len(lines), last, lambda dialogue: self._count(dialogue) <= self._limit) or last(0)
         newer = kept.lines[len(before) :]
         if len(newer) == len(lines) or (self._by_message and newer):
             return kept
         return self._with_end_of(lines[-1 - len(newer)], base, before, newer, self._limit) or kept
 
-    def with_question(self, base: Script, question: Line, answers: Lines) -> Script:
+    def with_question(self, base: Dialogue, question: Line, answers: Lines) -> Dialogue:
         """Keeps the user's last message, or its end, when the bot's turns after it would fill the window."""
         answer = (self.last_token(answers[-1]),)
         if self._count(replace(base, lines=(question, *answer))) <= self._limit:
@@ -101,20 +101,20 @@ class _Window:
         end = line.message[-MAX_CHARACTERS_PER_TOKEN:]
         return line._replace(message=end[self._boundaries(end)[-2] :]) if end else line
 
-    def tail(self, text: str, place: Callable[[str], Script], room: int, least: int = 0) -> Script | None:
+    def tail(self, text: str, place: Callable[[str], Dialogue], room: int, least: int = 0) -> Dialogue | None:
         cuts = self._boundaries(text := text[-self.max_characters :])
         return _largest(len(cuts) - 1, lambda n: place(text[cuts[-1 - n] :]), lambda s: self._count(s) <= room, least)
 
-    def _with_end_of(self, line: Line, base: Script, before: Lines, after: Lines, room: int) -> Script | None:
-        def place(end: str) -> Script:
+    def _with_end_of(self, line: Line, base: Dialogue, before: Lines, after: Lines, room: int) -> Dialogue | None:
+        def place(end: str) -> Dialogue:
             return replace(base, lines=(*before, line._replace(message=end), *after))
 
         return self.tail(line.message, place, room, least=1)
 
 
 def _largest(
-    most: int, build: Callable[[int], Script], fits: Callable[[Script], bool], least: int = 0
-) -> Script | None:
+    most: int, build: Callable[[int], Dialogue], fits: Callable[[Dialogue], bool], least: int = 0
+) -> Dialogue | None:
     """Builds the largest n in [least, most] that fits, by galloping search, so no trial is far over the limit."""
     best, low, high = None, least, most
     while low <= high:

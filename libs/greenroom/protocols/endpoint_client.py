@@ -31,7 +31,7 @@ class Server(NamedTuple):
     key_advice: str  # how to set its API key
 
 
-class Caller:
+class EndpointClient:
     """Follows no redirects, waits out rate limits for a bounded time, and times out if a server stalls."""
 
     def __init__(self, settings: Settings) -> None:

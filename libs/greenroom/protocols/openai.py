@@ -6,7 +6,7 @@ import uuid
 
 from greenroom.core.aio.tasks import together
 from greenroom.core.errors import BadInput, Fault, GreenroomError
-from greenroom.core.io.proto_json import word
+from greenroom.core.io.proto_json import enum_label
 from greenroom.protocols.backend import Backend
 from greenroom.protocols.handler import STATUS_CODES, Events, Json, parse
 from greenroom.protocols.openai_requests import Chat, Completion
@@ -87,7 +87,7 @@ def _envelope(parsed: Chat | Completion) -> Json:
 
 
 def _choice(parsed: Chat | Completion, index: int, output: Candidate | ReplyUpdate.Piece, opens: bool = True) -> Json:
-    reason = word(output, "finish_reason") if output.finish_reason else None
+    reason = enum_label(output, "finish_reason") if output.finish_reason else None
     choice = {"index": index, "finish_reason": reason, "logprobs": None}
     if isinstance(parsed, Completion):
         return choice | {"text": output.text}

@@ -9,7 +9,7 @@ from typing import Any
 from google.protobuf.descriptor import ServiceDescriptor
 
 from greenroom.core import VERSION
-from greenroom.core.io.proto_json import INT64_TYPES, enum_names_by_label, is_map, is_ours, json_type, word
+from greenroom.core.io.proto_json import INT64_TYPES, enum_label, enum_names_by_label, is_map, is_submessage, json_type
 from greenroom.protocols.bindings import Binding, bindings
 from greenroom.protocols.handler import STATUS_CODES, Json
 from greenroom.v1.access_pb2 import access
@@ -60,7 +60,7 @@ def document(service: ServiceDescriptor, has_tokens: bool) -> Json:
 
 def _operation(binding: Binding, schemas: "_Schemas") -> Json:
     method = binding.method
-    role = word(method.GetOptions().Extensions[access], "role")
+    role = enum_label(method.GetOptions().Extensions[access], "role")
     fields = [field for field in method.input_type.fields if field.name != binding.field]
     response = schemas.reference(method.output_type)
     success: Json = {"description": _comment(method.output_type) or "Done.", "content": _content(response)}
@@ -107,7 +107,7 @@ class _Schemas:
         return {"type": "object", "properties": properties} | ({"required": required} if required else {})
 
     def of_value(self, field: Any) -> Json:
-        if is_ours(field):
+        if is_submessage(field):
             return {"$ref": self.reference(field.message_type)}
         if field.enum_type:
             return {"type": "string", "enum": [*enum_names_by_label(field.enum_type), *field.enum_type.values_by_name]}

@@ -96,7 +96,7 @@ def local_copy(digest: str, settings: Settings, scratch: Path | None = None) -> 
     folder = (
         in_place
         or (scratch and scratch / prefix)
-        or disk.claim(settings.home / "downloads", Path(prefix).name, settings.cache_bytes)
+        or disk.cache_entry(settings.home / "downloads", Path(prefix).name, settings.cache_bytes)
     )
 
     def fetch(file: File) -> None:

@@ -149,4 +149,4 @@ def _revision(files: dict[str, Entry]) -> str:
 
 def downloads(source: str, revision: str, settings: Settings) -> Path:
     """The cache folder for one revision of a source."""
-    return disk.claim(settings.home / "downloads", fingerprint(source, revision), settings.cache_bytes)
+    return disk.cache_entry(settings.home / "downloads", fingerprint(source, revision), settings.cache_bytes)

@@ -17,7 +17,7 @@ from greenroom.deployer.holds import Holds
 from greenroom.deployer.relay_requests import build_prompt, is_ranked, sampling_options
 from greenroom.prompts.reasoning import Splitter, split_unopened
 from greenroom.prompts.spec import reasoning_tokens, request_faults
-from greenroom.protocols.endpoint_client import Caller
+from greenroom.protocols.endpoint_client import EndpointClient
 from greenroom.protocols.stream_parser import Choice
 from greenroom.v1 import predictor_pb2_grpc as stubs
 from greenroom.v1.generation_pb2 import Candidate, Reply, ReplyUpdate
@@ -43,7 +43,7 @@ class EndpointTraits:
 
 class Relay(stubs.PredictorServiceServicer):
     def __init__(self, settings: Settings, holds: Holds) -> None:
-        self._settings, self._holds, self._caller = settings, holds, Caller(settings)
+        self._settings, self._holds, self._caller = settings, holds, EndpointClient(settings)
         self._traits = collections.defaultdict[str, EndpointTraits](EndpointTraits)
 
     async def Predict(self, request: PredictRequest, context: Any) -> Reply:
@@ -75,7 +75,7 @@ class _Exchange:
     """Answers one PredictRequest, with one request to the endpoint for each candidate."""
 
     def __init__(
-        self, caller: Caller, endpoint: str, traits: EndpointTraits, request: PredictRequest, emit: OnPiece
+        self, caller: EndpointClient, endpoint: str, traits: EndpointTraits, request: PredictRequest, emit: OnPiece
     ) -> None:
         self._caller, self._endpoint, self._traits, self._request, self._emit = caller, endpoint, traits, request, emit
         self._prompt, self._start = build_prompt(request), time.monotonic()

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 from google.protobuf import json_format
 
 from greenroom.core.errors import BadInput
-from greenroom.core.io.proto_json import given
+from greenroom.core.io.proto_json import field_or_none
 from greenroom.prompts import formatter as templates
-from greenroom.prompts.script import Line, Script, as_conversation, as_messages, message
+from greenroom.prompts.dialogue import Dialogue, Line, as_conversation, as_messages, message
 from greenroom.prompts.window import dropped
 from greenroom.v1.generation_pb2 import Dropped, Messages
 from greenroom.v1.predictor_pb2 import PredictRequest
@@ -34,27 +34,27 @@ def build_prompt(request: PredictRequest) -> Prompt:
         raise BadInput("an outside endpoint takes text, not token ids")
     if request.HasField("text"):
         return Prompt(TEXT, {"prompt": request.text})
-    formatter = templates.completed(request.formatter) if request.HasField("formatter") else None
+    formatter = templates.with_default_templates(request.formatter) if request.HasField("formatter") else None
     variables = json_format.MessageToDict(request.chat_template_kwargs)
     options = {"chat_template_kwargs": variables} if variables else {}
-    if (chat := given(request, "messages")) is not None:
+    if (chat := field_or_none(request, "messages")) is not None:
         messages = as_messages(chat, str)
         if formatter is None:
             return Prompt(CHAT, {"messages": messages} | options | ENDINGS.get(chat.ending, {}))
-        names = Script.of(as_conversation(chat), str)
+        names = Dialogue.of(as_conversation(chat), str)
         return Prompt(TEXT, {"prompt": templates.render_messages(formatter, names, messages, chat.ending)})
-    whole = Script.of(request.conversation, str)
-    script = _fit_to_window(whole, request.generation_params.max_input_tokens)
+    whole = Dialogue.of(request.conversation, str)
+    dialogue = _fit_to_window(whole, request.generation_params.max_input_tokens)
     if formatter is None:
-        messages = script.messages() or [message("system", "")]
-        return Prompt(CHAT, {"messages": messages} | options, dropped(whole, script))
-    text = templates.render(formatter, script)
-    return Prompt(TEXT, {"prompt": text}, dropped(whole, templates.rendered_parts(formatter, script)))
+        messages = dialogue.messages() or [message("system", "")]
+        return Prompt(CHAT, {"messages": messages} | options, dropped(whole, dialogue))
+    text = templates.render(formatter, dialogue)
+    return Prompt(TEXT, {"prompt": text}, dropped(whole, templates.rendered_parts(formatter, dialogue)))
 
 
 def sampling_options(request: PredictRequest, route: str, index: int) -> dict[str, Any]:
     """All but `max_tokens`, for candidate `index`. Options that OpenAI's API lacks are sent only if they are set."""
-    params, seed = request.generation_params, given(request, "seed")
+    params, seed = request.generation_params, field_or_none(request, "seed")
     names = ("top_k", "min_p", "presence_penalty", "frequency_penalty", "min_tokens")
     optional = {key: getattr(params, key) for key in names}
     optional |= {"repetition_penalty": params.repetition_penalty != 1 and params.repetition_penalty}
@@ -69,11 +69,11 @@ def is_ranked(request: PredictRequest) -> bool:
     return request.generation_params.best_of > 1 and not request.unranked
 
 
-def _fit_to_window(script: Script, tokens: int) -> Script:
+def _fit_to_window(dialogue: Dialogue, tokens: int) -> Dialogue:
     """Keeps the newest turns that fit, and at least the end of the last turn and of the user's last turn."""
-    characters, lines = tokens * CHARACTERS_PER_TOKEN, script.lines
-    memory = (script.memory or "")[: characters // 2]
-    prompt = (script.prompt or "")[: characters // 2 - len(memory)]
+    characters, lines = tokens * CHARACTERS_PER_TOKEN, dialogue.lines
+    memory = (dialogue.memory or "")[: characters // 2]
+    prompt = (dialogue.prompt or "")[: characters // 2 - len(memory)]
     characters -= len(memory) + len(prompt)
     kept = _newest_lines(lines, characters)
     last_user_line = max((index for index, line in enumerate(lines) if line.from_user), default=len(lines))
@@ -84,7 +84,7 @@ def _fit_to_window(script: Script, tokens: int) -> Script:
         kept = question + _newest_lines(
             lines[last_user_line + 1 :], max(characters - len(question[0].message) - ROLE_CHARACTERS, 1)
         )
-    return replace(script, memory=memory, prompt=prompt, lines=kept)
+    return replace(dialogue, memory=memory, prompt=prompt, lines=kept)
 
 
 def _newest_lines(lines: tuple[Line, ...], characters: int) -> tuple[Line, ...]:

@@ -1,7 +1,7 @@
 """Turns a PredictRequest into prompt tokens and sampling parameters that fit the model's context window."""
 
 from greenroom.core.errors import ContextTooLong, Fault, refuse
-from greenroom.core.io.proto_json import given, to_document
+from greenroom.core.io.proto_json import field_or_none, to_document
 from greenroom.core.settings import Settings
 from greenroom.engine.request import SamplingParams
 from greenroom.formats.config import ModelConfig
@@ -17,8 +17,8 @@ from greenroom.v1.submission_pb2 import Spec
 def build_task(
     request: PredictRequest, prompter: Prompter, config: ModelConfig, settings: Settings
 ) -> tuple[Prompt, GenerationTask]:
-    variables, context = given(request, "chat_template_kwargs"), max(0, config.context or 0)
-    formatter = given(request, "formatter")
+    variables, context = field_or_none(request, "chat_template_kwargs"), max(0, config.context or 0)
+    formatter = field_or_none(request, "formatter")
     spec = Spec(generation_params=request.generation_params, formatter=formatter, chat_template_kwargs=variables)
     params, formatter = with_defaults(spec, prompter.has_chat_template)
     ceiling, is_raw = settings.max_input_tokens, not (request.HasField("conversation") or request.HasField("messages"))
@@ -29,9 +29,9 @@ def build_task(
     else:
         limit = min(context or ceiling, ceiling)
         if is_raw:
-            key, prompt = "prompt", prompter.verbatim(list(request.token_ids) or request.text, limit)
+            key, prompt = "prompt", prompter.from_raw(list(request.token_ids) or request.text, limit)
         else:
-            key, prompt = "messages", prompter.whole(request.messages, formatter, limit, variables)
+            key, prompt = "messages", prompter.from_messages(request.messages, formatter, limit, variables)
         _leave_room_for_reply(key, len(prompt.token_ids), params, request.fit_reply, context, ceiling)
         refuse(request_faults(spec, settings))
     if config.vocab_size and (token := max(prompt.token_ids)) >= config.vocab_size:
@@ -40,7 +40,7 @@ def build_task(
     if not (is_raw or request.ignore_eos) and (turn_end := prompter.turn_end(formatter, variables)):
         params.stopping_words.append(turn_end)
     is_continued = is_raw or request.messages.ending == Messages.ENDING_CONTINUED
-    extra = {"seed": given(request, "seed"), "ignore_eos": request.ignore_eos, "continues_prompt": is_continued}
+    extra = {"seed": field_or_none(request, "seed"), "ignore_eos": request.ignore_eos, "continues_prompt": is_continued}
     sampling = SamplingParams.of(**to_document(params), **extra)
     if is_raw:
         return prompt, GenerationTask(prompt.token_ids, sampling, not request.skip_cache, reasoning_tokens=None)

@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, Callable
 
 from greenroom.core.aio.tasks import telling
 from greenroom.core.errors import Fault, refuse
-from greenroom.core.io.proto_json import given
+from greenroom.core.io.proto_json import field_or_none
 from greenroom.core.progress import unreported
 from greenroom.core.settings import Settings
 from greenroom.engine.device import DeviceThread
@@ -23,8 +23,8 @@ from greenroom.predictor.external_process import ExternalProcess, wait_until_rea
 from greenroom.predictor.generation_task import build_task
 from greenroom.predictor.rewards import RewardModelCache
 from greenroom.predictor.sampler import OnPieces, Sampler
+from greenroom.prompts.dialogue import as_conversation
 from greenroom.prompts.prompter import Prompter
-from greenroom.prompts.script import as_conversation
 from greenroom.prompts.spec import reward_of, with_defaults
 from greenroom.stores.source import Source
 from greenroom.v1.generation_pb2 import Reply, ReplyUpdate
@@ -77,7 +77,7 @@ class Model:
         """Returns a request with the settings that a submission of this spec would have, and no prompt."""
         return PredictRequest(
             generation_params=with_defaults(spec, self._prompter.has_chat_template)[0],
-            formatter=given(spec, "formatter"),
+            formatter=field_or_none(spec, "formatter"),
             chat_template_kwargs=self._prompter.variables(spec),
             reward=reward_of(spec),
         )
@@ -93,7 +93,7 @@ class Model:
             scores = [likelihood(c.reply) for c in completions]
             if reward:
                 conversation = as_conversation(request.messages) if request.HasField("messages") else None
-                context = given(request, "conversation") or conversation or prompt.text
+                context = field_or_none(request, "conversation") or conversation or prompt.text
                 texts = [c.reply.text for c in completions]
                 scoring = self._thread.run(lambda: reward.scores(request.reward, context, texts))
                 scores = await asyncio.wrap_future(scoring)

@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 
 from greenroom.core.errors import BadInput, Fault, all_of, refuse
-from greenroom.core.io.proto_json import given
+from greenroom.core.io.proto_json import field_or_none
 from greenroom.core.settings import Settings
 from greenroom.engine.device import DeviceThread
 from greenroom.engine.rewards import RewardClassifier
@@ -39,7 +39,7 @@ class RewardModel:
         labels, unique = class_labels(self._checkpoint), list(dict.fromkeys(replies))
         label = labels.index(reward.label) if reward.label else len(labels) - 1
         limit = reward.max_input_tokens or min(DEFAULT_TOKENS, max_positions(self._checkpoint))
-        inputs = self._prompter.inputs(context, unique, given(reward, "formatter"), limit)
+        inputs = self._prompter.inputs(context, unique, field_or_none(reward, "formatter"), limit)
         scores = {reply: self._classifier.score(ids, label) for reply, ids in zip(unique, inputs, strict=True)}
         return [scores[reply] for reply in replies]
 

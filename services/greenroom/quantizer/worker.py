@@ -20,7 +20,7 @@ def work(process: child.Child) -> None:
         source = open_source(request.source, request.revision, settings, request.hub_token)
         checkpoint, (profile,) = plan.validate(source, request.profile)
         target = f"{settings.store_uri.rstrip('/')}/{draft_prefix(key)}"
-        scratch = disk.claim(settings.home / "scratch", key, settings.cache_bytes)
+        scratch = disk.cache_entry(settings.home / "scratch", key, settings.cache_bytes)
         journal = f"{target}/{JOURNAL}"
         job = Job(checkpoint, profile, target, scratch, process.device, request.calibration, shared_journal=journal)
         files, receipt = quantize(job, settings, process.report)

@@ -6,7 +6,7 @@ import contextvars
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from greenroom.core.io.proto_json import given
+from greenroom.core.io.proto_json import field_or_none
 from greenroom.rpc.server import Service, serving
 from greenroom.scorer.judges.judge import Item, Judge, JudgeSpec, decide
 from greenroom.scorer.judges.registry import load
@@ -21,7 +21,7 @@ class JudgeServicer(stubs.JudgeServiceServicer):
         self._judge, self._thread = judge, thread
 
     async def Score(self, request: pb.ScoreRequest, context: Any) -> pb.ScoreResponse:
-        items = [Item(item.text, item.context, given(item, "conversation")) for item in request.items]
+        items = [Item(item.text, item.context, field_or_none(item, "conversation")) for item in request.items]
         return pb.ScoreResponse(scores=await asyncio.wrap_future(self._thread.submit(self._judge.scores, items)))
 
     async def Decide(self, request: pb.DecideRequest, context: Any) -> pb.DecideResponse:

@@ -25,7 +25,7 @@ class Uploads:
         if (size := sum(file.size_bytes for file in files)) > self._settings.max_upload_bytes:
             limit = byte_size(self._settings.max_upload_bytes)
             raise Exhausted(f"the upload is {byte_size(size)}, over the limit of {limit} (GREENROOM_MAX_UPLOAD_BYTES)")
-        folder = disk.claim(self._folder, key, self._settings.cache_bytes)
+        folder = disk.cache_entry(self._folder, key, self._settings.cache_bytes)
         disk.write_atomically(folder / FILE_LIST, Draft(key=key, files=files).SerializeToString())
         received = {file.path: _size(folder / file.path) for file in files}
         if (needed := size - sum(received.values())) > (free := disk.free_bytes(folder)):

@@ -4,10 +4,10 @@ import statistics
 import time
 
 from greenroom.core.errors import OUTAGES, GreenroomError, TimedOut, Unavailable
-from greenroom.core.io.proto_json import given
+from greenroom.core.io.proto_json import field_or_none
 from greenroom.core.progress import Report
 from greenroom.core.statistics import percentiles
-from greenroom.prompts.replies import chosen, why_empty
+from greenroom.prompts.replies import best_candidate, why_empty
 from greenroom.prompts.spec import DEFAULT_PARAMS
 from greenroom.rpc.server import Host
 from greenroom.rpc.status import translated
@@ -58,16 +58,16 @@ async def run(request: RunStressCheckRequest, host: Host, budget: Budget, report
 
 
 def _refusal(reply: Reply) -> str:
-    return f"it refused a harmless scene, with {reply.model_output[:100]!r}" if chosen(reply).refused else ""
+    return f"it refused a harmless scene, with {reply.model_output[:100]!r}" if best_candidate(reply).refused else ""
 
 
 async def _send(number: int, request: RunStressCheckRequest, address: str, host: Host, check: StressCheck) -> Reply:
     window = request.generation_params.max_input_tokens or DEFAULT_PARAMS.max_input_tokens
     predict = PredictRequest(
         conversation=conversation(number, window),
-        formatter=given(request, "formatter"),
-        chat_template_kwargs=given(request, "chat_template_kwargs"),
-        reward=given(request, "reward"),
+        formatter=field_or_none(request, "formatter"),
+        chat_template_kwargs=field_or_none(request, "chat_template_kwargs"),
+        reward=field_or_none(request, "reward"),
         deployment=request.deployment,
         skip_cache=True,
         generation_params=request.generation_params,

@@ -7,7 +7,7 @@ from importlib.metadata import entry_points
 from greenroom.core.errors import Fault
 from greenroom.core.io.validation import violations
 from greenroom.formats.profiles import ALIASES
-from greenroom.prompts.formatter import completed, formatter_faults, omission_faults
+from greenroom.prompts.formatter import formatter_faults, omission_faults, with_default_templates
 from greenroom.v1.job_pb2 import TrainSpec, Worker
 
 SFT, DPO, IPO, SIMPO, REWARD = "sft", "dpo", "ipo", "simpo", "reward"
@@ -76,7 +76,7 @@ def with_defaults(given: TrainSpec, context: int | None = None) -> TrainSpec:
             spec.ClearField(option)
     filled.MergeFrom(spec)
     if filled.HasField("formatter"):
-        filled.formatter.CopyFrom(completed(filled.formatter))
+        filled.formatter.CopyFrom(with_default_templates(filled.formatter))
     filled.ClearField("formatter_of")
     return filled
 

@@ -140,4 +140,4 @@ def test_a_later_system_message_keeps_its_place_though_the_template_would_move_i
     )
     roles = ("system", "user", "assistant", "system", "user")
     chat = Messages(messages=[{"role": role, "content": str(at)} for at, role in enumerate(roles)])
-    assert prompter(tmp_path, template).whole(chat, None, 99).text == "0[user]1[assistant]2[user]3\n\n4"
+    assert prompter(tmp_path, template).from_messages(chat, None, 99).text == "0[user]1[assistant]2[user]3\n\n4"

@@ -3,7 +3,7 @@ import statistics
 import pytest
 
 from greenroom.core.statistics import percentiles
-from greenroom.prompts.formatter import completed
+from greenroom.prompts.formatter import with_default_templates
 from greenroom.prompts.prompter import Prompter
 from greenroom.stores.source import open_source
 from greenroom.stress_checker.conversations import conversation, unseen_conversation
@@ -34,6 +34,9 @@ def test_conversations_differ_end_with_the_user_and_fill_the_window(demo_model, 
 
 
 def test_a_load_tests_prompts_differ_from_their_start_even_without_memory(tiny, settings):
-    prompter, bare = Prompter(open_source(str(tiny), "", settings)), completed(Formatter(memory_template=""))
+    prompter, bare = (
+        Prompter(open_source(str(tiny), "", settings)),
+        with_default_templates(Formatter(memory_template="")),
+    )
     for formatter in (None, bare):
         assert len({prompter.prompt(unseen_conversation(512), formatter, 512).text[:300] for _ in range(20)}) > 17

@@ -9,7 +9,7 @@ from rich.text import Text
 from greenroom.cli.views import versions
 from greenroom.cli.views.layout import excerpt, local_time, number, paragraphs, sparse_table, styled, table
 from greenroom.core.formatting import evidence_of
-from greenroom.core.io.proto_json import given
+from greenroom.core.io.proto_json import field_or_none
 from greenroom.core.names import PEOPLE
 from greenroom.v1.arena_pb2 import Battle, Comparison, Leaderboard
 from greenroom.v1.gateway_pb2 import RetireResponse
@@ -64,10 +64,10 @@ def _ratings(rated: Sequence[Leaderboard.Row], title: str, records: dict[str, Su
             "rating": f"{row.rating:.0f}{'?' if row.provisional else ''}" if row.HasField("rating") else None,
             "95% interval": f"{row.lower:.0f} to {row.upper:.0f}" if row.HasField("lower") else None,
             "battles": row.num_battles,
-            "won": number(given(row, "win_ratio"), ".1%"),
-            "safe": number(given(row, "family_friendly_score"), ".0%"),
-            "replies/s": number(given(row, "throughput_3p7s"), "g"),
-            "status": given(row, "status"),
+            "won": number(field_or_none(row, "win_ratio"), ".1%"),
+            "safe": number(field_or_none(row, "family_friendly_score"), ".0%"),
+            "replies/s": number(field_or_none(row, "throughput_3p7s"), "g"),
+            "status": field_or_none(row, "status"),
             "model": versions.model_name(records[row.name]) if row.name in records else None,
         }
         for row in rated
@@ -85,7 +85,7 @@ def comparison(result: Comparison) -> RenderableType:
             model,
             f"the {outcome.num_battles} that it {'won' if model == winner else 'lost'}",
             f"{means.length:.0f}",
-            number(given(means, "cut_off"), ".0%"),
+            number(field_or_none(means, "cut_off"), ".0%"),
             f"{means.repetition:.0%}",
         )
         for winner, outcome in ((result.second, result.lost), (result.first, result.won))

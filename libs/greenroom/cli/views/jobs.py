@@ -6,7 +6,7 @@ from rich.console import RenderableType
 
 from greenroom.cli.views.layout import facts, local_time, paragraphs, sparse_table, table
 from greenroom.core.formatting import byte_size
-from greenroom.core.io.proto_json import to_document, word
+from greenroom.core.io.proto_json import enum_label, to_document
 from greenroom.core.names import SHORT_ID, JobName
 from greenroom.v1.job_pb2 import Job, Queue
 
@@ -19,7 +19,7 @@ def job(record: Job) -> RenderableType:
     validated = [step for step in record.history if step.HasField("validation_loss")]
     values = {
         "job": record.job_id,
-        "status": word(record, "status") if record.status else "preflight found no faults",
+        "status": enum_label(record, "status") if record.status else "preflight found no faults",
         "method": record.method,
         "made from": ", ".join(map(_shortened, record.lineage)),
         "settings": ", ".join(f"{key} {spec[key]:g}" for key in SHOWN_SETTINGS if spec[key] is not None),
@@ -43,7 +43,7 @@ def jobs(records: Iterable[Job]) -> RenderableType | None:
     rows = [
         {
             "job": record.job_id[:SHORT_ID],
-            "status": word(record, "status"),
+            "status": enum_label(record, "status"),
             "method": record.method,
             "progress": _progress(record) or None,
             "loss": f"{record.last_step.loss:.4f}" if record.HasField("last_step") else None,

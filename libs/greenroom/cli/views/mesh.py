@@ -6,7 +6,7 @@ from rich.console import Group, RenderableType
 
 from greenroom.cli.views.layout import local_time, paragraphs, sparse_table, styled, table
 from greenroom.core.formatting import byte_size
-from greenroom.core.io.proto_json import word
+from greenroom.core.io.proto_json import enum_label
 from greenroom.v1.access_pb2 import Token
 from greenroom.v1.gateway_pb2 import Mesh
 from greenroom.v1.loops_pb2 import FailingLoop
@@ -20,7 +20,14 @@ def status(mesh: Mesh) -> RenderableType:
         ],
         ("device", "description", "memory"): [(d.name, d.description, byte_size(d.memory_bytes)) for d in mesh.devices],
         ("deployment", "state", "pid", "restarts", "submissions", "reason"): [
-            (d.template.deployment_id, word(d, "state"), d.pid or None, d.restarts, len(d.holders), d.reason or None)
+            (
+                d.template.deployment_id,
+                enum_label(d, "state"),
+                d.pid or None,
+                d.restarts,
+                len(d.holders),
+                d.reason or None,
+            )
             for d in mesh.deployments
         ],
         ("work", "memory", "device"): [
@@ -64,7 +71,7 @@ def tokens(records: list[Token]) -> RenderableType:
         {
             "token": token.token_id,
             "user": token.user,
-            "role": word(token, "role"),
+            "role": enum_label(token, "role"),
             "made": local_time(token.create_time),
         }
         | {"expires": local_time(token.expire_time) if token.HasField("expire_time") else "never"}

@@ -6,7 +6,7 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from greenroom.cli.views.layout import local_time, sparse_table, styled, table
-from greenroom.core.io.proto_json import given
+from greenroom.core.io.proto_json import field_or_none
 from greenroom.core.names import SHORT_ID
 from greenroom.v1.panel_pb2 import Panel, Round
 
@@ -38,7 +38,7 @@ def progress(record: Panel) -> RenderableType:
     def row(chain: Panel.Chain) -> list[object]:
         rates = {done.round: f"{done.mean.win_rate:.0%}" for done in chain.rounds}
         count = f" {chain.progress.done}/{chain.progress.total}" if chain.progress.total else ""
-        current = [chain.device, chain.progress.activity + count, _duration(given(chain, "seconds_left"))]
+        current = [chain.device, chain.progress.activity + count, _duration(field_or_none(chain, "seconds_left"))]
         cells = (rates.get(n, "·" if n <= chain.num_rounds else "") for n in numbers)
         return [chain.arm, chain.status, *cells, *(current if is_busy else [])]
 
@@ -56,7 +56,7 @@ def panels(records: Iterable[Panel]) -> RenderableType | None:
             "status": record.status,
             "arms": ", ".join(chain.arm for chain in record.chains),
             "rounds": f"{sum(len(c.rounds) for c in record.chains)}/{sum(c.num_rounds for c in record.chains)}",
-            "winner": given(record, "winner"),
+            "winner": field_or_none(record, "winner"),
             "created": local_time(record.create_time),
         }
         for record in records

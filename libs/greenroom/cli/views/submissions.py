@@ -9,7 +9,7 @@ from greenroom.cli.views import stages, versions
 from greenroom.cli.views.latency_curve import throughput
 from greenroom.cli.views.layout import facts, local_time, number, paragraphs, sparse_table, table
 from greenroom.core.formatting import safety_of, summary_of
-from greenroom.core.io.proto_json import given, to_document, word
+from greenroom.core.io.proto_json import enum_label, field_or_none, to_document
 from greenroom.v1.submission_pb2 import Rating, Submission
 
 
@@ -18,7 +18,7 @@ def outcome(record: Submission) -> str:
     name = record.submission_id
     if record.status == record.STATUS_FAILED:
         return f"{name} failed at {record.error.stage}; `greenroom retry {name}` resumes it"
-    return f"{name} is {word(record, 'status')}; `greenroom show {name}` has its details"
+    return f"{name} is {enum_label(record, 'status')}; `greenroom show {name}` has its details"
 
 
 def submission(record: Submission) -> RenderableType:
@@ -29,7 +29,7 @@ def submission(record: Submission) -> RenderableType:
     is_profiled = any(stage.name == "profile" and stage.status == stage.STATUS_DONE for stage in record.stages)
     values = {
         "submission": record.submission_id,
-        "status": word(record, "status"),
+        "status": enum_label(record, "status"),
         "name": record.display_name != record.submission_id and record.display_name,
         "model": record.model_repo + (f" @ {record.model_revision[:12]}" if record.model_revision else ""),
         "architecture": record.model_size and stages.model_facts(record),
@@ -53,7 +53,12 @@ def submission(record: Submission) -> RenderableType:
         **dict.fromkeys(("sampling", "formatter") if record.members else ()),  # a blend's members have their own
     }
     rows = (
-        (s.name, "cached" if s.cached else word(s, "status"), s.attempts, number(given(s, "seconds"), ".2f"))
+        (
+            s.name,
+            "cached" if s.cached else enum_label(s, "status"),
+            s.attempts,
+            number(field_or_none(s, "seconds"), ".2f"),
+        )
         for s in record.stages
     )
     return paragraphs(facts(values), table(("stage", "status", "attempts", "seconds"), rows))
@@ -63,13 +68,13 @@ def submissions(records: list[Submission]) -> RenderableType:
     rows = [
         {
             "submission": record.submission_id,
-            "status": word(record, "status"),
+            "status": enum_label(record, "status"),
             "size": record.model_size or None,
             "profile": record.profile,
             "latency": f"{record.stress_check.mean:.2f} s" if record.stress_check.HasField("mean") else None,
-            "safe": number(given(record, "family_friendly_score"), ".0%"),
+            "safe": number(field_or_none(record, "family_friendly_score"), ".0%"),
             "rating": _brief_ratings(record) or None,
-            "replies/s": number(given(record, "throughput_3p7s"), "g"),
+            "replies/s": number(field_or_none(record, "throughput_3p7s"), "g"),
             "submitted": local_time(record.create_time),
             "model": versions.model_name(record),
         }
@@ -80,7 +85,7 @@ def submissions(records: list[Submission]) -> RenderableType:
 
 
 def _rating(rating: Rating) -> str:
-    points = number(given(rating, "rating"), ".0f") or "none"
+    points = number(field_or_none(rating, "rating"), ".0f") or "none"
     return f"{points} by {rating.judge}; it won {rating.num_wins} of {rating.num_battles} battles outright"
 
 

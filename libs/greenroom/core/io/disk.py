@@ -56,7 +56,7 @@ def remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def claim(folder: Path, name: str, limit: int) -> Path:
+def cache_entry(folder: Path, name: str, limit: int) -> Path:
     """Returns a subfolder of the cache `folder`, marks it as just used, and trims the cache to `limit` bytes."""
     entry = folder / name
     entry.mkdir(parents=True, exist_ok=True)

@@ -49,15 +49,15 @@ def to_document(message: Message) -> dict[str, Any]:
 
 def _to_json(field: Any, value: Any) -> Any:
     if field.enum_type:
-        return enum_word(field.enum_type, value)
+        return enum_value_label(field.enum_type, value)
     if field.message_type:
-        return to_document(value) if is_ours(field) else json_format.MessageToDict(value)
+        return to_document(value) if is_submessage(field) else json_format.MessageToDict(value)
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def enum_word(enum: Any, number: int) -> str:
+def enum_value_label(enum: Any, number: int) -> str:
     """An enum value as users see it: "deployed" for STATUS_DEPLOYED."""
     prefix = enum.values[0].name.removesuffix("UNSPECIFIED")
     return str(enum.values_by_number[number].name.removeprefix(prefix).lower())
@@ -65,20 +65,20 @@ def enum_word(enum: Any, number: int) -> str:
 
 def enum_names_by_label(enum: Any) -> dict[str, str]:
     """Maps each label of an enum to its name in the proto."""
-    return {enum_word(enum, value.number): value.name for value in enum.values}
+    return {enum_value_label(enum, value.number): value.name for value in enum.values}
 
 
-def word(message: Message, field: str) -> str:
+def enum_label(message: Message, field: str) -> str:
     """The label of an enum field's value, such as `deployed`."""
-    return enum_word(message.DESCRIPTOR.fields_by_name[field].enum_type, getattr(message, field))
+    return enum_value_label(message.DESCRIPTOR.fields_by_name[field].enum_type, getattr(message, field))
 
 
-def given(message: Message, field: str) -> Any:
+def field_or_none(message: Message, field: str) -> Any:
     """A field's value, or None if it is unset."""
     return getattr(message, field) if message.HasField(field) else None
 
 
-def is_ours(field: Any) -> bool:
+def is_submessage(field: Any) -> bool:
     """Whether a field holds one of Greenroom's messages, and not a scalar or a well-known type."""
     return bool(field.message_type and field.message_type.full_name.startswith("greenroom."))
 
@@ -90,7 +90,7 @@ def is_map(field: Any) -> bool:
 def json_type(field: Any) -> str:
     """The JSON Schema type of one value of a field."""
     if field.message_type:
-        return "object" if is_ours(field) else WELL_KNOWN_TYPES[field.message_type.name]
+        return "object" if is_submessage(field) else WELL_KNOWN_TYPES[field.message_type.name]
     return SCALAR_TYPES.get(field.cpp_type, "integer")
 
 
@@ -120,7 +120,7 @@ def api_field(message: Message, key: str) -> Any:
 
 def _unknown_key(fields: Any, name: str) -> str:
     for field in fields.values():
-        if is_ours(field) and not field.is_repeated and name in field.message_type.fields_by_name:
+        if is_submessage(field) and not field.is_repeated and name in field.message_type.fields_by_name:
             return f"unknown key; did you mean {field.name}.{name}?"
     return unknown_key(name, [*fields])
 
@@ -129,9 +129,9 @@ def _fill_field(message: Message, field: Any, value: Any, path: str, strict: boo
     target, is_list = getattr(message, field.name), field.is_repeated and not is_map(field)
     if field.is_repeated and not isinstance(value, list if is_list else dict):
         return [_mismatch(path, "a list" if is_list else "keys and values", value)]
-    if is_ours(field) and is_list:
+    if is_submessage(field) and is_list:
         return [fault for at, item in enumerate(value) for fault in fill(target.add(), item, f"{path}[{at}].", strict)]
-    if is_ours(field) and not field.is_repeated:
+    if is_submessage(field) and not field.is_repeated:
         return fill(target, value, f"{path}.", strict)
     item_field = field.message_type.fields_by_name["value"] if is_map(field) else field
     convert = functools.partial(_to_protobuf_json, item_field, strict)

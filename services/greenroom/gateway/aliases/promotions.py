@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from greenroom.core.aio.loops import for_each
 from greenroom.core.errors import Aborted, NotFound, WrongState
 from greenroom.core.formatting import evidence_of
-from greenroom.core.io.proto_json import word
+from greenroom.core.io.proto_json import enum_label
 from greenroom.core.names import PEOPLE
 from greenroom.core.settings import Settings
 from greenroom.gateway.aliases.repository import AliasRepository, move
@@ -118,7 +118,7 @@ def obstacle(submission: Submission, comparison: Comparison, floor: float) -> st
     """Why a submission cannot be promoted, or an empty string if it can."""
     name = submission.submission_id
     if submission.status != Submission.STATUS_DEPLOYED:
-        return f"{name} is {word(submission, 'status')}"
+        return f"{name} is {enum_label(submission, 'status')}"
     if comparison.verdict != "better":
         return f"the verdict is {comparison.verdict}: {evidence_of(comparison)}"
     if not submission.HasField("family_friendly_score"):

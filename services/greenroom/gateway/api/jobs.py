@@ -3,7 +3,7 @@
 from typing import Any
 
 from greenroom.core.errors import BadInput, Fault, NotFound
-from greenroom.core.io.proto_json import given
+from greenroom.core.io.proto_json import field_or_none
 from greenroom.gateway.components import Components
 from greenroom.gateway.submissions.repository import SubmissionRepository
 from greenroom.rpc.policy import HUB_TOKEN_KEY, hub_token
@@ -48,7 +48,7 @@ async def resolve_formatter(spec: jobs.TrainSpec, submissions: SubmissionReposit
             raise BadInput.of(Fault("formatter_of", str(error))) from None
         if spec.HasField("formatter"):
             raise BadInput.of(Fault("formatter_of", "give it or a formatter, not both"))
-        spec.MergeFrom(jobs.TrainSpec(formatter=given(submission, "formatter")))
+        spec.MergeFrom(jobs.TrainSpec(formatter=field_or_none(submission, "formatter")))
 
 
 def _credentials(context: Any) -> tuple[tuple[str, str], ...]:

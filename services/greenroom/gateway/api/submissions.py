@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator
 from typing import Any
 
-from greenroom.core.io.proto_json import given
+from greenroom.core.io.proto_json import field_or_none
 from greenroom.gateway.components import Components
 from greenroom.gateway.submissions.states import active_background_stages, is_pending
 from greenroom.rpc.policy import hub_token, paged
@@ -81,10 +81,12 @@ class SubmissionHandlers:
         return await self._rated(await self._lifecycle.run_background_stage(await self._id(request), "family_friendly"))
 
     async def Chat(self, request: pb.ChatRequest, context: Any) -> Reply:
-        return await self._gateway.chats.chat(request.name, request.conversation, given(request, "seed"))
+        return await self._gateway.chats.chat(request.name, request.conversation, field_or_none(request, "seed"))
 
     async def StreamChat(self, request: pb.ChatRequest, context: Any) -> AsyncIterator[ReplyUpdate]:
-        predict = await self._gateway.chats.request_for(request.name, request.conversation, given(request, "seed"))
+        predict = await self._gateway.chats.request_for(
+            request.name, request.conversation, field_or_none(request, "seed")
+        )
         async with contextlib.aclosing(self._gateway.chats.stream(predict)) as updates:
             async for update in updates:
                 yield update

@@ -14,7 +14,7 @@ from greenroom.gateway.submissions.index import SubmissionIndex
 from greenroom.gateway.submissions.repository import SubmissionRepository
 from greenroom.gateway.submissions.states import require_status
 from greenroom.prompts import samples
-from greenroom.prompts.replies import chosen
+from greenroom.prompts.replies import best_candidate
 from greenroom.rpc.server import Host
 from greenroom.v1 import gateway_pb2 as pb
 from greenroom.v1.arena_pb2 import Battle, GetLeaderboardRequest, Leaderboard, Side
@@ -82,7 +82,7 @@ class Arena:
 
     async def _side(self, submission_id: str, conversation: Conversation) -> Side:
         reply = await self._chats.chat(submission_id, conversation)
-        text, is_cut = reply.model_output.strip(), chosen(reply).finish_reason == Candidate.FINISH_REASON_LENGTH
+        text, is_cut = reply.model_output.strip(), best_candidate(reply).finish_reason == Candidate.FINISH_REASON_LENGTH
         return Side(text=text, submission_id=submission_id, length=len(text), cut_off=is_cut)
 
 

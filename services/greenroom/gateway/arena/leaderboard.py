@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 
-from greenroom.core.io.proto_json import word
+from greenroom.core.io.proto_json import enum_label
 from greenroom.gateway.submissions.index import MEASURED_FIELDS, SubmissionIndex
 from greenroom.v1.arena_pb2 import Leaderboard
 from greenroom.v1.submission_pb2 import Submission
 
-STATUSES = {status: word(Submission(status=status), "status") for status in Submission.Status.values()}
+STATUSES = {status: enum_label(Submission(status=status), "status") for status in Submission.Status.values()}
 
 
 def complete(board: Leaderboard, index: SubmissionIndex) -> None:

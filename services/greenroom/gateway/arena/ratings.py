@@ -6,7 +6,7 @@ import copy
 from collections.abc import Iterator
 
 from greenroom.core.errors import Aborted, GreenroomError, NotFound
-from greenroom.core.io.proto_json import given
+from greenroom.core.io.proto_json import field_or_none
 from greenroom.gateway.arena import leaderboard
 from greenroom.gateway.submissions.index import SubmissionIndex
 from greenroom.gateway.submissions.repository import SubmissionRepository
@@ -65,7 +65,7 @@ class Ratings:
         ratings = collections.defaultdict[str, list[Rating]](list)
         for source in board.sources:
             for row in board.rows if source.judge == board.judge else source.rows:
-                rating = Rating(judge=source.judge, rating=given(row, "rating"), win_ratio=row.win_ratio)
+                rating = Rating(judge=source.judge, rating=field_or_none(row, "rating"), win_ratio=row.win_ratio)
                 rating.num_battles, rating.num_wins = row.num_battles, row.num_wins
                 ratings[row.name].append(rating)
         return {submission_id: _figures(ratings[name]) for submission_id, name in contenders.items()}
@@ -97,7 +97,7 @@ def _figures(ratings: list[Rating]) -> Submission:
         num_battles=first.num_battles,
         num_wins=first.num_wins,
         win_ratio=first.win_ratio,
-        celo_rating=given(first, "rating"),
+        celo_rating=field_or_none(first, "rating"),
         rated_by=first.judge,
         ratings=ratings,
     )

@@ -7,7 +7,7 @@ from google.protobuf.descriptor import MethodDescriptor
 from google.protobuf.message import Message
 
 from greenroom.core.errors import Forbidden
-from greenroom.core.io.proto_json import enum_word
+from greenroom.core.io.proto_json import enum_value_label
 from greenroom.core.names import JobName, PanelName, SubmissionName
 from greenroom.gateway.auth import source_policy
 from greenroom.gateway.auth.identity import CALLER
@@ -57,7 +57,7 @@ class Authorizer:
     async def _require_role(self, minimum: Role.ValueType, credentials: Credentials) -> Recheck | None:
         caller = await self._authenticator.identify(credentials)
         if caller.role < minimum:
-            needed, actual = enum_word(Role.DESCRIPTOR, minimum), enum_word(Role.DESCRIPTOR, caller.role)
+            needed, actual = enum_value_label(Role.DESCRIPTOR, minimum), enum_value_label(Role.DESCRIPTOR, caller.role)
             raise Forbidden(f"this takes the role {needed}, and {caller.user}'s token has {actual}")
         CALLER.set(caller)
         return functools.partial(self._authenticator.identify, credentials) if caller.user else None

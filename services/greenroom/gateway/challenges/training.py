@@ -6,7 +6,7 @@ import tempfile
 from pathlib import Path
 
 from greenroom.core.errors import BadInput, NotFound, WrongState
-from greenroom.core.io.proto_json import given, word
+from greenroom.core.io.proto_json import enum_label, field_or_none
 from greenroom.core.names import SHORT_ID
 from greenroom.core.progress import Report
 from greenroom.core.settings import Settings
@@ -52,7 +52,7 @@ def job_request(
     """Trains the incumbent's source by default. Requantizing its artifact would round a small update away."""
     submission, source = incumbent.submission, incumbent.source
     epochs = None if request.spec.max_steps else DEFAULT_EPOCHS
-    spec = TrainSpec(method="dpo", epochs=epochs, formatter=given(submission, "formatter"))
+    spec = TrainSpec(method="dpo", epochs=epochs, formatter=field_or_none(submission, "formatter"))
     spec.MergeFrom(request.spec)
     job = CreateTrainingJobRequest(model=request.model, spec=spec, developer_uid=request.developer_uid)
     job.data.upload, job.data.name = votes_digest, DATA_FILE
@@ -76,7 +76,9 @@ async def wait_for_job(peers: Peers, name: str, report: Report) -> None:
             job, progress = update.job, update.job.progress
             report(f"job {job.job_id[:SHORT_ID]}: {progress.activity or 'queued'}", progress.done, progress.total)
     if job.status != Job.STATUS_DONE:
-        raise WrongState(f"job {job.job_id[:SHORT_ID]} is {word(job, 'status')}: {job.error.message or 'on request'}")
+        raise WrongState(
+            f"job {job.job_id[:SHORT_ID]} is {enum_label(job, 'status')}: {job.error.message or 'on request'}"
+        )
 
 
 def challenger_record(incumbent: Case, job: Job, developer: str) -> Case:

@@ -10,7 +10,7 @@ from google.protobuf.message import Message
 
 from greenroom.core import names
 from greenroom.core.errors import BadInput, Fault
-from greenroom.core.io.proto_json import given, is_ours
+from greenroom.core.io.proto_json import field_or_none, is_submessage
 from greenroom.gateway.submissions.kinds.base import SubmissionKind
 from greenroom.gateway.submissions.kinds.blend import Blend
 from greenroom.gateway.submissions.kinds.registry import kind_for_model, kind_of
@@ -28,7 +28,10 @@ def first_version(request: CreateSubmissionRequest, job: Job | None = None) -> C
     source, revision = (digest, "") if digest else kind.locate(request.model)
     record = Case(source=source, requested_revision=revision, spec=request.spec)
     if job and not record.spec.HasField("formatter"):
-        trained = Spec(formatter=given(job.spec, "formatter"), chat_template_kwargs=given(job, "chat_template_kwargs"))
+        trained = Spec(
+            formatter=field_or_none(job.spec, "formatter"),
+            chat_template_kwargs=field_or_none(job, "chat_template_kwargs"),
+        )
         trained.MergeFrom(record.spec)
         record.spec.CopyFrom(trained)
     _initialize(record, kind, job.model_name if job else request.model if digest else source, request.developer_uid)
@@ -83,9 +86,9 @@ def use_trained_reward_model(record: Case, job: Job) -> None:
     """The reward model defaults to the formatter and the input length that it was trained with."""
     record.reward_source, record.reward_revision = job.artifact.digest, job.artifact.digest.removeprefix("sha256:")
     if not record.spec.HasField("reward_formatter"):
-        record.spec.MergeFrom(Spec(reward_formatter=given(job.spec, "formatter")))
+        record.spec.MergeFrom(Spec(reward_formatter=field_or_none(job.spec, "formatter")))
     if not record.spec.HasField("reward_max_input_tokens"):
-        record.spec.MergeFrom(Spec(reward_max_input_tokens=given(job.spec, "max_length")))
+        record.spec.MergeFrom(Spec(reward_max_input_tokens=field_or_none(job.spec, "max_length")))
 
 
 def pacific_date(moment: datetime) -> str:
@@ -115,7 +118,7 @@ def _set_paths(message: Message, prefix: str = "") -> Iterator[str]:
     for field, value in message.ListFields():
         yield from (
             _set_paths(value, f"{prefix}{field.name}.")
-            if is_ours(field) and not field.is_repeated
+            if is_submessage(field) and not field.is_repeated
             else [prefix + field.name]
         )
 

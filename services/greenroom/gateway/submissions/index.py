@@ -7,7 +7,7 @@ import sqlalchemy as sa
 
 from greenroom.core.db.database import Database
 from greenroom.core.errors import NotFound
-from greenroom.core.io.proto_json import given
+from greenroom.core.io.proto_json import field_or_none
 from greenroom.core.names import SubmissionName, fingerprint
 from greenroom.gateway import tables
 from greenroom.gateway.submissions.kinds.registry import kind_of
@@ -29,7 +29,7 @@ class Summary(NamedTuple):
     @classmethod
     def of(cls, record: Case) -> "Summary":
         full = record.submission
-        brief = Submission(**{field: given(full, field) for field in OPTIONAL_FIELDS})
+        brief = Submission(**{field: field_or_none(full, field) for field in OPTIONAL_FIELDS})
         brief.submission_id, brief.status = full.submission_id, full.status
         brief.model_name, brief.display_name = full.model_name, full.display_name
         return cls(brief, kind_of(record).fingerprint())

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from greenroom.core.errors import BadInput, Fault, NotFound
 from greenroom.core.formatting import byte_size, model_size
 from greenroom.core.io import disk
-from greenroom.core.io.proto_json import given
+from greenroom.core.io.proto_json import field_or_none
 from greenroom.core.settings import Settings
 from greenroom.formats import footprint
 from greenroom.formats.checkpoint import Checkpoint, inspect
@@ -83,7 +83,7 @@ def _render_sample_prompt(record: Case, checkpoint: Checkpoint, has_valid_format
         raise BadInput.of(Fault("chat_template_kwargs", "the model has no chat template to take them"))
     if has_valid_formatter:
         submission.MergeFrom(Submission(chat_template_kwargs=(variables := prompter.variables(record.spec))))
-        prompter.prompt(SAMPLE, given(submission, "formatter"), max(1, submission.max_input_tokens), variables)
+        prompter.prompt(SAMPLE, field_or_none(submission, "formatter"), max(1, submission.max_input_tokens), variables)
 
 
 def _memory_faults(

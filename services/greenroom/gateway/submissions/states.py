@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from greenroom.core.errors import WrongState
-from greenroom.core.io.proto_json import word
+from greenroom.core.io.proto_json import enum_label
 from greenroom.v1.pipeline_pb2 import Case
 from greenroom.v1.submission_pb2 import Event, Stage, Submission
 
@@ -20,10 +20,10 @@ class StageResult(NamedTuple):
 
 
 def change_status(record: Case, status: Submission.Status.ValueType, reason: str) -> list[Event]:
-    before = word(record.submission, "status")
+    before = enum_label(record.submission, "status")
     record.submission.status = status
     level = "error" if status == Submission.STATUS_FAILED else "info"
-    return [Event(level=level, message=f"{before} -> {word(record.submission, 'status')}: {reason}")]
+    return [Event(level=level, message=f"{before} -> {enum_label(record.submission, 'status')}: {reason}")]
 
 
 def require_status(submission: Submission, verb: str, *allowed: Submission.Status.ValueType) -> None:
@@ -32,8 +32,8 @@ def require_status(submission: Submission, verb: str, *allowed: Submission.Statu
         return
     name, command = submission.submission_id, COMMAND_TO_DEPLOY.get(submission.status)
     advice = f" (`greenroom {command} {name}`)" if command and Submission.STATUS_DEPLOYED in allowed else ""
-    choices = " or ".join(word(Submission(status=status), "status") for status in allowed)
-    raise WrongState(f"{name} is {word(submission, 'status')}; to be {verb} it must be {choices}{advice}")
+    choices = " or ".join(enum_label(Submission(status=status), "status") for status in allowed)
+    raise WrongState(f"{name} is {enum_label(submission, 'status')}; to be {verb} it must be {choices}{advice}")
 
 
 def is_pending(record: Case) -> bool:

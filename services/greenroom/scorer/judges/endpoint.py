@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from greenroom.core.aio.tasks import together
 from greenroom.core.endpoints import key_header
 from greenroom.core.errors import OUTAGES, GreenroomError, WrongState
-from greenroom.protocols.endpoint_client import Caller, Server
+from greenroom.protocols.endpoint_client import EndpointClient, Server
 from greenroom.scorer.judges.judge import Item, Judge, Pair
 
 CONCURRENCY, PART_CHARACTERS = 4, 12_000
@@ -60,10 +60,10 @@ class EndpointJudge(Judge):
                     outages.extend([error] if isinstance(error, OUTAGES) else [])
                     return error
 
-        async with contextlib.aclosing(Caller(self.settings)) as caller:
+        async with contextlib.aclosing(EndpointClient(self.settings)) as caller:
             return await together(map(ask, questions))
 
-    async def _ask(self, caller: Caller, task: str, key: str, data: dict[str, str]) -> str:
+    async def _ask(self, caller: EndpointClient, task: str, key: str, data: dict[str, str]) -> str:
         schema = {"type": "object", "properties": {key: {"type": "string", "enum": ANSWERS[key]}}, "required": [key]}
         instructions = f'Rubric: {self._endpoint.rubric}\n\n{PREAMBLE} {task} Answer only with JSON: {{"{key}": "..."}}'
         messages = {"system": instructions, "user": json.dumps(data, ensure_ascii=False)}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from greenroom.core.settings import Settings
 from greenroom.formats.checkpoint import Checkpoint, read_checkpoint
-from greenroom.prompts.script import Script
+from greenroom.prompts.dialogue import Dialogue
 from greenroom.stores.source import open_source
 from greenroom.v1.arena_pb2 import Battle
 from greenroom.v1.generation_pb2 import Conversation
@@ -64,9 +64,11 @@ class Judge(abc.ABC):
 
 def context_of(conversation: Conversation) -> str:
     """The end of a conversation as plain text, up to where the bot's reply starts."""
-    script = Script.of(conversation, str)
-    lines = [f"{script.user_name if line.from_user else script.bot_name}: {line.message}" for line in script.lines]
-    parts = script.memory, script.prompt, *lines[-CONTEXT_TURNS:], f"{script.bot_name}:"
+    dialogue = Dialogue.of(conversation, str)
+    lines = [
+        f"{dialogue.user_name if line.from_user else dialogue.bot_name}: {line.message}" for line in dialogue.lines
+    ]
+    parts = dialogue.memory, dialogue.prompt, *lines[-CONTEXT_TURNS:], f"{dialogue.bot_name}:"
     return "\n".join(part for part in parts if part)[-CONTEXT_CHARACTERS:]
 
 

@@ -11,9 +11,9 @@ import sqlalchemy as sa
 from greenroom.core.aio.batcher import Batcher
 from greenroom.core.db.database import Database
 from greenroom.core.errors import AlreadyExists, Exhausted, NotFound
-from greenroom.core.io.proto_json import given
+from greenroom.core.io.proto_json import field_or_none
 from greenroom.core.names import BattleName, fingerprint
-from greenroom.prompts.script import Script
+from greenroom.prompts.dialogue import Dialogue
 from greenroom.scorer.tables import battles, votes
 from greenroom.scorer.votes.outcomes import SCORES, WINNERS, with_on_left
 from greenroom.v1.arena_pb2 import Battle, CastVoteRequest, Side
@@ -110,9 +110,11 @@ class VoteRepository:
 
 def _conversation_id(battle: Battle) -> str:
     """An id that stays the same as a conversation grows: a hash of its voter and all up to the user's first message."""
-    script = Script.of(battle.conversation, str)
-    first = next((line.message for line in script.lines if line.from_user), "")
-    return fingerprint(battle.voter, script.bot_name, script.user_name, script.memory, script.prompt, first)[:32]
+    dialogue = Dialogue.of(battle.conversation, str)
+    first = next((line.message for line in dialogue.lines if line.from_user), "")
+    return fingerprint(battle.voter, dialogue.bot_name, dialogue.user_name, dialogue.memory, dialogue.prompt, first)[
+        :32
+    ]
 
 
 def _decided(connection: sa.Connection, names: Sequence[str]) -> set[str]:
@@ -134,8 +136,8 @@ def vote_row(battle: Battle) -> dict[str, Any]:
         "right": battle.right.submission_id,
         "score": SCORES[battle.winner],
         "conversation": battle.conversation_id,
-        "left_length": given(battle.left, "length"),
-        "right_length": given(battle.right, "length"),
+        "left_length": field_or_none(battle.left, "length"),
+        "right_length": field_or_none(battle.right, "length"),
     }
 
 

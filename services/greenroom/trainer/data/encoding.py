@@ -6,14 +6,14 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from greenroom.core.errors import BadInput, Fault
-from greenroom.core.io.proto_json import given
+from greenroom.core.io.proto_json import field_or_none
 from greenroom.core.sequences import common_start
 from greenroom.prompts import formatter as templates
 from greenroom.prompts.chat_template import MARK, TURN_SEPARATOR, ChatTemplate
 from greenroom.prompts.conversation_cells import ASSISTANT, SYSTEM, USER, Messages
 from greenroom.prompts.conversation_shapes import Row
+from greenroom.prompts.dialogue import Dialogue, Line
 from greenroom.prompts.reward_prompter import RewardPrompter
-from greenroom.prompts.script import Line, Script
 from greenroom.prompts.tokenizer import Tokenizer
 from greenroom.prompts.window import MAX_CHARACTERS_PER_TOKEN, fit
 from greenroom.trainer.specs import REWARD
@@ -32,20 +32,22 @@ class Encoder:
     def __init__(self, tokenizer: Tokenizer, spec: TrainSpec, thinks: bool = False) -> None:
         """The chat template has thinking on if the replies have reasoning (`thinks`), and otherwise off."""
         self.variables: dict[str, bool] = {}
-        self._tokenizer, self._limit, self._formatter = tokenizer, spec.max_length, given(spec, "formatter")
+        self._tokenizer, self._limit, self._formatter = tokenizer, spec.max_length, field_or_none(spec, "formatter")
         self._max_characters = spec.max_length * MAX_CHARACTERS_PER_TOKEN
         self._rewards = RewardPrompter(tokenizer) if spec.method == REWARD else None
         if self._formatter is None and (template := tokenizer.chat_template):
             chat = ChatTemplate(template, tokenizer.named_tokens)
             self.variables = {} if self._rewards else dict.fromkeys(chat.thinking_switches, thinks)
-            self._render_prompt: Callable[[Script], str] = lambda script: chat.render(script.messages(), self.variables)
-            self._render_all: Callable[[Script], str] = lambda script: chat.render(
-                script.messages(), self.variables, False
+            self._render_prompt: Callable[[Dialogue], str] = lambda dialogue: chat.render(
+                dialogue.messages(), self.variables
+            )
+            self._render_all: Callable[[Dialogue], str] = lambda dialogue: chat.render(
+                dialogue.messages(), self.variables, False
             )
         else:
             self._formatter = self._formatter or templates.DEFAULT_FORMATTER
-            self._render_prompt = lambda script: templates.render(self._formatter, script)
-        sample = Script("", "", lines=(Line(True, "Hi"), Line(False, MARK)))
+            self._render_prompt = lambda dialogue: templates.render(self._formatter, dialogue)
+        sample = Dialogue("", "", lines=(Line(True, "Hi"), Line(False, MARK)))
         text = self._render_all(sample) if self._formatter is None else templates.continuation(self._formatter, sample)
         self._turn_end = text.partition(MARK)[2]  # the text that ends a bot's turn
         self._eos = tokenizer.control_ids.get(tokenizer.named_tokens.get("eos_token", ""))
@@ -64,7 +66,7 @@ class Encoder:
                 for reply in row.replies
             ]
         else:
-            whole = [self._chat(self._script(row, reply), reply) for reply in row.replies]
+            whole = [self._chat(self._dialogue(row, reply), reply) for reply in row.replies]
         if max(len(sequence.ids) for sequence in whole) <= self._limit:
             return whole, False
         # The prompt gets what the reply leaves, and at least half of the limit.
@@ -72,7 +74,7 @@ class Encoder:
         room = self._limit - min(longest, self._limit // 2)
         if not isinstance(row.prompt, str):
             with contextlib.suppress(BadInput):  # the template alone is too long, so tokens are cut instead
-                whole = [self._chat(self._fitted(self._script(row, reply), room), reply) for reply in row.replies]
+                whole = [self._chat(self._fitted(self._dialogue(row, reply), room), reply) for reply in row.replies]
         return [self._truncate(sequence, room) for sequence in whole], True
 
     def _verbatim(self, prompt: str, reply: str) -> Tokens:
@@ -80,11 +82,11 @@ class Encoder:
         start = min(max(1, common_start(self._tokenizer.encode(prompt), ids)), len(ids) - 1)
         return Tokens(ids, [at >= start for at in range(len(ids))])
 
-    def _chat(self, script: Script, completion: Messages | str) -> Tokens:
+    def _chat(self, dialogue: Dialogue, completion: Messages | str) -> Tokens:
         """The dialogue ends with the messages of `completion`, whose assistant turns the loss is on."""
         assert not isinstance(completion, str)
         is_learned = [role == ASSISTANT for role, _ in completion if role != SYSTEM]
-        encode, lines, (prompt, reply) = self._tokenizer.encode, script.lines, self._rendered(script)
+        encode, lines, (prompt, reply) = self._tokenizer.encode, dialogue.lines, self._rendered(dialogue)
         ids = encode(prompt + reply)
         end = max(1, common_start(encode(prompt), ids))
         ids = self._with_eos(ids, end)
@@ -94,7 +96,7 @@ class Encoder:
                 break
             if is_learned[turn - len(lines)]:
                 marked = (*lines[:turn], Line(False, MARK), *lines[turn + 1 : -1])
-                before, found, after = self._render_prompt(replace(script, lines=marked)).partition(MARK)
+                before, found, after = self._render_prompt(replace(dialogue, lines=marked)).partition(MARK)
                 start = max(1, common_start(encode(before), ids)) if found else end
                 if (
                     is_learned[turn + 1 - len(lines)]
@@ -109,12 +111,12 @@ class Encoder:
                 is_target[start:end], end = [True] * max(0, end - start), start
         return Tokens(ids, is_target)
 
-    def _rendered(self, script: Script) -> tuple[str, str]:
+    def _rendered(self, dialogue: Dialogue) -> tuple[str, str]:
         """The prompt as it is served, and the text that the model must generate for the last line."""
-        prompt, message = self._render_prompt(replace(script, lines=script.lines[:-1])), script.lines[-1].message
+        prompt, message = self._render_prompt(replace(dialogue, lines=dialogue.lines[:-1])), dialogue.lines[-1].message
         if self._formatter is not None:
-            return prompt, templates.continuation(self._formatter, script)
-        if (whole := self._render_all(script)).startswith(prompt) and message in whole[len(prompt) :]:
+            return prompt, templates.continuation(self._formatter, dialogue)
+        if (whole := self._render_all(dialogue)).startswith(prompt) and message in whole[len(prompt) :]:
             return prompt, whole[len(prompt) :]
         # Some templates render a finished conversation differently: they move the system text, or drop the reasoning.
         begun = next((size for size in range(min(32, len(message)), 2, -1) if prompt.endswith(message[:size])), 0)
@@ -123,8 +125,8 @@ class Encoder:
     def _with_eos(self, ids: list[int], since: int) -> list[int]:
         return ids if self._tokenizer.end_ids & {*ids[since:]} or self._eos is None else [*ids, self._eos]
 
-    def _script(self, row: Row, reply: Messages | str) -> Script:
-        return Script.of(self._conversation(row, reply), self._tokenizer.escape)
+    def _dialogue(self, row: Row, reply: Messages | str) -> Dialogue:
+        return Dialogue.of(self._conversation(row, reply), self._tokenizer.escape)
 
     def _conversation(self, row: Row, reply: Messages | str) -> Conversation:
         assert not isinstance(row.prompt, str) and not isinstance(reply, str)
@@ -139,9 +141,9 @@ class Encoder:
         ]
         return Conversation(bot_name=row.bot_name, user_name=row.user_name, memory=memory, chat_history=turns)
 
-    def _fitted(self, script: Script, room: int) -> Script:
+    def _fitted(self, dialogue: Dialogue, room: int) -> Dialogue:
         by_message = self._formatter is None or self._formatter.truncate_by_message
-        context, last = replace(script, lines=script.lines[:-1]), script.lines[-1]
+        context, last = replace(dialogue, lines=dialogue.lines[:-1]), dialogue.lines[-1]
         encode, boundaries = self._tokenizer.encode, self._tokenizer.boundaries
         kept = fit(context, room, by_message, lambda trial: len(encode(self._render_prompt(trial))), boundaries)
         return replace(kept, lines=(*kept.lines, last))
@@ -158,11 +160,11 @@ class Encoder:
             if isinstance(row.prompt, str):
                 return prompter.inputs(row.prompt, [str(reply)], None, limit)[0] or [self._eos or 0]
             conversation = self._conversation(row, reply)
-            script = replace(
-                Script.of(conversation, str), lines=(Line(False, conversation.chat_history.pop().message),)
+            dialogue = replace(
+                Dialogue.of(conversation, str), lines=(Line(False, conversation.chat_history.pop().message),)
             )
-            text = templates.continuation(self._formatter or templates.DEFAULT_FORMATTER, script).rstrip()
-            text = text if self._formatter else script.lines[0].message
+            text = templates.continuation(self._formatter or templates.DEFAULT_FORMATTER, dialogue).rstrip()
+            text = text if self._formatter else dialogue.lines[0].message
             return prompter.inputs(conversation, [text], self._formatter, limit)[0]
 
         sequences = [read(reply, self._limit + 1) for reply in row.replies]

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection
 from greenroom.core.aio.loops import for_each
 from greenroom.core.aio.retries import RetryPolicy
 from greenroom.core.errors import Aborted
-from greenroom.core.io.proto_json import word
+from greenroom.core.io.proto_json import enum_label
 from greenroom.core.settings import Settings
 from greenroom.trainer.jobs.kinds.base import FailedAttempt
 from greenroom.trainer.jobs.kinds.registry import kind_of
@@ -140,4 +140,4 @@ def require_lease(order: Order, token: int) -> None:
     if order.token != token:
         raise Aborted(f"the job has gone to {order.job.worker}")
     if order.job.status != Job.STATUS_RUNNING:
-        raise Aborted(f"the job is {word(order.job, 'status')}")
+        raise Aborted(f"the job is {enum_label(order.job, 'status')}")

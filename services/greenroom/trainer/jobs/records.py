@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from greenroom.core.errors import WrongState
-from greenroom.core.io.proto_json import word
+from greenroom.core.io.proto_json import enum_label
 from greenroom.core.names import SHORT_ID, JobName
 from greenroom.v1.job_pb2 import Job
 from greenroom.v1.submission_pb2 import Event
@@ -38,11 +38,13 @@ def is_active(job: Job) -> bool:
 
 def require_status(job: Job, verb: str, *allowed: Job.Status.ValueType) -> None:
     if job.status not in allowed:
-        choices = " or ".join(word(Job(status=status), "status") for status in allowed)
-        raise WrongState(f"job {job.job_id[:SHORT_ID]} is {word(job, 'status')}; to be {verb} it must be {choices}")
+        choices = " or ".join(enum_label(Job(status=status), "status") for status in allowed)
+        raise WrongState(
+            f"job {job.job_id[:SHORT_ID]} is {enum_label(job, 'status')}; to be {verb} it must be {choices}"
+        )
 
 
 def change_status(job: Job, status: Job.Status.ValueType, reason: str, level: str = "info") -> list[Event]:
     job.status = status
     job.ClearField("progress")
-    return [Event(level=level, message=f"{word(job, 'status')}: {reason}")]
+    return [Event(level=level, message=f"{enum_label(job, 'status')}: {reason}")]

@@ -2,7 +2,7 @@
 
 import statistics
 
-from greenroom.core.io.proto_json import given, word
+from greenroom.core.io.proto_json import enum_label, field_or_none
 from greenroom.core.names import PanelName
 from greenroom.trainer.jobs.placement import device_label
 from greenroom.trainer.jobs.records import is_active
@@ -57,8 +57,8 @@ def build_panel(base: Order, *chain_orders: Order) -> Panel:
 def _build_chain(order: Order, round_seconds: float | None) -> Panel.Chain:
     job, state = order.job, order.chain
     chain = Panel.Chain(arm=state.arm, job_id=job.job_id, rounds=state.rounds, num_rounds=state.num_rounds)
-    chain.status = "parked" if job.status == Job.STATUS_FAILED else word(job, "status")
-    chain.MergeFrom(Panel.Chain(error=job.error.message or None, progress=given(job, "progress")))
+    chain.status = "parked" if job.status == Job.STATUS_FAILED else enum_label(job, "status")
+    chain.MergeFrom(Panel.Chain(error=job.error.message or None, progress=field_or_none(job, "progress")))
     if state.rounds:
         chain.best_round = max(state.rounds, key=rank_key).round
     if job.status == Job.STATUS_RUNNING:

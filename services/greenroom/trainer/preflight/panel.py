@@ -10,7 +10,7 @@ import numpy as np
 
 from greenroom.core.errors import BadInput, Fault, gathering, refuse
 from greenroom.core.formatting import model_size
-from greenroom.core.io.proto_json import given
+from greenroom.core.io.proto_json import field_or_none
 from greenroom.core.io.validation import violations
 from greenroom.core.names import fingerprint
 from greenroom.formats.checkpoint import Checkpoint, content_hash
@@ -58,7 +58,7 @@ def check_panel(
         checkpoint = model.checkpoint
         refuse(checkpoint.faults or _model_faults(checkpoint))
         faults += _sampling_faults(spec, prompter := Prompter(checkpoint.source), checkpoint, inputs)
-        params, formatter = spec.generation_params, given(spec.training, "formatter")
+        params, formatter = spec.generation_params, field_or_none(spec.training, "formatter")
         variables, limit = prompter.variables(Spec(formatter=formatter)), params.max_input_tokens
         prompts = [prompter.prompt(c, formatter, limit, variables) for c in (*spec.prompts, *spec.held_out)]
         if any(left_open_by(prompt.text) for prompt in prompts):
@@ -138,7 +138,9 @@ def _model_faults(checkpoint: Checkpoint) -> list[Fault]:
 
 def _sampling_faults(spec: PanelSpec, prompter: Prompter, checkpoint: Checkpoint, inputs: Inputs) -> list[Fault]:
     """Validates the generation settings and the formatter, and fills in the defaults that a submission gets."""
-    served = Spec(generation_params=GenerationParams(best_of=SAMPLES), formatter=given(spec.training, "formatter"))
+    served = Spec(
+        generation_params=GenerationParams(best_of=SAMPLES), formatter=field_or_none(spec.training, "formatter")
+    )
     served.generation_params.MergeFrom(spec.generation_params)
     refuse(generation.spec_faults(served, inputs.settings))
     params, formatter = generation.with_defaults(served, prompter.has_chat_template)
@@ -156,7 +158,7 @@ def _chain_spec(
     requested = TrainSpec()
     for part in (spec.training, chain.training):
         requested.MergeFrom(part)
-    unused = [key for key in ("method", "max_length", "devices", "validation_share") if given(requested, key)]
+    unused = [key for key in ("method", "max_length", "devices", "validation_share") if field_or_none(requested, key)]
     faults += [Fault(f"training.{key}", "a panel has no use for it") for key in unused]
     if chain.training.HasField("formatter") or chain.training.HasField("formatter_of"):
         faults.append(Fault("chains", "all have one formatter, so put it under training"))

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from greenroom.core.io.proto_json import given
+from greenroom.core.io.proto_json import field_or_none
 from greenroom.formats import footprint
 from greenroom.prompts.prompter import Prompter
 from greenroom.trainer.job_context import JobContext
@@ -56,7 +56,10 @@ class Chain:
         self._prompts, self._names = [*texts.prompts, *texts.held_out], [judge.name for judge in self._panel.judges]
         self._training, self._held_out = range(len(texts.prompts)), range(len(texts.prompts), len(self._prompts))
         self._prompter = Prompter(self.base.checkpoint.source)
-        self._formatter, self._variables = given(self._panel, "formatter"), given(self._panel, "chat_template_kwargs")
+        self._formatter, self._variables = (
+            field_or_none(self._panel, "formatter"),
+            field_or_none(self._panel, "chat_template_kwargs"),
+        )
 
     def measure_base(self) -> None:
         """Samples and scores the base model, which every chain is compared with and trains its first round on."""

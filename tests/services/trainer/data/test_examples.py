@@ -12,7 +12,7 @@ from greenroom.core.settings import Settings
 from greenroom.gateway.submissions import builder
 from greenroom.prompts.conversation_cells import Message
 from greenroom.prompts.conversation_shapes import Row
-from greenroom.prompts.formatter import completed
+from greenroom.prompts.formatter import with_default_templates
 from greenroom.prompts.prompter import Prompter
 from greenroom.prompts.tokenizer import Tokenizer
 from greenroom.stores.source import open_source
@@ -101,7 +101,10 @@ def test_prompt_and_reply_are_tokenized_as_the_joined_text(tmp_path, style):
 
 
 def test_a_formatter_teaches_the_prompt_that_is_served(tmp_path):
-    prompter, formatter = prompter_of(tmp_path), completed(Formatter(user_template="[{user_name}] {message}\n"))
+    prompter, formatter = (
+        prompter_of(tmp_path),
+        with_default_templates(Formatter(user_template="[{user_name}] {message}\n")),
+    )
     row = Row(
         (Message("system", "A keeper."), Message("user", "Hi")), ((Message("assistant", "Come in."),),), None, "Mira"
     )

@@ -1,7 +1,7 @@
 """Sends a few requests to the new deployment, and fails the submission if it is unhealthy."""
 
 from greenroom.core.errors import WrongState
-from greenroom.core.io.proto_json import given
+from greenroom.core.io.proto_json import field_or_none
 from greenroom.gateway.pipeline.stages.base import StageContext
 from greenroom.gateway.submissions.states import StageResult
 from greenroom.rpc.progress import final_update
@@ -12,9 +12,9 @@ async def run(context: StageContext) -> StageResult:
     submission, check = context.record.submission, context.record.submission.stress_check
     request = RunStressCheckRequest(
         deployment=submission.deployment,
-        formatter=given(submission, "formatter"),
-        chat_template_kwargs=given(submission, "chat_template_kwargs"),
-        reward=given(submission, "reward"),
+        formatter=field_or_none(submission, "formatter"),
+        chat_template_kwargs=field_or_none(submission, "chat_template_kwargs"),
+        reward=field_or_none(submission, "reward"),
         generation_params=submission.generation_params,
     )
     call = context.host.peers.stress_checker.RunStressCheck(request)

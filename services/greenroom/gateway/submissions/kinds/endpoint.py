@@ -9,7 +9,7 @@ from greenroom.core.settings import Settings
 from greenroom.gateway.submissions.kinds.base import SubmissionKind
 from greenroom.gateway.submissions.states import StageResult
 from greenroom.prompts.spec import LIKELIHOOD, spec_faults
-from greenroom.protocols.endpoint_client import Caller
+from greenroom.protocols.endpoint_client import EndpointClient
 from greenroom.v1.deployer_pb2 import RenderTemplateRequest
 from greenroom.workers.devices import Device
 
@@ -62,7 +62,7 @@ class Endpoint(SubmissionKind):
 
     async def preflight(self, settings: Settings, devices: list[Device], hub_token: str) -> StageResult:
         endpoint, faults = endpoints.parse(self.record.source), self.spec_faults(settings)
-        async with contextlib.aclosing(Caller(settings)) as client:
+        async with contextlib.aclosing(EndpointClient(settings)) as client:
             served = await client.models(self.record.source)
         model, choices = (
             endpoint.model or (served[0] if len(served) == 1 else ""),

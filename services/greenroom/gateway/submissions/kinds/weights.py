@@ -8,7 +8,7 @@ from greenroom.formats.profiles import canonical
 from greenroom.gateway.submissions import preflight, reward_models
 from greenroom.gateway.submissions.kinds.base import SubmissionKind
 from greenroom.gateway.submissions.states import StageResult
-from greenroom.prompts.spec import OWN_ENGINE, server_of
+from greenroom.prompts.spec import BUILT_IN_ENGINE, server_of
 from greenroom.rpc.server import Host
 from greenroom.v1.deployer_pb2 import RenderTemplateRequest
 from greenroom.v1.storage_pb2 import CreateArtifactRequest
@@ -21,7 +21,7 @@ class Weights(SubmissionKind):
     def initialize(self) -> None:
         super().initialize()
         self.submission.profile = canonical(self.record.spec.profile)
-        self.submission.engine = self.record.spec.engine or OWN_ENGINE
+        self.submission.engine = self.record.spec.engine or BUILT_IN_ENGINE
 
     def spec_faults(self, settings: Settings) -> list[Fault]:
         return preflight.check_spec(self.record.spec, settings)

@@ -1,7 +1,7 @@
 import pytest
 
 from greenroom.core.errors import BadInput, WrongState
-from greenroom.protocols.endpoint_client import Caller
+from greenroom.protocols.endpoint_client import EndpointClient
 from tests.support.gateway import HELLO
 
 pytestmark = pytest.mark.anyio
@@ -14,7 +14,7 @@ def gateway(gateway, monkeypatch):
     async def models(self, endpoint):
         return ["their-model"]
 
-    monkeypatch.setattr(Caller, "models", models)
+    monkeypatch.setattr(EndpointClient, "models", models)
     gateway.model = "https://models.invalid/v1"
     return gateway
 

@@ -16,7 +16,7 @@ class Line(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Script:
+class Dialogue:
     bot_name: str
     user_name: str
     memory: str | None = None  # None also omits the memory template
@@ -24,7 +24,7 @@ class Script:
     lines: tuple[Line, ...] = ()
 
     @classmethod
-    def of(cls, conversation: Conversation, escape: Callable[[str], str]) -> "Script":
+    def of(cls, conversation: Conversation, escape: Callable[[str], str]) -> "Dialogue":
         bot, user = conversation.bot_name or "Bot", conversation.user_name or "You"
 
         def from_user(sender: str) -> bool:
