@@ -111,7 +111,7 @@ def _rows(path: Path, name: str, layouts: Collection[Layout], max_bytes: int, wa
 
 
 def _document_rows(document: Any) -> Iterator[_Row]:
-    items = document if isinstance(document, list) else [document]
+    items = document if isinstance(document, list) else [] if document is None else [document]
     return (_Row("item", number, _cells(item)) for number, item in enumerate(items, 1))
 
 
@@ -214,7 +214,8 @@ def _missing_columns(cells: Cells, layouts: Collection[Layout]) -> str:
 
 
 def _describe(layouts: Collection[Layout]) -> str:
-    *others, last = ("+".join(layout) for layout in layouts)
+    minimal = [layout for layout in layouts if not any({*other} < {*layout} for other in layouts)]
+    *others, last = ("+".join(layout) for layout in minimal)
     return f"the columns {', '.join(others)} or {last}" if others else f"the column{'s' * ('+' in last)} {last}"
 
 
