@@ -34,7 +34,11 @@ log = logging.getLogger(__name__)
 
 
 async def run_step(
-    name: str, work: Callable[..., Awaitable[T]], *args: Any, retries: RetryPolicy = UNTIL_AVAILABLE
+    name: str,
+    work: Callable[..., Awaitable[T]],
+    *args: Any,
+    retries: RetryPolicy = UNTIL_AVAILABLE,
+    on_retry: Callable[[Exception], object] | None = None,
 ) -> T:
     """Runs `work(*args)` and stores its result or its error. A resumed workflow gets that again without the work."""
 
@@ -42,7 +46,7 @@ async def run_step(
         with translated():
             return await work(*args)
 
-    return cast(T, _unwrap(await DBOS.run_step_async({"name": name}, _captured, retries.call_async, attempt)))
+    return cast(T, _unwrap(await DBOS.run_step_async({"name": name}, _captured, retries.call_async, attempt, on_retry)))
 
 
 class Workflows:

@@ -55,10 +55,8 @@ class ChallengeWorkflow:
                     listener(activity, done, total)
 
         CALLER.set(Caller(user, role, is_owner=False))  # the caller's quotas apply, also after a restart
-        request, step = (
-            json_format.Parse(request_json, CreateChallengerRequest()),
-            functools.partial(run_step, retries=OUTAGE_RETRIES),
-        )
+        request = json_format.Parse(request_json, CreateChallengerRequest())
+        step = functools.partial(run_step, retries=OUTAGE_RETRIES, on_retry=lambda e: report(f"waiting: {e}", 0, 0))
         incumbent = await step("check", self._check, request)
         try:
             votes = await step("pin_votes", training.store_votes, self.host, request.votes_of, workflow_id, report)

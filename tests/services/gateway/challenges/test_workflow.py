@@ -154,7 +154,9 @@ async def test_a_refused_job_releases_the_votes_keeps_its_faults_and_can_be_trie
 
 async def test_a_challenge_outlasts_a_restart_of_the_trainer(gateway):
     gateway.peers.fail("WatchJob", Unavailable("down"))
-    assert (await challenge(gateway)).submission.submission_id == "trained_v1"
+    *updates, last = await gateway.call("CreateChallenger", incumbent="production")
+    assert "waiting: down" in [update.progress.activity for update in updates]
+    assert last.result.submission.submission_id == "trained_v1"
 
 
 async def test_a_developers_quota_still_applies_after_a_restart(gateway):
