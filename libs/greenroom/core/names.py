@@ -5,9 +5,7 @@ import re
 from typing import ClassVar, Self
 
 MAX_SLUG = 48
-JOB_ID = re.compile(r"[0-9a-f]{8,64}")  # or its start
 SHORT_ID = 12
-PANEL_PREFIX = "panel-"
 PEOPLE = "people"  # the source of votes that people cast, where others have a judge's name
 
 
@@ -115,31 +113,9 @@ def dns_label(submission_id: str, key: str) -> str:
     return f"{lettered[:54].rstrip('-')}-{fingerprint(submission_id, key)[:8]}"
 
 
-def submission_name(submission_id: str) -> str:
-    return f"submissions/{resource_id(submission_id, 'submissions')}"
-
-
-def is_job(name: str) -> bool:
-    """No submission's id, repo or absolute path looks like a job's id."""
-    return bool(JOB_ID.fullmatch(resource_id(name, "jobs")))
-
-
-def panel_id_of(base_job_id: str) -> str:
-    return PANEL_PREFIX + base_job_id[:SHORT_ID]
-
-
-def is_panel(name: str) -> bool:
-    panel_id = resource_id(name, "panels")
-    return panel_id.startswith(PANEL_PREFIX) and bool(JOB_ID.fullmatch(panel_id.removeprefix(PANEL_PREFIX)))
-
-
 def root_span_id(trace_id: str) -> str:
     """The id of the root span of a job's trace, which every process derives from the trace's id."""
     return trace_id[:16]
-
-
-def resource_id(name: str, collection: str) -> str:
-    return name.removeprefix(f"{collection}/")
 
 
 def location(uri: str) -> str:

@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable
 from typing import Any, Self, TypeVar
 
 import tenacity
-from tenacity import retry_if_exception_type, stop_after_attempt, wait_exponential
 
 from greenroom.core.errors import Unavailable
 from greenroom.core.settings import Settings
@@ -73,16 +72,6 @@ class RetryPolicy:
             "before_sleep": lambda state: on_retry and on_retry(state.outcome.exception()),
             "reraise": True,
         }
-
-
-def policy(settings: Settings, *also: type[Exception]) -> dict[str, Any]:
-    """The arguments of tenacity's Retrying and AsyncRetrying."""
-    return {
-        "retry": retry_if_exception_type((Unavailable, *also)),
-        "stop": stop_after_attempt(settings.max_attempts),
-        "wait": wait_exponential(settings.backoff_seconds / 4, max=LONGEST_SECONDS),
-        "reraise": True,
-    }
 
 
 def pause(settings: Settings, failures: int) -> float:
