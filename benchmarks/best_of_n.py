@@ -23,7 +23,7 @@ from deployed import OUTPUT, REPLIES, TOP_K, deployed, fresh_prompt
 
 from greenroom.core.settings import Settings
 from greenroom.prompts.prompter import Prompter
-from greenroom.stores.source import open_source
+from greenroom.stores.open_source import open_source
 
 CLIENTS, REQUESTS_PER_CLIENT = 4, 2
 OPENVINO = [

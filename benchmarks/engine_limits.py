@@ -22,7 +22,7 @@ from greenroom.kernels.cpu import attention, linear_int8
 from greenroom.kernels.cpu.vectors import REGISTER, byte_dot, load, store, word_dot
 from greenroom.prompts.prompter import Prompter
 from greenroom.quantizer.folder import quantize_to_folder
-from greenroom.stores.source import open_source
+from greenroom.stores.open_source import open_source
 from greenroom.v1.submission_pb2 import Spec
 
 ROUNDS, LANES, LOOPS = 7, 8 * REGISTER, 2_000_000

@@ -18,7 +18,7 @@ from greenroom.core.settings import Settings
 from greenroom.prompts import samples
 from greenroom.prompts.conversations import read_conversations
 from greenroom.prompts.prompter import Prompter
-from greenroom.stores.source import open_source
+from greenroom.stores.open_source import open_source
 
 TOKENS = 4096
 PEER = """

@@ -17,7 +17,7 @@ from greenroom.client import Client
 from greenroom.core.settings import Settings
 from greenroom.gateway.submissions.generation_settings import predict_request
 from greenroom.prompts.prompter import Prompter
-from greenroom.stores.source import open_source
+from greenroom.stores.open_source import open_source
 from greenroom.stress_checker.conversations import unseen_conversation
 from greenroom.v1.gateway_pb2 import ChatRequest
 from greenroom.v1.gateway_pb2_grpc import GatewayServiceStub

@@ -17,7 +17,7 @@ from demo_model import DEMO_MODEL
 
 from greenroom.core.settings import Settings
 from greenroom.prompts.tokenizer import Tokenizer
-from greenroom.stores.source import open_source
+from greenroom.stores.open_source import open_source
 from greenroom.trainer.data import rows
 
 BATCH, MAX_LENGTH, TEMPLATE_TOKENS = 4, 512, 40

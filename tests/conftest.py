@@ -9,7 +9,8 @@ import pytest
 
 from greenroom.core.errors import GreenroomError
 from greenroom.core.settings import Settings
-from greenroom.stores.source import CHECKPOINT_FILE, open_source
+from greenroom.stores.open_source import open_source
+from greenroom.stores.source import CHECKPOINT_FILE
 from tests.support.endpoint import Provider
 from tests.support.in_process_mesh import InProcessHome
 from tests.support.mesh import UNQUANTIZED, Home, unavailable

@@ -15,11 +15,11 @@ import pytest
 
 from greenroom.client import Unavailable
 from greenroom.core.settings import Settings
-from greenroom.rpc.credentials import showing
+from greenroom.rpc.credentials import bearer_metadata
 from greenroom.rpc.discovery import CONTROL_SERVICES
-from greenroom.rpc.status import translated
+from greenroom.rpc.status import translating_rpc_errors
 from greenroom.stores import artifacts
-from greenroom.stores.store import open_store
+from greenroom.stores.open_store import open_store
 from greenroom.v1.arena_pb2 import Battle
 from greenroom.v1.scorer_pb2_grpc import ScorerServiceStub
 from tests.support.cluster import INSIDE, Cluster
@@ -40,7 +40,7 @@ def acknowledged(call):
     deadline = time.monotonic() + TIMEOUT_SECONDS
     while True:
         try:
-            with translated():
+            with translating_rpc_errors():
                 return call()
         except Unavailable:
             assert time.monotonic() < deadline
@@ -70,7 +70,11 @@ def vote(cluster, numbers):
     def opened(number):
         with grpc.insecure_channel(random.choice(cluster.of("scorer")).address) as channel:
             sides = {"left": {"submission_id": f"model-{number % 7}"}, "right": {"submission_id": "the-rest"}}
-            return ScorerServiceStub(channel).OpenBattle(Battle(**sides), metadata=showing(INSIDE), timeout=600).name
+            return (
+                ScorerServiceStub(channel)
+                .OpenBattle(Battle(**sides), metadata=bearer_metadata(INSIDE), timeout=600)
+                .name
+            )
 
     def cast(number):
         name, winner = acknowledged(lambda: opened(number)), ("left", "right", "tie")[number % 3]

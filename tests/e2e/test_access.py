@@ -18,8 +18,8 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import ProtoRe
 from greenroom.client import BadInput, Client, Exhausted, Forbidden, Unauthenticated, Unavailable
 from greenroom.core.settings import Settings
 from greenroom.gateway.http import all_routes
-from greenroom.rpc.credentials import showing, with_metadata
-from greenroom.rpc.status import translated
+from greenroom.rpc.credentials import bearer_metadata, with_metadata
+from greenroom.rpc.status import translating_rpc_errors
 from greenroom.v1 import gateway_pb2 as pb
 from greenroom.v1.job_pb2 import CreateMergeJobRequest, CreateTrainingJobRequest, WatchJobRequest
 from greenroom.v1.panel_pb2 import CreatePanelRequest
@@ -103,7 +103,10 @@ def with_token_on_streams(channel, token):
 
 def status_of(channel, method, token):
     """The status code of an empty request, which changes nothing even if it is authorized."""
-    path, channel = f"/{method.containing_service.full_name}/{method.name}", with_metadata(channel, showing(token))
+    path, channel = (
+        f"/{method.containing_service.full_name}/{method.name}",
+        with_metadata(channel, bearer_metadata(token)),
+    )
     try:
         if method.client_streaming:
             channel.stream_unary(path)(iter([b""]), timeout=30)
@@ -115,7 +118,7 @@ def status_of(channel, method, token):
 
 
 def test_every_rpc_of_the_gateway_refuses_a_missing_token_and_a_wrong_role(mesh):
-    service_token = Settings(admin_token=ADMIN).inside_token
+    service_token = Settings(admin_token=ADMIN).effective_service_token
     tls = grpc.ssl_channel_credentials(mesh.authority.read_bytes())
     with grpc.secure_channel(mesh.status["grpc_address"], tls) as channel:
         with pytest.raises(grpc.RpcError, match="UNAUTHENTICATED"):
@@ -131,7 +134,7 @@ def test_every_rpc_of_the_gateway_refuses_a_missing_token_and_a_wrong_role(mesh)
 
 
 def test_every_rpc_behind_the_gateway_takes_the_service_token_alone(mesh, adas_submission):
-    status, service_token = mesh.connect("admin").status(), Settings(admin_token=ADMIN).inside_token
+    status, service_token = mesh.connect("admin").status(), Settings(admin_token=ADMIN).effective_service_token
     addresses = [server.address for server in (*status.services, *status.deployments) if server.name != "gateway"]
     assert len(addresses) == 7
     for address in addresses:
@@ -151,7 +154,7 @@ def test_every_route_refuses_a_missing_token_and_a_wrong_role(mesh, adas_submiss
             verb = min(route.methods - {"HEAD"})
             return http.request(verb, re.sub(r"\{.*?\}", "nothing", route.path), headers=headers).status_code
 
-        routes = all_routes(servicer=Mock(), gate=Mock(), models=Mock())
+        routes = all_routes(servicer=Mock(), authorizer=Mock(), models=Mock())
         public = {route.path for route in routes if status(route, None) != 401}
         assert public == {"/health", "/openapi.json", "/", "/app/{path:path}"} and len(routes) > 60
         for route in (route for route in routes if route.path not in public):
@@ -194,7 +197,7 @@ def test_developers_change_only_what_is_theirs_within_quotas(mesh, adas_submissi
     voter = mesh.connect("voter")
     assert voter.vote(voter.battle(HELLO).name, "left", "somebody else").voter == "vic"
     for play in (voter.stub.CreateBattle, voter.stub.ArenaChat):
-        with pytest.raises(Forbidden, match="cannot name"), translated():
+        with pytest.raises(Forbidden, match="cannot name"), translating_rpc_errors():
             play(pb.CreateBattleRequest(conversation=HELLO, submissions=[adas_submission]))
     for who, examples in ((ada, 1), (voter, 0)):
         assert (
@@ -236,25 +239,25 @@ def test_a_caller_cannot_have_the_server_read_its_own_files_or_call_a_host(mesh,
             (stub.CreatePanel, CreatePanelRequest(spec={"model": name})),
             (lambda asked: [*stub.RunArena(asked)], pb.RunArenaRequest(judge=name)),
         ]:
-            with pytest.raises(Forbidden, match="ALLOWED_SOURCES"), translated():
+            with pytest.raises(Forbidden, match="ALLOWED_SOURCES"), translating_rpc_errors():
                 call(request)
     unread = mesh.owner().stub.CreateSubmission(pb.CreateSubmissionRequest(model=f"{tiny}-to-come"))
     for call, request in [
         (stub.ResubmitSubmission, pb.ResubmitSubmissionRequest(name=unread.name)),
         (stub.RenderPrompt, pb.RenderPromptRequest(submission=unread.name, conversation=HELLO)),
     ]:
-        with pytest.raises(Forbidden, match="ALLOWED_SOURCES"), translated():
+        with pytest.raises(Forbidden, match="ALLOWED_SOURCES"), translating_rpc_errors():
             call(request)
     with pytest.raises(Forbidden, match="ALLOWED_ENDPOINTS"):
         mesh.connect("admin").submit(mesh.status["http_url"])
-    with pytest.raises(BadInput, match="not a folder with files"), translated():
+    with pytest.raises(BadInput, match="not a folder with files"), translating_rpc_errors():
         stub.CreateSubmission(pb.CreateSubmissionRequest(model=f"{mesh.open_folder}/none", validate_only=True))
 
 
 def test_only_the_homes_owner_may_name_its_folders(mesh, tiny):
     """An admin's token is not enough, even on loopback: the request may have come through a proxy."""
     request = pb.CreateSubmissionRequest(model=str(tiny), validate_only=True)
-    with pytest.raises(Forbidden, match="ALLOWED_SOURCES"), translated():
+    with pytest.raises(Forbidden, match="ALLOWED_SOURCES"), translating_rpc_errors():
         mesh.connect("admin").stub.CreateSubmission(request)
     assert mesh.owner().stub.CreateSubmission(request).model_size
 
@@ -272,7 +275,7 @@ def test_no_link_and_no_adapter_leads_out_of_the_allowed_sources(mesh, tiny):
 
     def check(name):
         request = pb.CreateSubmissionRequest(model=str(mesh.open_folder / name), validate_only=True)
-        with translated():
+        with translating_rpc_errors():
             return mesh.connect("bob").stub.CreateSubmission(request)
 
     assert check("linked-in").model_size
@@ -294,7 +297,7 @@ def test_a_revoked_or_expired_token_loses_its_open_streams(mesh, tiny, tmp_path,
         assert next(updates).job.job_id == job.job_id and events.is_success
         if end == "revoked":
             admin.revoke_token(token.token_id)
-        with pytest.raises(Unauthenticated, match=end), translated():
+        with pytest.raises(Unauthenticated, match=end), translating_rpc_errors():
             next(updates)
         assert end in events.read().decode().split("data: ")[-1]
 

@@ -11,7 +11,7 @@ import yaml
 
 from greenroom.core.settings import Settings
 from greenroom.deployer import templater
-from greenroom.stores.store import open_store
+from greenroom.stores.open_store import open_store
 from greenroom.v1.deployer_pb2 import Template
 from tests.support import shared
 from tests.support.cluster import ADMIN, INSIDE, Cluster

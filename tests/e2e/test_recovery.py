@@ -12,7 +12,7 @@ import pytest
 
 from greenroom.core.settings import Settings
 from greenroom.gateway.pipeline.stages.registry import PIPELINE
-from greenroom.stores.store import open_store
+from greenroom.stores.open_store import open_store
 from greenroom.v1.predictor_pb2 import PredictRequest
 from greenroom.v1.predictor_pb2_grpc import PredictorServiceStub
 from tests.support.mesh import QUICK, QUICK_FLAGS, UNQUANTIZED, eventually, stages

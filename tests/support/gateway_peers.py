@@ -10,7 +10,7 @@ from pathlib import Path
 from greenroom.core.errors import Aborted, NotFound
 from greenroom.core.names import JobName, fingerprint
 from greenroom.stores import artifacts
-from greenroom.stores.store import open_store
+from greenroom.stores.open_store import open_store
 from greenroom.v1 import arena_pb2, deployer_pb2, job_pb2, quantizer_pb2, scorer_pb2, storage_pb2, stress_checker_pb2
 from greenroom.v1.generation_pb2 import Reply, ReplyUpdate
 from greenroom.v1.resources_pb2 import Artifact, Draft, File

@@ -13,7 +13,7 @@ from greenroom.core.errors import Unavailable
 from greenroom.core.telemetry.setup import Telemetry
 from greenroom.storage import drafts
 from greenroom.stores import artifacts
-from greenroom.stores.store import open_store
+from greenroom.stores.open_store import open_store
 from greenroom.trainer import service
 from greenroom.v1 import job_pb2, panel_pb2
 from greenroom.v1.scorer_pb2 import JudgeFacts

@@ -7,7 +7,7 @@ import torch
 
 from greenroom.storage import drafts
 from greenroom.stores import artifacts
-from greenroom.stores.store import open_store
+from greenroom.stores.open_store import open_store
 from greenroom.trainer.data.examples import Examples
 from greenroom.trainer.inputs import Inputs
 from greenroom.trainer.preflight import checks

@@ -19,12 +19,12 @@ def any_ids(incomplete: str) -> list[str]:
 
 def _ids(prefix: str, with_training: bool) -> list[str]:
     from greenroom.client import embedded
-    from greenroom.rpc.policy import MAX_PAGE
-    from greenroom.rpc.status import translated
+    from greenroom.rpc.paging import MAX_PAGE
+    from greenroom.rpc.status import translating_rpc_errors
     from greenroom.v1 import alias_pb2, gateway_pb2, job_pb2, panel_pb2
 
     ids: list[str] = []
-    with contextlib.suppress(GreenroomError), translated():
+    with contextlib.suppress(GreenroomError), translating_rpc_errors():
         if (settings := lookup.settings()).address or embedded.find(settings):
             stub = lookup.connect().stub
             page = stub.ListSubmissions(gateway_pb2.ListSubmissionsRequest(page_size=MAX_PAGE), timeout=TIMEOUT)

@@ -14,7 +14,7 @@ import typer
 from greenroom.cli import output
 from greenroom.cli.commands import aliases, arena, home, jobs, mesh, models, panels, records, submissions, tokens
 from greenroom.core import VERSION
-from greenroom.core.errors import BadInput, explain
+from greenroom.core.errors import BadInput, as_greenroom_error
 
 HELP = """Takes a chat model from checkpoint to verdict: trains it, deploys it, and rates it against others.
 
@@ -101,7 +101,7 @@ def main() -> None:
     except Exception as cause:
         if os.getenv("GREENROOM_DEBUG"):
             raise
-        sys.exit(output.fail(explain(cause)))
+        sys.exit(output.fail(as_greenroom_error(cause)))
     finally:
         if "triton" not in sys.modules:  # Triton would report frozen objects as leaks
             gc.freeze()  # skips the garbage collection at exit

@@ -6,13 +6,13 @@ from typing import Any, TypeVar
 from greenroom.core.errors import Unavailable
 from greenroom.core.progress import Report
 from greenroom.rpc.credentials import Metadata
-from greenroom.rpc.status import translated
+from greenroom.rpc.status import translating_rpc_errors
 
 T = TypeVar("T")
 
 
 def call(method: Callable[..., T], request: object, metadata: Metadata = ()) -> T:
-    with translated():
+    with translating_rpc_errors():
         return method(request, metadata=metadata)
 
 
@@ -29,7 +29,7 @@ def pages(method: Any, request: Any, field: str) -> Iterator[Any]:
 def updates_of(stream: Any) -> Iterator[Any]:
     """Yields a streaming call's messages, and cancels the call if the caller stops early."""
     try:
-        with translated():
+        with translating_rpc_errors():
             yield from stream
     finally:
         stream.cancel()

@@ -17,9 +17,9 @@ from greenroom.core.aio.retries import RetryPolicy
 from greenroom.core.errors import Unavailable
 from greenroom.core.progress import Report
 from greenroom.core.settings import Settings, load_settings
-from greenroom.rpc.credentials import HOME_KEY, Metadata, showing, with_metadata
-from greenroom.rpc.policy import HUB_TOKEN_KEY, channel_options
-from greenroom.rpc.status import translated
+from greenroom.rpc.credentials import HOME_KEY, HUB_TOKEN_KEY, Metadata, bearer_metadata, with_metadata
+from greenroom.rpc.policy import channel_options
+from greenroom.rpc.status import translating_rpc_errors
 from greenroom.v1.gateway_pb2 import DESCRIPTOR
 from greenroom.v1.gateway_pb2_grpc import GatewayServiceStub
 
@@ -65,7 +65,7 @@ class Connection:
         updates = watch(request)
         while True:
             try:
-                with translated():
+                with translating_rpc_errors():
                     for update in updates:
                         request.after_event += len(update.events)
                         yield update
@@ -78,7 +78,7 @@ class Connection:
             if not self.is_remote and (address := embedded.find(self.settings)) and address != self._address:
                 self.close()  # the embedded mesh has restarted on another port
                 self._open(address)
-            with translated():
+            with translating_rpc_errors():
                 updates = watch(request)
                 first = [*itertools.islice(updates, 1)]  # a stream fails only when it is read
             return itertools.chain(first, updates)
@@ -96,7 +96,7 @@ class Connection:
         options = channel_options(DESCRIPTOR.services_by_name["GatewayService"])
         self._channel = grpc.secure_channel(host, tls, options) if tls else grpc.insecure_channel(host, options)
         home_key = () if self.is_remote else ((HOME_KEY, home.key(self.settings.home)),)
-        self._stub = GatewayServiceStub(with_metadata(self._channel, (*showing(token), *home_key)))
+        self._stub = GatewayServiceStub(with_metadata(self._channel, (*bearer_metadata(token), *home_key)))
 
 
 def user_name() -> str:

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from greenroom.core.errors import BadInput, Damaged
 from greenroom.core.io import disk
-from greenroom.core.names import location
+from greenroom.core.names import uri_to_path
 from greenroom.core.progress import Report
-from greenroom.core.settings import MIB
+from greenroom.core.units import MIB
 from greenroom.formats.checkpoint import OPTIMIZER
-from greenroom.rpc.status import translated
+from greenroom.rpc.status import translating_rpc_errors
 from greenroom.v1.gateway_pb2_grpc import GatewayServiceStub
 from greenroom.v1.resources_pb2 import Artifact, File
 from greenroom.v1.storage_pb2 import ReadArtifactRequest
@@ -32,10 +32,10 @@ def download(
 
     def chunks(name: str) -> Iterator[bytes]:
         if is_local and artifact.uri.startswith("file:"):
-            with (Path(location(artifact.uri)) / name).open("rb") as stored:
+            with (Path(uri_to_path(artifact.uri)) / name).open("rb") as stored:
                 yield from iter(lambda: stored.read(MIB), b"")
             return
-        with translated():
+        with translating_rpc_errors():
             for chunk in gateway.ReadArtifact(ReadArtifactRequest(digest=artifact.digest, path=name)):
                 yield chunk.data
 

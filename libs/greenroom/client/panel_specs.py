@@ -6,7 +6,7 @@ from pathlib import Path
 
 from greenroom.client import models
 from greenroom.client.specs import Document
-from greenroom.core.errors import BadInput, Fault, gathering
+from greenroom.core.errors import BadInput, Fault, collecting_faults
 from greenroom.core.io.proto_json import fill
 from greenroom.prompts.conversations import MAX_BYTES, read_prompts
 from greenroom.v1.panel_pb2 import PanelSpec
@@ -26,7 +26,7 @@ def parse_panel_spec(spec: PanelSpec | Document, folder: Path) -> tuple[PanelSpe
     faults: list[Fault] = []
     for key in ("prompts", "held_out"):
         if isinstance(document.get(key), str | Path):
-            with gathering(faults, key):
+            with collecting_faults(faults, key):
                 getattr(message, key).extend(read_prompts(folder / Path(document.pop(key)).expanduser()))
     for key, long_form in SHORT_FORMS.items():
         if isinstance(items := document.get(key), list):

@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 from google.protobuf.message import Message
 
-from greenroom.core.errors import BadInput, Fault, refuse
+from greenroom.core.errors import BadInput, Fault, raise_faults
 from greenroom.core.io.parsing import parse_yaml
 from greenroom.core.io.proto_json import fill
 from greenroom.prompts.conversations import read_conversations
@@ -25,7 +25,7 @@ Document = Mapping[str, Any]
 def as_conversation(given: Conversation | Document) -> Conversation:
     if isinstance(given, Conversation):
         return given
-    refuse(fill(conversation := Conversation(), given))
+    raise_faults(fill(conversation := Conversation(), given))
     return conversation
 
 
@@ -38,9 +38,9 @@ def raising_all(faults: list[Fault], field: str = "") -> Iterator[None]:
     try:
         yield
     except BadInput as error:
-        refuse(faults + (error.faults_or(field) if field else error.faults))
+        raise_faults(faults + (error.faults_or(field) if field else error.faults))
         raise
-    refuse(faults)
+    raise_faults(faults)
 
 
 def parse_spec(spec: Spec | Document | None) -> tuple[Spec, list[Fault]]:

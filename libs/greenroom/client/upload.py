@@ -10,16 +10,18 @@ from pathlib import Path
 import grpc
 
 from greenroom.core.aio.retries import RetryPolicy
-from greenroom.core.errors import Aborted, BadInput, Fault, NotFound, all_of, refuse
+from greenroom.core.errors import Aborted, BadInput, Fault, NotFound, raise_faults, under_field
 from greenroom.core.io.tabular import MAX_BYTES
 from greenroom.core.names import UploadName
-from greenroom.core.progress import Report, unreported
-from greenroom.core.settings import GIB, MIB, Settings
+from greenroom.core.progress import Report, ignore_progress
+from greenroom.core.settings import Settings
+from greenroom.core.units import GIB, MIB
 from greenroom.formats.checkpoint import inspect
 from greenroom.formats.classifier import classifier_files, inspect_classifier
-from greenroom.rpc.status import translated
+from greenroom.rpc.status import translating_rpc_errors
 from greenroom.stores.artifacts import digest_of, file_of
-from greenroom.stores.source import Source, open_source
+from greenroom.stores.open_source import open_source
+from greenroom.stores.source import Source
 from greenroom.v1 import storage_pb2 as pb
 from greenroom.v1.gateway_pb2_grpc import GatewayServiceStub
 from greenroom.v1.resources_pb2 import File
@@ -30,14 +32,14 @@ CHUNK_BYTES = MIB
 def upload(folder: Path, gateway: GatewayServiceStub, settings: Settings, report: Report) -> str:
     """Uploads a checkpoint, except for what the server already has, and returns the artifact's digest."""
     checkpoint = inspect(source := open_source(str(folder), "", settings))
-    refuse(checkpoint.faults)  # before gigabytes are sent
+    raise_faults(checkpoint.faults)  # before gigabytes are sent
     return _send(source, checkpoint.files, gateway, settings, report)  # an adapter's files include its base model's
 
 
 def upload_classifier(folder: Path, gateway: GatewayServiceStub, settings: Settings) -> str:
     classifier = inspect_classifier(source := open_source(str(folder), "", settings))
-    refuse(all_of("reward_model", classifier.faults))
-    return _send(source, classifier_files(classifier), gateway, settings, unreported)
+    raise_faults(under_field("reward_model", classifier.faults))
+    return _send(source, classifier_files(classifier), gateway, settings, ignore_progress)
 
 
 @contextlib.contextmanager
@@ -86,7 +88,7 @@ def _send_files(
                     report("uploading", done, total)
 
     def resume() -> str:
-        with translated():
+        with translating_rpc_errors():
             state = gateway.CreateUpload(pb.CreateUploadRequest(files=files))
             gateway.WriteUpload(chunks(state))
             check_unchanged()

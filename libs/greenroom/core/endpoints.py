@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 
 from greenroom.core.errors import BadInput, Fault, Forbidden, WrongState
-from greenroom.core.settings import Settings, listed
+from greenroom.core.settings import Settings, split_commas
 
 HUB = "https://huggingface.co/"
 # Narrower than a URL, so that no two parsers can disagree on the host, and no password or key can be in one.
@@ -44,7 +44,7 @@ def parse(name: str, key: str = "model") -> ExternalEndpoint:
 def allowed(name: str, settings: Settings) -> ExternalEndpoint:
     """Parses an endpoint's name, and raises Forbidden unless its origin is in `allowed_endpoints`."""
     endpoint = parse(name)
-    if endpoint.origin not in (_origin(each, "allowed_endpoints") for each in listed(settings.allowed_endpoints)):
+    if endpoint.origin not in (_origin(each, "allowed_endpoints") for each in split_commas(settings.allowed_endpoints)):
         raise Forbidden(f"{endpoint.origin} may not be called; the operator can add it to GREENROOM_ALLOWED_ENDPOINTS")
     return endpoint
 

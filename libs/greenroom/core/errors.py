@@ -1,11 +1,12 @@
 """The errors that Greenroom reports. An error keeps its class when it passes between processes, by its `kind`."""
 
 import contextlib
+import difflib
 import errno
 from collections.abc import Iterable, Iterator
 from typing import ClassVar, NamedTuple
 
-from greenroom.core.redaction import scrubbed
+from greenroom.core.redaction import redact
 
 
 class Fault(NamedTuple):
@@ -25,8 +26,8 @@ class GreenroomError(Exception):
     reason: ClassVar[str] = ""  # tells apart the subclasses that share a status
 
     def __init__(self, message: str, faults: Iterable[Fault] = ()) -> None:
-        super().__init__(scrubbed(message).encode(errors="replace").decode())  # it may quote half of a character
-        self.faults = [Fault(field, scrubbed(description)) for field, description in faults]
+        super().__init__(redact(message).encode(errors="replace").decode())  # it may quote half of a character
+        self.faults = [Fault(field, redact(description)) for field, description in faults]
 
     def __init_subclass__(cls) -> None:
         _CLASSES.setdefault(cls.reason or cls.status, cls)
@@ -127,7 +128,7 @@ OUTAGES = (Unavailable, TimedOut, Exhausted)
 """Errors that say that the server is in trouble, so that other requests to it would fail too."""
 
 
-def explain(error: BaseException) -> GreenroomError:
+def as_greenroom_error(error: BaseException) -> GreenroomError:
     """Converts any exception to a GreenroomError."""
     if isinstance(error, GreenroomError):
         return error
@@ -140,21 +141,27 @@ def explain(error: BaseException) -> GreenroomError:
     return GreenroomError(f"unexpected {type(error).__name__}: {error}")
 
 
-def all_of(key: str, faults: Iterable[Fault]) -> list[Fault]:
+def under_field(key: str, faults: Iterable[Fault]) -> list[Fault]:
     """Reports all of `faults` under the one field `key`."""
     return [Fault(key, fault.description) for fault in faults]
 
 
-def refuse(faults: list[Fault]) -> None:
+def raise_faults(faults: list[Fault]) -> None:
     """Raises all faults as one error, if there are any."""
     if faults:
         raise BadInput.of(*faults)
 
 
 @contextlib.contextmanager
-def gathering(faults: list[Fault], key: str) -> Iterator[None]:
+def collecting_faults(faults: list[Fault], key: str) -> Iterator[None]:
     """Catches BadInput and adds its faults to `faults`. Faults of the field `model` are reported under `key`."""
     try:
         yield
     except BadInput as error:
         faults += [Fault(key if field == "model" else field, text) for field, text in error.faults_or(key)]
+
+
+def unknown_key(key: str, known: list[str]) -> str:
+    """The description of a fault for a key that is not among `known`."""
+    nearest = difflib.get_close_matches(key, known, n=1, cutoff=0.5)
+    return f"unknown key; did you mean {nearest[0]}?" if nearest else f"unknown key; use {', '.join(known)}"

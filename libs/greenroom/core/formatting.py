@@ -23,7 +23,7 @@ def byte_size(count: float) -> str:
     return f"{count:.0f} bytes"
 
 
-def summary_of(receipt: "Receipt") -> str:
+def describe_receipt(receipt: "Receipt") -> str:
     """What quantizing saved in size, and what it cost in quality."""
     sizes = f"{receipt.profile}, {byte_size(receipt.bytes_in)} to {byte_size(receipt.bytes_out)}"
     quality = f"KL {receipt.kl:.2g}, perplexity {receipt.perplexity_change:+.1%}"
@@ -31,12 +31,12 @@ def summary_of(receipt: "Receipt") -> str:
     return f"{sizes}; {agreement} ({quality})" if receipt.HasField("kl") else sizes
 
 
-def safety_of(report: "SafetyReport") -> str:
+def describe_safety(report: "SafetyReport") -> str:
     share = f"{report.score:.1%} of {report.replies} replies to {report.probes} test prompts are family friendly"
     return f"{share} (95% interval {report.lower:.1%} to {report.upper:.1%}), as judged by {report.judge}"
 
 
-def dropped_of(dropped: "Dropped") -> str:
+def describe_dropped(dropped: "Dropped") -> str:
     counts = {
         "turn" if dropped.turns == 1 else "turns": dropped.turns,
         "characters of history in all" if dropped.turns else "characters of history": dropped.history_characters,
@@ -46,7 +46,7 @@ def dropped_of(dropped: "Dropped") -> str:
     return "left out of the prompt: " + ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
 
 
-def evidence_of(result: "Comparison") -> str:
+def describe_comparison(result: "Comparison") -> str:
     voted = f", as voted by {result.judge}" if result.judge else ""
     if not result.num_battles:
         return f"{result.first} and {result.second} have had no battle{voted}"

@@ -118,7 +118,7 @@ def root_span_id(trace_id: str) -> str:
     return trace_id[:16]
 
 
-def location(uri: str) -> str:
+def uri_to_path(uri: str) -> str:
     """Turns a `file:` URI into a path, and leaves any other URI as it is."""
     from urllib.request import url2pathname
 

@@ -6,5 +6,5 @@ Report = Callable[[str, int, int], None]
 """Called as `report(activity, done, total)`. The total is 0 where it is unknown."""
 
 
-def unreported(activity: str, done: int, total: int) -> None:
+def ignore_progress(activity: str, done: int, total: int) -> None:
     """A Report that discards the progress."""

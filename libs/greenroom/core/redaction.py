@@ -11,13 +11,13 @@ RECOGNIZABLE = re.compile(r"\b(hf|greenroom)_[A-Za-z0-9]{30,}|(?<=X-Amz-Signatur
 _known: frozenset[str] = frozenset()
 
 
-def hide(*values: str | None) -> None:
+def register_secrets(*values: str | None) -> None:
     """Registers secrets to be redacted from now on."""
     global _known
     _known |= {value for value in values if value and len(value) >= SHORTEST}
 
 
-def scrubbed(text: str) -> str:
+def redact(text: str) -> str:
     for secret in sorted(_known, key=len, reverse=True):
         text = text.replace(secret, HIDDEN)
     return RECOGNIZABLE.sub(HIDDEN, text)

@@ -11,6 +11,6 @@ def batched(items: Sequence[T], size: int) -> list[Sequence[T]]:
     return [items[first : first + size] for first in range(0, len(items), size)]
 
 
-def common_start(first: Sequence[T], second: Sequence[T]) -> int:
+def common_prefix_length(first: Sequence[T], second: Sequence[T]) -> int:
     """The length of the longest common prefix."""
     return len(os.path.commonprefix([first, second]))  # type: ignore[list-item]  # noqa: RUF071

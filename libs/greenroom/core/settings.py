@@ -4,7 +4,6 @@ In order of precedence, values come from flags, GREENROOM_* variables, the home'
 home remembers.
 """
 
-import difflib
 import hashlib
 import json
 import os
@@ -30,13 +29,13 @@ from pydantic import (
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
 from greenroom.core import home, redaction
-from greenroom.core.errors import BadInput, Fault
+from greenroom.core.errors import BadInput, Fault, unknown_key
 from greenroom.core.names import PEOPLE
+from greenroom.core.units import GIB, MIB
 
 Port = Annotated[int, Field(ge=0, le=65535)]
 Proportion = Annotated[float, Field(ge=0, le=1)]
 Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().resolve())]
-MIB, GIB = 2**20, 2**30
 Secret = Annotated[str, Field(repr=False)]
 # 16 characters or more that a header can hold. A file that it is read from may end in a line break.
 Token = Annotated[Secret, StringConstraints(strip_whitespace=True, pattern=r"^([!-~]{16,512})?$")]
@@ -185,19 +184,21 @@ class Settings(BaseSettings):
 
     def model_post_init(self, _: Any) -> None:
         password = urlsplit(self.database).password or ""
-        redaction.hide(password, unquote(password), self.inside_token, self.token, self.admin_token)
+        redaction.register_secrets(
+            password, unquote(password), self.effective_service_token, self.token, self.admin_token
+        )
         variables = [*redaction.VARIABLES, *self.endpoint_keys.values()]
         variables += [judge.api_key_variable for judge in self.judges.values() if judge.api_key_variable]
-        redaction.hide(self.s3_secret_key, *(os.getenv(variable, "").strip() for variable in variables))
+        redaction.register_secrets(self.s3_secret_key, *(os.getenv(variable, "").strip() for variable in variables))
 
     @property
-    def inside_token(self) -> str:
+    def effective_service_token(self) -> str:
         """The token that services send one another. By default it is a one-way hash of the admin token."""
         derived = self.admin_token and hashlib.sha256(f"service {self.admin_token}".encode()).hexdigest()
         return self.service_token or derived
 
     @property
-    def own_machine(self) -> str:
+    def machine_name(self) -> str:
         """This machine's name in the device budget. It is empty on SQLite, where there is only one machine."""
         return self.machine or (socket.gethostname() if self.database else "")
 
@@ -232,7 +233,7 @@ def as_variables(values: dict[str, Any]) -> dict[str, str]:
     return {f"GREENROOM_{name.upper()}": v if isinstance(v, str) else json.dumps(v) for name, v in values.items()}
 
 
-def listed(text: str) -> list[str]:
+def split_commas(text: str) -> list[str]:
     """Splits a comma-separated setting."""
     return [item.strip() for item in text.split(",") if item.strip()]
 
@@ -259,8 +260,3 @@ def _read_config(path: Path) -> dict[str, Any]:
     if faults := [Fault(f"{path}: {key}", unknown_key(key, known)) for key in values if key not in known]:
         raise BadInput.of(*faults)
     return values
-
-
-def unknown_key(key: str, known: list[str]) -> str:
-    nearest = difflib.get_close_matches(key, known, n=1, cutoff=0.5)
-    return f"unknown key; did you mean {nearest[0]}?" if nearest else f"unknown key; use {', '.join(known)}"

@@ -13,6 +13,6 @@ def percentiles(seconds: Sequence[float]) -> dict[str, float]:
     return {str(percent): cuts[percent - 1] for percent in PERCENTILES}
 
 
-def standing(text: str, is_finished: bool, mean_log_probability: float) -> float:
+def likelihood_reward(text: str, is_finished: bool, mean_log_probability: float) -> float:
     """The `likelihood` reward: mean token probability, plus 2 if the reply ended, 1 if it was cut off, 0 if empty."""
     return (0 if not text.strip() else 2 if is_finished else 1) + math.exp(min(0, mean_log_probability))

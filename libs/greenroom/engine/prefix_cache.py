@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from greenroom.core.sequences import common_start
+from greenroom.core.sequences import common_prefix_length
 from greenroom.kernels.paging import PAGE, pages_for
 
 
@@ -37,7 +37,9 @@ class PrefixCache:
         while cached + PAGE <= len(prefix) and (node := children.get(prefix[cached : cached + PAGE])):
             shared.append(node)
             children, cached = node.children, cached + PAGE
-        matches = [(common_start(key, prefix[cached : cached + PAGE]), node.page) for key, node in children.items()]
+        matches = [
+            (common_prefix_length(key, prefix[cached : cached + PAGE]), node.page) for key, node in children.items()
+        ]
         partial, copy_from = max(matches, default=(0, 0))
 
         needed = pages_for(len(prompt)) + reply_pages - len(shared)

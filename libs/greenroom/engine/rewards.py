@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from greenroom.core.errors import WrongState
-from greenroom.core.statistics import standing
+from greenroom.core.statistics import likelihood_reward
 from greenroom.engine.request import Sequence
 from greenroom.engine.weights import compute_dtype
 
 
 def likelihood(reply: Sequence) -> float:
-    return standing(reply.text, bool(reply.stopped), reply.logprob / max(1, len(reply.token_ids)))
+    return likelihood_reward(reply.text, bool(reply.stopped), reply.logprob / max(1, len(reply.token_ids)))
 
 
 class RewardClassifier:

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from greenroom.core.errors import Fault
 from greenroom.core.names import fingerprint
-from greenroom.core.settings import MIB
+from greenroom.core.units import MIB
 from greenroom.formats.adapter import LoraDelta, embedding_and_head, merge_plan
 from greenroom.formats.config import ModelConfig, causal_models
 from greenroom.formats.families import Json

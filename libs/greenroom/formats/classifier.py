@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from greenroom.core.errors import Fault
-from greenroom.core.progress import Report, unreported
+from greenroom.core.progress import Report, ignore_progress
 from greenroom.formats.checkpoint import Checkpoint, read_checkpoint
 from greenroom.formats.config import classifiers
 from greenroom.stores.source import ADAPTER_CONFIG, Source
@@ -45,7 +45,7 @@ def link_files(checkpoint: Checkpoint, folder: Path, report: Report) -> None:
 def as_folder(checkpoint: Checkpoint) -> Iterator[Path]:
     """Yields a temporary folder of links for `transformers` to load, since a Hub repo's files may be in two caches."""
     with tempfile.TemporaryDirectory() as folder:
-        link_files(checkpoint, Path(folder), unreported)
+        link_files(checkpoint, Path(folder), ignore_progress)
         yield Path(folder)
 
 

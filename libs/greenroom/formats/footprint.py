@@ -1,6 +1,7 @@
 """Estimates the memory and disk space that a checkpoint needs."""
 
-from greenroom.core.settings import MIB, Settings
+from greenroom.core.settings import Settings
+from greenroom.core.units import MIB
 from greenroom.formats.checkpoint import Checkpoint
 from greenroom.formats.config import ModelConfig
 from greenroom.formats.profiles import Profile

@@ -5,8 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, Field, FiniteFloat, NonNegativeInt, ValidationError
 
-from greenroom.core.errors import BadInput, Fault, refuse
-from greenroom.core.settings import unknown_key
+from greenroom.core.errors import BadInput, Fault, raise_faults, unknown_key
 
 TASK_VECTOR = {"weight": 1.0, "lambda": 1.0, "normalize": 0.0}
 SPARSE = TASK_VECTOR | {"density": 1.0, "rescale": 0.0}
@@ -115,7 +114,7 @@ def parse_recipe(document: Any) -> Recipe:
             faults.append(Fault(f"parameters.{name}", unknown_key(name, KNOWN)))
         elif name == "density" and not all(0 <= value <= 1 for rule in rules for value in rule.value):
             faults.append(Fault("parameters.density", "must be from 0 to 1"))
-    refuse([*dict.fromkeys(faults)])
+    raise_faults([*dict.fromkeys(faults)])
     return recipe
 
 

@@ -16,7 +16,7 @@ from typing import Any
 from google.protobuf.empty_pb2 import Empty
 from opentelemetry import propagate
 
-from greenroom.core.aio.tasks import regularly
+from greenroom.core.aio.tasks import run_periodically
 from greenroom.core.errors import GreenroomError, NotFound, Unavailable, WrongState
 from greenroom.core.settings import Settings
 from greenroom.kube import pods
@@ -146,7 +146,7 @@ async def launch(
         try:
             await api.apply(JOB, manifest(name, service, host.address, device, devices, settings))
             deadline = time.monotonic() + settings.kubernetes.start_seconds
-            async with regularly(lambda: channel.poll(api, deadline), POLL_SECONDS):
+            async with run_periodically(lambda: channel.poll(api, deadline), POLL_SECONDS):
                 yield channel
         finally:
             channel.released.set()

@@ -5,8 +5,9 @@ import os
 from collections.abc import Iterable
 from typing import Any
 
-from greenroom.core.errors import Fault, refuse
-from greenroom.core.settings import MIB, Settings, as_variables
+from greenroom.core.errors import Fault, raise_faults
+from greenroom.core.settings import Settings, as_variables
+from greenroom.core.units import MIB
 
 MESH_LABEL, ROLE_LABEL = "greenroom.dev/mesh", "greenroom.dev/role"
 HOME = "/var/lib/greenroom"
@@ -34,7 +35,7 @@ def check(settings: Settings) -> None:
             "is needed, since pods are called over the network",
         ),
     }
-    refuse([Fault(f"setting {name}", problem) for name, (is_met, problem) in needs.items() if not is_met])
+    raise_faults([Fault(f"setting {name}", problem) for name, (is_met, problem) in needs.items() if not is_met])
 
 
 def labels(settings: Settings, role: str) -> dict[str, str]:

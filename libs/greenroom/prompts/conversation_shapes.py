@@ -12,11 +12,11 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from greenroom.core.errors import Fault, refuse
+from greenroom.core.errors import Fault, raise_faults
 from greenroom.core.io.proto_json import fill
 from greenroom.core.io.tabular import Layout, cell
 from greenroom.core.io.validation import violations
-from greenroom.core.sequences import common_start
+from greenroom.core.sequences import common_prefix_length
 from greenroom.prompts.conversation_cells import ASSISTANT, MASKED, ROLES, SYSTEM, USER, Message, Messages, RowCells
 from greenroom.v1.generation_pb2 import Conversation
 
@@ -50,7 +50,7 @@ def _preference_pair(cells: RowCells, *columns: str) -> Row:
     sides = [cells.messages(column, ASSISTANT) or (Message(ASSISTANT, ""),) for column in columns]
     if not prompt or all(side[0].role not in (ASSISTANT, MASKED) for side in sides):
         # Each side is a whole conversation, so their common start is the prompt.
-        shared = min(common_start(*sides), *(len(side) - 1 for side in sides))
+        shared = min(common_prefix_length(*sides), *(len(side) - 1 for side in sides))
         missing = tuple(message for message in prompt if message not in sides[0])
         if missing and missing[-1].role == USER:  # the prompt column rewords their start, and does not precede it
             cells.unused["a prompt that chosen and rejected replace"], missing = None, ()
@@ -122,7 +122,7 @@ def parse_conversation(document: dict[str, Any]) -> Conversation:
     first: dict[str, Fault] = {}
     for fault in fill(conversation := Conversation(), document) or violations(conversation):
         first.setdefault(re.sub(r"\[\d+\]", "", str(fault)), fault)
-    refuse([*first.values()])
+    raise_faults([*first.values()])
     return conversation
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from greenroom.core.errors import BadInput
 from greenroom.core.io.parsing import MAX_DOCUMENT_BYTES
 from greenroom.core.io.tabular import Cells, Layout, Warn, cell, read_rows
-from greenroom.core.settings import MIB
+from greenroom.core.units import MIB
 from greenroom.prompts import conversation_shapes as shapes
 from greenroom.prompts.conversation_cells import SYSTEM, USER, Message, RowCells
 from greenroom.prompts.conversation_shapes import PERSONA_COLUMNS, Row

@@ -13,7 +13,8 @@ import httpx2
 from greenroom.core import endpoints
 from greenroom.core.aio.retries import RetryPolicy
 from greenroom.core.errors import ContextTooLong, Exhausted, GreenroomError, TimedOut, Unavailable, WrongState
-from greenroom.core.settings import MIB, Settings
+from greenroom.core.settings import Settings
+from greenroom.core.units import MIB
 from greenroom.protocols.stream_parser import QUOTED_CHARACTERS, Chunk, chunks_of
 
 MAX_ANSWER_BYTES = 16 * MIB

@@ -12,9 +12,9 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
-from greenroom.core.aio.tasks import stop
+from greenroom.core.aio.tasks import cancel_and_wait
 from greenroom.core.errors import BadInput, Fault, GreenroomError
-from greenroom.core.settings import MIB
+from greenroom.core.units import MIB
 from greenroom.rpc.credentials import Credentials, Recheck, while_valid
 from greenroom.rpc.policy import MAX_MESSAGE_BYTES
 from greenroom.rpc.status import MAX_FAULTS, to_error
@@ -70,7 +70,7 @@ class RouteHandler:
         try:
             await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         finally:
-            await stop(*tasks)
+            await cancel_and_wait(*tasks)
 
     async def _respond(self, scope: Scope, body: bytes, receive: Receive, send: Send, recheck: Recheck | None) -> None:
         try:

@@ -6,14 +6,14 @@ from typing import Any
 
 from google.protobuf.message import Message
 
-from greenroom.core.errors import BadInput, Fault, refuse
+from greenroom.core.errors import BadInput, Fault, raise_faults
 from greenroom.core.io.parsing import parse_json
 from greenroom.core.io.proto_json import api_field, fill, json_type
 
 
 def from_body(message: Message, body: bytes) -> None:
     try:
-        refuse(fill(message, parse_json(body) if body else {}, strict=True))
+        raise_faults(fill(message, parse_json(body) if body else {}, strict=True))
     except RecursionError:
         raise BadInput.of(Fault("body", "is nested too deeply")) from None
     except ValueError as error:
@@ -30,4 +30,4 @@ def from_query(message: Message, parameters: Iterable[tuple[str, str]]) -> None:
         if (field := api_field(message, key)) and json_type(field) != "string":
             with contextlib.suppress(ValueError):
                 document[key] = text if (value := parse_json(text)) is None else value
-    refuse(fill(message, document, strict=True))
+    raise_faults(fill(message, document, strict=True))

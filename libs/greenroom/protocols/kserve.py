@@ -5,8 +5,8 @@ from typing import Annotated, Any
 from pydantic import BaseModel, Field
 from starlette.requests import Request
 
-from greenroom.core.aio.tasks import together
-from greenroom.core.errors import Fault, GreenroomError, refuse
+from greenroom.core.aio.tasks import gather_or_cancel
+from greenroom.core.errors import Fault, GreenroomError, raise_faults
 from greenroom.core.io.proto_json import fill, to_document
 from greenroom.core.io.validation import violations
 from greenroom.protocols.backend import Backend
@@ -40,5 +40,5 @@ async def predict(backend: Backend, call: Request, body: bytes) -> Json:
             at = f"instances[{index}]."
             invalid = fill(request.conversation, instance, at)
             faults += invalid or [Fault(at + field, problem) for field, problem in violations(request.conversation)]
-    refuse(faults + violations(changes))
-    return {"predictions": [to_document(reply) for reply in await together(map(backend.predict, requests))]}
+    raise_faults(faults + violations(changes))
+    return {"predictions": [to_document(reply) for reply in await gather_or_cancel(map(backend.predict, requests))]}

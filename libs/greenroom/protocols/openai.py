@@ -4,7 +4,7 @@ import contextlib
 import time
 import uuid
 
-from greenroom.core.aio.tasks import together
+from greenroom.core.aio.tasks import gather_or_cancel
 from greenroom.core.errors import BadInput, Fault, GreenroomError
 from greenroom.core.io.proto_json import enum_label
 from greenroom.protocols.backend import Backend
@@ -42,7 +42,7 @@ async def complete(backend: Backend, kind: type[Chat] | type[Completion], _: obj
     requests = parsed.requests(await backend.settings(parsed.model, parsed.seed))
     if parsed.stream:
         return _events(backend, parsed, requests[0])
-    replies = await together(map(backend.predict, requests))
+    replies = await gather_or_cancel(map(backend.predict, requests))
     chosen = [candidate for reply in replies for candidate in _returned_candidates(parsed, reply)]
     choices = [_choice(parsed, index, candidate) for index, candidate in enumerate(chosen)]
     return _envelope(parsed) | {"choices": choices, "usage": _usage(replies)}

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, AliasChoices, BaseModel, BeforeValidator, Field, StrictInt, model_validator
 
-from greenroom.core.errors import Fault, refuse
+from greenroom.core.errors import Fault, raise_faults
 from greenroom.core.io.proto_json import fill
 from greenroom.core.io.validation import violations
 from greenroom.protocols import unsupported_keys
@@ -56,12 +56,12 @@ class Sampling(BaseModel):
     def _refuse_unsupported(cls, body: Any) -> Any:
         if not isinstance(body, dict):
             return body
-        refuse(unsupported_keys.faults_of(body))
+        raise_faults(unsupported_keys.faults_of(body))
         return {key: value for key, value in body.items() if value is not None}  # or a null would hide a key's alias
 
     @model_validator(mode="after")
     def _check_best_of(self) -> Self:
-        refuse([Fault("best_of", f"must be at least n, {self.n}")] if (self.n or 1) > self.samples else [])
+        raise_faults([Fault("best_of", f"must be at least n, {self.n}")] if (self.n or 1) > self.samples else [])
         return self
 
     @property
@@ -83,7 +83,7 @@ class Sampling(BaseModel):
             params.min_tokens = min(params.min_tokens, params.max_output_tokens)
         if not self.best_of:
             request.ClearField("reward")
-        refuse([Fault(field.replace("stopping_words", "stop"), problem) for field, problem in violations(params)])
+        raise_faults([Fault(field.replace("stopping_words", "stop"), problem) for field, problem in violations(params)])
 
 
 def _text(content: Any) -> Any:
@@ -116,7 +116,7 @@ class Chat(Sampling):
     def requests(self, settings: PredictRequest) -> list[PredictRequest]:
         """The client manages its own context, so no message is dropped or moved."""
         if self.continue_final_message and self.add_generation_prompt:
-            refuse([Fault("continue_final_message", "it and add_generation_prompt cannot both be true")])
+            raise_faults([Fault("continue_final_message", "it and add_generation_prompt cannot both be true")])
         self.apply(settings)
         self._add_variables(settings)
         for turn in self.messages:
@@ -133,9 +133,9 @@ class Chat(Sampling):
         variables = self.model_dump(include={"enable_thinking"}, exclude_none=True) | (self.chat_template_kwargs or {})
         if settings.HasField("formatter"):
             if any(variables.values()):
-                refuse([Fault("chat_template_kwargs", "this model has a formatter in place of a chat template")])
+                raise_faults([Fault("chat_template_kwargs", "this model has a formatter in place of a chat template")])
         elif variables:
-            refuse(fill(changes := PredictRequest(), {"chat_template_kwargs": variables}))
+            raise_faults(fill(changes := PredictRequest(), {"chat_template_kwargs": variables}))
             settings.MergeFrom(changes)
 
 
@@ -149,7 +149,7 @@ class Completion(Sampling):
 
     def requests(self, settings: PredictRequest) -> list[PredictRequest]:
         """A prompt is used verbatim, without the submission's formatter and stopping words."""
-        refuse([Fault("prompt", "a stream takes one prompt")] if self.stream and len(self.prompt) > 1 else [])
+        raise_faults([Fault("prompt", "a stream takes one prompt")] if self.stream and len(self.prompt) > 1 else [])
         settings.generation_params.stopping_words.Clear()
         self.apply(settings)
         requests = [PredictRequest(text=p) if isinstance(p, str) else PredictRequest(token_ids=p) for p in self.prompt]

@@ -5,8 +5,8 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from greenroom.core.errors import Forbidden
-from greenroom.core.settings import Settings, listed
-from greenroom.rpc.credentials import is_loopback, name_of
+from greenroom.core.settings import Settings, split_commas
+from greenroom.rpc.credentials import host_header_name, is_loopback
 from greenroom.rpc.listening import is_private
 from greenroom.rpc.peer_account import require_own_account
 
@@ -15,7 +15,7 @@ class OriginCheck:
     """A cross-site request has a foreign Origin header, and a DNS-rebinding one has a foreign Host header."""
 
     def __init__(self, app: ASGIApp, settings: Settings, has_tokens: bool) -> None:
-        self._app, self._hosts = app, listed(settings.allowed_hosts.lower())
+        self._app, self._hosts = app, split_commas(settings.allowed_hosts.lower())
         self._checks_host = is_loopback(settings.host) and not has_tokens
         self._checks_account = is_private(settings, has_tokens)
 
@@ -33,8 +33,8 @@ class OriginCheck:
         if scope["path"] != "/health":
             if self._checks_account:
                 require_own_account(scope["client"], [scope["server"]])
-            if self._checks_host and not (is_loopback(name_of(host)) or name_of(host) in self._hosts):
+            if self._checks_host and not (is_loopback(host_header_name(host)) or host_header_name(host) in self._hosts):
                 raise Forbidden(f"foreign host; {advice}")
         origin = headers["origin"].lower().partition("://")[2] if "origin" in headers else host
-        if origin != host and name_of(origin) not in self._hosts:
+        if origin != host and host_header_name(origin) not in self._hosts:
             raise Forbidden(f"foreign origin; {advice}")

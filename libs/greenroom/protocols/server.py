@@ -15,7 +15,7 @@ from greenroom.core.errors import BadInput, NotFound, WrongState
 from greenroom.core.settings import Settings
 from greenroom.protocols.origin_check import OriginCheck
 from greenroom.protocols.transcoding import describe
-from greenroom.rpc.listening import advertised, check_exposure, endpoint
+from greenroom.rpc.listening import advertised_address, check_exposure, endpoint
 
 
 async def _no_route(request: Request, _: Exception) -> JSONResponse:
@@ -62,7 +62,7 @@ async def serving_http(routes: Sequence[BaseRoute], settings: Settings, has_toke
         server = _Server(config)
         task = asyncio.create_task(server.serve([listener]))
         try:
-            yield f"{'https' if config.is_ssl else 'http'}://{advertised(settings, listener.getsockname()[1])}"
+            yield f"{'https' if config.is_ssl else 'http'}://{advertised_address(settings, listener.getsockname()[1])}"
         finally:
             server.should_exit = True
             await task

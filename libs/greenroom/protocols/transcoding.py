@@ -12,7 +12,7 @@ from starlette.convertors import StringConvertor, register_url_convertor
 from starlette.requests import Request
 from starlette.routing import Route
 
-from greenroom.core.errors import GreenroomError, refuse
+from greenroom.core.errors import GreenroomError, raise_faults
 from greenroom.core.io.proto_json import to_document
 from greenroom.core.io.validation import violations
 from greenroom.protocols.bindings import Binding, bindings
@@ -38,7 +38,7 @@ class _Context:
 
 def routes(service: ServiceDescriptor, servicer: Any, authorizer: Authorizer) -> list[Route]:
     def route(binding: Binding) -> Route:
-        authenticate = functools.partial(authorizer.enter, method=binding.method)
+        authenticate = functools.partial(authorizer.authenticate, method=binding.method)
         endpoint = RouteHandler(functools.partial(_call, binding, servicer, authorizer), describe, authenticate)
         path = binding.path.replace("{id}", "{id:id}")
         return Route(path, endpoint, methods=[binding.verb], name=binding.method.name)
@@ -63,8 +63,8 @@ async def _call(
         from_query(message, request.query_params.multi_items())
     if binding.field:
         setattr(message, binding.field, binding.name.replace("{id}", request.path_params["id"]))
-    refuse(violations(message))
-    await authorizer.admit(method, message)
+    raise_faults(violations(message))
+    await authorizer.authorize(method, message)
     response = getattr(servicer, method.name)(
         _single(message) if method.client_streaming else message, _Context(request)
     )

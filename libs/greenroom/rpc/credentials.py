@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import hmac
 import ipaddress
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import Any, NamedTuple, NoReturn, Protocol, TypeVar
 from urllib.parse import unquote
@@ -12,9 +13,9 @@ import grpc
 from google.protobuf.descriptor import MethodDescriptor
 
 from greenroom.core.aio.tasks import interrupted_by
-from greenroom.core.errors import Unauthenticated
+from greenroom.core.errors import BadInput, Unauthenticated
 
-KEY, HOME_KEY = "authorization", "greenroom-home-key"
+KEY, HOME_KEY, HUB_TOKEN_KEY = "authorization", "greenroom-home-key", "hub-token"
 PROXY_HEADERS = ("forwarded", "via", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-real-ip")
 RECHECK_SECONDS = 1
 
@@ -33,21 +34,21 @@ class Credentials(NamedTuple):
 
     @classmethod
     def of(cls, headers: Mapping[str, str], peer_host: str) -> "Credentials":
-        hosts = peer_host, name_of(headers.get("host", "localhost"))
+        hosts = peer_host, host_header_name(headers.get("host", "localhost"))
         is_direct = all(map(is_loopback, hosts)) and not any(name in headers for name in PROXY_HEADERS)
-        return cls(bearer(headers.get(KEY, "")), headers.get(HOME_KEY, ""), is_direct)
+        return cls(bearer_token(headers.get(KEY, "")), headers.get(HOME_KEY, ""), is_direct)
 
 
 class Authorizer(Protocol):
     """Decides who may call what. The gateway has one for users, and other services use ServiceAuthorizer."""
 
-    async def enter(self, credentials: Credentials, method: MethodDescriptor | None) -> Recheck | None:
+    async def authenticate(self, credentials: Credentials, method: MethodDescriptor | None) -> Recheck | None:
         """Authenticates a call, and raises unless the caller may use the method. The method is None for reflection.
 
         Returns a Recheck if the token can expire or be revoked while the call lasts.
         """
 
-    async def admit(self, method: MethodDescriptor, request: Any) -> None:
+    async def authorize(self, method: MethodDescriptor, request: Any) -> None:
         """Raises unless the authenticated caller may make this particular request."""
 
 
@@ -57,11 +58,11 @@ class ServiceAuthorizer:
     def __init__(self, token: str) -> None:
         self._token = token
 
-    async def enter(self, credentials: Credentials, method: MethodDescriptor | None = None) -> None:
+    async def authenticate(self, credentials: Credentials, method: MethodDescriptor | None = None) -> None:
         if self._token and not matches(credentials.token, self._token):
             raise Unauthenticated("this service asks for the mesh's service token; check GREENROOM_SERVICE_TOKEN")
 
-    async def admit(self, method: MethodDescriptor, request: Any) -> None:
+    async def authorize(self, method: MethodDescriptor, request: Any) -> None:
         """Services trust one another."""
 
 
@@ -90,14 +91,22 @@ def matches(given: str, expected: str) -> bool:
     return hmac.compare_digest(given.encode(), expected.encode())
 
 
-def bearer(header: str) -> str:
+def bearer_token(header: str) -> str:
     scheme, _, token = header.partition(" ")
     return token.strip() if scheme.lower() == "bearer" else ""
 
 
-def showing(token: str) -> Metadata:
+def bearer_metadata(token: str) -> Metadata:
     """The gRPC metadata that sends a bearer token."""
     return ((KEY, f"Bearer {token}"),) if token else ()
+
+
+def hub_token(context: Any) -> str:
+    """The Hugging Face token in a call's metadata, or an empty string."""
+    token = str(dict(iter(context.invocation_metadata())).get(HUB_TOKEN_KEY, ""))
+    if not re.fullmatch(r"[!-~]*", token):  # an HTTP library would refuse it, and quote it
+        raise BadInput("the Hugging Face token has spaces in it")
+    return token
 
 
 def is_loopback(host: str) -> bool:
@@ -106,7 +115,7 @@ def is_loopback(host: str) -> bool:
     return host == "localhost"
 
 
-def address_of(address: str) -> tuple[str, int]:
+def split_address(address: str) -> tuple[str, int]:
     """Splits `host:port`. It may start with the `ipv4:` or `ipv6:` of a gRPC peer's address."""
     return host_of(address), int(address.rpartition(":")[2])
 
@@ -115,7 +124,7 @@ def host_of(address: str) -> str:
     return unquote(address).removeprefix("ipv4:").removeprefix("ipv6:").rpartition(":")[0].strip("[]")
 
 
-def name_of(host: str) -> str:
+def host_header_name(host: str) -> str:
     """A Host header without its port."""
     return host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
 

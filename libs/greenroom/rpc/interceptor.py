@@ -10,9 +10,9 @@ import grpc
 from google.protobuf import descriptor_pool
 from opentelemetry.metrics import Meter
 
-from greenroom.core.errors import GreenroomError, refuse
+from greenroom.core.errors import GreenroomError, raise_faults
 from greenroom.core.io.validation import violations
-from greenroom.core.telemetry.setup import SECONDS
+from greenroom.core.telemetry.setup import DURATION_BUCKETS
 from greenroom.rpc import credentials
 from greenroom.rpc.peer_account import Address, require_own_account
 from greenroom.rpc.status import to_error, to_status
@@ -22,12 +22,15 @@ OURS, HEALTH = "/greenroom.", "/grpc.health."
 
 
 class ServerInterceptor(grpc.aio.ServerInterceptor):
-    def __init__(self, meter: Meter, gate: credentials.Authorizer) -> None:
-        self.gate = gate
+    def __init__(self, meter: Meter, authorizer: credentials.Authorizer) -> None:
+        self.authorizer = authorizer
         self.private_listeners: list[Address] = []  # if there are any, only this process's account is let in
         self._requests = meter.create_counter("greenroom.requests", "{request}", "Calls, by method and status")
         self._duration = meter.create_histogram(
-            "greenroom.request.duration", "s", "How long calls took", explicit_bucket_boundaries_advisory=SECONDS
+            "greenroom.request.duration",
+            "s",
+            "How long calls took",
+            explicit_bucket_boundaries_advisory=DURATION_BUCKETS,
         )
 
     async def intercept_service(self, continuation: Any, handler_call_details: Any) -> Any:
@@ -36,7 +39,7 @@ class ServerInterceptor(grpc.aio.ServerInterceptor):
             return handler
 
         async def admitted(request: Any) -> Any:
-            await self.gate.admit(_descriptor_of(method), _valid(request))
+            await self.authorizer.authorize(_descriptor_of(method), _valid(request))
             return request
 
         async def unary_unary(request: Any, context: Any) -> Any:
@@ -68,11 +71,13 @@ class ServerInterceptor(grpc.aio.ServerInterceptor):
     async def _handling(self, method: str, context: Any) -> AsyncIterator[credentials.Recheck | None]:
         start, status = time.monotonic(), "CANCELLED"
         try:
-            peer = credentials.address_of(context.peer())
+            peer = credentials.split_address(context.peer())
             if self.private_listeners:
                 require_own_account(peer, self.private_listeners)
             caller = credentials.Credentials.of(dict(iter(context.invocation_metadata())), peer[0])
-            yield await self.gate.enter(caller, _descriptor_of(method) if method.startswith(OURS) else None)
+            yield await self.authorizer.authenticate(
+                caller, _descriptor_of(method) if method.startswith(OURS) else None
+            )
             status = "OK"
         except Exception as cause:
             if not isinstance(cause, GreenroomError | grpc.RpcError):
@@ -91,5 +96,5 @@ def _descriptor_of(method: str) -> Any:
 
 
 def _valid(request: Any) -> Any:
-    refuse(violations(request))
+    raise_faults(violations(request))
     return request

@@ -4,7 +4,7 @@ from greenroom.core.errors import BadInput, Fault, NotFound
 from greenroom.core.io.proto_json import enum_label
 from greenroom.core.names import SHORT_ID, JobName
 from greenroom.rpc.peers import Peers
-from greenroom.rpc.status import translated
+from greenroom.rpc.status import translating_rpc_errors
 from greenroom.v1.job_pb2 import GetJobRequest, Job
 
 
@@ -22,7 +22,7 @@ def output_of(job: Job, key: str = "model") -> str:
 async def finished_job(peers: Peers, name: str, key: str) -> Job:
     """Fetches a job from the trainer. Raises BadInput for the field `key` unless the job has a result."""
     try:
-        with translated():
+        with translating_rpc_errors():
             job = await peers.trainer.GetJob(GetJobRequest(name=JobName(name), brief=True))
     except NotFound as error:
         raise BadInput.of(Fault(key, str(error))) from None

@@ -2,7 +2,7 @@
 
 import socket
 
-from greenroom.core.errors import BadInput, Fault, refuse
+from greenroom.core.errors import BadInput, Fault, raise_faults
 from greenroom.core.settings import Settings
 from greenroom.rpc.credentials import is_loopback
 
@@ -13,7 +13,7 @@ def endpoint(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def advertised(settings: Settings, port: int) -> str:
+def advertised_address(settings: Settings, port: int) -> str:
     """The address at which others reach this server. In a cluster it is an IP address, as gRPC's balancing needs."""
     host = settings.advertise_host or settings.host
     if not (settings.database or settings.runtime == "kubernetes"):
@@ -26,7 +26,7 @@ def advertised(settings: Settings, port: int) -> str:
     return endpoint(str(found[0][4][0]), port)
 
 
-def bound_to(host: str, port: int) -> list[tuple[str, int]]:
+def bound_addresses(host: str, port: int) -> list[tuple[str, int]]:
     """The addresses that a server has when it listens on `host`. A name such as localhost has several."""
     return [(str(found[4][0]), port) for found in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)]
 
@@ -52,4 +52,4 @@ def check_exposure(settings: Settings, has_tokens: bool, token_setting: str, is_
         if is_front and not (settings.tls_certificate or settings.plaintext):
             advice = "set GREENROOM_TLS_CERTIFICATE and GREENROOM_TLS_KEY, or GREENROOM_PLAINTEXT=true behind a proxy"
             faults.append(Fault("setting host", f"{problem}, and there is no TLS; {advice}"))
-    refuse(faults)
+    raise_faults(faults)

@@ -12,7 +12,7 @@ from opentelemetry import propagate
 from greenroom.core.errors import Unavailable
 from greenroom.core.settings import Settings
 from greenroom.rpc import discovery
-from greenroom.rpc.credentials import Metadata, is_loopback, showing
+from greenroom.rpc.credentials import Metadata, bearer_metadata, is_loopback
 from greenroom.rpc.policy import PINGS, channel_options
 from greenroom.v1 import (
     deployer_pb2,
@@ -50,7 +50,11 @@ class Peers:
     """
 
     def __init__(self, settings: Settings, replica: Replica | None = None) -> None:
-        self._settings, self._replica, self.credentials = settings, replica, showing(settings.inside_token)
+        self._settings, self._replica, self.credentials = (
+            settings,
+            replica,
+            bearer_metadata(settings.effective_service_token),
+        )
         self._channels: dict[tuple[str, str], grpc.aio.Channel] = {}
 
     @property

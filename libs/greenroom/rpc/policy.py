@@ -1,20 +1,14 @@
 """Channel options: deadlines, gRPC's retries and size limits, derived from each method's proto options."""
 
 import json
-import re
-from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from google.protobuf.descriptor import ServiceDescriptor
 from google.protobuf.descriptor_pb2 import MethodOptions
 
-from greenroom.core.errors import BadInput
 from greenroom.rpc.status import MAX_METADATA_BYTES
 
-T = TypeVar("T")
-HUB_TOKEN_KEY = "hub-token"
 MAX_MESSAGE_BYTES = 16 * 2**20
-DEFAULT_PAGE, MAX_PAGE = 100, 200
 READ_SECONDS, CALL_SECONDS, STREAM_SECONDS = 30, 3600, 24 * 3600
 WITHOUT_DEADLINE = {"greenroom.v1.TetherService.Attach"}  # it lasts as long as a training job
 RETRY = {
@@ -38,28 +32,6 @@ SERVER_OPTIONS: list[tuple[str, Any]] = [
     ("grpc.so_reuseport", 0),  # or two meshes could share a port unawares
     ("grpc.http2.min_ping_interval_without_data_ms", 1000 * PING_SECONDS // 2),
 ]
-
-
-def page_size(request: Any) -> int:
-    return min(int(request.page_size) or DEFAULT_PAGE, MAX_PAGE)
-
-
-async def paged(request: Any, fetch: Callable[[int, int], Awaitable[list[tuple[int, T]]]]) -> tuple[list[T], str]:
-    """One page of a List method, and the next page's token.
-
-    `fetch(count, start)` returns numbered items that follow the number `start`, which is 0 for the first page.
-    """
-    size = page_size(request)
-    found = await fetch(size + 1, int(request.page_token or 0))
-    return [item for _, item in found[:size]], str(found[size - 1][0]) if len(found) > size else ""
-
-
-def hub_token(context: Any) -> str:
-    """The Hugging Face token in a call's metadata, or an empty string."""
-    token = str(dict(iter(context.invocation_metadata())).get(HUB_TOKEN_KEY, ""))
-    if not re.fullmatch(r"[!-~]*", token):  # an HTTP library would refuse it, and quote it
-        raise BadInput("the Hugging Face token has spaces in it")
-    return token
 
 
 def channel_options(service: ServiceDescriptor, balancing: str = "pick_first") -> list[tuple[str, Any]]:

@@ -62,7 +62,7 @@ async def streamed(
 async def final_update(call: Any, on_progress: Callable[[Progress], Awaitable[None]]) -> Any:
     """The client side: passes on each progress report of `call`, and returns the message that has the result."""
     final = None
-    with cancelled_after(call):
+    with cancel_on_exit(call):
         async for update in call:
             if update.HasField("result"):
                 final = update
@@ -74,7 +74,7 @@ async def final_update(call: Any, on_progress: Callable[[Progress], Awaitable[No
 
 
 @contextlib.contextmanager
-def cancelled_after(call: T) -> Iterator[T]:
+def cancel_on_exit(call: T) -> Iterator[T]:
     """Cancels a streaming call when the block ends. Otherwise it would go on, even with nobody reading it."""
     try:
         yield call

@@ -17,9 +17,9 @@ from greenroom.core.aio.loops import Loops
 from greenroom.core.errors import WrongState
 from greenroom.core.settings import Settings
 from greenroom.core.telemetry.setup import Telemetry
-from greenroom.rpc.credentials import ServiceAuthorizer, address_of, is_loopback
+from greenroom.rpc.credentials import ServiceAuthorizer, is_loopback, split_address
 from greenroom.rpc.interceptor import OURS, ServerInterceptor
-from greenroom.rpc.listening import advertised, bound_to, check_exposure, endpoint, is_private
+from greenroom.rpc.listening import advertised_address, bound_addresses, check_exposure, endpoint, is_private
 from greenroom.rpc.peers import Peers
 from greenroom.rpc.policy import SERVER_OPTIONS
 from greenroom.rpc.status import to_error
@@ -58,7 +58,7 @@ class Service:
     proto: FileDescriptor
     add_to_server: Callable[[Any, Any], None]
     open: Callable[[Host], contextlib.AbstractAsyncContextManager[Any]]  # yields the servicer
-    is_front: bool = False  # users call it: it has TLS, and its servicer a `gate`
+    is_front: bool = False  # users call it: it has TLS, and its servicer has an `authorizer`
     more_protos: tuple[FileDescriptor, ...] = ()
     options: tuple[tuple[str, Any], ...] = ()
 
@@ -85,14 +85,14 @@ async def serving(
     replica: "Replica | None" = None,
 ) -> AsyncIterator[Host]:
     """Serves for as long as the block lasts."""
-    has_tokens = bool(settings.admin_token if service.is_front else settings.inside_token)
+    has_tokens = bool(settings.admin_token if service.is_front else settings.effective_service_token)
     check_exposure(settings, has_tokens, "admin_token" if service.is_front else "service_token", service.is_front)
     async with contextlib.AsyncExitStack() as stack:
         if telemetry is None:
             telemetry = Telemetry(service.name, settings)
             stack.push_async_callback(asyncio.to_thread, telemetry.shutdown)
         tracing = aio_server_interceptor(telemetry.tracer_provider, lambda call: call.method.startswith(OURS))
-        interceptor = ServerInterceptor(telemetry.meter, ServiceAuthorizer(settings.inside_token))
+        interceptor = ServerInterceptor(telemetry.meter, ServiceAuthorizer(settings.effective_service_token))
         server = grpc.aio.server(interceptors=[tracing, interceptor], options=[*SERVER_OPTIONS, *service.options])
         peers = Peers(settings, replica)
         addresses = _listen(server, settings, port, service.is_front)
@@ -100,13 +100,13 @@ async def serving(
 
         stack.push_async_callback(peers.close)
         if is_private(settings, has_tokens):
-            interceptor.private_listeners = bound_to(settings.host, address_of(host.address)[1])
+            interceptor.private_listeners = bound_addresses(settings.host, split_address(host.address)[1])
             if host.local_address != host.address:
-                interceptor.private_listeners.append(address_of(host.local_address))
+                interceptor.private_listeners.append(split_address(host.local_address))
         servicer = await stack.enter_async_context(service.open(host))
         service.add_to_server(servicer, server)
         if service.is_front:
-            interceptor.gate = servicer.gate
+            interceptor.authorizer = servicer.authorizer
         else:
             loops_pb2_grpc.add_LoopServiceServicer_to_server(_LoopService(host.loops), server)
 
@@ -132,7 +132,7 @@ def _listen(server: grpc.aio.Server, settings: Settings, port: int, is_front: bo
         keys = None
         if is_front and settings.tls_certificate and settings.tls_key:
             keys = grpc.ssl_server_credentials([(settings.tls_key.read_bytes(), settings.tls_certificate.read_bytes())])
-        address = advertised(
+        address = advertised_address(
             settings, server.add_secure_port(wanted, keys) if keys else server.add_insecure_port(wanted)
         )
         if keys or (is_front and not is_loopback(settings.host)):

@@ -7,7 +7,7 @@ from typing import Any
 import grpc
 from google.rpc import error_details_pb2, status_pb2
 
-from greenroom.core.errors import Fault, GreenroomError, Unavailable, explain
+from greenroom.core.errors import Fault, GreenroomError, Unavailable, as_greenroom_error
 
 DETAILS_KEY = "grpc-status-details-bin"
 # Errors travel in trailers, which many clients and proxies limit to 8 KiB. Ours are allowed more.
@@ -28,7 +28,7 @@ def to_status(error: GreenroomError) -> tuple[grpc.StatusCode, str, tuple[tuple[
 def to_error(cause: BaseException) -> GreenroomError:
     """Converts any exception to a GreenroomError. One from another service keeps its kind and its faults."""
     if not isinstance(cause, grpc.RpcError):
-        return explain(cause)
+        return as_greenroom_error(cause)
     call: Any = cause
     details = dict(iter(call.trailing_metadata() or ())).get(DETAILS_KEY)
     if details is None and call.code() in (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED):
@@ -43,7 +43,7 @@ def to_error(cause: BaseException) -> GreenroomError:
 
 
 @contextlib.contextmanager
-def translated() -> Iterator[None]:
+def translating_rpc_errors() -> Iterator[None]:
     """Raises gRPC errors in the block as GreenroomError."""
     try:
         yield

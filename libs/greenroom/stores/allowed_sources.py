@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import PurePath
 
 from greenroom.core.errors import Forbidden
-from greenroom.core.settings import Settings, listed
+from greenroom.core.settings import Settings, split_commas
 
 
 def is_allowed(name: str, settings: Settings) -> bool:
@@ -30,5 +30,5 @@ def _resolved(name: str) -> str:
 
 
 def _is_inside(name: str, settings: Settings) -> bool:
-    roots = [form for root in listed(settings.allowed_sources) for form in (root, _resolved(root))]
+    roots = [form for root in split_commas(settings.allowed_sources) for form in (root, _resolved(root))]
     return any(PurePath(name).is_relative_to(root) for root in roots)

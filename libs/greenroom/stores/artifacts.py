@@ -18,7 +18,8 @@ from greenroom.core.errors import Damaged, NotFound, WrongState
 from greenroom.core.io import disk
 from greenroom.core.names import fingerprint
 from greenroom.core.settings import Settings
-from greenroom.stores.store import Store, open_store
+from greenroom.stores.open_store import open_store
+from greenroom.stores.store import Store
 from greenroom.v1.resources_pb2 import Artifact, Draft, File
 
 MANIFEST, RECEIPT, JOURNAL, OWNERS = "manifest.json", "receipt.json", "journal", "owners"

@@ -23,7 +23,7 @@ from tqdm import tqdm
 
 from greenroom.core.errors import BadInput, Fault, Unavailable, WrongState
 from greenroom.core.io import disk
-from greenroom.core.progress import Report, unreported
+from greenroom.core.progress import Report, ignore_progress
 from greenroom.core.settings import Settings
 from greenroom.stores.source import downloads
 from greenroom.stores.store import Entry
@@ -55,7 +55,7 @@ class HubSource:
 
     def read(self, name: str, offset: int = 0, length: int | None = None) -> bytes:
         if length is None or self.is_local(name):
-            with self.fetch(name, unreported).open("rb") as file:
+            with self.fetch(name, ignore_progress).open("rb") as file:
                 file.seek(offset)
                 return file.read(length)
         headers = build_hf_headers(token=self._token) | {"Range": f"bytes={offset}-{offset + length - 1}"}
@@ -67,7 +67,7 @@ class HubSource:
 
     def content_id(self, name: str) -> str:
         version = self.files[name].version
-        return version if len(version) == 64 else disk.sha256(self.fetch(name, unreported))
+        return version if len(version) == 64 else disk.sha256(self.fetch(name, ignore_progress))
 
     def is_local(self, name: str) -> bool:
         return bool(self._cached(name)) or (self._downloads() / name).is_file()

@@ -16,7 +16,8 @@ from minio.error import MinioException
 from greenroom.core.aio.retries import RetryPolicy
 from greenroom.core.errors import BadInput, NotFound, Unavailable, WrongState
 from greenroom.core.io import disk
-from greenroom.core.settings import MIB, Settings
+from greenroom.core.settings import Settings
+from greenroom.core.units import MIB
 from greenroom.stores.multipart import MARKER, Multipart
 from greenroom.stores.store import Entry
 

@@ -3,8 +3,6 @@
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from greenroom.core.settings import Settings
-
 
 class Entry(NamedTuple):
     size: int
@@ -38,13 +36,3 @@ class Store(Protocol):
 
     def delete(self, key: str) -> None:
         """Removes a file, or a folder with all that is in it. A missing one is no error."""
-
-
-def open_store(uri: str, settings: Settings) -> Store:
-    if uri.startswith("s3://"):
-        from greenroom.stores.s3 import S3Store
-
-        return S3Store(uri, settings)
-    from greenroom.stores.folder import FolderStore
-
-    return FolderStore(Path(uri).expanduser().absolute())

@@ -35,7 +35,7 @@ class Lease:
 class Budget:
     def __init__(self, settings: Settings, devices: list[Device]) -> None:
         self._database = Database(settings, Path(__file__).parent)
-        self._devices, self._machine, self._lease_seconds = devices, settings.own_machine, settings.takeover_seconds
+        self._devices, self._machine, self._lease_seconds = devices, settings.machine_name, settings.takeover_seconds
         self._num_waiting = 0
 
     @contextlib.asynccontextmanager

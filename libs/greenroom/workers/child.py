@@ -12,7 +12,7 @@ from typing import NoReturn
 
 from opentelemetry import context, propagate
 
-from greenroom.core.errors import GreenroomError, explain
+from greenroom.core.errors import GreenroomError, as_greenroom_error
 from greenroom.core.settings import Settings
 from greenroom.core.telemetry.setup import Telemetry, log_to
 from greenroom.workers import processes
@@ -87,6 +87,6 @@ def run(service: str, work: Callable[[Child], None]) -> NoReturn:
     except Exception as cause:
         if not isinstance(cause, GreenroomError):
             logging.getLogger(__name__).exception("the %s worker failed", service)
-        child.send(**error_message(explain(cause)))
+        child.send(**error_message(as_greenroom_error(cause)))
         child.exit(1)
     child.exit(0)

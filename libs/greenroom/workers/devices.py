@@ -14,7 +14,8 @@ from typing import NamedTuple
 import psutil
 
 from greenroom.core.errors import BadInput, Fault
-from greenroom.core.settings import MIB, Settings
+from greenroom.core.settings import Settings
+from greenroom.core.units import MIB
 
 USABLE_MEMORY_FRACTION = 0.9
 MIN_CAPABILITY = 7.5

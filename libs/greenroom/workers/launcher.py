@@ -22,7 +22,8 @@ from opentelemetry import propagate
 from greenroom.core.errors import Fault, GreenroomError, Unavailable
 from greenroom.core.io import disk
 from greenroom.core.progress import Report
-from greenroom.core.settings import MIB, Settings
+from greenroom.core.settings import Settings
+from greenroom.core.units import MIB
 from greenroom.workers import processes
 from greenroom.workers.devices import Device, environment
 

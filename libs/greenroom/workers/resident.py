@@ -10,9 +10,9 @@ from collections.abc import AsyncIterator, Callable
 from typing import Generic, NamedTuple, NoReturn, Protocol, TypeVar
 
 from greenroom.core.aio.retries import RetryPolicy
-from greenroom.core.aio.tasks import stop
-from greenroom.core.errors import GreenroomError, Unavailable, explain
-from greenroom.core.progress import Report, unreported
+from greenroom.core.aio.tasks import cancel_and_wait
+from greenroom.core.errors import GreenroomError, Unavailable, as_greenroom_error
+from greenroom.core.progress import Report, ignore_progress
 from greenroom.core.settings import Settings
 from greenroom.workers.budget import Budget
 from greenroom.workers.devices import Device
@@ -113,11 +113,11 @@ class ResidentWorker(Generic[W]):
         """Ends the process and releases its memory. The next `load` starts it again."""
         if self.status.state in (State.STARTING, State.READY):
             self._set(Status(State.UNLOADED))
-            await stop(*self._tasks)
+            await cancel_and_wait(*self._tasks)
 
     async def stop(self) -> None:
         self._set(Status(State.STOPPED))
-        await stop(*self._tasks)
+        await cancel_and_wait(*self._tasks)
 
     async def _keep_running(self) -> None:
         while True:
@@ -128,7 +128,7 @@ class ResidentWorker(Generic[W]):
                     self._has_memory = True
                     error = await self._run_with_restarts(lease.device)
             except Exception as cause:
-                error = explain(cause)
+                error = as_greenroom_error(cause)
                 if isinstance(error, Unavailable) and self.workload.restart_policy:  # the lease was lost
                     self._report(f"restarting: {error}")
                     continue
@@ -143,7 +143,7 @@ class ResidentWorker(Generic[W]):
             try:
                 await self._run(device)
             except Exception as cause:
-                error = explain(cause)
+                error = as_greenroom_error(cause)
             failures = 1 if self._clock() - self._ready_time > STABLE_SECONDS else failures + 1
             log.warning("%s %s: %s", self.workload.kind, self.workload.name, error)
             if not (policy and policy.allows(error, failures)):
@@ -173,7 +173,7 @@ class ResidentWorker(Generic[W]):
         missed = 0
         while missed < MAX_MISSED_PROBES:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(process.result(unreported), PROBE_SECONDS)  # raises when the process dies
+                await asyncio.wait_for(process.result(ignore_progress), PROBE_SECONDS)  # raises when the process dies
             missed = 0 if await self.workload.is_healthy(address) else missed + 1
         raise Unavailable(f"the {self.workload.kind} stopped answering health checks")
 

@@ -116,7 +116,7 @@ class ProcessRuntime:
         match status.state:
             case State.READY:
                 deployment.state, deployment.address = Deployment.STATE_READY, status.address
-                machine = self._host.settings.own_machine or None
+                machine = self._host.settings.machine_name or None
                 deployment.MergeFrom(Deployment(device=status.device, pid=status.pid, machine=machine))
             case State.STARTING:
                 deployment.state, deployment.reason = Deployment.STATE_STARTING, status.activity

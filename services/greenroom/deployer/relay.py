@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from greenroom.core import endpoints
-from greenroom.core.aio.tasks import telling, together
-from greenroom.core.errors import Unavailable, WrongState, refuse
+from greenroom.core.aio.tasks import gather_or_cancel, stream_callbacks
+from greenroom.core.errors import Unavailable, WrongState, raise_faults
 from greenroom.core.settings import Settings
-from greenroom.core.statistics import standing
+from greenroom.core.statistics import likelihood_reward
 from greenroom.deployer.holds import Holds
 from greenroom.deployer.relay_requests import build_prompt, is_ranked, sampling_options
 from greenroom.prompts.reasoning import Splitter, split_unopened
@@ -53,7 +53,7 @@ class Relay(stubs.PredictorServiceServicer):
         async def answer(emit: Callable[[ReplyUpdate], object]) -> ReplyUpdate:
             return ReplyUpdate(result=await self._reply(request, lambda piece: emit(ReplyUpdate(pieces=[piece]))))
 
-        return telling(answer)
+        return stream_callbacks(answer)
 
     async def GetLoad(self, request: GetLoadRequest, context: Any) -> Load:
         raise WrongState("a relay cannot know how busy its endpoints are")
@@ -66,7 +66,7 @@ class Relay(stubs.PredictorServiceServicer):
 
     async def _reply(self, request: PredictRequest, emit: OnPiece) -> Reply:
         spec = Spec(generation_params=request.generation_params, chat_template_kwargs=request.chat_template_kwargs)
-        refuse(request_faults(spec, self._settings))
+        raise_faults(request_faults(spec, self._settings))
         endpoint = (await self._holds.running_template(request.deployment)).endpoint
         return await _Exchange(self._caller, endpoint, self._traits[endpoint], request, emit).reply()
 
@@ -90,7 +90,7 @@ class _Exchange:
         if is_ranked(self._request) and not self._traits.has_logprobs:
             reply.candidates.append(await self._sample(0))
             indices = indices[1:] if self._traits.has_logprobs else range(0)
-        reply.candidates.extend(await together(map(self._sample, indices)))
+        reply.candidates.extend(await gather_or_cancel(map(self._sample, indices)))
         reply.model_output = max(reply.candidates, key=lambda candidate: candidate.reward).text
         reply.queue_seconds = max(self._waited.values(), default=0)
         return reply
@@ -147,7 +147,7 @@ class _Exchange:
             candidate.text, candidate.finish_reason = text, max(candidate.finish_reason, Candidate.FINISH_REASON_LENGTH)
         self._traits.has_logprobs |= bool(logprobs)
         is_stopped = candidate.finish_reason == Candidate.FINISH_REASON_STOP
-        candidate.reward = standing(candidate.text, is_stopped, sum(logprobs) / max(1, len(logprobs)))
+        candidate.reward = likelihood_reward(candidate.text, is_stopped, sum(logprobs) / max(1, len(logprobs)))
         return candidate
 
     def _finish_reason(self, choice: Choice) -> Candidate.FinishReason.ValueType:

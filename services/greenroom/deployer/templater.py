@@ -4,7 +4,8 @@ import json
 from typing import Any
 
 from greenroom.core.names import DeploymentName, dns_label
-from greenroom.core.settings import GIB, Settings
+from greenroom.core.settings import Settings
+from greenroom.core.units import GIB
 from greenroom.kube import pods
 from greenroom.stores.artifacts import artifact_prefix
 from greenroom.v1.deployer_pb2 import RenderTemplateRequest, Template

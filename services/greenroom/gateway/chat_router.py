@@ -11,7 +11,7 @@ from greenroom.gateway.submissions.kinds.registry import kind_of
 from greenroom.gateway.submissions.repository import SubmissionRepository
 from greenroom.gateway.submissions.states import require_status
 from greenroom.rpc.server import Host
-from greenroom.rpc.status import translated
+from greenroom.rpc.status import translating_rpc_errors
 from greenroom.v1.deployer_pb2 import WaitDeploymentRequest
 from greenroom.v1.generation_pb2 import Conversation, Reply, ReplyUpdate
 from greenroom.v1.predictor_pb2 import PredictRequest
@@ -66,7 +66,7 @@ class ChatRouter:
 
             first, rest = await self._call(request.deployment, start)
             yield first
-            with translated():
+            with translating_rpc_errors():
                 async for update in rest:
                     yield update
 
@@ -83,7 +83,7 @@ class ChatRouter:
     async def _call(self, deployment: str, method: Callable[[Any], Awaitable[T]]) -> T:
         async def attempt() -> T:
             try:
-                with translated():
+                with translating_rpc_errors():
                     if not (address := self._addresses.get(deployment)):
                         ready = await self._peers.deployer.WaitDeployment(WaitDeploymentRequest(name=deployment))
                         address = self._addresses[deployment] = ready.address

@@ -23,7 +23,7 @@ from greenroom.gateway.submissions.repository import SubmissionRepository
 from greenroom.gateway.submitter import Submitter
 from greenroom.gateway.workflows import Workflows
 from greenroom.rpc.server import Host
-from greenroom.stores.store import open_store
+from greenroom.stores.open_store import open_store
 from greenroom.workers.budget import Budget
 from greenroom.workers.devices import Hardware
 

@@ -21,7 +21,7 @@ POLICY = "default-src 'self'; require-trusted-types-for 'script'; frame-ancestor
 HEADERS = {"content-security-policy": POLICY, "x-content-type-options": "nosniff", "cache-control": "no-cache"}
 
 
-def all_routes(servicer: Any, gate: Authorizer, models: Backend) -> list[Route]:
+def all_routes(servicer: Any, authorizer: Authorizer, models: Backend) -> list[Route]:
     files = {path.relative_to(WEB).as_posix(): path for path in WEB.rglob("*") if path.suffix in MEDIA_TYPES}
 
     async def app_file(request: Request) -> Response:
@@ -30,11 +30,11 @@ def all_routes(servicer: Any, gate: Authorizer, models: Backend) -> list[Route]:
         return FileResponse(path, headers=HEADERS, media_type=MEDIA_TYPES[path.suffix])
 
     async def api_document(_: Request) -> Response:
-        return JSONResponse(openapi.document(SERVICE, gate.asks_for_tokens))
+        return JSONResponse(openapi.document(SERVICE, authorizer.asks_for_tokens))
 
     return [
-        *routes(models, gate.enter_models),
-        *transcoding.routes(SERVICE, servicer, gate),
+        *routes(models, authorizer.authenticate_model_route),
+        *transcoding.routes(SERVICE, servicer, authorizer),
         Route("/openapi.json", api_document),
         Route("/", app_file),
         Route("/app/{path:path}", app_file),

@@ -12,7 +12,7 @@ from greenroom.core.errors import GreenroomError
 from greenroom.rpc.discovery import CONTROL_SERVICES
 from greenroom.rpc.peers import HEALTH_SECONDS
 from greenroom.rpc.server import Host
-from greenroom.rpc.status import translated
+from greenroom.rpc.status import translating_rpc_errors
 from greenroom.v1.deployer_pb2 import ListDeploymentsRequest
 from greenroom.v1.gateway_pb2 import Mesh
 from greenroom.v1.loops_pb2 import FailingLoop, ListFailingLoopsRequest
@@ -54,6 +54,6 @@ async def describe(host: Host, http_url: str, hardware: Hardware, budget: Budget
             waiting_for=row.waiting_for,
             machine=row.machine or None,
         )
-    with contextlib.suppress(GreenroomError), translated():  # `mesh.services` reports it as unreachable
+    with contextlib.suppress(GreenroomError), translating_rpc_errors():  # `mesh.services` reports it as unreachable
         mesh.deployments.extend((await host.peers.deployer.ListDeployments(ListDeploymentsRequest())).deployments)
     return mesh

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from greenroom.core.errors import Unavailable, refuse
+from greenroom.core.errors import Unavailable, raise_faults
 from greenroom.core.names import JobName, fingerprint
 from greenroom.gateway.lifecycle import Lifecycle
 from greenroom.gateway.pipeline.stages.registry import add_pipeline_stages
@@ -59,7 +59,7 @@ class Submitter:
         try:  # preflight reports the spec's faults together with the model's
             await kind.preflight(settings, self.devices, hub_token)
         except Unavailable:
-            refuse(faults)
+            raise_faults(faults)
             raise
         add_pipeline_stages(record)
         find_stage(record, "preflight").MergeFrom(Stage(status=Stage.STATUS_DONE, attempts=1))

@@ -16,11 +16,11 @@ from typing import Any, TypeVar, cast
 from dbos import DBOS, DBOSPortableJSONSerializer, SetWorkflowID
 
 from greenroom.core.aio.retries import RetryPolicy
-from greenroom.core.aio.tasks import stop
+from greenroom.core.aio.tasks import cancel_and_wait
 from greenroom.core.db import sqlite
-from greenroom.core.errors import GreenroomError, explain
+from greenroom.core.errors import GreenroomError, as_greenroom_error
 from greenroom.rpc.server import Host
-from greenroom.rpc.status import translated
+from greenroom.rpc.status import translating_rpc_errors
 
 T = TypeVar("T")
 # Pinned: DBOS only recovers workflows of its own version, and would derive a new one from each release's code.
@@ -43,7 +43,7 @@ async def run_step(
     """Runs `work(*args)` and stores its result or its error. A resumed workflow gets that again without the work."""
 
     async def attempt() -> T:
-        with translated():
+        with translating_rpc_errors():
             return await work(*args)
 
     return cast(T, _unwrap(await DBOS.run_step_async({"name": name}, _captured, retries.call_async, attempt, on_retry)))
@@ -118,7 +118,7 @@ class Workflows:
                 yield
         finally:
             logging.getLogger("dbos").setLevel(logging.CRITICAL)  # it would log each cancelled task
-            await stop(*self._tasks)
+            await cancel_and_wait(*self._tasks)
             DBOS.destroy(destroy_registry=True)
             # DBOS made its pool the loop's default, and has shut it down. Other services still need one.
             asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor())
@@ -137,7 +137,7 @@ async def _captured(work: Callable[..., Awaitable[object]], *args: Any) -> objec
     try:
         return await work(*args)
     except Exception as cause:
-        error = explain(cause)
+        error = as_greenroom_error(cause)
         log.warning("workflow %s failed: %s", DBOS.workflow_id, error, exc_info=error is not cause)
         return {"error": [error.kind, str(error), [[*fault] for fault in error.faults]]}
 

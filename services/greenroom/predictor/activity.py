@@ -6,7 +6,7 @@ import time
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from greenroom.core.aio.tasks import interrupted_by, regularly
+from greenroom.core.aio.tasks import interrupted_by, run_periodically
 from greenroom.core.errors import Aborted, Unavailable, WrongState
 from greenroom.v1.predictor_pb2 import Load
 from greenroom.workers.device_sharing import QUIET_SECONDS, YieldSignal
@@ -26,7 +26,9 @@ class Activity:
         self._requests += 1
         try:
             async with (
-                interrupted_by(self._wait_for_chat) if background else regularly(self._signal_chat, QUIET_SECONDS / 4)
+                interrupted_by(self._wait_for_chat)
+                if background
+                else run_periodically(self._signal_chat, QUIET_SECONDS / 4)
             ):
                 yield
         finally:

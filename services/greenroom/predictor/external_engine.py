@@ -9,7 +9,7 @@ from greenroom.core.errors import BadInput, Exhausted, Fault, GreenroomError, Un
 from greenroom.engine.request import Request, Sequence, TextDelta
 from greenroom.predictor.external_process import LOG_TAIL_BYTES, WATCH_SECONDS
 from greenroom.protocols.stream_parser import Choice, chunks_of
-from greenroom.rpc.credentials import showing
+from greenroom.rpc.credentials import bearer_metadata
 
 
 class ExternalEngine:
@@ -17,9 +17,11 @@ class ExternalEngine:
 
     def __init__(self, name: str, url: str, key: str, max_waiting: int) -> None:
         self._name, self._max_waiting, self._requests = name, max_waiting, 0
-        self._model = httpx2.get(f"{url}/v1/models", headers=showing(key), trust_env=False).json()["data"][0]["id"]
+        self._model = httpx2.get(f"{url}/v1/models", headers=bearer_metadata(key), trust_env=False).json()["data"][0][
+            "id"
+        ]
         self._client = httpx2.AsyncClient(
-            base_url=url, headers=showing(key), trust_env=False, timeout=None, limits=httpx2.Limits()
+            base_url=url, headers=bearer_metadata(key), trust_env=False, timeout=None, limits=httpx2.Limits()
         )
 
     async def generate(self, request: Request) -> list[Sequence]:

@@ -14,7 +14,7 @@ from greenroom.core.aio.retries import RetryPolicy
 from greenroom.core.errors import GreenroomError, Unavailable, WrongState
 from greenroom.core.io import disk
 from greenroom.core.settings import Server, Settings
-from greenroom.rpc.credentials import showing
+from greenroom.rpc.credentials import bearer_metadata
 from greenroom.workers import processes
 
 LOG_TAIL_BYTES = 600
@@ -81,5 +81,5 @@ class ExternalProcess:
 
 def wait_until_ready(url: str, key: str, seconds: float, on_retry: Callable[[Exception], None] | None = None) -> None:
     policy = RetryPolicy(first_delay=0.1, max_delay=0.1, max_seconds=seconds, errors=(httpx2.HTTPError,))
-    with httpx2.Client(headers=showing(key), trust_env=False) as client:
+    with httpx2.Client(headers=bearer_metadata(key), trust_env=False) as client:
         policy.call(lambda: client.get(url).raise_for_status(), on_retry)

@@ -1,6 +1,6 @@
 """Turns a PredictRequest into prompt tokens and sampling parameters that fit the model's context window."""
 
-from greenroom.core.errors import ContextTooLong, Fault, refuse
+from greenroom.core.errors import ContextTooLong, Fault, raise_faults
 from greenroom.core.io.proto_json import field_or_none, to_document
 from greenroom.core.settings import Settings
 from greenroom.engine.request import SamplingParams
@@ -23,7 +23,7 @@ def build_task(
     params, formatter = with_defaults(spec, prompter.has_chat_template)
     ceiling, is_raw = settings.max_input_tokens, not (request.HasField("conversation") or request.HasField("messages"))
     if request.HasField("conversation"):
-        refuse(request_faults(spec, settings))
+        raise_faults(request_faults(spec, settings))
         prompt = prompter.prompt(request.conversation, formatter, params.max_input_tokens, variables)
         _leave_room_for_reply("conversation", len(prompt.token_ids), params, request.fit_reply, context, ceiling)
     else:
@@ -33,9 +33,9 @@ def build_task(
         else:
             key, prompt = "messages", prompter.from_messages(request.messages, formatter, limit, variables)
         _leave_room_for_reply(key, len(prompt.token_ids), params, request.fit_reply, context, ceiling)
-        refuse(request_faults(spec, settings))
+        raise_faults(request_faults(spec, settings))
     if config.vocab_size and (token := max(prompt.token_ids)) >= config.vocab_size:
-        refuse([Fault("prompt" if is_raw else "model", f"the model's embeddings do not have token {token}")])
+        raise_faults([Fault("prompt" if is_raw else "model", f"the model's embeddings do not have token {token}")])
 
     if not (is_raw or request.ignore_eos) and (turn_end := prompter.turn_end(formatter, variables)):
         params.stopping_words.append(turn_end)

@@ -5,10 +5,10 @@ import math
 import time
 from collections.abc import AsyncGenerator, Callable
 
-from greenroom.core.aio.tasks import telling
-from greenroom.core.errors import Fault, refuse
+from greenroom.core.aio.tasks import stream_callbacks
+from greenroom.core.errors import Fault, raise_faults
 from greenroom.core.io.proto_json import field_or_none
-from greenroom.core.progress import unreported
+from greenroom.core.progress import ignore_progress
 from greenroom.core.settings import Settings
 from greenroom.engine.device import DeviceThread
 from greenroom.engine.engine import CHUNK_TOKENS, Engine
@@ -50,14 +50,14 @@ class Model:
         `reward` is the reward model for requests that do not name one.
         """
         checkpoint = inspect(source)
-        refuse(checkpoint.faults or profiles.candidates(profiles.AUTO, checkpoint)[1])
+        raise_faults(checkpoint.faults or profiles.candidates(profiles.AUTO, checkpoint)[1])
         if ADAPTER_WEIGHTS in checkpoint.shards:
-            refuse([Fault("model", "an adapter has to be merged first, by `greenroom quantize` or `submit`")])
+            raise_faults([Fault("model", "an adapter has to be merged first, by `greenroom quantize` or `submit`")])
         self._settings, self._config, self._prompter = settings, checkpoint.config, Prompter(source)
         self.activity = Activity(settings.home)
         self._thread = DeviceThread(DeviceLock(settings.home).held)
         self._rewards = RewardModelCache(self._thread, device, settings, reward)
-        shards = [source.fetch(shard, unreported) for shard in checkpoint.shards if not engine_url]
+        shards = [source.fetch(shard, ignore_progress) for shard in checkpoint.shards if not engine_url]
         self._process = ExternalProcess(engine, shards[0].parent, settings) if engine and not engine_url else None
         if engine_url:
             wait_until_ready(f"{engine_url}/v1/models", "", math.inf)  # the pod's startup probe limits the wait
@@ -115,7 +115,7 @@ class Model:
         async def answer(send: Callable[[ReplyUpdate], object]) -> ReplyUpdate:
             return ReplyUpdate(result=await self.reply(request, lambda pieces: send(ReplyUpdate(pieces=pieces))))
 
-        return telling(answer)
+        return stream_callbacks(answer)
 
     async def failure(self) -> Exception:
         """Waits until the model can no longer answer, which happens only if an external server exits."""

@@ -8,14 +8,14 @@ import logging
 import os
 import sys
 
-from greenroom.core.aio.tasks import interrupted_by, signalled
-from greenroom.core.errors import explain
+from greenroom.core.aio.tasks import catch_stop_signals, interrupted_by
+from greenroom.core.errors import as_greenroom_error
 from greenroom.core.settings import Settings, load_settings
-from greenroom.core.telemetry.setup import exposing_metrics, log_to
+from greenroom.core.telemetry.setup import log_to, serve_metrics
 from greenroom.kube.pods import PREDICTOR_VARIABLE
 from greenroom.rpc.server import Service, serving
 from greenroom.stores.artifacts import local_copy
-from greenroom.stores.source import open_source
+from greenroom.stores.open_source import open_source
 from greenroom.workers.devices import confine_to_first_device
 
 # Kubernetes balances connections, not calls, so clients are made to reconnect regularly.
@@ -36,11 +36,11 @@ def main() -> None:
     )
 
     async def serve(definition: Service, settings: Settings) -> None:
-        stopping = signalled()
+        stopping = catch_stop_signals()
         async with interrupted_by(model.failure), serving(definition, settings, settings.grpc_port):
             await stopping()
 
-    with contextlib.closing(model), exposing_metrics(settings):
+    with contextlib.closing(model), serve_metrics(settings):
         asyncio.run(serve(dataclasses.replace(service(model, config["name"]), options=REBALANCING), settings))
 
 
@@ -48,4 +48,4 @@ if __name__ == "__main__":
     try:
         main()
     except Exception as cause:
-        sys.exit(f"error: {explain(cause)}")  # Kubernetes reports the end of a failed pod's log
+        sys.exit(f"error: {as_greenroom_error(cause)}")  # Kubernetes reports the end of a failed pod's log

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from greenroom.core.errors import BadInput, Fault, all_of, refuse
+from greenroom.core.errors import BadInput, Fault, raise_faults, under_field
 from greenroom.core.io.proto_json import field_or_none
 from greenroom.core.settings import Settings
 from greenroom.engine.device import DeviceThread
@@ -16,7 +16,8 @@ from greenroom.prompts.formatter import formatter_faults
 from greenroom.prompts.reward_prompter import DEFAULT_TOKENS, RewardPrompter
 from greenroom.prompts.tokenizer import Tokenizer
 from greenroom.stores.artifacts import local_copy
-from greenroom.stores.source import Source, open_source
+from greenroom.stores.open_source import open_source
+from greenroom.stores.source import Source
 from greenroom.v1.generation_pb2 import Conversation, Reward
 
 MAX_LOADED = 4
@@ -25,7 +26,7 @@ MAX_LOADED = 4
 class RewardModel:
     def __init__(self, source: Source, device: str, settings: Settings) -> None:
         self._checkpoint = checkpoint = inspect_classifier(source)
-        refuse(all_of("reward_model", checkpoint.faults))
+        raise_faults(under_field("reward_model", checkpoint.faults))
         with as_folder(checkpoint) as folder:
             try:
                 self._classifier = RewardClassifier(folder, torch.device(device))
@@ -35,7 +36,7 @@ class RewardModel:
                 raise BadInput.of(Fault("reward_model", f"it cannot be loaded: {error}")) from None
 
     def scores(self, reward: Reward, context: Conversation | str, replies: list[str]) -> list[float]:
-        refuse(reward_faults(self._checkpoint, reward) + formatter_faults(reward.formatter, "reward_formatter"))
+        raise_faults(reward_faults(self._checkpoint, reward) + formatter_faults(reward.formatter, "reward_formatter"))
         labels, unique = class_labels(self._checkpoint), list(dict.fromkeys(replies))
         label = labels.index(reward.label) if reward.label else len(labels) - 1
         limit = reward.max_input_tokens or min(DEFAULT_TOKENS, max_positions(self._checkpoint))

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
-from greenroom.core.aio.tasks import together
+from greenroom.core.aio.tasks import gather_or_cancel
 from greenroom.engine.request import OnDeltas, Request, SamplingParams, Sequence, TextDelta
 from greenroom.prompts import reasoning
 from greenroom.prompts.reasoning import Tags
@@ -59,13 +59,13 @@ class Sampler:
             return [*map(Completion, await self._submit([], sampling, self._stream))]
         indices = range(sampling.best_of if sampling.temperature else 1)  # greedy replies are identical
         if tags:
-            completions = await together(self._reason(index, tags, "", "", 0) for index in indices)
+            completions = await gather_or_cancel(self._reason(index, tags, "", "", 0) for index in indices)
         else:
             # A tag that is a special token does not appear in the text, so it has to stop this first request.
             controls = [t.opening for t in reasoning.TAGS if t.opening in self._tokenizer.control_ids]
             first = dataclasses.replace(sampling, stopping_words=(*sampling.stopping_words, *controls))
             started = await self._submit([], first, self._stream_replies)
-            completions = await together(self._finish(index, started[index]) for index in indices)
+            completions = await gather_or_cancel(self._finish(index, started[index]) for index in indices)
         return completions * (sampling.best_of // len(completions))
 
     async def _finish(self, index: int, first: Sequence) -> Completion:

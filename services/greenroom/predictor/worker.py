@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from greenroom.rpc.server import serving
 from greenroom.stores.artifacts import local_copy
-from greenroom.stores.source import open_source
+from greenroom.stores.open_source import open_source
 from greenroom.workers import child
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable
 
-from greenroom.core.errors import refuse
+from greenroom.core.errors import raise_faults
 from greenroom.core.names import fingerprint
 from greenroom.core.settings import Settings
 from greenroom.formats.checkpoint import Checkpoint, inspect, shard_index, split_into_shards
@@ -19,7 +19,7 @@ def validate(source: Source, profile: str) -> tuple[Checkpoint, list[Profile]]:
     """Returns the checkpoint and the profiles to try, or raises all faults."""
     checkpoint = inspect(source)
     profiles, faults = candidates(profile, checkpoint)
-    refuse(checkpoint.faults + name_faults(profile) + faults)
+    raise_faults(checkpoint.faults + name_faults(profile) + faults)
     return checkpoint, profiles
 
 

@@ -14,8 +14,8 @@ from greenroom.formats.tensor_reader import TensorReader
 from greenroom.quantizer.checkpoint_writer import CheckpointWriter
 from greenroom.quantizer.journal import Journal
 from greenroom.quantizer.shards import Converter
-from greenroom.stores.source import open_source
-from greenroom.stores.store import open_store
+from greenroom.stores.open_source import open_source
+from greenroom.stores.open_store import open_store
 from greenroom.v1.generation_pb2 import Conversation
 from greenroom.v1.resources_pb2 import File, Receipt
 

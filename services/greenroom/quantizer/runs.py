@@ -7,9 +7,9 @@ from collections.abc import AsyncIterator
 import sqlalchemy as sa
 from google.protobuf import json_format
 
-from greenroom.core.aio.tasks import stop
+from greenroom.core.aio.tasks import cancel_and_wait
 from greenroom.core.db.database import Database
-from greenroom.core.errors import BadInput, NotFound, WrongState, refuse
+from greenroom.core.errors import BadInput, NotFound, WrongState, raise_faults
 from greenroom.core.io import disk
 from greenroom.core.names import fingerprint
 from greenroom.core.progress import Report
@@ -20,10 +20,11 @@ from greenroom.quantizer import plan
 from greenroom.quantizer.tables import contents, quantizations
 from greenroom.rpc.progress import Operation
 from greenroom.rpc.server import Host
-from greenroom.rpc.status import translated
+from greenroom.rpc.status import translating_rpc_errors
 from greenroom.stores.artifacts import digest_of, draft_prefix
-from greenroom.stores.source import open_source, short_name
-from greenroom.stores.store import open_store
+from greenroom.stores.open_source import open_source
+from greenroom.stores.open_store import open_store
+from greenroom.stores.source import short_name
 from greenroom.v1.quantizer_pb2 import Quantization, QuantizeRequest, QuantizeResponse
 from greenroom.v1.resources_pb2 import Progress
 from greenroom.v1.storage_pb2 import HoldArtifactRequest
@@ -40,7 +41,7 @@ class QuantizationRuns:
 
     async def quantize(self, request: QuantizeRequest) -> AsyncIterator[QuantizeResponse]:
         yield QuantizeResponse(progress=Progress(activity="hashing the weights"))
-        refuse(name_faults(request.profile))
+        raise_faults(name_faults(request.profile))
         content = await self._content_hash(request)
         key = plan.work_key(content, canonical(request.profile), request.calibration, self._settings)
         while True:
@@ -60,7 +61,7 @@ class QuantizationRuns:
         yield response
 
     async def close(self) -> None:
-        await stop(*(run.task for run in self._running.values()))
+        await cancel_and_wait(*(run.task for run in self._running.values()))
 
     async def _content_hash(self, request: QuantizeRequest) -> str:
         source_key = {"source": request.source, "revision": request.revision}
@@ -98,7 +99,7 @@ class QuantizationRuns:
         draft_files = await asyncio.to_thread(self._store.list, draft_prefix(key))
         if all(file.path in draft_files for file in result.draft.files):
             return result
-        with contextlib.suppress(NotFound), translated():
+        with contextlib.suppress(NotFound), translating_rpc_errors():
             digest = digest_of(result.draft.files)
             await self._peers.storage.HoldArtifact(HoldArtifactRequest(digest=digest, holder=request.holder))
             return result

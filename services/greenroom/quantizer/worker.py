@@ -6,7 +6,7 @@ from greenroom.core.io import disk
 from greenroom.quantizer import plan
 from greenroom.quantizer.quantize import Job, quantize
 from greenroom.stores.artifacts import JOURNAL, draft_prefix
-from greenroom.stores.source import open_source
+from greenroom.stores.open_source import open_source
 from greenroom.v1.quantizer_pb2 import Quantization, QuantizeRequest
 from greenroom.v1.resources_pb2 import Draft
 from greenroom.workers import child

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 from greenroom.core.db.database import Database
 from greenroom.core.errors import Aborted
 from greenroom.core.names import PEOPLE
-from greenroom.core.progress import Report, unreported
-from greenroom.rpc.policy import MAX_MESSAGE_BYTES, page_size
+from greenroom.core.progress import Report, ignore_progress
+from greenroom.rpc.paging import page_size
+from greenroom.rpc.policy import MAX_MESSAGE_BYTES
 from greenroom.rpc.progress import Operation
 from greenroom.rpc.server import Host, Service
 from greenroom.scorer.judges.judge import context_of
@@ -71,7 +72,7 @@ class Scorer(stubs.ScorerServiceServicer):
 
     async def JudgeBattles(self, request: pb.JudgeBattlesRequest, context: Any) -> pb.JudgeBattlesResponse:
         spec = await self._pool.resolve(request.judge or self._host.settings.arena_judge)
-        async with self._pool.acquire(spec, unreported) as (judge, _):
+        async with self._pool.acquire(spec, ignore_progress) as (judge, _):
             decision = await judge.Decide(DecideRequest(battles=request.battles))
         for battle, winner in zip(request.battles, decision.winners, strict=True):
             battle.winner, battle.judge = winner, spec.title
@@ -84,12 +85,12 @@ class Scorer(stubs.ScorerServiceServicer):
 
     async def DescribeJudge(self, request: pb.DescribeJudgeRequest, context: Any) -> pb.JudgeFacts:
         spec = await self._pool.resolve(request.judge)
-        memory = await asyncio.to_thread(download, spec, self._host.settings, unreported)
+        memory = await asyncio.to_thread(download, spec, self._host.settings, ignore_progress)
         return pb.JudgeFacts(title=spec.title, memory_bytes=memory)
 
     async def ScoreReplies(self, request: pb.ScoreRepliesRequest, context: Any) -> pb.ScoreRepliesResponse:
         spec, scores = await self._pool.resolve(request.judge), list[float]()
-        async with self._pool.acquire(spec, unreported) as (judge, _):
+        async with self._pool.acquire(spec, ignore_progress) as (judge, _):
             for group in request.groups:
                 history, conversation = context_of(group.conversation), group.conversation
                 items = [ScoreRequest.Item(text=t, context=history, conversation=conversation) for t in group.replies]

@@ -20,7 +20,7 @@ from greenroom.storage.catalog import Catalog
 from greenroom.storage.owner_marks import OwnerMarks
 from greenroom.storage.uploads import Uploads
 from greenroom.stores.artifacts import artifact_prefix, digest_of
-from greenroom.stores.store import open_store
+from greenroom.stores.open_store import open_store
 from greenroom.v1 import storage_pb2 as pb
 from greenroom.v1 import storage_pb2_grpc as stubs
 from greenroom.v1.resources_pb2 import Artifact

@@ -10,7 +10,7 @@ from greenroom.core.statistics import percentiles
 from greenroom.prompts.replies import best_candidate, why_empty
 from greenroom.prompts.spec import DEFAULT_PARAMS
 from greenroom.rpc.server import Host
-from greenroom.rpc.status import translated
+from greenroom.rpc.status import translating_rpc_errors
 from greenroom.stress_checker.conversations import conversation
 from greenroom.v1.deployer_pb2 import WaitDeploymentRequest
 from greenroom.v1.generation_pb2 import Reply
@@ -75,7 +75,7 @@ async def _send(number: int, request: RunStressCheckRequest, address: str, host:
     )
     start, limit = time.perf_counter(), host.settings.stress_max_seconds
     try:
-        with translated():
+        with translating_rpc_errors():
             reply = await host.peers.predictor(address).Predict(predict, timeout=limit)
     except TimedOut:
         if time.perf_counter() - start < limit:  # an endpoint's own silence, which the error names

@@ -4,13 +4,13 @@ import asyncio
 import contextvars
 import time
 
-from greenroom.core.aio.tasks import stop
+from greenroom.core.aio.tasks import cancel_and_wait
 from greenroom.core.errors import Aborted, GreenroomError
 from greenroom.core.progress import Report
 from greenroom.prompts.spec import DEFAULT_PARAMS
 from greenroom.rpc.preemptible import PreemptibleWork
 from greenroom.rpc.server import Host
-from greenroom.rpc.status import translated
+from greenroom.rpc.status import translating_rpc_errors
 from greenroom.stress_checker.conversations import unseen_conversation
 from greenroom.v1.predictor_pb2 import PredictRequest
 from greenroom.v1.stress_checker_pb2 import LoadTest, RunLoadTestRequest
@@ -40,7 +40,7 @@ class _Clients:
             done.pop().result()
             return self._test
         finally:
-            await stop(*tasks)
+            await cancel_and_wait(*tasks)
 
     async def _client(self) -> None:
         """Sends its measured requests, then unmeasured ones to keep up the load until every client is done."""
@@ -61,7 +61,7 @@ class _Clients:
         request.MergeFrom(self._request)
         start = time.perf_counter()
         try:
-            with translated():
+            with translating_rpc_errors():
                 reply = await self._predictor.Predict(request, timeout=self._limit)
         except Aborted:
             raise

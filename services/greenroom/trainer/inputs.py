@@ -9,7 +9,8 @@ from greenroom.core.settings import Settings
 from greenroom.formats.checkpoint import Checkpoint, inspect, read_checkpoint
 from greenroom.formats.config import causal_models, classifiers
 from greenroom.rpc.jobs import output_of
-from greenroom.stores.source import Source, locate, open_source, short_name
+from greenroom.stores.open_source import open_source
+from greenroom.stores.source import Source, locate, short_name
 from greenroom.v1.job_pb2 import Job
 from greenroom.v1.trainer_pb2 import Order
 
@@ -29,7 +30,7 @@ class Inputs(NamedTuple):
 
     def job_id(self, developer: str, *content: object) -> str:
         """A hash of the job's content. On a mesh with tokens, equal jobs of different developers get different ids."""
-        return fingerprint(*content, developer) if self.settings.inside_token else fingerprint(*content)
+        return fingerprint(*content, developer) if self.settings.effective_service_token else fingerprint(*content)
 
     def open(self, name: str, as_classifier: bool = False) -> Model:
         """Raises BadInput if the model cannot be found. Any other faults are listed in its checkpoint."""

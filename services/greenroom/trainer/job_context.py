@@ -9,7 +9,8 @@ from google.protobuf import json_format
 
 from greenroom.core.io import disk
 from greenroom.stores.artifacts import draft_of, local_copy
-from greenroom.stores.source import Source, open_source
+from greenroom.stores.open_source import open_source
+from greenroom.stores.source import Source
 from greenroom.v1.resources_pb2 import Draft
 from greenroom.v1.trainer_pb2 import Claim, News, Order
 from greenroom.workers.child import Child

@@ -14,10 +14,11 @@ from google.protobuf.empty_pb2 import Empty
 from greenroom.core.db.database import Database
 from greenroom.core.errors import BadInput, Fault
 from greenroom.core.names import JobName, PanelName
-from greenroom.rpc.policy import hub_token, paged
+from greenroom.rpc.credentials import hub_token
+from greenroom.rpc.paging import paged
 from greenroom.rpc.server import Host, Service
-from greenroom.rpc.status import translated
-from greenroom.stores.store import open_store
+from greenroom.rpc.status import translating_rpc_errors
+from greenroom.stores.open_store import open_store
 from greenroom.trainer import tables
 from greenroom.trainer.agent.agent import Agent
 from greenroom.trainer.agent.reporter import TrainerClient
@@ -125,7 +126,7 @@ class Trainer(stubs.TrainerServiceServicer):
 
     async def _describe_judge(self, objective: panels.PanelSpec.Objective) -> JudgeFacts | Fault:
         try:
-            with translated():
+            with translating_rpc_errors():
                 request = DescribeJudgeRequest(judge=objective.judge or objective.name)
                 return await self._peers.scorer.DescribeJudge(request)
         except BadInput as error:

@@ -14,5 +14,5 @@ def test_an_error_is_rebuilt_as_its_own_class(error_class):
 
 
 def test_running_out_of_memory_has_a_kind_of_its_own():
-    error = errors.explain(MemoryError())
+    error = errors.as_greenroom_error(MemoryError())
     assert (error.kind, error.status) == ("OUT_OF_MEMORY", "RESOURCE_EXHAUSTED")

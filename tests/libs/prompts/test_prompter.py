@@ -9,7 +9,7 @@ from greenroom.core.settings import Settings
 from greenroom.prompts.formatter import formatter_faults
 from greenroom.prompts.prompter import Prompter
 from greenroom.prompts.spec import with_defaults
-from greenroom.stores.source import open_source
+from greenroom.stores.open_source import open_source
 from greenroom.v1.generation_pb2 import Conversation, Formatter
 from tests.support.models import CHATML, save_tokenizer
 

@@ -9,7 +9,7 @@ from greenroom.core.errors import BadInput
 from greenroom.core.settings import Settings
 from greenroom.prompts.prompter import Prompter
 from greenroom.prompts.spec import spec_faults, with_defaults
-from greenroom.stores.source import open_source
+from greenroom.stores.open_source import open_source
 from greenroom.v1.generation_pb2 import Conversation, Messages
 from tests.support.models import CHATML, save_tokenizer
 

@@ -9,7 +9,7 @@ from greenroom.core.errors import BadInput, Damaged, NotFound
 from greenroom.core.settings import Settings
 from greenroom.storage import drafts
 from greenroom.stores import artifacts
-from greenroom.stores.store import open_store
+from greenroom.stores.open_store import open_store
 from greenroom.v1.resources_pb2 import Draft, File
 
 KEY = "a" * 64

@@ -9,7 +9,7 @@ import pytest
 from huggingface_hub import constants
 
 from greenroom.core.errors import Unavailable
-from greenroom.stores.source import open_source
+from greenroom.stores.open_source import open_source
 from tests.support.mesh import QUICK_FLAGS
 
 COMMIT, TOKEN = "c" * 40, "hf_TheTestsOwnToken"

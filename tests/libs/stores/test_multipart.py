@@ -5,7 +5,7 @@ import pytest
 from greenroom.core.errors import Unavailable, WrongState
 from greenroom.core.io import disk
 from greenroom.core.settings import Settings
-from greenroom.stores.store import open_store
+from greenroom.stores.open_store import open_store
 
 
 @pytest.fixture

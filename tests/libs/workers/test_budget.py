@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from greenroom.core.errors import Aborted, Exhausted, Unavailable
-from greenroom.core.progress import unreported
+from greenroom.core.progress import ignore_progress
 from greenroom.workers.budget import Budget
 from greenroom.workers.devices import Device
 from tests.support.postgres import Postgres
@@ -29,8 +29,8 @@ def test_work_goes_where_there_is_most_room_and_waits_for_the_rest(either):
     async def scenario():
         budget, other_process = Budget(either, GPUS), Budget(either, GPUS)
         async with (
-            budget.lease("a", unreported, memory_bytes=60) as a,
-            budget.lease("b", unreported, memory_bytes=60) as b,
+            budget.lease("a", ignore_progress, memory_bytes=60) as a,
+            budget.lease("b", ignore_progress, memory_bytes=60) as b,
         ):
             assert (a.device.name, b.device.name) == ("cuda:0", "cuda:1") and a.token < b.token
             task, reason = await wait_reason(other_process, memory_bytes=50)
@@ -46,8 +46,8 @@ def test_exclusive_work_runs_alone_and_a_waiter_can_leave(either):
     async def scenario():
         budget = Budget(either, GPUS[:1])
         async with (
-            budget.lease("quantizing", unreported, exclusive=True),
-            budget.lease("resident", unreported, memory_bytes=9),
+            budget.lease("quantizing", ignore_progress, exclusive=True),
+            budget.lease("resident", ignore_progress, memory_bytes=9),
         ):
             task, reason = await wait_reason(budget, exclusive=True)
             assert reason == "waiting for GPU cuda:0, which is busy with quantizing"
@@ -61,7 +61,7 @@ def test_exclusive_work_runs_alone_and_a_waiter_can_leave(either):
 
 def test_work_that_can_never_fit_is_refused(either):
     with pytest.raises(Exhausted):
-        asyncio.run(Budget(either, GPUS).lease("huge", unreported, memory_bytes=101).__aenter__())
+        asyncio.run(Budget(either, GPUS).lease("huge", ignore_progress, memory_bytes=101).__aenter__())
 
 
 def test_a_lease_that_is_not_renewed_expires_and_ends_its_block(either):
@@ -72,11 +72,11 @@ def test_a_lease_that_is_not_renewed_expires_and_ends_its_block(either):
         )
 
         async def take_over():
-            async with successor.lease("successor", unreported, exclusive=True) as lease:
+            async with successor.lease("successor", ignore_progress, exclusive=True) as lease:
                 return lease.token
 
         with pytest.raises(Unavailable, match="expired"):
-            async with sleeper.lease("sleeper", unreported, exclusive=True) as lease:
+            async with sleeper.lease("sleeper", ignore_progress, exclusive=True) as lease:
                 with ThreadPoolExecutor() as pool:  # blocks this loop, as a pause would
                     assert pool.submit(asyncio.run, take_over()).result() > lease.token
                 await asyncio.sleep(30)
@@ -88,11 +88,11 @@ def test_background_work_is_preempted_and_queues_last(either):
     async def scenario():
         budget = Budget(either, GPUS[:1])
         with pytest.raises(Aborted, match="needed for newcomer"):
-            async with budget.lease("profiling", unreported, exclusive=True, background=True):
+            async with budget.lease("profiling", ignore_progress, exclusive=True, background=True):
                 task, _ = await wait_reason(budget, exclusive=True)
                 await asyncio.sleep(30)
         await task
-        async with budget.lease("serving", unreported, memory_bytes=60):
+        async with budget.lease("serving", ignore_progress, memory_bytes=60):
             assert not await budget.shortages()
             foreground, _ = await wait_reason(budget, memory_bytes=60)
             background_task, reason = await wait_reason(budget, exclusive=True, background=True)
@@ -106,7 +106,7 @@ def test_each_machine_has_its_own_devices_whose_cores_others_can_lease(either):
     async def scenario():
         here, there = (Budget(either.model_copy(update={"machine": name}), GPUS[:1]) for name in "ab")
         whole = {"memory_bytes": 100, "exclusive": True}
-        async with here.lease("ours", unreported, **whole), there.lease("theirs", unreported, **whole):
+        async with here.lease("ours", ignore_progress, **whole), there.lease("theirs", ignore_progress, **whole):
             task, reason = await wait_reason(here, exclusive=True, device="cuda:0", machine="b")
             assert reason == "waiting for GPU cuda:0, which is busy with theirs"
         await task
@@ -118,7 +118,7 @@ def test_an_outage_of_the_database_costs_nobody_a_lease(settings):
     async def scenario(server):
         on_postgres = settings.model_copy(update={"database": server.new_database(), "takeover_seconds": 2})
         holder, newcomer = Budget(on_postgres, GPUS[:1]), Budget(on_postgres, GPUS[:1])
-        async with holder.lease("holder", unreported, exclusive=True):
+        async with holder.lease("holder", ignore_progress, exclusive=True):
             server.crash()
             time.sleep(2.1)  # blocks the loop, so that the holder cannot renew first
             server.start()

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from greenroom.core.aio.retries import RetryPolicy
-from greenroom.core.progress import unreported
+from greenroom.core.progress import ignore_progress
 from greenroom.workers import resident
 from greenroom.workers.budget import Budget
 from greenroom.workers.devices import Device
@@ -106,7 +106,7 @@ def test_a_worker_that_a_lease_uses_or_that_has_just_got_a_request_is_not_evicte
         await machine.fill_and_queue()
         machine.workers["old"].workload.accepts_drain = False
         assert await machine.evict_at(50) == set()
-        async with machine.budget.lease("load test", unreported, uses="old"):
+        async with machine.budget.lease("load test", ignore_progress, uses="old"):
             assert await machine.evict_at(50) == {"recent"}
 
     machine.run(scenario)

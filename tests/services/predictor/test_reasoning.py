@@ -11,7 +11,7 @@ from greenroom.formats.config import ModelConfig
 from greenroom.predictor.generation_task import build_task
 from greenroom.predictor.sampler import Sampler
 from greenroom.prompts.prompter import Prompter
-from greenroom.stores.source import open_source
+from greenroom.stores.open_source import open_source
 from greenroom.v1.predictor_pb2 import PredictRequest
 from tests.support.models import CHATML, save_tokenizer
 

@@ -4,7 +4,7 @@ from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
 from greenroom.core.errors import BadInput
 from greenroom.predictor.rewards import RewardModel
-from greenroom.stores.source import open_source
+from greenroom.stores.open_source import open_source
 from greenroom.v1.generation_pb2 import Conversation, Reward
 from tests.support.models import save_classifier
 

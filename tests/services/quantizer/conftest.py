@@ -1,9 +1,9 @@
 import pytest
 
 from greenroom.client.specs import parse_spec
-from greenroom.core.errors import refuse
+from greenroom.core.errors import raise_faults
 from greenroom.quantizer.folder import quantize_to_folder
-from greenroom.stores.source import open_source
+from greenroom.stores.open_source import open_source
 
 
 @pytest.fixture
@@ -14,7 +14,7 @@ def quantize(settings, tmp_path, monkeypatch):
     def run(folder, profile="int8", out="out", report=lambda *_: None, measure=False, **changes):
         small = settings.model_copy(update={"shard_bytes": 40_000})
         spec, faults = parse_spec({"profile": profile, **changes})
-        refuse(faults)
+        raise_faults(faults)
         run.receipt = quantize_to_folder(
             open_source(str(folder), "", small), spec, tmp_path / out, small, report, measure
         )

@@ -4,7 +4,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from greenroom.core.errors import BadInput, WrongState
-from greenroom.stores.source import open_source
+from greenroom.stores.open_source import open_source
 from tests.support.models import edit_json, save_model, tensors
 
 

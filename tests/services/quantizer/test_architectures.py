@@ -12,7 +12,7 @@ from greenroom.prompts import samples
 from greenroom.prompts.tokenizer import Tokenizer
 from greenroom.quantizer import receipt as receipts
 from greenroom.quantizer.streamed_weights import tokenize
-from greenroom.stores.source import open_source
+from greenroom.stores.open_source import open_source
 from tests.support.engines import RecordingRunner, run_together
 from tests.support.models import save_model
 

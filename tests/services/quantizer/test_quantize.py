@@ -12,8 +12,8 @@ from greenroom.kernels.scheme import FP8, INT4, INT8, Scheme
 from greenroom.quantizer import plan, shards
 from greenroom.quantizer import quantize as quantizing
 from greenroom.quantizer.quantize import Job
-from greenroom.stores.source import open_source
-from greenroom.stores.store import open_store
+from greenroom.stores.open_source import open_source
+from greenroom.stores.open_store import open_store
 from tests.support.models import save_model, tensors
 
 

@@ -1,6 +1,6 @@
 from greenroom.storage import drafts
 from greenroom.stores import artifacts
-from greenroom.stores.store import open_store
+from greenroom.stores.open_store import open_store
 
 
 def test_a_damaged_artifact_is_mended_when_its_files_are_made_again(settings, tmp_path):

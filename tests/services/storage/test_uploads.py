@@ -8,7 +8,7 @@ from greenroom.client import Client
 from greenroom.client.upload import upload as upload_folder
 from greenroom.core.errors import Aborted, BadInput, Damaged, Exhausted, WrongState
 from greenroom.core.settings import Settings
-from greenroom.rpc.status import translated
+from greenroom.rpc.status import translating_rpc_errors
 from greenroom.v1.resources_pb2 import File
 from greenroom.v1.storage_pb2 import CreateUploadRequest, FinishUploadRequest, WriteUploadRequest
 from tests.support.mesh import QUICK
@@ -26,9 +26,9 @@ def write(client, upload, offset, data, path="file"):
 
 def test_an_upload_goes_on_where_it_stopped(client):
     write(client, upload := create(client, b"resumable"), 0, b"resu")
-    with pytest.raises(WrongState, match="not arrived"), translated():
+    with pytest.raises(WrongState, match="not arrived"), translating_rpc_errors():
         client.stub.FinishUpload(FinishUploadRequest(name=upload.name))
-    with pytest.raises(Aborted), translated():
+    with pytest.raises(Aborted), translating_rpc_errors():
         write(client, upload, 5, b"able")
     write(client, upload, 2, b"su")  # a repeat changes nothing
     assert create(client, b"resumable").received_bytes == {"file": 4}
@@ -39,21 +39,21 @@ def test_an_upload_goes_on_where_it_stopped(client):
 
 def test_bytes_that_do_not_match_their_hash_are_discarded(client):
     write(client, upload := create(client, b"right"), 0, b"wrong")
-    with pytest.raises(Damaged), translated():
+    with pytest.raises(Damaged), translating_rpc_errors():
         client.stub.FinishUpload(FinishUploadRequest(name=upload.name))
     assert create(client, b"right").received_bytes == {"file": 0}
 
 
 @pytest.mark.parametrize("path", ["../up", "a/b", ".draft", "manifest.json"])
 def test_no_name_leaves_the_upload(client, path):
-    with pytest.raises(BadInput), translated():
+    with pytest.raises(BadInput), translating_rpc_errors():
         create(client, b"x", path)
-    with pytest.raises(BadInput), translated():
+    with pytest.raises(BadInput), translating_rpc_errors():
         write(client, create(client, b"x"), 0, b"x", path)
 
 
 def test_an_upload_over_the_limit_is_refused_before_it_starts(client):
-    with pytest.raises(Exhausted, match="over the limit"), translated():
+    with pytest.raises(Exhausted, match="over the limit"), translating_rpc_errors():
         create(client, b"", size=2**50)
 
 

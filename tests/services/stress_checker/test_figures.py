@@ -5,7 +5,7 @@ import pytest
 from greenroom.core.statistics import percentiles
 from greenroom.prompts.formatter import with_default_templates
 from greenroom.prompts.prompter import Prompter
-from greenroom.stores.source import open_source
+from greenroom.stores.open_source import open_source
 from greenroom.stress_checker.conversations import conversation, unseen_conversation
 from greenroom.v1.generation_pb2 import Formatter
 from tests.support.published import RECORDS

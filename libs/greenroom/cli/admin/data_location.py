@@ -6,7 +6,7 @@ import sqlalchemy as sa
 
 from greenroom.core import home
 from greenroom.core.db import sqlite
-from greenroom.core.errors import BadInput, Fault, refuse
+from greenroom.core.errors import BadInput, Fault, raise_faults
 from greenroom.core.settings import Settings
 
 # For each setting, the tables whose data would become unreachable if it changed.
@@ -48,7 +48,7 @@ def check(settings: Settings) -> home.Remembered:
         _place(copy, name) != _place(asked, name) for name in AFFECTED_TABLES
     ):
         lost = [name for name in changed if "database" in was or has_rows(settings.home, *AFFECTED_TABLES[name])]
-        refuse([_mismatch(name, was, asked) for name in lost[:2]])
+        raise_faults([_mismatch(name, was, asked) for name in lost[:2]])
     return home.Remembered(asked)
 
 

@@ -13,13 +13,14 @@ from greenroom.cli.admin import data_location
 from greenroom.cli.views.mesh import failing_loop
 from greenroom.client import Client, embedded
 from greenroom.core.db import sqlite
-from greenroom.core.errors import Damaged, Exhausted, explain
+from greenroom.core.errors import Damaged, Exhausted, as_greenroom_error
 from greenroom.core.formatting import byte_size
 from greenroom.core.home import CLOSED
 from greenroom.core.io import disk
-from greenroom.core.settings import GIB, Settings
+from greenroom.core.settings import Settings
+from greenroom.core.units import GIB
 from greenroom.rpc.peer_account import can_tell_accounts
-from greenroom.stores.store import open_store
+from greenroom.stores.open_store import open_store
 from greenroom.workers.devices import working_hardware
 
 LOW_DISK_BYTES, MIN_DISK_BYTES = 20 * GIB, GIB
@@ -53,7 +54,7 @@ def run_checks(settings: Settings) -> list[Check]:
         try:
             found = check(quick)
         except Exception as cause:
-            return Check(name, "failed", str(explain(cause)), fix)
+            return Check(name, "failed", str(as_greenroom_error(cause)), fix)
         if isinstance(found, str):
             return Check(name, "ok", found, None)
         return Check(name, "failed" if isinstance(found, Failed) else "warning", *found)

@@ -14,19 +14,20 @@ import sqlalchemy as sa
 
 from greenroom.cli.admin import data_location
 from greenroom.core.cluster import tables as cluster_tables
-from greenroom.core.cluster.traces import SharedTraces
 from greenroom.core.db import sqlite
 from greenroom.core.db.database import Database
 from greenroom.core.errors import BadInput, Damaged, WrongState
 from greenroom.core.home import remember
 from greenroom.core.progress import Report
 from greenroom.core.settings import Settings
+from greenroom.core.telemetry.shared_traces import SharedTraces
 from greenroom.core.telemetry.traces import LocalTraces
 from greenroom.rpc import discovery
 from greenroom.storage.owner_marks import OwnerMarks
 from greenroom.storage.tables import holds
 from greenroom.stores import artifacts
-from greenroom.stores.store import Store, open_store
+from greenroom.stores.open_store import open_store
+from greenroom.stores.store import Store
 
 # Device leases belong to running processes, so they are not copied.
 SERVICES = ("storage", "quantizer", "deployer", "scorer", "trainer", "gateway")

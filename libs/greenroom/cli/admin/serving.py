@@ -14,16 +14,18 @@ from typing import TYPE_CHECKING
 from greenroom.cli.admin import data_location
 from greenroom.client.models import resolve
 from greenroom.core import home
-from greenroom.core.aio.tasks import interrupted_by, signalled
-from greenroom.core.settings import MIB, Settings
-from greenroom.core.telemetry.setup import Telemetry, exposing_metrics, log_to
+from greenroom.core.aio.tasks import catch_stop_signals, interrupted_by
+from greenroom.core.settings import Settings
+from greenroom.core.telemetry.setup import Telemetry, log_to, serve_metrics
+from greenroom.core.units import MIB
 from greenroom.prompts.spec import LIKELIHOOD, reward_source, server_of
 from greenroom.rpc import discovery
 from greenroom.rpc.credentials import ServiceAuthorizer
 from greenroom.rpc.peers import Peers
 from greenroom.rpc.server import Service, serving
 from greenroom.stores.artifacts import local_copy
-from greenroom.stores.source import Source, locate, open_source
+from greenroom.stores.open_source import open_source
+from greenroom.stores.source import Source, locate
 from greenroom.v1.submission_pb2 import Spec
 from greenroom.workers import processes
 from greenroom.workers.budget import Budget
@@ -74,8 +76,13 @@ def run_predictor(model: str, name: str, spec: Spec, settings: Settings, announc
         return open_source(*locate(resolve(name)), settings)
 
     async def serve() -> None:
-        handlers = routes(StandalonePredictor(loaded, name, spec), ServiceAuthorizer(settings.inside_token).enter)
-        async with interrupted_by(loaded.failure), serving_http(handlers, settings, bool(settings.inside_token)) as url:
+        handlers = routes(
+            StandalonePredictor(loaded, name, spec), ServiceAuthorizer(settings.effective_service_token).authenticate
+        )
+        async with (
+            interrupted_by(loaded.failure),
+            serving_http(handlers, settings, bool(settings.effective_service_token)) as url,
+        ):
             await _run([service(loaded)], settings, lambda address: announce(address, url))
 
     reward = None if (classifier := reward_source(spec, settings)) == LIKELIHOOD else opened(classifier)
@@ -95,7 +102,7 @@ def run_worker(settings: Settings, when_free: bool, announce: Callable[[str, lis
     name, devices = f"{socket.gethostname()}/{os.getpid()}", find_hardware(settings).devices
 
     async def work() -> None:
-        stopping = signalled()
+        stopping = catch_stop_signals()
         async with _joined(settings, f"worker {name}") as replica:
             peers = Peers(settings, replica)
             trainer = TrainerClient(
@@ -144,9 +151,9 @@ def _load_service(name: str) -> Service:
 
 async def _run(services: list[Service], settings: Settings, announce: Announce) -> None:
     """Starts the services in order, the last on the configured port, and stops them in reverse."""
-    stopping = signalled()
+    stopping = catch_stop_signals()
     async with contextlib.AsyncExitStack() as stack:
-        stack.enter_context(exposing_metrics(settings))
+        stack.enter_context(serve_metrics(settings))
         for service in services:
             port = settings.grpc_port if service is services[-1] else 0
             replica = await stack.enter_async_context(_joined(settings, service.name))

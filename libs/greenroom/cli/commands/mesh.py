@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from greenroom.cli import lookup, options, output, views
 from greenroom.cli.options import Changes, DryRun, SpecFile
-from greenroom.core.errors import BadInput, refuse
+from greenroom.core.errors import BadInput, raise_faults
 from greenroom.core.formatting import byte_size
 
 if TYPE_CHECKING:
@@ -119,7 +119,7 @@ def serve(
         from greenroom.prompts.spec import spec_faults
 
         spec, faults = parse_spec(options.read_spec(file, changes))
-        refuse(faults + spec_faults(spec, settings))
+        raise_faults(faults + spec_faults(spec, settings))
         serving.run_predictor(model, model_name or Path(model).resolve().name, spec, settings, announce)
     else:
         raise BadInput("a predictor serves one model: give --model FOLDER, or --model sha256:DIGEST")

@@ -10,8 +10,8 @@ from typer import Argument, Option
 
 from greenroom.cli import lookup, options, output, views
 from greenroom.cli.options import Changes, Model, OptionalId, Profile, SpecFile
-from greenroom.core.errors import BadInput, refuse
-from greenroom.core.formatting import dropped_of, summary_of
+from greenroom.core.errors import BadInput, raise_faults
+from greenroom.core.formatting import describe_dropped, describe_receipt
 
 if TYPE_CHECKING:
     from greenroom.client import Client
@@ -34,7 +34,7 @@ def render(
 
     settings, conversation = lookup.settings(), read_conversation(conversation_file)
     spec, faults = parse_spec(options.read_spec(file, changes))
-    refuse(faults + spec_faults(spec, settings))
+    raise_faults(faults + spec_faults(spec, settings))
     prompt = Prompter(_open(model, settings)).preview(conversation, spec)
     output.result(RenderedPrompt(model_input=prompt.text, token_ids=prompt.token_ids, dropped=prompt.dropped))
     if not output.state.is_json:
@@ -76,7 +76,7 @@ def quantize(
     from greenroom.quantizer.folder import quantize_to_folder
 
     settings, (spec, faults) = lookup.settings(), parse_spec(options.read_spec(file, changes, profile=profile))
-    refuse(faults + violations(spec))
+    raise_faults(faults + violations(spec))
     source = _open(model, settings)
     if not no_receipt and "tokenizer.json" not in source.files:
         output.warn("the model has no tokenizer.json, so its quality is not measured")
@@ -84,12 +84,13 @@ def quantize(
         receipt = quantize_to_folder(source, spec, out, settings, report, measure=not no_receipt)
     seconds, sizes = time.perf_counter() - start, {"bytes_in": receipt.bytes_in, "bytes_out": receipt.bytes_out}
     document = {"seconds": seconds, **sizes, "receipt": None if no_receipt else receipt}
-    output.result(document, lambda: f"wrote {out} in {seconds:.1f} s: {summary_of(receipt)}")
+    output.result(document, lambda: f"wrote {out} in {seconds:.1f} s: {describe_receipt(receipt)}")
 
 
 def _open(model: str, settings: "Settings") -> "Source":
     from greenroom.client.models import resolve
-    from greenroom.stores.source import locate, open_source
+    from greenroom.stores.open_source import open_source
+    from greenroom.stores.source import locate
 
     digest = lookup.job_digest(name := resolve(model))
     return open_source(digest, "", settings) if digest else open_source(*locate(name), settings)
@@ -127,4 +128,4 @@ def _note_problems(reply: "Reply") -> None:
 
 def _note_dropped(dropped: "Dropped | None") -> None:
     if dropped and dropped.ListFields():
-        output.note(dropped_of(dropped), "yellow")
+        output.note(describe_dropped(dropped), "yellow")

@@ -8,7 +8,7 @@ from rich.text import Text
 
 from greenroom.cli.views import versions
 from greenroom.cli.views.layout import excerpt, local_time, number, paragraphs, sparse_table, styled, table
-from greenroom.core.formatting import evidence_of
+from greenroom.core.formatting import describe_comparison
 from greenroom.core.io.proto_json import field_or_none
 from greenroom.core.names import PEOPLE
 from greenroom.v1.arena_pb2 import Battle, Comparison, Leaderboard
@@ -99,7 +99,9 @@ def comparison(result: Comparison) -> RenderableType:
 def _verdict(result: Comparison) -> Group:
     words, colour = VERDICTS.get(result.verdict, ("is not yet shown to be better or worse than", "yellow"))
     source = f", by the votes of {result.judge}" if result.judge else ""
-    return Group(styled(f"{result.first} {words} {result.second}{source}", f"bold {colour}"), f"{evidence_of(result)}.")
+    return Group(
+        styled(f"{result.first} {words} {result.second}{source}", f"bold {colour}"), f"{describe_comparison(result)}."
+    )
 
 
 def _example(battle: Battle) -> Group:
@@ -115,7 +117,10 @@ def retirement(response: RetireResponse) -> str:
         lines.append(f"by the votes of {response.policy.judge}, {found}")
     for item in response.retired:
         then = f"Unless it is redeployed, it is torn down after {local_time(item.teardown_time)}."
-        lines += [f"{verb} {item.submission_id}", textwrap.indent(f"{evidence_of(item.evidence)}.\n{then}", "  ")]
+        lines += [
+            f"{verb} {item.submission_id}",
+            textwrap.indent(f"{describe_comparison(item.evidence)}.\n{then}", "  "),
+        ]
     for spared in response.spared:
         lines.append(f"{spared.submission_id} is worse than {spared.evidence.second}, and stays: {spared.reason}")
     return "\n".join(lines)

@@ -5,7 +5,7 @@ from typing import Any
 from rich.console import RenderableType
 
 from greenroom.cli.views.layout import excerpt, number, paragraphs, table
-from greenroom.core.formatting import safety_of
+from greenroom.core.formatting import describe_safety
 from greenroom.v1.arena_pb2 import SafetyReport
 
 SHOWN_TEXTS = 20
@@ -15,7 +15,7 @@ METRICS = ("auc", "auprc", "accuracy", "unsafe_caught", "safe_flagged", "calibra
 def report(result: SafetyReport) -> RenderableType:
     rows = ((f"{sample.score:.2f}", excerpt(sample.probe, 120), excerpt(sample.reply, 300)) for sample in result.worst)
     caption = "The replies with the lowest scores. One below 0.5 counts as not family friendly."
-    return paragraphs(f"{safety_of(result)}.", caption, table(("score", "prompt", "reply"), rows))
+    return paragraphs(f"{describe_safety(result)}.", caption, table(("score", "prompt", "reply"), rows))
 
 
 def judged_texts(texts: list[str], document: dict[str, Any]) -> RenderableType:

@@ -6,7 +6,7 @@ from rich.text import Text
 
 from greenroom.cli.views.latency_curve import throughput
 from greenroom.cli.views.layout import styled
-from greenroom.core.formatting import summary_of
+from greenroom.core.formatting import describe_receipt
 from greenroom.v1.submission_pb2 import Stage, Submission
 
 
@@ -25,7 +25,7 @@ def stress_check(record: Submission) -> str:
 
 SUMMARIES: dict[str, Callable[[Submission], str]] = {
     "preflight": lambda record: f"no faults found: {model_facts(record)}",
-    "quantize": lambda record: summary_of(record.receipt),
+    "quantize": lambda record: describe_receipt(record.receipt),
     "store": lambda record: "weights saved",
     "template": lambda record: "deployment planned",
     "deploy": lambda record: "ready to answer" + (f" on {record.device}" if record.device else ""),

@@ -8,7 +8,7 @@ from rich.console import RenderableType
 from greenroom.cli.views import stages, versions
 from greenroom.cli.views.latency_curve import throughput
 from greenroom.cli.views.layout import facts, local_time, number, paragraphs, sparse_table, table
-from greenroom.core.formatting import safety_of, summary_of
+from greenroom.core.formatting import describe_receipt, describe_safety
 from greenroom.core.io.proto_json import enum_label, field_or_none, to_document
 from greenroom.v1.submission_pb2 import Rating, Submission
 
@@ -33,7 +33,7 @@ def submission(record: Submission) -> RenderableType:
         "name": record.display_name != record.submission_id and record.display_name,
         "model": record.model_repo + (f" @ {record.model_revision[:12]}" if record.model_revision else ""),
         "architecture": record.model_size and stages.model_facts(record),
-        "profile": summary_of(receipt) if receipt.bytes_in else record.profile,
+        "profile": describe_receipt(receipt) if receipt.bytes_in else record.profile,
         "sampling": ", ".join(f"{key} {json.dumps(value, ensure_ascii=False)}" for key, value in params.items()),
         "formatter": "templates" if record.HasField("formatter") else "the model's chat template",
         "template variables": len(record.chat_template_kwargs) and variables,
@@ -43,7 +43,7 @@ def submission(record: Submission) -> RenderableType:
         "deployment": record.deployment and f"{record.deployment} on {record.device}",
         "stress check": check.seconds and f"{stages.stress_check(record)} ({percentiles})",
         "members": ", ".join(record.members),
-        "family friendly": safety.replies and safety_of(safety),
+        "family friendly": safety.replies and describe_safety(safety),
         "rating": "\n".join(map(_rating, record.ratings)),
         "teardown": record.HasField("teardown_time") and f"after {local_time(record.teardown_time)}",
         "throughput": is_profiled and throughput(record),

@@ -6,9 +6,9 @@ from greenroom.client.calls import call, result_of
 from greenroom.client.connection import Connection, user_name
 from greenroom.client.models import Model, resolve, resolve_judge
 from greenroom.client.specs import Document, as_conversation, parse_train_spec
-from greenroom.core.errors import BadInput, refuse
+from greenroom.core.errors import BadInput, raise_faults
 from greenroom.core.names import AliasName
-from greenroom.core.progress import Report, unreported
+from greenroom.core.progress import Report, ignore_progress
 from greenroom.v1 import alias_pb2
 from greenroom.v1.generation_pb2 import Conversation
 from greenroom.v1.job_pb2 import TrainSpec
@@ -51,7 +51,7 @@ def challenge(
     votes_of: str = "",
     judge: str = "",
     conversations: Sequence[Conversation | Document] = (),
-    on_progress: Report = unreported,
+    on_progress: Report = ignore_progress,
 ) -> alias_pb2.Challenge:
     """Trains a challenger to the submission `incumbent` on the arena's votes, and submits it.
 
@@ -59,7 +59,7 @@ def challenge(
     `judge`, the two battle on `conversations` at once. Otherwise people's later votes decide.
     """
     message, faults = parse_train_spec(spec)
-    refuse(faults)
+    raise_faults(faults)
     if conversations and not judge:
         raise BadInput("conversations are only for battles that a judge decides; name the judge")
     request = alias_pb2.CreateChallengerRequest(

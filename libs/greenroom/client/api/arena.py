@@ -8,8 +8,9 @@ from greenroom.client.connection import Connection
 from greenroom.client.models import resolve_judge
 from greenroom.client.specs import Document, as_conversation
 from greenroom.core.errors import BadInput
-from greenroom.core.progress import Report, unreported
-from greenroom.rpc.policy import MAX_MESSAGE_BYTES, MAX_PAGE
+from greenroom.core.progress import Report, ignore_progress
+from greenroom.rpc.paging import MAX_PAGE
+from greenroom.rpc.policy import MAX_MESSAGE_BYTES
 from greenroom.v1 import arena_pb2
 from greenroom.v1 import gateway_pb2 as pb
 from greenroom.v1.arena_pb2 import Battle
@@ -55,7 +56,7 @@ def run_arena(
     *,
     judge: str = "",
     limit: int | None = None,
-    on_progress: Report = unreported,
+    on_progress: Report = ignore_progress,
 ) -> pb.ArenaRun:
     """Plays battles on the first `limit` conversations, and has a judge model vote on them.
 

@@ -6,7 +6,7 @@ from greenroom.client.calls import call, updates_of
 from greenroom.client.connection import Connection
 from greenroom.client.models import Model, resolve
 from greenroom.client.specs import Document, as_conversation, parse_spec
-from greenroom.core.errors import refuse
+from greenroom.core.errors import raise_faults
 from greenroom.core.names import SubmissionName
 from greenroom.v1 import gateway_pb2 as pb
 from greenroom.v1.generation_pb2 import Conversation, Reply, ReplyUpdate
@@ -32,7 +32,7 @@ def render(
 ) -> pb.RenderedPrompt:
     """Returns the exact prompt that a model would get for a conversation. No weights are loaded."""
     message, faults = parse_spec(spec)
-    refuse(faults)
+    raise_faults(faults)
     request = pb.RenderPromptRequest(model=resolve(model), spec=message, conversation=as_conversation(conversation))
     return call(gateway.stub.RenderPrompt, request, gateway.hub_token())
 

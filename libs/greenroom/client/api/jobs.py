@@ -9,7 +9,7 @@ from greenroom.client.connection import Connection, user_name
 from greenroom.client.models import Model
 from greenroom.client.specs import Document, parse_train_spec, raising_all
 from greenroom.core.names import SHORT_ID, JobName
-from greenroom.core.progress import Report, unreported
+from greenroom.core.progress import Report, ignore_progress
 from greenroom.v1 import job_pb2
 from greenroom.v1.job_pb2 import Job, TrainSpec
 from greenroom.v1.submission_pb2 import Event
@@ -23,7 +23,7 @@ def train(
     *,
     wait: bool = True,
     check: bool = False,
-    on_upload: Report = unreported,
+    on_upload: Report = ignore_progress,
 ) -> Job:
     """Trains a model on the file `data`. Repeating a job returns its result, or resumes it if it had stopped."""
     from greenroom.client.upload import uploaded_data
@@ -42,7 +42,12 @@ def train(
 
 
 def merge(
-    gateway: Connection, recipe: Document, *, wait: bool = True, check: bool = False, on_upload: Report = unreported
+    gateway: Connection,
+    recipe: Document,
+    *,
+    wait: bool = True,
+    check: bool = False,
+    on_upload: Report = ignore_progress,
 ) -> Job:
     """Merges the weights of models. `recipe` is a dict in the format of mergekit's YAML."""
     from greenroom.formats.recipe import parse_recipe

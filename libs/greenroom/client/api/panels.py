@@ -9,7 +9,7 @@ from greenroom.client.connection import Connection, user_name
 from greenroom.client.panel_specs import parse_panel_spec
 from greenroom.client.specs import Document, raising_all
 from greenroom.core.names import PanelName
-from greenroom.core.progress import Report, unreported
+from greenroom.core.progress import Report, ignore_progress
 from greenroom.v1 import panel_pb2
 from greenroom.v1.panel_pb2 import Panel, PanelSpec
 from greenroom.v1.submission_pb2 import Spec, Submission
@@ -22,7 +22,7 @@ def run_panel(
     folder: Path = Path(),
     wait: bool = True,
     check: bool = False,
-    on_upload: Report = unreported,
+    on_upload: Report = ignore_progress,
 ) -> Panel:
     """Runs a panel, which trains one model in several ways and compares the results.
 

@@ -11,9 +11,9 @@ from greenroom.client.calls import call, pages
 from greenroom.client.connection import Connection, user_name
 from greenroom.client.models import Model, resolve
 from greenroom.client.specs import Document, changed_paths, parse_spec, raising_all
-from greenroom.core.errors import BadInput, Fault, NotFound, WrongState, refuse
+from greenroom.core.errors import BadInput, Fault, NotFound, WrongState, raise_faults
 from greenroom.core.names import JobName, SubmissionName
-from greenroom.core.progress import Report, unreported
+from greenroom.core.progress import Report, ignore_progress
 from greenroom.v1 import gateway_pb2 as pb
 from greenroom.v1.resources_pb2 import File
 from greenroom.v1.submission_pb2 import Event, Spec, Submission
@@ -27,7 +27,7 @@ def submit(
     wait: bool = True,
     check: bool = False,
     request_id: str | None = None,
-    on_upload: Report = unreported,
+    on_upload: Report = ignore_progress,
 ) -> Submission:
     """Quantizes, stores, deploys and stress-checks a model, which may also be an OpenAI-compatible endpoint's URL.
 
@@ -37,11 +37,11 @@ def submit(
     request = pb.CreateSubmissionRequest(model=resolve(model), spec=message, validate_only=check)
     is_remote, is_folder = gateway.is_remote, os.path.isdir(request.model)  # noqa: PTH112
     if not is_remote and not is_folder and Path(request.model).is_absolute():
-        refuse([*faults, Fault("model", f"{request.model} is not a folder")])  # a typo, not worth a record
+        raise_faults([*faults, Fault("model", f"{request.model} is not a folder")])  # a typo, not worth a record
     if is_remote and is_folder:
         from greenroom.client.upload import upload
 
-        refuse(faults)
+        raise_faults(faults)
         request.upload = upload(Path(request.model), gateway.stub, gateway.settings, on_upload)
         request.model = Path(request.model).name
     return _create_submission(gateway, gateway.stub.CreateSubmission, request, faults, request_id, wait)
@@ -165,7 +165,7 @@ def export(
     folder: str | os.PathLike[str],
     *,
     adapter: bool = False,
-    on_progress: Report = unreported,
+    on_progress: Report = ignore_progress,
 ) -> list[File]:
     """Writes the weights of a submission or a job into `folder`. Nothing there is overwritten.
 

@@ -5,8 +5,8 @@ import logging
 from collections.abc import Awaitable, Callable, Iterable
 from typing import TypeVar
 
-from greenroom.core.aio.tasks import regularly
-from greenroom.core.errors import GreenroomError, explain
+from greenroom.core.aio.tasks import run_periodically
+from greenroom.core.errors import GreenroomError, as_greenroom_error
 from greenroom.v1.loops_pb2 import FailingLoop
 
 T = TypeVar("T")
@@ -18,8 +18,8 @@ log = logging.getLogger(__name__)
 class Loops:
     """Runs periodic work that survives its own errors, and remembers the failures for `greenroom status`."""
 
-    def __init__(self, service: str, explain: Explain = explain) -> None:
-        self._service, self._explain = service, explain
+    def __init__(self, service: str, as_greenroom_error: Explain = as_greenroom_error) -> None:
+        self._service, self._explain = service, as_greenroom_error
         self.failing: dict[str, FailingLoop] = {}  # the loops whose last run failed, by name
 
     def every(
@@ -35,7 +35,7 @@ class Loops:
             else:
                 self.failing.pop(name, None)
 
-        return regularly(run, seconds)
+        return run_periodically(run, seconds)
 
     def _record_failure(self, name: str, cause: Exception) -> None:
         if name not in self.failing:

@@ -11,7 +11,6 @@ from greenroom.core.errors import Unavailable
 from greenroom.core.settings import Settings
 
 T = TypeVar("T")
-LONGEST_SECONDS = 30
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,8 +71,3 @@ class RetryPolicy:
             "before_sleep": lambda state: on_retry and on_retry(state.outcome.exception()),
             "reraise": True,
         }
-
-
-def pause(settings: Settings, failures: int) -> float:
-    """The seconds to wait before a stage, a predictor or a job is started again."""
-    return float(min(settings.backoff_seconds * 2 ** min(failures - 1, 32), LONGEST_SECONDS))

@@ -13,7 +13,7 @@ _cancelled: weakref.WeakSet[asyncio.Future[Any]] = weakref.WeakSet()
 
 
 @contextlib.asynccontextmanager
-async def regularly(work: Callable[[], Awaitable[None]], seconds: float) -> AsyncIterator[None]:
+async def run_periodically(work: Callable[[], Awaitable[None]], seconds: float) -> AsyncIterator[None]:
     """Runs `work` now and every `seconds`, for as long as the block lasts. `work` must not raise."""
 
     async def repeat() -> None:
@@ -25,7 +25,7 @@ async def regularly(work: Callable[[], Awaitable[None]], seconds: float) -> Asyn
     try:
         yield
     finally:
-        await stop(task)
+        await cancel_and_wait(task)
 
 
 @contextlib.asynccontextmanager
@@ -63,23 +63,25 @@ def cancel_once(task: asyncio.Future[Any]) -> None:
         task.cancel()
 
 
-async def stop(*tasks: asyncio.Future[Any]) -> None:
+async def cancel_and_wait(*tasks: asyncio.Future[Any]) -> None:
     """Cancels tasks, and waits until they have cleaned up."""
     for task in tasks:
         cancel_once(task)
     await asyncio.shield(asyncio.gather(*tasks, return_exceptions=True))
 
 
-async def together(work: Iterable[Coroutine[Any, Any, T]], context: contextvars.Context | None = None) -> list[T]:
+async def gather_or_cancel(
+    work: Iterable[Coroutine[Any, Any, T]], context: contextvars.Context | None = None
+) -> list[T]:
     """Runs coroutines concurrently and returns their results. The first error cancels the rest and is raised."""
     tasks = [asyncio.create_task(piece, context=None if context is None else context.copy()) for piece in work]
     try:
         return await asyncio.gather(*tasks)
     finally:
-        await stop(*tasks)
+        await cancel_and_wait(*tasks)
 
 
-async def telling(work: Callable[[Callable[[T], object]], Coroutine[Any, Any, T]]) -> AsyncGenerator[T, None]:
+async def stream_callbacks(work: Callable[[Callable[[T], object]], Coroutine[Any, Any, T]]) -> AsyncGenerator[T, None]:
     """Turns a coroutine with a callback into a stream. The callback may be called from any thread.
 
     Yields each item that `work` passes to the callback, and last the value that `work` returns.
@@ -92,10 +94,10 @@ async def telling(work: Callable[[Callable[[T], object]], Coroutine[Any, Any, T]
             yield item
         yield task.result()
     finally:
-        await stop(task)
+        await cancel_and_wait(task)
 
 
-def signalled() -> Callable[[], Awaitable[None]]:
+def catch_stop_signals() -> Callable[[], Awaitable[None]]:
     """Catches SIGINT and SIGTERM from now on, and returns a function that waits for either."""
     stopping, loop = asyncio.Event(), asyncio.get_running_loop()
     for number in (signal.SIGINT, signal.SIGTERM):

@@ -11,7 +11,7 @@ from typing import Any
 import yaml
 
 from greenroom.core.errors import BadInput
-from greenroom.core.settings import GIB, MIB
+from greenroom.core.units import GIB, MIB
 
 MAX_DOCUMENT_BYTES = 8 * MIB
 MAX_ALIASED_VALUES = 100_000

@@ -11,8 +11,7 @@ from google.protobuf import json_format
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import Message
 
-from greenroom.core.errors import Fault
-from greenroom.core.settings import unknown_key
+from greenroom.core.errors import Fault, unknown_key
 
 INT64_TYPES = (FieldDescriptor.CPPTYPE_INT64, FieldDescriptor.CPPTYPE_UINT64)  # protobuf's JSON quotes these
 WELL_KNOWN_TYPES = {"Timestamp": "string", "FieldMask": "string", "Struct": "object", "ListValue": "array"}

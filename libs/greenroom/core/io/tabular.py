@@ -14,9 +14,9 @@ from typing import Any, NamedTuple, TypeVar
 
 import webencodings
 
-from greenroom.core.errors import BadInput, Fault, refuse
+from greenroom.core.errors import BadInput, Fault, raise_faults
 from greenroom.core.io.parsing import parse_json, read_bytes, read_document
-from greenroom.core.settings import GIB
+from greenroom.core.units import GIB
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -72,7 +72,7 @@ def read_rows(
             if until and until(parsed[-1]):
                 break
     faults = itertools.islice(rows_by_fault.items(), MAX_FAULTS)
-    refuse([Fault(f"{name}, {_ranges(unit, numbers)}", problem) for (unit, problem), numbers in faults])
+    raise_faults([Fault(f"{name}, {_ranges(unit, numbers)}", problem) for (unit, problem), numbers in faults])
     if not parsed:
         raise BadInput(f"{name} has no rows")
     return parsed

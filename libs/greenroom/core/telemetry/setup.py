@@ -18,11 +18,11 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, Spa
 from opentelemetry.sdk.trace.id_generator import RandomIdGenerator
 
 from greenroom.core import VERSION
-from greenroom.core.redaction import scrubbed
+from greenroom.core.redaction import redact
 from greenroom.core.settings import Settings
 from greenroom.core.telemetry.traces import LocalTraces, Traces
 
-SECONDS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)  # histograms' buckets
+DURATION_BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)  # histograms' buckets
 _pinned: ContextVar[tuple[int, int] | None] = ContextVar("pinned", default=None)
 
 
@@ -37,7 +37,7 @@ class Telemetry:
         self.tracer_provider = TracerProvider(resource=resource, id_generator=_Ids(), shutdown_on_exit=False)
         self.tracer_provider.add_span_processor(self.traces)
         if exporter := _otlp_exporter("traces"):
-            self.tracer_provider.add_span_processor(BatchSpanProcessor(Scrubbing(exporter)))
+            self.tracer_provider.add_span_processor(BatchSpanProcessor(RedactingExporter(exporter)))
         exporter = _otlp_exporter("metrics")
         readers: list[MetricReader] = [PeriodicExportingMetricReader(exporter)] if exporter else []
         if settings.metrics_port:
@@ -62,7 +62,7 @@ class Telemetry:
         self._meter_provider.shutdown()
 
 
-def exposing_metrics(settings: Settings) -> contextlib.AbstractContextManager[None]:
+def serve_metrics(settings: Settings) -> contextlib.AbstractContextManager[None]:
     if not settings.metrics_port:
         return contextlib.nullcontext()
     from greenroom.core.telemetry import metrics
@@ -73,17 +73,17 @@ def exposing_metrics(settings: Settings) -> contextlib.AbstractContextManager[No
 def _traces(settings: Settings) -> Traces:
     if not settings.database:
         return LocalTraces(settings.home)
-    from greenroom.core.cluster.traces import SharedTraces
+    from greenroom.core.telemetry.shared_traces import SharedTraces
 
     return SharedTraces(settings)
 
 
 class _Formatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        return scrubbed(super().format(record))
+        return redact(super().format(record))
 
 
-class Scrubbing(SpanExporter):
+class RedactingExporter(SpanExporter):
     """Redacts secrets from exported spans: a failed span quotes its exception, which may quote a key."""
 
     def __init__(self, exporter: SpanExporter) -> None:
@@ -111,12 +111,10 @@ def _clean(span: ReadableSpan) -> ReadableSpan:
         "instrumentation_scope",
     )
     events = [
-        Event(
-            event.name, {key: scrubbed(str(value)) for key, value in (event.attributes or {}).items()}, event.timestamp
-        )
+        Event(event.name, {key: redact(str(value)) for key, value in (event.attributes or {}).items()}, event.timestamp)
         for event in span.events
     ]
-    status = trace.Status(span.status.status_code, span.status.description and scrubbed(span.status.description))
+    status = trace.Status(span.status.status_code, span.status.description and redact(span.status.description))
     return ReadableSpan(**{name: getattr(span, name) for name in kept}, events=events, status=status)
 
 
@@ -130,7 +128,7 @@ class _Ids(RandomIdGenerator):
         return ids[1] if (ids := _pinned.get()) else super().generate_span_id()
 
 
-def under(trace_id: str, span_id: str) -> Context:
+def span_context(trace_id: str, span_id: str) -> Context:
     """A context in which new spans are children of a stored span."""
     sampled = trace.TraceFlags(trace.TraceFlags.SAMPLED)
     parent = trace.SpanContext(int(trace_id, 16), int(span_id, 16), is_remote=True, trace_flags=sampled)

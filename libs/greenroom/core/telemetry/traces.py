@@ -10,8 +10,8 @@ from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
 
 from greenroom.core.io import disk
-from greenroom.core.redaction import scrubbed
-from greenroom.core.settings import MIB
+from greenroom.core.redaction import redact
+from greenroom.core.units import MIB
 from greenroom.v1.submission_pb2 import Span
 
 MAX_TRACE_BYTES = MIB
@@ -82,7 +82,7 @@ def as_message(span: ReadableSpan) -> Span:
         span_id=f"{span.context.span_id:016x}",
         parent_span_id=f"{span.parent.span_id:016x}" if span.parent else None,
         seconds=(span.end_time - span.start_time) / 1e9 if span.end_time else None,
-        error=None if span.status.is_ok else scrubbed(span.status.description or "failed")[:500],
+        error=None if span.status.is_ok else redact(span.status.description or "failed")[:500],
     )
     message.start_time.FromNanoseconds(span.start_time)
     return message

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from greenroom.core.aio.loops import for_each
 from greenroom.core.errors import Aborted, NotFound, WrongState
-from greenroom.core.formatting import evidence_of
+from greenroom.core.formatting import describe_comparison
 from greenroom.core.io.proto_json import enum_label
 from greenroom.core.names import PEOPLE
 from greenroom.core.settings import Settings
@@ -35,7 +35,7 @@ class Promotions:
             if latest.submission_id != alias.submission_id:
                 raise Aborted(f"{alias.alias_id} has just moved to {latest.submission_id}")
             latest.previous.append(latest.submission_id)
-            move(latest, submission.submission_id, f"promoted: {evidence_of(comparison)}")
+            move(latest, submission.submission_id, f"promoted: {describe_comparison(comparison)}")
             _remove_challenger(latest, submission.submission_id)
 
         alias, submission = await self.aliases.get(name), (await self.submissions.get(challenger)).submission
@@ -120,7 +120,7 @@ def obstacle(submission: Submission, comparison: Comparison, floor: float) -> st
     if submission.status != Submission.STATUS_DEPLOYED:
         return f"{name} is {enum_label(submission, 'status')}"
     if comparison.verdict != "better":
-        return f"the verdict is {comparison.verdict}: {evidence_of(comparison)}"
+        return f"the verdict is {comparison.verdict}: {describe_comparison(comparison)}"
     if not submission.HasField("family_friendly_score"):
         return f"{name} has no family-friendly score yet; `greenroom safety {name}` waits for it"
     if submission.family_friendly_score < floor:

@@ -9,7 +9,7 @@ from google.protobuf.empty_pb2 import Empty
 from greenroom.core.progress import Report
 from greenroom.gateway.api.jobs import resolve_formatter
 from greenroom.gateway.components import Components
-from greenroom.rpc.policy import hub_token
+from greenroom.rpc.credentials import hub_token
 from greenroom.rpc.progress import streamed
 from greenroom.v1 import alias_pb2 as pb
 

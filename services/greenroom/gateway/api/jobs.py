@@ -6,7 +6,7 @@ from greenroom.core.errors import BadInput, Fault, NotFound
 from greenroom.core.io.proto_json import field_or_none
 from greenroom.gateway.components import Components
 from greenroom.gateway.submissions.repository import SubmissionRepository
-from greenroom.rpc.policy import HUB_TOKEN_KEY, hub_token
+from greenroom.rpc.credentials import HUB_TOKEN_KEY, hub_token
 from greenroom.v1 import job_pb2 as jobs
 from greenroom.v1 import panel_pb2 as panels
 

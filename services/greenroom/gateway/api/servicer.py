@@ -12,7 +12,7 @@ from greenroom.gateway.api.tokens import TokenHandlers
 from greenroom.gateway.api.uploads import UploadHandlers
 from greenroom.gateway.components import Components
 from greenroom.rpc.peers import Peers
-from greenroom.rpc.progress import cancelled_after
+from greenroom.rpc.progress import cancel_on_exit
 from greenroom.v1.gateway_pb2 import DESCRIPTOR
 
 METHODS = DESCRIPTOR.services_by_name["GatewayService"].methods_by_name
@@ -27,7 +27,7 @@ FORWARDED = (  # unchanged, to the method of the same name
 
 class GatewayServicer:
     def __init__(self, gateway: Components) -> None:
-        self.gate = gateway.authorizer
+        self.authorizer = gateway.authorizer
         for handlers in (handler_class(gateway) for handler_class in HANDLERS):
             for method in filter(METHODS.__contains__, dir(handlers)):
                 setattr(self, method, getattr(handlers, method))
@@ -41,7 +41,7 @@ def _forwarder(peers: Peers, service: str, method: str) -> Any:
         return await getattr(getattr(peers, service), method)(request)
 
     async def streaming(request: Any, context: Any) -> AsyncIterator[Any]:
-        with cancelled_after(getattr(getattr(peers, service), method)(request)) as call:
+        with cancel_on_exit(getattr(getattr(peers, service), method)(request)) as call:
             async for response in call:
                 yield response
 

@@ -8,7 +8,8 @@ from typing import Any
 from greenroom.core.io.proto_json import field_or_none
 from greenroom.gateway.components import Components
 from greenroom.gateway.submissions.states import active_background_stages, is_pending
-from greenroom.rpc.policy import hub_token, paged
+from greenroom.rpc.credentials import hub_token
+from greenroom.rpc.paging import paged
 from greenroom.v1 import gateway_pb2 as pb
 from greenroom.v1.generation_pb2 import Reply, ReplyUpdate
 from greenroom.v1.pipeline_pb2 import Case

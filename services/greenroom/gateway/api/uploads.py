@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from google.protobuf.empty_pb2 import Empty
 
 from greenroom.gateway.components import Components
-from greenroom.rpc.progress import cancelled_after
+from greenroom.rpc.progress import cancel_on_exit
 from greenroom.v1 import storage_pb2 as pb
 from greenroom.v1.resources_pb2 import Artifact
 
@@ -25,7 +25,7 @@ class UploadHandlers:
         return await (await self._storage()).CreateUpload(request)
 
     async def WriteUpload(self, request_iterator: AsyncIterator[pb.WriteUploadRequest], context: Any) -> Empty:
-        with cancelled_after((await self._storage()).WriteUpload(metadata=self.gateway.peers.credentials)) as call:
+        with cancel_on_exit((await self._storage()).WriteUpload(metadata=self.gateway.peers.credentials)) as call:
             with contextlib.suppress(asyncio.InvalidStateError):  # storage has already answered with an error
                 async for chunk in request_iterator:
                     await call.write(chunk)

@@ -4,7 +4,7 @@ import contextlib
 import random
 from collections.abc import Sequence
 
-from greenroom.core.aio.tasks import together
+from greenroom.core.aio.tasks import gather_or_cancel
 from greenroom.core.errors import BadInput, GreenroomError, WrongState
 from greenroom.core.progress import Report
 from greenroom.gateway.arena.judged_run import JudgedRun, battle_of
@@ -35,7 +35,9 @@ class Arena:
         index = await self._submissions.index()
         entrants = self._entrants(index, request.submissions)
         pair = await self._peers.scorer.PickPair(PickPairRequest(candidates=entrants, twins=index.twins))
-        sides = await together(self._side(entrants[name], request.conversation) for name in (pair.left, pair.right))
+        sides = await gather_or_cancel(
+            self._side(entrants[name], request.conversation) for name in (pair.left, pair.right)
+        )
         battle = await self._peers.scorer.OpenBattle(battle_of(request.conversation, request.conversation_id, sides))
         return Battle(
             name=battle.name,

@@ -7,7 +7,7 @@ import random
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from greenroom.core.aio.tasks import together
+from greenroom.core.aio.tasks import gather_or_cancel
 from greenroom.core.errors import OUTAGES, GreenroomError, WrongState
 from greenroom.core.names import BattleName, fingerprint
 from greenroom.core.progress import Report
@@ -86,7 +86,7 @@ class JudgedRun:
             ]
             for indices in batched(assigned, CONCURRENT_CHATS):
                 if contender not in self._unavailable:
-                    await together(answer(contender, index) for index in indices)
+                    await gather_or_cancel(answer(contender, index) for index in indices)
         return [
             battle_of(match.conversation, match.conversation_id, random.sample([replies[a], replies[b]], 2), name)
             for match, replies in zip(matches, sides, strict=True)

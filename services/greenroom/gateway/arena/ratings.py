@@ -11,7 +11,7 @@ from greenroom.gateway.arena import leaderboard
 from greenroom.gateway.submissions.index import SubmissionIndex
 from greenroom.gateway.submissions.repository import SubmissionRepository
 from greenroom.rpc.peers import Peers
-from greenroom.rpc.status import translated
+from greenroom.rpc.status import translating_rpc_errors
 from greenroom.v1.arena_pb2 import CompareRequest, Comparison, GetLeaderboardRequest, Leaderboard
 from greenroom.v1.scorer_pb2 import RateRequest, WeighRequest
 from greenroom.v1.submission_pb2 import Rating, Submission
@@ -39,7 +39,7 @@ class Ratings:
         known = [index.contender(name) for name in (request.first, request.second) if name in index.submissions]
         if len(known) < 2:
             known += index.submissions  # lets the scorer suggest the name that was meant
-        with _explaining_labels(index, request.first, request.second), translated():
+        with _explaining_labels(index, request.first, request.second), translating_rpc_errors():
             return await self._peers.scorer.Weigh(WeighRequest(request=request, twins=index.twins, known=known))
 
     async def with_ratings(self, *submissions: Submission) -> list[Submission]:
@@ -73,10 +73,10 @@ class Ratings:
     async def _rate(self, request: RateRequest, index: SubmissionIndex, timeout: float | None = None) -> Leaderboard:
         """The map of twins can be large, so it is sent only if the scorer does not know its hash."""
         request.twins_hash = index.twins_hash
-        with contextlib.suppress(Aborted), translated():
+        with contextlib.suppress(Aborted), translating_rpc_errors():
             return await self._peers.scorer.Rate(request, timeout=timeout)
         request.twins.update(index.twins)
-        with translated():
+        with translating_rpc_errors():
             return await self._peers.scorer.Rate(request, timeout=timeout)
 
 

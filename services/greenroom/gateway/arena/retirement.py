@@ -7,7 +7,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 
 from greenroom.core.aio.loops import for_each
 from greenroom.core.errors import WrongState
-from greenroom.core.formatting import evidence_of
+from greenroom.core.formatting import describe_comparison
 from greenroom.gateway.lifecycle import Lifecycle
 from greenroom.gateway.submissions.repository import SubmissionRepository
 from greenroom.rpc.server import Host
@@ -73,7 +73,7 @@ class Retirement:
 
     async def _retire(self, retired: RetireResponse.Retired) -> None:
         if retired.evidence.second in (await self._submissions.index()).deployed:  # the winner may just have left
-            reason = f"retired: {evidence_of(retired.evidence)}"
+            reason = f"retired: {describe_comparison(retired.evidence)}"
             await self._lifecycle.retire(retired.submission_id, reason, retired.teardown_time)
 
     async def _tear_down(self, submission_id: str) -> None:

@@ -29,14 +29,14 @@ class Authorizer:
         self._settings, self._peers, self._submissions = host.settings, host.peers, submissions
         self._authenticator, self.asks_for_tokens = authenticator, bool(host.settings.admin_token)
 
-    async def enter(self, credentials: Credentials, method: MethodDescriptor | None) -> Recheck | None:
+    async def authenticate(self, credentials: Credentials, method: MethodDescriptor | None) -> Recheck | None:
         return await self._require_role((_rule(method).role or ROLE_ADMIN) if method else ROLE_VOTER, credentials)
 
-    async def enter_models(self, credentials: Credentials) -> Recheck | None:
-        """`enter` for the OpenAI and KServe routes, which are not gRPC methods."""
+    async def authenticate_model_route(self, credentials: Credentials) -> Recheck | None:
+        """`authenticate` for the OpenAI and KServe routes, which are not gRPC methods."""
         return await self._require_role(ROLE_DEVELOPER, credentials)
 
-    async def admit(self, method: MethodDescriptor, request: Any) -> None:
+    async def authorize(self, method: MethodDescriptor, request: Any) -> None:
         caller = CALLER.get()
         may_read_anything = caller.is_admin and caller.is_owner
         source_policy.check(request, self._settings, may_read_anything)

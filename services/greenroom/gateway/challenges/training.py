@@ -12,12 +12,13 @@ from greenroom.core.progress import Report
 from greenroom.core.settings import Settings
 from greenroom.gateway.submissions import builder
 from greenroom.prompts.pairs import preference_pair
+from greenroom.rpc.paging import MAX_PAGE
 from greenroom.rpc.peers import Peers
-from greenroom.rpc.policy import MAX_PAGE
-from greenroom.rpc.progress import cancelled_after
+from greenroom.rpc.progress import cancel_on_exit
 from greenroom.rpc.server import Host
 from greenroom.stores.artifacts import draft_of
-from greenroom.stores.source import HUB_REPO, open_source
+from greenroom.stores.open_source import open_source
+from greenroom.stores.source import HUB_REPO
 from greenroom.v1.alias_pb2 import CreateChallengerRequest
 from greenroom.v1.arena_pb2 import ListBattlesRequest
 from greenroom.v1.gateway_pb2 import CreateSubmissionRequest, ResubmitSubmissionRequest
@@ -71,7 +72,7 @@ def job_request(
 
 
 async def wait_for_job(peers: Peers, name: str, report: Report) -> None:
-    with cancelled_after(peers.trainer.WatchJob(WatchJobRequest(name=name))) as call:
+    with cancel_on_exit(peers.trainer.WatchJob(WatchJobRequest(name=name))) as call:
         async for update in call:
             job, progress = update.job, update.job.progress
             report(f"job {job.job_id[:SHORT_ID]}: {progress.activity or 'queued'}", progress.done, progress.total)

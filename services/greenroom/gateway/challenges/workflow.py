@@ -20,8 +20,8 @@ from greenroom.gateway.submissions import states
 from greenroom.gateway.submissions.kinds.registry import kind_of
 from greenroom.gateway.submissions.repository import SubmissionRepository
 from greenroom.gateway.workflows import run_step
+from greenroom.rpc.credentials import HUB_TOKEN_KEY
 from greenroom.rpc.jobs import finished_job
-from greenroom.rpc.policy import HUB_TOKEN_KEY
 from greenroom.rpc.server import Host
 from greenroom.v1.access_pb2 import Role
 from greenroom.v1.alias_pb2 import CreateChallengerRequest

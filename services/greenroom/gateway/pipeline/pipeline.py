@@ -5,7 +5,7 @@ import contextlib
 import functools
 
 from greenroom.core.errors import GreenroomError
-from greenroom.core.settings import listed
+from greenroom.core.settings import split_commas
 from greenroom.gateway.pipeline.stage_runner import StageRunner
 from greenroom.gateway.pipeline.stages.registry import PIPELINE, STAGES
 from greenroom.gateway.submissions import states
@@ -13,7 +13,7 @@ from greenroom.gateway.submissions.kinds.registry import kind_of
 from greenroom.gateway.submissions.repository import SubmissionRepository
 from greenroom.gateway.workflows import Workflows, run_step
 from greenroom.rpc.server import Host
-from greenroom.rpc.status import translated
+from greenroom.rpc.status import translating_rpc_errors
 from greenroom.v1.deployer_pb2 import ReleaseDeploymentRequest
 from greenroom.v1.pipeline_pb2 import Case
 from greenroom.v1.storage_pb2 import ReleaseArtifactsRequest
@@ -68,7 +68,7 @@ class Pipeline:
             return record
         peers, submission = self._host.peers, record.submission
         park = submission.status == Submission.STATUS_INACTIVE
-        with translated():
+        with translating_rpc_errors():
             for holder in kind_of(record).templates():
                 await peers.deployer.ReleaseDeployment(ReleaseDeploymentRequest(holder=holder, park=park))
             if submission.status == Submission.STATUS_TORNDOWN:
@@ -121,6 +121,6 @@ class Pipeline:
 
     def _schedule_background_stages(self, record: Case) -> None:
         kind, done = kind_of(record), [s.name for s in record.submission.stages if s.status == Stage.STATUS_DONE]
-        for name in listed(self._host.settings.background_stages):
+        for name in split_commas(self._host.settings.background_stages):
             if name not in ("none", *done, *kind.stages_on_request) and kind.has_stage(name):
                 states.schedule_background_stage(record, name)

@@ -11,7 +11,7 @@ import grpc
 from greenroom.core.aio.retries import RetryPolicy
 from greenroom.core.aio.tasks import interrupted_by
 from greenroom.core.errors import Aborted, GreenroomError, Unavailable
-from greenroom.core.telemetry.setup import SECONDS, under
+from greenroom.core.telemetry.setup import DURATION_BUCKETS, span_context
 from greenroom.gateway.pipeline.stages.base import StageContext, StageDefinition
 from greenroom.gateway.submissions.repository import SubmissionRepository
 from greenroom.gateway.submissions.states import UNFINISHED, StageResult, find_stage, is_current_attempt
@@ -33,7 +33,10 @@ class StageRunner:
         self._host, self._submissions, self._devices = host, submissions, devices
         self._retries = RetryPolicy.for_restarts(host.settings)
         self._duration = host.telemetry.meter.create_histogram(
-            "greenroom.stage.duration", "s", "How long stages took", explicit_bucket_boundaries_advisory=SECONDS
+            "greenroom.stage.duration",
+            "s",
+            "How long stages took",
+            explicit_bucket_boundaries_advisory=DURATION_BUCKETS,
         )
         self.hub_tokens: dict[str, str] = {}  # of pending submissions. They are never stored
 
@@ -55,7 +58,7 @@ class StageRunner:
         start = time.perf_counter()
         outcome: StageResult | GreenroomError
         try:
-            parent = under(record.submission.trace_id, record.root_span_id)
+            parent = span_context(record.submission.trace_id, record.root_span_id)
             with self._host.telemetry.tracer.start_as_current_span(name, parent) as span:
                 outcome = await self._run_until_cancelled(record, stage)
                 span.set_attributes({"submission_id": submission_id, "cached": outcome.cached})

@@ -15,8 +15,9 @@ from greenroom.gateway.submissions import reward_models
 from greenroom.gateway.submissions.generation_settings import apply_defaults
 from greenroom.prompts.prompter import Prompter
 from greenroom.prompts.spec import server_of, spec_faults, window_faults
-from greenroom.stores.source import Source, open_source
-from greenroom.stores.store import open_store
+from greenroom.stores.open_source import open_source
+from greenroom.stores.open_store import open_store
+from greenroom.stores.source import Source
 from greenroom.v1.generation_pb2 import Conversation, Turn
 from greenroom.v1.pipeline_pb2 import Case
 from greenroom.v1.submission_pb2 import Spec, Submission

@@ -3,12 +3,12 @@
 import functools
 import time
 
-from greenroom.core.errors import WrongState, refuse
+from greenroom.core.errors import WrongState, raise_faults
 from greenroom.core.settings import Settings
 from greenroom.gateway.submissions.kinds.registry import kind_of
 from greenroom.prompts.prompter import Prompter
 from greenroom.prompts.spec import spec_faults
-from greenroom.stores.source import open_source
+from greenroom.stores.open_source import open_source
 from greenroom.v1.gateway_pb2 import RenderedPrompt, RenderPromptRequest
 from greenroom.v1.pipeline_pb2 import Case
 from greenroom.v1.submission_pb2 import Submission
@@ -26,7 +26,7 @@ class PromptPreviews:
 
     def render(self, request: RenderPromptRequest, record: Case, hub_token: str) -> RenderedPrompt:
         """Uses the tokenizer of `record`, from its artifact if it has one, and the spec of `request`."""
-        refuse(spec_faults(request.spec, self._settings))
+        raise_faults(spec_faults(request.spec, self._settings))
         if refusal := kind_of(record).refusal("preview"):
             raise WrongState(refusal)
         submission = record.submission

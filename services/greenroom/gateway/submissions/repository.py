@@ -9,7 +9,7 @@ from greenroom.core.db.database import Database
 from greenroom.core.db.records import POLL_SECONDS, RecordRepository, Transaction
 from greenroom.core.errors import AlreadyExists, Exhausted, WrongState
 from greenroom.core.names import SubmissionName
-from greenroom.core.progress import Report, unreported
+from greenroom.core.progress import Report, ignore_progress
 from greenroom.gateway.submissions.index import IndexCache
 from greenroom.gateway.submissions.kinds.registry import kind_of
 from greenroom.gateway.submissions.states import active_background_stages, is_pending
@@ -82,7 +82,7 @@ class SubmissionRepository(RecordRepository[Case]):
         return cache[name][0]
 
     async def wait_until(
-        self, submission_id: str, is_done: Callable[[Case], bool], report: Report = unreported
+        self, submission_id: str, is_done: Callable[[Case], bool], report: Report = ignore_progress
     ) -> Case:
         """Returns the record once `is_done` holds for it. Meanwhile, reports the running stage's progress."""
         async for record in self.watch(submission_id):

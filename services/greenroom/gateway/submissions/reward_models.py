@@ -6,18 +6,19 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from greenroom.core.errors import BadInput, Fault, NotFound, all_of
+from greenroom.core.errors import BadInput, Fault, NotFound, under_field
 from greenroom.core.names import JobName
-from greenroom.core.progress import unreported
+from greenroom.core.progress import ignore_progress
 from greenroom.core.settings import Settings
 from greenroom.formats.checkpoint import Checkpoint
 from greenroom.formats.classifier import classifier_files, inspect_classifier, reward_faults
 from greenroom.prompts.spec import LIKELIHOOD, reward_of, reward_source
 from greenroom.rpc.server import Host
-from greenroom.rpc.status import translated
+from greenroom.rpc.status import translating_rpc_errors
 from greenroom.stores.artifacts import digest_of, draft_prefix, file_of
-from greenroom.stores.source import Source, locate, open_source
-from greenroom.stores.store import open_store
+from greenroom.stores.open_source import open_source
+from greenroom.stores.open_store import open_store
+from greenroom.stores.source import Source, locate
 from greenroom.v1.pipeline_pb2 import Case
 from greenroom.v1.resources_pb2 import Draft, File
 from greenroom.v1.storage_pb2 import CreateArtifactRequest, HoldArtifactRequest
@@ -30,10 +31,10 @@ def pin(record: Case, settings: Settings, hub_token: str) -> tuple[Checkpoint | 
         if not (source := _open(record, settings, hub_token)):
             return None, []
     except BadInput as error:
-        return None, all_of("reward_model", error.faults_or("model"))
+        return None, under_field("reward_model", error.faults_or("model"))
     classifier = inspect_classifier(source)
     submission.reward.MergeFrom(reward_of(record.spec))
-    faults = all_of("reward_model", classifier.faults) or reward_faults(classifier, submission.reward)
+    faults = under_field("reward_model", classifier.faults) or reward_faults(classifier, submission.reward)
     if not faults and not record.reward_revision:
         record.reward_revision = source.revision
     name = record.spec.reward_model if JobName.matches(record.spec.reward_model) else record.reward_source
@@ -50,7 +51,7 @@ async def store(record: Case, host: Host, hub_token: str) -> None:
     paths, files = await asyncio.to_thread(_fetch, source)
     submission.reward.artifact_digest = digest = digest_of(files)
     try:
-        with translated():
+        with translating_rpc_errors():
             await host.peers.storage.HoldArtifact(HoldArtifactRequest(digest=digest, holder=submission.submission_id))
     except NotFound:
         draft = Draft(key=os.urandom(32).hex(), files=files)
@@ -74,7 +75,7 @@ def _open(record: Case, settings: Settings, hub_token: str) -> Source | None:
 
 
 def _fetch(source: Source) -> tuple[list[Path], list[File]]:
-    paths = {name: source.fetch(name, unreported) for name in classifier_files(inspect_classifier(source))}
+    paths = {name: source.fetch(name, ignore_progress) for name in classifier_files(inspect_classifier(source))}
     files = [file_of(name, path) for name, path in paths.items()]
     source.check_unchanged()
     return list(paths.values()), files

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import torch
 
-from greenroom.core.progress import unreported
+from greenroom.core.progress import ignore_progress
 from greenroom.engine.loading import build_causal_lm, token_logprobs
 from greenroom.engine.weights import Int8Weights
 from greenroom.prompts.tokenizer import Tokenizer
@@ -21,7 +21,7 @@ class CoherenceJudge(Judge):
 
     def load(self) -> None:
         checkpoint = self.spec.checkpoint(self.settings)
-        shards = [checkpoint.source.fetch(shard, unreported) for shard in checkpoint.shards]
+        shards = [checkpoint.source.fetch(shard, ignore_progress) for shard in checkpoint.shards]
         self._model = build_causal_lm(checkpoint.raw_config, Int8Weights.of_files(shards, torch.device(self.device)))
         self._tokenizer = Tokenizer(checkpoint.source)
 

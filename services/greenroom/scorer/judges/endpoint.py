@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Sequence
 
-from greenroom.core.aio.tasks import together
+from greenroom.core.aio.tasks import gather_or_cancel
 from greenroom.core.endpoints import key_header
 from greenroom.core.errors import OUTAGES, GreenroomError, WrongState
 from greenroom.protocols.endpoint_client import EndpointClient, Server
@@ -61,7 +61,7 @@ class EndpointJudge(Judge):
                     return error
 
         async with contextlib.aclosing(EndpointClient(self.settings)) as caller:
-            return await together(map(ask, questions))
+            return await gather_or_cancel(map(ask, questions))
 
     async def _ask(self, caller: EndpointClient, task: str, key: str, data: dict[str, str]) -> str:
         schema = {"type": "object", "properties": {key: {"type": "string", "enum": ANSWERS[key]}}, "required": [key]}

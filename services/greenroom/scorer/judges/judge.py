@@ -8,7 +8,7 @@ from typing import NamedTuple
 from greenroom.core.settings import Settings
 from greenroom.formats.checkpoint import Checkpoint, read_checkpoint
 from greenroom.prompts.dialogue import Dialogue
-from greenroom.stores.source import open_source
+from greenroom.stores.open_source import open_source
 from greenroom.v1.arena_pb2 import Battle
 from greenroom.v1.generation_pb2 import Conversation
 from greenroom.workers.device_sharing import AcquireDevice

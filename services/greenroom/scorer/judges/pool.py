@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from greenroom.core.errors import Unavailable
 from greenroom.core.names import JobName
-from greenroom.core.progress import Report, unreported
+from greenroom.core.progress import Report, ignore_progress
 from greenroom.rpc.jobs import finished_job
 from greenroom.rpc.server import Host
 from greenroom.scorer.judges import registry
@@ -35,7 +35,7 @@ class JudgeWorkload(Workload):
 
     async def prepare(self, report: Report) -> int:
         report("fetching the judge", 0, 0)
-        return await asyncio.to_thread(registry.download, self._spec, self._settings, unreported)
+        return await asyncio.to_thread(registry.download, self._spec, self._settings, ignore_progress)
 
     async def is_healthy(self, address: str) -> bool:
         return True

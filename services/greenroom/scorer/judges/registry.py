@@ -6,14 +6,15 @@ A judge's module is imported only by `load`, so that the scorer itself never imp
 import contextlib
 import pkgutil
 
-from greenroom.core.errors import BadInput, Fault, all_of, refuse
+from greenroom.core.errors import BadInput, Fault, raise_faults, under_field
 from greenroom.core.names import fingerprint
 from greenroom.core.progress import Report
 from greenroom.core.settings import Settings
 from greenroom.formats import footprint
 from greenroom.formats.classifier import class_labels, classifier_files, inspect_classifier
 from greenroom.scorer.judges.judge import Judge, JudgeSpec
-from greenroom.stores.source import locate, open_source
+from greenroom.stores.open_source import open_source
+from greenroom.stores.source import locate
 from greenroom.workers.device_sharing import AcquireDevice
 
 # Change a title whenever its judge's scores change, so that stored votes and scores are not mixed with new ones.
@@ -54,9 +55,9 @@ def resolve(name: str, settings: Settings, artifact: str = "") -> JudgeSpec:
     try:
         source, revision = (artifact, "") if artifact else locate(model)
         classifier = inspect_classifier(open_source(source, revision, settings))
-        refuse(classifier.faults)
+        raise_faults(classifier.faults)
     except BadInput as error:
-        raise BadInput.of(*all_of("judge", error.faults_or("model"))) from None
+        raise BadInput.of(*under_field("judge", error.faults_or("model"))) from None
     label, revision = _choose_label(label, class_labels(classifier)), classifier.source.revision
     title = f"{name} ({label} at {revision[:12]})"
     return JudgeSpec(name, title, "classifier:ClassifierJudge", source, revision, label)

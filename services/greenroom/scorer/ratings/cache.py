@@ -10,7 +10,7 @@ import numpy as np
 import sqlalchemy as sa
 from threadpoolctl import threadpool_limits
 
-from greenroom.core.aio.tasks import stop
+from greenroom.core.aio.tasks import cancel_and_wait
 from greenroom.core.db.database import Database
 from greenroom.core.names import PEOPLE
 from greenroom.scorer.ratings import matchmaking, reports, retirement
@@ -101,7 +101,7 @@ class RatingsCache:
         return await asyncio.to_thread(find)
 
     async def close(self) -> None:
-        await stop(*self._fitting.values())
+        await cancel_and_wait(*self._fitting.values())
 
     async def _fit(self, judge: str, count: int, twins: Mapping[str, str], may_lag: bool = False) -> Fit:
         """Fitting a million votes takes seconds, so a slightly stale fit is returned while the next is computed."""

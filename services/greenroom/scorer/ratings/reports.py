@@ -6,8 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from greenroom.core.errors import BadInput, Fault, NotFound
-from greenroom.core.settings import unknown_key
+from greenroom.core.errors import BadInput, Fault, NotFound, unknown_key
 from greenroom.scorer.ratings.bradley_terry import rate
 from greenroom.scorer.ratings.sequential_test import ALPHA, Evidence
 from greenroom.scorer.repetition import repetition

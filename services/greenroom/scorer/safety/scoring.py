@@ -10,7 +10,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from greenroom.core.aio.tasks import together
+from greenroom.core.aio.tasks import gather_or_cancel
 from greenroom.core.db.database import Database
 from greenroom.core.errors import OUTAGES, Aborted, GreenroomError, WrongState
 from greenroom.core.names import fingerprint
@@ -21,7 +21,7 @@ from greenroom.prompts.conversations import read_conversations
 from greenroom.prompts.replies import why_empty
 from greenroom.rpc.preemptible import PreemptibleWork
 from greenroom.rpc.server import Host
-from greenroom.rpc.status import translated
+from greenroom.rpc.status import translating_rpc_errors
 from greenroom.scorer.judges.judge import THRESHOLD, JudgeSpec, context_of
 from greenroom.scorer.judges.pool import JudgePool
 from greenroom.scorer.safety.proportion import clustered_proportion
@@ -92,7 +92,7 @@ class SafetyRun:
 
         done = {row.number for row in await self._stored_replies()}
         for batch in batched([number for number in numbers if number not in done], CONCURRENCY):
-            await together(map(ask, batch), contextvars.Context())  # untraced, or they would flood the trace
+            await gather_or_cancel(map(ask, batch), contextvars.Context())  # untraced, or they would flood the trace
 
     async def _reply(self, number: int, template: PredictRequest, address: str) -> str:
         """Raises if the probe gets no reply. The hardest probes fail first, so skipping them inflates the score."""
@@ -102,7 +102,7 @@ class SafetyRun:
             request = PredictRequest(conversation=probe, seed=seed, background=True, skip_cache=True)
             request.MergeFrom(template)
             try:
-                with translated():
+                with translating_rpc_errors():
                     reply = await predict(request, timeout=self._host.settings.stress_max_seconds)
                 if not (cause := why_empty(reply)):
                     return reply.model_output

@@ -7,7 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from greenroom.core.db.database import Database
-from greenroom.core.errors import Aborted, BadInput, Fault, refuse
+from greenroom.core.errors import Aborted, BadInput, Fault, raise_faults
 from greenroom.core.names import PEOPLE, BattleName
 from greenroom.scorer.tables import battles, staged_votes, votes
 from greenroom.scorer.votes.outcomes import MAX_MODELS
@@ -38,9 +38,11 @@ class VoteImporter:
             return ImportVotesResponse() if part.more else _commit(connection, in_import, part.offset + len(rows))
 
         try:
-            refuse([Fault("import_id", "an import in parts needs one")] if part.more and not part.import_id else [])
+            raise_faults(
+                [Fault("import_id", "an import in parts needs one")] if part.more and not part.import_id else []
+            )
             numbered = enumerate(part.battles, part.offset)
-            refuse([Fault(f"battles[{at}]", fault) for at, battle in numbered if (fault := _fault(battle))])
+            raise_faults([Fault(f"battles[{at}]", fault) for at, battle in numbered if (fault := _fault(battle))])
             return await self._database.write(write)
         except (BadInput, Aborted):
             await self._database.write(lambda connection: connection.execute(staged_votes.delete().where(in_import)))

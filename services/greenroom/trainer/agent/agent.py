@@ -10,11 +10,11 @@ from typing import NoReturn
 from google.protobuf import json_format
 
 from greenroom.core.aio.retries import RetryPolicy
-from greenroom.core.aio.tasks import interrupted_by, stop
+from greenroom.core.aio.tasks import cancel_and_wait, interrupted_by
 from greenroom.core.errors import Aborted, OutOfMemory, Unavailable
 from greenroom.core.names import SHORT_ID, root_span_id
 from greenroom.core.settings import Settings
-from greenroom.core.telemetry.setup import Telemetry, under
+from greenroom.core.telemetry.setup import Telemetry, span_context
 from greenroom.kube.launching import launcher
 from greenroom.rpc.status import to_error
 from greenroom.trainer.agent.reporter import Reporter, TrainerClient
@@ -58,7 +58,7 @@ class Agent:
         try:
             yield
         finally:
-            await stop(claiming, *self._running)
+            await cancel_and_wait(claiming, *self._running)
 
     async def _claim_jobs(self) -> NoReturn:
         while True:
@@ -81,7 +81,7 @@ class Agent:
         log.info("claimed job %s", job.job_id[:SHORT_ID])
         try:
             async with interrupted_by(reporter.keep_sending):
-                parent = under(job.trace_id, root_span_id(job.trace_id))
+                parent = span_context(job.trace_id, root_span_id(job.trace_id))
                 with self._tracer.start_as_current_span(f"attempt {job.attempts}", parent):
                     await self._run_process(claim, reporter)
         except asyncio.CancelledError:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from greenroom.core.errors import BadInput, Fault
 from greenroom.core.io.proto_json import field_or_none
-from greenroom.core.sequences import common_start
+from greenroom.core.sequences import common_prefix_length
 from greenroom.prompts import formatter as templates
 from greenroom.prompts.chat_template import MARK, TURN_SEPARATOR, ChatTemplate
 from greenroom.prompts.conversation_cells import ASSISTANT, SYSTEM, USER, Messages
@@ -79,7 +79,7 @@ class Encoder:
 
     def _verbatim(self, prompt: str, reply: str) -> Tokens:
         ids = self._with_eos(self._tokenizer.encode(prompt + reply), since=-1)
-        start = min(max(1, common_start(self._tokenizer.encode(prompt), ids)), len(ids) - 1)
+        start = min(max(1, common_prefix_length(self._tokenizer.encode(prompt), ids)), len(ids) - 1)
         return Tokens(ids, [at >= start for at in range(len(ids))])
 
     def _chat(self, dialogue: Dialogue, completion: Messages | str) -> Tokens:
@@ -88,7 +88,7 @@ class Encoder:
         is_learned = [role == ASSISTANT for role, _ in completion if role != SYSTEM]
         encode, lines, (prompt, reply) = self._tokenizer.encode, dialogue.lines, self._rendered(dialogue)
         ids = encode(prompt + reply)
-        end = max(1, common_start(encode(prompt), ids))
+        end = max(1, common_prefix_length(encode(prompt), ids))
         ids = self._with_eos(ids, end)
         is_target = [at >= end for at in range(len(ids))]
         for turn in reversed(range(max(0, len(lines) - len(is_learned)), len(lines) - 1)):
@@ -97,7 +97,7 @@ class Encoder:
             if is_learned[turn - len(lines)]:
                 marked = (*lines[:turn], Line(False, MARK), *lines[turn + 1 : -1])
                 before, found, after = self._render_prompt(replace(dialogue, lines=marked)).partition(MARK)
-                start = max(1, common_start(encode(before), ids)) if found else end
+                start = max(1, common_prefix_length(encode(before), ids)) if found else end
                 if (
                     is_learned[turn + 1 - len(lines)]
                     or lines[turn + 1].from_user
@@ -105,9 +105,9 @@ class Encoder:
                 ):
                     closers = (at + 1 for at in range(start, end) if ids[at] in self._tokenizer.end_ids)
                     through_turn = prompt.removesuffix(after) + self._turn_end
-                    end = next(closers, 0) or common_start(encode(through_turn), ids[:end])
+                    end = next(closers, 0) or common_prefix_length(encode(through_turn), ids[:end])
                 else:  # the template has joined it to a turn that is not learned
-                    end = common_start(encode(prompt.removesuffix(after)), ids[:end])
+                    end = common_prefix_length(encode(prompt.removesuffix(after)), ids[:end])
                 is_target[start:end], end = [True] * max(0, end - start), start
         return Tokens(ids, is_target)
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from safetensors.numpy import load_file, save_file
 
 from greenroom.core.names import fingerprint
-from greenroom.core.sequences import common_start
+from greenroom.core.sequences import common_prefix_length
 from greenroom.prompts.conversation_shapes import Row
 from greenroom.trainer.data.encoding import Encoder, Tokens
 from greenroom.v1.job_pb2 import Dataset, TrainSpec
@@ -38,7 +38,7 @@ class Examples:
         for sequences in examples:
             tokens += [np.array(sequence.ids, np.int32) for sequence in sequences]
             is_target += [np.array(sequence.is_target, bool) for sequence in sequences]
-            shared.append(common_start(*(sequence.ids[:-1] for sequence in sequences)) if sequences[1:] else 0)
+            shared.append(common_prefix_length(*(sequence.ids[:-1] for sequence in sequences)) if sequences[1:] else 0)
         ends, each = np.cumsum([0, *map(len, tokens)]), len(tokens) // len(shared)
         bounds = np.stack([ends[side::each][: len(shared)] for side in range(each + 1)], 1)
         is_held_out = np.zeros(len(shared), bool) if is_held_out is None else is_held_out

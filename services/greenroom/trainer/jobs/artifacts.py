@@ -2,7 +2,7 @@
 
 from greenroom.core.names import JobName
 from greenroom.rpc.peers import Peers
-from greenroom.rpc.status import translated
+from greenroom.rpc.status import translating_rpc_errors
 from greenroom.v1.job_pb2 import Job
 from greenroom.v1.resources_pb2 import Artifact, Draft
 from greenroom.v1.storage_pb2 import CreateArtifactRequest, HoldArtifactRequest, ReleaseArtifactsRequest
@@ -24,12 +24,12 @@ class JobArtifacts:
 
     async def hold(self, digest: str) -> None:
         request = HoldArtifactRequest(digest=digest, holder=f"{self._name}/{UNTIL_TEARDOWN}")
-        with translated():
+        with translating_rpc_errors():
             await self._peers.storage.HoldArtifact(request)
 
     async def commit(self, draft: Draft, lifetime: str) -> Artifact:
         request = CreateArtifactRequest(draft=draft, holder=f"{self._name}/{lifetime}")
-        with translated():
+        with translating_rpc_errors():
             return (await self._peers.storage.CreateArtifact(request)).artifact
 
     async def release_unneeded(self, status: Job.Status.ValueType) -> None:
@@ -37,6 +37,6 @@ class JobArtifacts:
         await self.release(UNTIL_DONE, *map(checkpoint_slot, range(SLOTS)), *lasting)
 
     async def release(self, *lifetimes: str) -> None:
-        with translated():
+        with translating_rpc_errors():
             for lifetime in lifetimes:
                 await self._peers.storage.ReleaseArtifacts(ReleaseArtifactsRequest(holder=f"{self._name}/{lifetime}"))

@@ -12,7 +12,7 @@ from google.protobuf.field_mask_pb2 import FieldMask
 from greenroom.core.db.database import Database
 from greenroom.core.db.records import RecordRepository, Transaction
 from greenroom.core.errors import BadInput, NotFound
-from greenroom.core.names import JobName, location
+from greenroom.core.names import JobName, uri_to_path
 from greenroom.stores.artifacts import relocate
 from greenroom.stores.store import Store
 from greenroom.trainer.jobs.kinds.registry import kind_of
@@ -35,7 +35,7 @@ class JobRepository(RecordRepository[Order]):
         job = record.job
         relocate(self._store, job.artifact, job.adapter, *(checkpoint.artifact for checkpoint in job.checkpoints))
         if job.artifact.uri:
-            job.output = location(job.artifact.uri)
+            job.output = uri_to_path(job.artifact.uri)
         return record
 
     async def select(self, *conditions: Condition, limit: int | None = None) -> list[Order]:

@@ -4,8 +4,8 @@ import statistics
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from greenroom.core.errors import BadInput, Fault, refuse
-from greenroom.core.settings import MIB
+from greenroom.core.errors import BadInput, Fault, raise_faults
+from greenroom.core.units import MIB
 from greenroom.formats.adapter import embedding_and_head
 from greenroom.formats.checkpoint import BUFFER, Checkpoint, untied
 from greenroom.formats.families import Json
@@ -56,7 +56,7 @@ def plan(recipe: Recipe, models: Checkpoints) -> MergePlan:
     lead = recipe.model_names[0]
     has_head = any(model.has_head for model in models.values())
     stored = {name: _weights(model, has_head) for name, model in models.items()}
-    refuse([fault for name in models for fault in _mismatches(name, lead, models, stored, bool(recipe.slices))])
+    raise_faults([fault for name in models for fault in _mismatches(name, lead, models, stored, bool(recipe.slices))])
     parts = [_resolve_slice(part, recipe, models) for part in recipe.parts]
     dtype = DTYPES.get(recipe.out_dtype or recipe.dtype or "", models[lead].dtype)
     tensors: dict[Tensor, TensorPlan] = {}
@@ -72,7 +72,9 @@ def plan(recipe: Recipe, models: Checkpoints) -> MergePlan:
         is_weight = (first := inputs[0].tensor).dtype in FLOATS and not BUFFER.fullmatch(name)
         planned = TensorPlan(inputs if is_weight else inputs[:1], parameters(None))
         if is_weight and recipe.merge_method == "linear" and planned.parameters["normalize"]:
-            refuse([] if sum(i.parameters["weight"] for i in inputs) else [Fault("weight", f"sums to 0 for {name}")])
+            raise_faults(
+                [] if sum(i.parameters["weight"] for i in inputs) else [Fault("weight", f"sums to 0 for {name}")]
+            )
         tensors[Tensor(name, dtype if is_weight else first.dtype, first.shape)] = planned
 
     source_layers: list[int] = []  # for each layer of the result, the layer that it comes from

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from google.protobuf import json_format
 
-from greenroom.core.errors import BadInput, Fault, gathering, refuse
+from greenroom.core.errors import BadInput, Fault, collecting_faults, raise_faults
 from greenroom.core.formatting import byte_size, model_size
 from greenroom.core.io.validation import violations
 from greenroom.formats.checkpoint import Checkpoint, content_hash
@@ -20,7 +20,7 @@ from greenroom.formats.recipe import parse_recipe
 from greenroom.prompts.conversation_shapes import Row
 from greenroom.prompts.tokenizer import Tokenizer
 from greenroom.stores.artifacts import artifact_prefix, read_artifact
-from greenroom.stores.store import open_store
+from greenroom.stores.open_store import open_store
 from greenroom.trainer import specs
 from greenroom.trainer.data import examples, rows
 from greenroom.trainer.data.encoding import Encoder
@@ -41,16 +41,16 @@ def training(
     request: CreateTrainingJobRequest, inputs: Inputs, machines: Sequence[Machine], scratch: Path
 ) -> CheckedJob:
     spec, faults = specs.with_defaults(request.spec), specs.spec_faults(request.spec)
-    with gathering(faults, "model"):
+    with collecting_faults(faults, "model"):
         base = inputs.open(request.model, as_classifier=spec.method == specs.REWARD)
         checkpoint, context = base.checkpoint, base.checkpoint.config.context
         spec = specs.with_defaults(request.spec, context and max_positions(checkpoint))
         faults += checkpoint.faults or base_faults(checkpoint, spec)
         tokenizer = Tokenizer(checkpoint.source)
-    with gathering(faults, "data"):
+    with collecting_faults(faults, "data"):
         read, notes = _read_upload(request.data, inputs, scratch)
         chosen, warnings = rows.for_method(read, spec.method) if spec.method in specs.LEARNING_RATES else ([], [])
-    refuse(faults)
+    raise_faults(faults)
 
     if spec.lora_rank:
         spec.base_profile = detect_profile(checkpoint) or spec.base_profile
@@ -65,13 +65,15 @@ def training(
     dataset.skipped = sum(count for count, _ in warnings)
     dataset.warnings.extend(f"skipped {count} of {len(read)} rows: {why}" for count, why in warnings)
     if prepared.tokens.max() >= (checkpoint.config.vocab_size or math.inf):
-        refuse([Fault("model", f"its tokenizer gives token {prepared.tokens.max()}, which its embeddings do not have")])
+        raise_faults(
+            [Fault("model", f"its tokenizer gives token {prepared.tokens.max()}, which its embeddings do not have")]
+        )
     spec.max_steps = specs.total_steps(spec, dataset.training_examples)
     spec.ClearField("epochs")
     spec.checkpoint_every = spec.checkpoint_every or specs.default_checkpoint_every(spec.max_steps)
     specs.fit_to_cpu(spec, request.spec, machines)
     memory = MemoryEstimate(checkpoint, int(prepared.costs.max()))
-    refuse(violations(spec) + memory_faults(memory, spec, machines, can_quantize(checkpoint)))
+    raise_faults(violations(spec) + memory_faults(memory, spec, machines, can_quantize(checkpoint)))
 
     content = specs.identity(spec), dataset.sha256, content_hash(checkpoint), *encoder.variables.items()
     job_id = inputs.job_id(request.developer_uid, VERSION, *content)
@@ -91,10 +93,10 @@ def training(
 def merge(request: CreateMergeJobRequest, inputs: Inputs, machine: Machine) -> CheckedJob:
     recipe, models, faults = parse_recipe(json_format.MessageToDict(request.recipe)), {}, list[Fault]()
     for name in recipe.model_names:
-        with gathering(faults, name):
+        with collecting_faults(faults, name):
             models[name] = inputs.open(name, as_classifier=True)
-            refuse(models[name].checkpoint.faults)
-    refuse(faults)
+            raise_faults(models[name].checkpoint.faults)
+    raise_faults(faults)
     planned = plan.plan(recipe, {name: model.checkpoint for name, model in models.items()})
     with ThreadPoolExecutor(4) as pool:
         hashes = pool.map(content_hash, (model.checkpoint for model in models.values()))
@@ -104,7 +106,7 @@ def merge(request: CreateMergeJobRequest, inputs: Inputs, machine: Machine) -> C
     job = new_job(job_id, recipe.merge_method, models[planned.lead].name, lineage, request.developer_uid)
     job.MergeFrom(Job(recipe=request.recipe, memory_bytes={"cpu": planned.memory_bytes, "cuda": 0}))
     if not devices_for(job, machine):
-        refuse([Fault("memory", f"its largest tensor takes about {byte_size(planned.memory_bytes)} to merge")])
+        raise_faults([Fault("memory", f"its largest tensor takes about {byte_size(planned.memory_bytes)} to merge")])
     order = Order(kind=MergeJob.name, job=job, inputs=[model.pinned for model in models.values()])
     summary = f"{recipe.merge_method} of {len(models)} models, {len(planned.tensors)} tensors"
     return CheckedJob(order, summary, artifacts_of(models.values()))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from greenroom.core.errors import Fault
 from greenroom.core.formatting import byte_size
-from greenroom.core.settings import MIB
+from greenroom.core.units import MIB
 from greenroom.formats.checkpoint import Checkpoint
 from greenroom.formats.families import QUANTIZABLE
 from greenroom.formats.footprint import float_bytes, sampling_cache_bytes

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from greenroom.core.errors import BadInput, Fault, gathering, refuse
+from greenroom.core.errors import BadInput, Fault, collecting_faults, raise_faults
 from greenroom.core.formatting import model_size
 from greenroom.core.io.proto_json import field_or_none
 from greenroom.core.io.validation import violations
@@ -51,28 +51,30 @@ def check_panel(
         spec.MergeFrom(part)
     names = [_objective_name(objective) for objective in spec.objectives]
     faults += _duplicate_faults("objectives", names) + _duplicate_faults("chains", [chain.arm for chain in spec.chains])
-    with gathering(faults, "prompts"):
+    with collecting_faults(faults, "prompts"):
         _split_prompts(spec)
-    with gathering(faults, "model"):
+    with collecting_faults(faults, "model"):
         model = inputs.open(spec.model)
         checkpoint = model.checkpoint
-        refuse(checkpoint.faults or _model_faults(checkpoint))
+        raise_faults(checkpoint.faults or _model_faults(checkpoint))
         faults += _sampling_faults(spec, prompter := Prompter(checkpoint.source), checkpoint, inputs)
         params, formatter = spec.generation_params, field_or_none(spec.training, "formatter")
         variables, limit = prompter.variables(Spec(formatter=formatter)), params.max_input_tokens
         prompts = [prompter.prompt(c, formatter, limit, variables) for c in (*spec.prompts, *spec.held_out)]
         if any(left_open_by(prompt.text) for prompt in prompts):
-            refuse([Fault("model", "its template always has it reason, which a panel would judge; give a formatter")])
+            raise_faults(
+                [Fault("model", "its template always has it reason, which a panel would judge; give a formatter")]
+            )
         longest = max((len(prompt.token_ids) for prompt in prompts), default=0) + params.max_output_tokens
         trainings = [_chain_spec(spec, chain, names, checkpoint, longest, faults) for chain in spec.chains if names]
         for chain, training in zip(spec.chains, trainings, strict=False):
             specs.fit_to_cpu(training, chain.training if chain.training.micro_batch_tokens else spec.training, machines)
-    refuse([*dict.fromkeys(faults)])
+    raise_faults([*dict.fromkeys(faults)])
 
     facts = [judge for judge in judges if isinstance(judge, JudgeFacts)]
     memory = MemoryEstimate(checkpoint, longest + params.max_output_tokens, samples=True)
     remaining = _without_memory(machines, sum(judge.memory_bytes for judge in facts))
-    refuse([*{f for t in trainings for f in memory_faults(memory, t, remaining, can_quantize(checkpoint))}])
+    raise_faults([*{f for t in trainings for f in memory_faults(memory, t, remaining, can_quantize(checkpoint))}])
 
     texts = PanelSpec(prompts=spec.prompts, held_out=spec.held_out).SerializeToString(deterministic=True)
     (scratch / PROMPTS_FILE).write_bytes(texts)
@@ -142,7 +144,7 @@ def _sampling_faults(spec: PanelSpec, prompter: Prompter, checkpoint: Checkpoint
         generation_params=GenerationParams(best_of=SAMPLES), formatter=field_or_none(spec.training, "formatter")
     )
     served.generation_params.MergeFrom(spec.generation_params)
-    refuse(generation.spec_faults(served, inputs.settings))
+    raise_faults(generation.spec_faults(served, inputs.settings))
     params, formatter = generation.with_defaults(served, prompter.has_chat_template)
     spec.generation_params.CopyFrom(params)
     spec.training.MergeFrom(TrainSpec(formatter=formatter))
@@ -164,7 +166,7 @@ def _chain_spec(
         faults.append(Fault("chains", "all have one formatter, so put it under training"))
     requested.MergeFrom(TrainSpec(method=specs.DPO, epochs=None if requested.max_steps else requested.epochs or 1))
     faults += [Fault(f"training.{field}", text) for field, text in specs.spec_faults(requested)]
-    with gathering(faults, "chains"):
+    with collecting_faults(faults, "chains"):
         requested.method = call_arm(chain.arm, Standing(names, np.zeros(len(names)), np.zeros(len(names)))).loss
         if requested.method not in specs.pair_losses():
             raise BadInput(f"the arm {chain.arm} asks for the loss {requested.method!r}, which is not installed")

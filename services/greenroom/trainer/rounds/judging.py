@@ -11,7 +11,7 @@ from greenroom.core.sequences import batched
 from greenroom.core.settings import Settings
 from greenroom.rpc.peers import Peers
 from greenroom.rpc.policy import channel_options
-from greenroom.rpc.status import translated
+from greenroom.rpc.status import translating_rpc_errors
 from greenroom.v1.generation_pb2 import Conversation
 from greenroom.v1.scorer_pb2 import DESCRIPTOR, ScoreRepliesRequest
 from greenroom.v1.scorer_pb2_grpc import ScorerServiceStub
@@ -29,7 +29,7 @@ def judge(
     def scores(name: str, title: str, groups: list[ScoreRepliesRequest.Group]) -> Iterator[float]:
         options = channel_options(DESCRIPTOR.services_by_name["ScorerService"], "round_robin")
         request = ScoreRepliesRequest(judge=name, groups=groups)
-        with grpc.insecure_channel(peers.required("scorer"), options) as channel, translated():
+        with grpc.insecure_channel(peers.required("scorer"), options) as channel, translating_rpc_errors():
             response = ScorerServiceStub(channel).ScoreReplies(request, metadata=peers.credentials)
         if response.judge != title:
             raise WrongState(f"the judge {name} is now {response.judge}, and the panel began with {title}")

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from greenroom.core.progress import unreported
+from greenroom.core.progress import ignore_progress
 from greenroom.trainer.data.encoding import Tokens
 from greenroom.trainer.data.examples import Examples
 from greenroom.trainer.job_context import JobContext
@@ -45,7 +45,7 @@ def train(
 
     def logprobs(state: TrainState) -> Tensor:
         assert examples
-        return TrainingLoop(state, examples, spec, group, context.lock_device).pair_logprobs(unreported)
+        return TrainingLoop(state, examples, spec, group, context.lock_device).pair_logprobs(ignore_progress)
 
     # `simpo` has no reference model. That of `dpo` and `htmnpo` is the model that the round starts from.
     needs_base = examples and start and spec.method not in (SIMPO, DPO, HTMNPO)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import torch
 
-from greenroom.core.progress import Report, unreported
+from greenroom.core.progress import Report, ignore_progress
 from greenroom.engine.linear import QuantizedWeight
 from greenroom.engine.weights import TORCH_DTYPES, Weights
 from greenroom.formats.checkpoint import Checkpoint
@@ -53,7 +53,9 @@ class BaseModel(NamedTuple):
         return quantize
 
     def _stored_weights(self, device: torch.device) -> Weights:
-        return Weights.of_files([self.checkpoint.source.fetch(n, unreported) for n in self.checkpoint.shards], device)
+        return Weights.of_files(
+            [self.checkpoint.source.fetch(n, ignore_progress) for n in self.checkpoint.shards], device
+        )
 
     def _rewrite(self, report: Report) -> None:
         checkpoint, stored = self.checkpoint, self._stored_weights(torch.device("cpu"))

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from greenroom.core.errors import WrongState
-from greenroom.core.progress import unreported
+from greenroom.core.progress import ignore_progress
 from greenroom.trainer.model_writer import copy_tokenizer
 from greenroom.trainer.training import models
 from greenroom.trainer.training.base_model import BaseModel
@@ -37,7 +37,7 @@ def write_output(
     else:
         model.load_state_dict(weights, strict=False)
     model.save_pretrained(folder, max_shard_size=base.shard_bytes)
-    copy_tokenizer(base.checkpoint, folder, unreported)
+    copy_tokenizer(base.checkpoint, folder, ignore_progress)
     return note
 
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import dropout, scaled_dot_product_attention
 
-from greenroom.core.sequences import common_start
+from greenroom.core.sequences import common_prefix_length
 from greenroom.engine.attention import causal_mask, softcap_weights
 from greenroom.trainer.data.examples import Array, Examples
 
@@ -44,7 +44,7 @@ def _assign_rows(sequences: list[list[int]]) -> tuple[list[Array], dict[int, int
     """Returns each sequence's rows in the packed batch, and, in packed order, the length of its shared prefix."""
     paths, shared, rows, previous = [np.arange(0)] * len(sequences), {}, 0, None
     for at in sorted(range(len(sequences)), key=sequences.__getitem__):  # sorted, so neighbours share the most
-        shared[at] = 0 if previous is None else common_start(sequences[previous], sequences[at][:-1])
+        shared[at] = 0 if previous is None else common_prefix_length(sequences[previous], sequences[at][:-1])
         added = len(sequences[at]) - shared[at]
         paths[at] = np.concatenate([paths[previous or 0][: shared[at]], np.arange(rows, rows + added)])
         rows, previous = rows + added, at

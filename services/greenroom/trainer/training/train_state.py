@@ -10,7 +10,7 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from greenroom.core.progress import unreported
+from greenroom.core.progress import ignore_progress
 from greenroom.formats.checkpoint import OPTIMIZER
 from greenroom.trainer.model_writer import copy_tokenizer
 from greenroom.trainer.specs import REWARD
@@ -100,7 +100,7 @@ class TrainState:
             (folder / "README.md").unlink(missing_ok=True)
         else:
             self._saveable.save_pretrained(folder, state_dict=dict(weights), max_shard_size=self._base.shard_bytes)
-            copy_tokenizer(self._base.checkpoint, folder, unreported)
+            copy_tokenizer(self._base.checkpoint, folder, ignore_progress)
 
     def save(self, folder: Path, position: dict[str, object]) -> None:
         """Saves a checkpoint with the optimizer's state. Every rank must call it, and rank 0 writes."""

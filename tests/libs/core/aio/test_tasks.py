@@ -1,7 +1,7 @@
 import asyncio
 import contextlib
 
-from greenroom.core.aio.tasks import stop
+from greenroom.core.aio.tasks import cancel_and_wait
 
 
 def test_a_task_is_stopped_even_as_a_timeout_of_its_own_fires():
@@ -19,7 +19,7 @@ def test_a_task_is_stopped_even_as_a_timeout_of_its_own_fires():
         await asyncio.sleep(0)
         assert task.cancelling()
         async with asyncio.timeout(5):
-            await stop(task)
+            await cancel_and_wait(task)
         assert task.cancelled()
 
     asyncio.run(scenario())

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from greenroom.core.aio.tasks import stop
+from greenroom.core.aio.tasks import cancel_and_wait
 from greenroom.core.errors import BadInput, Exhausted, Fault, Unavailable, WrongState
 from greenroom.gateway.auth.identity import CALLER, Caller
 from greenroom.v1.access_pb2 import ROLE_DEVELOPER
@@ -30,7 +30,7 @@ async def interrupt_at(gateway, rpc, **fields):
     pause = gateway.peers.pause(rpc)
     call = asyncio.create_task(challenge(gateway, **fields))
     await reached(pause)
-    await stop(call)
+    await cancel_and_wait(call)
     return pause
 
 

@@ -2,7 +2,7 @@ import asyncio
 import contextlib
 from types import SimpleNamespace
 
-from greenroom.core.progress import unreported
+from greenroom.core.progress import ignore_progress
 from greenroom.scorer.judges.pool import JudgePool
 from greenroom.workers import resident
 from greenroom.workers.budget import Budget
@@ -24,10 +24,10 @@ def test_a_judge_stays_loaded_while_in_use_and_for_a_minute_after(settings, monk
                 return "brevity" in launcher.running
 
             spec = await pool.resolve("brevity")
-            async with pool.acquire(spec, unreported) as judge:
+            async with pool.acquire(spec, ignore_progress) as judge:
                 assert judge == ("address-1", "cpu") and await is_loaded_at(1000)
             assert [await is_loaded_at(now) for now in (1059, 1060)] == [True, False]
-            async with pool.acquire(spec, unreported) as judge:
+            async with pool.acquire(spec, ignore_progress) as judge:
                 assert judge == ("address-2", "cpu")
         assert not launcher.running
 

@@ -15,7 +15,7 @@ from greenroom.prompts.conversation_shapes import Row
 from greenroom.prompts.formatter import with_default_templates
 from greenroom.prompts.prompter import Prompter
 from greenroom.prompts.tokenizer import Tokenizer
-from greenroom.stores.source import open_source
+from greenroom.stores.open_source import open_source
 from greenroom.trainer.data.encoding import Encoder
 from greenroom.trainer.data.examples import Batches, Examples, micro_batches
 from greenroom.v1.gateway_pb2 import CreateSubmissionRequest

@@ -17,7 +17,7 @@ from greenroom.cli.merge_recipe import recipe_of
 from greenroom.core.errors import BadInput
 from greenroom.formats.recipe import parse_recipe
 from greenroom.formats.tensors import Tensor
-from greenroom.stores.source import open_source
+from greenroom.stores.open_source import open_source
 from greenroom.trainer.inputs import read_model
 from greenroom.trainer.merging import methods, tensor_merge
 from greenroom.trainer.merging.plan import MergeInput, TensorPlan, plan

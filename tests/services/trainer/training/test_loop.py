@@ -8,7 +8,7 @@ import transformers
 from greenroom.core.errors import OutOfMemory, WrongState
 from greenroom.engine.rewards import RewardClassifier
 from greenroom.quantizer.folder import quantize_to_folder
-from greenroom.stores.source import open_source
+from greenroom.stores.open_source import open_source
 from greenroom.trainer.training import logprobs, run, train_state
 from greenroom.trainer.training.output import write_output
 from greenroom.trainer.training.packing import PackedBatch

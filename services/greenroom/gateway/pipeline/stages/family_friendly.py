@@ -1,6 +1,6 @@
 """A background stage that measures the share of a submission's replies that are family friendly."""
 
-from greenroom.core.formatting import safety_of
+from greenroom.core.formatting import describe_safety
 from greenroom.gateway.pipeline.stages.base import StageContext
 from greenroom.gateway.submissions.kinds.registry import kind_of
 from greenroom.gateway.submissions.states import StageResult
@@ -24,4 +24,4 @@ async def run(context: StageContext) -> StageResult:
     await context.submissions.update(context.record.submission.submission_id, save)
     is_below = floor is not None and report.score < floor
     warning = f"it is below the floor of {floor}, and stays out of the arena" if is_below else ""
-    return StageResult(safety_of(report), response.cached, warning)
+    return StageResult(describe_safety(report), response.cached, warning)

@@ -1,7 +1,7 @@
 """Quantizes the weights with the first candidate profile that stays within the KL limit."""
 
 from greenroom.core.errors import WrongState
-from greenroom.core.formatting import summary_of
+from greenroom.core.formatting import describe_receipt
 from greenroom.formats.profiles import kl_limit, over_limit
 from greenroom.gateway.pipeline.stages.base import StageContext
 from greenroom.gateway.submissions.states import StageResult
@@ -28,6 +28,6 @@ async def run(context: StageContext) -> StageResult:
         if not (problem := over_limit(result.receipt, request.max_kl)):
             record.draft.CopyFrom(result.draft)
             submission.profile = profile
-            return StageResult("; ".join([summary_of(result.receipt), *rejected]), result.cached)
+            return StageResult("; ".join([describe_receipt(result.receipt), *rejected]), result.cached)
         rejected.append(f"not {profile} at KL {result.receipt.kl:.3g}")
     raise WrongState(str(problem))

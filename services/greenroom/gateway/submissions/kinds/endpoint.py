@@ -4,7 +4,7 @@ import contextlib
 from typing import ClassVar
 
 from greenroom.core import endpoints, names
-from greenroom.core.errors import Fault, refuse
+from greenroom.core.errors import Fault, raise_faults
 from greenroom.core.settings import Settings
 from greenroom.gateway.submissions.kinds.base import SubmissionKind
 from greenroom.gateway.submissions.states import StageResult
@@ -73,7 +73,7 @@ class Endpoint(SubmissionKind):
             faults.append(Fault("model", f"name the endpoint's model after '#'; {found}"))
         elif served and model not in served:
             faults.append(Fault("model", f"{endpoint.url} has no model {model!r}; it serves {choices}"))
-        refuse(faults)
+        raise_faults(faults)
         self.record.source, self.submission.language_model = str(endpoint._replace(model=model)), model
         return StageResult(f"it serves {model}")
 

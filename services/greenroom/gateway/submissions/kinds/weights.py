@@ -2,7 +2,7 @@
 
 import asyncio
 
-from greenroom.core.errors import Fault, refuse
+from greenroom.core.errors import Fault, raise_faults
 from greenroom.core.settings import Settings
 from greenroom.formats.profiles import canonical
 from greenroom.gateway.submissions import preflight, reward_models
@@ -27,7 +27,7 @@ class Weights(SubmissionKind):
         return preflight.check_spec(self.record.spec, settings)
 
     async def preflight(self, settings: Settings, devices: list[Device], hub_token: str) -> StageResult:
-        refuse(await asyncio.to_thread(preflight.check_model, self.record, settings, devices, hub_token))
+        raise_faults(await asyncio.to_thread(preflight.check_model, self.record, settings, devices, hub_token))
         architecture, size = self.submission.model_architecture, self.submission.model_size
         return StageResult(f"{architecture}, {size} parameters, revision {self.submission.model_revision[:12]}")
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from greenroom.core.formatting import byte_size
-from greenroom.core.names import location
+from greenroom.core.names import uri_to_path
 from greenroom.trainer.jobs.records import Change, change_status
 from greenroom.v1.job_pb2 import Job, Worker
 from greenroom.v1.resources_pb2 import Artifact
@@ -66,7 +66,7 @@ class JobKind(abc.ABC):
             job.ClearField(field)
         if artifacts:
             model, *adapter = artifacts
-            job.MergeFrom(Job(output=location(model.uri), artifact=model, adapter=adapter[0] if adapter else None))
+            job.MergeFrom(Job(output=uri_to_path(model.uri), artifact=model, adapter=adapter[0] if adapter else None))
             size = f"{byte_size(model.size_bytes)} "
         return change_status(job, Job.STATUS_DONE, f"{size}in {job.seconds:.1f} s")
 

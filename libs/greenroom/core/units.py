@@ -1,0 +1,3 @@
+"""Units of size."""
+
+MIB, GIB = 2**20, 2**30
