@@ -5,8 +5,9 @@ DEMO_MODEL := HuggingFaceTB/SmolLM2-135M-Instruct
 # The git revisions that the protos must stay compatible with.
 RELEASES ?= HEAD
 SEED ?= 1
+# Three processes keep two cores busy, since many tests wait for a timeout or another process.
 # SHUFFLE=<seed> runs the files, and the tests within each, in a random order.
-PYTEST := $(BIN)/python -m pytest --numprocesses 2 --no-loadscope-reorder $(if $(SHUFFLE),--random-order-seed $(SHUFFLE))
+PYTEST := $(BIN)/python -m pytest --numprocesses 3 --no-loadscope-reorder $(if $(SHUFFLE),--random-order-seed $(SHUFFLE))
 
 .PHONY: demo test test-all chaos install lint format protos stubs benchmark gpu-check
 

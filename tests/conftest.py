@@ -24,7 +24,7 @@ hypothesis.settings.load_profile("seeded")
 for name in [name for name in os.environ if name.startswith(("GREENROOM_", "OTEL_", "AWS_"))]:
     del os.environ[name]
 os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
-os.environ["OMP_WAIT_POLICY"] = "passive"  # two tests run at once, and spinning threads would starve the other
+os.environ["OMP_WAIT_POLICY"] = "passive"  # tests run in parallel, and spinning threads would starve the others
 # Many containers set this. Every mesh and worker would then compile Greenroom's source again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False

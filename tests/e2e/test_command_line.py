@@ -94,7 +94,7 @@ def test_slow_imports_stay_out(modules, too_slow):
 
 def test_doctor_says_what_to_fix_and_starts_nothing(new_home):
     healthy = new_home(HF_HUB_OFFLINE="1")
-    found = {check["name"]: check["status"] for check in healthy.json("doctor", new_process=True)["checks"]}
+    found = {check["name"]: check["status"] for check in healthy.json("doctor")["checks"]}
     assert found | {"disk": "ok"} == dict.fromkeys(("home", "device", "disk", "database", "store", "mesh"), "ok") | {
         "hub": "warning"
     }
@@ -105,9 +105,7 @@ def test_doctor_says_what_to_fix_and_starts_nothing(new_home):
     broken.path.mkdir()
     (broken.path / "greenroom.db").write_text("not a database, whatever its name may say")
     fixes = {
-        check["name"]: check["fix"]
-        for check in broken.json("doctor", code=1, new_process=True)["checks"]
-        if check["status"] == "failed"
+        check["name"]: check["fix"] for check in broken.json("doctor", code=1)["checks"] if check["status"] == "failed"
     }
     assert fixes.keys() == {"device", "database", "store"} and "GREENROOM_STORE" in fixes["store"]
 

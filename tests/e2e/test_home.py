@@ -66,7 +66,8 @@ def test_a_home_remembers_its_store_and_refuses_another_until_it_is_told(new_hom
     assert unconfigured.json("export", job.job_id, tmp_path / "out")["bytes"] > 0 and not (home.path / "store").exists()
     home.run("down")
     assert f"this home's is {tmp_path / 'first'}" in other.run("ls", code=2).stderr
-    checks = other.json("doctor", code=1, new_process=True)["checks"]
+    other.configure(HF_HUB_OFFLINE="1")
+    checks = other.json("doctor", code=1)["checks"]
     assert [check["name"] for check in checks if check["status"] == "failed"] == ["home"]
 
     shutil.copytree(tmp_path / "first", tmp_path / "second", dirs_exist_ok=True)

@@ -81,7 +81,7 @@ def test_a_request_id_makes_one_submission(client, deployed_model):
 
 
 def test_versions_share_an_artifact_and_a_predictor_until_the_last_is_torn_down(client, new_model):
-    first = client.submit(new_model, UNQUANTIZED | {"formatter": {"response_template": "Reply:"}})
+    first = client.submit(new_model, QUICK | {"formatter": {"response_template": "Reply:"}})
     predictor = psutil.Process(deployment_of(client, first).pid)
     shutil.rmtree(new_model)  # a resubmission keeps the revision, and needs no source for it
     second = client.resubmit(
@@ -122,11 +122,12 @@ def test_versions_share_an_artifact_and_a_predictor_until_the_last_is_torn_down(
     ]
 
 
-def test_a_dead_predictor_is_restarted_and_chat_waits_for_it(client, deployed):
-    reply, before = client.chat(deployed.submission_id, HELLO, seed=1), deployment_of(client, deployed)
-    psutil.Process(before.pid).kill()
-    assert client.chat(deployed.submission_id, HELLO, seed=1).candidates == reply.candidates
-    assert deployment_of(client, deployed).restarts == before.restarts + 1
+def test_a_dead_predictor_is_restarted_and_chat_waits_for_it(client, new_model):
+    record = client.submit(new_model, QUICK)
+    before, pid = client.chat(record.submission_id, HELLO, seed=1), deployment_of(client, record).pid
+    psutil.Process(pid).kill()
+    assert client.chat(record.submission_id, HELLO, seed=1).candidates == before.candidates
+    assert deployment_of(client, record).restarts == 1
 
 
 def test_cancelling_one_spares_the_other_and_retry_resumes(client, new_model):

@@ -87,6 +87,7 @@ def test_status_and_doctor_show_a_loop_that_fails(mesh):
     [loop] = eventually(lambda: mesh.home.json("status")["failing_loops"])
     assert (loop["service"], loop["name"]) == ("gateway", "retirement") and "mistyped" in loop["error"]
     assert "retirement, in the gateway, has failed" in mesh.home.run("status").stdout
+    mesh.home.configure(HF_HUB_OFFLINE="1")
     assert "no judge called mistyped" in mesh.home.spawn("doctor").communicate()[0]
 
 

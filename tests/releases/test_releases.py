@@ -52,6 +52,8 @@ def test_its_records_votes_aliases_and_tokens_are_as_the_release_showed_them(old
         now = old_home.json(*command.split())
         if command == "ls":  # without the two that were interrupted
             now |= {"submissions": now["submissions"][1:], "jobs": now["jobs"][1:]}
+        if command.startswith("leaderboard"):  # the interrupted submission gets a row once it has been deployed
+            now["rows"] = [row for row in now["rows"] if row["name"] != old_home.expected["pending_submission"]]
         assert not differences(was, now), command
     with Client(settings=Settings(home=old_home.path), token=old_home.expected["voter_token"]) as voter:
         assert voter.leaderboard().num_votes == 4

@@ -48,11 +48,10 @@ class Home:
         self.run("down")
 
     def run(self, *arguments, code=0, new_process=False, **options):
-        """Runs a command and checks its exit code.
-
-        Pass `new_process` for a command that serves, or that depends on what is read at import, such as HF_HUB_OFFLINE.
-        """
-        run = run_in_subprocess if new_process else run_in_process
+        """Runs a command and checks its exit code. Pass `new_process` for a command that serves."""
+        # huggingface_hub reads its variables at import, so in this process it would ignore the home's and call the Hub.
+        has_hub_variables = any(name.startswith("HF_") for name, _ in self.environment.items() - os.environ.items())
+        run = run_in_subprocess if new_process or has_hub_variables else run_in_process
         done = run([*map(str, arguments)], self.environment, **options)
         assert done.returncode == code, done.stdout + done.stderr
         assert "Traceback" not in done.stderr
