@@ -114,7 +114,7 @@ def test_a_probe_that_is_empty_by_chance_is_asked_again_and_a_perfect_score_show
     record = client.score(client.submit(provider.serve("moody", sometimes_empty)).submission_id)
     assert (record.family_friendly_score, record.family_friendly.empty_replies) == (1, 0)
     shown = "".join(home.run(command, record.submission_id).stdout for command in ("show", "logs"))
-    assert "± 0.000" not in shown and shown.count("100.0% (between 86.2% and 100.0%)") == 2
+    assert "± 0.000" not in shown and shown.count("(95% interval 86.2% to 100.0%)") == 2
 
 
 def test_rate_limits_are_waited_out_and_lose_no_probe_and_no_battle(client, provider):

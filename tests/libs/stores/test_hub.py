@@ -86,6 +86,7 @@ def test_a_failing_hub_is_not_answered_with_the_commit_that_a_branch_once_had(
     monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", endpoint + "/{repo_id}/resolve/{revision}/{filename}")
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hf"))
     assert open_source("acme/gated", "", settings, TOKEN).revision == COMMIT
+    monkeypatch.setattr("time.sleep", lambda seconds: None)  # huggingface_hub backs off for 23 s in all
     hub.failure = status
     with pytest.raises(Unavailable):
         open_source("acme/gated", "", settings, TOKEN)
