@@ -139,7 +139,7 @@ def postgres():
 
 
 @pytest.fixture(params=["sqlite", "postgres"])
-def either(request, settings):
+def database_settings(request, settings):
     """Settings for each kind of database."""
     if request.param == "sqlite":
         return settings

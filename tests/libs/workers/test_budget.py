@@ -25,9 +25,9 @@ async def wait_reason(budget, **needs):
     return asyncio.create_task(ask()), await reason
 
 
-def test_work_goes_where_there_is_most_room_and_waits_for_the_rest(either):
+def test_work_goes_where_there_is_most_room_and_waits_for_the_rest(database_settings):
     async def scenario():
-        budget, other_process = Budget(either, GPUS), Budget(either, GPUS)
+        budget, other_process = Budget(database_settings, GPUS), Budget(database_settings, GPUS)
         async with (
             budget.lease("a", ignore_progress, memory_bytes=60) as a,
             budget.lease("b", ignore_progress, memory_bytes=60) as b,
@@ -42,9 +42,9 @@ def test_work_goes_where_there_is_most_room_and_waits_for_the_rest(either):
     asyncio.run(scenario())
 
 
-def test_exclusive_work_runs_alone_and_a_waiter_can_leave(either):
+def test_exclusive_work_runs_alone_and_a_waiter_can_leave(database_settings):
     async def scenario():
-        budget = Budget(either, GPUS[:1])
+        budget = Budget(database_settings, GPUS[:1])
         async with (
             budget.lease("quantizing", ignore_progress, exclusive=True),
             budget.lease("resident", ignore_progress, memory_bytes=9),
@@ -59,16 +59,16 @@ def test_exclusive_work_runs_alone_and_a_waiter_can_leave(either):
     asyncio.run(scenario())
 
 
-def test_work_that_can_never_fit_is_refused(either):
+def test_work_that_can_never_fit_is_refused(database_settings):
     with pytest.raises(Exhausted):
-        asyncio.run(Budget(either, GPUS).lease("huge", ignore_progress, memory_bytes=101).__aenter__())
+        asyncio.run(Budget(database_settings, GPUS).lease("huge", ignore_progress, memory_bytes=101).__aenter__())
 
 
-def test_a_lease_that_is_not_renewed_expires_and_ends_its_block(either):
+def test_a_lease_that_is_not_renewed_expires_and_ends_its_block(database_settings):
     async def scenario():
         sleeper, successor = (
-            Budget(either.model_copy(update={"takeover_seconds": 0.2}), GPUS[:1]),
-            Budget(either, GPUS[:1]),
+            Budget(database_settings.model_copy(update={"takeover_seconds": 0.2}), GPUS[:1]),
+            Budget(database_settings, GPUS[:1]),
         )
 
         async def take_over():
@@ -84,9 +84,9 @@ def test_a_lease_that_is_not_renewed_expires_and_ends_its_block(either):
     asyncio.run(scenario())
 
 
-def test_background_work_is_preempted_and_queues_last(either):
+def test_background_work_is_preempted_and_queues_last(database_settings):
     async def scenario():
-        budget = Budget(either, GPUS[:1])
+        budget = Budget(database_settings, GPUS[:1])
         with pytest.raises(Aborted, match="needed for newcomer"):
             async with budget.lease("profiling", ignore_progress, exclusive=True, background=True):
                 task, _ = await wait_reason(budget, exclusive=True)
@@ -102,9 +102,9 @@ def test_background_work_is_preempted_and_queues_last(either):
     asyncio.run(scenario())
 
 
-def test_each_machine_has_its_own_devices_whose_cores_others_can_lease(either):
+def test_each_machine_has_its_own_devices_whose_cores_others_can_lease(database_settings):
     async def scenario():
-        here, there = (Budget(either.model_copy(update={"machine": name}), GPUS[:1]) for name in "ab")
+        here, there = (Budget(database_settings.model_copy(update={"machine": name}), GPUS[:1]) for name in "ab")
         whole = {"memory_bytes": 100, "exclusive": True}
         async with here.lease("ours", ignore_progress, **whole), there.lease("theirs", ignore_progress, **whole):
             task, reason = await wait_reason(here, exclusive=True, device="cuda:0", machine="b")

@@ -27,13 +27,13 @@ def upgraded(package, last_revision, statements, settings, tmp_path):
     return Database(settings, folder)
 
 
-def test_submissions_keep_their_records_and_logs_and_count_against_quotas(either, tmp_path):
+def test_submissions_keep_their_records_and_logs_and_count_against_quotas(database_settings, tmp_path):
     document = '{"submission": {"submissionId": "m_v1", "status": "STATUS_DEPLOYED", "developerUid": "ada"}, "run": 2}'
     statements = [
         ("INSERT INTO submissions VALUES (7, 'm_v1', 'm', 1, NULL, '', false, :document)", {"document": document}),
         ("INSERT INTO submission_events VALUES ('m_v1', 1, :line)", {"line": '{"number": 1, "message": "hello"}'}),
     ]
-    submissions = SubmissionRepository(upgraded(gateway, 2, statements, either, tmp_path), None)
+    submissions = SubmissionRepository(upgraded(gateway, 2, statements, database_settings, tmp_path), None)
 
     async def scenario():
         assert (await submissions.get("m_v1")).run == 2 and [
@@ -46,18 +46,18 @@ def test_submissions_keep_their_records_and_logs_and_count_against_quotas(either
     asyncio.run(scenario())
 
 
-def test_a_deployment_is_still_found_by_its_artifact(either, tmp_path):
+def test_a_deployment_is_still_found_by_its_artifact(database_settings, tmp_path):
     template = f'{{"deploymentId": "m-v1-0", "artifactDigest": "{DIGEST}", "runtime": "process"}}'
     statements = [
         ("INSERT INTO deployments VALUES ('m-v1-0', :template, 1)", {"template": template}),
         ("INSERT INTO deployment_holds VALUES ('m_v1', 'm-v1-0')", {}),
     ]
-    holds = Holds(upgraded(deployer, 1, statements, either, tmp_path))
+    holds = Holds(upgraded(deployer, 1, statements, database_settings, tmp_path))
     found, is_shared = asyncio.run(holds.hold(Template(deployment_id="new", artifact_digest=DIGEST), "m_v2"))
     assert (found.deployment_id, is_shared) == ("m-v1-0", True)
 
 
-def test_a_score_that_rested_on_missing_replies_is_withdrawn(either, tmp_path):
+def test_a_score_that_rested_on_missing_replies_is_withdrawn(database_settings, tmp_path):
     def row(number, **report):
         record = {"family_friendly_score": 1, "family_friendly": report, "stages": [{"name": "family_friendly"}]}
         columns = "number, submission_id, slug, version, request_hash, unsettled, packed"
@@ -67,7 +67,7 @@ def test_a_score_that_rested_on_missing_replies_is_withdrawn(either, tmp_path):
         return insert, {"case": Case(submission=record).SerializeToString()}
 
     rows = [row(1, replies=48), row(2, replies=48, empty_replies=48), row(3, replies=40, failed=8)]
-    submissions = SubmissionRepository(upgraded(gateway, 3, rows, either, tmp_path), None)
+    submissions = SubmissionRepository(upgraded(gateway, 3, rows, database_settings, tmp_path), None)
     records = [asyncio.run(submissions.get(f"m_v{number}")).submission for number in (1, 2, 3)]
     assert [record.HasField("family_friendly_score") for record in records] == [True, False, False]
     assert "8 probes had no reply" in records[2].stages[0].error

@@ -35,34 +35,36 @@ def holders(connection):
     return connection.scalars(sa.select(holds.c.holder)).all()
 
 
-def test_migrations_make_the_declared_tables(either):
+def test_migrations_make_the_declared_tables(database_settings):
     owners = ["gateway", "quantizer", "storage", "deployer", "scorer", "trainer", "workers", "core.cluster"]
     modules = [importlib.import_module(f"greenroom.{owner}.tables") for owner in owners]
     for module in modules:
-        (database := Database(either, Path(module.__file__).parent)).close()
+        (database := Database(database_settings, Path(module.__file__).parent)).close()
     options = {"include_name": lambda name, kind, _: kind != "table" or not name.startswith("alembic_")}
     with database.engine.connect() as connection:
         context = MigrationContext.configure(connection, opts=options)
         assert compare_metadata(context, [module.metadata for module in modules]) == []
 
 
-def test_an_upgrade_follows_a_backup_and_an_older_release_then_refuses(either, tmp_path):
+def test_an_upgrade_follows_a_backup_and_an_older_release_then_refuses(database_settings, tmp_path):
     new = shutil.copytree(STORAGE, tmp_path / "storage")
     (new / "migrations/9999_next.py").write_text(NEXT)
-    Database(either, STORAGE).transact(lambda c: c.execute(holds.insert().values(holder="kept", digest="d")), True)
+    Database(database_settings, STORAGE).transact(
+        lambda c: c.execute(holds.insert().values(holder="kept", digest="d")), True
+    )
 
-    assert (database := Database(either, new)).transact(holders, False) == ["migrated"]
-    if either.database:
+    assert (database := Database(database_settings, new)).transact(holders, False) == ["migrated"]
+    if database_settings.database:
         query = sa.text("SELECT holder FROM backup_storage_0002.artifact_holds")
         assert database.transact(lambda connection: connection.scalar(query), False) == "kept"
     else:
-        with contextlib.closing(sqlite3.connect(next(either.home.glob("*.backup.db")))) as backup:
+        with contextlib.closing(sqlite3.connect(next(database_settings.home.glob("*.backup.db")))) as backup:
             assert backup.execute("SELECT holder FROM artifact_holds").fetchall() == [("kept",)]
     with pytest.raises(WrongState, match="newer Greenroom"):
-        Database(either, STORAGE)
+        Database(database_settings, STORAGE)
 
 
-def test_writers_never_overlap_and_a_failed_one_leaves_nothing(either):
+def test_writers_never_overlap_and_a_failed_one_leaves_nothing(database_settings):
     def count_on(connection):
         connection.execute(holds.insert().values(holder=str(len(holders(connection))), digest="d"))
 
@@ -71,7 +73,7 @@ def test_writers_never_overlap_and_a_failed_one_leaves_nothing(either):
         raise WrongState("no")
 
     async def scenario():
-        databases = await asyncio.gather(*(asyncio.to_thread(Database, either, STORAGE) for _ in range(3)))
+        databases = await asyncio.gather(*(asyncio.to_thread(Database, database_settings, STORAGE) for _ in range(3)))
         await asyncio.gather(*(database.write(count_on) for database in databases * 20))
         with pytest.raises(WrongState):
             await databases[0].write(fail)
@@ -80,8 +82,8 @@ def test_writers_never_overlap_and_a_failed_one_leaves_nothing(either):
     asyncio.run(scenario())
 
 
-def test_any_text_comes_back_as_it_went_in(either):
-    database = Database(either, STORAGE)
+def test_any_text_comes_back_as_it_went_in(database_settings):
+    database = Database(database_settings, STORAGE)
 
     @examples(max_examples=60, suppress_health_check=[HealthCheck.too_slow])
     @given(st.text(st.sampled_from("\0\uffff01'%é\\🙂")))

@@ -32,8 +32,8 @@ events = sa.Table(
 
 
 @pytest.fixture
-def repository(either):
-    database = Database(either, Path(storage.__file__).parent)
+def repository(database_settings):
+    database = Database(database_settings, Path(storage.__file__).parent)
     database.transact(metadata.create_all, True)
     yield RecordRepository(database, files.c.document, events)
     database.close()

@@ -43,8 +43,8 @@ async def stored(database):
     return (await SubmissionRepository(database, None).get(ID)).submission
 
 
-async def test_a_gateway_that_was_taken_over_changes_nothing_when_it_wakes(either):
-    database, asleep, woken = await database_with_a_submission(either), asyncio.Event(), asyncio.Event()
+async def test_a_gateway_that_was_taken_over_changes_nothing_when_it_wakes(database_settings):
+    database, asleep, woken = await database_with_a_submission(database_settings), asyncio.Event(), asyncio.Event()
 
     async def hanging(context):
         asleep.set()
@@ -55,9 +55,9 @@ async def test_a_gateway_that_was_taken_over_changes_nothing_when_it_wakes(eithe
         context.record.submission.model_size = "1B"
         return StageResult("fine")
 
-    first = asyncio.create_task(run_as_preflight(hanging, either, database))
+    first = asyncio.create_task(run_as_preflight(hanging, database_settings, database))
     await asleep.wait()
-    assert await run_as_preflight(healthy, either, database)
+    assert await run_as_preflight(healthy, database_settings, database)
     woken.set()
     assert await first
     submission = await stored(database)

@@ -24,12 +24,15 @@ def battles(count, rng):
     return [Battle(**side, name=f"battles/{rng.random()}", winner=rng.choice(winners)) for side in sides]
 
 
-def test_a_small_arena_is_exact_and_a_large_one_lags_by_under_one_percent(either, monkeypatch):
+def test_a_small_arena_is_exact_and_a_large_one_lags_by_under_one_percent(database_settings, monkeypatch):
     monkeypatch.setattr(cache, "EXACT_VOTES", 500)
     monkeypatch.setattr(cache, "REST_FACTOR", 0)
 
     async def scenario():
-        rng, (ours, theirs) = random.Random(0), (Database(either, Path(scorer.__file__).parent) for _ in range(2))
+        rng, (ours, theirs) = (
+            random.Random(0),
+            (Database(database_settings, Path(scorer.__file__).parent) for _ in range(2)),
+        )
         rated = cache.RatingsCache(ours, VoteRepository(ours, 60), VoteSources(ours, None))
 
         async def after(count, **twins):
@@ -56,9 +59,9 @@ def test_only_the_models_that_were_voted_on_last_are_rated_and_all_keep_their_co
     assert (old.HasField("rating"), old.num_battles, old.win_ratio) == (False, 2, 0.75)
 
 
-def test_concurrent_votes_succeed_or_fail_independently(either):
+def test_concurrent_votes_succeed_or_fail_independently(database_settings):
     async def scenario():
-        repository = VoteRepository(Database(either, Path(scorer.__file__).parent), votes_per_minute=2)
+        repository = VoteRepository(Database(database_settings, Path(scorer.__file__).parent), votes_per_minute=2)
         sides = {"left": {"submission_id": "a"}, "right": {"submission_id": "b"}}
         one, two, three = [(await repository.open_battle(Battle(**sides))).name for _ in range(3)]
         requests = [(one, "ada"), (one, "ada"), (one, "bob"), ("battles/none", "ada"), (two, "ada"), (three, "ada")]

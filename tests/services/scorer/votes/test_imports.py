@@ -18,8 +18,8 @@ from greenroom.v1.arena_pb2 import ImportVotesRequest
 
 
 @pytest.fixture
-def database(either):
-    return Database(either, Path(scorer.__file__).parent)
+def database(database_settings):
+    return Database(database_settings, Path(scorer.__file__).parent)
 
 
 @pytest.fixture
