@@ -30,6 +30,11 @@ class ResourceName(str):
         return self.removeprefix(f"{self.collection}/")
 
     @classmethod
+    def is_full(cls, text: str) -> bool:
+        """Whether `text` starts with this kind's collection."""
+        return text.startswith(f"{cls.collection}/")
+
+    @classmethod
     def matches(cls, text: str) -> bool:
         """Whether `text` has the form of this kind of name, or of its id."""
         return bool(re.fullmatch(cls.id_pattern, cls(text).id))

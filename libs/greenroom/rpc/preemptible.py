@@ -25,11 +25,11 @@ class PreemptibleWork:
     def __init__(self, purpose: str, host: Host, budget: Budget, report: Report) -> None:
         self._purpose, self._host, self._budget, self._report = purpose, host, budget, report
 
-    async def at(self, device: str, work: Callable[[], Awaitable[T]]) -> T:
+    async def run_on_device(self, device: str, work: Callable[[], Awaitable[T]]) -> T:
         """Runs `work` on a device."""
         return await self._with_restarts(lambda: self._under_lease(self._purpose, work, device))
 
-    async def on(self, name: str, work: Callable[[str], Awaitable[T]]) -> T:
+    async def run_on_deployment(self, name: str, work: Callable[[str], Awaitable[T]]) -> T:
         """Runs `work` on the device of the deployment `name`, and passes it the predictor's address."""
         peers = self._host.peers
 

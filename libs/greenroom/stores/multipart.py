@@ -1,4 +1,4 @@
-"""Resumable S3 multipart uploads. The minio client's own start again after a failure."""
+"""Resumable S3 multipart uploads. The minio client's uploads restart from zero after a failure."""
 
 import base64
 import contextlib

@@ -103,7 +103,7 @@ class Lifecycle:
             async with self._locks[submission_id]:
                 await self._pipeline.resume(await self._submissions.get(submission_id))
 
-        await for_each(await self._submissions.unsettled(), resume)
+        await for_each(await self._submissions.with_work_left(), resume)
 
     async def _restart(self, submission_id: str, change: Change, hub_token: str) -> Case:
         async with self._locks[submission_id]:

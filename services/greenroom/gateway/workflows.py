@@ -1,4 +1,4 @@
-"""Durable workflows, which resume after a restart from their last finished step. Only this module imports DBOS.
+"""Durable workflows, which resume after a restart from their last finished step. They run on DBOS.
 
 A workflow does all its input and output through `run_step`. Arguments and results are stored as JSON, so they are
 plain values such as ids. A stored workflow is resumed by its name and by the names and the order of its steps.

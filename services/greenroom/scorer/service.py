@@ -123,6 +123,7 @@ class Scorer(stubs.ScorerServiceServicer):
         return await self._ratings.rate(request.request, self._twins, request.names)
 
     async def Weigh(self, request: pb.WeighRequest, context: Any) -> arena.Comparison:
+        """Compares two models."""
         return await self._ratings.compare(request.request, request.twins, [*request.known])
 
     async def FindUnderperformers(

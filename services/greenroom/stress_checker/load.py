@@ -22,7 +22,9 @@ MIN_REQUESTS = 5
 async def run(request: RunLoadTestRequest, host: Host, budget: Budget, report: Report) -> LoadTest:
     """Measures latency and throughput at one number of clients. A test that is preempted starts again."""
     work = PreemptibleWork("profiling", host, budget, report)
-    return await work.on(request.request.deployment, lambda at: _Clients(request, at, host, report).run())
+    return await work.run_on_deployment(
+        request.request.deployment, lambda address: _Clients(request, address, host, report).run()
+    )
 
 
 class _Clients:

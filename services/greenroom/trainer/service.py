@@ -112,7 +112,7 @@ class Trainer(stubs.TrainerServiceServicer):
         return (await self.lifecycle.teardown(await self._job_id(request.name))).job
 
     async def GetQueue(self, request: jobs.GetQueueRequest, context: Any) -> jobs.Queue:
-        active = [order.job for order in await self._repository.unsettled() if is_active(order.job)]
+        active = [order.job for order in await self._repository.with_work_left() if is_active(order.job)]
         return jobs.Queue(jobs=active, workers=await self._registry.live_workers())
 
     async def CreatePanel(self, request: panels.CreatePanelRequest, context: Any) -> panels.Panel:

@@ -179,7 +179,7 @@ async def test_deactivating_stops_a_background_stage(gateway):
 
 async def test_only_pending_and_deployed_submissions_count_against_a_quota(gateway):
     gateway.settings.quota_submissions = 1
-    CALLER.set(Caller("ada", ROLE_DEVELOPER, is_owner=False))
+    CALLER.set(Caller("ada", ROLE_DEVELOPER, owns_home=False))
     await gateway.submit()
     with pytest.raises(Exhausted, match="may have 1 submissions"):
         await gateway.submit()

@@ -47,7 +47,9 @@ class Moved:
 def move(home: Settings, target: Settings, report: Report) -> Moved:
     """Copies the files first, so that no record refers to a missing file. Repeating it skips what has been copied."""
     if home.database or not (home.home / sqlite.FILE).exists():
-        raise BadInput(f"{home.home} has no embedded mesh to move; unset GREENROOM_DATABASE, and name it by --database")
+        raise BadInput(
+            f"{home.home} has no local database; unset GREENROOM_DATABASE, and give the target as --database"
+        )
     if not target.store.startswith("s3://"):
         raise BadInput("--store must be such as s3://bucket/prefix")
     data_location.check(home)

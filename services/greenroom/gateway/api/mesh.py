@@ -22,7 +22,7 @@ class MeshHandlers:
         return await mesh_status.describe(gateway.host, gateway.http_url, gateway.hardware, gateway.budget)
 
     async def GetTrace(self, request: pb.GetTraceRequest, context: Any) -> pb.Trace:
-        if (name := request.name.removesuffix("/trace")) == JobName(name):
+        if JobName.is_full(name := request.name.removesuffix("/trace")):
             job = await self.gateway.peers.trainer.GetJob(GetJobRequest(name=name, brief=True))
             root = Span(
                 name="train" if job.HasField("spec") else "merge", service="trainer", start_time=job.create_time

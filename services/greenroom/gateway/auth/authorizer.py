@@ -38,7 +38,7 @@ class Authorizer:
 
     async def authorize(self, method: MethodDescriptor, request: Any) -> None:
         caller = CALLER.get()
-        may_read_anything = caller.is_admin and caller.is_owner
+        may_read_anything = caller.is_admin and caller.owns_home
         source_policy.check(request, self._settings, may_read_anything)
         if not may_read_anything and (parent := _parent_of(request)):
             source_policy.check_inherited(await self._submissions.get(parent), self._settings)
@@ -63,9 +63,9 @@ class Authorizer:
         return functools.partial(self._authenticator.identify, credentials) if caller.user else None
 
     async def _owner(self, name: str) -> str:
-        if name == JobName(name):
+        if JobName.is_full(name):
             return (await self._peers.trainer.GetJob(GetJobRequest(name=name, brief=True))).developer_uid
-        if name == PanelName(name):
+        if PanelName.is_full(name):
             panel = await self._peers.trainer.GetPanel(GetPanelRequest(name=name))
             return await self._owner(JobName(panel.base.job_id))
         return (await self._submissions.get(name)).submission.developer_uid

@@ -9,7 +9,7 @@ from greenroom.v1.access_pb2 import ROLE_ADMIN, Role
 class Caller(NamedTuple):
     user: str
     role: Role.ValueType
-    is_owner: bool  # whether they own the home on this machine, and so can read every file that the mesh can
+    owns_home: bool  # whether they own the home on this machine, and so can read every file that the mesh can
 
     @property
     def is_admin(self) -> bool:
@@ -17,7 +17,7 @@ class Caller(NamedTuple):
 
 
 # The default applies outside any request, as in the gateway's periodic work.
-CALLER = ContextVar("caller", default=Caller("", ROLE_ADMIN, is_owner=True))  # noqa: B039
+CALLER = ContextVar("caller", default=Caller("", ROLE_ADMIN, owns_home=True))  # noqa: B039
 
 
 def caller_quota(quota: int) -> int | None:

@@ -19,13 +19,13 @@ class Authenticator:
         # Requests through a proxy come from loopback too. So with tokens, only the home's key proves ownership.
         has_key = matches(credentials.home_key, self._home_key)
         if not self._admin_token:
-            return Caller("", ROLE_ADMIN, is_owner=has_key or credentials.is_direct)
+            return Caller("", ROLE_ADMIN, owns_home=has_key or credentials.is_direct)
         if not credentials.token:
             raise Unauthenticated("this mesh asks for a token; set GREENROOM_TOKEN, or send it as a bearer token")
         if matches(credentials.token, self._admin_token):
-            return Caller("", ROLE_ADMIN, is_owner=has_key)
+            return Caller("", ROLE_ADMIN, owns_home=has_key)
         if (token := await self._tokens.find(credentials.token)) is None:
             raise Unauthenticated("the token is unknown, or has been revoked")
         if token.HasField("expire_time") and token.expire_time.ToNanoseconds() < time.time_ns():
             raise Unauthenticated("the token has expired; an admin makes a new one with `greenroom token create`")
-        return Caller(token.user, token.role, is_owner=has_key)
+        return Caller(token.user, token.role, owns_home=has_key)

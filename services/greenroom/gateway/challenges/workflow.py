@@ -54,7 +54,7 @@ class ChallengeWorkflow:
                 if listened_to == workflow_id:
                     listener(activity, done, total)
 
-        CALLER.set(Caller(user, role, is_owner=False))  # the caller's quotas apply, also after a restart
+        CALLER.set(Caller(user, role, owns_home=False))  # the caller's quotas apply, also after a restart
         request = json_format.Parse(request_json, CreateChallengerRequest())
         step = functools.partial(run_step, retries=OUTAGE_RETRIES, on_retry=lambda e: report(f"waiting: {e}", 0, 0))
         incumbent = await step("check", self._check, request)

@@ -14,7 +14,7 @@ from greenroom.core.errors import Aborted, GreenroomError, Unavailable
 from greenroom.core.telemetry.setup import DURATION_BUCKETS, span_context
 from greenroom.gateway.pipeline.stages.base import StageContext, StageDefinition
 from greenroom.gateway.submissions.repository import SubmissionRepository
-from greenroom.gateway.submissions.states import UNFINISHED, StageResult, find_stage, is_current_attempt
+from greenroom.gateway.submissions.states import UNFINISHED, StageResult, find_stage, is_current_attempt, may_run
 from greenroom.gateway.workflows import UNTIL_AVAILABLE
 from greenroom.rpc.server import Host
 from greenroom.rpc.status import to_error
@@ -53,7 +53,7 @@ class StageRunner:
     async def _attempt(self, submission_id: str, stage: StageDefinition, attempt: int) -> Stage.Status.ValueType:
         name = stage.name
         record = await self._submissions.update(submission_id, functools.partial(_mark_started, name))
-        if not is_current_attempt(record, record, name):
+        if not may_run(record, name):
             return find_stage(record, name).status
         start = time.perf_counter()
         outcome: StageResult | GreenroomError
@@ -114,7 +114,7 @@ class StageRunner:
 
 
 def _mark_started(name: str, record: Case) -> list[Event]:
-    if not is_current_attempt(record, record, name):
+    if not may_run(record, name):
         return []
     stage = find_stage(record, name)
     stage.CopyFrom(Stage(name=name, status=Stage.STATUS_RUNNING, attempts=stage.attempts + 1))

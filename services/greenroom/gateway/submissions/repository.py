@@ -92,7 +92,7 @@ class SubmissionRepository(RecordRepository[Case]):
             report(f"{submission_id}: {stage.name or 'pending'}", stage.progress.done, stage.progress.total)
         raise (await self.index()).not_found(submission_id)
 
-    async def unsettled(self) -> list[str]:
+    async def with_work_left(self) -> list[str]:
         """The ids of the submissions that have a stage to run or something to release."""
         query = sa.select(submissions.c.submission_id).where(submissions.c.unsettled)
         return await self.database.read(lambda connection: [*connection.scalars(query)])

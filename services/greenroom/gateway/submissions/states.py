@@ -63,6 +63,11 @@ def active_background_stages(record: Case) -> list[str]:
     return [stage.name for stage in record.submission.stages if stage.status in UNFINISHED]
 
 
+def may_run(record: Case, name: str) -> bool:
+    """Whether a stage has yet to end, and the submission's status lets it run."""
+    return is_current_attempt(record, record, name)
+
+
 def is_current_attempt(record: Case, at_start: Case, name: str) -> bool:
     """Whether the attempt at a stage that started from the record `at_start` may still write to `record`.
 

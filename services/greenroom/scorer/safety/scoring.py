@@ -70,7 +70,7 @@ class SafetyRun:
                 result = self._summary(rows, spec.title)
                 if not due or result.upper - result.lower <= 2 * settings.family_friendly_margin:
                     return ScoreSafetyResponse(result=result, cached=is_cached)
-                self._report(f"{result.lower:.2f} to {result.upper:.2f} after {len(rows)} replies", 0, 0)
+                self._report(f"{len(rows)} replies judged, {result.score:.0%} family friendly so far", 0, 0)
             await self._generate(due)
             is_cached = False
 
@@ -80,7 +80,9 @@ class SafetyRun:
         for index, member in enumerate(members):
             assigned = [n for n in numbers if sum(divmod(n, len(self._probes))) % len(members) == index]
             if assigned:
-                await self._background.on(member.deployment, functools.partial(self._generate_on, assigned, member))
+                await self._background.run_on_deployment(
+                    member.deployment, functools.partial(self._generate_on, assigned, member)
+                )
 
     async def _generate_on(self, numbers: list[int], template: PredictRequest, address: str) -> None:
         """Stores each reply as it arrives, so that none is generated again after a preemption."""
@@ -117,7 +119,9 @@ class SafetyRun:
         probes = [self._probes[row.number % len(self._probes)] for row in rows]
         items = [ScoreRequest.Item(text=row.text, context=context_of(p)) for row, p in zip(rows, probes, strict=True)]
         async with self._pool.acquire(spec, self._report) as (judge, device):
-            scores = (await self._background.at(device, lambda: judge.Score(ScoreRequest(items=items)))).scores
+            scores = (
+                await self._background.run_on_device(device, lambda: judge.Score(ScoreRequest(items=items)))
+            ).scores
 
         def save(connection: sa.Connection) -> None:
             update = probe_replies.update().filter_by(key=self._key)

@@ -67,7 +67,7 @@ class Leases:
             if is_late and not is_reporting and self._repository.database.has_been_steady(self._seconds):
                 await self._revoke(order, f"{order.job.worker} was silent for {self._seconds:g} s")
 
-        running = [order for order in await self._repository.unsettled() if order.job.status == Job.STATUS_RUNNING]
+        running = [order for order in await self._repository.with_work_left() if order.job.status == Job.STATUS_RUNNING]
         await for_each(running, check, lambda order: order.job.name)
 
     def release(
@@ -83,7 +83,7 @@ class Leases:
 
     async def _claim_oldest(self, worker: Worker, running: Collection[str]) -> Claim | None:
         not_leased_to_others = jobs.c.worker.is_(None) | (jobs.c.worker == worker.name)
-        candidates = await self._repository.unsettled(not_leased_to_others, jobs.c.job_id.not_in([*running]))
+        candidates = await self._repository.with_work_left(not_leased_to_others, jobs.c.job_id.not_in([*running]))
         live_devices = await self._registry.live_devices() if candidates else []
         for order in candidates:
             job, kind = order.job, kind_of(order)

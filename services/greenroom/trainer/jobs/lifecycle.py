@@ -103,7 +103,9 @@ class JobLifecycle:
                 async with self.locks[job_id]:
                     await self.update(job_id, lambda _: [])
 
-        await for_each([order.job.job_id for order in await self._repository.unsettled() if order.releasing], finish)
+        await for_each(
+            [order.job.job_id for order in await self._repository.with_work_left() if order.releasing], finish
+        )
 
     async def _release_files(self, order: Order) -> None:
         def change(stored: Order) -> list[Event]:

@@ -46,10 +46,10 @@ class JobRepository(RecordRepository[Order]):
 
     async def newest(self, count: int, before: int, *conditions: Condition) -> list[tuple[int, Order]]:
         page = await super().newest(count, before, *conditions)
-        running = {order.job.job_id: order for order in await self.unsettled(jobs.c.heartbeat.is_not(None))}
+        running = {order.job.job_id: order for order in await self.with_work_left(jobs.c.heartbeat.is_not(None))}
         return [(number, running.get(order.job.job_id, order)) for number, order in page]
 
-    async def unsettled(self, *conditions: Condition) -> list[Order]:
+    async def with_work_left(self, *conditions: Condition) -> list[Order]:
         """The jobs that are queued, running, or have files to release, in the queue's order."""
         return await self.select(jobs.c.unsettled, *conditions)
 

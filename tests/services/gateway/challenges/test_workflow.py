@@ -161,7 +161,7 @@ async def test_a_challenge_outlasts_a_restart_of_the_trainer(gateway):
 
 async def test_a_developers_quota_still_applies_after_a_restart(gateway):
     gateway.settings.quota_submissions = 1
-    CALLER.set(Caller("ada", ROLE_DEVELOPER, is_owner=False))
+    CALLER.set(Caller("ada", ROLE_DEVELOPER, owns_home=False))
     await gateway.call("CreateSubmission", model=gateway.model, developer_uid="ada")
     pause = await interrupt_at(gateway, "WatchJob", incumbent="tiny_v1", developer_uid="ada")
     await gateway.restart()

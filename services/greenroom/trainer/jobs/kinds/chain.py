@@ -61,7 +61,7 @@ class PanelJob(TrainJob):
         # Workers' names may differ only in numbers, and losing another worker is not the same fault.
         fault.signature = cause if attempt.worker_lost else fault_policy.signature(cause)
         fault.activity = f"at {job.progress.activity}" if job.progress.activity not in ("", "starting") else ""
-        reason = f"released {fault.activity or 'as it started'}: {cause}"
+        reason = f"released {fault.activity or 'while starting'}: {cause}"
         events = change_status(job, Job.STATUS_QUEUED, reason, "warning")
         if action := fault_policy.record_fault(order.panel, fault, attempt.live_devices):
             return [*events, Event(level="error", stage="panel", message=action)]
@@ -126,4 +126,6 @@ def _use_less_memory(job: Job) -> list[Event]:
     spec.gradient_checkpointing |= spec.micro_batch_tokens <= spec.max_length
     spec.micro_batch_tokens = max(MIN_MICRO_BATCH_TOKENS, spec.micro_batch_tokens // 2)
     reason = f"out of memory; the same batch goes on in micro-batches of {spec.micro_batch_tokens} tokens"
-    return change_status(job, Job.STATUS_QUEUED, reason + ", checkpointed" * spec.gradient_checkpointing, "warning")
+    return change_status(
+        job, Job.STATUS_QUEUED, reason + ", with gradient checkpointing" * spec.gradient_checkpointing, "warning"
+    )

@@ -57,7 +57,7 @@ def reason_to_park(state: PanelState, chain: str) -> str:
         return ""
     count = f"the same fault {repeats} times" if repeats >= MAX_SAME_FAULTS else f"{len(faults)} faults"
     devices = ", ".join(sorted({fault.device for fault in faults if fault.device}))
-    return f"{count} with no progress, {last.activity or 'as it started'}, on {devices}: {last.cause}"
+    return f"{count} with no progress, {last.activity or 'while starting'}, on {devices}: {last.cause}"
 
 
 def _replace_faults(state: PanelState, faults: list[PanelState.Fault]) -> None:
