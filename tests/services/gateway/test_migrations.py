@@ -6,14 +6,17 @@ from pathlib import Path
 
 import pytest
 import sqlalchemy as sa
+from google.protobuf import json_format
 
-from greenroom import deployer, gateway
+from greenroom import deployer, gateway, trainer
 from greenroom.core.db.database import Database
 from greenroom.core.errors import Exhausted
 from greenroom.deployer.holds import Holds
 from greenroom.gateway.submissions.repository import SubmissionRepository
+from greenroom.trainer.jobs.repository import JobRepository
 from greenroom.v1.deployer_pb2 import Template
 from greenroom.v1.pipeline_pb2 import Case
+from greenroom.v1.trainer_pb2 import Order
 
 DIGEST = f"sha256:{'a' * 64}"
 
@@ -71,3 +74,19 @@ def test_a_score_that_rested_on_missing_replies_is_withdrawn(database_settings, 
     records = [asyncio.run(submissions.get(f"m_v{number}")).submission for number in (1, 2, 3)]
     assert [record.HasField("family_friendly_score") for record in records] == [True, False, False]
     assert "8 probes had no reply" in records[2].stages[0].error
+
+
+def test_jobs_that_were_stored_without_a_kind_get_theirs(database_settings, tmp_path):
+    orders = {
+        "train": Order(job={"spec": {"method": "sft"}}),
+        "merge": Order(job={"recipe": {}}),
+        "panel_base": Order(job={"spec": {"method": "dpo"}}, chain={"panel": "2"}),
+        "chain": Order(job={"spec": {"method": "dpo"}}, chain={"panel": "2", "num_rounds": 3}),
+    }
+    insert = "INSERT INTO jobs (job_id, number, unsettled, document) VALUES (:id, :number, true, :document)"
+    rows = [
+        (insert, {"id": str(number), "number": number, "document": json_format.MessageToJson(order)})
+        for number, order in enumerate(orders.values())
+    ]
+    jobs = JobRepository(upgraded(trainer, 3, rows, database_settings, tmp_path), None)
+    assert [order.kind for order in asyncio.run(jobs.unsettled())] == [*orders]
