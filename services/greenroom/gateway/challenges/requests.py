@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from google.protobuf import json_format
 
 from greenroom.core.db.database import Database
+from greenroom.core.errors import NotFound
 from greenroom.core.names import SubmissionName, fingerprint
 from greenroom.core.progress import Report
 from greenroom.gateway.auth.identity import CALLER
@@ -45,7 +46,11 @@ class ChallengeRequests:
             raise
         finally:
             self._workflow.listeners.remove(listener)
-        challenge = await self._outcome(SubmissionName(request.incumbent).id, *ids)
+        try:
+            challenge = await self._outcome(SubmissionName(request.incumbent).id, *ids)
+        except NotFound:  # as when the alias has been removed. After an outage it stays open, for the caller's retry
+            await self._close(workflow_id)
+            raise
         await self._close(workflow_id)
         return challenge
 

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from greenroom.core.aio.tasks import cancel_and_wait
-from greenroom.core.errors import BadInput, Exhausted, Fault, Unavailable, WrongState
+from greenroom.core.errors import BadInput, Exhausted, Fault, NotFound, Unavailable, WrongState
 from greenroom.gateway.auth.identity import CALLER, Caller
 from greenroom.v1.access_pb2 import ROLE_DEVELOPER
 from tests.support.gateway import HELLO, reached
@@ -150,6 +150,17 @@ async def test_a_refused_job_releases_the_votes_keeps_its_faults_and_can_be_trie
         await challenge(gateway)
     assert raised.value.faults == [("epochs", "too many")] and not held_votes(gateway)
     assert (await challenge(gateway)).submission.submission_id == "trained_v1"
+
+
+async def test_a_challenge_whose_alias_is_removed_meanwhile_is_not_joined_once_it_has_failed(gateway):
+    (await interrupt_at(gateway, "WatchJob")).resume()
+    await wait_for_a_challenger(gateway)
+    await gateway.call("DeleteAlias", name="production")
+    with pytest.raises(NotFound):
+        await challenge(gateway)
+    await gateway.call("CreateAlias", alias_id="production", submission="tiny_v1")
+    gateway.peers.scorer.fake.add_vote()
+    assert (await challenge(gateway)).submission.submission_id == "trained_v2"
 
 
 async def test_a_challenge_outlasts_a_restart_of_the_trainer(gateway):
