@@ -234,7 +234,6 @@ def as_variables(values: dict[str, Any]) -> dict[str, str]:
 
 
 def split_commas(text: str) -> list[str]:
-    """Splits a comma-separated setting."""
     return [item.strip() for item in text.split(",") if item.strip()]
 
 

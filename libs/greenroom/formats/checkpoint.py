@@ -217,11 +217,7 @@ def _find_shards(source: Source) -> tuple[list[str], dict[str, str]]:
         return [WEIGHTS], {}
     if INDEX in source.files:
         weight_map = read_json(source, INDEX).get("weight_map")
-        if (
-            not isinstance(weight_map, dict)
-            or not weight_map
-            or not all(isinstance(v, str) for v in weight_map.values())
-        ):
+        if not (isinstance(weight_map, dict) and weight_map and all(isinstance(v, str) for v in weight_map.values())):
             raise ValueError(f"{INDEX} has no weight_map from tensors to files")
         return sorted(set(weight_map.values())), weight_map
     if counts := [int(match[2]) for name in source.files if (match := SHARD.fullmatch(name))]:

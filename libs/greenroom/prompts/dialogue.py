@@ -60,9 +60,7 @@ def as_messages(chat: pb.Messages, escape: Callable[[str], str]) -> Messages:
 def as_conversation(chat: pb.Messages) -> Conversation:
     """Converts messages for a formatter or a reward model. Each side gets the last name given to it."""
     names = {each.role: each.name for each in chat.messages if each.name}
-    bot = (
-        "assistant" if names.get("user", "").strip().casefold() != "assistant" else "bot"
-    )  # must not be the user's name
+    bot = "bot" if names.get("user", "").strip().casefold() == "assistant" else "assistant"  # never the user's name
     turns = [each for each in chat.messages if each.role != "system"]
     return Conversation(
         bot_name=names.get("assistant", ""),

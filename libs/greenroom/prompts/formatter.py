@@ -100,9 +100,8 @@ def render_messages(formatter: Formatter, dialogue: Dialogue, messages: Messages
     """Renders all `messages` in order. Leading system messages are the memory; later ones use the prompt template."""
 
     def substituted(template: str, name: str, text: str) -> str:
-        return _substitute(
-            dialogue, template if not text or has_placeholder(template, name) else f"{{{name}}}\n", **{name: text}
-        )
+        template = template if not text or has_placeholder(template, name) else f"{{{name}}}\n"
+        return _substitute(dialogue, template, **{name: text})
 
     templates = {
         "system": (formatter.prompt_template, "prompt"),

@@ -77,9 +77,8 @@ class Prompter:
         escape = self.tokenizer.escape
         messages = as_messages(chat, escape)
         if formatter is not None:
-            text = templates.render_messages(
-                formatter, Dialogue.of(as_conversation(chat), escape), messages, chat.ending
-            )
+            dialogue = Dialogue.of(as_conversation(chat), escape)
+            text = templates.render_messages(formatter, dialogue, messages, chat.ending)
         elif chat.ending == Messages.ENDING_CONTINUED:
             text = self._chat_template.continued(messages, self._escaped(variables))
         else:

@@ -102,10 +102,8 @@ class EndpointClient:
                     if response.is_success:
                         yield response
                         return
-                    error, retry_after = (
-                        _http_error(server, response.status_code, response.text),
-                        _retry_after(raw.headers),
-                    )
+                    error = _http_error(server, response.status_code, response.text)
+                    retry_after = _retry_after(raw.headers)
             on_wait(seconds := self._retry_delay(error, retry_after, tries, deadline))
             await asyncio.sleep(seconds)
 

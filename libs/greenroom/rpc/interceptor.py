@@ -75,9 +75,8 @@ class ServerInterceptor(grpc.aio.ServerInterceptor):
             if self.private_listeners:
                 require_own_account(peer, self.private_listeners)
             caller = credentials.Credentials.of(dict(iter(context.invocation_metadata())), peer[0])
-            yield await self.authorizer.authenticate(
-                caller, _descriptor_of(method) if method.startswith(OURS) else None
-            )
+            descriptor = _descriptor_of(method) if method.startswith(OURS) else None
+            yield await self.authorizer.authenticate(caller, descriptor)
             status = "OK"
         except Exception as cause:
             if not isinstance(cause, GreenroomError | grpc.RpcError):

@@ -11,9 +11,8 @@ from greenroom.v1.job_pb2 import GetJobRequest, Job
 def output_of(job: Job, key: str = "model") -> str:
     """The digest of a job's result. If it has none, raises BadInput with a fault of the field `key`."""
     if job.status != Job.STATUS_DONE:
-        raise BadInput.of(
-            Fault(key, f"job {job.job_id[:SHORT_ID]} is {enum_label(job, 'status')}, so it has no result")
-        )
+        status = enum_label(job, "status")
+        raise BadInput.of(Fault(key, f"job {job.job_id[:SHORT_ID]} is {status}, so it has no result"))
     if not job.artifact.digest:
         raise BadInput.of(Fault(key, f"job {job.job_id[:SHORT_ID]} only measures a panel's base model; name a chain"))
     return job.artifact.digest

@@ -50,11 +50,8 @@ class Peers:
     """
 
     def __init__(self, settings: Settings, replica: Replica | None = None) -> None:
-        self._settings, self._replica, self.credentials = (
-            settings,
-            replica,
-            bearer_metadata(settings.effective_service_token),
-        )
+        self._settings, self._replica = settings, replica
+        self.credentials = bearer_metadata(settings.effective_service_token)
         self._channels: dict[tuple[str, str], grpc.aio.Channel] = {}
 
     @property
@@ -144,9 +141,8 @@ class Peers:
     async def is_serving(self, address: str) -> bool:
         async with grpc.aio.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
             try:
-                check = health_pb2_grpc.HealthStub(channel).Check(
-                    health_pb2.HealthCheckRequest(), timeout=HEALTH_SECONDS
-                )
+                stub = health_pb2_grpc.HealthStub(channel)
+                check = stub.Check(health_pb2.HealthCheckRequest(), timeout=HEALTH_SECONDS)
                 return bool((await check).status == health_pb2.HealthCheckResponse.SERVING)
             except grpc.RpcError:
                 return False

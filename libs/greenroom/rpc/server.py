@@ -132,9 +132,8 @@ def _listen(server: grpc.aio.Server, settings: Settings, port: int, is_front: bo
         keys = None
         if is_front and settings.tls_certificate and settings.tls_key:
             keys = grpc.ssl_server_credentials([(settings.tls_key.read_bytes(), settings.tls_certificate.read_bytes())])
-        address = advertised_address(
-            settings, server.add_secure_port(wanted, keys) if keys else server.add_insecure_port(wanted)
-        )
+        port = server.add_secure_port(wanted, keys) if keys else server.add_insecure_port(wanted)
+        address = advertised_address(settings, port)
         if keys or (is_front and not is_loopback(settings.host)):
             return address, endpoint("127.0.0.1", server.add_insecure_port("127.0.0.1:0"))
         return address, address

@@ -54,6 +54,5 @@ class AdaptedSource:
 def _resolve_base(base: str, adapter_path: str) -> str:
     """Resolves the base's path. A relative one starts where training ran, usually a folder above the adapter."""
     folders = [Path(adapter_path), *Path(adapter_path).parents] if Path(adapter_path).is_absolute() else []
-    return next(
-        (str((folder / base).resolve()) for folder in folders if (folder / base / "config.json").is_file()), base
-    )
+    candidates = (folder / base for folder in folders)
+    return next((str(path.resolve()) for path in candidates if (path / "config.json").is_file()), base)

@@ -23,9 +23,8 @@ from greenroom.workers.devices import Hardware
 async def describe(host: Host, http_url: str, hardware: Hardware, budget: Budget) -> Mesh:
     async def probe(name: str) -> Mesh.Service:
         if name == "gateway":  # other gateways may need TLS, so they are counted by their heartbeats
-            return Mesh.Service(
-                name=name, address=host.address, status="serving", replicas=len(host.peers.addresses(name)) or 1
-            )
+            replicas = len(host.peers.addresses(name)) or 1
+            return Mesh.Service(name=name, address=host.address, status="serving", replicas=replicas)
         addresses = host.peers.addresses(name)
         serving = sum(await asyncio.gather(*map(host.peers.is_serving, addresses)))
         status = "serving" if serving else "unreachable"

@@ -17,11 +17,10 @@ class ExternalEngine:
 
     def __init__(self, name: str, url: str, key: str, max_waiting: int) -> None:
         self._name, self._max_waiting, self._requests = name, max_waiting, 0
-        self._model = httpx2.get(f"{url}/v1/models", headers=bearer_metadata(key), trust_env=False).json()["data"][0][
-            "id"
-        ]
+        headers = bearer_metadata(key)
+        self._model = httpx2.get(f"{url}/v1/models", headers=headers, trust_env=False).json()["data"][0]["id"]
         self._client = httpx2.AsyncClient(
-            base_url=url, headers=bearer_metadata(key), trust_env=False, timeout=None, limits=httpx2.Limits()
+            base_url=url, headers=headers, trust_env=False, timeout=None, limits=httpx2.Limits()
         )
 
     async def generate(self, request: Request) -> list[Sequence]:

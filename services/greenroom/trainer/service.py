@@ -186,12 +186,11 @@ async def _open(host: Host) -> AsyncIterator[Trainer]:
         client = TrainerClient(trainer.leases.claim, lambda request: trainer.ReportJob(request, None))
         name = socket.gethostname() + (f"/{host.replica.id[:8]}" if host.replica else "")  # replicas may share a host
         agent = Agent(name, devices, client, budget, settings, host.telemetry)
+        check_seconds = settings.job_lease_seconds / 4
         async with (
             agent.working() if settings.local_worker else contextlib.nullcontext(),
-            host.loops.every(settings.job_lease_seconds / 4, "expiring job leases", trainer.leases.expire),
-            host.loops.every(
-                settings.job_lease_seconds / 4, "releasing jobs' files", trainer.lifecycle.finish_releases
-            ),
+            host.loops.every(check_seconds, "expiring job leases", trainer.leases.expire),
+            host.loops.every(check_seconds, "releasing jobs' files", trainer.lifecycle.finish_releases),
         ):
             yield trainer
 

@@ -99,17 +99,8 @@ class RedactingExporter(SpanExporter):
 
 
 def _clean(span: ReadableSpan) -> ReadableSpan:
-    kept = (
-        "name",
-        "context",
-        "parent",
-        "resource",
-        "attributes",
-        "kind",
-        "start_time",
-        "end_time",
-        "instrumentation_scope",
-    )
+    kept = ["name", "context", "parent", "resource", "attributes", "kind", "instrumentation_scope"]
+    kept += ["start_time", "end_time"]
     events = [
         Event(event.name, {key: redact(str(value)) for key, value in (event.attributes or {}).items()}, event.timestamp)
         for event in span.events

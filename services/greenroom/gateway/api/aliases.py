@@ -19,9 +19,8 @@ class AliasHandlers:
     gateway: Components
 
     async def CreateAlias(self, request: pb.CreateAliasRequest, context: Any) -> pb.Alias:
-        return await self.gateway.aliases.create(
-            request.alias_id, await self.gateway.submissions.id_of(request.submission)
-        )
+        target = await self.gateway.submissions.id_of(request.submission)
+        return await self.gateway.aliases.create(request.alias_id, target)
 
     async def ListAliases(self, request: pb.ListAliasesRequest, context: Any) -> pb.ListAliasesResponse:
         return pb.ListAliasesResponse(aliases=await self.gateway.aliases.all())

@@ -24,9 +24,8 @@ class MeshHandlers:
     async def GetTrace(self, request: pb.GetTraceRequest, context: Any) -> pb.Trace:
         if JobName.is_full(name := request.name.removesuffix("/trace")):
             job = await self.gateway.peers.trainer.GetJob(GetJobRequest(name=name, brief=True))
-            root = Span(
-                name="train" if job.HasField("spec") else "merge", service="trainer", start_time=job.create_time
-            )
+            stage = "train" if job.HasField("spec") else "merge"
+            root = Span(name=stage, service="trainer", start_time=job.create_time)
             root.trace_id, root.span_id = job.trace_id, root_span_id(job.trace_id)
         else:
             record = await self.gateway.submissions.get(name)

@@ -85,9 +85,8 @@ class SubmissionHandlers:
         return await self._gateway.chats.chat(request.name, request.conversation, field_or_none(request, "seed"))
 
     async def StreamChat(self, request: pb.ChatRequest, context: Any) -> AsyncIterator[ReplyUpdate]:
-        predict = await self._gateway.chats.request_for(
-            request.name, request.conversation, field_or_none(request, "seed")
-        )
+        seed = field_or_none(request, "seed")
+        predict = await self._gateway.chats.request_for(request.name, request.conversation, seed)
         async with contextlib.aclosing(self._gateway.chats.stream(predict)) as updates:
             async for update in updates:
                 yield update
@@ -96,9 +95,8 @@ class SubmissionHandlers:
         if request.submission:
             record = await self._submissions.get(request.submission)
         else:
-            record = await self._gateway.submitter.build(
-                pb.CreateSubmissionRequest(model=request.model, spec=request.spec)
-            )
+            submit = pb.CreateSubmissionRequest(model=request.model, spec=request.spec)
+            record = await self._gateway.submitter.build(submit)
             request.spec.CopyFrom(record.spec)
         return await asyncio.to_thread(self._gateway.previews.render, request, record, hub_token(context))
 

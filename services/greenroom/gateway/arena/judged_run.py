@@ -81,9 +81,7 @@ class JudgedRun:
                 self._unavailable.update([contender] if isinstance(error, OUTAGES) else [])
 
         for contender in self._entrants:
-            assigned = [
-                index for index, match in enumerate(matches) if any(contender in p for p in match.pairs.values())
-            ]
+            assigned = [i for i, match in enumerate(matches) if any(contender in p for p in match.pairs.values())]
             for indices in batched(assigned, CONCURRENT_CHATS):
                 if contender not in self._unavailable:
                     await gather_or_cancel(answer(contender, index) for index in indices)
@@ -96,9 +94,8 @@ class JudgedRun:
 
 
 def battle_of(conversation: Conversation, conversation_id: str, sides: Sequence[Side], name: str = "") -> Battle:
-    battle = Battle(
-        name=name, conversation=conversation, conversation_id=conversation_id, left=sides[0], right=sides[1]
-    )
+    left, right = sides
+    battle = Battle(name=name, conversation=conversation, conversation_id=conversation_id, left=left, right=right)
     del battle.conversation.chat_history[:-MAX_STORED_TURNS]
     return battle
 

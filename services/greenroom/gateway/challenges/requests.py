@@ -36,9 +36,8 @@ class ChallengeRequests:
         self._workflow.hub_tokens[workflow_id] = hub_token
         self._workflow.listeners.append(listener := (workflow_id, report))
         try:
-            await self._workflows.start(
-                "challenge", workflow_id, workflow_id, json_format.MessageToJson(request), user, role
-            )
+            request_json = json_format.MessageToJson(request)
+            await self._workflows.start("challenge", workflow_id, workflow_id, request_json, user, role)
             ids = await self._workflows.result(workflow_id)
         except Exception:
             if await self._workflows.has_ended(workflow_id):

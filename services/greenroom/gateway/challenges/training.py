@@ -77,9 +77,8 @@ async def wait_for_job(peers: Peers, name: str, report: Report) -> None:
             job, progress = update.job, update.job.progress
             report(f"job {job.job_id[:SHORT_ID]}: {progress.activity or 'queued'}", progress.done, progress.total)
     if job.status != Job.STATUS_DONE:
-        raise WrongState(
-            f"job {job.job_id[:SHORT_ID]} is {enum_label(job, 'status')}: {job.error.message or 'on request'}"
-        )
+        reason = job.error.message or "on request"
+        raise WrongState(f"job {job.job_id[:SHORT_ID]} is {enum_label(job, 'status')}: {reason}")
 
 
 def challenger_record(incumbent: Case, job: Job, developer: str) -> Case:

@@ -100,13 +100,9 @@ class ChallengeWorkflow:
         same = f"job {job.job_id[:SHORT_ID]} gives the same model as {incumbent}, so there is no challenger"
         if job.artifact.digest in (parent.source, parent.reward_source):
             raise WrongState(f"{same}; it takes new votes or other settings")
-        new, key = (
-            training.challenger_record(parent, job, request.developer_uid),
-            fingerprint("challenger", job.job_id, incumbent),
-        )
-        name = (
-            await self.lifecycle.create(new, key, key, self.hub_tokens.get(workflow_id, ""))
-        ).submission.submission_id
+        new = training.challenger_record(parent, job, request.developer_uid)
+        key, token = fingerprint("challenger", job.job_id, incumbent), self.hub_tokens.get(workflow_id, "")
+        name = (await self.lifecycle.create(new, key, key, token)).submission.submission_id
         submission = (await self.submissions.wait_until(name, lambda r: not states.is_pending(r), report)).submission
         if submission.status == Submission.STATUS_FAILED:
             raise WrongState(f"{name} has failed at {submission.error.stage}: {submission.error.message}")
@@ -124,9 +120,8 @@ class ChallengeWorkflow:
             await self.submissions.wait_until(
                 challenger, lambda r: SAFETY not in states.active_background_stages(r), report
             )
-            battles = RunArenaRequest(
-                submissions=[challenger, incumbent], conversations=request.conversations, judge=judge
-            )
+            pair = challenger, incumbent
+            battles = RunArenaRequest(submissions=pair, conversations=request.conversations, judge=judge)
             judge = (await self.arena.run(battles, report)).judge
         if not SubmissionName.matches(request.incumbent):
             await self.promotions.add_challenger(SubmissionName(request.incumbent).id, challenger, judge)

@@ -111,9 +111,8 @@ class Pipeline:
             latest.cancelled, latest.releasing = False, record.releasing
             if unfinished:
                 latest.submission.error.CopyFrom(submission.error)
-                return states.change_status(
-                    latest, Submission.STATUS_FAILED, f"{submission.error.stage} did not finish"
-                )
+                reason = f"{submission.error.stage} did not finish"
+                return states.change_status(latest, Submission.STATUS_FAILED, reason)
             self._schedule_background_stages(latest)
             return states.change_status(latest, Submission.STATUS_DEPLOYED, "every stage passed")
 

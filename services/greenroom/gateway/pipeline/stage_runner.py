@@ -100,11 +100,10 @@ class StageRunner:
             return Aborted("cancelled on request")
 
         hub_token = self.hub_tokens.get(submission_id, "")
+        context = StageContext(record, self._host, self._devices, submissions, hub_token, on_progress)
         try:
             async with interrupted_by(cancellation):
-                return await stage.run(
-                    StageContext(record, self._host, self._devices, submissions, hub_token, on_progress)
-                )
+                return await stage.run(context)
         except Exception as cause:
             if not isinstance(cause, GreenroomError | grpc.RpcError):
                 log.exception("%s of %s failed", stage.name, submission_id)

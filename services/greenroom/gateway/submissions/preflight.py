@@ -45,9 +45,8 @@ def check_model(record: Case, settings: Settings, devices: list[Device], hub_tok
     profiles, obstacles = candidates(record.spec.profile, checkpoint)
     faults += checkpoint.faults + obstacles
     try:
-        _render_sample_prompt(
-            record, checkpoint, has_valid_formatter=not any(f.field.startswith("formatter") for f in faults)
-        )
+        has_valid_formatter = not any(fault.field.startswith("formatter") for fault in faults)
+        _render_sample_prompt(record, checkpoint, has_valid_formatter)
     except BadInput as error:
         faults += [fault for fault in error.faults if fault.field == "model" or fault.field not in dict(faults)]
     faults += window_faults(submission.generation_params, checkpoint.config.context)
@@ -58,10 +57,8 @@ def check_model(record: Case, settings: Settings, devices: list[Device], hub_tok
         if not (inherited or settings.database) and settings.runtime == "process":
             faults += _disk_faults(checkpoint, profiles[0], settings)
     if not checkpoint.faults:
-        submission.model_num_parameters, submission.model_size = (
-            checkpoint.parameters,
-            model_size(checkpoint.parameters),
-        )
+        submission.model_num_parameters = checkpoint.parameters
+        submission.model_size = model_size(checkpoint.parameters)
     if not faults:
         submission.model_revision = record.requested_revision if inherited else source.revision
     return faults
@@ -97,10 +94,8 @@ def _memory_faults(
 ) -> Iterator[Fault]:
     """Also writes into the record the profiles that fit the largest device, and the memory that they need."""
     submission, device = record.submission, max(devices, key=lambda device: device.memory_bytes)
-    tokens, on_cpu = (
-        max(0, submission.max_input_tokens + submission.best_of * submission.max_output_tokens),
-        device.name == "cpu",
-    )
+    tokens = max(0, submission.max_input_tokens + submission.best_of * submission.max_output_tokens)
+    on_cpu = device.name == "cpu"
     cache = footprint.cache_bytes(checkpoint.config, device.memory_bytes, on_cpu, settings)
     reward = footprint.float_bytes(classifier, on_cpu) if classifier else 0
     needs = {p.name: footprint.serving_bytes(checkpoint, p, tokens, cache, on_cpu) + reward for p in profiles}
@@ -125,6 +120,5 @@ def _disk_faults(checkpoint: Checkpoint, profile: Profile, settings: Settings) -
     needs[place] = needs.get(place, 0) + profile.size(checkpoint)
     for folder, needed in needs.items():
         if needed > (free := disk.free_bytes(folder)):
-            yield Fault(
-                "model", f"too little disk: it needs {byte_size(needed)} in {folder}, and {byte_size(free)} is free"
-            )
+            sizes = f"it needs {byte_size(needed)} in {folder}, and {byte_size(free)} is free"
+            yield Fault("model", f"too little disk: {sizes}")

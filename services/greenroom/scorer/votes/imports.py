@@ -38,9 +38,8 @@ class VoteImporter:
             return ImportVotesResponse() if part.more else _commit(connection, in_import, part.offset + len(rows))
 
         try:
-            raise_faults(
-                [Fault("import_id", "an import in parts needs one")] if part.more and not part.import_id else []
-            )
+            if part.more and not part.import_id:
+                raise BadInput.of(Fault("import_id", "an import in parts needs one"))
             numbered = enumerate(part.battles, part.offset)
             raise_faults([Fault(f"battles[{at}]", fault) for at, battle in numbered if (fault := _fault(battle))])
             return await self._database.write(write)

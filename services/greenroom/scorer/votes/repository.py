@@ -100,9 +100,8 @@ class VoteRepository:
         pairings = [votes.c.left.in_(a) & votes.c.right.in_(b) for a, b in ((first, second), (second, first))]
         query = WITH_REPLIES.where(votes.c.judge == judge, sa.or_(*pairings))
         query = query.order_by(votes.c.number.desc()).limit(count)
-        return [
-            with_on_left(b, first) for b in await self._database.read(lambda c: [*map(_to_battle, c.execute(query))])
-        ]
+        found = await self._database.read(lambda connection: [*map(_to_battle, connection.execute(query))])
+        return [with_on_left(battle, first) for battle in found]
 
     async def delete_expired_battles(self) -> None:
         await self._database.write(lambda c: c.execute(battles.delete().where(battles.c.expire_time < time.time())))
@@ -112,9 +111,8 @@ def _conversation_id(battle: Battle) -> str:
     """An id that stays the same as a conversation grows: a hash of its voter and all up to the user's first message."""
     dialogue = Dialogue.of(battle.conversation, str)
     first = next((line.message for line in dialogue.lines if line.from_user), "")
-    return fingerprint(battle.voter, dialogue.bot_name, dialogue.user_name, dialogue.memory, dialogue.prompt, first)[
-        :32
-    ]
+    persona = dialogue.bot_name, dialogue.user_name, dialogue.memory, dialogue.prompt
+    return fingerprint(battle.voter, *persona, first)[:32]
 
 
 def _decided(connection: sa.Connection, names: Sequence[str]) -> set[str]:

@@ -105,14 +105,12 @@ class Agent:
         async with contextlib.AsyncExitStack() as stack:
             for name, count in used.items():
                 memory = count * job.memory_bytes[first.kind]
-                await stack.enter_async_context(
-                    self._budget.lease(purpose, reporter.progress, memory_bytes=memory, device=name)
-                )
+                lease = self._budget.lease(purpose, reporter.progress, memory_bytes=memory, device=name)
+                await stack.enter_async_context(lease)
             started = asyncio.Event()
             stack.callback(paused.clear)
-            await stack.enter_async_context(
-                interrupted_by(lambda: self._hold_devices(purpose, [*used], reporter, paused, started))
-            )
+            holding = interrupted_by(lambda: self._hold_devices(purpose, [*used], reporter, paused, started))
+            await stack.enter_async_context(holding)
             await started.wait()
             reporter.progress("starting", 0, 0)
             payload = {"claim": json_format.MessageToDict(claim), "paused": str(paused.path)}

@@ -38,12 +38,8 @@ class Encoder:
         if self._formatter is None and (template := tokenizer.chat_template):
             chat = ChatTemplate(template, tokenizer.named_tokens)
             self.variables = {} if self._rewards else dict.fromkeys(chat.thinking_switches, thinks)
-            self._render_prompt: Callable[[Dialogue], str] = lambda dialogue: chat.render(
-                dialogue.messages(), self.variables
-            )
-            self._render_all: Callable[[Dialogue], str] = lambda dialogue: chat.render(
-                dialogue.messages(), self.variables, False
-            )
+            self._render_prompt: Callable[[Dialogue], str] = lambda d: chat.render(d.messages(), self.variables)
+            self._render_all: Callable[[Dialogue], str] = lambda d: chat.render(d.messages(), self.variables, False)
         else:
             self._formatter = self._formatter or templates.DEFAULT_FORMATTER
             self._render_prompt = lambda dialogue: templates.render(self._formatter, dialogue)

@@ -54,9 +54,8 @@ def for_method(rows: list[Row], method: str) -> tuple[list[Row], list[tuple[int,
         kept = [row for row in pairs if row.replies[0] != row.replies[1]]
     reasons = [(len(group), f"{reason} (the first is {group[0].place})") for reason, group in skipped.items() if group]
     if not kept:
-        raise BadInput.of(
-            Fault("data", f"{method} can use none of its rows: {'; '.join(reason for _, reason in reasons)}")
-        )
+        why = "; ".join(reason for _, reason in reasons)
+        raise BadInput.of(Fault("data", f"{method} can use none of its rows: {why}"))
     return kept, reasons
 
 

@@ -39,9 +39,8 @@ def is_active(job: Job) -> bool:
 def require_status(job: Job, verb: str, *allowed: Job.Status.ValueType) -> None:
     if job.status not in allowed:
         choices = " or ".join(enum_label(Job(status=status), "status") for status in allowed)
-        raise WrongState(
-            f"job {job.job_id[:SHORT_ID]} is {enum_label(job, 'status')}; to be {verb} it must be {choices}"
-        )
+        status = enum_label(job, "status")
+        raise WrongState(f"job {job.job_id[:SHORT_ID]} is {status}; to be {verb} it must be {choices}")
 
 
 def change_status(job: Job, status: Job.Status.ValueType, reason: str, level: str = "info") -> list[Event]:

@@ -26,9 +26,8 @@ def merge(context: JobContext) -> None:
     planned = plan(parse_recipe(json_format.MessageToDict(context.order.job.recipe)), models)
     folder = context.scratch / "model"
     with context.span("merge tensors"):
-        write_merge(
-            planned, models, folder, context.process.settings.shard_bytes, context.report, context.wait_for_device
-        )
+        shard_bytes = context.process.settings.shard_bytes
+        write_merge(planned, models, folder, shard_bytes, context.report, context.wait_for_device)
     context.send(News(result=News.Made(model=context.draft(folder))))
 
 

@@ -25,10 +25,8 @@ class PanelLifecycle:
 
     async def base_id(self, name: PanelName) -> str:
         with contextlib.suppress(NotFound):
-            if (
-                PanelName.matches(name)
-                and (base := await self._repository.get(name.base_job)).kind == PanelBaseJob.name
-            ):
+            base = await self._repository.get(name.base_job) if PanelName.matches(name) else None
+            if base and base.kind == PanelBaseJob.name:
                 return base.job.job_id
         raise NotFound(f"there is no panel {name.id}; `greenroom ls` lists them")
 

@@ -54,20 +54,14 @@ def training(
 
     if spec.lora_rank:
         spec.base_profile = detect_profile(checkpoint) or spec.base_profile
-    dataset = Dataset(
-        name=Path(request.data.name).name or "data",
-        rows=len(read),
-        sha256=rows.digest(read),
-        warnings=notes,
-    )
+    file_name = Path(request.data.name).name or "data"
+    dataset = Dataset(name=file_name, rows=len(read), sha256=rows.digest(read), warnings=notes)
     encoder = Encoder(tokenizer, spec, thinks=any(map(rows.has_reasoning, chosen)))
     prepared = examples.prepare(chosen, encoder, spec, dataset)
     dataset.skipped = sum(count for count, _ in warnings)
     dataset.warnings.extend(f"skipped {count} of {len(read)} rows: {why}" for count, why in warnings)
-    if prepared.tokens.max() >= (checkpoint.config.vocab_size or math.inf):
-        raise_faults(
-            [Fault("model", f"its tokenizer gives token {prepared.tokens.max()}, which its embeddings do not have")]
-        )
+    if (token := prepared.tokens.max()) >= (checkpoint.config.vocab_size or math.inf):
+        raise_faults([Fault("model", f"its tokenizer gives token {token}, which its embeddings do not have")])
     spec.max_steps = specs.total_steps(spec, dataset.training_examples)
     spec.ClearField("epochs")
     spec.checkpoint_every = spec.checkpoint_every or specs.default_checkpoint_every(spec.max_steps)

@@ -62,9 +62,8 @@ def check_panel(
         variables, limit = prompter.variables(Spec(formatter=formatter)), params.max_input_tokens
         prompts = [prompter.prompt(c, formatter, limit, variables) for c in (*spec.prompts, *spec.held_out)]
         if any(left_open_by(prompt.text) for prompt in prompts):
-            raise_faults(
-                [Fault("model", "its template always has it reason, which a panel would judge; give a formatter")]
-            )
+            problem = "its template always has it reason, which a panel would judge; give a formatter"
+            raise_faults([Fault("model", problem)])
         longest = max((len(prompt.token_ids) for prompt in prompts), default=0) + params.max_output_tokens
         trainings = [_chain_spec(spec, chain, names, checkpoint, longest, faults) for chain in spec.chains if names]
         for chain, training in zip(spec.chains, trainings, strict=False):
@@ -140,9 +139,8 @@ def _model_faults(checkpoint: Checkpoint) -> list[Fault]:
 
 def _sampling_faults(spec: PanelSpec, prompter: Prompter, checkpoint: Checkpoint, inputs: Inputs) -> list[Fault]:
     """Validates the generation settings and the formatter, and fills in the defaults that a submission gets."""
-    served = Spec(
-        generation_params=GenerationParams(best_of=SAMPLES), formatter=field_or_none(spec.training, "formatter")
-    )
+    formatter = field_or_none(spec.training, "formatter")
+    served = Spec(generation_params=GenerationParams(best_of=SAMPLES), formatter=formatter)
     served.generation_params.MergeFrom(spec.generation_params)
     raise_faults(generation.spec_faults(served, inputs.settings))
     params, formatter = generation.with_defaults(served, prompter.has_chat_template)

@@ -56,10 +56,8 @@ class Chain:
         self._prompts, self._names = [*texts.prompts, *texts.held_out], [judge.name for judge in self._panel.judges]
         self._training, self._held_out = range(len(texts.prompts)), range(len(texts.prompts), len(self._prompts))
         self._prompter = Prompter(self.base.checkpoint.source)
-        self._formatter, self._variables = (
-            field_or_none(self._panel, "formatter"),
-            field_or_none(self._panel, "chat_template_kwargs"),
-        )
+        self._formatter = field_or_none(self._panel, "formatter")
+        self._variables = field_or_none(self._panel, "chat_template_kwargs")
 
     def measure_base(self) -> None:
         """Samples and scores the base model, which every chain is compared with and trains its first round on."""

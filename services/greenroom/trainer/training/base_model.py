@@ -53,9 +53,8 @@ class BaseModel(NamedTuple):
         return quantize
 
     def _stored_weights(self, device: torch.device) -> Weights:
-        return Weights.of_files(
-            [self.checkpoint.source.fetch(n, ignore_progress) for n in self.checkpoint.shards], device
-        )
+        files = [self.checkpoint.source.fetch(name, ignore_progress) for name in self.checkpoint.shards]
+        return Weights.of_files(files, device)
 
     def _rewrite(self, report: Report) -> None:
         checkpoint, stored = self.checkpoint, self._stored_weights(torch.device("cpu"))

@@ -64,10 +64,8 @@ class Endpoint(SubmissionKind):
         endpoint, faults = endpoints.parse(self.record.source), self.spec_faults(settings)
         async with contextlib.aclosing(EndpointClient(settings)) as client:
             served = await client.models(self.record.source)
-        model, choices = (
-            endpoint.model or (served[0] if len(served) == 1 else ""),
-            ", ".join(served[:MAX_LISTED_MODELS]),
-        )
+        model = endpoint.model or (served[0] if len(served) == 1 else "")
+        choices = ", ".join(served[:MAX_LISTED_MODELS])
         if not model:
             found = f"it serves {choices}" if served else f"{endpoint.url}/models lists none"
             faults.append(Fault("model", f"name the endpoint's model after '#'; {found}"))
