@@ -23,6 +23,13 @@ def byte_size(count: float) -> str:
     return f"{count:.0f} bytes"
 
 
+def duration(seconds: float) -> str:
+    """A rough length of time, such as 40 s, 12 min or 2.5 h."""
+    if seconds < 90:
+        return f"{max(seconds, 1):.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
 def describe_receipt(receipt: "Receipt") -> str:
     """What quantizing saved in size, and what it cost in quality."""
     sizes = f"{receipt.profile}, {byte_size(receipt.bytes_in)} to {byte_size(receipt.bytes_out)}"

@@ -70,6 +70,10 @@ class PanelName(ResourceName):
         return JobName(self.id.removeprefix("panel-"))
 
 
+class EvaluationName(ResourceName):
+    collection, id_pattern = "evaluations", f"eval-[0-9a-f]{{{SHORT_ID}}}"
+
+
 class DeploymentName(ResourceName):
     collection = "deployments"
 
@@ -86,9 +90,9 @@ class UploadName(ResourceName):
     collection = "uploads"
 
 
-def parse_name(text: str) -> SubmissionName | JobName | PanelName | AliasName:
+def parse_name(text: str) -> SubmissionName | JobName | PanelName | EvaluationName | AliasName:
     """Tells from its form what a user's name or id refers to. An alias can stand for a submission's id."""
-    for kind in (JobName, PanelName, SubmissionName):
+    for kind in (JobName, PanelName, EvaluationName, SubmissionName):
         if kind.matches(text):
             return kind(text)
     return AliasName(SubmissionName(text).id)

@@ -21,7 +21,7 @@ from greenroom.prompts.conversation_cells import ASSISTANT, MASKED, ROLES, SYSTE
 from greenroom.v1.generation_pb2 import Conversation
 
 PERSONA_COLUMNS = ("bot_name", "user_name", "memory")
-PROMPT_COLUMNS = ("prompt", "messages", "question", "instruction", "input", "text")
+PROMPT_COLUMNS = ("prompt", "messages", "question", "instruction", "input", "text", "conversations", "conversation")
 
 
 class Row(NamedTuple):
@@ -101,6 +101,8 @@ SHAPES: Shapes = {
     ("input", "output"): _prompt_and_reply,
     ("text",): _plain_text,
     ("chat_history",): _native,
+    ("conversations",): _chat,  # ShareGPT
+    ("conversation",): _chat,
 }
 # Tried before SHAPES where a model is to write the reply, so that the row need not have one.
 SHAPES_WITHOUT_REPLY: Shapes = {("chat_history",): _native} | {(column,): _prompt_only for column in PROMPT_COLUMNS}

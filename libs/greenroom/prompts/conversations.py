@@ -22,12 +22,12 @@ MAX_BYTES = 12 * MIB  # of conversations, which must fit in one gRPC message
 
 def read_conversations(path: Path, enough_bytes: int | None = None) -> list[Conversation]:
     """All the conversations of a file, or as many of the first as exceed `enough_bytes`."""
-    return _read(path, _conversation, _conversation_layouts(), enough_bytes or MAX_BYTES)
+    return _read(path, parse_conversation_row, conversation_layouts(), enough_bytes or MAX_BYTES)
 
 
 def read_conversation(path: Path) -> Conversation:
     """The only conversation of a file."""
-    first, *others = read_rows(path, _conversation_layouts(), _conversation, max_bytes=MAX_DOCUMENT_BYTES)
+    first, *others = read_rows(path, conversation_layouts(), parse_conversation_row, max_bytes=MAX_DOCUMENT_BYTES)
     if others:
         raise BadInput(f"{path} has {1 + len(others):,} conversations; give a file with one")
     return first
@@ -60,13 +60,13 @@ def _read(
     return conversations
 
 
-def _conversation_layouts() -> list[Layout]:
+def conversation_layouts() -> list[Layout]:
     return [*shapes.for_prompts(), *((column,) for column in PERSONA_COLUMNS)]
 
 
-def _conversation(row: Cells, place: str) -> Conversation:
+def parse_conversation_row(row: Cells, place: str) -> Conversation:
     """Greenroom's form is read strictly, so a misspelt key is a fault. It may be a persona with no turns yet."""
-    columns = {column for layout in _conversation_layouts() if row.keys() >= {*layout} for column in layout}
+    columns = {column for layout in conversation_layouts() if row.keys() >= {*layout} for column in layout}
     if "chat_history" in row or (columns != {"prompt"} and columns <= {"prompt", *PERSONA_COLUMNS}):
         return shapes.parse_conversation(row | {"chat_history": RowCells(row).decoded("chat_history")})
     return _prompt(row, place)

@@ -190,20 +190,24 @@ class PromoteAliasRequest(_message.Message):
     NAME_FIELD_NUMBER: _builtins.int
     SUBMISSION_FIELD_NUMBER: _builtins.int
     JUDGE_FIELD_NUMBER: _builtins.int
+    OVERRIDE_REGRESSION_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     submission: _builtins.str
     judge: _builtins.str
     """As in GetLeaderboardRequest, but people's by default."""
+    override_regression: _builtins.bool
+    """Promotes a submission even though an evaluation has found a regression in it. The alias's history says so."""
     def __init__(
         self,
         *,
         name: _builtins.str = ...,
         submission: _builtins.str = ...,
         judge: _builtins.str = ...,
+        override_regression: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["judge", b"judge", "name", b"name", "submission", b"submission"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["judge", b"judge", "name", b"name", "override_regression", b"override_regression", "submission", b"submission"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

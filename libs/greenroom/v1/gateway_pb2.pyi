@@ -414,7 +414,7 @@ class GetTraceRequest(_message.Message):
 
     NAME_FIELD_NUMBER: _builtins.int
     name: _builtins.str
-    """"submissions/{submission}/trace" or "jobs/{job}/trace"."""
+    """"submissions/{submission}/trace", "jobs/{job}/trace" or "evaluations/{evaluation}/trace"."""
     def __init__(
         self,
         *,

@@ -7,6 +7,7 @@ from google.protobuf import empty_pb2 as google_dot_protobuf_dot_empty__pb2
 from greenroom.v1 import access_pb2 as greenroom_dot_v1_dot_access__pb2
 from greenroom.v1 import alias_pb2 as greenroom_dot_v1_dot_alias__pb2
 from greenroom.v1 import arena_pb2 as greenroom_dot_v1_dot_arena__pb2
+from greenroom.v1 import evaluation_pb2 as greenroom_dot_v1_dot_evaluation__pb2
 from greenroom.v1 import gateway_pb2 as greenroom_dot_v1_dot_gateway__pb2
 from greenroom.v1 import generation_pb2 as greenroom_dot_v1_dot_generation__pb2
 from greenroom.v1 import job_pb2 as greenroom_dot_v1_dot_job__pb2
@@ -143,6 +144,46 @@ class GatewayServiceStub:
                 '/greenroom.v1.GatewayService/CreateBlend',
                 request_serializer=greenroom_dot_v1_dot_gateway__pb2.CreateBlendRequest.SerializeToString,
                 response_deserializer=greenroom_dot_v1_dot_submission__pb2.Submission.FromString,
+                _registered_method=True)
+        self.CreateEvaluation = channel.unary_unary(
+                '/greenroom.v1.GatewayService/CreateEvaluation',
+                request_serializer=greenroom_dot_v1_dot_evaluation__pb2.CreateEvaluationRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_evaluation__pb2.Evaluation.FromString,
+                _registered_method=True)
+        self.GetEvaluation = channel.unary_unary(
+                '/greenroom.v1.GatewayService/GetEvaluation',
+                request_serializer=greenroom_dot_v1_dot_evaluation__pb2.GetEvaluationRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_evaluation__pb2.Evaluation.FromString,
+                _registered_method=True)
+        self.ListEvaluations = channel.unary_unary(
+                '/greenroom.v1.GatewayService/ListEvaluations',
+                request_serializer=greenroom_dot_v1_dot_evaluation__pb2.ListEvaluationsRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_evaluation__pb2.ListEvaluationsResponse.FromString,
+                _registered_method=True)
+        self.WatchEvaluation = channel.unary_stream(
+                '/greenroom.v1.GatewayService/WatchEvaluation',
+                request_serializer=greenroom_dot_v1_dot_evaluation__pb2.WatchEvaluationRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_evaluation__pb2.WatchEvaluationResponse.FromString,
+                _registered_method=True)
+        self.RetryEvaluation = channel.unary_unary(
+                '/greenroom.v1.GatewayService/RetryEvaluation',
+                request_serializer=greenroom_dot_v1_dot_evaluation__pb2.RetryEvaluationRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_evaluation__pb2.Evaluation.FromString,
+                _registered_method=True)
+        self.CancelEvaluation = channel.unary_unary(
+                '/greenroom.v1.GatewayService/CancelEvaluation',
+                request_serializer=greenroom_dot_v1_dot_evaluation__pb2.CancelEvaluationRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_evaluation__pb2.Evaluation.FromString,
+                _registered_method=True)
+        self.ListEvaluationEvents = channel.unary_unary(
+                '/greenroom.v1.GatewayService/ListEvaluationEvents',
+                request_serializer=greenroom_dot_v1_dot_evaluation__pb2.ListEvaluationEventsRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_gateway__pb2.ListEventsResponse.FromString,
+                _registered_method=True)
+        self.ListTranscripts = channel.unary_unary(
+                '/greenroom.v1.GatewayService/ListTranscripts',
+                request_serializer=greenroom_dot_v1_dot_evaluation__pb2.ListTranscriptsRequest.SerializeToString,
+                response_deserializer=greenroom_dot_v1_dot_evaluation__pb2.ListTranscriptsResponse.FromString,
                 _registered_method=True)
         self.CreateBattle = channel.unary_unary(
                 '/greenroom.v1.GatewayService/CreateBattle',
@@ -449,7 +490,7 @@ class GatewayServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def GetTrace(self, request, context):
-        """Returns the spans of a submission's or a job's trace.
+        """Returns the spans of the trace of a submission, a job or an evaluation.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -492,6 +533,63 @@ class GatewayServiceServicer:
 
     def CreateBlend(self, request, context):
         """Records and deploys a blend of deployed or inactive submissions. It keeps their predictors and artifacts.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CreateEvaluation(self, request, context):
+        """Checks every model, submits those that are new without deploying them, and starts an evaluation.
+        While the same request is running, returns its evaluation.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetEvaluation(self, request, context):
+        """Returns an evaluation, with its results.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListEvaluations(self, request, context):
+        """Lists evaluations, newest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def WatchEvaluation(self, request, context):
+        """Streams the record and new log lines as they change, until the evaluation is no longer running.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RetryEvaluation(self, request, context):
+        """Runs a failed or cancelled evaluation again. Its stored replies are reused.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CancelEvaluation(self, request, context):
+        """Stops a running evaluation, and unloads its models. The replies so far stay stored.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListEvaluationEvents(self, request, context):
+        """Lists an evaluation's log, oldest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListTranscripts(self, request, context):
+        """Lists every model's replies to every scene, with the checks that they fail. Empty until they have been checked.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -891,6 +989,46 @@ def add_GatewayServiceServicer_to_server(servicer, server):
                     servicer.CreateBlend,
                     request_deserializer=greenroom_dot_v1_dot_gateway__pb2.CreateBlendRequest.FromString,
                     response_serializer=greenroom_dot_v1_dot_submission__pb2.Submission.SerializeToString,
+            ),
+            'CreateEvaluation': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateEvaluation,
+                    request_deserializer=greenroom_dot_v1_dot_evaluation__pb2.CreateEvaluationRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_evaluation__pb2.Evaluation.SerializeToString,
+            ),
+            'GetEvaluation': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetEvaluation,
+                    request_deserializer=greenroom_dot_v1_dot_evaluation__pb2.GetEvaluationRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_evaluation__pb2.Evaluation.SerializeToString,
+            ),
+            'ListEvaluations': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListEvaluations,
+                    request_deserializer=greenroom_dot_v1_dot_evaluation__pb2.ListEvaluationsRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_evaluation__pb2.ListEvaluationsResponse.SerializeToString,
+            ),
+            'WatchEvaluation': grpc.unary_stream_rpc_method_handler(
+                    servicer.WatchEvaluation,
+                    request_deserializer=greenroom_dot_v1_dot_evaluation__pb2.WatchEvaluationRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_evaluation__pb2.WatchEvaluationResponse.SerializeToString,
+            ),
+            'RetryEvaluation': grpc.unary_unary_rpc_method_handler(
+                    servicer.RetryEvaluation,
+                    request_deserializer=greenroom_dot_v1_dot_evaluation__pb2.RetryEvaluationRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_evaluation__pb2.Evaluation.SerializeToString,
+            ),
+            'CancelEvaluation': grpc.unary_unary_rpc_method_handler(
+                    servicer.CancelEvaluation,
+                    request_deserializer=greenroom_dot_v1_dot_evaluation__pb2.CancelEvaluationRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_evaluation__pb2.Evaluation.SerializeToString,
+            ),
+            'ListEvaluationEvents': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListEvaluationEvents,
+                    request_deserializer=greenroom_dot_v1_dot_evaluation__pb2.ListEvaluationEventsRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_gateway__pb2.ListEventsResponse.SerializeToString,
+            ),
+            'ListTranscripts': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListTranscripts,
+                    request_deserializer=greenroom_dot_v1_dot_evaluation__pb2.ListTranscriptsRequest.FromString,
+                    response_serializer=greenroom_dot_v1_dot_evaluation__pb2.ListTranscriptsResponse.SerializeToString,
             ),
             'CreateBattle': grpc.unary_unary_rpc_method_handler(
                     servicer.CreateBattle,
@@ -1599,6 +1737,222 @@ class GatewayService:
             '/greenroom.v1.GatewayService/CreateBlend',
             greenroom_dot_v1_dot_gateway__pb2.CreateBlendRequest.SerializeToString,
             greenroom_dot_v1_dot_submission__pb2.Submission.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateEvaluation(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.GatewayService/CreateEvaluation',
+            greenroom_dot_v1_dot_evaluation__pb2.CreateEvaluationRequest.SerializeToString,
+            greenroom_dot_v1_dot_evaluation__pb2.Evaluation.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetEvaluation(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.GatewayService/GetEvaluation',
+            greenroom_dot_v1_dot_evaluation__pb2.GetEvaluationRequest.SerializeToString,
+            greenroom_dot_v1_dot_evaluation__pb2.Evaluation.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListEvaluations(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.GatewayService/ListEvaluations',
+            greenroom_dot_v1_dot_evaluation__pb2.ListEvaluationsRequest.SerializeToString,
+            greenroom_dot_v1_dot_evaluation__pb2.ListEvaluationsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def WatchEvaluation(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/greenroom.v1.GatewayService/WatchEvaluation',
+            greenroom_dot_v1_dot_evaluation__pb2.WatchEvaluationRequest.SerializeToString,
+            greenroom_dot_v1_dot_evaluation__pb2.WatchEvaluationResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RetryEvaluation(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.GatewayService/RetryEvaluation',
+            greenroom_dot_v1_dot_evaluation__pb2.RetryEvaluationRequest.SerializeToString,
+            greenroom_dot_v1_dot_evaluation__pb2.Evaluation.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CancelEvaluation(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.GatewayService/CancelEvaluation',
+            greenroom_dot_v1_dot_evaluation__pb2.CancelEvaluationRequest.SerializeToString,
+            greenroom_dot_v1_dot_evaluation__pb2.Evaluation.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListEvaluationEvents(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.GatewayService/ListEvaluationEvents',
+            greenroom_dot_v1_dot_evaluation__pb2.ListEvaluationEventsRequest.SerializeToString,
+            greenroom_dot_v1_dot_gateway__pb2.ListEventsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListTranscripts(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/greenroom.v1.GatewayService/ListTranscripts',
+            greenroom_dot_v1_dot_evaluation__pb2.ListTranscriptsRequest.SerializeToString,
+            greenroom_dot_v1_dot_evaluation__pb2.ListTranscriptsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -8,6 +8,7 @@ from google.protobuf import empty_pb2 as _empty_pb2
 from greenroom.v1 import access_pb2 as _access_pb2
 from greenroom.v1 import alias_pb2 as _alias_pb2
 from greenroom.v1 import arena_pb2 as _arena_pb2
+from greenroom.v1 import evaluation_pb2 as _evaluation_pb2
 from greenroom.v1 import gateway_pb2 as _gateway_pb2
 from greenroom.v1 import generation_pb2 as _generation_pb2
 from greenroom.v1 import job_pb2 as _job_pb2
@@ -80,7 +81,7 @@ class GatewayServiceStub:
     ListEvents: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.ListEventsRequest, _gateway_pb2.ListEventsResponse]
     """Lists a submission's log, oldest first."""
     GetTrace: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.GetTraceRequest, _gateway_pb2.Trace]
-    """Returns the spans of a submission's or a job's trace."""
+    """Returns the spans of the trace of a submission, a job or an evaluation."""
     Chat: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.ChatRequest, _generation_pb2.Reply]
     """Answers a conversation with a deployed submission. Errors as in PredictorService.Predict."""
     StreamChat: _grpc.UnaryStreamMultiCallable[_gateway_pb2.ChatRequest, _generation_pb2.ReplyUpdate]
@@ -93,6 +94,24 @@ class GatewayServiceStub:
     """Starts the family_friendly stage of a deployed submission, unless it is running. Stored replies are reused."""
     CreateBlend: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.CreateBlendRequest, _submission_pb2.Submission]
     """Records and deploys a blend of deployed or inactive submissions. It keeps their predictors and artifacts."""
+    CreateEvaluation: _grpc.UnaryUnaryMultiCallable[_evaluation_pb2.CreateEvaluationRequest, _evaluation_pb2.Evaluation]
+    """Checks every model, submits those that are new without deploying them, and starts an evaluation.
+    While the same request is running, returns its evaluation.
+    """
+    GetEvaluation: _grpc.UnaryUnaryMultiCallable[_evaluation_pb2.GetEvaluationRequest, _evaluation_pb2.Evaluation]
+    """Returns an evaluation, with its results."""
+    ListEvaluations: _grpc.UnaryUnaryMultiCallable[_evaluation_pb2.ListEvaluationsRequest, _evaluation_pb2.ListEvaluationsResponse]
+    """Lists evaluations, newest first."""
+    WatchEvaluation: _grpc.UnaryStreamMultiCallable[_evaluation_pb2.WatchEvaluationRequest, _evaluation_pb2.WatchEvaluationResponse]
+    """Streams the record and new log lines as they change, until the evaluation is no longer running."""
+    RetryEvaluation: _grpc.UnaryUnaryMultiCallable[_evaluation_pb2.RetryEvaluationRequest, _evaluation_pb2.Evaluation]
+    """Runs a failed or cancelled evaluation again. Its stored replies are reused."""
+    CancelEvaluation: _grpc.UnaryUnaryMultiCallable[_evaluation_pb2.CancelEvaluationRequest, _evaluation_pb2.Evaluation]
+    """Stops a running evaluation, and unloads its models. The replies so far stay stored."""
+    ListEvaluationEvents: _grpc.UnaryUnaryMultiCallable[_evaluation_pb2.ListEvaluationEventsRequest, _gateway_pb2.ListEventsResponse]
+    """Lists an evaluation's log, oldest first."""
+    ListTranscripts: _grpc.UnaryUnaryMultiCallable[_evaluation_pb2.ListTranscriptsRequest, _evaluation_pb2.ListTranscriptsResponse]
+    """Lists every model's replies to every scene, with the checks that they fail. Empty until they have been checked."""
     CreateBattle: _grpc.UnaryUnaryMultiCallable[_gateway_pb2.CreateBattleRequest, _arena_pb2.Battle]
     """Has two deployed submissions answer a conversation, and returns their replies blind and in random order.
     FAILED_PRECONDITION if fewer than two different ones may enter. If a reply fails, there is no battle.
@@ -235,7 +254,7 @@ class GatewayServiceAsyncStub(GatewayServiceStub):
     ListEvents: _aio.UnaryUnaryMultiCallable[_gateway_pb2.ListEventsRequest, _gateway_pb2.ListEventsResponse]  # type: ignore[assignment]
     """Lists a submission's log, oldest first."""
     GetTrace: _aio.UnaryUnaryMultiCallable[_gateway_pb2.GetTraceRequest, _gateway_pb2.Trace]  # type: ignore[assignment]
-    """Returns the spans of a submission's or a job's trace."""
+    """Returns the spans of the trace of a submission, a job or an evaluation."""
     Chat: _aio.UnaryUnaryMultiCallable[_gateway_pb2.ChatRequest, _generation_pb2.Reply]  # type: ignore[assignment]
     """Answers a conversation with a deployed submission. Errors as in PredictorService.Predict."""
     StreamChat: _aio.UnaryStreamMultiCallable[_gateway_pb2.ChatRequest, _generation_pb2.ReplyUpdate]  # type: ignore[assignment]
@@ -248,6 +267,24 @@ class GatewayServiceAsyncStub(GatewayServiceStub):
     """Starts the family_friendly stage of a deployed submission, unless it is running. Stored replies are reused."""
     CreateBlend: _aio.UnaryUnaryMultiCallable[_gateway_pb2.CreateBlendRequest, _submission_pb2.Submission]  # type: ignore[assignment]
     """Records and deploys a blend of deployed or inactive submissions. It keeps their predictors and artifacts."""
+    CreateEvaluation: _aio.UnaryUnaryMultiCallable[_evaluation_pb2.CreateEvaluationRequest, _evaluation_pb2.Evaluation]  # type: ignore[assignment]
+    """Checks every model, submits those that are new without deploying them, and starts an evaluation.
+    While the same request is running, returns its evaluation.
+    """
+    GetEvaluation: _aio.UnaryUnaryMultiCallable[_evaluation_pb2.GetEvaluationRequest, _evaluation_pb2.Evaluation]  # type: ignore[assignment]
+    """Returns an evaluation, with its results."""
+    ListEvaluations: _aio.UnaryUnaryMultiCallable[_evaluation_pb2.ListEvaluationsRequest, _evaluation_pb2.ListEvaluationsResponse]  # type: ignore[assignment]
+    """Lists evaluations, newest first."""
+    WatchEvaluation: _aio.UnaryStreamMultiCallable[_evaluation_pb2.WatchEvaluationRequest, _evaluation_pb2.WatchEvaluationResponse]  # type: ignore[assignment]
+    """Streams the record and new log lines as they change, until the evaluation is no longer running."""
+    RetryEvaluation: _aio.UnaryUnaryMultiCallable[_evaluation_pb2.RetryEvaluationRequest, _evaluation_pb2.Evaluation]  # type: ignore[assignment]
+    """Runs a failed or cancelled evaluation again. Its stored replies are reused."""
+    CancelEvaluation: _aio.UnaryUnaryMultiCallable[_evaluation_pb2.CancelEvaluationRequest, _evaluation_pb2.Evaluation]  # type: ignore[assignment]
+    """Stops a running evaluation, and unloads its models. The replies so far stay stored."""
+    ListEvaluationEvents: _aio.UnaryUnaryMultiCallable[_evaluation_pb2.ListEvaluationEventsRequest, _gateway_pb2.ListEventsResponse]  # type: ignore[assignment]
+    """Lists an evaluation's log, oldest first."""
+    ListTranscripts: _aio.UnaryUnaryMultiCallable[_evaluation_pb2.ListTranscriptsRequest, _evaluation_pb2.ListTranscriptsResponse]  # type: ignore[assignment]
+    """Lists every model's replies to every scene, with the checks that they fail. Empty until they have been checked."""
     CreateBattle: _aio.UnaryUnaryMultiCallable[_gateway_pb2.CreateBattleRequest, _arena_pb2.Battle]  # type: ignore[assignment]
     """Has two deployed submissions answer a conversation, and returns their replies blind and in random order.
     FAILED_PRECONDITION if fewer than two different ones may enter. If a reply fails, there is no battle.
@@ -459,7 +496,7 @@ class GatewayServiceServicer(metaclass=_abc_1.ABCMeta):
         request: _gateway_pb2.GetTraceRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_gateway_pb2.Trace, _abc.Awaitable[_gateway_pb2.Trace]]:
-        """Returns the spans of a submission's or a job's trace."""
+        """Returns the spans of the trace of a submission, a job or an evaluation."""
 
     @_abc_1.abstractmethod
     def Chat(
@@ -508,6 +545,72 @@ class GatewayServiceServicer(metaclass=_abc_1.ABCMeta):
         context: _ServicerContext,
     ) -> _typing.Union[_submission_pb2.Submission, _abc.Awaitable[_submission_pb2.Submission]]:
         """Records and deploys a blend of deployed or inactive submissions. It keeps their predictors and artifacts."""
+
+    @_abc_1.abstractmethod
+    def CreateEvaluation(
+        self,
+        request: _evaluation_pb2.CreateEvaluationRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_evaluation_pb2.Evaluation, _abc.Awaitable[_evaluation_pb2.Evaluation]]:
+        """Checks every model, submits those that are new without deploying them, and starts an evaluation.
+        While the same request is running, returns its evaluation.
+        """
+
+    @_abc_1.abstractmethod
+    def GetEvaluation(
+        self,
+        request: _evaluation_pb2.GetEvaluationRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_evaluation_pb2.Evaluation, _abc.Awaitable[_evaluation_pb2.Evaluation]]:
+        """Returns an evaluation, with its results."""
+
+    @_abc_1.abstractmethod
+    def ListEvaluations(
+        self,
+        request: _evaluation_pb2.ListEvaluationsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_evaluation_pb2.ListEvaluationsResponse, _abc.Awaitable[_evaluation_pb2.ListEvaluationsResponse]]:
+        """Lists evaluations, newest first."""
+
+    @_abc_1.abstractmethod
+    def WatchEvaluation(
+        self,
+        request: _evaluation_pb2.WatchEvaluationRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_evaluation_pb2.WatchEvaluationResponse], _abc.AsyncIterator[_evaluation_pb2.WatchEvaluationResponse]]:
+        """Streams the record and new log lines as they change, until the evaluation is no longer running."""
+
+    @_abc_1.abstractmethod
+    def RetryEvaluation(
+        self,
+        request: _evaluation_pb2.RetryEvaluationRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_evaluation_pb2.Evaluation, _abc.Awaitable[_evaluation_pb2.Evaluation]]:
+        """Runs a failed or cancelled evaluation again. Its stored replies are reused."""
+
+    @_abc_1.abstractmethod
+    def CancelEvaluation(
+        self,
+        request: _evaluation_pb2.CancelEvaluationRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_evaluation_pb2.Evaluation, _abc.Awaitable[_evaluation_pb2.Evaluation]]:
+        """Stops a running evaluation, and unloads its models. The replies so far stay stored."""
+
+    @_abc_1.abstractmethod
+    def ListEvaluationEvents(
+        self,
+        request: _evaluation_pb2.ListEvaluationEventsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_gateway_pb2.ListEventsResponse, _abc.Awaitable[_gateway_pb2.ListEventsResponse]]:
+        """Lists an evaluation's log, oldest first."""
+
+    @_abc_1.abstractmethod
+    def ListTranscripts(
+        self,
+        request: _evaluation_pb2.ListTranscriptsRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_evaluation_pb2.ListTranscriptsResponse, _abc.Awaitable[_evaluation_pb2.ListTranscriptsResponse]]:
+        """Lists every model's replies to every scene, with the checks that they fail. Empty until they have been checked."""
 
     @_abc_1.abstractmethod
     def CreateBattle(

@@ -28,7 +28,7 @@ from greenroom.v1 import resources_pb2 as greenroom_dot_v1_dot_resources__pb2
 from greenroom.v1 import submission_pb2 as greenroom_dot_v1_dot_submission__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bgreenroom/v1/pipeline.proto\x12\x0cgreenroom.v1\x1a\x1bgreenroom/v1/deployer.proto\x1a\x1cgreenroom/v1/predictor.proto\x1a\x1cgreenroom/v1/resources.proto\x1a\x1dgreenroom/v1/submission.proto\"\x92\x07\n\x04\x43\x61se\x12\x38\n\nsubmission\x18\x01 \x01(\x0b\x32\x18.greenroom.v1.SubmissionR\nsubmission\x12&\n\x04spec\x18\x02 \x01(\x0b\x32\x12.greenroom.v1.SpecR\x04spec\x12\x16\n\x06source\x18\x03 \x01(\tR\x06source\x12-\n\x12requested_revision\x18\x04 \x01(\tR\x11requestedRevision\x12-\n\x12inherited_artifact\x18\x05 \x01(\tR\x11inheritedArtifact\x12\x1a\n\x08profiles\x18\x0e \x03(\tR\x08profiles\x12)\n\x10quantizing_bytes\x18\x0c \x01(\x03R\x0fquantizingBytes\x12I\n\rserving_bytes\x18\x06 \x03(\x0b\x32$.greenroom.v1.Case.ServingBytesEntryR\x0cservingBytes\x12)\n\x05\x64raft\x18\x07 \x01(\x0b\x32\x13.greenroom.v1.DraftR\x05\x64raft\x12\x32\n\x08template\x18\x08 \x01(\x0b\x32\x16.greenroom.v1.TemplateR\x08template\x12 \n\x0croot_span_id\x18\t \x01(\tR\nrootSpanId\x12\x10\n\x03run\x18\n \x01(\x05R\x03run\x12\x1c\n\tcancelled\x18\x0b \x01(\x08R\tcancelled\x12\x1c\n\treleasing\x18\r \x01(\x08R\treleasing\x12#\n\rreward_source\x18\x0f \x01(\tR\x0crewardSource\x12\'\n\x0freward_revision\x18\x10 \x01(\tR\x0erewardRevision\x12O\n\x0f\x62\x61\x63kground_runs\x18\x11 \x03(\x0b\x32&.greenroom.v1.Case.BackgroundRunsEntryR\x0e\x62\x61\x63kgroundRuns\x12.\n\x07members\x18\x12 \x03(\x0b\x32\x14.greenroom.v1.MemberR\x07members\x1a?\n\x11ServingBytesEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\x03R\x05value:\x02\x38\x01\x1a\x41\n\x13\x42\x61\x63kgroundRunsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\x05R\x05value:\x02\x38\x01\"\xbb\x01\n\x06Member\x12#\n\rsubmission_id\x18\x01 \x01(\tR\x0csubmissionId\x12 \n\x0b\x66ingerprint\x18\x02 \x01(\tR\x0b\x66ingerprint\x12\x32\n\x08template\x18\x03 \x01(\x0b\x32\x16.greenroom.v1.TemplateR\x08template\x12\x36\n\x07request\x18\x04 \x01(\x0b\x32\x1c.greenroom.v1.PredictRequestR\x07requestb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bgreenroom/v1/pipeline.proto\x12\x0cgreenroom.v1\x1a\x1bgreenroom/v1/deployer.proto\x1a\x1cgreenroom/v1/predictor.proto\x1a\x1cgreenroom/v1/resources.proto\x1a\x1dgreenroom/v1/submission.proto\"\xb1\x07\n\x04\x43\x61se\x12\x38\n\nsubmission\x18\x01 \x01(\x0b\x32\x18.greenroom.v1.SubmissionR\nsubmission\x12&\n\x04spec\x18\x02 \x01(\x0b\x32\x12.greenroom.v1.SpecR\x04spec\x12\x16\n\x06source\x18\x03 \x01(\tR\x06source\x12-\n\x12requested_revision\x18\x04 \x01(\tR\x11requestedRevision\x12-\n\x12inherited_artifact\x18\x05 \x01(\tR\x11inheritedArtifact\x12\x1a\n\x08profiles\x18\x0e \x03(\tR\x08profiles\x12)\n\x10quantizing_bytes\x18\x0c \x01(\x03R\x0fquantizingBytes\x12I\n\rserving_bytes\x18\x06 \x03(\x0b\x32$.greenroom.v1.Case.ServingBytesEntryR\x0cservingBytes\x12)\n\x05\x64raft\x18\x07 \x01(\x0b\x32\x13.greenroom.v1.DraftR\x05\x64raft\x12\x32\n\x08template\x18\x08 \x01(\x0b\x32\x16.greenroom.v1.TemplateR\x08template\x12 \n\x0croot_span_id\x18\t \x01(\tR\nrootSpanId\x12\x10\n\x03run\x18\n \x01(\x05R\x03run\x12\x1c\n\tcancelled\x18\x0b \x01(\x08R\tcancelled\x12\x1c\n\treleasing\x18\r \x01(\x08R\treleasing\x12#\n\rreward_source\x18\x0f \x01(\tR\x0crewardSource\x12\'\n\x0freward_revision\x18\x10 \x01(\tR\x0erewardRevision\x12O\n\x0f\x62\x61\x63kground_runs\x18\x11 \x03(\x0b\x32&.greenroom.v1.Case.BackgroundRunsEntryR\x0e\x62\x61\x63kgroundRuns\x12.\n\x07members\x18\x12 \x03(\x0b\x32\x14.greenroom.v1.MemberR\x07members\x12\x1d\n\nstore_only\x18\x13 \x01(\x08R\tstoreOnly\x1a?\n\x11ServingBytesEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\x03R\x05value:\x02\x38\x01\x1a\x41\n\x13\x42\x61\x63kgroundRunsEntry\x12\x10\n\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n\x05value\x18\x02 \x01(\x05R\x05value:\x02\x38\x01\"\xbb\x01\n\x06Member\x12#\n\rsubmission_id\x18\x01 \x01(\tR\x0csubmissionId\x12 \n\x0b\x66ingerprint\x18\x02 \x01(\tR\x0b\x66ingerprint\x12\x32\n\x08template\x18\x03 \x01(\x0b\x32\x16.greenroom.v1.TemplateR\x08template\x12\x36\n\x07request\x18\x04 \x01(\x0b\x32\x1c.greenroom.v1.PredictRequestR\x07requestb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -40,11 +40,11 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_CASE_BACKGROUNDRUNSENTRY']._loaded_options = None
   _globals['_CASE_BACKGROUNDRUNSENTRY']._serialized_options = b'8\001'
   _globals['_CASE']._serialized_start=166
-  _globals['_CASE']._serialized_end=1080
-  _globals['_CASE_SERVINGBYTESENTRY']._serialized_start=950
-  _globals['_CASE_SERVINGBYTESENTRY']._serialized_end=1013
-  _globals['_CASE_BACKGROUNDRUNSENTRY']._serialized_start=1015
-  _globals['_CASE_BACKGROUNDRUNSENTRY']._serialized_end=1080
-  _globals['_MEMBER']._serialized_start=1083
-  _globals['_MEMBER']._serialized_end=1270
+  _globals['_CASE']._serialized_end=1111
+  _globals['_CASE_SERVINGBYTESENTRY']._serialized_start=981
+  _globals['_CASE_SERVINGBYTESENTRY']._serialized_end=1044
+  _globals['_CASE_BACKGROUNDRUNSENTRY']._serialized_start=1046
+  _globals['_CASE_BACKGROUNDRUNSENTRY']._serialized_end=1111
+  _globals['_MEMBER']._serialized_start=1114
+  _globals['_MEMBER']._serialized_end=1301
 # @@protoc_insertion_point(module_scope)

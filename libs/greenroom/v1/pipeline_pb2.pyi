@@ -88,6 +88,7 @@ class Case(_message.Message):
     REWARD_REVISION_FIELD_NUMBER: _builtins.int
     BACKGROUND_RUNS_FIELD_NUMBER: _builtins.int
     MEMBERS_FIELD_NUMBER: _builtins.int
+    STORE_ONLY_FIELD_NUMBER: _builtins.int
     source: _builtins.str
     """Where the weights are read: a repo, a folder, an s3:// URI or an artifact's digest. Or an endpoint."""
     requested_revision: _builtins.str
@@ -107,6 +108,8 @@ class Case(_message.Message):
     reward_source: _builtins.str
     """Where the reward model is read, and at which revision."""
     reward_revision: _builtins.str
+    store_only: _builtins.bool
+    """Whether the pipeline stops before `deploy` and leaves the submission inactive, as for an evaluation's candidates."""
     @_builtins.property
     def submission(self) -> _submission_pb2.Submission: ...
     @_builtins.property
@@ -152,10 +155,11 @@ class Case(_message.Message):
         reward_revision: _builtins.str = ...,
         background_runs: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         members: _abc.Iterable[Global___Member] | None = ...,
+        store_only: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["draft", b"draft", "spec", b"spec", "submission", b"submission", "template", b"template"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["background_runs", b"background_runs", "cancelled", b"cancelled", "draft", b"draft", "inherited_artifact", b"inherited_artifact", "members", b"members", "profiles", b"profiles", "quantizing_bytes", b"quantizing_bytes", "releasing", b"releasing", "requested_revision", b"requested_revision", "reward_revision", b"reward_revision", "reward_source", b"reward_source", "root_span_id", b"root_span_id", "run", b"run", "serving_bytes", b"serving_bytes", "source", b"source", "spec", b"spec", "submission", b"submission", "template", b"template"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["background_runs", b"background_runs", "cancelled", b"cancelled", "draft", b"draft", "inherited_artifact", b"inherited_artifact", "members", b"members", "profiles", b"profiles", "quantizing_bytes", b"quantizing_bytes", "releasing", b"releasing", "requested_revision", b"requested_revision", "reward_revision", b"reward_revision", "reward_source", b"reward_source", "root_span_id", b"root_span_id", "run", b"run", "serving_bytes", b"serving_bytes", "source", b"source", "spec", b"spec", "store_only", b"store_only", "submission", b"submission", "template", b"template"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

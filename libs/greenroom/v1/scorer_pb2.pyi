@@ -443,6 +443,9 @@ class WeighRequest(_message.Message):
     REQUEST_FIELD_NUMBER: _builtins.int
     TWINS_FIELD_NUMBER: _builtins.int
     KNOWN_FIELD_NUMBER: _builtins.int
+    ALPHA_FIELD_NUMBER: _builtins.int
+    alpha: _builtins.float
+    """The chance of a verdict between equal models. 0.05 by default."""
     @_builtins.property
     def request(self) -> _arena_pb2.CompareRequest: ...
     @_builtins.property
@@ -459,10 +462,11 @@ class WeighRequest(_message.Message):
         request: _arena_pb2.CompareRequest | None = ...,
         twins: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
         known: _abc.Iterable[_builtins.str] | None = ...,
+        alpha: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["request", b"request"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["known", b"known", "request", b"request", "twins", b"twins"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["alpha", b"alpha", "known", b"known", "request", b"request", "twins", b"twins"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
