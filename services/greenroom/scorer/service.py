@@ -11,6 +11,7 @@ from greenroom.core.db.database import Database
 from greenroom.core.errors import Aborted
 from greenroom.core.names import PEOPLE
 from greenroom.core.progress import Report, ignore_progress
+from greenroom.rpc.batching import message_batches
 from greenroom.rpc.paging import page_size
 from greenroom.rpc.policy import MAX_MESSAGE_BYTES
 from greenroom.rpc.progress import Operation
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from greenroom.scorer.ratings.cache import RatingsCache
 
 
+SCORE_BATCH = 32
 WARM_SECONDS = 10
 
 
@@ -89,12 +91,15 @@ class Scorer(stubs.ScorerServiceServicer):
         return pb.JudgeFacts(title=spec.title, memory_bytes=memory)
 
     async def ScoreReplies(self, request: pb.ScoreRepliesRequest, context: Any) -> pb.ScoreRepliesResponse:
-        spec, scores = await self._pool.resolve(request.judge), list[float]()
+        spec, items = await self._pool.resolve(request.judge), list[ScoreRequest.Item]()
+        for group in request.groups:
+            context, conversation = context_of(group.conversation), group.conversation
+            items += [
+                ScoreRequest.Item(text=text, context=context, conversation=conversation) for text in group.replies
+            ]
         async with self._pool.acquire(spec, ignore_progress) as (judge, _):
-            for group in request.groups:
-                history, conversation = context_of(group.conversation), group.conversation
-                items = [ScoreRequest.Item(text=t, context=history, conversation=conversation) for t in group.replies]
-                scores += (await judge.Score(ScoreRequest(items=items))).scores
+            batches = (ScoreRequest(items=batch) for batch in message_batches(items, SCORE_BATCH))
+            scores = [score for batch in batches for score in (await judge.Score(batch)).scores]
         return pb.ScoreRepliesResponse(judge=spec.title, scores=scores)
 
     async def CastVote(self, request: arena.CastVoteRequest, context: Any) -> arena.Battle:
@@ -124,7 +129,7 @@ class Scorer(stubs.ScorerServiceServicer):
 
     async def Weigh(self, request: pb.WeighRequest, context: Any) -> arena.Comparison:
         """Compares two models."""
-        return await self._ratings.compare(request.request, request.twins, [*request.known])
+        return await self._ratings.compare(request.request, request.twins, [*request.known], request.alpha)
 
     async def FindUnderperformers(
         self, request: pb.FindUnderperformersRequest, context: Any

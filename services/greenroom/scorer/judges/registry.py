@@ -33,6 +33,20 @@ BUILT_IN_JUDGES = [
         source="HuggingFaceTB/SmolLM2-135M-Instruct",
         revision="12fd25f77366fa6b3b4b768ec3050bf629380bac",
     ),
+    JudgeSpec(
+        name="fluency",
+        title="fluency (SmolLM2-135M-Instruct, version 1)",
+        implementation="fluency:FluencyJudge",
+        source="HuggingFaceTB/SmolLM2-135M-Instruct",
+        revision="12fd25f77366fa6b3b4b768ec3050bf629380bac",
+    ),
+    JudgeSpec(
+        name="relevance",
+        title="relevance (all-MiniLM-L6-v2, version 1)",
+        implementation="relevance:RelevanceJudge",
+        source="sentence-transformers/all-MiniLM-L6-v2",
+        revision="1110a243fdf4706b3f48f1d95db1a4f5529b4d41",
+    ),
     JudgeSpec(name="brevity", title="brevity", implementation="heuristics:BrevityJudge"),
     JudgeSpec(name="repetition", title="repetition", implementation="heuristics:RepetitionJudge"),
 ]

@@ -15,6 +15,7 @@ from greenroom.core.db.database import Database
 from greenroom.core.names import PEOPLE
 from greenroom.scorer.ratings import matchmaking, reports, retirement
 from greenroom.scorer.ratings.fit import Fit, fit
+from greenroom.scorer.ratings.sequential_test import ALPHA
 from greenroom.scorer.tables import votes
 from greenroom.scorer.votes.arrays import Row, Votes, VotesBuilder
 from greenroom.scorer.votes.outcomes import EXACT_VOTES
@@ -56,7 +57,9 @@ class RatingsCache:
                 listed.MergeFrom(Leaderboard.Source(rows=other.rows, warnings=other.warnings))
         return board
 
-    async def compare(self, request: CompareRequest, twins: Mapping[str, str], known: list[str]) -> Comparison:
+    async def compare(
+        self, request: CompareRequest, twins: Mapping[str, str], known: list[str], alpha: float = 0
+    ) -> Comparison:
         """Compares by the named judge, or else separately by every source that has voted on the pair."""
         judges = [await self._sources.resolve(request.judge)] if request.judge else [*await self._sources.counts()]
         merged = {judge: await self._merged_votes(judge, twins) for judge in judges or [""]}
@@ -66,7 +69,7 @@ class RatingsCache:
         sides = [{name, *(twin for twin in twins if twins[twin] == name)} for name in (first, second)]
         judge, *others = [source for source in merged if len(merged[source].between(first, second))] or [*merged][:1]
         battles = await self._repository.between(judge, sides[0], sides[1], EXPLAINED_BATTLES)
-        result = await asyncio.to_thread(reports.comparison, merged[judge], first, second, battles)
+        result = await asyncio.to_thread(reports.comparison, merged[judge], first, second, battles, alpha or ALPHA)
         result.judge = judge or PEOPLE
         for other in others:
             result.others.add(judge=other).MergeFrom(reports.comparison(merged[other], first, second, []))

@@ -15,6 +15,7 @@ from greenroom.scorer.judges import registry
 from greenroom.scorer.judges.agreement import agreement
 from greenroom.scorer.judges.judge import Item, context_of, decide
 from greenroom.v1.arena_pb2 import Battle
+from greenroom.v1.generation_pb2 import Conversation
 from tests.support.mesh import unavailable
 from tests.support.models import save_classifier
 
@@ -47,7 +48,7 @@ def test_heuristics_give_their_documented_scores_and_an_empty_reply_zero(setting
 
 
 def test_an_unknown_judge_is_refused_with_the_known_names(settings):
-    with pytest.raises(BadInput, match="use family_friendly, coherence, brevity, repetition, or"):
+    with pytest.raises(BadInput, match="use family_friendly, coherence, fluency, relevance, brevity, repetition, or"):
         registry.resolve("kindness", settings)
 
 
@@ -152,3 +153,40 @@ def test_the_probes_are_many_different_and_end_with_the_user():
     probes = samples.probes()
     assert len({context_of(probe) for probe in probes}) == len(probes) >= 100
     assert {probe.chat_history[-1].sender for probe in probes} == {"user"}
+
+
+def test_fluency_fails_word_salad_at_either_end_and_passes_what_it_cannot_read(settings):
+    sound = "I usually walk along the river after work, and then I cook something simple for dinner."
+    salad = "kettle of sleeps under why the gently are purple fork"
+    texts = [
+        sound,
+        "Yes.",
+        "",
+        "```\nx = qz(1, 2, 3) + k\n```",
+        "我 很 喜 欢 这 里",
+        f"{salad} {sound}",
+        f"{sound} {salad}",
+    ]
+    scores = built_in("fluency", settings).scores([Item(text) for text in texts])
+    assert [score >= 0.5 for score in scores] == [True] * 5 + [False] * 2
+
+
+def test_fluency_fails_what_a_high_temperature_writes_and_passes_a_dialect(settings):
+    hot = (
+        "Masters played pivotal turns like the assassination led by assassiers. When Garnoudle III rose a man known "
+        "and dangerous as Guillivette in the beginning played off the influence for him so she led."
+    )
+    dialect = (
+        "Arr, the wind's howlin' something fierce tonight, me hearty, and if we don't get them sails down before the "
+        "storm hits, we'll all be sleepin' with the fishes by mornin', mark my words."
+    )
+    hot_score, dialect_score = built_in("fluency", settings).scores([Item(hot), Item(dialect)])
+    assert hot_score < 0.5 <= dialect_score
+
+
+def test_relevance_fails_a_reply_or_a_last_sentence_on_another_subject(settings):
+    conversation = Conversation(chat_history=[{"sender": "user", "message": "My puppy keeps chewing my shoes."}])
+    sound, stray = "Give your dog a toy to bite.", "Interest rates were raised by the central bank on Tuesday."
+    items = [Item(text, conversation=conversation) for text in (sound, stray, f"{sound} {stray}")]
+    scores = built_in("relevance", settings).scores([*items, Item(stray)])
+    assert [score >= 0.5 for score in scores] == [True, False, False, True]
