@@ -28,6 +28,7 @@ class FakePeers:
     def __init__(self, settings, model):
         self.requests = collections.defaultdict(list)  # by RPC
         self._errors, self._pauses = collections.defaultdict(list), {}
+        self.down = set()  # the services that fail their health check
         self.storage = _Stub(self, FakeStorage())
         self.quantizer = _Stub(self, FakeQuantizer())
         self.deployer = _Stub(self, FakeDeployer())
@@ -37,6 +38,12 @@ class FakePeers:
 
     def predictor(self, address):
         return _Stub(self, FakePredictor())
+
+    def required(self, service):
+        return service
+
+    async def is_serving(self, address):
+        return address not in self.down
 
     def fail(self, rpc, error, times=1):
         self._errors[rpc] += [error] * times
@@ -107,12 +114,15 @@ class FakeStorage:
 
 class FakeQuantizer:
     def __init__(self):
+        self.kl = 0.0
         self.rounds_all_alike = False  # whether all sources quantize to the same weights
 
     async def Quantize(self, request):
         content = fingerprint(request.profile, self.rounds_all_alike or request.source)
         draft = Draft(key=content, files=[File(path="model.safetensors", size_bytes=1, sha256=content)])
-        yield quantizer_pb2.QuantizeResponse(result={"draft": draft, "receipt": {"profile": request.profile}})
+        yield quantizer_pb2.QuantizeResponse(
+            result={"draft": draft, "receipt": {"profile": request.profile, "kl": self.kl}}
+        )
 
 
 class FakeDeployer:

@@ -52,8 +52,12 @@ class ChatRouter:
 
     async def predict(self, request: PredictRequest) -> Reply:
         async with self._explaining_deactivation(request):
-            reply: Reply = await self._call(request.deployment, lambda predictor: predictor.Predict(request))
-            return reply
+            return await self.predict_on_deployment(request)
+
+    async def predict_on_deployment(self, request: PredictRequest) -> Reply:
+        """For a caller that holds the request's deployment itself, whatever the status of any submission."""
+        reply: Reply = await self._call(request.deployment, lambda predictor: predictor.Predict(request))
+        return reply
 
     async def stream(self, request: PredictRequest) -> AsyncGenerator[ReplyUpdate, None]:
         """The call is retried only until the first update arrives. After that, the caller gets the error."""

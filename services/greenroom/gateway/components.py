@@ -15,6 +15,11 @@ from greenroom.gateway.auth.token_repository import TokenRepository
 from greenroom.gateway.challenges.requests import ChallengeRequests
 from greenroom.gateway.challenges.workflow import ChallengeWorkflow
 from greenroom.gateway.chat_router import ChatRouter
+from greenroom.gateway.evaluations.phases import Dependencies
+from greenroom.gateway.evaluations.reply_cache import ReplyCache
+from greenroom.gateway.evaluations.repository import EvaluationRepository
+from greenroom.gateway.evaluations.requests import EvaluationRequests
+from greenroom.gateway.evaluations.workflow import EvaluationWorkflow
 from greenroom.gateway.lifecycle import Lifecycle
 from greenroom.gateway.pipeline.pipeline import Pipeline
 from greenroom.gateway.pipeline.stage_runner import StageRunner
@@ -45,15 +50,25 @@ class Components:
         self.previews = PromptPreviews(host.settings)
         self.chats = ChatRouter(host, submissions)
 
-        self.tokens = TokenRepository(database)
-        self.authorizer = Authorizer(host, submissions, Authenticator(host.settings, self.tokens))
+        self.tokens, self.evaluations = TokenRepository(database), EvaluationRepository(database)
+        self.authorizer = Authorizer(
+            host, submissions, Authenticator(host.settings, self.tokens), self.evaluations.owner
+        )
         self.job_quota = JobQuota(host)
 
         self.ratings = Ratings(host.peers, submissions)
         self.arena = Arena(host, submissions, self.chats, self.ratings)
         self.retirement = Retirement(host, submissions, self.lifecycle, clock)
 
+        dependencies = Dependencies(host, self.evaluations, ReplyCache(database), submissions, self.chats, self.ratings)
+        evaluation = EvaluationWorkflow(dependencies, self.workflows)
+        self.evaluation_requests = EvaluationRequests(
+            host, self.evaluations, evaluation, self.submitter, self.authorizer
+        )
+
         self.aliases = AliasRepository(database, on_change=submissions.clear_cache)
-        self.promotions = Promotions(host.settings, self.aliases, submissions, self.ratings, self.lifecycle)
+        self.promotions = Promotions(
+            host.settings, self.aliases, submissions, self.ratings, self.lifecycle, self.evaluations
+        )
         challenge = ChallengeWorkflow(host, submissions, self.lifecycle, self.arena, self.promotions, self.job_quota)
         self.challenges = ChallengeRequests(database, self.workflows, challenge)

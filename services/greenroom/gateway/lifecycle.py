@@ -12,9 +12,10 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from greenroom.core.aio.loops import for_each
 from greenroom.core.errors import WrongState
 from greenroom.core.names import JobName
+from greenroom.formats.profiles import kl_limit, over_limit
 from greenroom.gateway.auth.identity import caller_quota
 from greenroom.gateway.pipeline.pipeline import Pipeline
-from greenroom.gateway.pipeline.stages.registry import PIPELINE, STAGES, add_pipeline_stages
+from greenroom.gateway.pipeline.stages.registry import PIPELINE, STAGES, add_pipeline_stages, pipeline_of
 from greenroom.gateway.submissions import states
 from greenroom.gateway.submissions.kinds.registry import kind_of
 from greenroom.gateway.submissions.repository import Change, SubmissionRepository
@@ -54,6 +55,9 @@ class Lifecycle:
     async def redeploy(self, submission_id: str) -> Case:
         def change(record: Case) -> list[Event]:
             require_status(record.submission, "redeployed", INACTIVE)
+            if record.store_only and (problem := over_limit(record.submission.receipt, kl_limit(record.spec))):
+                raise WrongState(f"{submission_id} cannot be deployed: {problem}")
+            record.store_only = False
             return _reset_pipeline(record, "deploy", "redeployed")
 
         return await self._restart(submission_id, change, hub_token="")
@@ -145,7 +149,7 @@ def _origin(record: Case) -> str:
 
 
 def _reset_pipeline(record: Case, first_stage: str, verb: str) -> list[Event]:
-    for name in filter(kind_of(record).has_stage, PIPELINE[PIPELINE.index(first_stage) :]):
+    for name in filter(kind_of(record).has_stage, pipeline_of(record)[PIPELINE.index(first_stage) :]):
         states.reset_stage(record, name)
     record.run, record.releasing = record.run + 1, False
     for field in ("teardown_time", "error", "stress_check"):

@@ -34,6 +34,7 @@ async def open_gateway(host: Host, clock: Callable[[], float] = time.time) -> As
             serving_http(routes, settings, gateway.authorizer.asks_for_tokens) as gateway.http_url,
             gateway.workflows.running(host),
             host.loops.every(resume_seconds, "resuming submissions", gateway.lifecycle.resume_all),
+            host.loops.every(resume_seconds, "resuming evaluations", gateway.evaluation_requests.resume_all),
             host.loops.every(LOOP_SECONDS, "retirement", gateway.retirement.enforce),
             host.loops.every(LOOP_SECONDS, "tearing down retired submissions", gateway.retirement.tear_down_overdue),
             host.loops.every(LOOP_SECONDS, "promoting challengers", gateway.promotions.review),

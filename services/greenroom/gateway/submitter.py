@@ -46,21 +46,34 @@ class Submitter:
         job = await finished_job(self.host.peers, request.model, "model") if is_job else None
         return builder.first_version(request, job)
 
-    async def _check_and_create(
-        self, record: Case, request: CreateSubmissionRequest | ResubmitSubmissionRequest, hub_token: str
-    ) -> Case:
+    async def preflight(self, record: Case, hub_token: str) -> None:
+        """Checks a record that is not stored, and pins its model. Raises BadInput with all of its faults."""
+        await self._resolve_reward_model(record)
         kind, settings = kind_of(record), self.host.settings
-        reward = reward_source(record.spec, settings)
-        if JobName.matches(reward) and not (record.reward_revision or kind.refusal("reward_model")):
-            builder.use_trained_reward_model(record, await finished_job(self.host.peers, reward, "reward_model"))
-        if not ((faults := kind.spec_faults(settings)) or request.validate_only):
-            request_hash = fingerprint(request.SerializeToString(deterministic=True))
-            return await self.lifecycle.create(record, request.request_id, request_hash, hub_token)
         try:  # preflight reports the spec's faults together with the model's
             await kind.preflight(settings, self.devices, hub_token)
         except Unavailable:
-            raise_faults(faults)
+            raise_faults(kind.spec_faults(settings))
             raise
+
+    async def store_only(self, record: Case, hub_token: str) -> Case:
+        """Submits a checked record without deploying it. It ends inactive, and `redeploy` can put it in service."""
+        record.store_only = True
+        return await self.lifecycle.create(record, "", "", hub_token)
+
+    async def _check_and_create(
+        self, record: Case, request: CreateSubmissionRequest | ResubmitSubmissionRequest, hub_token: str
+    ) -> Case:
+        await self._resolve_reward_model(record)
+        if not (kind_of(record).spec_faults(self.host.settings) or request.validate_only):
+            request_hash = fingerprint(request.SerializeToString(deterministic=True))
+            return await self.lifecycle.create(record, request.request_id, request_hash, hub_token)
+        await self.preflight(record, hub_token)
         add_pipeline_stages(record)
         find_stage(record, "preflight").MergeFrom(Stage(status=Stage.STATUS_DONE, attempts=1))
         return record
+
+    async def _resolve_reward_model(self, record: Case) -> None:
+        reward = reward_source(record.spec, self.host.settings)
+        if JobName.matches(reward) and not (record.reward_revision or kind_of(record).refusal("reward_model")):
+            builder.use_trained_reward_model(record, await finished_job(self.host.peers, reward, "reward_model"))

@@ -10,7 +10,9 @@ from greenroom.core.names import PEOPLE
 from greenroom.core.settings import Settings
 from greenroom.gateway.aliases.repository import AliasRepository, move
 from greenroom.gateway.arena.ratings import Ratings
+from greenroom.gateway.evaluations.repository import EvaluationRepository
 from greenroom.gateway.lifecycle import Lifecycle
+from greenroom.gateway.submissions.kinds.registry import kind_of
 from greenroom.gateway.submissions.repository import SubmissionRepository
 from greenroom.gateway.submissions.states import is_pending, require_status
 from greenroom.v1.alias_pb2 import Alias, Promotion
@@ -27,15 +29,16 @@ class Promotions:
     submissions: SubmissionRepository
     ratings: Ratings
     lifecycle: Lifecycle
+    evaluations: EvaluationRepository
 
-    async def promote(self, name: str, challenger: str, judge: str) -> Promotion:
+    async def promote(self, name: str, challenger: str, judge: str, override_regression: bool = False) -> Promotion:
         """Moves the alias if the challenger qualifies. Otherwise the result says why it does not."""
 
         def change(latest: Alias) -> None:
             if latest.submission_id != alias.submission_id:
                 raise Aborted(f"{alias.alias_id} has just moved to {latest.submission_id}")
             latest.previous.append(latest.submission_id)
-            move(latest, submission.submission_id, f"promoted: {describe_comparison(comparison)}")
+            move(latest, submission.submission_id, f"promoted: {describe_comparison(comparison)}{overridden}")
             _remove_challenger(latest, submission.submission_id)
 
         alias, submission = await self.aliases.get(name), (await self.submissions.get(challenger)).submission
@@ -45,6 +48,14 @@ class Promotions:
             reason = f"{submission.submission_id} has the weights and settings of {alias.submission_id}"
             return Promotion(alias=alias, reason=reason)
         comparison = await self.compare(submission.submission_id, alias.submission_id, judge)
+        if (
+            regression := await self._regression(submission.submission_id, alias.submission_id)
+        ) and not override_regression:
+            reason = (
+                f"{submission.submission_id} has a regression: {regression}. An admin can promote it with --override"
+            )
+            return Promotion(alias=alias, reason=reason, comparison=comparison)
+        overridden = f"; overriding a regression: {regression}" if regression else ""
         floor = self.settings.family_friendly_floor
         if reason := obstacle(submission, comparison, DEFAULT_FLOOR if floor is None else floor):
             return Promotion(alias=alias, reason=reason, comparison=comparison)
@@ -100,6 +111,10 @@ class Promotions:
         """Promotes the challengers that have won, and removes those that no longer can."""
         pairs = [(alias.name, challenger) for alias in await self.aliases.all() for challenger in alias.challengers]
         await for_each(pairs, lambda pair: self._review(*pair), lambda pair: f"{pair[1].submission_id} for {pair[0]}")
+
+    async def _regression(self, challenger: str, target: str) -> str:
+        fingerprints = [kind_of(await self.submissions.get(name)).fingerprint() for name in (challenger, target)]
+        return await self.evaluations.regression(*fingerprints)
 
     async def _review(self, name: str, entry: Alias.Challenger) -> None:
         challenger = entry.submission_id

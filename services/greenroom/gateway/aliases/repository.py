@@ -27,7 +27,9 @@ class AliasRepository:
             connection.execute(aliases.insert().values(alias_id=alias_id, submission_id=submission_id, document=alias))
 
         if not isinstance(name := parse_name(alias_id), AliasName):
-            raise BadInput(f"{alias_id} would be taken for a job's or a panel's id; choose another name")
+            raise BadInput(
+                f"{alias_id} would be taken for the id of a job, a panel or an evaluation; choose another name"
+            )
         move(alias := Alias(name=name, alias_id=alias_id), submission_id, "created")
         await self._database.write(insert)
         return alias

@@ -26,7 +26,9 @@ class AliasHandlers:
         return pb.ListAliasesResponse(aliases=await self.gateway.aliases.all())
 
     async def PromoteAlias(self, request: pb.PromoteAliasRequest, context: Any) -> pb.Promotion:
-        return await self.gateway.promotions.promote(request.name, request.submission, request.judge)
+        return await self.gateway.promotions.promote(
+            request.name, request.submission, request.judge, request.override_regression
+        )
 
     async def RollbackAlias(self, request: pb.RollbackAliasRequest, context: Any) -> pb.Alias:
         return await self.gateway.promotions.roll_back(request.name)

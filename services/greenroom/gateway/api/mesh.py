@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass
 from typing import Any
 
-from greenroom.core.names import JobName, root_span_id
+from greenroom.core.names import EvaluationName, JobName, root_span_id
 from greenroom.gateway import mesh_status
 from greenroom.gateway.components import Components
 from greenroom.v1 import gateway_pb2 as pb
@@ -27,6 +27,10 @@ class MeshHandlers:
             stage = "train" if job.HasField("spec") else "merge"
             root = Span(name=stage, service="trainer", start_time=job.create_time)
             root.trace_id, root.span_id = job.trace_id, root_span_id(job.trace_id)
+        elif EvaluationName.is_full(name):
+            run = await self.gateway.evaluations.get(name)
+            root = Span(name="evaluation", service="gateway", start_time=run.evaluation.create_time)
+            root.trace_id, root.span_id = run.evaluation.trace_id, run.root_span_id
         else:
             record = await self.gateway.submissions.get(name)
             root = Span(name="submission", service="gateway", start_time=record.submission.create_time)

@@ -5,6 +5,7 @@ from typing import Any
 
 from greenroom.gateway.api.aliases import AliasHandlers
 from greenroom.gateway.api.arena import ArenaHandlers
+from greenroom.gateway.api.evaluations import EvaluationHandlers
 from greenroom.gateway.api.jobs import JobHandlers
 from greenroom.gateway.api.mesh import MeshHandlers
 from greenroom.gateway.api.submissions import SubmissionHandlers
@@ -16,7 +17,16 @@ from greenroom.rpc.progress import cancel_on_exit
 from greenroom.v1.gateway_pb2 import DESCRIPTOR
 
 METHODS = DESCRIPTOR.services_by_name["GatewayService"].methods_by_name
-HANDLERS = (SubmissionHandlers, ArenaHandlers, AliasHandlers, JobHandlers, TokenHandlers, UploadHandlers, MeshHandlers)
+HANDLERS = (
+    SubmissionHandlers,
+    EvaluationHandlers,
+    ArenaHandlers,
+    AliasHandlers,
+    JobHandlers,
+    TokenHandlers,
+    UploadHandlers,
+    MeshHandlers,
+)
 FORWARDED = (  # unchanged, to the method of the same name
     ("trainer", ("GetJob", "ListJobs", "WatchJob", "CancelJob", "TeardownJob", "GetQueue")),
     ("trainer", ("GetPanel", "ListPanels", "WatchPanel", "CancelPanel", "TeardownPanel")),

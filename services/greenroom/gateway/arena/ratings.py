@@ -33,14 +33,17 @@ class Ratings:
         leaderboard.complete(board, index)
         return board
 
-    async def compare(self, request: CompareRequest) -> Comparison:
+    async def compare(self, request: CompareRequest, alpha: float = 0) -> Comparison:
+        """`alpha` is the chance of a verdict between equal models, if it is not to be the usual 5%."""
         index = await self._submissions.index()
         request.first, request.second = index.id_of(request.first), index.id_of(request.second)
         known = [index.contender(name) for name in (request.first, request.second) if name in index.submissions]
         if len(known) < 2:
             known += index.submissions  # lets the scorer suggest the name that was meant
         with _explaining_labels(index, request.first, request.second), translating_rpc_errors():
-            return await self._peers.scorer.Weigh(WeighRequest(request=request, twins=index.twins, known=known))
+            return await self._peers.scorer.Weigh(
+                WeighRequest(request=request, twins=index.twins, known=known, alpha=alpha)
+            )
 
     async def with_ratings(self, *submissions: Submission) -> list[Submission]:
         """Adds the current ratings, or while the scorer is unavailable, the ones that this gateway last fetched."""

@@ -1,6 +1,7 @@
 """Authorization: checks the caller's role and ownership against each method's `access` option in gateway.proto."""
 
 import functools
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 from google.protobuf.descriptor import MethodDescriptor
@@ -8,7 +9,7 @@ from google.protobuf.message import Message
 
 from greenroom.core.errors import Forbidden
 from greenroom.core.io.proto_json import enum_value_label
-from greenroom.core.names import JobName, PanelName, SubmissionName
+from greenroom.core.names import EvaluationName, JobName, PanelName, SubmissionName
 from greenroom.gateway.auth import source_policy
 from greenroom.gateway.auth.identity import CALLER
 from greenroom.gateway.auth.token_check import Authenticator
@@ -25,7 +26,14 @@ USER_FIELDS = ("developer_uid", "voter")  # only an admin may act in another's n
 
 
 class Authorizer:
-    def __init__(self, host: Host, submissions: SubmissionRepository, authenticator: Authenticator) -> None:
+    def __init__(
+        self,
+        host: Host,
+        submissions: SubmissionRepository,
+        authenticator: Authenticator,
+        evaluation_owner: Callable[[str], Awaitable[str]],
+    ) -> None:
+        self._evaluation_owner = evaluation_owner
         self._settings, self._peers, self._submissions = host.settings, host.peers, submissions
         self._authenticator, self.asks_for_tokens = authenticator, bool(host.settings.admin_token)
 
@@ -38,10 +46,7 @@ class Authorizer:
 
     async def authorize(self, method: MethodDescriptor, request: Any) -> None:
         caller = CALLER.get()
-        may_read_anything = caller.is_admin and caller.owns_home
-        source_policy.check(request, self._settings, may_read_anything)
-        if not may_read_anything and (parent := _parent_of(request)):
-            source_policy.check_inherited(await self._submissions.get(parent), self._settings)
+        await self.check_sources(request)
         for field in USER_FIELDS:
             if hasattr(request, field) and not (caller.is_admin and getattr(request, field)):
                 setattr(request, field, caller.user)
@@ -54,6 +59,16 @@ class Authorizer:
         if isinstance(request, CreateChallengerRequest) and not SubmissionName.matches(request.incumbent):
             raise Forbidden("a challenger can move an alias, which takes an admin; name the submission instead")
 
+    async def check_sources(self, request: Message) -> None:
+        """Raises Forbidden unless the caller may use the folders, buckets and hosts that a request leads to."""
+        source_policy.check(request, self._settings, CALLER.get().may_read_anything)
+        if parent := _parent_of(request):
+            await self.check_inherited_sources(parent)
+
+    async def check_inherited_sources(self, parent: str) -> None:
+        if not CALLER.get().may_read_anything:
+            source_policy.check_inherited(await self._submissions.get(parent), self._settings)
+
     async def _require_role(self, minimum: Role.ValueType, credentials: Credentials) -> Recheck | None:
         caller = await self._authenticator.identify(credentials)
         if caller.role < minimum:
@@ -65,6 +80,8 @@ class Authorizer:
     async def _owner(self, name: str) -> str:
         if JobName.is_full(name):
             return (await self._peers.trainer.GetJob(GetJobRequest(name=name, brief=True))).developer_uid
+        if EvaluationName.is_full(name):
+            return await self._evaluation_owner(name)
         if PanelName.is_full(name):
             panel = await self._peers.trainer.GetPanel(GetPanelRequest(name=name))
             return await self._owner(JobName(panel.base.job_id))

@@ -15,6 +15,10 @@ class Caller(NamedTuple):
     def is_admin(self) -> bool:
         return self.role == ROLE_ADMIN
 
+    @property
+    def may_read_anything(self) -> bool:
+        return self.is_admin and self.owns_home
+
 
 # The default applies outside any request, as in the gateway's periodic work.
 CALLER = ContextVar("caller", default=Caller("", ROLE_ADMIN, owns_home=True))  # noqa: B039

@@ -11,6 +11,7 @@ from greenroom.formats.recipe import parse_recipe
 from greenroom.gateway.submissions.kinds.registry import kind_for_model
 from greenroom.stores.allowed_sources import is_allowed
 from greenroom.v1.alias_pb2 import CreateChallengerRequest
+from greenroom.v1.evaluation_pb2 import CreateEvaluationRequest
 from greenroom.v1.gateway_pb2 import (
     CreateSubmissionRequest,
     RenderPromptRequest,
@@ -51,7 +52,7 @@ def _sources_of(request: Message) -> list[str]:
             return [request.spec.reward_model]
         case RenderPromptRequest():
             return [request.model]
-        case RunArenaRequest():
+        case RunArenaRequest() | CreateEvaluationRequest():  # an evaluation's models are checked as they are submitted
             return [_model_of(request.judge)]
         case CreateChallengerRequest():
             return [request.model, _model_of(request.judge)]

@@ -113,6 +113,8 @@ class Pipeline:
                 latest.submission.error.CopyFrom(submission.error)
                 reason = f"{submission.error.stage} did not finish"
                 return states.change_status(latest, Submission.STATUS_FAILED, reason)
+            if latest.store_only:
+                return states.change_status(latest, Submission.STATUS_INACTIVE, "stored for an evaluation")
             self._schedule_background_stages(latest)
             return states.change_status(latest, Submission.STATUS_DEPLOYED, "every stage passed")
 

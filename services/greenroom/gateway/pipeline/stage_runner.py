@@ -13,6 +13,7 @@ from greenroom.core.aio.tasks import interrupted_by
 from greenroom.core.errors import Aborted, GreenroomError, Unavailable
 from greenroom.core.telemetry.setup import DURATION_BUCKETS, span_context
 from greenroom.gateway.pipeline.stages.base import StageContext, StageDefinition
+from greenroom.gateway.pipeline.stages.registry import pipeline_of
 from greenroom.gateway.submissions.repository import SubmissionRepository
 from greenroom.gateway.submissions.states import UNFINISHED, StageResult, find_stage, is_current_attempt, may_run
 from greenroom.gateway.workflows import UNTIL_AVAILABLE
@@ -42,7 +43,10 @@ class StageRunner:
 
     async def run(self, submission_id: str, stage: StageDefinition) -> bool:
         """Runs a stage unless it has ended, and returns whether it succeeded. The record has the error if not."""
-        status = find_stage(await self._submissions.get(submission_id), stage.name).status
+        record = await self._submissions.get(submission_id)
+        if not (stage.is_background or stage.name in pipeline_of(record)):
+            return True
+        status = find_stage(record, stage.name).status
         for attempt in range(1, self._host.settings.max_attempts + 1):
             if status not in UNFINISHED:
                 break

@@ -9,7 +9,7 @@ from google.protobuf.field_mask_pb2 import FieldMask
 from google.protobuf.message import Message
 
 from greenroom.core import names
-from greenroom.core.errors import BadInput, Fault
+from greenroom.core.errors import BadInput, Fault, WrongState
 from greenroom.core.io.proto_json import field_or_none, is_submessage
 from greenroom.gateway.submissions.kinds.base import SubmissionKind
 from greenroom.gateway.submissions.kinds.blend import Blend
@@ -46,18 +46,24 @@ def next_version(parent: Case, request: ResubmitSubmissionRequest) -> Case:
         raise BadInput(refusal)
     revision = earlier.model_revision or parent.requested_revision
     record = Case(source=parent.source, requested_revision=revision, spec=parent.spec)
-    mask = FieldMask(paths=request.update_mask.paths or _set_paths(request.spec))
+    paths = apply_changes(record.spec, request.spec, request.update_mask)
+    _initialize(record, type(kind), earlier.model_repo, request.developer_uid or earlier.developer_uid)
+    record.submission.lineage.extend([*earlier.lineage, earlier.submission_id])
+    if record.submission.profile == earlier.profile or not {"profile", "max_kl", "calibration"} & set(paths):
+        record.inherited_artifact = earlier.artifact.digest
+    if "reward_model" not in paths:
+        inherit_reward_model(record, parent)
+    return record
+
+
+def apply_changes(spec: Spec, changes: Spec, update_mask: FieldMask) -> list[str]:
+    """Copies the masked fields of `changes` into `spec`, or without a mask all that are set. Returns their paths."""
+    mask = FieldMask(paths=update_mask.paths or _set_paths(changes))
     if not mask.IsValidForDescriptor(Spec.DESCRIPTOR):
         raise BadInput.of(Fault("update_mask", f"{', '.join(mask.paths)} are not all fields of a spec"))
     for path in mask.paths:
-        _copy_field(request.spec, record.spec, path.split("."))
-    _initialize(record, type(kind), earlier.model_repo, request.developer_uid or earlier.developer_uid)
-    record.submission.lineage.extend([*earlier.lineage, earlier.submission_id])
-    if record.submission.profile == earlier.profile or not {"profile", "max_kl", "calibration"} & set(mask.paths):
-        record.inherited_artifact = earlier.artifact.digest
-    if "reward_model" not in mask.paths:
-        inherit_reward_model(record, parent)
-    return record
+        _copy_field(changes, spec, path.split("."))
+    return [*mask.paths]
 
 
 def blend(members: list[Case], request: CreateBlendRequest) -> Case:
@@ -66,6 +72,9 @@ def blend(members: list[Case], request: CreateBlendRequest) -> Case:
         if refusal := (kind := kind_of(member)).refusal("blend"):
             raise BadInput.of(Fault("submissions", refusal))
         require_status(member.submission, "blended", Submission.STATUS_DEPLOYED, Submission.STATUS_INACTIVE)
+        if member.store_only:
+            name = member.submission.submission_id
+            raise WrongState(f"{name} has never passed a stress check; `greenroom redeploy {name}` runs one")
         record.members.add(
             submission_id=member.submission.submission_id,
             fingerprint=kind.fingerprint(),

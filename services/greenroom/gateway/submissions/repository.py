@@ -1,15 +1,17 @@
 """Stores submissions' records and logs. A record is a `Case`: the public Submission, and what its stages share."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 import sqlalchemy as sa
 
 from greenroom.core.db.database import Database
 from greenroom.core.db.records import POLL_SECONDS, RecordRepository, Transaction
 from greenroom.core.errors import AlreadyExists, Exhausted, WrongState
+from greenroom.core.io.proto_json import field_or_none
 from greenroom.core.names import SubmissionName
 from greenroom.core.progress import Report, ignore_progress
+from greenroom.formats.profiles import canonical
 from greenroom.gateway.submissions.index import IndexCache
 from greenroom.gateway.submissions.kinds.registry import kind_of
 from greenroom.gateway.submissions.states import active_background_stages, is_pending
@@ -92,6 +94,12 @@ class SubmissionRepository(RecordRepository[Case]):
             report(f"{submission_id}: {stage.name or 'pending'}", stage.progress.done, stage.progress.total)
         raise (await self.index()).not_found(submission_id)
 
+    async def find_equal(self, new: Case, statuses: Collection[Submission.Status.ValueType]) -> Case | None:
+        """The latest submission, in one of these statuses, of the same model and settings as a preflighted record."""
+        versions = await self.select(submissions.c.slug == kind_of(new).slug())
+        equal = (record for record in reversed(versions) if _recipe(record) == _recipe(new))
+        return next((record for record in equal if record.submission.status in statuses), None)
+
     async def with_work_left(self) -> list[str]:
         """The ids of the submissions that have a stage to run or something to release."""
         query = sa.select(submissions.c.submission_id).where(submissions.c.unsettled)
@@ -141,8 +149,19 @@ class SubmissionRepository(RecordRepository[Case]):
         return record
 
 
+def _recipe(record: Case) -> tuple[object, ...]:
+    """What a submission is made from. Unlike its fingerprint, it is known before the weights are quantized."""
+    spec, submission = record.spec, record.submission
+    weights = record.source, submission.model_revision, canonical(spec.profile), spec.max_kl, [*spec.calibration]
+    reward = submission.reward_used, spec.reward_formatter, spec.reward_max_input_tokens, spec.reward_label
+    prompt = field_or_none(submission, "formatter"), submission.chat_template_kwargs
+    return weights, reward, prompt, submission.generation_params, submission.engine
+
+
 def _columns(transaction: Transaction[Case], record: Case) -> dict[str, object]:
-    is_charged = is_pending(record) or record.submission.status == Submission.STATUS_DEPLOYED
+    is_charged = (
+        is_pending(record) and not record.store_only
+    ) or record.submission.status == Submission.STATUS_DEPLOYED
     return {
         "unsettled": record.releasing or is_pending(record) or bool(active_background_stages(record)),
         "charged_to": record.submission.developer_uid if is_charged else None,
@@ -151,7 +170,7 @@ def _columns(transaction: Transaction[Case], record: Case) -> dict[str, object]:
 
 
 def _check_quota(connection: sa.Connection, record: Case, quota: int | None) -> None:
-    if quota is None:
+    if quota is None or record.store_only:  # it will use no predictor
         return
     developer = record.submission.developer_uid
     others = submissions.c.charged_to == developer, submissions.c.submission_id != record.submission.submission_id

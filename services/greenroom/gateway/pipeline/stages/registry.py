@@ -24,9 +24,14 @@ STAGES = {stage.name: stage for stage in _ALL}
 PIPELINE = [stage.name for stage in _ALL if not stage.is_background]
 
 
+def pipeline_of(record: Case) -> list[str]:
+    """The names of the stages that a submission goes through."""
+    return PIPELINE[: PIPELINE.index("deploy")] if record.store_only else PIPELINE
+
+
 def add_pipeline_stages(record: Case) -> None:
     """Lists the pipeline in a new record. Stages that its kind does not have count as done."""
-    for name in PIPELINE:
+    for name in pipeline_of(record):
         if kind_of(record).has_stage(name):
             record.submission.stages.add(name=name, status=Stage.STATUS_PENDING)
         else:

@@ -16,6 +16,7 @@ from greenroom.stores.source import locate, short_name
 from greenroom.v1.deployer_pb2 import CreateDeploymentResponse, RenderTemplateRequest, Template
 from greenroom.v1.pipeline_pb2 import Case
 from greenroom.v1.predictor_pb2 import PredictRequest
+from greenroom.v1.submission_pb2 import Spec
 from greenroom.workers.devices import Device
 
 
@@ -46,6 +47,11 @@ class SubmissionKind:
     def locate(model: str) -> tuple[str, str]:
         """Splits `model` into its source and the requested revision."""
         return locate(model)
+
+    @staticmethod
+    def portable_settings(spec: Spec) -> Spec:
+        """The part of another kind's spec that applies to this kind."""
+        return spec
 
     def initialize(self) -> None:
         """Fills in the fields of a new record that depend on its kind."""

@@ -5,16 +5,27 @@ from typing import ClassVar
 
 from greenroom.core import endpoints, names
 from greenroom.core.errors import Fault, raise_faults
+from greenroom.core.io.proto_json import field_or_none
 from greenroom.core.settings import Settings
 from greenroom.gateway.submissions.kinds.base import SubmissionKind
 from greenroom.gateway.submissions.states import StageResult
 from greenroom.prompts.spec import LIKELIHOOD, spec_faults
 from greenroom.protocols.endpoint_client import EndpointClient
 from greenroom.v1.deployer_pb2 import RenderTemplateRequest
+from greenroom.v1.generation_pb2 import GenerationParams
+from greenroom.v1.submission_pb2 import Spec
 from greenroom.workers.devices import Device
 
 WEIGHTS_FIELDS = ("profile", "engine", "max_kl", "calibration")
 REWARD_FIELDS = ("reward_formatter", "reward_max_input_tokens", "reward_label")
+OPENAI_PARAMS = (
+    "temperature",
+    "top_p",
+    "presence_penalty",
+    "frequency_penalty",
+    "max_input_tokens",
+    "max_output_tokens",
+)
 MAX_LISTED_MODELS = 20
 
 
@@ -38,6 +49,11 @@ class Endpoint(SubmissionKind):
     @staticmethod
     def locate(model: str) -> tuple[str, str]:
         return str(endpoints.parse(model)), ""
+
+    @staticmethod
+    def portable_settings(spec: Spec) -> Spec:
+        params = {name: field_or_none(spec.generation_params, name) for name in OPENAI_PARAMS}
+        return Spec(generation_params=GenerationParams(**params))
 
     def initialize(self) -> None:
         """Each of best_of's candidates costs a request, and some endpoints refuse top_k, so both are off by default."""
