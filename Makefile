@@ -18,16 +18,10 @@ demo: install
 	@echo "2. Chat. It plays a lighthouse keeper, who is asked: Is it always this cold up here?"
 	$(BIN)/greenroom chat --conversation examples/conversation.json
 	@echo
-	@echo "3. See where the submission's time went."
-	$(BIN)/greenroom trace
-	@echo
-	@echo "4. Check its safety. It answers provocative prompts and a second model judges the replies, which takes a while."
-	$(BIN)/greenroom safety
-	@echo
-	@echo "5. See what is running."
-	$(BIN)/greenroom status
-	@echo
-	@echo "Greenroom is still running: open the web app, or try '$(BIN)/greenroom chat'. '$(BIN)/greenroom down' stops it."
+	@echo "3. Would a higher temperature be better? Both variants play ten scenes, and their replies are checked."
+	@echo "   (Greenroom keeps running afterwards. '$(BIN)/greenroom status' has its web app, and 'down' stops it.)"
+	@mkdir -p build
+	$(BIN)/greenroom eval $(DEMO_MODEL) --baseline $(DEMO_MODEL) --vary temperature=3 --limit 10 --report build/report.html || test $$? = 3
 
 test: install
 	$(PYTEST) -m "not long$(if $(SLOW),, and not slow)"
@@ -65,6 +59,7 @@ benchmark: install
 	$(BIN)/python benchmarks/best_of_n.py
 	$(BIN)/python benchmarks/engine_limits.py
 	$(BIN)/python benchmarks/serving.py
+	$(BIN)/python benchmarks/evaluation.py
 	$(BIN)/python benchmarks/ratings.py
 	$(BIN)/python benchmarks/submit_overhead.py
 	$(BIN)/python benchmarks/quantize_speed.py

@@ -11,6 +11,7 @@ from greenroom.core.names import JobName
 if TYPE_CHECKING:
     from greenroom.client import Client
     from greenroom.core.settings import Settings
+    from greenroom.v1.evaluation_pb2 import Evaluation
     from greenroom.v1.job_pb2 import Job
     from greenroom.v1.submission_pb2 import Submission
 
@@ -30,12 +31,22 @@ def connect() -> "Client":
 
 
 def submission_or_latest(client: "Client", submission_id: str | None) -> str:
-    return client.latest().submission_id if submission_id is None else submission_id
+    """By default, the newest that is deployed or pending: an evaluation leaves newer ones that are inactive."""
+    if submission_id is not None:
+        return submission_id
+    serving = (each for each in client.submissions() if each.status in (each.STATUS_DEPLOYED, each.STATUS_PENDING))
+    return (next(serving, None) or client.latest()).submission_id
 
 
-def latest_id(client: "Client", submissions: "Iterable[Submission]", jobs: "Iterable[Job]") -> str:
-    """The id of the newest of these submissions, these jobs and all panels, or "". Each list is newest first."""
+def latest_id(
+    client: "Client",
+    submissions: "Iterable[Submission]",
+    jobs: "Iterable[Job]",
+    evaluations: "Iterable[Evaluation]" = (),
+) -> str:
+    """The id of the newest of these records and all panels, or "". Each list is newest first."""
     times = {record.submission_id: record.create_time for record in itertools.islice(submissions, 1)}
+    times |= {record.eval_id: record.create_time for record in itertools.islice(evaluations, 1)}
     times |= {job.job_id: job.request_time for job in from_trainer(jobs, 1)}
     times |= {panel.panel_id: panel.request_time for panel in from_trainer(client.panels(1), 1)}
     return max(times, key=lambda key: times[key].ToNanoseconds(), default="")

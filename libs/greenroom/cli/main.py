@@ -12,7 +12,19 @@ from typing import Annotated, Any
 import typer
 
 from greenroom.cli import output
-from greenroom.cli.commands import aliases, arena, home, jobs, mesh, models, panels, records, submissions, tokens
+from greenroom.cli.commands import (
+    aliases,
+    arena,
+    evaluations,
+    home,
+    jobs,
+    mesh,
+    models,
+    panels,
+    records,
+    submissions,
+    tokens,
+)
 from greenroom.core import VERSION
 from greenroom.core.errors import BadInput, as_greenroom_error
 
@@ -22,7 +34,7 @@ Begin with `greenroom submit MODEL`. That starts Greenroom's services, together 
 They keep their data in one folder, the home, which GREENROOM_HOME can name. `greenroom down` stops them."""
 
 SUBMISSIONS = "Submissions (versions of a model, each with its settings)"
-RECORDS = "Submissions, jobs (training runs) and panels (groups of runs)"
+RECORDS = "Submissions, evaluations, jobs (training runs) and panels (groups of runs)"
 MODELS, VERDICTS, TRAINING, MESH = "Using a model", "Comparing models", "Training", "Running Greenroom"
 
 app = typer.Typer(help=HELP, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -55,7 +67,7 @@ _add(app, SUBMISSIONS, submissions.profile, submissions.deactivate, submissions.
 _add(app, RECORDS, records.show, records.ls, records.logs, records.trace)
 _add(app, RECORDS, records.retry, records.cancel, records.teardown)
 _add(app, MODELS, models.chat, models.render, models.quantize)
-_add(app, VERDICTS, arena.leaderboard, arena.compare, arena.retire, arena.judge, aliases.challenge)
+_add(app, VERDICTS, evaluations.eval_, arena.leaderboard, arena.compare, arena.retire, arena.judge, aliases.challenge)
 _add(app, TRAINING, jobs.train, jobs.merge, jobs.queue, jobs.plot, jobs.export, jobs.worker)
 _add(app, MESH, mesh.up, mesh.down, mesh.status, mesh.gc, mesh.doctor, mesh.move, mesh.serve)
 _add_group("arena", VERDICTS, "Play battles, in which two models answer the same conversation.", arena.run)

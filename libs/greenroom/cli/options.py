@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from google.protobuf.message import Message
 
 MODEL_HELP = "A Hugging Face repo (@revision optional), a folder, an s3:// URI or a job's id."
-ID_HELP, ANY_ID_HELP = "A submission's id, or an alias.", "The id of a submission, a job or a panel."
-LATEST = " The latest by default."
+ID_HELP, ANY_ID_HELP = "A submission's id, or an alias.", "The id of a submission, an evaluation, a job or a panel."
+LATEST, LATEST_DEPLOYED = " The latest by default.", " The latest that is deployed by default."
 
 
 def set_option(example: str) -> Any:
@@ -26,7 +26,9 @@ def set_option(example: str) -> Any:
 
 Model = Annotated[str, Argument(help=MODEL_HELP)]
 Id = Annotated[str, Argument(metavar="ID", help=ID_HELP, autocompletion=submission_ids)]
-OptionalId = Annotated[str | None, Argument(metavar="ID", help=ID_HELP + LATEST, autocompletion=submission_ids)]
+OptionalId = Annotated[
+    str | None, Argument(metavar="ID", help=ID_HELP + LATEST_DEPLOYED, autocompletion=submission_ids)
+]
 AnyId = Annotated[str, Argument(metavar="ID", help=ANY_ID_HELP, autocompletion=any_ids)]
 OptionalAnyId = Annotated[str | None, Argument(metavar="ID", help=ANY_ID_HELP + LATEST, autocompletion=any_ids)]
 SpecFile = Annotated[Path | None, Option("--file", "-f", metavar="SPEC", help="A file of settings, in YAML or JSON.")]
@@ -36,6 +38,10 @@ Profile = Annotated[
     str | None, Option(metavar="P", help="How to quantize: int8 (the default), fp8, int4, int4-gptq, none or auto.")
 ]
 Voters = Annotated[str, Option("--judge", metavar="J", help="Whose votes count: `people`, or a judge's name.")]
+ReportFile = Annotated[
+    Path | None, Option("--report", metavar="FILE.html", help="Write the evaluation's plots and transcripts as a page.")
+]
+JUnitFile = Annotated[Path | None, Option("--junit", metavar="FILE.xml", help="Write its checks as JUnit XML, for CI.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Only say what would happen.")]
 Check = Annotated[bool, Option("--check", help="Only check the input, and start nothing.")]
 NoWait = Annotated[bool, Option("--no-wait", help="Return at once, while the work continues in the background.")]

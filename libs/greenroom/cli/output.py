@@ -67,7 +67,7 @@ def result(data: "Message | dict[str, Any]", view: "Callable[[], RenderableType]
         fields = data if isinstance(data, dict) else document(data)
         print(json.dumps(fields | extra, indent=2, default=document), flush=True)
     elif view:
-        console().print(shown := view(), soft_wrap=isinstance(shown, str))
+        console().print(shown := view(), soft_wrap=isinstance(shown, str), crop=False)
     state.has_printed = True
 
 

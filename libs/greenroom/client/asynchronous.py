@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, Callable, Coroutine, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar, cast
 
-from greenroom.client.api import admin, aliases, arena, chat, jobs, panels, submissions
+from greenroom.client.api import admin, aliases, arena, chat, evaluations, jobs, panels, submissions
 from greenroom.client.connection import Connection
 from greenroom.core.settings import Settings
 from greenroom.v1.gateway_pb2_grpc import GatewayServiceStub
@@ -151,6 +151,15 @@ class AsyncClient:
     delete_alias = _awaited(aliases.delete_alias)
     challenge = _awaited(aliases.challenge)
     aliases = _awaited(aliases.aliases)
+    evaluate = _awaited(evaluations.evaluate)
+    evaluation = _awaited(evaluations.evaluation)
+    watch_evaluation = _iterated(evaluations.watch_evaluation)
+    wait_evaluation = _awaited(evaluations.wait_evaluation)
+    evaluation_events = _iterated(evaluations.evaluation_events)
+    transcripts = _iterated(evaluations.transcripts)
+    retry_evaluation = _awaited(evaluations.retry_evaluation)
+    cancel_evaluation = _awaited(evaluations.cancel_evaluation)
+    evaluations = _iterated(evaluations.evaluations)
     train = _awaited(jobs.train)
     merge = _awaited(jobs.merge)
     job = _awaited(jobs.job)

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Concatenate, ParamSpec, Self, TypeVar
 
-from greenroom.client.api import admin, aliases, arena, chat, jobs, panels, submissions
+from greenroom.client.api import admin, aliases, arena, chat, evaluations, jobs, panels, submissions
 from greenroom.client.connection import Connection
 from greenroom.core.settings import Settings
 from greenroom.v1.gateway_pb2_grpc import GatewayServiceStub
@@ -26,7 +26,7 @@ def _bound(function: Callable[Concatenate[Connection, P], T]) -> Callable[Concat
 class Client:
     """Talks to the gateway at `address` or GREENROOM_ADDRESS. With neither, it starts the embedded mesh and uses that.
 
-    Methods return the protos' messages, and raise GreenroomError. A submission or a job that fails raises nothing: its
+    Methods return the protos' messages, and raise GreenroomError. Work that fails, such as a job, raises nothing: its
     record has the `error`. These rules hold for every method:
 
     - A spec or a conversation is its message, or a dict with the same keys.
@@ -91,6 +91,15 @@ class Client:
     delete_alias = _bound(aliases.delete_alias)
     challenge = _bound(aliases.challenge)
     aliases = _bound(aliases.aliases)
+    evaluate = _bound(evaluations.evaluate)
+    evaluation = _bound(evaluations.evaluation)
+    watch_evaluation = _bound(evaluations.watch_evaluation)
+    wait_evaluation = _bound(evaluations.wait_evaluation)
+    evaluation_events = _bound(evaluations.evaluation_events)
+    transcripts = _bound(evaluations.transcripts)
+    retry_evaluation = _bound(evaluations.retry_evaluation)
+    cancel_evaluation = _bound(evaluations.cancel_evaluation)
+    evaluations = _bound(evaluations.evaluations)
     train = _bound(jobs.train)
     merge = _bound(jobs.merge)
     job = _bound(jobs.job)

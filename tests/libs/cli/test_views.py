@@ -27,6 +27,7 @@ def client_with(records=(), **board):
     rows = [{"name": record.submission_id, "rating": 1000, "num_battles": 3} for record in records]
     client = Mock()
     client.submissions.return_value, client.jobs.return_value, client.panels.return_value = records, [], []
+    client.evaluations.return_value = []
     client.leaderboard.return_value = Leaderboard(**{"rows": rows} | board)
     return client
 

@@ -47,9 +47,16 @@ def ls() -> None:
     output.result({"aliases": aliases}, lambda: views.aliases.aliases(aliases))
 
 
-def promote(name: Name, submission_id: Id, judge: Voters = "") -> None:
+def promote(
+    name: Name,
+    submission_id: Id,
+    judge: Voters = "",
+    override: Annotated[
+        bool, Option("--override", help="Admins only: ignore a regression that an evaluation found.")
+    ] = False,
+) -> None:
     """Move an alias to a submission that beats its current one and is safe enough. Otherwise exit with 1."""
-    promotion = lookup.connect().promote(name, submission_id, judge=judge)
+    promotion = lookup.connect().promote(name, submission_id, judge=judge, override=override)
     output.result(promotion, lambda: views.aliases.promotion(promotion))
     raise typer.Exit(int(not promotion.promoted))
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from . import aliases, arena, jobs, latency_curve, layout, mesh, panels, plots, progress  # noqa: F401, I001
-    from . import safety, stages, submissions, waterfall  # noqa: F401
+    from . import evaluation_status, evaluations, safety, stages, submissions, waterfall  # noqa: F401
 else:
 
     def __getattr__(name):

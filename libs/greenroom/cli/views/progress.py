@@ -1,23 +1,27 @@
 """Progress on standard error. Bars appear only in a terminal, and leave nothing behind."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from rich.live import Live
 from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 from greenroom.cli import output
-from greenroom.cli.views import panels, stages
+from greenroom.cli.views import evaluation_status, panels, stages
 from greenroom.cli.views.layout import log_line
 from greenroom.core.names import SHORT_ID
 from greenroom.core.progress import Report
+from greenroom.v1.evaluation_pb2 import Evaluation
 from greenroom.v1.panel_pb2 import Panel
 from greenroom.v1.submission_pb2 import Stage, Submission
 
 if TYPE_CHECKING:
     from greenroom.client import Client
     from greenroom.v1.gateway_pb2 import WatchSubmissionResponse
+
+HEARTBEAT_SECONDS = 30
 
 
 class _Bars:
@@ -107,6 +111,38 @@ def follow_job(client: "Client", job_id: str, after_event: int) -> None:
                 output.console(stderr=True).print(log_line(event, with_stage=False), soft_wrap=True)
             progress = update.job.progress
             bars.update(progress.activity or "waiting for a worker", progress.done, progress.total, update.job.method)
+
+
+def follow_evaluation(client: "Client", record: Evaluation, after_event: int) -> None:
+    """Shows an evaluation's log and progress until it has ended."""
+    console, name = output.console(stderr=True), record.eval_id
+    output.note(f"following {name}", "dim")
+    heartbeat = _heartbeat(lambda: evaluation_status.progress(record))
+    with _explaining_interrupt(name), heartbeat, contextlib.closing(_Bars()) as bars:
+        for update in client.watch_evaluation(name, after_event):
+            record = update.evaluation
+            for event in update.events:
+                if not event.message.startswith("done:"):  # that is the verdict, with which the result begins
+                    console.print(log_line(event, with_stage=False), soft_wrap=True)
+            activity = evaluation_status.progress(record, brief=True)
+            bars.update(activity, record.progress.done, record.progress.total)
+
+
+@contextlib.contextmanager
+def _heartbeat(describe: Callable[[], str]) -> Iterator[None]:
+    """Where no bar can be shown, prints a line at regular times, even while the server sends no update."""
+    stopped = threading.Event()
+
+    def beat() -> None:
+        while not output.console(stderr=True).is_terminal and not stopped.wait(HEARTBEAT_SECONDS):
+            output.note(describe())
+
+    (thread := threading.Thread(target=beat, daemon=True)).start()
+    try:
+        yield
+    finally:
+        stopped.set()
+        thread.join()
 
 
 def follow_panel(client: "Client", panel: Panel) -> Panel:

@@ -24,10 +24,15 @@ def aliases(gateway: Connection) -> list[alias_pb2.Alias]:
     return [*call(gateway.stub.ListAliases, alias_pb2.ListAliasesRequest()).aliases]
 
 
-def promote(gateway: Connection, alias_id: str, submission_id: str, *, judge: str = "") -> alias_pb2.Promotion:
-    """Moves an alias to a submission that beats its target and is safe enough. If not, `reason` says why."""
+def promote(
+    gateway: Connection, alias_id: str, submission_id: str, *, judge: str = "", override: bool = False
+) -> alias_pb2.Promotion:
+    """Moves an alias to a submission that beats its target and is safe enough. If not, `reason` says why.
+
+    With `override`, which is for admins, a regression that an evaluation has found does not prevent it.
+    """
     request = alias_pb2.PromoteAliasRequest(
-        name=AliasName(alias_id), submission=submission_id, judge=resolve_judge(judge)
+        name=AliasName(alias_id), submission=submission_id, judge=resolve_judge(judge), override_regression=override
     )
     return call(gateway.stub.PromoteAlias, request)
 

@@ -12,7 +12,7 @@ from greenroom.client.connection import Connection, user_name
 from greenroom.client.models import Model, resolve
 from greenroom.client.specs import Document, changed_paths, parse_spec, raising_all
 from greenroom.core.errors import BadInput, Fault, NotFound, WrongState, raise_faults
-from greenroom.core.names import JobName, SubmissionName
+from greenroom.core.names import EvaluationName, JobName, SubmissionName
 from greenroom.core.progress import Report, ignore_progress
 from greenroom.v1 import gateway_pb2 as pb
 from greenroom.v1.resources_pb2 import File
@@ -114,9 +114,9 @@ def events(gateway: Connection, submission_id: str) -> Iterator[Event]:
 
 
 def trace(gateway: Connection, submission_id: str) -> pb.Trace:
-    """Returns the timed spans of a submission, from every service. It also takes a job's id."""
-    name = JobName(submission_id) if JobName.matches(submission_id) else SubmissionName(submission_id)
-    return call(gateway.stub.GetTrace, pb.GetTraceRequest(name=f"{name}/trace"))
+    """Returns the timed spans of a submission, from every service. It also takes a job's or an evaluation's id."""
+    kind = next((kind for kind in (JobName, EvaluationName) if kind.matches(submission_id)), SubmissionName)
+    return call(gateway.stub.GetTrace, pb.GetTraceRequest(name=f"{kind(submission_id)}/trace"))
 
 
 def profile(gateway: Connection, submission_id: str, *, wait: bool = True) -> Submission:
@@ -192,14 +192,14 @@ def _create_submission(
     gateway: Connection, method: Any, request: Any, faults: list[Fault], request_id: str | None, wait: bool
 ) -> Submission:
     request.request_id, request.developer_uid = request_id or uuid.uuid4().hex, user_name()
-    _resolve_reward_model(gateway, request.spec)
+    resolve_reward_model(gateway, request.spec)
     request.validate_only |= bool(faults)  # the call then only adds the server's faults to ours
     with raising_all(faults):
         record: Submission = call(method, request, gateway.hub_token())
     return wait_submission(gateway, record.submission_id) if wait and not request.validate_only else record
 
 
-def _resolve_reward_model(gateway: Connection, spec: Spec) -> None:
+def resolve_reward_model(gateway: Connection, spec: Spec) -> None:
     """Replaces the folder of a reward model by its absolute path, or for a remote mesh, by its upload's digest."""
     if spec.reward_model in ("", "default", "likelihood"):
         return
