@@ -51,7 +51,7 @@ def test_the_manual_lists_every_command():
 @pytest.mark.slow
 def test_the_readme_the_tutorial_and_the_python_examples_run_as_written(new_home, tiny, tmp_path):
     """Each model name that they use is a folder with a tiny model, and a tiny judge replaces the real ones."""
-    for name in ("my-finetune", "huggingfacetb-smollm2-135m-instruct"):
+    for name in ("current-model", "runs/checkpoint-1", "my-finetune", "huggingfacetb-smollm2-135m-instruct"):
         shutil.copytree(tiny, tmp_path / name)
     (tmp_path / "HuggingFaceTB").mkdir()
     (tmp_path / "HuggingFaceTB/SmolLM2-135M-Instruct").symlink_to(tmp_path / name)
@@ -70,5 +70,8 @@ def test_the_readme_the_tutorial_and_the_python_examples_run_as_written(new_home
         for program in blocks(ROOT / page, "python"):
             run(sys.executable, "-c", program.replace("HuggingFaceTB/SmolLM2-135M-Instruct", str(tiny)))
         lines = [line for block in blocks(ROOT / page) for line in block.replace("\\\n", " ").splitlines()]
-        run("sh", "-exc", "\n".join(line for line in lines if line.startswith("greenroom ")))
-    assert len(home.json("ls")["submissions"]) >= 7
+        # An evaluation plays one scene, since the whole suite would take minutes.
+        commands = [line + " --limit 1" * line.startswith("greenroom eval ") for line in lines]
+        run("sh", "-exc", "\n".join(line for line in commands if line.startswith("greenroom ")))
+    listed = home.json("ls")
+    assert len(listed["submissions"]) >= 9 and [each["status"] for each in listed["evaluations"]] == ["done"] * 2
