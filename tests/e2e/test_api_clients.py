@@ -127,7 +127,8 @@ def test_an_error_has_its_status_and_names_each_field(http, verb, path, body, co
 def test_the_openapi_document_has_every_rpc_with_its_comment(http):
     paths = http.get("/openapi.json").json()["paths"]
     operations = {operation["operationId"]: operation for path in paths.values() for operation in path.values()}
-    assert operations.keys() == {*DESCRIPTOR.services_by_name["GatewayService"].methods_by_name, "GetTraceOfJob"}
+    methods = DESCRIPTOR.services_by_name["GatewayService"].methods_by_name
+    assert operations.keys() == {*methods, "GetTraceOfJob", "GetTraceOfEvaluation"}
     assert operations["CastVote"]["description"].startswith("Votes on a battle")
 
 

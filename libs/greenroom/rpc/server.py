@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -30,6 +31,10 @@ if TYPE_CHECKING:
     from greenroom.core.cluster.replica import Replica
 
 GRACE_SECONDS = 2
+
+# When a caller vanishes in the middle of a stream, gRPC leaves the tracing interceptor's generator to the garbage
+# collector. Its span still ends, but in another context, about which OpenTelemetry would log a traceback.
+logging.getLogger("opentelemetry.context").addFilter(lambda record: "Failed to detach context" not in record.msg)
 
 
 @dataclass(frozen=True)

@@ -89,4 +89,4 @@ def test_jobs_that_were_stored_without_a_kind_get_theirs(database_settings, tmp_
         for number, order in enumerate(orders.values())
     ]
     jobs = JobRepository(upgraded(trainer, 3, rows, database_settings, tmp_path), None)
-    assert [order.kind for order in asyncio.run(jobs.unsettled())] == [*orders]
+    assert [order.kind for order in asyncio.run(jobs.with_work_left())] == [*orders]
