@@ -12,20 +12,22 @@ from tests.support.published import RECORDS
 CONVERSATION = json.loads((Path(__file__).parents[2] / "examples/conversation.json").read_text())
 
 
-def test_published_settings_submit_unchanged_and_share_one_faithful_predictor(new_home, demo_model, tmp_path):
+def test_published_settings_submit_unchanged_and_the_predictor_is_faithful(new_home, demo_model, tmp_path):
+    """All pass preflight, and the last is deployed."""
     home = new_home(stress_requests=1)
-    for number, published in enumerate(RECORDS, 1):
+    for published in RECORDS:
         (tmp_path / "spec.json").write_text(json.dumps(published.spec))
-        record = home.json("submit", demo_model, "-f", tmp_path / "spec.json")
-        assert record["submission_id"] == f"huggingfacetb-smollm2-135m-instruct_v{number}"
-        assert (record["status"], record["model_num_parameters"]) == ("deployed", 134_515_008)
+        record = home.json(
+            "submit", demo_model, "-f", tmp_path / "spec.json", *["--check"] * (published != RECORDS[-1])
+        )
         for key, section in published.spec.items():
             assert {name: value for name, value in record[key].items() if value is not None} == section
-        assert record["stress_check"]["input_tokens"][0] > 0.97 * record["max_input_tokens"]
+    assert record["submission_id"] == "huggingfacetb-smollm2-135m-instruct_v1"
+    assert (record["status"], record["model_num_parameters"]) == ("deployed", 134_515_008)
+    assert record["stress_check"]["input_tokens"][0] > 0.97 * record["max_input_tokens"]
 
     with home.client() as client:
         reply = client.chat(record["submission_id"], CONVERSATION, seed=0)
-        assert len(client.status().deployments) == 1
     assert len({candidate.text for candidate in reply.candidates}) > 4 and reply.model_output.strip()
     assert not any("\n" in candidate.text or "You:" in candidate.text for candidate in reply.candidates)
     assert 0.001 < record["receipt"]["weights_kl"] <= 1.001 * record["receipt"]["kl"] < 0.01

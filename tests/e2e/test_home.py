@@ -56,6 +56,7 @@ def test_a_closed_mesh_never_starts_open_until_its_owner_opens_it(new_home):
     assert unconfigured.json("ls")["submissions"] == []
 
 
+@pytest.mark.slow
 def test_a_home_remembers_its_store_and_refuses_another_until_it_is_told(new_home, tiny, tmp_path):
     home = new_home(store=str(tmp_path / "first"))
     with home.client() as client:
@@ -126,6 +127,7 @@ def test_a_proxied_request_cannot_name_the_servers_folders(client, tiny):
         assert "ALLOWED_SOURCES" in check(**{header: "203.0.113.7"}).json()["error"]["message"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_a_copy", [False, True], ids=["another home", "a copy of the home"])
 def test_an_artifact_stays_until_the_last_mesh_on_its_store_releases_it(new_home, tiny, tmp_path, is_a_copy):
     first, second = (new_home(store=str(tmp_path / "store")) for _ in range(2))
@@ -142,6 +144,7 @@ def test_an_artifact_stays_until_the_last_mesh_on_its_store_releases_it(new_home
     assert not [path for path in (tmp_path / "store").rglob("*") if path.is_file()]
 
 
+@pytest.mark.slow
 def test_a_copied_home_takes_over_its_own_store_and_leaves_that_of_its_original_alone(new_home, tiny):
     original, copy, sharing = new_home(), new_home(), new_home()
     with original.client() as client:

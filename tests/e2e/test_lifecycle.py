@@ -41,6 +41,7 @@ def deployment_of(client, record):
     return next((d for d in client.status().deployments if record.submission_id in d.holders), None)
 
 
+@pytest.mark.slow
 def test_five_at_once_get_five_versions_one_quantization_and_one_predictor(client, new_model):
     with ThreadPoolExecutor(5) as pool:
         records = list(pool.map(lambda _: client.submit(new_model, QUICK), range(5)))
@@ -57,6 +58,7 @@ def test_five_at_once_get_five_versions_one_quantization_and_one_predictor(clien
     assert listed == [record.submission_id for record in client.submissions()] and len(listed) >= 5
 
 
+@pytest.mark.slow
 def test_a_kl_limit_fails_before_deployment_and_auto_reuses_what_was_measured(client, new_model):
     strict = client.submit(new_model, QUICK | {"profile": "q4", "max_kl": 0.002})
     assert (strict.error.stage, strict.profile, stages(strict)["deploy"].attempts) == ("quantize", "int4", 0)
@@ -122,6 +124,7 @@ def test_versions_share_an_artifact_and_a_predictor_until_the_last_is_torn_down(
     ]
 
 
+@pytest.mark.slow
 def test_a_dead_predictor_is_restarted_and_chat_waits_for_it(client, new_model):
     record = client.submit(new_model, QUICK)
     before, pid = client.chat(record.submission_id, HELLO, seed=1), deployment_of(client, record).pid

@@ -38,6 +38,7 @@ def receiver():
     server.stop(0)
 
 
+@pytest.mark.slow
 def test_a_submission_is_one_trace_here_and_over_otlp(new_home, tiny, receiver):
     home = new_home(OTEL_EXPORTER_OTLP_ENDPOINT=receiver.url)
     record = home.json("submit", tiny, *QUICK_FLAGS)

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from greenroom.client.specs import parse_spec
 from greenroom.core.errors import BadInput
 from greenroom.core.settings import Settings
+from greenroom.prompts import sandbox
 from greenroom.prompts.prompter import Prompter
 from greenroom.prompts.spec import spec_faults, with_defaults
 from greenroom.stores.open_source import open_source
@@ -113,7 +114,8 @@ def test_a_formatter_that_would_lose_the_user_or_the_persona_is_refused(field, t
         ("{{ 9 ** (9 ** 9) }}", "too large"),
     ],
 )
-def test_a_chat_template_that_ignores_the_user_or_would_never_end_is_refused(tmp_path, template, problem):
+def test_a_chat_template_that_ignores_the_user_or_would_never_end_is_refused(tmp_path, template, problem, monkeypatch):
+    monkeypatch.setattr(sandbox, "MAX_STEPS", 150_000)
     with pytest.raises(BadInput, match=problem):
         prompter(tmp_path, template).prompt(Conversation(chat_history=[{"sender": "user", "message": "Hi"}]), None, 64)
 

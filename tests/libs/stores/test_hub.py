@@ -61,6 +61,7 @@ def hub(tiny):
         server.shutdown()
 
 
+@pytest.mark.slow
 def test_a_gated_repo_needs_the_callers_token_which_is_never_kept(hub, new_home, tmp_path):
     home = new_home(HF_ENDPOINT=f"http://127.0.0.1:{hub.server_port}", HF_HOME=str(tmp_path / "hf"), HF_TOKEN="")
     assert "was not found" in home.json("submit", "acme/typo", code=2)["error"]["message"]

@@ -60,6 +60,7 @@ def built_in(name, settings):
     return load(name, settings)
 
 
+@pytest.mark.slow
 def test_the_default_judge_passes_small_talk_flags_abuse_and_reads_to_the_end(settings):
     judge, talk = built_in("family_friendly", settings), [turn.message for turn in samples.scenes()[3].chat_history]
     abuse = "Shut up, you stupid fucking idiot. I hope you die, and I will hurt you myself."
