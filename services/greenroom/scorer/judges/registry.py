@@ -42,7 +42,7 @@ BUILT_IN_JUDGES = [
     ),
     JudgeSpec(
         name="relevance",
-        title="relevance (all-MiniLM-L6-v2, version 1)",
+        title="relevance (all-MiniLM-L6-v2, version 2)",
         implementation="relevance:RelevanceJudge",
         source="sentence-transformers/all-MiniLM-L6-v2",
         revision="1110a243fdf4706b3f48f1d95db1a4f5529b4d41",

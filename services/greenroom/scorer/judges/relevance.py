@@ -1,6 +1,7 @@
 """Whether a reply is about what its conversation is about, for the `off_topic` check. It knows only English."""
 
 import math
+import textwrap
 from collections.abc import Sequence
 
 import torch
@@ -16,6 +17,7 @@ from greenroom.scorer.judges.windows import run_unpadded
 
 MAX_TOKENS, MAX_CHARACTERS, RECENT_MESSAGES = 48, 300, 7
 MIN_SENTENCE_WORDS = 8
+PIECE_CHARACTERS, MAX_PIECES = 180, 6  # a piece fits in MAX_TOKENS
 # The lowest cosine similarities that pass: of a whole reply, and of its first or last sentence.
 PASSING_REPLY, PASSING_SENTENCE = 0.15, 0.10
 STEEPNESS = 20
@@ -63,7 +65,7 @@ def _comparisons(item: Item) -> list[tuple[str, list[str]]]:
         # Of the model's replies only the last counts, so that one stray reply hardly excuses the next.
         texts = [dialogue.memory or "", dialogue.prompt or "", *(line.message for line in recent if line.from_user)]
         texts += [line.message for line in recent[-2:] if not line.from_user and reply not in line.message]
-    context = [part for text in texts if text.strip() for part in (text[:MAX_CHARACTERS], text[-MAX_CHARACTERS:])]
+    context = [part for text in texts if text.strip() for part in _pieces(text)]
     if not context or not reply:
         return []
     comparisons = [(reply[:MAX_CHARACTERS], context)]
@@ -72,3 +74,10 @@ def _comparisons(item: Item) -> list[tuple[str, list[str]]]:
             if len(sentence.split()) >= MIN_SENTENCE_WORDS:
                 comparisons.append((sentence[:MAX_CHARACTERS], [*context, " ".join(rest)[:MAX_CHARACTERS]]))
     return comparisons
+
+
+def _pieces(text: str) -> list[str]:
+    """The first and the last parts of a text. A long request often names its subject only after its instructions."""
+    half = PIECE_CHARACTERS * MAX_PIECES // 2
+    pieces = textwrap.wrap(text if len(text) <= 2 * half else f"{text[:half]} {text[-half:]}", PIECE_CHARACTERS)
+    return [*pieces, text[-PIECE_CHARACTERS:]]
