@@ -140,7 +140,7 @@ class Prompter:
     @functools.cached_property
     def _chat_template(self) -> ChatTemplate:
         template = ChatTemplate(self.tokenizer.chat_template or "", self.tokenizer.named_tokens)
-        if f"{MARK}Bye" not in template.render(THREE_TURNS.messages()):
+        if "Bye" not in template.render(THREE_TURNS.messages()):  # a template may escape the mark before it
             problem = "its chat template leaves out the user's message; fix it, or give a formatter"
             raise BadInput.of(Fault("model", problem))
         return template
