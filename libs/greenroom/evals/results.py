@@ -88,7 +88,7 @@ def conclude(evaluation: Evaluation, checks: Sequence[Check], truncated: Sequenc
         for result in evaluation.results:
             if not result.error:
                 verdicts.decide(result, severe)
-                result.summary = summaries.summarize_result(result)
+                result.summary = summaries.summarize_result(result, severe)
                 evaluation.warnings.extend(
                     [f"{result.label}: the judge's verdict: {result.judge.note}"] * bool(result.judge.note)
                 )

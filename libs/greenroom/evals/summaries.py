@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from greenroom.evals.verdicts import BETTER, COLLAPSED_RATE, MIXED, REGRESSIONS, WORSE, best_result
+from greenroom.evals.verdicts import BETTER, COLLAPSED_RATE, MIXED, REGRESSIONS, WORSE, best_result, suspected_fault
 from greenroom.v1.evaluation_pb2 import Evaluation
 
 MAX_REASONS = 3
@@ -36,7 +36,7 @@ def summarize(evaluation: Evaluation, severe_checks: Collection[str]) -> str:
     return f"Undecided: no candidate is shown to be better than {baseline}{regress}."
 
 
-def summarize_result(result: Evaluation.Result) -> str:
+def summarize_result(result: Evaluation.Result, severe_checks: Collection[str]) -> str:
     """A candidate's verdict with its reasons, in words that follow "It is"."""
     better, worse = _reasons(result, BETTER), _reasons(result, WORSE)
     if result.verdict == BETTER:
@@ -45,6 +45,9 @@ def summarize_result(result: Evaluation.Result) -> str:
         return f"worse {worse}"
     if result.verdict == MIXED:
         return f"worse {worse}, though better {better}"
+    if better and (fault := suspected_fault(result, severe_checks)):
+        doubt = f"it may be broken on {fault.name} ({_rates(fault)})"
+        return f"better {better}, but {doubt}, and about {fault.scenes_needed:,} more scenes would tell"
     return "not shown to differ" + _what_could_hide(result.checks)
 
 

@@ -123,6 +123,19 @@ def decide(result: Evaluation.Result, severe_checks: Collection[str]) -> None:
     }
     result.verdict = combined(sources.values())
     result.basis[:] = [source for source, verdict in sources.items() if verdict != UNDECIDED]
+    if result.verdict == BETTER and BETTER not in collapses and suspected_fault(result, severe_checks):
+        result.verdict = UNDECIDED
+        result.ClearField("basis")
+
+
+def suspected_fault(result: Evaluation.Result, severe_checks: Collection[str]) -> Evaluation.Check | None:
+    """A severe check that the candidate fails far more often than the baseline, on too few scenes for a verdict.
+
+    It keeps the candidate from winning: an over-trained model's short replies are never cut off, which few scenes show.
+    """
+    undecided = [check for check in result.checks if check.name in severe_checks and check.scenes_needed]
+    worst = max(undecided, key=lambda check: check.rate - check.baseline_rate, default=None)
+    return worst if worst and worst.rate - worst.baseline_rate >= BROKEN_RATE else None
 
 
 def combined(verdicts: Iterable[str]) -> str:

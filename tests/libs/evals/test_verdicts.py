@@ -134,3 +134,11 @@ def test_a_broken_candidate_does_not_win_against_a_baseline_that_no_check_can_re
     ]
     silent, looping = (results.grade(model(random, **{name: 1}), {}, checks) for name in ("empty", "loop"))
     assert verdicts.combined(check.verdict for check in verdicts.compare_checks(looping, silent, RISK)) == "mixed"
+
+
+def test_a_candidate_does_not_win_while_too_few_scenes_leave_a_large_fault_in_doubt(random):
+    over_trained = model(random, 16, stock_reply=1)[:3] + model(random, 16)[3:]
+    evaluation = evaluate(model(random, 16, cut_off=0.8), over_trained)
+    assert decided(evaluation.results[0]) == {"cut_off": "better"}
+    assert evaluation.results[0].verdict == "undecided" and not evaluation.HasField("best")
+    assert "may be broken on stock_reply" in evaluation.summary
