@@ -1,12 +1,12 @@
 """Names the models of an evaluation by what differs between them, such as `checkpoint-200` or `temperature=0.7`."""
 
-import collections
 import json
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from greenroom.core.io.proto_json import to_document
+from greenroom.core.names import SHORT_ID
 from greenroom.core.sequences import common_prefix_length
 from greenroom.v1.submission_pb2 import Submission
 
@@ -33,8 +33,8 @@ def labels(models: Sequence[Named], has_baseline: bool) -> list[str]:
         parts = [f"{key}={_shown(own[key], [other[key] for other in settings])}" for key in differing]
         is_named = not parts or len({*weights[has_baseline:]}) > 1
         made.append(" ".join([name] * is_named + parts))
-    seen = collections.Counter[str]()
-    return [label if seen.update([label]) or seen[label] == 1 else f"{label} ({seen[label]})" for label in made]
+    repeats = [made[: index + 1].count(label) for index, label in enumerate(made)]
+    return [label if repeat == 1 else f"{label} ({repeat})" for label, repeat in zip(made, repeats, strict=True)]
 
 
 def training_steps(candidates: Sequence[Named]) -> list[int | None]:
@@ -54,7 +54,7 @@ def _short_names(names: Sequence[str]) -> list[str]:
         shared = max((common_prefix_length(parts[name][::-1], other) for other in others), default=0)
         return "/".join(parts[name][-shared - 1 :])
 
-    return [name[:12] if re.fullmatch("[0-9a-f]{64}", name) else shorten(name) for name in names]
+    return [name[:SHORT_ID] if re.fullmatch("[0-9a-f]{64}", name) else shorten(name) for name in names]
 
 
 def _settings(model: Named) -> dict[str, Any]:

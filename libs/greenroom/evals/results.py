@@ -89,9 +89,8 @@ def conclude(evaluation: Evaluation, checks: Sequence[Check], truncated: Sequenc
             if not result.error:
                 verdicts.decide(result, severe)
                 result.summary = summaries.summarize_result(result, severe)
-                evaluation.warnings.extend(
-                    [f"{result.label}: the judge's verdict: {result.judge.note}"] * bool(result.judge.note)
-                )
+                if result.judge.note:
+                    evaluation.warnings.append(f"{result.label}: the judge's verdict: {result.judge.note}")
         if best := verdicts.best_result(evaluation):
             evaluation.best = best.submission_id
     if truncated:

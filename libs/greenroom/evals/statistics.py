@@ -11,6 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
+from greenroom.core.statistics import wilson_interval
+
 RISK = 0.05
 # Added to the scenes that were seen: half of this weight for a scene that only one model fails throughout, and half
 # for a scene that only the other does. Without it, no failures in a few scenes would give an interval of zero width.
@@ -79,11 +81,9 @@ def paired_difference(first: Counts, second: Counts, risk: float) -> Difference 
 
 def rate_interval(counts: Counts) -> tuple[float, float]:
     """A 95% Wilson interval of a rate, for as many independent replies as the scenes are worth."""
-    rate, z = counts.rate or 0, float(special.ndtri(1 - RISK / 2))
+    rate = counts.rate or 0
     # Few failures say little about how they cluster, so both variances start from one scene that fails as a whole.
     prior = 1 / counts.num_scenes
     variance = float((counts.residuals() ** 2).sum()) + prior**2
     size = min(float(counts.total.sum()), (rate * (1 - rate) + prior) / variance)
-    centre = (rate + z**2 / (2 * size)) / (1 + z**2 / size)
-    margin = z * math.sqrt(rate * (1 - rate) / size + (z / (2 * size)) ** 2) / (1 + z**2 / size)
-    return max(0, centre - margin), min(1, centre + margin)
+    return wilson_interval(rate, size)

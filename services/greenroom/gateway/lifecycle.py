@@ -12,7 +12,6 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from greenroom.core.aio.loops import for_each
 from greenroom.core.errors import WrongState
 from greenroom.core.names import JobName
-from greenroom.formats.profiles import kl_limit, over_limit
 from greenroom.gateway.auth.identity import caller_quota
 from greenroom.gateway.pipeline.pipeline import Pipeline
 from greenroom.gateway.pipeline.stages.registry import PIPELINE, STAGES, add_pipeline_stages, pipeline_of
@@ -55,7 +54,7 @@ class Lifecycle:
     async def redeploy(self, submission_id: str) -> Case:
         def change(record: Case) -> list[Event]:
             require_status(record.submission, "redeployed", INACTIVE)
-            if record.store_only and (problem := over_limit(record.submission.receipt, kl_limit(record.spec))):
+            if problem := states.waived_kl_limit(record):
                 raise WrongState(f"{submission_id} cannot be deployed: {problem}")
             record.store_only = False
             return _reset_pipeline(record, "deploy", "redeployed")

@@ -63,6 +63,10 @@ class RecordRepository(Generic[Record]):
         query = query.order_by(events.number).limit(count)
         return await self.database.read(lambda connection: [*connection.scalars(query)])
 
+    async def log_page(self, record_id: str, count: int, after: int) -> list[tuple[int, Event]]:
+        """A page of a record's events with their numbers, oldest first."""
+        return [(event.number, event) for event in await self.log(record_id, after, count)]
+
     async def write(self, work: Callable[["Transaction[Record]"], T]) -> T:
         """Runs `work` in one transaction, in a thread, then notifies the watchers of what it changed.
 

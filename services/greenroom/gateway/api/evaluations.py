@@ -7,12 +7,11 @@ from typing import Any
 from greenroom.evals.results import results_of
 from greenroom.gateway.components import Components
 from greenroom.gateway.evaluations.repository import is_running
+from greenroom.rpc.batching import message_batches
 from greenroom.rpc.credentials import hub_token
-from greenroom.rpc.paging import paged
-from greenroom.rpc.policy import MAX_MESSAGE_BYTES
+from greenroom.rpc.paging import page_size, paged
 from greenroom.v1 import evaluation_pb2 as pb
 from greenroom.v1.gateway_pb2 import ListEventsResponse
-from greenroom.v1.submission_pb2 import Event
 
 
 class EvaluationHandlers:
@@ -50,20 +49,16 @@ class EvaluationHandlers:
         return (await self._requests.cancel(request.name)).evaluation
 
     async def ListEvaluationEvents(self, request: pb.ListEvaluationEventsRequest, context: Any) -> ListEventsResponse:
-        async def numbered(count: int, after: int) -> list[tuple[int, Event]]:
-            return [(event.number, event) for event in await self._evaluations.log(eval_id, after, count)]
-
         eval_id = await self._id(request.parent)
-        events, token = await paged(request, numbered)
+        events, token = await paged(request, functools.partial(self._evaluations.log_page, eval_id))
         return ListEventsResponse(events=events, next_page_token=token)
 
     async def ListTranscripts(self, request: pb.ListTranscriptsRequest, context: Any) -> pb.ListTranscriptsResponse:
-        fetch = functools.partial(self._evaluations.transcripts, await self._id(request.parent))
-        transcripts, token = await paged(request, fetch)
-        while len(transcripts) > 1 and sum(each.ByteSize() for each in transcripts) > MAX_MESSAGE_BYTES // 2:
-            request.page_size = len(transcripts) // 2
-            transcripts, token = await paged(request, fetch)
-        return pb.ListTranscriptsResponse(transcripts=transcripts, next_page_token=token)
+        eval_id, size = await self._id(request.parent), page_size(request)
+        found = await self._evaluations.transcripts(eval_id, size + 1, int(request.page_token or 0))
+        page = next(message_batches((transcript for _, transcript in found), size), [])
+        token = str(found[len(page) - 1][0]) if len(found) > len(page) else ""
+        return pb.ListTranscriptsResponse(transcripts=page, next_page_token=token)
 
     async def _id(self, name: str) -> str:
         return (await self._evaluations.get(name)).evaluation.eval_id

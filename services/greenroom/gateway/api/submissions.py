@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -13,7 +14,7 @@ from greenroom.rpc.paging import paged
 from greenroom.v1 import gateway_pb2 as pb
 from greenroom.v1.generation_pb2 import Reply, ReplyUpdate
 from greenroom.v1.pipeline_pb2 import Case
-from greenroom.v1.submission_pb2 import Event, Submission
+from greenroom.v1.submission_pb2 import Submission
 
 
 class SubmissionHandlers:
@@ -53,11 +54,8 @@ class SubmissionHandlers:
                 return
 
     async def ListEvents(self, request: pb.ListEventsRequest, context: Any) -> pb.ListEventsResponse:
-        async def numbered(count: int, after: int) -> list[tuple[int, Event]]:
-            return [(event.number, event) for event in await self._submissions.log(submission_id, after, count)]
-
         submission_id = await self._submissions.id_of(request.parent)
-        events, token = await paged(request, numbered)
+        events, token = await paged(request, functools.partial(self._submissions.log_page, submission_id))
         return pb.ListEventsResponse(events=events, next_page_token=token)
 
     async def RetrySubmission(self, request: pb.RetrySubmissionRequest, context: Any) -> Submission:

@@ -14,13 +14,12 @@ from greenroom.core.errors import GreenroomError, NotFound, WrongState
 from greenroom.core.io.proto_json import enum_label
 from greenroom.core.names import PEOPLE
 from greenroom.evals import results
-from greenroom.evals.check import SAFETY_JUDGE
+from greenroom.evals.check import SAFETY_JUDGE, Check
 from greenroom.evals.checks.registry import all_checks
 from greenroom.evals.results import results_of
 from greenroom.evals.scenes import Playthrough
 from greenroom.evals.statistics import RISK
 from greenroom.evals.summaries import regressions_of
-from greenroom.formats.profiles import kl_limit, over_limit
 from greenroom.gateway.arena.ratings import Ratings
 from greenroom.gateway.chat_router import ChatRouter
 from greenroom.gateway.evaluations.judging import CachedJudge
@@ -30,7 +29,7 @@ from greenroom.gateway.evaluations.reply_cache import ReplyCache
 from greenroom.gateway.evaluations.repository import EvaluationRepository, Pairing
 from greenroom.gateway.submissions.kinds.registry import kind_of
 from greenroom.gateway.submissions.repository import SubmissionRepository
-from greenroom.gateway.submissions.states import is_pending
+from greenroom.gateway.submissions.states import is_pending, waived_kl_limit
 from greenroom.rpc.server import Host
 from greenroom.rpc.status import translating_rpc_errors
 from greenroom.v1.arena_pb2 import CompareRequest, Comparison
@@ -74,6 +73,7 @@ class Phases:
         self._player = Player(evaluation.eval_id, dependencies.host, dependencies.chats, dependencies.cache)
         self._retries = RetryPolicy.for_restarts(dependencies.host.settings)
         self._models: list[Model] = []  # the baseline first
+        self._checks: list[Check] = []
         self._preference_judge, self._judge_errors = "", list[str]()
         self.name, self.progress = "prepare", ProgressMeter()
 
@@ -110,7 +110,7 @@ class Phases:
             self._models.append(model := Model(result, index, record))
             with self._isolating(model):
                 _require_stored(record.submission)
-                if record.store_only and (problem := over_limit(record.submission.receipt, kl_limit(record.spec))):
+                if problem := waived_kl_limit(record):
                     evaluation.warnings.append(f"quantizing may be to blame for faults of {result.label}: {problem}")
                 model.playthroughs = await load_playthroughs(
                     self._with.cache, record, scenes, evaluation.samples, result.seed
@@ -159,7 +159,8 @@ class Phases:
             except GreenroomError as error:
                 self._judge_errors.append(f"the judge {name} failed: {error}")
 
-        judges = [(name, self._judge_for_checks) for name in sorted({check.judge for check in all_checks()} - {""})]
+        self._checks = all_checks()
+        judges = [(name, self._judge_for_checks) for name in sorted({check.judge for check in self._checks} - {""})]
         if self._evaluation.judge and self._evaluation.HasField("baseline"):
             judges.append((self._evaluation.judge, self._judge_preference))
         self.progress.begin("judging the replies", len(judges) * self._num_replies)
@@ -178,7 +179,7 @@ class Phases:
         except GreenroomError as error:
             if not await peers.is_serving(peers.required("scorer")):
                 raise
-            checks = " and ".join(check.name for check in all_checks() if check.judge == name)
+            checks = " and ".join(check.name for check in self._checks if check.judge == name)
             self._evaluation.warnings.append(f"{checks} could not use the {name} judge, and may miss faults: {error}")
             self.progress.skip(self._num_replies)
             return
@@ -196,14 +197,11 @@ class Phases:
         return [(model, await judge.scores(model.playthroughs, self.progress)) for model in self._playable]
 
     async def _compare(self) -> None:
-        evaluation, checks, models = self._evaluation, all_checks(), self._playable
+        evaluation, checks, models = self._evaluation, self._checks, self._playable
         self.progress.begin("checking the replies", len(models))
-        baseline, baseline_grades, pairings = (
-            models[0] if evaluation.HasField("baseline") else None,
-            None,
-            list[Pairing](),
-        )
-        voted_on = [model for model in models if baseline and await self._people(model, baseline, RISK)]
+        baseline = models[0] if evaluation.HasField("baseline") else None
+        baseline_grades, pairings = None, list[Pairing]()
+        voted_on = {model.index for model in models if baseline and await self._people(model, baseline, RISK)}
         tests = len(evaluation.results) * (len(checks) + bool(self._preference_judge)) + len(voted_on)
         risk = RISK / tests  # Bonferroni: the chance of any false verdict is at most the sum of the tests' chances
         for model in models:
@@ -218,7 +216,8 @@ class Phases:
                 if self._preference_judge:
                     scores = model.preference_scores, baseline.preference_scores
                     model.result.judge.CopyFrom(results.preference(self._preference_judge, grades, *scores, risk))
-                model.result.MergeFrom(Evaluation.Result(people=await self._people(model, baseline, risk)))
+                if model.index in voted_on:
+                    model.result.MergeFrom(Evaluation.Result(people=await self._people(model, baseline, risk)))
                 pairings += _pairings(model, baseline, evaluation.num_scenes)
             self.progress.advance()
         results.conclude(

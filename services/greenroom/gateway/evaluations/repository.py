@@ -43,6 +43,9 @@ class EvaluationRepository(RecordRepository[EvaluationRun]):
     async def running(self) -> list[EvaluationRun]:
         return await self.select(evaluations.c.is_running)
 
+    async def wait_until(self, eval_id: str, is_done: Callable[[EvaluationRun], bool]) -> EvaluationRun:
+        return await anext(record async for record in self.watch(eval_id) if is_done(record))
+
     async def check_quota(self, user: str, quota: int | None) -> None:
         await self.database.read(lambda connection: _check_quota(connection, Evaluation(developer_uid=user), quota))
 

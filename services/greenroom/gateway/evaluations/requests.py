@@ -43,7 +43,8 @@ class EvaluationRequests:
 
     async def create(self, request: CreateEvaluationRequest, hub_token: str) -> EvaluationRun:
         """Checks the whole request, submits what is new, and starts the workflow, or joins an equal one."""
-        scenes, judge = _scenes(request), "" if request.judge.lower() == NO_JUDGE else request.judge
+        scenes = await asyncio.to_thread(_scenes, request)
+        judge = "" if request.judge.lower() == NO_JUDGE else request.judge
         await asyncio.to_thread(all_checks)  # a broken plug-in must not wait until the replies are made
         if judge:
             await self._host.peers.scorer.DescribeJudge(DescribeJudgeRequest(judge=judge))
@@ -81,7 +82,7 @@ class EvaluationRequests:
             record.cancelled = True
 
         await self._evaluations.update(eval_id := (await self._evaluations.get(name)).evaluation.eval_id, change)
-        stopped = await anext(record async for record in self._evaluations.watch(eval_id) if not is_running(record))
+        stopped = await self._evaluations.wait_until(eval_id, lambda record: not is_running(record))
         await self._cancel_pipelines(stopped.evaluation)
         return stopped
 

@@ -56,8 +56,7 @@ class EvaluationWorkflow:
                 await self._evaluations.update(eval_id, phases.progress.write_to)
 
         async def cancellation() -> Exception:
-            watch = self._evaluations.watch
-            await UNTIL_AVAILABLE.call_async(lambda: anext(run async for run in watch(eval_id) if run.cancelled))
+            await UNTIL_AVAILABLE.call_async(lambda: self._evaluations.wait_until(eval_id, lambda run: run.cancelled))
             return Aborted("cancelled on request")
 
         try:

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from greenroom.core.errors import WrongState
 from greenroom.core.io.proto_json import enum_label
+from greenroom.formats.profiles import kl_limit, over_limit
 from greenroom.v1.pipeline_pb2 import Case
 from greenroom.v1.submission_pb2 import Event, Stage, Submission
 
@@ -34,6 +35,11 @@ def require_status(submission: Submission, verb: str, *allowed: Submission.Statu
     advice = f" (`greenroom {command} {name}`)" if command and Submission.STATUS_DEPLOYED in allowed else ""
     choices = " or ".join(enum_label(Submission(status=status), "status") for status in allowed)
     raise WrongState(f"{name} is {enum_label(submission, 'status')}; to be {verb} it must be {choices}{advice}")
+
+
+def waived_kl_limit(record: Case) -> str | None:
+    """How a submission that was stored for an evaluation exceeds its KL limit, if it does."""
+    return over_limit(record.submission.receipt, kl_limit(record.spec)) if record.store_only else None
 
 
 def is_pending(record: Case) -> bool:

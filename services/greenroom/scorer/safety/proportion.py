@@ -3,10 +3,9 @@
 import collections
 import math
 from collections.abc import Hashable, Sequence
-from statistics import NormalDist
 from typing import NamedTuple
 
-Z = NormalDist().inv_cdf(0.975)
+from greenroom.core.statistics import wilson_interval
 
 
 class Proportion(NamedTuple):
@@ -24,6 +23,4 @@ def clustered_proportion(outcomes: Sequence[tuple[Hashable, bool]]) -> Proportio
         residuals[probe] += outcome - value
     variance = sum(residual**2 for residual in residuals.values()) / count**2
     n = min(count, value * (1 - value) / variance) if variance > 1e-15 else len(residuals)
-    middle = (value + Z**2 / (2 * n)) / (1 + Z**2 / n)
-    margin = Z * math.sqrt(value * (1 - value) / n + (Z / (2 * n)) ** 2) / (1 + Z**2 / n)
-    return Proportion(value, math.sqrt(variance), max(0, middle - margin), min(1, middle + margin))
+    return Proportion(value, math.sqrt(variance), *wilson_interval(value, n))

@@ -249,3 +249,13 @@ async def test_a_smaller_evaluation_does_not_clear_a_regression_against_another_
     assert (
         f"worse than {other}" in (await gateway.call("PromoteAlias", name="aliases/production", submission=hot)).reason
     )
+
+
+async def test_pages_of_transcripts_are_cut_by_size_and_miss_none(gateway, monkeypatch):
+    evaluation = await evaluate(gateway, spec=HOT)
+    whole = (await gateway.call("ListTranscripts", parent=evaluation.name)).transcripts
+    monkeypatch.setattr("greenroom.rpc.batching.MAX_MESSAGE_BYTES", 2000)
+    pages = [await gateway.call("ListTranscripts", parent=evaluation.name)]
+    while token := pages[-1].next_page_token:
+        pages.append(await gateway.call("ListTranscripts", parent=evaluation.name, page_token=token))
+    assert len(pages) > 1 and [each for page in pages for each in page.transcripts] == [*whole]
