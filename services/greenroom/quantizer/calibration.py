@@ -1,5 +1,6 @@
 """Sequential GPTQ: each matrix is calibrated on the activations of the already quantized layers before it."""
 
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -22,6 +23,8 @@ from greenroom.quantizer.streamed_weights import StreamedWeights, tokenize
 from greenroom.v1.generation_pb2 import Conversation
 
 WINDOW = 1024
+# np.load parses a header with ast, which in Python 3.11 can raise SystemError if two threads use it at once.
+_OPENING = threading.Lock()
 
 
 class GptqConverter(Converter):
@@ -45,8 +48,11 @@ class GptqConverter(Converter):
 
     def convert(self, tensor: Tensor, rows: range) -> Block:
         codes, scales = super().convert(tensor, rows)
-        path = self.path(tensor)
-        return np.array(np.load(path, mmap_mode="r")[rows.start : rows.stop]) if path.exists() else codes, scales
+        if not (path := self.path(tensor)).exists():
+            return codes, scales
+        with _OPENING:
+            solved = np.load(path, mmap_mode="r")
+        return np.array(solved[rows.start : rows.stop]), scales
 
 
 class _GptqWeights(StreamedWeights):
